@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include <railyard/function.hpp>
+#include <railyard/types.hpp>
+
+namespace railyard {
+
+enum class LogLevel : std::uint8_t { debug, info, warning, error };
+
+using LogSink = Function<void(LogLevel, std::string_view line)>;
+
+/// Takes the process's Railyard and EAL log lines, one at a time, from any thread. An empty sink
+/// restores the default, which is standard error.
+RAILYARD_API void set_log_sink(LogSink sink);
+/// Lines below this level are dropped. The default is `warning`.
+RAILYARD_API void set_log_level(LogLevel level);
+
+}  // namespace railyard

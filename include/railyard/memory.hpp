@@ -1,0 +1,78 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+
+#include <railyard/function.hpp>
+#include <railyard/result.hpp>
+
+namespace railyard {
+
+class RegionCore;
+
+/// What a key lets a peer do.
+enum class Rights : std::uint8_t { none = 0, read = 1, write = 2, read_write = 3 };
+
+/// Lets a peer read or write a range of a region. A plain value that names no rail: send it in a
+/// message, or store it. Offsets in a put or get count from the start of the key's range.
+class RAILYARD_API Key {
+ public:
+  static constexpr std::size_t encoded_size = 48;
+
+  /// A key to nothing.
+  Key() = default;
+  static Result<Key> decode(Bytes encoded);
+  [[nodiscard]] Bytes encoded() const noexcept { return bytes_; }
+
+  [[nodiscard]] std::uint64_t size() const noexcept;
+  [[nodiscard]] Rights rights() const noexcept;
+  bool operator==(const Key&) const = default;
+
+ private:
+  alignas(std::uint64_t) std::array<std::byte, encoded_size> bytes_{};
+};
+
+/// Registered memory, valid on every worker of its node and usable from any thread.
+///
+/// Destroying a region deregisters it without waiting for any peer; from then on no peer can reach
+/// the memory. An RDMA peer caught in mid-transfer loses its session: revoke `key()` first to
+/// spare it.
+class RAILYARD_API Region {
+ public:
+  Region() = default;
+  explicit Region(std::shared_ptr<RegionCore> core) noexcept : core_(std::move(core)) {}
+  Region(Region&&) noexcept = default;
+  Region& operator=(Region&& other) noexcept;
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+  ~Region();
+
+  [[nodiscard]] MutableBytes bytes() const noexcept;
+  /// The key to the whole region, with the rights that it was registered with.
+  [[nodiscard]] Key key() const noexcept;
+
+  /// A further key to a part of the region, which can be revoked on its own.
+  [[nodiscard]] Result<Key> issue_key(std::size_t offset, std::size_t size, Rights rights) const;
+  /// Once `on_done` runs, no peer can write or successfully read through `key`. It runs on the
+  /// slow-path thread, and must not block. The own key of an allocated region cannot be revoked,
+  /// since peers on this host map it.
+  Status revoke(const Key& key, Function<void()> on_done) const;
+  Status revoke_and_wait(const Key& key) const;
+
+  [[nodiscard]] RegionCore* core() const noexcept { return core_.get(); }
+
+ private:
+  std::shared_ptr<RegionCore> core_;
+};
+
+/// One range of a put or get. The key, and a list of ranges, are copied during the call.
+struct Range {
+  const Region* local = nullptr;
+  std::size_t local_offset = 0;
+  const Key* remote = nullptr;
+  std::uint64_t remote_offset = 0;
+  std::size_t size = 0;
+};
+
+}  // namespace railyard

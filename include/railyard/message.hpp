@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+#include <railyard/operation.hpp>
+
+namespace railyard {
+
+struct Block;
+class Session;
+class SessionCore;
+
+/// A payload kept past its handler. It can be moved to, and destroyed on, any thread. Until then
+/// it counts against the worker's `receive-budget`, past which its sender is held back.
+class RAILYARD_API Payload {
+ public:
+  Payload() = default;
+  explicit Payload(Block* block) noexcept : block_(block) {}
+  Payload(Payload&& other) noexcept : block_(std::exchange(other.block_, nullptr)) {}
+  Payload& operator=(Payload&& other) noexcept;
+  Payload(const Payload&) = delete;
+  Payload& operator=(const Payload&) = delete;
+  ~Payload();
+
+  [[nodiscard]] Bytes bytes() const noexcept;
+  [[nodiscard]] std::string_view text() const noexcept { return as_text(bytes()); }
+
+ private:
+  Block* block_ = nullptr;
+};
+
+/// A message, call, notification or reply, valid while its handler runs.
+class RAILYARD_API Message {
+ public:
+  Message(const Session& session, Bytes payload, Block* block) noexcept
+      : session_(&session), payload_(payload), block_(block) {}
+
+  /// Aligned to 8 bytes.
+  [[nodiscard]] Bytes payload() const noexcept { return payload_; }
+  [[nodiscard]] std::string_view text() const noexcept { return as_text(payload_); }
+  /// The sender's session. Copy it to keep it.
+  [[nodiscard]] const Session& session() const noexcept { return *session_; }
+  /// Keeps the payload; one that was assembled from several frames is not copied.
+  [[nodiscard]] Result<Payload> retain() const;
+
+ private:
+  const Session* session_;
+  Bytes payload_;
+  Block* block_;
+};
+
+/// The duty to answer one call: at once or later, in any order, from any thread. Dropping it fails
+/// the call with `Errc::no_reply`.
+class RAILYARD_API Responder {
+ public:
+  Responder() = default;
+  Responder(SessionCore& session, std::uint64_t call) noexcept;
+  Responder(Responder&& other) noexcept
+      : session_(std::exchange(other.session_, nullptr)), call_(other.call_) {}
+  Responder& operator=(Responder&& other) noexcept;
+  Responder(const Responder&) = delete;
+  Responder& operator=(const Responder&) = delete;
+  ~Responder();
+
+  /// True until the call is answered.
+  explicit operator bool() const noexcept { return session_ != nullptr; }
+
+  /// Replies have a reserve of their own, so a queue full of sends does not refuse them. Only a
+  /// large reply that must be copied can get "try again", which leaves the responder usable.
+  Status reply(Bytes payload = {}, Options&& options = {});
+  /// Fails the call with `Errc::application`, this code and this text.
+  Status fail(std::uint32_t application_code, std::string_view text);
+
+ private:
+  SessionCore* session_ = nullptr;
+  std::uint64_t call_ = 0;
+};
+
+}  // namespace railyard

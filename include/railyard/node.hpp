@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include <railyard/config.hpp>
+#include <railyard/memory.hpp>
+#include <railyard/status.hpp>
+#include <railyard/worker.hpp>
+
+namespace railyard {
+
+class NodeCore;
+
+enum class Pinning : std::uint8_t { pin, leave };
+
+/// One dataplane: rails, workers and the slow path. Any thread may use it, and the handles that it
+/// gives out may outlive it.
+///
+/// The first node initialises EAL, unless the application has. A node never exits the process, and
+/// leaves its signal handlers, its standard output and the caller's CPU affinity alone.
+class RAILYARD_API Node {
+ public:
+  static Result<Node> start(const Config& config = {});
+  static Result<Node> start(int argc, const char* const* argv);
+
+  Node(Node&& other) noexcept;
+  Node& operator=(Node&& other) noexcept;
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  /// Shuts down, with one second to drain.
+  ~Node();
+
+  /// What peers can connect to.
+  [[nodiscard]] const std::string& address() const noexcept;
+  [[nodiscard]] const std::string& name() const noexcept;
+  [[nodiscard]] std::uint64_t incarnation() const noexcept;
+  [[nodiscard]] unsigned worker_count() const noexcept;
+
+  /// Makes the calling thread the next unused worker, which it must then poll. A thread may have
+  /// several, and must outlive their use.
+  Result<Worker> attach(Pinning pinning = Pinning::pin);
+  /// Runs every unused worker on its own lcore, after calling `setup` there, one at a time.
+  /// Returns once they all poll.
+  Status launch(const Function<void(const Worker&)>& setup = {});
+  /// `index` must be below `worker_count()`.
+  [[nodiscard]] Worker worker(unsigned index) const;
+
+  /// The memory must outlive the region. `rights` are those of the region's own key, and the most
+  /// that a further key can have; a get into the region needs none.
+  Result<Region> register_memory(MutableBytes memory, Rights rights = Rights::read_write);
+  /// The same on a helper thread, where `on_done` also runs.
+  void register_memory(MutableBytes memory, Rights rights, Function<void(Result<Region>)> on_done);
+  /// Zeroed memory that peers on this host can map, which makes a put or get one `memcpy`.
+  Result<Region> allocate(std::size_t size, Rights rights = Rights::read_write);
+
+  /// One discovery ping. Blocks, and needs no worker.
+  Result<PeerInfo> discover(std::string_view address);
+  [[nodiscard]] Result<NodeStatus> status() const;
+
+  /// Refuses new sessions, gives accepted operations until `deadline` to end, fails the rest and
+  /// stops. Gives `Errc::timed_out` if anything had to be cut short.
+  Status shutdown(Deadline deadline);
+
+ private:
+  explicit Node(std::unique_ptr<NodeCore> core) noexcept;
+
+  std::unique_ptr<NodeCore> core_;
+};
+
+}  // namespace railyard

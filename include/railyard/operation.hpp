@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include <railyard/function.hpp>
+#include <railyard/result.hpp>
+
+namespace railyard {
+
+/// Names an accepted operation, for `Session::cancel`.
+enum class OperationId : std::uint64_t { none = 0 };
+
+/// Runs exactly once, on the worker, inside `poll()` and never inside the submitting call.
+using Completion = Function<void(const Status&)>;
+
+/// How an operation ends. A call that does not accept the operation leaves these untouched.
+///
+/// With `on_done`, a payload longer than `small_message_size` is borrowed, and must stay unchanged
+/// until `on_done` runs. Without it, every payload is copied during the call.
+struct Options {
+  Completion on_done{};
+  Deadline deadline = no_deadline;
+};
+
+/// A message that reaches the peer's handler after all the bytes of a put or get have moved.
+struct Notification {
+  HandlerId handler = 0;
+  Bytes payload{};  ///< copied during the call; at most `small_message_size` bytes
+};
+
+struct TransferOptions {
+  Completion on_done{};
+  Deadline deadline = no_deadline;
+  std::optional<Notification> notify{};
+};
+
+}  // namespace railyard

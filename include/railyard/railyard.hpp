@@ -1,0 +1,10 @@
+#pragma once
+
+#include <railyard/config.hpp>
+#include <railyard/log.hpp>
+#include <railyard/memory.hpp>
+#include <railyard/message.hpp>
+#include <railyard/node.hpp>
+#include <railyard/result.hpp>
+#include <railyard/session.hpp>
+#include <railyard/worker.hpp>

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <railyard/memory.hpp>
+#include <railyard/message.hpp>
+#include <railyard/operation.hpp>
+
+namespace railyard {
+
+/// Events reach `Worker::on_session` in order with the session's messages.
+enum class SessionEvent : std::uint8_t {
+  up,
+  writable,   ///< follows a "try again"
+  restarted,  ///< the node at this address is not the run that this worker last spoke to
+  down,       ///< the last event; `Session::status` says why
+};
+
+struct SessionInfo {
+  std::string peer;  ///< the address that was dialled, or that the peer came from
+  std::uint64_t peer_incarnation = 0;
+  unsigned peer_worker = 0;
+  unsigned peer_workers = 0;
+  std::string local_nid;
+  std::string peer_nid;
+  std::string driver;
+};
+
+struct OutgoingMessage {
+  HandlerId handler = 0;
+  Bytes payload{};
+};
+
+/// Gets the reply, which is valid while it runs, or the reason why there is none.
+using ReplyHandler = Function<void(const Result<Message>&)>;
+
+/// The ordered, exactly-once conversation between two workers. A copyable handle that any thread
+/// may use: on the worker's own thread a call acts at once, and from any other it goes over a ring.
+///
+/// Operations queue until the session is up. One that is down stays down: connect again. The side
+/// that connected closes the session when its last handle goes.
+class RAILYARD_API Session {
+ public:
+  Session() = default;
+  explicit Session(SessionCore& core) noexcept;
+  Session(const Session& other) noexcept;
+  Session(Session&& other) noexcept : core_(std::exchange(other.core_, nullptr)) {}
+  Session& operator=(const Session& other) noexcept;
+  Session& operator=(Session&& other) noexcept;
+  ~Session();
+
+  explicit operator bool() const noexcept { return core_ != nullptr; }
+  bool operator==(const Session&) const = default;
+
+  /// Copies the payload. Nothing reports on this one message: use `flush`, or the `down` event.
+  Status send(HandlerId handler, Bytes payload) const;
+  /// Succeeds when the peer's worker has run the handler.
+  Result<OperationId> send(HandlerId handler, Bytes payload, Options&& options) const;
+  /// One message from several parts, which are copied during the call.
+  Result<OperationId> send_gather(HandlerId handler, std::span<const Bytes> parts,
+                                  Options&& options = {}) const;
+  /// `fill` writes the payload straight into the outgoing frame, during the call.
+  Result<OperationId> send_in_place(HandlerId handler, std::size_t size,
+                                    const Function<void(MutableBytes)>& fill,
+                                    Options&& options = {}) const;
+  /// Copies messages from the front and returns how many it took; "try again" if none.
+  Result<std::size_t> send_burst(std::span<const OutgoingMessage> messages) const;
+
+  /// A request longer than `small_message_size` is borrowed until `on_reply` runs.
+  Result<OperationId> call(HandlerId handler, Bytes request, ReplyHandler&& on_reply,
+                           Deadline deadline = no_deadline) const;
+
+  /// Succeeds when all the bytes are visible at the peer, and any notification has been handled.
+  Result<OperationId> put(std::span<const Range> ranges, TransferOptions&& options = {}) const;
+  Result<OperationId> get(std::span<const Range> ranges, TransferOptions&& options = {}) const;
+  Result<OperationId> put(const Range& range, TransferOptions&& options = {}) const {
+    return put(std::span(&range, 1), std::move(options));
+  }
+  Result<OperationId> get(const Range& range, TransferOptions&& options = {}) const {
+    return get(std::span(&range, 1), std::move(options));
+  }
+
+  /// A round trip to the peer's worker. It succeeds when every earlier put and get has ended and
+  /// every earlier message that did not fail by itself has been handled.
+  Result<OperationId> flush(Options&& options) const;
+  /// Ends the operation with `Errc::cancelled`, unless it has ended already.
+  void cancel(OperationId operation) const;
+
+  /// Blocking forms. They wait for room instead of saying "try again", poll the workers of the
+  /// calling thread meanwhile, and give `Errc::would_deadlock` inside a callback.
+  Status send_and_wait(HandlerId handler, Bytes payload, Deadline deadline = no_deadline) const;
+  Result<Payload> call_and_wait(HandlerId handler, Bytes request,
+                                Deadline deadline = no_deadline) const;
+  Status put_and_wait(std::span<const Range> ranges, Deadline deadline = no_deadline) const;
+  Status get_and_wait(std::span<const Range> ranges, Deadline deadline = no_deadline) const;
+  Status put_and_wait(const Range& range, Deadline deadline = no_deadline) const {
+    return put_and_wait(std::span(&range, 1), deadline);
+  }
+  Status get_and_wait(const Range& range, Deadline deadline = no_deadline) const {
+    return get_and_wait(std::span(&range, 1), deadline);
+  }
+  Status flush_and_wait(Deadline deadline = no_deadline) const;
+
+  /// Refuses new operations, gives the accepted ones until `deadline` to end, and goes down.
+  void close(Deadline deadline) const;
+  /// The same, with `peer-timeout` as the limit.
+  void close() const;
+
+  /// Success, or the reason why the session is down.
+  Status status() const;
+  /// Complete once the session is up.
+  [[nodiscard]] SessionInfo info() const;
+
+  /// For the worker's thread only. The data is released after the `down` event.
+  void set_user_data(std::shared_ptr<void> data) const;
+  [[nodiscard]] void* user_data() const noexcept;
+
+  [[nodiscard]] SessionCore* core() const noexcept { return core_; }
+
+ private:
+  SessionCore* core_ = nullptr;
+};
+
+}  // namespace railyard

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <railyard/result.hpp>
+
+namespace railyard {
+
+/// What one discovery ping tells about a peer.
+struct PeerInfo {
+  struct Rail {
+    std::string nid;
+    std::string driver;
+    bool up = false;
+  };
+
+  std::uint64_t incarnation = 0;
+  std::string name;
+  std::string address;  ///< the one it advertises
+  unsigned oldest_version = 0;
+  unsigned newest_version = 0;
+  unsigned workers = 0;
+  std::vector<Rail> rails;
+};
+
+/// A snapshot of a running node.
+struct NodeStatus {
+  struct Rail {
+    std::string nid;
+    std::string driver;
+    std::string device;
+    std::string state;    ///< `up` or `down`
+    unsigned health = 0;  ///< 0 to 1000
+    std::uint64_t tx_bytes = 0;
+    std::uint64_t rx_bytes = 0;
+  };
+  struct Peer {
+    std::string address;
+    std::string name;
+    std::uint64_t incarnation = 0;
+    unsigned sessions = 0;
+  };
+  struct Worker {
+    unsigned index = 0;
+    std::vector<unsigned> cpus;
+    unsigned numa = 0;
+    std::string state;  ///< `new`, `polling`, `sleeping` or `stopped`
+    std::uint64_t sessions = 0;
+    std::uint64_t lanes = 0;  ///< fewer than `sessions` while some are closed for being idle
+    std::uint64_t messages_sent = 0;
+    std::uint64_t messages_received = 0;
+    std::uint64_t unhandled_messages = 0;
+    std::uint64_t callback_exceptions = 0;
+    std::uint64_t protocol_errors = 0;
+  };
+
+  std::string name;
+  std::string address;
+  std::uint64_t incarnation = 0;
+  bool huge_pages = false;
+  std::uint64_t discoveries = 0;          ///< discovery exchanges that this node began
+  std::uint64_t refused_connections = 0;  ///< on the discovery port or on a rail
+  std::vector<Rail> rails;
+  std::vector<Peer> peers;
+  std::vector<Worker> workers;
+};
+
+RAILYARD_API std::string to_json(const NodeStatus& status);
+/// Asks the node of this name, which must run on this host as this user, for its status as JSON.
+RAILYARD_API Result<std::string> query_status(std::string_view name);
+
+}  // namespace railyard

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include <railyard/session.hpp>
+
+namespace railyard {
+
+class WorkerCore;
+
+using MessageHandler = Function<void(const Message&)>;
+using CallHandler = Function<void(const Message&, Responder)>;
+using SessionHandler = Function<void(const Session&, SessionEvent)>;
+/// An error rejects the session, and its detail reaches the peer.
+using AcceptHandler = Function<Status(const Session&, Bytes greeting)>;
+
+struct ConnectOptions {
+  /// Which of the peer's workers. By default the peer spreads sessions over those that run.
+  std::optional<unsigned> worker{};
+  /// For the peer's accept handler; at most `max_greeting_size` bytes.
+  Bytes greeting{};
+};
+
+/// One pinned lcore, with its own queues on each rail. A copyable handle. Every callback runs on
+/// the worker's thread, inside `poll()`; an exception that leaves one is logged and dropped.
+class RAILYARD_API Worker {
+ public:
+  explicit Worker(std::shared_ptr<WorkerCore> core) noexcept : core_(std::move(core)) {}
+
+  [[nodiscard]] unsigned index() const noexcept;
+
+  // From any thread.
+
+  /// Sends and notifications go to message handlers, and calls to call handlers: two separate
+  /// sets of numbers. Set them before the first `poll()`, or a peer may find them missing.
+  void on_message(HandlerId id, MessageHandler handler) const;
+  void on_call(HandlerId id, CallHandler handler) const;
+  void on_session(SessionHandler handler) const;
+  /// Without one, every holder of the cluster key is accepted.
+  void on_accept(AcceptHandler handler) const;
+
+  /// Returns at once. `address` is `HOST[:PORT]` or a NID.
+  [[nodiscard]] Result<Session> connect(std::string_view address,
+                                        const ConnectOptions& options = {}) const;
+  /// Runs `task` on the worker.
+  Status post(Function<void()> task) const;
+
+  // Only from the thread that attached the worker, and not inside a callback. Elsewhere they do
+  // nothing.
+
+  /// Does a bounded amount of work and says how much. Never sleeps.
+  std::size_t poll() const;
+  /// `poll()`, then the `idle` setting: after a quiet spell, sleeps until work or `deadline`.
+  std::size_t poll_or_sleep(Deadline deadline = no_deadline) const;
+
+  /// For an event loop of your own: `poll()` until it returns 0, then wait for `fd()` to be
+  /// readable if `prepare_wait()` is true. It covers the worker's timers too.
+  [[nodiscard]] int fd() const noexcept;
+  [[nodiscard]] bool prepare_wait() const;
+
+ private:
+  std::shared_ptr<WorkerCore> core_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,35 @@
+project(
+  'railyard',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'b_ndebug=if-release'],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments(
+  '-Wshadow',
+  '-Wconversion',
+  '-Wnon-virtual-dtor',
+  '-Woverloaded-virtual',
+  '-DALLOW_EXPERIMENTAL_API',
+  # DPDK's rings then use C11 atomics, which ThreadSanitizer can follow.
+  '-DRTE_USE_C11_MEM_MODEL',
+  language: 'cpp',
+)
+
+# As system headers, so that their warnings are not ours.
+dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
+cpp.has_header('tl/expected.hpp', required: true)
+fmt = dependency('fmt', include_type: 'system')
+hwloc = dependency('hwloc', include_type: 'system')
+json = dependency('nlohmann_json', include_type: 'system')
+sodium = dependency('libsodium', include_type: 'system')
+tbb = dependency('tbb', include_type: 'system')
+threads = dependency('threads')
+verbs = dependency('libibverbs', include_type: 'system')
+rdmacm = dependency('librdmacm', include_type: 'system')
+yaml = dependency('yaml-cpp', include_type: 'system')
+
+subdir('src')
+subdir('tests')

@@ -1,0 +1,72 @@
+#pragma once
+
+// Everything that depends on the processor: pauses, prefetches and barriers.
+
+#include <atomic>
+#include <bit>
+#include <cstddef>
+
+namespace railyard {
+
+static_assert(std::endian::native == std::endian::little, "wire structures are read in place");
+
+inline constexpr std::size_t cache_line = 64;
+
+inline void cpu_pause() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// Asks for a line in a state that can be written, ahead of the store.
+inline void prefetch_for_write(const void* address) {
+#if defined(__x86_64__)
+  // The builtin gives a read prefetch unless the whole build targets a newer processor.
+  asm volatile("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
+/// Orders earlier loads before later loads and stores.
+inline void read_barrier() {
+#if defined(__x86_64__)
+  asm volatile("" : : : "memory");
+#else
+  asm volatile("dmb ishld" : : : "memory");
+#endif
+}
+
+/// Orders everything, non-temporal stores included.
+inline void full_barrier() {
+#if defined(__x86_64__)
+  asm volatile("mfence" : : : "memory");
+#else
+  asm volatile("dmb ish" : : : "memory");
+#endif
+}
+
+/// Tells threads apart in one instruction.
+inline const void* this_thread_tag() { return __builtin_thread_pointer(); }
+
+// A sleeper stores "I sleep" and then looks for work; a waker stores work and then looks for a
+// sleeper. Each needs a full barrier between its two steps. membarrier(2) lets the sleeper run
+// both, so that the waker, who is on the fast path, pays nothing.
+
+/// Whether this process can both run `sleeper_barrier` and be reached by another's. The first call
+/// registers it.
+bool has_membarrier();
+/// Reaches every thread of every process for which `has_membarrier` was true.
+void sleeper_barrier();
+/// `sleeper_pays` is whether both sides have membarrier.
+inline void waker_barrier(bool sleeper_pays) {
+  if (sleeper_pays) [[likely]] {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  } else {
+    full_barrier();
+  }
+}
+
+}  // namespace railyard

@@ -1,0 +1,90 @@
+#include "base/errors.hpp"
+
+#include <array>
+#include <system_error>
+
+namespace railyard {
+namespace {
+
+struct Description {
+  std::string_view name;
+  std::string_view text;
+};
+
+// In the order of Errc. The text serves errors made on the fast path, which carry no detail.
+constexpr auto descriptions = std::to_array<Description>({
+    {"try_again", "the queue is full; try again after the writable event"},
+    {"invalid_argument", "an argument is invalid"},
+    {"bad_config", "a setting is invalid"},
+    {"too_large", "the message is too large for the peer; raise its max-message-size, or use put"},
+    {"no_device", "there is no such device"},
+    {"in_use", "the resource is in use"},
+    {"no_memory", "out of memory"},
+    {"system", "the operating system refused"},
+    {"unreachable", "the peer cannot be reached"},
+    {"auth_failed", "the cluster keys differ; give both nodes the same key file"},
+    {"incompatible", "the peer is incompatible"},
+    {"peer_limit", "the peer limit is reached; raise max-peers"},
+    {"rejected", "the peer rejected the session"},
+    {"peer_lost", "the peer is lost; connect again"},
+    {"peer_restarted", "the peer has restarted; connect again"},
+    {"closed", "the session is closed; connect again"},
+    {"shut_down", "the node has shut down"},
+    {"timed_out", "the deadline passed"},
+    {"cancelled", "the operation was cancelled"},
+    {"protocol", "the peer broke the protocol"},
+    {"unknown_handler", "the peer has no handler with this number; register one there"},
+    {"no_reply", "the peer's handler dropped the call without replying"},
+    {"application", "the peer's handler failed the call"},
+    {"bad_key", "the key is revoked, or its region deregistered; ask the owner for a new key"},
+    {"stale_key", "the key is from another node or an earlier run; ask the peer for a new key"},
+    {"out_of_range", "the range lies outside the region or key; check its offset and size"},
+    {"access_denied", "the key lacks the right to do this; ask the owner for one that has it"},
+    {"would_deadlock", "a blocking call was made inside a callback; use the asynchronous form"},
+    {"mapping_failed", "the memory could not be registered with the NIC"},
+});
+static_assert(descriptions.size() == static_cast<std::size_t>(Errc::mapping_failed));
+
+const Description& describe(Errc code) {
+  return descriptions.at(static_cast<std::size_t>(code) - 1);
+}
+
+}  // namespace
+
+std::string_view to_string(Errc code) { return describe(code).name; }
+
+Errc errc_from_wire(unsigned value) {
+  // A peer must not be able to make a final error look like "try again".
+  const bool known = value > static_cast<unsigned>(Errc::try_again) && value <= descriptions.size();
+  return known ? static_cast<Errc>(value) : Errc::protocol;
+}
+
+Error::Error(Errc code, std::string detail, std::uint32_t application_code)
+    : code_(code),
+      application_code_(application_code),
+      detail_(std::make_shared<const std::string>(std::move(detail))) {}
+
+std::string_view Error::detail() const noexcept {
+  return detail_ && !detail_->empty() ? std::string_view(*detail_) : describe(code_).text;
+}
+
+std::string Error::message() const {
+  switch (outcome_) {
+    case Outcome::not_delivered:
+      return fmt::format("{} (not delivered)", detail());
+    case Outcome::unknown:
+      return fmt::format("{} (outcome unknown)", detail());
+    default:
+      return std::string(detail());
+  }
+}
+
+std::string errno_text(int number) { return std::generic_category().message(number); }
+
+Error system_error(std::string_view action, int number) {
+  const bool descriptors = number == EMFILE || number == ENFILE;
+  return fail(number == ENOMEM ? Errc::no_memory : Errc::system, "cannot {}: {}{}", action,
+              errno_text(number), descriptors ? "; raise the descriptor limit (ulimit -n)" : "");
+}
+
+}  // namespace railyard

@@ -1,0 +1,81 @@
+#pragma once
+
+#include "base/immovable.hpp"
+
+namespace railyard {
+
+/// Inherit one per `Tag` to be in one `List` of that tag at a time. Leaves its list when destroyed.
+template <class Tag = void>
+class ListHook : Immovable {
+ public:
+  ListHook() = default;
+  ~ListHook() { unlink(); }
+
+  [[nodiscard]] bool linked() const { return next_ != this; }
+  void unlink() {
+    previous_->next_ = next_;
+    next_->previous_ = previous_;
+    previous_ = next_ = this;
+  }
+
+ private:
+  template <class, class>
+  friend class List;
+
+  ListHook* previous_ = this;
+  ListHook* next_ = this;
+};
+
+/// An intrusive, doubly linked list. It owns nothing and never allocates.
+template <class T, class Tag = void>
+class List : Immovable {
+ public:
+  List() = default;
+  ~List() {
+    while (pop_front() != nullptr) {
+    }
+  }
+
+  [[nodiscard]] bool empty() const { return !head_.linked(); }
+  [[nodiscard]] T* front() const { return item(head_.next_); }
+  [[nodiscard]] T* next(const T& current) const {
+    return item(static_cast<const Hook&>(current).next_);
+  }
+
+  /// Takes `added` out of the list it is in, if any.
+  void push_back(T& added) {
+    Hook& hook = added;
+    hook.unlink();
+    hook.previous_ = head_.previous_;
+    hook.next_ = &head_;
+    head_.previous_->next_ = &hook;
+    head_.previous_ = &hook;
+  }
+
+  T* pop_front() {
+    T* first = front();
+    if (first != nullptr) {
+      remove(*first);
+    }
+    return first;
+  }
+
+  /// Moves everything in `other` to the back of this list.
+  void take_all(List& other) {
+    while (T* first = other.front()) {
+      push_back(*first);
+    }
+  }
+
+  static void remove(T& removed) { static_cast<Hook&>(removed).unlink(); }
+  static bool is_listed(const T& candidate) { return static_cast<const Hook&>(candidate).linked(); }
+
+ private:
+  using Hook = ListHook<Tag>;
+
+  T* item(Hook* hook) const { return hook == &head_ ? nullptr : static_cast<T*>(hook); }
+
+  Hook head_;
+};
+
+}  // namespace railyard

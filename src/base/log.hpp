@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include <railyard/log.hpp>
+
+namespace railyard {
+
+bool log_enabled(LogLevel level);
+/// Control characters are escaped, since lines quote peers.
+void log_line(LogLevel level, std::string_view line);
+
+/// Takes a lock and formats: not for steady state.
+template <class... Args>
+void log(LogLevel level, fmt::format_string<Args...> format, Args&&... args) {
+  if (log_enabled(level)) {
+    log_line(level, fmt::format(format, std::forward<Args>(args)...));
+  }
+}
+
+}  // namespace railyard

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/nid.hpp"
+
+namespace railyard {
+
+/// One device of `--net`, as in `o2ib0(mlx5_0:1;sl=3)`.
+struct RailSpec {
+  Net net;
+  std::string device;     ///< empty: every usable device of this kind
+  unsigned priority = 0;  ///< lower is preferred
+  std::map<std::string, std::string, std::less<>> settings;
+
+  /// Refuses a setting that is not one of `known`.
+  Status allow_only(std::initializer_list<std::string_view> known) const;
+  Result<std::uint64_t> number(std::string_view name, std::uint64_t if_absent, std::uint64_t least,
+                               std::uint64_t most) const;
+};
+
+Result<std::vector<RailSpec>> parse_net_spec(std::string_view text);
+
+}  // namespace railyard

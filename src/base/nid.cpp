@@ -1,0 +1,152 @@
+#include "base/nid.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/errors.hpp"
+#include "base/socket.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+
+namespace railyard {
+namespace {
+
+// In the order of NetType.
+constexpr std::array<std::string_view, 5> net_names = {"shm", "o2ib", "efa", "dpdk", "tcp"};
+constexpr std::array<std::string_view, 5> driver_names = {"shm", "ib", "efa", "eth", "tcp"};
+constexpr std::size_t longest_host_name = 253;
+
+std::string_view without_brackets(std::string_view text) {
+  return text.size() >= 2 && text.front() == '[' && text.back() == ']'
+             ? text.substr(1, text.size() - 2)
+             : text;
+}
+
+bool is_host_name(std::string_view text) {
+  const auto allowed = [](char letter) {
+    return (letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9') || letter == '.' ||
+           letter == '-' || letter == '_';
+  };
+  // The resolver would read "10.0.5" as 10.0.0.5.
+  const bool numeric = text.find_first_not_of("0123456789.") == std::string_view::npos;
+  return !numeric && text.size() <= longest_host_name && std::ranges::all_of(text, allowed);
+}
+
+Result<std::uint16_t> parse_port(std::string_view whole, std::string_view digits) {
+  const auto port = parse_number(digits, 0, UINT16_MAX);
+  if (!port) {
+    return fail(Errc::bad_config, "bad port in {}: {}", quote(whole), port.error().detail());
+  }
+  return static_cast<std::uint16_t>(*port);
+}
+
+Result<Endpoint> endpoint_of_nid(std::string_view text) {
+  const std::size_t colon = text.find(':', text.find('@'));
+  const auto nid = Nid::parse(text.substr(0, colon));
+  if (!nid) {
+    return nid.error();
+  }
+  const auto port = colon == std::string_view::npos ? Result<std::uint16_t>(default_port)
+                                                    : parse_port(text, text.substr(colon + 1));
+  if (!port) {
+    return port.error();
+  }
+  if (nid->net.type == NetType::efa) {
+    return fail(Errc::bad_config, "this build cannot reach {}; use the peer's host address",
+                quote(text));
+  }
+  return Endpoint{nid->net.type == NetType::shm ? "127.0.0.1" : nid->address, *port};
+}
+
+}  // namespace
+
+Result<Net> Net::parse(std::string_view text) {
+  const std::string name = lower_case(trim(text));
+  const std::size_t digits = name.find_last_not_of("0123456789") + 1;
+  const auto* const type = std::ranges::find(net_names, std::string_view(name).substr(0, digits));
+  const auto number = digits == name.size() ? Result<std::uint64_t>(0U)
+                                            : parse_number(name.substr(digits), 0, UINT16_MAX);
+  if (type == net_names.end() || !number) {
+    return fail(Errc::bad_config,
+                "{} is not a net; use shm, tcp, o2ib, efa or dpdk, with an optional number up to "
+                "65535",
+                quote(text));
+  }
+  return Net{static_cast<NetType>(type - net_names.begin()), static_cast<std::uint16_t>(*number)};
+}
+
+std::string Net::to_string() const {
+  const std::string_view name = net_names.at(static_cast<std::size_t>(type));
+  return number == 0 ? std::string(name) : fmt::format("{}{}", name, number);
+}
+
+std::string_view Net::driver() const { return driver_names.at(static_cast<std::size_t>(type)); }
+
+Result<Nid> Nid::parse(std::string_view text) {
+  const std::size_t at = text.find('@');
+  if (at == std::string_view::npos) {
+    return fail(Errc::bad_config, "bad NID {}: it has no '@'; write it like 10.0.0.5@tcp",
+                quote(text));
+  }
+  const auto net = Net::parse(text.substr(at + 1));
+  if (!net) {
+    return fail(Errc::bad_config, "bad NID {}: {}", quote(text), net.error().detail());
+  }
+  const std::string_view address = without_brackets(trim(text.substr(0, at)));
+  if (net->type == NetType::shm) {
+    if (address != "0") {
+      return fail(Errc::bad_config, "bad NID {}: shared memory is always 0@shm", quote(text));
+    }
+    return Nid{"0", *net};
+  }
+  const auto numeric = SocketAddress::parse(address);
+  if (!numeric) {
+    return fail(Errc::bad_config,
+                "bad NID {}: {} is not an IP address; write it like 10.0.0.5@{}, or give the host "
+                "name alone",
+                quote(text), quote(address), net->to_string());
+  }
+  return Nid{numeric->host(), *net};
+}
+
+std::string Nid::to_string() const { return fmt::format("{}@{}", address, net.to_string()); }
+
+Result<Endpoint> Endpoint::parse(std::string_view text, std::uint16_t port_if_absent) {
+  text = trim(text);
+  if (const auto numeric = SocketAddress::parse(without_brackets(text))) {
+    return Endpoint{numeric->host(), port_if_absent};
+  }
+  const std::size_t colon = text.rfind(':');
+  const auto port = colon == std::string_view::npos ? Result<std::uint16_t>(port_if_absent)
+                                                    : parse_port(text, text.substr(colon + 1));
+  if (!port) {
+    return port.error();
+  }
+  const std::string host = lower_case(text.substr(0, colon));
+  if (const auto numeric = SocketAddress::parse(without_brackets(host))) {
+    return Endpoint{numeric->host(), *port};
+  }
+  if (!is_host_name(host)) {
+    return fail(Errc::bad_config,
+                "{} is not an address; write it like host, 10.0.0.5:7988 or [fd00::5]:7988",
+                quote(text));
+  }
+  return Endpoint{host, *port};
+}
+
+Result<Endpoint> Endpoint::parse_peer(std::string_view text) {
+  auto endpoint = text.find('@') == std::string_view::npos ? parse(text, default_port)
+                                                           : endpoint_of_nid(trim(text));
+  if (endpoint && endpoint->port == 0) {
+    return fail(Errc::bad_config, "bad port in {}: give the one that the peer listens on",
+                quote(text));
+  }
+  return endpoint;
+}
+
+std::string Endpoint::to_string() const {
+  return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
+                                             : fmt::format("[{}]:{}", host, port);
+}
+
+}  // namespace railyard

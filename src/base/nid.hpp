@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <railyard/result.hpp>
+
+namespace railyard {
+
+/// In the order in which they are preferred.
+enum class NetType : std::uint8_t { shm, o2ib, efa, dpdk, tcp };
+
+/// The rails that can reach each other: `tcp`, `o2ib1`.
+struct Net {
+  NetType type = NetType::tcp;
+  std::uint16_t number = 0;
+
+  static Result<Net> parse(std::string_view text);
+  [[nodiscard]] std::string to_string() const;
+  /// `shm`, `ib`, `efa`, `eth` or `tcp`.
+  [[nodiscard]] std::string_view driver() const;
+  bool operator==(const Net&) const = default;
+};
+
+/// Names a rail: `10.0.0.5@o2ib1`, `fd00::5@tcp`, `0@shm`.
+struct Nid {
+  std::string address;  ///< in canonical form
+  Net net;
+
+  static Result<Nid> parse(std::string_view text);
+  [[nodiscard]] std::string to_string() const;
+  bool operator==(const Nid&) const = default;
+};
+
+/// Where a node listens for discovery.
+struct Endpoint {
+  std::string host;
+  std::uint16_t port = 0;
+
+  /// `HOST[:PORT]`, with an IPv6 address in brackets if a port follows.
+  static Result<Endpoint> parse(std::string_view text, std::uint16_t port_if_absent);
+  /// The same, or `NID[:PORT]`.
+  static Result<Endpoint> parse_peer(std::string_view text);
+  [[nodiscard]] std::string to_string() const;
+};
+
+}  // namespace railyard

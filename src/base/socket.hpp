@@ -1,0 +1,80 @@
+#pragma once
+
+// Addresses and sockets. Every socket is non-blocking and closed on exec.
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <railyard/result.hpp>
+
+#include "base/fd.hpp"
+
+namespace railyard {
+
+/// An IPv4 or IPv6 address and a port. An IPv4-mapped IPv6 address is held as IPv4.
+class SocketAddress {
+ public:
+  SocketAddress() = default;
+  explicit SocketAddress(const sockaddr& address);
+  /// Numeric only, without brackets.
+  static std::optional<SocketAddress> parse(std::string_view host, std::uint16_t port = 0);
+  static SocketAddress local_of(const Fd& socket);
+  static SocketAddress remote_of(const Fd& socket);
+
+  [[nodiscard]] int family() const { return storage_.any.sa_family; }
+  [[nodiscard]] const sockaddr* data() const { return &storage_.any; }
+  [[nodiscard]] socklen_t size() const;
+
+  [[nodiscard]] std::uint16_t port() const;
+  [[nodiscard]] SocketAddress with_port(std::uint16_t port) const;
+  /// 4 or 16 bytes, in network order.
+  [[nodiscard]] Bytes host_bytes() const;
+  [[nodiscard]] bool same_host(const SocketAddress& other) const;
+  [[nodiscard]] bool same_subnet(const SocketAddress& other, unsigned prefix_length) const;
+  [[nodiscard]] bool is_loopback() const;
+  [[nodiscard]] bool is_wildcard() const;
+
+  [[nodiscard]] std::string host() const;
+  /// `10.0.0.5:7988` or `[fd00::5]:7988`.
+  [[nodiscard]] std::string to_string() const;
+
+ private:
+  union Storage {
+    sockaddr_in6 v6;
+    sockaddr_in v4;
+    sockaddr any;
+  } storage_{};
+};
+
+/// One address of a network interface that is up.
+struct Interface {
+  std::string name;
+  SocketAddress address;
+  unsigned prefix_length = 0;
+};
+
+/// IPv4 addresses come first; link-local IPv6 ones are left out.
+std::vector<Interface> list_interfaces();
+
+/// Blocks unless `host` is numeric. IPv4 addresses come first.
+Result<std::vector<SocketAddress>> resolve(const std::string& host, std::uint16_t port);
+
+Result<Fd> listen_tcp(const SocketAddress& address);
+/// Begins to connect: wait until the socket is writable, then ask `pending_error`.
+Result<Fd> connect_tcp(const SocketAddress& to, const std::optional<SocketAddress>& from = {});
+/// The socket's pending errno, or 0.
+int pending_error(const Fd& socket);
+void set_no_delay(const Fd& socket);
+
+/// Sockets in the abstract namespace, which leave nothing behind. `type` is a `SOCK_` constant.
+Result<Fd> listen_local(std::string_view name, int type);
+Result<Fd> connect_local(std::string_view name, int type);
+std::optional<ucred> peer_credentials(const Fd& socket);
+
+}  // namespace railyard

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace railyard {
+
+std::string_view trim(std::string_view text);
+std::string lower_case(std::string_view text);
+/// Trimmed fields, empty ones included.
+std::vector<std::string_view> split(std::string_view text, char separator);
+std::string join(std::span<const std::string> items, std::string_view separator = ", ");
+/// Escapes control characters and invalid UTF-8, so that foreign text is safe on a terminal.
+std::string printable(std::string_view text);
+/// Printable, in quotes, and cut short if it is long.
+std::string quote(std::string_view text);
+/// "; did you mean 'X'?" if one of `known` is close to `word`, else nothing.
+std::string did_you_mean(std::string_view word, std::span<const std::string_view> known);
+
+}  // namespace railyard

@@ -1,0 +1,123 @@
+#include "lcore/eal.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_lcore.h>
+#include <rte_log.h>
+
+#include "base/errors.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "lcore/cpu_set.hpp"
+#include "lcore/thread.hpp"
+
+namespace railyard {
+namespace {
+
+// Address space only: pages are touched as they are used.
+constexpr std::string_view default_megabytes = "1024";
+constexpr std::size_t complaints_kept = 4;
+
+/// Where EAL's log lines go while this thread initialises it, in case that fails.
+thread_local std::vector<std::string>* complaints =
+    nullptr;  // NOLINT(*-non-const-global-variables)
+
+ssize_t take_eal_line(void* /*cookie*/, const char* text, std::size_t size) {
+  const std::string_view line = trim({text, size});
+  const bool serious = rte_log_cur_msg_loglevel() <= static_cast<int>(RTE_LOG_ERR);
+  if (serious && complaints != nullptr) {
+    complaints->emplace_back(line);
+  } else {
+    log(serious ? LogLevel::warning : LogLevel::info, "{}", line);
+  }
+  return static_cast<ssize_t>(size);
+}
+
+bool has_option(std::span<const std::string> arguments, std::string_view name) {
+  return std::ranges::any_of(arguments, [&](const std::string& argument) {
+    return argument == name || argument.starts_with(std::string(name) + "=");
+  });
+}
+
+std::vector<std::string> command_line(std::span<const std::string> arguments,
+                                      std::string_view file_prefix) {
+  std::vector<std::string> line = {"railyard"};
+  if (arguments.empty()) {
+    line.insert(line.end(), {"--no-huge", "--no-pci", "--no-shconf", "--no-telemetry", "-m",
+                             std::string(default_megabytes), "--lcores",
+                             fmt::format("0@({})", CpuSet::of_process().to_string())});
+  }
+  line.insert(line.end(), arguments.begin(), arguments.end());
+  if (!has_option(arguments, "--file-prefix")) {
+    line.insert(line.end(), {"--file-prefix", std::string(file_prefix)});
+  }
+  return line;
+}
+
+Status initialise(std::vector<std::string> line) {
+  std::vector<char*> pointers;
+  pointers.reserve(line.size() + 1);
+  for (std::string& argument : line) {
+    pointers.push_back(argument.data());
+  }
+  pointers.push_back(nullptr);
+
+  static FILE* const stream =
+      ::fopencookie(nullptr, "w", {nullptr, take_eal_line, nullptr, nullptr});
+  rte_openlog_stream(stream);
+  std::vector<std::string> heard;
+  complaints = &heard;
+  const int used = rte_eal_init(static_cast<int>(line.size()), pointers.data());
+  complaints = nullptr;
+
+  if (used < 0) {
+    heard.resize(std::min(heard.size(), complaints_kept));
+    return fail(rte_errno == EINVAL ? Errc::bad_config : Errc::system,
+                "EAL did not start ({}); check the arguments before '--', add --no-huge if there "
+                "are no huge pages, or give none for defaults that need neither them nor root",
+                heard.empty() ? errno_text(rte_errno) : join(heard, "; "));
+  }
+  for (const std::string& complaint : heard) {
+    log(LogLevel::info, "{}", complaint);
+  }
+  if (static_cast<std::size_t>(used) + 1 < line.size()) {
+    return fail(Errc::bad_config, "{} is not an EAL argument; move it after '--'",
+                quote(pointers[static_cast<std::size_t>(used) + 1]));
+  }
+  return {};
+}
+
+}  // namespace
+
+Status start_eal(std::span<const std::string> arguments, std::string_view file_prefix) {
+  static std::mutex mutex;
+  static std::optional<Status> outcome;  // EAL allows one attempt per process
+  const std::lock_guard lock(mutex);
+  if (outcome || rte_lcore_count() > 0) {
+    return outcome.value_or(Status());
+  }
+  if (has_option(arguments, "--help") || has_option(arguments, "-h")) {
+    return fail(Errc::bad_config, "EAL would print its help and exit; see `dpdk-testpmd --help`");
+  }
+  // On a thread of its own, because EAL pins its caller and makes it the main lcore.
+  Status result;
+  auto thread = start_thread("eal-init", CpuSet::of_process(),
+                             [&] { result = initialise(command_line(arguments, file_prefix)); });
+  if (!thread) {
+    return thread.error();
+  }
+  thread->join();
+  outcome = result;
+  return result;
+}
+
+}  // namespace railyard

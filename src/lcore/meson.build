@@ -1,0 +1,1 @@
+sources += files('cpu_set.cpp', 'eal.cpp', 'thread.cpp')

@@ -1,0 +1,49 @@
+#include "lcore/thread.hpp"
+
+#include <pthread.h>
+
+#include <csignal>
+#include <system_error>
+
+#include "base/errors.hpp"
+#include "base/immovable.hpp"
+#include "base/log.hpp"
+
+namespace railyard {
+namespace {
+
+/// A new thread inherits its creator's mask, which leaves no moment at which it takes a signal.
+class SignalsBlocked : Immovable {
+ public:
+  SignalsBlocked() {
+    sigset_t blocked;
+    ::sigfillset(&blocked);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF}) {
+      ::sigdelset(&blocked, fault);
+    }
+    ::pthread_sigmask(SIG_BLOCK, &blocked, &before_);
+  }
+  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+Result<std::jthread> start_thread(std::string name, const CpuSet& cpus, Function<void()> body) {
+  const SignalsBlocked blocked;
+  try {
+    return std::jthread([name = std::move(name), cpus, body = std::move(body)] {
+      ::pthread_setname_np(::pthread_self(), name.c_str());
+      if (!cpus.pin_this_thread()) {
+        log(LogLevel::warning, "cannot pin thread {} to CPU {}", name, cpus.to_string());
+      }
+      body();
+    });
+  } catch (const std::system_error& error) {
+    return system_error("start a thread", error.code().value());
+  }
+}
+
+}  // namespace railyard

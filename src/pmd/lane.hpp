@@ -1,0 +1,114 @@
+#pragma once
+
+// The data half of the driver contract, part one: a lane. docs/drivers.md explains the whole.
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include <railyard/result.hpp>
+
+#include "base/immovable.hpp"
+#include "pmd/remote_memory.hpp"
+
+namespace railyard::pmd {
+
+/// Fixed once the lane is connected.
+struct Capabilities {
+  /// The longest frame. Both ends agree on it.
+  std::size_t frame_size = 0;
+  /// The longest tail that can follow a frame; 0 if the lane has no tails.
+  std::size_t tail_size = 0;
+  bool ordered = false;
+  bool lossless = false;
+  /// Whether the link checks its bytes from end to end. If not, frames always carry a checksum.
+  bool checked = false;
+  /// Whether `read` and `write` can ever work. Each `RemoteMemory` has the last word.
+  bool reads = false;
+  bool writes = false;
+  /// Whether those copies can reach GPU memory.
+  bool device_memory = false;
+};
+
+/// What a lane tells its user, always from inside `Port::poll`. The user may call the lane from
+/// any of these.
+class LaneUser : Immovable {
+ public:
+  /// `frame` is aligned to 8 bytes and valid during the call. It may lie in memory that the peer
+  /// can still change, so read each field once. A tail, if any, comes before the next frame.
+  virtual void on_frame(Bytes frame, std::size_t tail_size) = 0;
+  /// More of the tail may have arrived: call `Lane::receive_tail` or `Lane::skip_tail`.
+  virtual void on_tail() = 0;
+  /// A batch that `read` or `write` posted has completed. Batches complete in any order.
+  virtual void on_copied(std::uint64_t cookie) = 0;
+  /// The last call, made exactly once: after `Lane::close`, or when the lane has failed or the
+  /// peer has closed it. Posted batches are abandoned, and neither the lane nor the peer will touch
+  /// local memory again, save for pages that the peer has mapped. The port then destroys the lane.
+  virtual void on_closed(const Error& reason) = 0;
+
+ protected:
+  LaneUser() = default;
+  ~LaneUser() = default;
+};
+
+enum class Flush : bool { later, now };
+
+/// One path between two workers. The slow path builds it; from `Port::attach` on, only the port's
+/// worker uses it. No call blocks, allocates in steady state, or calls the user back, and none
+/// keeps a pointer that it was given, except a posted copy.
+class Lane : Immovable {
+ public:
+  virtual ~Lane() = default;
+
+  [[nodiscard]] const Capabilities& capabilities() const { return capabilities_; }
+
+  /// Room, aligned to 8 bytes, in which to build the next frame; null if there is none now, or the
+  /// lane is closing. `size` is from 1 to `frame_size`. A claim that is not committed has no
+  /// effect. When room returns, the port counts that as work and wakes for it.
+  virtual std::byte* claim(std::size_t size) = 0;
+  /// Sends the first `size` bytes (at least 1) of the last claim. With `Flush::later` the driver
+  /// may hold the frame back until `flush`, to share a system call or a doorbell.
+  virtual void commit(std::size_t size, Flush flush) = 0;
+  virtual void flush() = 0;
+
+  // Tails let bulk data pass straight between a byte stream and the user's memory.
+
+  /// Like `commit` with `Flush::now`, followed by a tail of 1 to `tail_size` bytes.
+  virtual void commit_with_tail(std::size_t /*size*/, Bytes /*tail*/) {}
+  /// Moves up to `into.size()` bytes of the current tail, and says how many.
+  virtual std::size_t receive_tail(MutableBytes /*into*/) { return 0; }
+  /// Drops the rest of the current tail, as it arrives.
+  virtual void skip_tail() {}
+
+  // One-sided copies.
+
+  /// Describes local memory to the peer. Nothing, if the peer cannot reach it this way.
+  virtual std::optional<RemoteMemory> expose(const LocalMemory& /*memory*/) { return {}; }
+  /// Makes usable what the peer exposed. Each exposure of `shared_file` memory must be imported,
+  /// in order.
+  virtual std::optional<Import> import(const RemoteMemory& /*memory*/, std::size_t /*size*/) {
+    return {};
+  }
+  /// Each takes all of up to `max_copies` copies, of 1 to `max_copy_size` bytes each, or none.
+  virtual CopyState read(std::span<const Copy> /*copies*/, std::uint64_t /*cookie*/) {
+    return CopyState::refused;
+  }
+  virtual CopyState write(std::span<const Copy> /*copies*/, std::uint64_t /*cookie*/) {
+    return CopyState::refused;
+  }
+  /// Null if the lane exposes nothing.
+  virtual std::shared_ptr<Gate> gate() { return {}; }
+
+  /// Fences the lane: no frame is given to the user after this, and `on_closed` follows without
+  /// waiting for the peer. Frames still on their way may be lost. Calling it again does nothing.
+  virtual void close() = 0;
+
+ protected:
+  explicit Lane(const Capabilities& capabilities) : capabilities_(capabilities) {}
+
+ private:
+  Capabilities capabilities_;
+};
+
+}  // namespace railyard::pmd

@@ -1,0 +1,126 @@
+#pragma once
+
+// The control half of the driver contract. The slow path owns rails, and no call on it blocks.
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <railyard/function.hpp>
+
+#include "base/codec.hpp"
+#include "base/net_spec.hpp"
+#include "base/socket.hpp"
+#include "pmd/port.hpp"
+#include "slowpath/event_loop.hpp"
+
+namespace railyard::pmd {
+
+/// Tickets are what two nodes show each other when a lane is connected. Drivers carry them unread.
+/// This size leaves a driver 16 bytes of rdma_cm's 56.
+inline constexpr std::size_t max_ticket_size = 40;
+/// A refusal's code reaches the other side, with at least this much of its detail.
+inline constexpr std::size_t refusal_detail_size = 128;
+/// Room for a message of `small_message_size` and its headers.
+inline constexpr std::size_t standard_frame_size = 8192 + 64;
+
+/// A rail as discovery describes it.
+struct RailInfo {
+  Nid nid;
+  bool up = true;
+  /// The driver's own. A peer's is unchecked input, and may grow at the end in later releases.
+  Buffer metadata;
+};
+
+/// The two ends of the connection over which a peer was discovered.
+struct Route {
+  SocketAddress local;
+  SocketAddress remote;
+};
+
+struct PortSpec {
+  int numa_node = 0;
+  /// How many frames of `standard_frame_size` all the port's peers may have on their way at once.
+  unsigned receive_credits = 0;
+  /// How many frames may wait in the NIC's send queues, over all lanes.
+  unsigned send_credits = 0;
+};
+
+struct Connection {
+  std::unique_ptr<Lane> lane;
+  Buffer ticket;  ///< the acceptor's
+};
+
+/// The node's consent to a lane.
+struct Admission {
+  std::shared_ptr<Port> port;
+  Buffer ticket;
+  /// Takes the lane. Dropped if the driver cannot build it.
+  Function<void(std::unique_ptr<Lane>)> on_lane;
+};
+
+class Rail;
+
+/// What a node lends its rails. It outlives them.
+struct RailContext {
+  EventLoop& loop;
+  /// Where the node listens for discovery.
+  SocketAddress discovery_address;
+  /// How long a peer that connects may take to show its ticket.
+  Duration connect_timeout;
+  /// Judges a peer that connects. The driver sends the error back as its refusal.
+  Function<Result<Admission>(Rail&, Bytes ticket)> admit;
+};
+
+/// Pins a range for one rail until destroyed, on any thread and perhaps after its rail. From then
+/// on the NIC cannot touch the range.
+class Registration : Immovable {
+ public:
+  virtual ~Registration() = default;
+  [[nodiscard]] virtual MemoryHandle handle() const = 0;
+};
+
+/// Registers memory with one rail's NIC. Any thread may use it, and it may block.
+class Registrar : Immovable {
+ public:
+  virtual ~Registrar() = default;
+  /// `memory` is not empty. `rights` are the peers'; local copies need none.
+  virtual Result<std::unique_ptr<Registration>> register_memory(MutableBytes memory,
+                                                                Rights rights) = 0;
+};
+
+/// A connection being made. Destroying it gives up, also from inside its own callback.
+class Attempt : Immovable {
+ public:
+  virtual ~Attempt() = default;
+};
+
+/// One local network interface. It accepts lanes from when it is opened.
+class Rail : Immovable {
+ public:
+  virtual ~Rail() = default;
+
+  [[nodiscard]] virtual RailInfo describe() const = 0;
+  [[nodiscard]] virtual std::string device() const = 0;
+  /// How likely `peer`, a rail on the same net, is to be the right partner: lower is better.
+  /// Nothing, if it cannot be reached from here.
+  [[nodiscard]] virtual std::optional<unsigned> distance_to(const RailInfo& peer,
+                                                            const Route& route) const = 0;
+
+  virtual Result<std::shared_ptr<Port>> open_port(const PortSpec& spec) = 0;
+  /// `on_done` runs once, later, on the loop. The caller keeps its own deadline. The side that
+  /// connects sends the first frame.
+  virtual std::unique_ptr<Attempt> connect(const std::shared_ptr<Port>& port, const RailInfo& peer,
+                                           const Route& route, Bytes ticket,
+                                           Function<void(Result<Connection>)> on_done) = 0;
+
+  /// Null if the rail needs no registration.
+  virtual std::shared_ptr<Registrar> registrar() { return {}; }
+};
+
+/// Each driver has one function of this shape, `open_rails`, in its `rail.hpp`. A named device that
+/// is missing is an error that lists those that exist; with no name, finding none is not.
+using OpenRails = Result<std::vector<std::unique_ptr<Rail>>>(const RailSpec&, RailContext&);
+
+}  // namespace railyard::pmd

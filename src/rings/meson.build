@@ -1,0 +1,1 @@
+sources += files('eal_memory.cpp', 'pool.cpp', 'ring.cpp')

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+
+#include <railyard/function.hpp>
+#include <railyard/result.hpp>
+
+#include "base/fd.hpp"
+#include "base/immovable.hpp"
+
+namespace railyard {
+
+/// The way into an event loop from other threads. It is shared, and outlives the loop.
+class Inbox : Immovable {
+ public:
+  static Result<std::shared_ptr<Inbox>> create();
+  explicit Inbox(Fd signal);
+  ~Inbox();
+
+  /// From any thread; tasks run in order. Once the inbox is closed a task is destroyed instead, so
+  /// let what it owns clean up by itself.
+  void post(Function<void()> task);
+
+  // For the loop.
+  [[nodiscard]] int fd() const { return signal_.get(); }
+  void run();
+  void close();
+
+ private:
+  struct Queue;
+
+  void discard();
+
+  Fd signal_;
+  std::unique_ptr<Queue> queue_;
+};
+
+}  // namespace railyard

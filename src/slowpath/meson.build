@@ -1,0 +1,1 @@
+sources += files('event_loop.cpp', 'inbox.cpp', 'listener.cpp')

@@ -1,0 +1,4 @@
+test(
+  'base',
+  executable('base_test', 'units_test.cpp', dependencies: test_dep, build_by_default: false),
+)

@@ -1,0 +1,15 @@
+gtest = dependency('gtest', main: true, required: get_option('tests'), include_type: 'system')
+gmock = dependency('gmock', required: get_option('tests'), include_type: 'system')
+rapidcheck = cpp.find_library('rapidcheck', required: get_option('tests'))
+if not (gtest.found() and gmock.found() and rapidcheck.found())
+  subdir_done()
+endif
+
+test_dep = declare_dependency(
+  include_directories: include_directories('.'),
+  dependencies: [core_dep, gtest, gmock, rapidcheck],
+)
+
+# Each folder adds its programs. The suite `threads` also runs under ThreadSanitizer, and the suite
+# `guest` boots a Soft-RoCE guest.
+subdir('base')
