@@ -13,3 +13,4 @@ test_dep = declare_dependency(
 # Each folder adds its programs. The suite `threads` also runs under ThreadSanitizer, and the suite
 # `guest` boots a Soft-RoCE guest.
 subdir('base')
+subdir('pmd')

@@ -1,0 +1,254 @@
+// Conformance: tails and one-sided copies.
+
+#include <array>
+
+#include "base/mapping.hpp"
+#include "base/units.hpp"
+#include "pmd/conformance.hpp"
+
+namespace railyard::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+
+std::size_t longest_tail(const Link& link) { return link.near.lane->capabilities().tail_size; }
+
+void send_with_tail(Rig& rig, End& from, std::string_view frame, std::string_view tail) {
+  rig.until("room for a tail", [&] { return from.try_send(frame, tail); });
+}
+
+TEST_P(Conformance, TailsArriveBetweenTheirFrameAndTheNext) {
+  const Link link = rig.link();
+  SKIP_UNLESS(longest_tail(link) > 0);
+  const auto sizes = std::to_array<std::size_t>({1, 7, 8, 9, 4099, longest_tail(link), 3});
+  for (const std::size_t piece : {SIZE_MAX, std::size_t{1000}, std::size_t{5}}) {
+    link.far.tail_piece = piece;
+    for (const std::size_t size : sizes) {
+      rig.send(link.near, "before", pmd::Flush::later);
+      send_with_tail(rig, link.near, "head", pattern(size, size));
+    }
+    rig.send(link.near, "last");
+    for (const std::size_t size : sizes) {
+      EXPECT_EQ(rig.receive(link.far), "before");
+      EXPECT_EQ(rig.receive(link.far), "head");
+      rig.until("a tail", [&] { return !link.far.tails.empty(); });
+      EXPECT_TRUE(link.far.tails.front() == pattern(size, size)) << "size " << size;
+      link.far.tails.pop_front();
+    }
+    EXPECT_EQ(rig.receive(link.far), "last");
+  }
+}
+
+TEST_P(Conformance, TailCanBeTakenInsideOnFrame) {
+  const Link link = rig.link();
+  SKIP_UNLESS(longest_tail(link) > 0);
+  link.far.after_frame = [&] { link.far.receive_tail(); };
+  send_with_tail(rig, link.near, "short", "tail");
+  send_with_tail(rig, link.near, "long", pattern(0, longest_tail(link)));
+  rig.until("both tails", [&] { return link.far.tails.size() == 2; });
+  EXPECT_EQ(link.far.tails[0], "tail");
+  EXPECT_TRUE(link.far.tails[1] == pattern(0, longest_tail(link)));
+}
+
+TEST_P(Conformance, TailLeftAloneHoldsBackLaterFrames) {
+  const Link link = rig.link();
+  SKIP_UNLESS(longest_tail(link) > 0);
+  link.far.when_tail = [] {};
+  send_with_tail(rig, link.near, "head", "tail");
+  rig.send(link.near, "next");
+  EXPECT_EQ(rig.receive(link.far), "head");
+  rig.idle_for(1s);
+  EXPECT_TRUE(link.far.frames.empty());
+  rig.until("the tail", [&] {
+    link.far.receive_tail();
+    return !link.far.tails.empty();
+  });
+  EXPECT_EQ(rig.receive(link.far), "next");
+}
+
+TEST_P(Conformance, TailsCanBeSkippedWholeOrInPart) {
+  const Link link = rig.link();
+  SKIP_UNLESS(longest_tail(link) > 0);
+  std::array<std::byte, 3> start{};
+  for (const bool in_part : {false, true}) {
+    link.far.when_tail = [&] {
+      if (!in_part || link.far.lane->receive_tail(start) != 0) {
+        link.far.skip_tail();
+      }
+    };
+    for (const std::size_t size : {std::size_t{5}, longest_tail(link)}) {
+      send_with_tail(rig, link.near, "head", pattern(0, size));
+      rig.send(link.near, "next");
+      EXPECT_EQ(rig.receive(link.far), "head");
+      EXPECT_EQ(rig.receive(link.far), "next");
+    }
+  }
+}
+
+/// Memory that a host has registered, if its rail needs that.
+class Memory {
+ public:
+  enum class Kind : std::uint8_t { plain, mappable };
+
+  Memory(Host& host, std::string_view contents, Rights rights = Rights::read_write)
+      : file_(must(create_shared_memory("conformance", contents.size()))),
+        mapping_(must(Mapping::of(file_, contents.size()))),
+        rights_(rights) {
+    copy_bytes(mapping_.bytes().data(), as_bytes(contents));
+    if (const auto registrar = host.rail->registrar()) {
+      registration_ = must(registrar->register_memory(mapping_.bytes(), rights));
+      handle_ = registration_->handle();
+    }
+  }
+
+  [[nodiscard]] std::string_view text() const { return as_text(mapping_.bytes()); }
+
+  /// Exposes it at the far end. Nothing, if the near end then lacks the `needed` right.
+  std::optional<pmd::Import> share(const Link& link, Kind kind, Rights needed, unsigned group = 0) {
+    const auto exposed = link.far.lane->expose(
+        {mapping_.bytes(), rights_, group, &handle_, kind == Kind::mappable ? file_.get() : -1});
+    auto imported = exposed ? link.near.lane->import(*exposed, text().size()) : std::nullopt;
+    if (!imported || (imported->memory.rights & static_cast<std::uint64_t>(needed)) == 0) {
+      return std::nullopt;
+    }
+    return imported;
+  }
+
+  [[nodiscard]] pmd::Copy copy(std::size_t offset, const pmd::Import& remote,
+                               std::size_t remote_offset, std::size_t size) const {
+    return {mapping_.bytes().data() + offset, handle_.local, remote.memory.address + remote_offset,
+            remote.memory.key, size};
+  }
+
+ private:
+  Fd file_;
+  Mapping mapping_;
+  Rights rights_;
+  std::unique_ptr<pmd::Registration> registration_;
+  pmd::MemoryHandle handle_;
+};
+
+/// Reads or writes one batch, and says whether it succeeded.
+bool run(Rig& rig, End& end, Rights direction, const std::vector<pmd::Copy>& copies) {
+  constexpr std::uint64_t cookie = 0xfedc'ba98'7654'3210;
+  auto state = pmd::CopyState::refused;
+  rig.until("room for a batch", [&] {
+    if (end.closed) {
+      return true;
+    }
+    state = direction == Rights::read ? end.lane->read(copies, cookie)
+                                      : end.lane->write(copies, cookie);
+    return state != pmd::CopyState::busy;
+  });
+  if (state != pmd::CopyState::posted) {
+    return state == pmd::CopyState::done;
+  }
+  rig.until("the end of the batch", [&] { return !end.cookies.empty() || end.closed; });
+  if (end.cookies.empty()) {
+    return false;
+  }
+  EXPECT_THAT(std::exchange(end.cookies, {}), ElementsAre(cookie));
+  return true;
+}
+
+/// The longest copy, then the longest batch, between odd offsets.
+void check_copies(Rig& rig, Rights direction, Memory::Kind kind) {
+  const Link link = rig.link();
+  const bool reading = direction == Rights::read;
+  const pmd::Capabilities& lane = link.near.lane->capabilities();
+  SKIP_UNLESS(reading ? lane.reads : lane.writes);
+  constexpr std::size_t size = pmd::max_copy_size + 4 * kib;
+  const Memory local(rig.connector, pattern(1, size));
+  Memory remote(rig.acceptor, pattern(2, size));
+  const auto imported = remote.share(link, kind, direction);
+  if (!imported) {
+    GTEST_SKIP() << "the driver does not offer this for this kind of memory";
+  }
+
+  const std::string_view source = pattern(reading ? 2 : 1, size);
+  std::string expected(pattern(reading ? 1 : 2, size));
+  const auto plan = [&](std::size_t from, std::size_t to, std::size_t count) {
+    expected.replace(to, count, source.substr(from, count));
+    return reading ? local.copy(to, *imported, from, count)
+                   : local.copy(from, *imported, to, count);
+  };
+  ASSERT_TRUE(run(rig, link.near, direction, {plan(3, 5, pmd::max_copy_size)}));
+  std::vector<pmd::Copy> batch;
+  batch.reserve(pmd::max_copies);
+  for (std::size_t index = 0; index < pmd::max_copies; ++index) {
+    batch.push_back(plan(size - 1 - index * 1001, index * 999, 1 + index * 11));
+  }
+  ASSERT_TRUE(run(rig, link.near, direction, batch));
+  EXPECT_TRUE((reading ? local : remote).text() == expected);
+  EXPECT_TRUE((reading ? remote : local).text() == source);
+}
+
+TEST_P(Conformance, ReadsPlainMemory) { check_copies(rig, Rights::read, Memory::Kind::plain); }
+
+TEST_P(Conformance, ReadsMappableMemory) {
+  check_copies(rig, Rights::read, Memory::Kind::mappable);
+}
+
+TEST_P(Conformance, WritesPlainMemory) { check_copies(rig, Rights::write, Memory::Kind::plain); }
+
+TEST_P(Conformance, WritesMappableMemory) {
+  check_copies(rig, Rights::write, Memory::Kind::mappable);
+}
+
+TEST_P(Conformance, ExposureGrantsNoMoreThanWasAsked) {
+  const Link link = rig.link();
+  SKIP_UNLESS(link.near.lane->capabilities().writes);
+  Memory remote(rig.acceptor, pattern(0, 4 * kib), Rights::read);
+  EXPECT_FALSE(remote.share(link, Memory::Kind::plain, Rights::write));
+  EXPECT_FALSE(remote.share(link, Memory::Kind::mappable, Rights::write));
+}
+
+TEST_P(Conformance, WithdrawalEndsOnlyEarlierExposuresOfItsGroups) {
+  const Link link = rig.link();
+  const Memory local(rig.connector, pattern(1, 4 * kib));
+  Memory remote(rig.acceptor, pattern(2, 4 * kib));
+  const auto share = [&](unsigned group) {
+    return remote.share(link, Memory::Kind::plain, Rights::read, group);
+  };
+  const auto read = [&](const std::optional<pmd::Import>& from) {
+    return run(rig, link.near, Rights::read, {local.copy(0, from.value(), 0, 100)});
+  };
+  const auto withdrawn = share(63);
+  const auto kept = share(1);
+  if (!withdrawn) {
+    GTEST_SKIP() << "the driver does not read plain memory";
+  }
+  ASSERT_TRUE(read(withdrawn));
+  SKIP_UNLESS(link.far.lane->gate()->withdraw(pmd::GroupMask{1} << 63U));
+  EXPECT_FALSE(read(withdrawn));
+  EXPECT_TRUE(read(kept));
+  EXPECT_TRUE(read(share(63)));
+}
+
+TEST_P(Conformance, FenceEndsAccessWhileTheWorkerIsStopped) {
+  const Link link = rig.link();
+  const Memory local(rig.connector, pattern(1, 4 * kib));
+  Memory remote(rig.acceptor, pattern(2, 4 * kib));
+  const auto imported = remote.share(link, Memory::Kind::plain, Rights::read_write);
+  if (!imported) {
+    GTEST_SKIP() << "the driver does not expose plain memory";
+  }
+  const bool writable = (imported->memory.rights & static_cast<std::uint64_t>(Rights::write)) != 0;
+  const auto gate = link.far.lane->gate();
+  rig.acceptor.mode = Host::Mode::stopped;
+  gate->fence();
+  EXPECT_FALSE(run(rig, link.near, writable ? Rights::write : Rights::read,
+                   {local.copy(0, *imported, 0, 100)}));
+  EXPECT_TRUE(remote.text() == pattern(2, 4 * kib));
+
+  rig.acceptor.mode = Host::Mode::polling;
+  rig.until("both ends to close", [&] { return link.near.closed && link.far.closed; });
+  // A gate outlives its lane and its port.
+  rig.acceptor.port.reset();
+  gate->withdraw(1);
+  gate->fence();
+}
+
+}  // namespace
+}  // namespace railyard::test

@@ -1,0 +1,142 @@
+#pragma once
+
+// Two nodes' worth of one driver, with no session layer and no threads: the test steps the slow
+// path and polls both ports.
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "pmd/rail.hpp"
+#include "slowpath/listener.hpp"
+
+namespace railyard::test {
+
+/// What a driver gives to join the suite.
+struct Driver {
+  pmd::OpenRails* open_rails = nullptr;
+  /// Each as for `--net`. The first rail that it opens is used.
+  std::string connector_net;
+  std::string acceptor_net;
+  /// For an emulated device: tries fewer frame sizes.
+  bool slow = false;
+  /// Takes connections to the discovery port, for a driver that shares it.
+  void (*adopt)(pmd::Rail&, Fd) = nullptr;
+  std::string discovery_host = "127.0.0.1";
+  Duration connect_timeout = std::chrono::seconds(60);
+  pmd::PortSpec port{.numa_node = 0, .receive_credits = 64, .send_credits = 64};
+};
+
+/// Up to 4 MiB of fixed noise, which differs with `seed`.
+std::string_view pattern(std::size_t seed, std::size_t size);
+bool is_readable(int fd);
+
+/// One end of a lane. It records what it is told, and fails the test if that breaks the contract.
+class End final : public pmd::LaneUser {
+ public:
+  virtual ~End() = default;
+
+  /// False if there is no room.
+  bool try_send(std::string_view frame, pmd::Flush flush = pmd::Flush::now) const;
+  bool try_send(std::string_view frame, std::string_view tail) const;
+  /// Takes up to `tail_piece` bytes at a time, until the lane has no more.
+  void receive_tail();
+  void skip_tail();
+
+  pmd::Lane* lane = nullptr;  ///< null once closed
+  std::deque<std::string> frames;
+  std::deque<std::string> tails;  ///< complete ones
+  std::vector<std::uint64_t> cookies;
+  std::optional<Error> closed;
+
+  std::size_t tail_piece = SIZE_MAX;
+  /// Each runs inside the callback, after the recording.
+  std::function<void()> after_frame = [] {};
+  std::function<void()> when_tail = [this] { receive_tail(); };
+
+ private:
+  void on_frame(Bytes frame, std::size_t tail_size) override;
+  void on_tail() override;
+  void on_copied(std::uint64_t cookie) override;
+  void on_closed(const Error& reason) override;
+
+  std::string tail_;
+  std::size_t tail_missing_ = 0;
+};
+
+/// A rail, a port on it, and the port's worker.
+class Host : Immovable {
+ public:
+  enum class Mode : std::uint8_t {
+    polling,
+    stopped,
+    sleepy,  ///< sleeps whenever the port lets it, and polls again only when `fd` is readable
+  };
+
+  Host(EventLoop& loop, const Driver& driver, std::string_view net);
+
+  End& attach(std::unique_ptr<pmd::Lane> lane);
+  /// One turn of the worker. Says how much work it did.
+  std::size_t step(Deadline now);
+  [[nodiscard]] bool asleep() const;
+
+  Listener discovery;
+  pmd::RailContext context;
+  std::unique_ptr<pmd::Rail> rail;
+  std::deque<End> ends;
+  std::shared_ptr<pmd::Port> port;
+  Mode mode = Mode::polling;
+  std::size_t work = 0;  ///< the sum over all polls
+
+ private:
+  bool waiting_ = false;
+};
+
+struct Link {
+  End& near;  ///< the end that connected
+  End& far;
+};
+
+/// Whatever does not come true in time ends the test with an exception.
+class Rig : Immovable {
+ public:
+  explicit Rig(const Driver& driver);
+
+  std::size_t step();
+  void until(std::string_view what, const std::function<bool()>& condition);
+  /// Steps while the ports' clock runs through `time`, which takes little real time.
+  void idle_for(Duration time);
+
+  [[nodiscard]] pmd::Route route() const;
+  std::unique_ptr<pmd::Attempt> begin_connect(std::string_view ticket,
+                                              Function<void(Result<pmd::Connection>)> on_done);
+  /// Waits for the connector's result. The acceptor's lane goes to `accepted`.
+  Result<pmd::Connection> connect(std::string_view ticket = "ticket");
+  std::unique_ptr<pmd::Lane> take_accepted();
+  /// A lane that is attached at both ends and has carried its first frame.
+  Link link();
+
+  /// Waits for room.
+  void send(End& from, std::string_view frame, pmd::Flush flush = pmd::Flush::now);
+  std::string receive(End& at);
+  /// Sends `pattern(0, size)`, `pattern(1, size)`... until room stops returning. Says how many.
+  std::size_t fill(End& from, std::size_t size);
+
+  std::unique_ptr<EventLoop> loop;
+  Host connector;
+  Host acceptor;
+
+  // How `acceptor` admits lanes, unless the test replaces `acceptor.context.admit`.
+  std::string acceptor_ticket = "welcome";
+  std::vector<std::string> tickets_shown;
+  std::deque<std::unique_ptr<pmd::Lane>> accepted;
+
+ private:
+  Duration clock_lead_{};
+};
+
+}  // namespace railyard::test
