@@ -4,6 +4,8 @@ subdir('base')
 subdir('rings')
 subdir('lcore')
 subdir('slowpath')
+subdir('verbs')
+subdir('ib_pmd')
 
 public_headers = include_directories('../include')
 private_headers = include_directories('.')

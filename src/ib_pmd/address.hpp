@@ -1,0 +1,36 @@
+#pragma once
+
+// rdma_cm knows ports by IP address: on RoCE the one inside a GID, on InfiniBand that of an IPoIB
+// interface.
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/socket.hpp"
+#include "ib_pmd/settings.hpp"
+#include "ib_pmd/wire.hpp"
+#include "verbs/device.hpp"
+
+namespace railyard::ib {
+
+/// One way to reach a port.
+struct PortAddress {
+  std::string interface;
+  /// Nothing if the interface is down or has no address, or the GID is link-local.
+  std::optional<SocketAddress> ip;
+  unsigned prefix_length = 0;
+  Fabric fabric = Fabric::infiniband;
+  std::uint8_t gid_index = 0;  ///< on RoCE
+  std::uint16_t pkey = 0;      ///< on InfiniBand
+};
+
+std::vector<PortAddress> list_addresses(const verbs::Device& device, std::uint8_t port);
+
+/// Of those that `interface` (unless it is empty) and the settings allow, prefers RoCE v2 to v1,
+/// then IPv4 to IPv6, then the first.
+Result<PortAddress> choose_address(std::span<const PortAddress> addresses,
+                                   std::string_view interface, const Settings& settings);
+
+}  // namespace railyard::ib

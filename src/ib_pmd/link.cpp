@@ -1,0 +1,99 @@
+#include "ib_pmd/link.hpp"
+
+#include "base/errors.hpp"
+
+namespace railyard::ib {
+
+std::shared_ptr<Link> Link::create(std::unique_ptr<QueuePair> pair, verbs::CmId id,
+                                   std::shared_ptr<Inbox> slow_path) {
+  return {new Link(std::move(pair), std::move(id)), [inbox = std::move(slow_path)](Link* link) {
+            inbox->post([owner = std::unique_ptr<Link>(link)] {});
+          }};
+}
+
+Link::Link(std::unique_ptr<QueuePair> pair, verbs::CmId id)
+    : id_(std::move(id)), pair_(std::move(pair)) {
+  id_.report_to(*this);
+  pair_->get()->qp_context = this;
+}
+
+void Link::stop() {
+  // Held throughout, so that a second caller also returns only once the lane is fenced.
+  const std::scoped_lock lock(mutex_);
+  if (stopped_) {
+    return;
+  }
+  // These fail only if the connection was never made or the device has gone.
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_ERR;
+  ibv_modify_qp(pair_->get(), &attributes, IBV_QP_STATE);
+  stopped_ = true;
+  rdma_disconnect(id_.get());
+  pair_->queues().bell.ring();
+}
+
+void Link::fail(Error reason) {
+  if (const std::scoped_lock lock(mutex_); !reason_) {
+    reason_ = std::move(reason);
+  }
+  stop();
+}
+
+void Link::abandon() {
+  stop();
+  abandoned_ = true;
+  pair_->queues().bell.ring();
+}
+
+std::optional<Error> Link::reason() const {
+  const std::scoped_lock lock(mutex_);
+  return reason_;
+}
+
+void Link::on_cm_event(verbs::CmEvent& event) {
+  if (stopped_) {
+    return;  // the peer's answer to our own disconnection is no reason
+  }
+  switch (event.type) {
+    case RDMA_CM_EVENT_DISCONNECTED:
+      fail({Errc::peer_lost, "the peer closed the RDMA connection"});
+      break;
+    case RDMA_CM_EVENT_REJECTED:
+    case RDMA_CM_EVENT_UNREACHABLE:
+    case RDMA_CM_EVENT_CONNECT_ERROR:
+      fail({Errc::peer_lost, "the peer did not complete the RDMA connection"});
+      break;
+    case RDMA_CM_EVENT_ADDR_CHANGE:
+    case RDMA_CM_EVENT_DEVICE_REMOVAL:
+      fail(railyard::fail(Errc::unreachable, "{} no longer serves the connection's address",
+                          pair_->queues().device->name()));
+      break;
+    default:
+      break;
+  }
+}
+
+void Link::on_device_event(ibv_event_type type) {
+  switch (type) {
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+      receives_ended_ = true;
+      stop();  // the device may have failed the queue pair by itself
+      break;
+    case IBV_EVENT_COMM_EST:
+      rdma_notify(id_.get(), type);
+      break;
+    case IBV_EVENT_QP_ACCESS_ERR:
+      fail({Errc::bad_key,
+            "the peer used a key after its region was deregistered; revoke keys first"});
+      break;
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+      fail(railyard::fail(Errc::system, "the queue pair on {} failed: {}",
+                          pair_->queues().device->name(), ibv_event_type_str(type)));
+      break;
+    default:
+      break;
+  }
+}
+
+}  // namespace railyard::ib

@@ -1,0 +1,92 @@
+#include "ib_pmd/settings.hpp"
+
+#include <bit>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+
+namespace railyard::ib {
+namespace {
+
+/// Leaves `into` alone if the setting is absent.
+template <class Number, class Field>
+Status read(const RailSpec& spec, std::string_view name, Number least, Number most, Field& into) {
+  if (spec.settings.contains(name)) {
+    const auto value = spec.number(name, 0, least, most);
+    if (!value) {
+      return value.error();
+    }
+    into = static_cast<Number>(*value);
+  }
+  return {};
+}
+
+Status read_mtu(const RailSpec& spec, ibv_mtu& into) {
+  const auto bytes = spec.number("mtu", 4096, 256, 4096);
+  if (!bytes) {
+    return bytes.error();
+  }
+  if (!std::has_single_bit(*bytes)) {
+    return fail(Errc::bad_config, "mtu on {} cannot be {}; use 256, 512, 1024, 2048 or 4096",
+                spec.net.to_string(), *bytes);
+  }
+  into = static_cast<ibv_mtu>(IBV_MTU_256 + std::countr_zero(*bytes / 256));
+  return {};
+}
+
+Status require(const RailSpec& spec, std::string_view name, std::string_view only_value) {
+  const auto found = spec.settings.find(name);
+  if (found != spec.settings.end() && lower_case(found->second) != only_value) {
+    return fail(Errc::bad_config, "{0} on {1} cannot be {2}: this release has only {0}={3}", name,
+                spec.net.to_string(), quote(found->second), only_value);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Settings> Settings::parse(const RailSpec& spec) {
+  Settings settings;
+  for (const Status& step : {
+           spec.allow_only({"timeout", "retry_count", "rnr_timer", "tclass", "sl", "mtu",
+                            "gid_index", "pkey", "max_lanes", "qp", "path"}),
+           // A timeout of 0 would wait for ever.
+           read<std::uint8_t>(spec, "timeout", 1, 31, settings.timeout),
+           read<std::uint8_t>(spec, "retry_count", 0, 7, settings.retry_count),
+           read<std::uint8_t>(spec, "rnr_timer", 0, 31, settings.rnr_timer),
+           read<std::uint8_t>(spec, "tclass", 0, 255, settings.tclass),
+           read<std::uint8_t>(spec, "sl", 0, 15, settings.sl),
+           read<std::uint8_t>(spec, "gid_index", 0, 255, settings.gid_index),
+           read<std::uint16_t>(spec, "pkey", 1, 0xffff, settings.pkey),
+           read<unsigned>(spec, "max_lanes", 1, 1U << 17U, settings.max_lanes),
+           read_mtu(spec, settings.mtu),
+           require(spec, "qp", "rc"),
+           require(spec, "path", "verbs"),
+       }) {
+    if (!step) {
+      return step.error();
+    }
+  }
+  return settings;
+}
+
+Status Settings::check_against(const ibv_port_attr& port) const {
+  const bool roce = port.link_layer == IBV_LINK_LAYER_ETHERNET;
+  if (roce && pkey) {
+    return Error(Errc::bad_config, "RoCE has no partitions; remove pkey, or name a VLAN interface");
+  }
+  if (roce && sl > 7) {
+    return Error(Errc::bad_config, "on RoCE sl is an Ethernet priority; use 0 to 7");
+  }
+  if (!roce && gid_index) {
+    return Error(Errc::bad_config,
+                 "on InfiniBand the IPoIB interface decides the GID; remove gid_index");
+  }
+  if (gid_index >= port.gid_tbl_len) {
+    return fail(Errc::bad_config, "the GID table has {} entries; use a lower gid_index",
+                port.gid_tbl_len);
+  }
+  return {};
+}
+
+}  // namespace railyard::ib

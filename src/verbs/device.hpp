@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <railyard/result.hpp>
+
+#include "base/immovable.hpp"
+#include "verbs/handles.hpp"
+
+namespace railyard::verbs {
+
+/// The devices that speak `transport`, by name. None on a machine without RDMA.
+std::vector<std::string> list_devices(ibv_transport_type transport);
+
+/// rdma-core's descriptors block unless told otherwise.
+void set_non_blocking(int fd);
+
+/// An open device and a protection domain. The context is its own, not the one that librdmacm
+/// shares across the process, so that no other reader takes its events. Any thread may use it.
+class Device : Immovable {
+ public:
+  static Result<std::shared_ptr<Device>> open(const std::string& name);
+  Device(Context context, ProtectionDomain domain, const ibv_device_attr& limits);
+
+  [[nodiscard]] std::string name() const { return ibv_get_device_name(context_->device); }
+  [[nodiscard]] ibv_context* context() const { return context_.get(); }
+  [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
+  [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
+
+  /// Ports count from 1.
+  [[nodiscard]] Result<ibv_port_attr> port(std::uint8_t number) const;
+  /// The entries of the port's GID table that are in use.
+  [[nodiscard]] std::vector<ibv_gid_entry> gids(std::uint8_t port_number) const;
+
+  /// Readable while `next_event` has something.
+  [[nodiscard]] int event_fd() const { return context_->async_fd; }
+  /// Already acknowledged, so the object that it names is safe only on the thread that destroys
+  /// such objects.
+  [[nodiscard]] std::optional<ibv_async_event> next_event() const;
+
+ private:
+  Context context_;
+  ProtectionDomain domain_;
+  ibv_device_attr limits_;
+};
+
+}  // namespace railyard::verbs

@@ -1,0 +1,105 @@
+#include "verbs/memory.hpp"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <string>
+
+#include "base/errors.hpp"
+#include "base/units.hpp"
+
+namespace railyard::verbs {
+namespace {
+
+std::size_t pinned_bytes() {
+  std::ifstream status("/proc/self/status");
+  std::size_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmPin:" && status >> kibibytes) {
+      break;
+    }
+  }
+  return kibibytes * kib;
+}
+
+class Registration final : public pmd::Registration {
+ public:
+  Registration(std::shared_ptr<Device> device, MemoryRegion region)
+      : device_(std::move(device)), region_(std::move(region)) {}
+
+  [[nodiscard]] pmd::MemoryHandle handle() const override {
+    return {.local = region_->lkey, .remote = region_->rkey};
+  }
+
+ private:
+  std::shared_ptr<Device> device_;
+  MemoryRegion region_;
+};
+
+class Registrar final : public pmd::Registrar {
+ public:
+  explicit Registrar(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+
+  Result<std::unique_ptr<pmd::Registration>> register_memory(MutableBytes memory,
+                                                             Rights rights) override {
+    auto region = pin(*device_, memory, rights);
+    if (!region) {
+      return region.error();
+    }
+    return std::make_unique<Registration>(device_, std::move(*region));
+  }
+
+ private:
+  std::shared_ptr<Device> device_;
+};
+
+}  // namespace
+
+Error pinning_error(const Device& device, std::string_view action, std::size_t size, int number,
+                    Errc otherwise) {
+  rlimit limit{};
+  // The kernel says EPERM when the limit is 0.
+  if ((number == ENOMEM || number == EPERM) && ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
+    // It counts whole pages, and an unaligned range touches one more.
+    const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+    const std::size_t need = pinned_bytes() + round_up(size, page) + page;
+    if (need > limit.rlim_cur) {
+      return fail(Errc::no_memory,
+                  "cannot {} on {}: the locked-memory limit is {} and this process needs at least "
+                  "{}; raise it with 'ulimit -l unlimited' (systemd: LimitMEMLOCK=infinity, "
+                  "Docker: --ulimit memlock=-1)",
+                  action, device.name(), format_size(limit.rlim_cur), format_size(need));
+    }
+  }
+  return fail(
+      otherwise, "cannot {} on {}: {}{}", action, device.name(), errno_text(number),
+      number == EFAULT ? "; the range must be mapped, and writable if peers may write" : "");
+}
+
+Result<MemoryRegion> pin(const Device& device, MutableBytes memory, Rights rights) {
+  const bool peers_read = rights == Rights::read || rights == Rights::read_write;
+  const bool peers_write = rights == Rights::write || rights == Rights::read_write;
+  const unsigned remote = (peers_read ? unsigned{IBV_ACCESS_REMOTE_READ} : 0U) |
+                          (peers_write ? unsigned{IBV_ACCESS_REMOTE_WRITE} : 0U);
+  const auto register_with = [&](unsigned access) {
+    return MemoryRegion(ibv_reg_mr_iova2(device.domain(), memory.data(), memory.size(),
+                                         reinterpret_cast<std::uintptr_t>(memory.data()), access));
+  };
+  MemoryRegion region = register_with(remote | IBV_ACCESS_LOCAL_WRITE);
+  if (!region && errno == EFAULT && !peers_write) {
+    region = register_with(remote);
+  }
+  if (!region) {
+    const int number = errno;
+    return pinning_error(device, "register " + format_size(memory.size()), memory.size(), number,
+                         Errc::mapping_failed);
+  }
+  return region;
+}
+
+std::shared_ptr<pmd::Registrar> make_registrar(std::shared_ptr<Device> device) {
+  return std::make_shared<Registrar>(std::move(device));
+}
+
+}  // namespace railyard::verbs

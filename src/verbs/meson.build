@@ -1,0 +1,1 @@
+sources += files('cm.cpp', 'device.cpp', 'memory.cpp')
