@@ -6,6 +6,7 @@ subdir('lcore')
 subdir('slowpath')
 subdir('verbs')
 subdir('ib_pmd')
+subdir('tcp_pmd')
 
 public_headers = include_directories('../include')
 private_headers = include_directories('.')

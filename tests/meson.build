@@ -14,3 +14,4 @@ test_dep = declare_dependency(
 # `guest` boots a Soft-RoCE guest.
 subdir('base')
 subdir('pmd')
+subdir('tcp_pmd')

@@ -1,0 +1,36 @@
+#pragma once
+
+// Where a rail takes connections: what it tells its peers, and what they make of that.
+
+#include "pmd/rail.hpp"
+
+namespace railyard::tcp {
+
+/// A rail's metadata.
+struct Contact {
+  enum class Kind : std::uint8_t {
+    none,            ///< it only connects
+    as_discovered,   ///< wherever the peer reached the discovery listener
+    discovery_port,  ///< at its own address, through the discovery listener
+    own_port,
+  };
+
+  Kind kind = Kind::none;
+  std::uint16_t port = 0;
+  /// For `discovery_port`: the listener's addresses. A peer that found it at none of them came
+  /// through address translation, and must come the same way again.
+  std::vector<std::string> discovery_hosts{};
+
+  [[nodiscard]] Buffer encode() const;
+  /// What cannot be understood becomes `Kind::none`.
+  static Contact decode(Bytes metadata);
+};
+
+/// Where to connect to reach a peer's rail; nothing, if it takes no connections.
+std::optional<SocketAddress> destination_of(const pmd::RailInfo& peer, const pmd::Route& route);
+
+/// As `pmd::Rail::distance_to`.
+std::optional<unsigned> distance_between(const Interface& from, const SocketAddress& to,
+                                         const pmd::Route& route);
+
+}  // namespace railyard::tcp

@@ -1,0 +1,227 @@
+// The per-message code. A small message costs one send and one recv.
+
+#include <sys/epoll.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "tcp_pmd/port.hpp"
+
+namespace railyard::tcp {
+namespace {
+
+// With this much unsent, there is no room for another frame.
+constexpr std::size_t backlog_limit = 64 * kib;
+// A claim leaves room for a tail that the socket does not take.
+constexpr std::size_t longest_record = head_size(max_frame_size) + max_tail_size;
+static_assert(alignment + backlog_limit + longest_record <= sizeof(Block));
+
+// Whatever a read takes of a tail is copied twice. So reads grow only while frames fill them, and
+// are shortest after a tail, which is mostly followed by another.
+constexpr std::size_t read_after_tail = 256;
+constexpr std::size_t shortest_read = 16 * kib;
+constexpr std::size_t longest_read = 256 * kib;
+static_assert(alignment + head_size(max_frame_size) + longest_read <= sizeof(Block));
+
+constexpr unsigned frames_per_turn = 256;
+
+constexpr std::array<std::byte, alignment> zeros{};
+
+iovec to_iovec(Bytes bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
+
+bool would_block(int number) { return number == EAGAIN || number == EINTR; }
+
+}  // namespace
+
+std::byte* Lane::claim(std::size_t /*size*/) {
+  if (output_.size() >= backlog_limit) [[unlikely]] {
+    flush();
+  }
+  if (output_.size() >= backlog_limit || ending_ || send_error_ != 0) [[unlikely]] {
+    return nullptr;
+  }
+  output_.reserve(port_->blocks(), longest_record);
+  claimed_ = true;
+  return output_.end() + sizeof(Prefix);
+}
+
+void Lane::end_claim(std::size_t frame_size, std::size_t tail_size) {
+  std::byte* const record = output_.end();
+  store(record,
+        Prefix{static_cast<std::uint32_t>(frame_size), static_cast<std::uint32_t>(tail_size)});
+  store(record + sizeof(Prefix) + frame_size, zeros);
+  output_.produce(head_size(frame_size));
+  claimed_ = false;
+}
+
+void Lane::commit(std::size_t size, pmd::Flush flush) {
+  end_claim(size, 0);
+  if (flush == pmd::Flush::now) {
+    this->flush();
+  }
+}
+
+void Lane::flush() {
+  if (!blocked_ && !ending_) {
+    send_buffered();
+  }
+}
+
+void Lane::commit_with_tail(std::size_t size, Bytes tail) {
+  end_claim(size, tail.size());
+  const Bytes padding = Bytes(zeros).first(padding_after(tail.size()));
+  std::size_t sent = 0;
+  if (!blocked_ && !ending_) {
+    std::array parts = {to_iovec(output_.bytes()), to_iovec(tail), to_iovec(padding)};
+    msghdr message{};
+    message.msg_iov = parts.data();
+    message.msg_iovlen = parts.size();
+    sent = count_sent(::sendmsg(socket_.get(), &message, MSG_NOSIGNAL));
+    sent -= output_.consume(sent);
+  }
+  if (sent != 0) {
+    output_.bypass(sent);
+  }
+  const std::size_t sent_of_tail = std::min(sent, tail.size());
+  output_.append(tail.subspan(sent_of_tail));
+  output_.append(padding.subspan(sent - sent_of_tail));
+  after_send();
+}
+
+std::size_t Lane::send_buffered() {
+  const Bytes bytes = output_.bytes();
+  const std::size_t sent =
+      bytes.empty() ? 0
+                    : count_sent(::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
+  output_.consume(sent);
+  after_send();
+  return sent;
+}
+
+std::size_t Lane::count_sent(ssize_t result) {
+  if (result >= 0) [[likely]] {
+    port_->note_traffic(*this);
+    return static_cast<std::size_t>(result);
+  }
+  if (!would_block(errno)) {
+    stop_sending(errno);
+  }
+  return 0;
+}
+
+void Lane::after_send() {
+  if (const bool blocked = !output_.empty(); blocked != blocked_) [[unlikely]] {
+    blocked_ = blocked;
+    watch(EPOLL_CTL_MOD);
+  }
+  if (!claimed_) {
+    output_.release_if_empty(port_->blocks());
+  }
+}
+
+std::size_t Lane::serve() {
+  std::size_t work = 0;
+  if (std::exchange(writable_, false) && !ending_ && send_buffered() != 0) {
+    ++work;
+  }
+  if (!more_buffered_ && tail_left_ == 0 && fill_input()) {
+    ++work;
+  }
+  more_buffered_ = true;
+  for (unsigned frames = 0; frames < frames_per_turn && !ending_; ++frames) {
+    if (tail_left_ != 0 && offer_tail()) {
+      ++work;
+    }
+    if (tail_left_ != 0 || ending_) {
+      break;
+    }
+    if (!deliver_frame()) {
+      more_buffered_ = false;
+      break;
+    }
+    ++work;
+  }
+  // The socket says nothing about bytes that have left it.
+  more_buffered_ = more_buffered_ && !input_.empty();
+  if (more_buffered_) {
+    port_->schedule(*this);
+  }
+  input_.release_if_empty(port_->blocks());
+  return work;
+}
+
+std::size_t Lane::read_socket(MutableBytes into) {
+  if (ending_) [[unlikely]] {
+    return 0;
+  }
+  const ssize_t result = ::recv(socket_.get(), into.data(), into.size(), 0);
+  if (result > 0) {
+    port_->note_traffic(*this);
+    return static_cast<std::size_t>(result);
+  }
+  if (result == 0 || !would_block(errno)) [[unlikely]] {
+    end_for_lost_connection(result == 0 ? 0 : errno);
+  }
+  return 0;
+}
+
+bool Lane::fill_input() {
+  const std::size_t wanted = std::min(unwanted_ + read_size_, longest_read);
+  input_.reserve(port_->blocks(), wanted);
+  const std::size_t size = read_socket({input_.end(), wanted});
+  if (size == 0) {
+    return false;
+  }
+  input_.produce(size);
+  read_size_ = std::max(2 * size, shortest_read);
+  return true;
+}
+
+bool Lane::deliver_frame() {
+  unwanted_ -= input_.consume(unwanted_);
+  const Bytes buffered = input_.bytes();
+  if (buffered.size() < sizeof(Prefix)) {
+    return false;
+  }
+  const auto prefix = load<Prefix>(buffered.data());
+  if (prefix.frame_size == 0 || prefix.frame_size > max_frame_size ||
+      prefix.tail_size > max_tail_size) [[unlikely]] {
+    end_for_bad_prefix(prefix);
+    return false;
+  }
+  if (buffered.size() < head_size(prefix.frame_size)) {
+    return false;
+  }
+  input_.consume(head_size(prefix.frame_size));
+  if (prefix.tail_size != 0) {
+    tail_left_ = prefix.tail_size;
+    unwanted_ = padding_after(prefix.tail_size);
+    read_size_ = read_after_tail;
+  }
+  user_->on_frame(buffered.subspan(sizeof(Prefix), prefix.frame_size), prefix.tail_size);
+  return true;
+}
+
+bool Lane::offer_tail() {
+  const std::size_t before = tail_left_;
+  user_->on_tail();
+  return tail_left_ != before;
+}
+
+std::size_t Lane::receive_tail(MutableBytes into) {
+  into = into.first(std::min(into.size(), tail_left_));
+  copy_bytes(into.data(), input_.bytes().first(std::min(into.size(), input_.size())));
+  std::size_t size = input_.consume(into.size());
+  if (size < into.size()) {
+    const std::size_t direct = read_socket(into.subspan(size));
+    input_.bypass(direct);
+    size += direct;
+  }
+  tail_left_ -= size;
+  return size;
+}
+
+void Lane::skip_tail() { unwanted_ += std::exchange(tail_left_, 0); }
+
+}  // namespace railyard::tcp

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "base/codec.hpp"
+#include "tcp_pmd/wire.hpp"
+
+namespace railyard::tcp {
+
+/// Pages that are never touched cost nothing, so small messages use little of it.
+using Block = std::array<std::byte, 512 * kib>;
+
+/// A port's spare blocks. The last one returned is lent first, while it is still in the cache.
+class BlockPool {
+ public:
+  std::unique_ptr<Block> take() {
+    if (spare_.empty()) [[unlikely]] {
+      return std::make_unique_for_overwrite<Block>();
+    }
+    auto block = std::move(spare_.back());
+    spare_.pop_back();
+    return block;
+  }
+  void give_back(std::unique_ptr<Block> block) { spare_.push_back(std::move(block)); }
+
+  /// Frees what only a busy spell needed.
+  void trim() {
+    constexpr std::size_t kept = 4;
+    if (spare_.size() > kept) {
+      spare_.resize(kept);
+    }
+  }
+
+ private:
+  std::vector<std::unique_ptr<Block>> spare_;
+};
+
+/// A window on one direction of a stream. A byte's address and its offset in the stream are equal
+/// modulo `alignment`, so frames are built and read in place.
+class StreamBuffer {
+ public:
+  [[nodiscard]] std::size_t size() const { return end_ - begin_; }
+  [[nodiscard]] bool empty() const { return begin_ == end_; }
+  [[nodiscard]] Bytes bytes() const {
+    return empty() ? Bytes() : Bytes(block_->data() + begin_, size());
+  }
+
+  /// Makes `room` bytes free at `end`. This alone can move or overwrite what was buffered.
+  void reserve(BlockPool& pool, std::size_t room) {
+    if (!block_) {
+      block_ = pool.take();
+    }
+    if (empty() || block_->size() - end_ < room) {
+      const std::size_t old_begin = begin_;
+      rewind();
+      if (!empty()) {
+        std::memmove(block_->data() + begin_, block_->data() + old_begin, size());
+      }
+    }
+  }
+  [[nodiscard]] std::byte* end() const { return block_->data() + end_; }
+  void produce(std::size_t count) { end_ += count; }
+  void append(Bytes bytes) {
+    copy_bytes(end(), bytes);
+    produce(bytes.size());
+  }
+
+  /// Drops up to `count` bytes, and says how many.
+  std::size_t consume(std::size_t count) {
+    count = std::min(count, size());
+    begin_ += count;
+    return count;
+  }
+  /// Accounts for bytes that went around the buffer while it was empty.
+  void bypass(std::size_t count) { begin_ = end_ = (end_ + count) % alignment; }
+
+  void release_if_empty(BlockPool& pool) {
+    if (block_ && empty()) {
+      pool.give_back(std::move(block_));
+    }
+  }
+
+ private:
+  void rewind() {
+    const std::size_t shift = begin_ - begin_ % alignment;
+    begin_ -= shift;
+    end_ -= shift;
+  }
+
+  std::unique_ptr<Block> block_;
+  std::size_t begin_ = 0;
+  std::size_t end_ = 0;
+};
+
+}  // namespace railyard::tcp

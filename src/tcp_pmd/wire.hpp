@@ -1,0 +1,46 @@
+#pragma once
+
+// What travels on a lane's connection: a greeting each way, then records. docs/tcp.md has the
+// whole.
+
+#include <array>
+#include <cstdint>
+
+#include "base/units.hpp"
+
+namespace railyard::tcp {
+
+/// The first bytes of a lane's connection, which tell it from a discovery connection.
+inline constexpr std::array<char, 4> lane_magic = {'R', 'Y', 'L', 'N'};
+inline constexpr std::uint8_t stream_version = 1;
+
+/// Followed by a ticket or, in a refusal, by its detail.
+struct Greeting {
+  std::array<char, 4> magic = lane_magic;
+  std::uint8_t version = stream_version;
+  std::uint8_t refusal = 0;  ///< an `Errc`, or 0
+  std::uint16_t size = 0;
+};
+static_assert(sizeof(Greeting) == 8);
+
+inline constexpr std::size_t max_refusal_size = 512;
+
+/// A record is a prefix, a frame and a tail, each padded with zeros to `alignment`.
+struct Prefix {
+  std::uint32_t frame_size;
+  std::uint32_t tail_size;
+};
+static_assert(sizeof(Prefix) == 8);
+
+inline constexpr std::size_t alignment = 8;
+inline constexpr std::size_t max_frame_size = 64 * kib + 64;
+inline constexpr std::size_t max_tail_size = 256 * kib;
+
+/// The part of a record that comes before its tail.
+constexpr std::size_t head_size(std::size_t frame_size) {
+  return sizeof(Prefix) + round_up(frame_size, alignment);
+}
+
+constexpr std::size_t padding_after(std::size_t size) { return round_up(size, alignment) - size; }
+
+}  // namespace railyard::tcp

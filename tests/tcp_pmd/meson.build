@@ -1,0 +1,10 @@
+test(
+  'tcp_pmd',
+  executable(
+    'tcp_pmd_test',
+    files('rail_test.cpp', 'stream_test.cpp'),
+    dependencies: conformance_dep,
+    build_by_default: false,
+  ),
+  timeout: 600,
+)

@@ -1,0 +1,216 @@
+// The handshake and the stream, against a peer that the test plays by hand.
+
+#include <sys/resource.h>
+
+#include "pmd/conformance.hpp"
+#include "tcp_pmd/handshake.hpp"
+#include "tcp_pmd/rail.hpp"
+
+namespace railyard::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+
+template <class T>
+std::string text_of(const T& value) {
+  return std::string(as_text(bytes_of(value)));
+}
+
+std::string padded(std::string_view text) {
+  return std::string(text) + std::string(tcp::padding_after(text.size()), '\0');
+}
+
+std::string record(std::string_view frame, std::string_view tail = {}) {
+  return text_of(tcp::Prefix{static_cast<std::uint32_t>(frame.size()),
+                             static_cast<std::uint32_t>(tail.size())}) +
+         padded(frame) + padded(tail);
+}
+
+class TcpStream : public testing::Test {
+ protected:
+  Fd dial() const { return must(connect_tcp(rig.acceptor.context.discovery_address)); }
+
+  void write(const Fd& socket, std::string_view bytes) {
+    rig.until("the socket to take the bytes", [&] {
+      const ssize_t count = ::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+      bytes.remove_prefix(static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+      return bytes.empty();
+    });
+  }
+
+  std::string read(const Fd& socket, std::size_t size) {
+    std::string bytes(size, '?');
+    std::size_t have = 0;
+    rig.until("bytes", [&] {
+      const ssize_t count = ::recv(socket.get(), bytes.data() + have, size - have, 0);
+      have += static_cast<std::size_t>(std::max<ssize_t>(count, 0));
+      return have == size;
+    });
+    return bytes;
+  }
+
+  Result<Buffer> read_greeting(const Fd& socket) {
+    tcp::GreetingReader reader;
+    Result<Buffer> answer;
+    rig.until("an answer", [&] { return !(answer = reader.read(socket, {})).try_again(); });
+    return answer;
+  }
+
+  /// Makes `peer` the other end of a lane.
+  End& open_lane() {
+    peer = dial();
+    write(peer, text_of(tcp::Greeting{.size = 1}) + "t");
+    must(read_greeting(peer));
+    return rig.acceptor.attach(rig.take_accepted());
+  }
+
+  Errc await_close(const End& end) {
+    rig.until("the lane to close", [&] { return end.closed.has_value(); });
+    return end.closed->code();
+  }
+
+  Rig rig{{.open_rails = tcp::open_rails,
+           .connector_net = "tcp(lo)",
+           .acceptor_net = "tcp(lo)",
+           .adopt = tcp::adopt}};
+  Fd peer;
+};
+
+TEST_F(TcpStream, GarbageInTheHandshakeIsRefused) {
+  const std::vector<std::pair<std::string, Errc>> cases = {
+      {"GET / HTTP/1.1\r\n\r\n", Errc::protocol},
+      {text_of(tcp::Greeting{.size = pmd::max_ticket_size + 1}), Errc::protocol},
+      {text_of(tcp::Greeting{.version = 99}), Errc::incompatible}};
+  for (const auto& [bytes, code] : cases) {
+    peer = dial();
+    write(peer, bytes);
+    EXPECT_THAT(read_greeting(peer), FailsWith(code));
+  }
+  EXPECT_TRUE(rig.tickets_shown.empty());
+  EXPECT_TRUE(rig.connect());
+}
+
+TEST_F(TcpStream, SilenceInTheHandshakeTimesOut) {
+  rig.acceptor.context.connect_timeout = 20ms;
+  peer = dial();
+  write(peer, "RYLN");
+  EXPECT_THAT(read_greeting(peer), FailsWith(Errc::timed_out, "20 ms"));
+}
+
+TEST_F(TcpStream, SilentConnectionsCannotKeepOthersOut) {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  if (::setrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur < 3 * tcp::max_pending_handshakes) {
+    GTEST_SKIP() << "the descriptor limit is too low";
+  }
+  std::vector<Fd> silent;
+  while (silent.size() < tcp::max_pending_handshakes) {
+    silent.push_back(dial());
+    rig.step();
+  }
+  EXPECT_TRUE(rig.connect());
+  EXPECT_THAT(read_greeting(silent.front()), FailsWith(Errc::peer_limit));
+}
+
+TEST_F(TcpStream, BadAnswersFailTheAttempt) {
+  std::string answer;
+  const Listener impostor(*rig.loop, must(listen_tcp(rig.route().remote.with_port(0))),
+                          [&](Fd socket) {
+                            peer = std::move(socket);
+                            ::send(peer.get(), answer.data(), answer.size(), MSG_NOSIGNAL);
+                            ::shutdown(peer.get(), SHUT_WR);
+                          });
+  rig.acceptor.context.discovery_address = SocketAddress::local_of(impostor.socket());
+  answer = "HTTP/1.1 400 Bad Request\r\n";
+  EXPECT_THAT(rig.connect(), FailsWith(Errc::protocol, "HTTP/1.1"));
+  answer = text_of(tcp::Greeting{.size = 8}) + "cut";
+  EXPECT_THAT(rig.connect(), FailsWith(Errc::unreachable, "handshake"));
+  answer = text_of(tcp::Greeting{.refusal = 200, .size = 2}) + "\x1b[";
+  const auto refused = rig.connect();
+  ASSERT_THAT(refused, FailsWith(Errc::protocol));
+  EXPECT_EQ(refused.error().detail().find('\x1b'), std::string_view::npos);
+}
+
+TEST_F(TcpStream, CorruptPrefixClosesTheLaneAfterTheGoodFrames) {
+  for (const tcp::Prefix prefix :
+       {tcp::Prefix{0, 0}, tcp::Prefix{tcp::max_frame_size + 1, 0},
+        tcp::Prefix{8, tcp::max_tail_size + 1}, tcp::Prefix{UINT32_MAX, UINT32_MAX}}) {
+    const End& end = open_lane();
+    write(peer, record("good") + text_of(prefix) + record("never"));
+    EXPECT_EQ(await_close(end), Errc::protocol);
+    EXPECT_THAT(end.frames, ElementsAre("good"));
+  }
+}
+
+TEST_F(TcpStream, RecordsMayArriveAByteAtATime) {
+  const End& end = open_lane();
+  for (const char byte : record("one", "a tail of 17 byte") + record("two") + record("3", "x")) {
+    write(peer, {&byte, 1});
+    rig.step();
+  }
+  rig.until("the last tail", [&] { return end.tails.size() == 2; });
+  EXPECT_THAT(end.frames, ElementsAre("one", "two", "3"));
+  EXPECT_THAT(end.tails, ElementsAre("a tail of 17 byte", "x"));
+}
+
+TEST_F(TcpStream, EverythingBeforeTheEndOfTheStreamIsDelivered) {
+  constexpr std::size_t count = 2000;  // several turns' worth
+  for (const std::size_t cut : {std::size_t{3}, std::size_t{10}, std::size_t{20}}) {
+    const End& end = open_lane();
+    std::string stream;
+    for (std::size_t index = 0; index < count; ++index) {
+      stream += record("frame");
+    }
+    write(peer, stream + record("cut", "a tail that never ends").substr(0, cut));
+    peer.reset();
+    EXPECT_EQ(await_close(end), Errc::peer_lost);
+    EXPECT_EQ(end.frames.size(), cut < 16 ? count : count + 1);
+    EXPECT_TRUE(end.tails.empty());
+  }
+}
+
+TEST_F(TcpStream, FailedSendDoesNotLoseFramesThatHadArrived) {
+  End& end = open_lane();
+  rig.acceptor.mode = Host::Mode::stopped;
+  write(peer, record("last words"));
+  peer.reset();
+  rig.until("a send to fail", [&] { return !end.try_send("anyone there?"); });
+  rig.acceptor.mode = Host::Mode::polling;
+  EXPECT_EQ(await_close(end), Errc::peer_lost);
+  EXPECT_THAT(end.frames, ElementsAre("last words"));
+}
+
+TEST_F(TcpStream, CloseSendsHeldFrames) {
+  End& end = open_lane();
+  rig.send(end, "goodbye", pmd::Flush::later);
+  end.lane->close();
+  EXPECT_EQ(read(peer, 16), record("goodbye"));
+}
+
+TEST_F(TcpStream, TailsSurvivePartialWrites) {
+  const End& end = open_lane();
+  const auto tail = [](std::size_t index) {
+    return pattern(index, index % 3 == 0 ? 1 + index % 50 : tcp::max_tail_size - index % 17);
+  };
+  std::size_t sent = 0;
+  const auto fill_socket = [&] {
+    while (end.try_send(pattern(sent, 1 + sent % 20), tail(sent))) {
+      ++sent;
+    }
+  };
+  fill_socket();
+  const std::size_t refills = 3 * sent;
+  for (std::size_t index = 0; index < sent; ++index) {
+    const std::string expected = record(pattern(index, 1 + index % 20), tail(index));
+    ASSERT_TRUE(read(peer, expected.size()) == expected) << "record " << index;
+    rig.step();
+    if (index < refills) {
+      fill_socket();
+    }
+  }
+}
+
+}  // namespace
+}  // namespace railyard::test
