@@ -7,6 +7,7 @@ subdir('slowpath')
 subdir('verbs')
 subdir('ib_pmd')
 subdir('tcp_pmd')
+subdir('shm_pmd')
 
 public_headers = include_directories('../include')
 private_headers = include_directories('.')

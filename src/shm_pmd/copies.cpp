@@ -1,0 +1,198 @@
+#include "shm_pmd/copies.hpp"
+
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+#include "base/codec.hpp"
+
+namespace railyard::shm {
+namespace {
+
+// Files that have arrived and are not imported yet. Further ones are dropped, and their memory is
+// reached through frames.
+constexpr std::size_t max_waiting_files = 128;
+
+enum class Kind : std::uint8_t {
+  none,
+  ordinary,  ///< the address is the owner's
+  file,      ///< the address is the serial number of a descriptor
+  mapped,    ///< the address is ours; only `import` makes these
+};
+
+/// The meaning of `RemoteMemory::key`.
+struct Key {
+  static constexpr std::uint64_t max_generation = UINT64_MAX >> 10U;
+
+  Kind kind;
+  Rights rights;
+  unsigned group;
+  std::uint64_t generation;
+
+  static Key decode(std::uint64_t bits) {
+    return {static_cast<Kind>(bits & 3U), static_cast<Rights>((bits >> 2U) & 3U),
+            static_cast<unsigned>((bits >> 4U) & 63U), bits >> 10U};
+  }
+  [[nodiscard]] std::uint64_t encode() const {
+    return static_cast<std::uint64_t>(kind) | (static_cast<std::uint64_t>(rights) << 2U) |
+           (std::uint64_t{group} << 4U) | (generation << 10U);
+  }
+  [[nodiscard]] bool allows(Rights right) const {
+    return (static_cast<unsigned>(rights) & static_cast<unsigned>(right)) != 0;
+  }
+  [[nodiscard]] pmd::RemoteMemory at(std::uint64_t address) const {
+    return {address, encode(), static_cast<std::uint64_t>(rights)};
+  }
+};
+
+static_assert(pmd::exposure_groups == 64 && Gate::fenced_bit > Key::max_generation);
+
+bool is_ordinary(const pmd::Copy& copy) {
+  return Key::decode(copy.remote_key).kind == Kind::ordinary;
+}
+
+void* pointer_to(std::uint64_t address) { return reinterpret_cast<void*>(address); }
+std::uint64_t address_of(Bytes bytes) { return reinterpret_cast<std::uintptr_t>(bytes.data()); }
+
+}  // namespace
+
+Copier::Copier(const Gate& gate, const Channel& channel, Attachment attachment)
+    : ours_(gate.ours()),
+      theirs_(gate.theirs()),
+      channel_(channel),
+      attachment_(std::move(attachment)),
+      attaches_(attachment_.own_word && attachment_.peer_probe.address != 0) {
+  attaches_ = read_attached({});
+  ours_.attaches.store(attaches_ ? 1 : 0, std::memory_order_relaxed);
+}
+
+std::optional<pmd::RemoteMemory> Copier::expose(const pmd::LocalMemory& memory) {
+  Key key{Kind::file, memory.rights, memory.group,
+          ours_.generations[memory.group].load(std::memory_order_relaxed)};
+  if (key.generation > Key::max_generation) {
+    return {};
+  }
+  if (memory.shared_file >= 0) {
+    const std::uint64_t serial = ++files_sent_;
+    if (!send_packet(channel_.socket, bytes_of(serial), std::span(&memory.shared_file, 1))) {
+      return {};
+    }
+    return key.at(serial);
+  }
+  if (!key.allows(Rights::read) || theirs_.attaches.load(std::memory_order_relaxed) == 0) {
+    return {};
+  }
+  key.kind = Kind::ordinary;
+  key.rights = Rights::read;
+  return key.at(address_of(memory.bytes));
+}
+
+bool Copier::needs_file(const pmd::RemoteMemory& memory) {
+  return Key::decode(memory.key).kind == Kind::file;
+}
+
+void Copier::keep_file(Packet packet) {
+  if (packet.bytes.size() == sizeof(std::uint64_t) && files_.size() < max_waiting_files) {
+    files_.push_back({load<std::uint64_t>(packet.bytes.data()), std::move(packet.files[0])});
+  }
+}
+
+Fd Copier::take_file(std::uint64_t serial) {
+  Fd found;
+  for (; !files_.empty() && files_.front().serial <= serial; files_.pop_front()) {
+    if (files_.front().serial == serial) {
+      found = std::move(files_.front().fd);
+    }
+  }
+  return found;
+}
+
+std::optional<pmd::Import> Copier::import(const pmd::RemoteMemory& memory, std::size_t size) {
+  Key key = Key::decode(memory.key);
+  if (key.kind == Kind::ordinary && key.rights == Rights::read) {
+    return pmd::Import{key.at(memory.address), {}};
+  }
+  if (key.kind != Kind::file) {
+    return {};
+  }
+  auto mapping = Mapping::of(take_file(memory.address), size, key.allows(Rights::write));
+  if (!mapping) {
+    return {};
+  }
+  key.kind = Kind::mapped;
+  return pmd::Import{key.at(address_of(mapping->bytes())),
+                     std::make_shared<Mapping>(std::move(*mapping))};
+}
+
+bool Copier::exposed(std::span<const pmd::Copy> copies, Rights right) const {
+  return std::ranges::all_of(copies, [&](const pmd::Copy& copy) {
+    const Key key = Key::decode(copy.remote_key);
+    return (key.kind == Kind::mapped || (key.kind == Kind::ordinary && right == Rights::read)) &&
+           key.allows(right) &&
+           theirs_.generations[key.group].load(std::memory_order_acquire) == key.generation;
+  });
+}
+
+pmd::CopyState Copier::read(std::span<const pmd::Copy> copies) {
+  if (!exposed(copies, Rights::read) ||
+      (std::ranges::any_of(copies, is_ordinary) && !read_attached(copies))) {
+    return pmd::CopyState::refused;
+  }
+  for (const pmd::Copy& copy : copies) {
+    if (!is_ordinary(copy)) {
+      std::memcpy(copy.local, pointer_to(copy.remote), copy.size);
+    }
+  }
+  // Pairs with Gate::withdraw: if we read anything written after it, we see the new generation.
+  read_barrier();
+  return exposed(copies, Rights::read) ? pmd::CopyState::done : pmd::CopyState::refused;
+}
+
+pmd::CopyState Copier::write(std::span<const pmd::Copy> copies) {
+  if (!exposed(copies, Rights::write)) {
+    return pmd::CopyState::refused;
+  }
+  for (const pmd::Copy& copy : copies) {
+    std::memcpy(pointer_to(copy.remote), copy.local, copy.size);
+  }
+  // Pairs with Gate::withdraw: if we see the old generation, the owner sees all that we wrote.
+  full_barrier();
+  return exposed(copies, Rights::write) ? pmd::CopyState::done : pmd::CopyState::refused;
+}
+
+/// Reads the ordinary ones among `copies`, and then the peer's probe, in one system call.
+bool Copier::read_attached(std::span<const pmd::Copy> copies) {
+  if (!attaches_ || copies.size() > pmd::max_copies) {
+    return false;
+  }
+  std::array<iovec, pmd::max_copies + 1> local;
+  std::array<iovec, pmd::max_copies + 1> remote;
+  std::size_t count = 0;
+  std::size_t total = 0;
+  const auto add = [&](void* to, std::uint64_t from, std::size_t size) {
+    local[count] = {to, size};
+    remote[count++] = {pointer_to(from), size};
+    total += size;
+  };
+  for (const pmd::Copy& copy : copies) {
+    if (is_ordinary(copy)) {
+      add(copy.local, copy.remote, copy.size);
+    }
+  }
+  std::uint64_t word = 0;
+  add(&word, attachment_.peer_probe.address, sizeof word);
+
+  const ssize_t moved =
+      ::process_vm_readv(attachment_.peer, local.data(), count, remote.data(), count, 0);
+  if (moved < 0 && errno != EFAULT && errno != ENOMEM) {
+    // Not about this batch: attach is forbidden, or the peer has gone.
+    attaches_ = false;
+    ours_.attaches.store(0, std::memory_order_relaxed);
+  }
+  return moved == static_cast<ssize_t>(total) && word == attachment_.peer_probe.value;
+}
+
+}  // namespace railyard::shm

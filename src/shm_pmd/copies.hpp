@@ -1,0 +1,67 @@
+#pragma once
+
+// One-sided copies: by cross-memory attach from ordinary memory, and by memcpy for shared files.
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "shm_pmd/gate.hpp"
+
+namespace railyard::shm {
+
+/// A random word in a process's private memory. Reading it there proves that we may attach, and
+/// that the process id still names that process.
+struct Probe {
+  std::uint64_t address = 0;  ///< 0 if the process does not take part in attach
+  std::uint64_t value = 0;
+};
+
+/// What cross-memory attach needs, in both directions.
+struct Attachment {
+  /// The word that the peer reads. Null if attach is turned off.
+  std::unique_ptr<const std::uint64_t> own_word;
+  pid_t peer = 0;
+  Probe peer_probe;
+};
+
+/// The one-sided half of a lane, for the lane's worker.
+class Copier : Immovable {
+ public:
+  /// Tries to attach to the peer, and tells it the result.
+  Copier(const Gate& gate, const Channel& channel, Attachment attachment);
+
+  std::optional<pmd::RemoteMemory> expose(const pmd::LocalMemory& memory);
+  /// Whether `import` takes a file for this, which may still be in the socket.
+  static bool needs_file(const pmd::RemoteMemory& memory);
+  /// Takes a packet that `expose` sent.
+  void keep_file(Packet packet);
+  std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size);
+
+  pmd::CopyState read(std::span<const pmd::Copy> copies);
+  pmd::CopyState write(std::span<const pmd::Copy> copies);
+
+ private:
+  struct File {
+    std::uint64_t serial;
+    Fd fd;
+  };
+
+  Fd take_file(std::uint64_t serial);
+  [[nodiscard]] bool exposed(std::span<const pmd::Copy> copies, Rights right) const;
+  bool read_attached(std::span<const pmd::Copy> copies);
+
+  Side& ours_;
+  const Side& theirs_;
+  const Channel& channel_;
+  Attachment attachment_;
+  bool attaches_;
+  std::uint64_t files_sent_ = 0;
+  std::deque<File> files_;
+};
+
+}  // namespace railyard::shm

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/list.hpp"
+#include "pmd/lane.hpp"
+#include "shm_pmd/copies.hpp"
+
+namespace railyard::shm {
+
+class Port;
+
+/// What a handshake yields.
+struct LaneParts {
+  Role role;
+  Mapping segment;
+  std::shared_ptr<const Channel> channel;
+  std::uint64_t own_salt;
+  std::uint64_t peer_salt;
+  /// Whether both processes have membarrier.
+  bool sleeper_pays;
+  Attachment attachment;
+};
+
+/// A ring in each direction. It is in its port's list while active, and parked otherwise.
+class Lane final : public pmd::Lane, public ListHook<> {
+ public:
+  explicit Lane(LaneParts parts);
+  ~Lane() override;
+
+  std::byte* claim(std::size_t size) override;
+  void commit(std::size_t size, pmd::Flush flush) override;
+  void flush() override;
+
+  std::optional<pmd::RemoteMemory> expose(const pmd::LocalMemory& memory) override;
+  std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size) override;
+  pmd::CopyState read(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
+  pmd::CopyState write(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
+  std::shared_ptr<pmd::Gate> gate() override { return gate_; }
+  void close() override;
+
+  // For the port.
+
+  void start(Port& port, pmd::LaneUser& user);
+  [[nodiscard]] const Fd& socket() const { return channel_->socket; }
+  /// Takes wake-ups, files and the peer's hang-up from the socket, and makes the lane active.
+  void drain_socket();
+  /// Delivers a batch of frames, and says how much work it did.
+  std::size_t poll();
+
+  /// Whether `poll` has done anything since this was last asked.
+  bool take_busy() { return std::exchange(busy_, false); }
+  /// Asks the peer for a wake-up. After `sleeper_barrier`, `has_work` must be false for it to hold.
+  void park();
+  bool has_work();
+  void unpark();
+
+  /// Closes the lane, unless it has failed already.
+  void fail(Error reason);
+  [[nodiscard]] bool failed() const { return failure_.has_value(); }
+  void report_failure() { user_->on_closed(*failure_); }
+
+ private:
+  std::size_t deliver();
+  void on_full();
+  void on_hung_up();
+  void check_rings();
+  void wake_peer();
+  [[nodiscard]] bool usable() const { return !failed() && !hung_up_; }
+
+  std::shared_ptr<const Channel> channel_;
+  std::shared_ptr<Gate> gate_;
+  RingWriter writer_;
+  RingReader reader_;
+  bool sleeper_pays_;
+  bool busy_ = false;
+  bool hung_up_ = false;  ///< by the peer; its last frames may still be in the ring
+  std::optional<Error> failure_;
+  pmd::LaneUser* user_ = nullptr;
+  Port* port_ = nullptr;
+  Copier copier_;
+};
+
+}  // namespace railyard::shm

@@ -1,0 +1,11 @@
+sources += files(
+  'address.cpp',
+  'channel.cpp',
+  'copies.cpp',
+  'datapath.cpp',
+  'gate.cpp',
+  'handshake.cpp',
+  'lane.cpp',
+  'port.cpp',
+  'rail.cpp',
+)

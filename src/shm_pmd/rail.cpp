@@ -1,0 +1,224 @@
+#include "shm_pmd/rail.hpp"
+
+#include <array>
+#include <map>
+
+#include "base/errors.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "shm_pmd/address.hpp"
+#include "shm_pmd/handshake.hpp"
+#include "slowpath/listener.hpp"
+
+namespace railyard::shm {
+namespace {
+
+// Connections that have not shown a ticket yet. One more takes the place of the oldest.
+constexpr std::size_t max_callers = 128;
+
+/// Nothing if no packet has come yet.
+std::optional<Result<Offer>> receive_offer(const Fd& socket) {
+  std::array<std::byte, max_handshake_size> buffer{};
+  Packet packet = receive_packet(socket, buffer);
+  if (packet.state == Packet::State::none) {
+    return std::nullopt;
+  }
+  return Offer::decode(std::move(packet));
+}
+
+class Attempt final : public pmd::Attempt {
+ public:
+  Attempt(Handshake handshake, Function<void(Result<pmd::Connection>)> on_done)
+      : handshake_(std::move(handshake)), on_done_(std::move(on_done)) {}
+
+  void start(EventLoop& loop, Bytes metadata, Bytes ticket) {
+    if (const Status called = call(metadata, ticket); !called) {
+      subscription_ = loop.after({}, [this, error = called.error()] { finish(error); });
+      return;
+    }
+    subscription_ = loop.watch(socket_.get(), EPOLLIN, [this](std::uint32_t) {
+      if (const auto offer = receive_offer(socket_)) {
+        subscription_.reset();
+        finish(*offer ? take(**offer) : offer->error());
+      }
+    });
+  }
+
+ private:
+  Status call(Bytes metadata, Bytes ticket) {
+    const auto address = Address::decode(metadata);
+    if (!address) {
+      return fail(Errc::protocol, "the peer's description of its shm rail is malformed");
+    }
+    auto socket = connect_local(address->socket_name(), SOCK_SEQPACKET);
+    if (!socket) {
+      return socket.error();
+    }
+    socket_ = std::move(*socket);
+    return handshake_.greet(socket_, ticket);
+  }
+
+  Result<pmd::Connection> take(const Offer& offer) {
+    if (const Status prepared = handshake_.prepare(offer, offer.segment); !prepared) {
+      return prepared.error();
+    }
+    return pmd::Connection{std::move(handshake_).build(std::move(socket_)), offer.ticket};
+  }
+
+  void finish(Result<pmd::Connection> result) {
+    // Moved out, since it may destroy this attempt.
+    const auto on_done = std::move(on_done_);
+    on_done(std::move(result));
+  }
+
+  Handshake handshake_;
+  Function<void(Result<pmd::Connection>)> on_done_;
+  Fd socket_;
+  Subscription subscription_;
+};
+
+class Rail final : public pmd::Rail {
+ public:
+  Rail(pmd::RailContext& context, Net net, Address address, Fd socket, bool attach)
+      : context_(context),
+        net_(net),
+        address_(std::move(address)),
+        attach_(attach),
+        listener_(context.loop, std::move(socket), [this](Fd fd) { add_caller(std::move(fd)); }) {}
+
+  [[nodiscard]] pmd::RailInfo describe() const override {
+    return {.nid = {"0", net_}, .up = true, .metadata = address_.encode()};
+  }
+  [[nodiscard]] std::string device() const override { return "memory"; }
+
+  [[nodiscard]] std::optional<unsigned> distance_to(const pmd::RailInfo& peer,
+                                                    const pmd::Route& route) const override {
+    const auto address = Address::decode(peer.metadata);
+    if (!address) {
+      return std::nullopt;
+    }
+    const bool here = address->place.empty() || address_.place.empty()
+                          ? route.remote.is_loopback() || route.remote.same_host(route.local)
+                          : address->place == address_.place;
+    return here ? std::optional(0U) : std::nullopt;
+  }
+
+  Result<std::shared_ptr<pmd::Port>> open_port(const pmd::PortSpec& /*spec*/) override {
+    return Port::open();
+  }
+
+  std::unique_ptr<pmd::Attempt> connect(const std::shared_ptr<pmd::Port>& port,
+                                        const pmd::RailInfo& peer, const pmd::Route& /*route*/,
+                                        Bytes ticket,
+                                        Function<void(Result<pmd::Connection>)> on_done) override {
+    auto attempt =
+        std::make_unique<Attempt>(Handshake(Role::connector, port, attach_), std::move(on_done));
+    attempt->start(context_.loop, peer.metadata, ticket);
+    return attempt;
+  }
+
+ private:
+  struct Caller {
+    Fd socket;
+    Subscription watch;
+    Subscription timer;
+  };
+
+  void add_caller(Fd socket) {
+    if (callers_.size() == max_callers) {
+      callers_.erase(callers_.begin());
+    }
+    const std::uint64_t id = ++last_caller_;
+    Caller& caller = callers_[id];
+    caller.socket = std::move(socket);
+    caller.watch =
+        context_.loop.watch(caller.socket.get(), EPOLLIN, [this, id](std::uint32_t) { hear(id); });
+    caller.timer =
+        context_.loop.after(context_.connect_timeout, [this, id] { callers_.erase(id); });
+  }
+
+  void hear(std::uint64_t id) {
+    const auto offer = receive_offer(callers_.at(id).socket);
+    if (!offer) {
+      return;
+    }
+    Fd socket = std::move(callers_.at(id).socket);
+    callers_.erase(id);
+    if (const Status accepted = *offer ? accept(socket, **offer) : offer->error(); !accepted) {
+      log(LogLevel::debug, "refused a shared-memory lane: {}", accepted.error().detail());
+      send_refusal(socket, accepted.error());
+    }
+  }
+
+  /// Takes `socket` if it succeeds.
+  Status accept(Fd& socket, const Offer& offer) {
+    const auto admission = context_.admit(*this, offer.ticket);
+    if (!admission) {
+      return admission.error();
+    }
+    const auto segment = create_shared_memory("railyard-lane", segment_size);
+    if (!segment) {
+      return segment.error();
+    }
+    Handshake handshake(Role::acceptor, admission->port, attach_);
+    if (Status prepared = handshake.prepare(offer, *segment); !prepared) {
+      return prepared;
+    }
+    if (Status greeted = handshake.greet(socket, admission->ticket, *segment); !greeted) {
+      return greeted;
+    }
+    admission->on_lane(std::move(handshake).build(std::move(socket)));
+    return {};
+  }
+
+  pmd::RailContext& context_;
+  Net net_;
+  Address address_;
+  bool attach_;
+  std::map<std::uint64_t, Caller> callers_;
+  std::uint64_t last_caller_ = 0;
+  Listener listener_;
+};
+
+/// Checks `spec`, and says whether to use cross-memory attach.
+Result<bool> attach_setting(const RailSpec& spec) {
+  if (!spec.device.empty()) {
+    return fail(Errc::bad_config,
+                "shared memory has no device {}; write shm, or shm(;attach=off) for a setting",
+                quote(spec.device));
+  }
+  if (const Status known = spec.allow_only({"attach"}); !known) {
+    return known.error();
+  }
+  const auto setting = spec.settings.find("attach");
+  if (setting == spec.settings.end()) {
+    return true;
+  }
+  const auto attach = parse_switch(setting->second);
+  if (!attach) {
+    return fail(Errc::bad_config, "attach on {}: {}", spec.net.to_string(),
+                attach.error().detail());
+  }
+  return *attach;
+}
+
+}  // namespace
+
+Result<std::vector<std::unique_ptr<pmd::Rail>>> open_rails(const RailSpec& spec,
+                                                           pmd::RailContext& context) {
+  const auto attach = attach_setting(spec);
+  if (!attach) {
+    return attach.error();
+  }
+  Address address = Address::generate();
+  auto socket = listen_local(address.socket_name(), SOCK_SEQPACKET);
+  if (!socket) {
+    return socket.error();
+  }
+  std::vector<std::unique_ptr<pmd::Rail>> rails;
+  rails.push_back(
+      std::make_unique<Rail>(context, spec.net, std::move(address), std::move(*socket), *attach));
+  return rails;
+}
+
+}  // namespace railyard::shm

@@ -1,0 +1,38 @@
+#pragma once
+
+// The memory that the two ends of a lane share.
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "base/mapping.hpp"
+#include "pmd/remote_memory.hpp"
+#include "rings/shared_ring.hpp"
+
+namespace railyard::shm {
+
+enum class Role : std::uint8_t { connector, acceptor };
+
+constexpr Role opposite(Role role) {
+  return role == Role::connector ? Role::acceptor : Role::connector;
+}
+
+/// What one end publishes.
+struct Side {
+  /// An exposure stands for as long as its group's word keeps the value that it had then.
+  std::array<std::atomic<std::uint64_t>, pmd::exposure_groups> generations;
+  /// Nonzero while this end can read the other's ordinary memory.
+  std::atomic<std::uint64_t> attaches;
+  /// The frames that this end sends.
+  SharedRing ring;
+};
+
+inline constexpr std::size_t segment_size = 2 * sizeof(Side);
+static_assert(sizeof(Side) == 640 + sizeof(SharedRing), "a new layout needs a new version");
+
+inline Side& side_of(const Mapping& segment, Role role) {
+  return reinterpret_cast<Side*>(segment.bytes().data())[static_cast<std::size_t>(role)];
+}
+
+}  // namespace railyard::shm
