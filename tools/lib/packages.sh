@@ -1,0 +1,38 @@
+# The Debian packages that the scripts need, and how to get them. Source this file.
+# shellcheck shell=bash disable=SC2034
+
+build_packages=(
+  build-essential meson ninja-build pkg-config ccache
+  libdpdk-dev libibverbs-dev librdmacm-dev ibverbs-providers libhwloc-dev libtbb-dev
+  libsodium-dev libexpected-dev libfmt-dev libcli11-dev libyaml-cpp-dev nlohmann-json3-dev
+)
+check_packages=(
+  libgtest-dev libgmock-dev librapidcheck-dev
+  clang-format-19 clang-tidy-19 clang-tools-19 shellcheck mypy mold git jq iproute2
+)
+guest_packages=(qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils zstd)
+
+# install_missing PACKAGE...: writes only to standard error.
+install_missing() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This system has no apt-get. Assuming that it has the equivalents of: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "Packages are missing, and there is no sudo. As root, run: apt-get install ${missing[*]}"
+      return 1
+    fi
+    as_root=(sudo)
+  fi
+  echo "Installing missing packages: ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq &&
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+      apt-get install -qq --no-install-recommends "${missing[@]}"
+} >&2
