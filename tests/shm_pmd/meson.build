@@ -1,0 +1,10 @@
+test(
+  'shm_pmd',
+  executable(
+    'shm_pmd_test',
+    files('lane_test.cpp', 'process_test.cpp', 'rail_test.cpp'),
+    dependencies: conformance_dep,
+    build_by_default: false,
+  ),
+  timeout: 600,
+)
