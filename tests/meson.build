@@ -15,3 +15,5 @@ test_dep = declare_dependency(
 subdir('base')
 subdir('pmd')
 subdir('tcp_pmd')
+subdir('rings')
+subdir('shm_pmd')

@@ -48,9 +48,12 @@ TEST_P(Conformance, FramesOfEverySizeArriveWholeAndInOrder) {
   const auto [near, far] = rig.link();
   SKIP_UNLESS(reliable(near));
   const std::size_t longest = near.lane->capabilities().frame_size;
+  const std::size_t short_stride = GetParam().slow ? 127 : 1;
   std::vector<std::size_t> sizes;
   for (std::size_t size = 1; size <= longest; ++size) {
-    if (!GetParam().slow || size <= 520 || size % 127 == 0 || size + 16 > longest) {
+    // Every size up to a megabyte would come to half a terabyte.
+    const std::size_t stride = size > 2 * pmd::standard_frame_size ? 8191 : short_stride;
+    if (size <= 520 || size % stride == 0 || size + 16 > longest) {
       sizes.push_back(size);
     }
   }

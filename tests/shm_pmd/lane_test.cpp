@@ -1,6 +1,7 @@
 // Parking, corruption and one-sided copies, with both ends in one process.
 
 #include <poll.h>
+#include <sys/uio.h>
 
 #include <algorithm>
 #include <thread>
@@ -61,7 +62,8 @@ class ShmLane : public testing::Test {
 class ShmAttach : public ShmLane {
  protected:
   void SetUp() override {
-    if (!far.lane->expose(ordinary(text))) {
+    const iovec first_byte{text.data(), 1};
+    if (::process_vm_readv(::getpid(), &first_byte, 1, &first_byte, 1, 0) != 1) {
       GTEST_SKIP() << "cross-memory attach is forbidden here";
     }
   }
