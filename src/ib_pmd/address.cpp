@@ -50,14 +50,16 @@ PortAddress roce_address(const ibv_gid_entry& entry, std::span<const Interface> 
 void add_ipoib_addresses(const ibv_gid& gid, std::span<const Interface> interfaces,
                          std::vector<PortAddress>& addresses) {
   const std::string guid = fmt::format("{:02x}", fmt::join(std::span(gid.raw).last(8), ":"));
-  std::error_code ignored;
-  for (const auto& folder : std::filesystem::directory_iterator("/sys/class/net", ignored)) {
-    const auto pkey = parse_number(first_word_of(folder.path() / "pkey"), 0, UINT16_MAX);
-    if (!pkey || !first_word_of(folder.path() / "address").ends_with(guid)) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator folder("/sys/class/net", error); folder != end(folder);
+       folder.increment(error)) {
+    const auto pkey = parse_number(first_word_of(folder->path() / "pkey"), 0, UINT16_MAX);
+    if (!pkey || !first_word_of(folder->path() / "address").ends_with(guid)) {
       continue;
     }
-    PortAddress address{
-        .interface = folder.path().filename(), .ip = {}, .pkey = static_cast<std::uint16_t>(*pkey)};
+    PortAddress address{.interface = folder->path().filename(),
+                        .ip = {},
+                        .pkey = static_cast<std::uint16_t>(*pkey)};
     const auto found = std::ranges::find(interfaces, address.interface, &Interface::name);
     if (found != interfaces.end()) {
       address.ip = found->address;

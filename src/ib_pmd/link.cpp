@@ -52,7 +52,10 @@ std::optional<Error> Link::reason() const {
 
 void Link::on_cm_event(verbs::CmEvent& event) {
   if (stopped_) {
-    return;  // the peer's answer to our own disconnection is no reason
+    if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
+      rdma_disconnect(id_.get());  // `stop` came too early for this
+    }
+    return;
   }
   switch (event.type) {
     case RDMA_CM_EVENT_DISCONNECTED:

@@ -43,7 +43,8 @@ class Rail final : public pmd::Rail, public verbs::CmUser {
   void read_device_events(std::uint32_t ready);
   void on_device_event(const ibv_async_event& event);
   void refresh();
-  Status follow_port();
+  Status check_port() const;
+  Status follow_address();
   Status listen(const SocketAddress& ip);
 
   Net net_;
@@ -182,48 +183,53 @@ void Rail::on_device_event(const ibv_async_event& event) {
 
 void Rail::refresh() {
   next_refresh_ = local_->context.loop.after(refresh_interval, [this] { refresh(); });
-  const Status followed = follow_port();
-  if (followed) {
-    if (!std::exchange(state_, {})) {
-      log(LogLevel::info, "{} is up", device());
+  const Status active = check_port();
+  const Status addressed = follow_address();
+  const bool was_up = state_.has_value();
+  state_ = {};
+  if (!active || !addressed) {
+    state_ = fail(Errc::unreachable, "{} is down: {}", device(),
+                  (active ? addressed : active).error().detail());
+  }
+  if (was_up != state_.has_value()) {
+    log(LogLevel::info, "{}", state_ ? device() + " is up" : state_.error().message());
+  }
+  // Only new lanes need the address, and looking it up can fail for want of a descriptor.
+  if (!active) {
+    for (Link* link = local_->links.front(); link != nullptr; link = local_->links.next(*link)) {
+      link->fail(state_.error());
     }
-    return;
-  }
-  const Error reason =
-      fail(Errc::unreachable, "{} is down: {}", device(), followed.error().detail());
-  if (std::exchange(state_, reason)) {
-    log(LogLevel::info, "{}", reason.detail());
-  }
-  for (Link* link = local_->links.front(); link != nullptr; link = local_->links.next(*link)) {
-    link->fail(reason);
   }
 }
 
-Status Rail::follow_port() {
+Status Rail::check_port() const {
   const auto port = local_->device->port(local_->port_number);
   if (dead_ || !port) {
-    return Error(
-        Errc::no_device,
-        "the device has failed or gone; see the kernel's log, and restart the node once it "
-        "is back");
-  }
-  auto address = choose_address(list_addresses(*local_->device, local_->port_number), interface_,
-                                local_->settings);
-  if (address) {
-    if (!listener_ || !address->ip->same_host(*local_->address.ip)) {
-      if (const Status listening = listen(*address->ip); !listening) {
-        return listening.error();
-      }
-    }
-    local_->address = *address;
+    return Error(Errc::no_device,
+                 "the device has failed or gone; see the kernel's log, and restart the node once "
+                 "it is back");
   }
   if (port->state != IBV_PORT_ACTIVE && port->state != IBV_PORT_ACTIVE_DEFER) {
-    return fail(
-        Errc::no_device, "its state is {}; check the cable, the switch and {}",
-        ibv_port_state_str(port->state),
-        port->link_layer == IBV_LINK_LAYER_ETHERNET ? "the interface" : "the subnet manager");
+    const bool roce = port->link_layer == IBV_LINK_LAYER_ETHERNET;
+    return fail(Errc::no_device, "its state is {}; check the cable, the switch and the {}",
+                ibv_port_state_str(port->state), roce ? "interface" : "subnet manager");
   }
-  return address ? Status() : address.error();
+  return {};
+}
+
+Status Rail::follow_address() {
+  const auto address = choose_address(list_addresses(*local_->device, local_->port_number),
+                                      interface_, local_->settings);
+  if (!address) {
+    return address.error();
+  }
+  if (!listener_ || !address->ip->same_host(*local_->address.ip)) {
+    if (const Status listening = listen(*address->ip); !listening) {
+      return listening.error();
+    }
+  }
+  local_->address = *address;
+  return {};
 }
 
 Status Rail::listen(const SocketAddress& ip) {

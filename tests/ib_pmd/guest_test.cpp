@@ -1,0 +1,314 @@
+// The ib driver on Soft-RoCE, in the guest of tools/vmrun. Faults are injected on rail 1.
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include <fmt/core.h>
+
+#include "base/mapping.hpp"
+#include "base/units.hpp"
+#include "ib_pmd/port.hpp"
+#include "ib_pmd/rail.hpp"
+#include "lcore/eal.hpp"
+#include "pmd/conformance.hpp"
+#include "verbs/device.hpp"
+
+namespace railyard::test {
+namespace {
+
+using testing::HasSubstr;
+
+class Guest : public testing::Environment {
+  void SetUp() override {
+    ASSERT_THAT(verbs::list_devices(IBV_TRANSPORT_IB),
+                testing::ElementsAre("rxe0a", "rxe0b", "rxe1a", "rxe1b"))
+        << "run this under tools/vmrun";
+    must(start_eal());
+  }
+};
+const testing::Environment* const guest = testing::AddGlobalTestEnvironment(new Guest);
+
+Driver between(std::string_view connector, std::string_view acceptor) {
+  return {.open_rails = ib::open_rails,
+          .connector_net = fmt::format("o2ib0({})", connector),
+          .acceptor_net = fmt::format("o2ib0({})", acceptor),
+          .slow = true};
+}
+
+INSTANTIATE_TEST_SUITE_P(Ib, Conformance, testing::Values(between("rxe0a", "rxe0b")));
+
+/// Changes the guest's network until it is destroyed.
+class Fault : Immovable {
+ public:
+  Fault(const std::string& command, std::string undo) : undo_(std::move(undo)) { run(command); }
+  ~Fault() { run(undo_); }
+
+ private:
+  static void run(const std::string& command) {
+    EXPECT_EQ(std::system(command.c_str()), 0) << command;
+  }
+
+  std::string undo_;
+};
+
+/// Takes root's exemption from the locked-memory limit away until it is destroyed.
+class Unprivileged : Immovable {
+ public:
+  explicit Unprivileged(rlim_t locked_bytes) {
+    constexpr uid_t nobody = 65534;
+    EXPECT_EQ(::getrlimit(RLIMIT_MEMLOCK, &before_), 0);
+    const rlimit limit{.rlim_cur = locked_bytes, .rlim_max = before_.rlim_max};
+    EXPECT_EQ(::setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+    EXPECT_EQ(::seteuid(nobody), 0);
+  }
+  ~Unprivileged() {
+    EXPECT_EQ(::seteuid(0), 0);
+    EXPECT_EQ(::setrlimit(RLIMIT_MEMLOCK, &before_), 0);
+  }
+
+ private:
+  rlimit before_{};
+};
+
+auto open(Rig& rig, std::string_view net) {
+  return ib::open_rails(must(parse_net_spec(net)).at(0), rig.connector.context);
+}
+
+const ib::Queues& queues_of(const Host& host) {
+  return *static_cast<ib::Port&>(*host.port).queues();
+}
+
+Error await_close(Rig& rig, const End& end) {
+  rig.until("the lane to close", [&] { return end.closed.has_value(); });
+  return *end.closed;
+}
+
+/// Sends frames too long to go inline, without polling: as many as the lane gets buffers for.
+std::size_t send_without_polling(const End& from) {
+  std::size_t count = 0;
+  while (count < ib::send_queue_depth && from.try_send(pattern(count, 2000))) {
+    ++count;
+  }
+  return count;
+}
+
+TEST(IbRail, IsNamedByDevicePortOrInterface) {
+  Rig rig(between("rxe0a", "rxe0b"));
+  for (const char* const net : {"o2ib3(rxe1b)", "o2ib3(rxe1b:1)", "o2ib3(r1b)"}) {
+    const auto rails = must(open(rig, net));
+    ASSERT_EQ(rails.size(), 1U);
+    EXPECT_EQ(rails[0]->device(), "rxe1b:1");
+    EXPECT_EQ(rails[0]->describe().nid.to_string(), "10.1.0.2@o2ib3");
+  }
+  EXPECT_EQ(must(open(rig, "o2ib")).size(), 4U);
+  for (const char* const net : {"o2ib(mlx5_0)", "o2ib(rxe0a:2)", "o2ib(lo)"}) {
+    EXPECT_THAT(open(rig, net), FailsWith(Errc::no_device, "has rxe0a:1 (r0a), rxe0b:1 (r0b)"));
+  }
+  EXPECT_THAT(open(rig, "o2ib(rxe0a;pkey=1)"), FailsWith(Errc::bad_config, "no partitions"));
+}
+
+TEST(IbRail, PrefersItsOwnSubnet) {
+  Rig rig(between("rxe0a", "rxe0b"));
+  const auto distance_to = [&](const pmd::Rail& peer) {
+    return rig.connector.rail->distance_to(peer.describe(), rig.route()).value();
+  };
+  EXPECT_LT(distance_to(*rig.acceptor.rail), distance_to(*must(open(rig, "o2ib(rxe1b)")).at(0)));
+}
+
+TEST(IbRail, SettingsReachTheQueuePair) {
+  Rig rig(between("rxe0a;timeout=19;retry_count=5;rnr_timer=3;tclass=104;gid_index=1",
+                  "rxe0b;mtu=1024"));
+  const Link link = rig.link();
+  ibv_qp_attr got{};
+  ibv_qp_init_attr ignored{};
+  ASSERT_EQ(ibv_query_qp(static_cast<ib::Lane*>(link.near.lane)->link().pair().get(), &got,
+                         IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                             IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MTU | IBV_QP_AV,
+                         &ignored),
+            0);
+  EXPECT_EQ(got.timeout, 19);
+  EXPECT_EQ(got.retry_cnt, 5);
+  EXPECT_EQ(got.rnr_retry, 7);
+  EXPECT_EQ(got.min_rnr_timer, 3);
+  EXPECT_EQ(got.path_mtu, IBV_MTU_1024);
+  EXPECT_EQ(got.ah_attr.grh.traffic_class, 104);
+  rig.send(link.near, pattern(0, pmd::standard_frame_size));
+  EXPECT_TRUE(rig.receive(link.far) == pattern(0, pmd::standard_frame_size));
+}
+
+TEST(IbRail, ConnectsToItsOwnDevice) {
+  Rig rig(between("rxe0a", "rxe0a"));
+  const Link link = rig.link();
+  rig.send(link.far, "back");
+  EXPECT_EQ(rig.receive(link.near), "back");
+}
+
+TEST(IbRail, PeerThatHasGoneIsUnreachable) {
+  Rig rig(between("rxe0a", "rxe0b"));
+  const pmd::RailInfo gone = rig.acceptor.rail->describe();
+  rig.acceptor.rail.reset();
+  std::optional<Result<pmd::Connection>> result;
+  const auto attempt = rig.connector.rail->connect(
+      rig.connector.port, gone, rig.route(), as_bytes("ticket"),
+      [&](Result<pmd::Connection> outcome) { result.emplace(std::move(outcome)); });
+  rig.until("the end of the attempt", [&] { return result.has_value(); });
+  EXPECT_THAT(*result, FailsWith(Errc::unreachable, "nothing accepts there"));
+}
+
+TEST(IbRail, FollowsItsPortDownAndUp) {
+  Rig rig(between("rxe1a;timeout=15;retry_count=3", "rxe1b"));
+  const Link link = rig.link();
+  {
+    const Fault cable("ip link set s1b down", "ip link set s1b up");
+    rig.until("the rail to go down", [&] { return !rig.acceptor.rail->describe().up; });
+    EXPECT_THAT(await_close(rig, link.far).message(), HasSubstr("rxe1b:1 is down"));
+    EXPECT_THAT(rig.connect(), FailsWith(Errc::unreachable, "not listening"));
+    rig.send(link.near, "into the void");
+    EXPECT_THAT(await_close(rig, link.near).message(), HasSubstr("stopped answering on rxe1a"));
+  }
+  rig.until("the rail to come up", [&] { return rig.acceptor.rail->describe().up; });
+  rig.link();
+}
+
+TEST(IbRail, ComesUpWhenItGetsItsAddress) {
+  std::optional<Fault> no_address(std::in_place, "ip address del 10.1.0.2/24 dev r1b",
+                                  "ip address add 10.1.0.2/24 dev r1b && "
+                                  "ip route replace 10.1.0.1 dev r1b table 100");
+  Rig rig(between("rxe1a", "rxe1b"));
+  EXPECT_FALSE(rig.acceptor.rail->describe().up);
+  EXPECT_NE(rig.acceptor.rail->registrar(), nullptr);
+  no_address.reset();
+  rig.until("the rail to come up", [&] { return rig.acceptor.rail->describe().up; });
+  EXPECT_EQ(rig.acceptor.rail->describe().nid.address, "10.1.0.2");
+  rig.link();
+}
+
+TEST(IbPort, RefusesLanesBeyondItsLimitUntilOneGoes) {
+  Rig rig(between("rxe0a", "rxe0b;max_lanes=1"));
+  const Link link = rig.link();
+  EXPECT_THAT(rig.connect(), FailsWith(Errc::peer_limit, "raise max_lanes"));
+  link.near.lane->close();
+  rig.until("the queue pair to go", [&] { return queues_of(rig.acceptor).lanes == 0; });
+  rig.link();
+}
+
+TEST(IbPort, StalledLanesLeaveBuffersForAnother) {
+  Rig rig(between("rxe0a", "rxe0b"));
+  std::vector<Link> links;
+  while (links.size() < 10) {
+    links.push_back(rig.link());
+  }
+  for (const Link& link : links) {
+    EXPECT_GT(send_without_polling(link.near), 0U);
+  }
+}
+
+TEST(IbPort, FramesPrecedeThePeersClose) {
+  Rig rig(between("rxe0a", "rxe0b"));
+  End& near = rig.connector.attach(must(rig.connect()).lane);
+  // Each frame of the second lot needs the buffer of one that has been acknowledged.
+  const std::size_t count = send_without_polling(near);
+  for (std::size_t index = 0; index < count; ++index) {
+    rig.send(near, pattern(index, 2000));
+  }
+  near.lane->close();
+  await_close(rig, near);
+  auto lane = rig.take_accepted();
+  rig.until("the disconnection", [&] { return static_cast<ib::Lane&>(*lane).link().stopped(); });
+  const End& far = rig.acceptor.attach(std::move(lane));
+  EXPECT_EQ(await_close(rig, far).code(), Errc::peer_lost);
+  EXPECT_GE(far.frames.size(), count);
+}
+
+TEST(IbPort, LeaksNothingOverManyLanes) {
+  Rig rig(between("rxe0a", "rxe0b"));
+  std::optional<std::size_t> share;
+  for (int round = 0; round < 60; ++round) {
+    End& near = rig.connector.attach(must(rig.connect()).lane);
+    const std::size_t sent = send_without_polling(near);
+    ASSERT_EQ(sent, share.value_or(sent)) << "send buffers were lost by round " << round;
+    share = sent;
+    if (round % 3 == 0) {
+      rig.send(near, pattern(0, 2000));  // so some have arrived, and are kept
+      rig.take_accepted().reset();
+    } else {
+      const End& far = rig.acceptor.attach(rig.take_accepted());
+      (round % 3 == 1 ? near : far).lane->close();
+    }
+    rig.until("both queue pairs to go", [&] {
+      return queues_of(rig.connector).lanes == 0 && queues_of(rig.acceptor).lanes == 0;
+    });
+  }
+  // A lane that is not attached keeps its frames, so it takes one for each receive buffer.
+  End& near = rig.connector.attach(must(rig.connect()).lane);
+  for (std::size_t index = 0; index < queues_of(rig.acceptor).receive_buffers + *share; ++index) {
+    rig.send(near, pattern(index, 2000));
+  }
+}
+
+TEST(IbPort, OutlivesItsRailAndTheLoop) {
+  std::shared_ptr<pmd::Port> port;
+  End end;
+  {
+    Rig rig(between("rxe0a", "rxe0b"));
+    port = rig.connector.port;
+    end.lane = &port->attach(must(rig.connect()).lane, end);
+  }
+  end.lane->close();
+  for (const Deadline deadline = after(std::chrono::minutes(1));
+       !end.closed && Clock::now() < deadline;) {
+    port->poll(Clock::now());
+  }
+  EXPECT_TRUE(end.closed);
+}
+
+TEST(IbMemory, KeyUsedAfterDeregistrationClosesTheLane) {
+  Rig rig(between("rxe0a", "rxe0b"));
+  const Link link = rig.link();
+  Buffer source(100, std::byte{1});
+  Buffer target(100);
+  const auto local = must(rig.connector.rail->registrar()->register_memory(source, Rights::none));
+  auto remote = must(rig.acceptor.rail->registrar()->register_memory(target, Rights::write));
+  const pmd::MemoryHandle handle = remote->handle();
+  EXPECT_FALSE(link.far.lane->expose({.bytes = target, .rights = Rights::write}));
+  const auto exposed =
+      link.far.lane->expose({.bytes = target, .rights = Rights::write, .handle = &handle}).value();
+  remote.reset();
+
+  const pmd::Copy copy{source.data(), local->handle().local, exposed.address, exposed.key, 100};
+  ASSERT_EQ(link.near.lane->write({&copy, 1}, 1), pmd::CopyState::posted);
+  EXPECT_THAT(Status(await_close(rig, link.near)),
+              FailsWith(Errc::bad_key, "after deregistration"));
+  await_close(rig, link.far);
+  EXPECT_TRUE(link.near.cookies.empty());
+  EXPECT_EQ(target, Buffer(100));
+}
+
+TEST(IbMemory, ReadOnlyMemoryCanBeRegisteredOnlyForReading) {
+  const Rig rig(between("rxe0a", "rxe0b"));
+  const auto registrar = rig.connector.rail->registrar();
+  const Mapping mapping =
+      must(Mapping::of(must(create_shared_memory("test", 4 * kib)), 4 * kib, false));
+  EXPECT_THAT(registrar->register_memory(mapping.bytes(), Rights::read), Succeeds());
+  EXPECT_THAT(registrar->register_memory(mapping.bytes(), Rights::read_write),
+              FailsWith(Errc::mapping_failed, "writable"));
+}
+
+TEST(IbMemory, LockedMemoryLimitIsExplained) {
+  const Rig rig(between("rxe0a", "rxe0b"));
+  const auto registrar = rig.connector.rail->registrar();
+  Buffer memory(8 * mib);  // besides the 3 MiB of the rig's ports
+  const Unprivileged user(4 * mib);
+  const auto explained = testing::AllOf(
+      FailsWith(Errc::no_memory, "limit is " + format_size(4 * mib)),
+      FailsWith(Errc::no_memory, "needs at least 11"), FailsWith(Errc::no_memory, "ulimit -l"));
+  EXPECT_THAT(registrar->register_memory(memory, Rights::read), explained);
+  EXPECT_THAT(rig.connector.rail->open_port({.receive_credits = 500, .send_credits = 500}),
+              explained);
+  EXPECT_THAT(registrar->register_memory(std::span(memory).first(kib), Rights::read), Succeeds());
+}
+
+}  // namespace
+}  // namespace railyard::test

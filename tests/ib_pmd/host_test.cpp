@@ -1,0 +1,156 @@
+// The parts of the ib driver that need no device.
+
+#include "ib_pmd/address.hpp"
+#include "ib_pmd/rail.hpp"
+#include "ib_pmd/wire.hpp"
+#include "support/expect.hpp"
+
+namespace railyard::ib {
+namespace {
+
+using test::FailsWith;
+using test::must;
+using test::Succeeds;
+
+RailSpec spec_of(const std::string& net) { return must(parse_net_spec(net)).at(0); }
+
+Result<Settings> parse(const std::string& settings) {
+  return Settings::parse(spec_of("o2ib(mlx5_0:1;" + settings + ")"));
+}
+
+TEST(IbSettings, AreRead) {
+  const Settings settings =
+      must(parse("timeout=14;retry_count=3;rnr_timer=1;tclass=106;sl=2;mtu=1024;gid_index=3;"
+                 "pkey=0x8001;max_lanes=9;qp=rc;path=verbs"));
+  EXPECT_EQ(settings.timeout, 14);
+  EXPECT_EQ(settings.retry_count, 3);
+  EXPECT_EQ(settings.rnr_timer, 1);
+  EXPECT_EQ(settings.tclass, 106);
+  EXPECT_EQ(settings.sl, 2);
+  EXPECT_EQ(settings.mtu, IBV_MTU_1024);
+  EXPECT_EQ(settings.gid_index, 3);
+  EXPECT_EQ(settings.pkey, 0x8001);
+  EXPECT_EQ(settings.max_lanes, 9U);
+}
+
+TEST(IbSettings, BadOnesAreRefusedWithAReason) {
+  EXPECT_THAT(parse("timout=14"), FailsWith(Errc::bad_config, "it has timeout"));
+  EXPECT_THAT(parse("timeout=0"), FailsWith(Errc::bad_config, "timeout"));
+  EXPECT_THAT(parse("retry_count=8"), FailsWith(Errc::bad_config, "retry_count"));
+  EXPECT_THAT(parse("mtu=1500"), FailsWith(Errc::bad_config, "1024, 2048"));
+  EXPECT_THAT(parse("qp=xrc"), FailsWith(Errc::bad_config, "only qp=rc"));
+  EXPECT_THAT(parse("path=direct"), FailsWith(Errc::bad_config, "only path=verbs"));
+}
+
+TEST(IbSettings, MustSuitTheLinkLayer) {
+  const auto check = [](const std::string& settings, std::uint8_t link_layer) {
+    ibv_port_attr port{};
+    port.link_layer = link_layer;
+    port.gid_tbl_len = 8;
+    return must(parse(settings)).check_against(port);
+  };
+  EXPECT_THAT(check("pkey=1;sl=15", IBV_LINK_LAYER_INFINIBAND), Succeeds());
+  EXPECT_THAT(check("gid_index=7;sl=7", IBV_LINK_LAYER_ETHERNET), Succeeds());
+  EXPECT_THAT(check("gid_index=0", IBV_LINK_LAYER_INFINIBAND),
+              FailsWith(Errc::bad_config, "IPoIB"));
+  EXPECT_THAT(check("pkey=1", IBV_LINK_LAYER_ETHERNET), FailsWith(Errc::bad_config, "VLAN"));
+  EXPECT_THAT(check("sl=8", IBV_LINK_LAYER_ETHERNET), FailsWith(Errc::bad_config, "0 to 7"));
+  EXPECT_THAT(check("gid_index=8", IBV_LINK_LAYER_ETHERNET), FailsWith(Errc::bad_config, "8 entr"));
+}
+
+/// As an mlx5 port has it: each address twice, link-local ones first.
+std::vector<PortAddress> roce_table() {
+  std::vector<PortAddress> table;
+  for (const auto& [interface, ip] :
+       {std::pair("eth2", ""), {"eth2", "fd00::5"}, {"eth2", "10.0.0.5"}, {"eth2.7", "10.7.0.5"}}) {
+    for (const Fabric fabric : {Fabric::roce_v1, Fabric::roce_v2}) {
+      table.push_back({.interface = interface,
+                       .ip = SocketAddress::parse(ip),
+                       .fabric = fabric,
+                       .gid_index = static_cast<std::uint8_t>(table.size())});
+    }
+  }
+  return table;
+}
+
+TEST(IbAddress, PrefersRoceV2AndThenIpv4) {
+  const auto table = roce_table();
+  const auto choice_among_first = [&](std::size_t count) {
+    return must(choose_address(std::span(table).first(count), "", {})).gid_index;
+  };
+  EXPECT_EQ(choice_among_first(8), 5);
+  EXPECT_EQ(choice_among_first(5), 3);
+  EXPECT_EQ(choice_among_first(3), 2);
+  EXPECT_THAT(choose_address(std::span(table).first(2), "", {}),
+              FailsWith(Errc::no_device, "no IP address"));
+}
+
+TEST(IbAddress, FollowsTheInterfaceAndTheGidIndex) {
+  const auto table = roce_table();
+  EXPECT_EQ(must(choose_address(table, "eth2.7", {})).gid_index, 7);
+  EXPECT_EQ(must(choose_address(table, "", must(parse("gid_index=2")))).ip->host(), "fd00::5");
+  EXPECT_THAT(choose_address(table, "", must(parse("gid_index=1"))),
+              FailsWith(Errc::no_device, "GID 1"));
+}
+
+TEST(IbAddress, FollowsThePartitionWhateverItsMembership) {
+  const std::vector<PortAddress> table = {
+      {.interface = "ib0", .ip = SocketAddress::parse("10.0.0.5"), .pkey = 0xffff},
+      {.interface = "ib0.8001", .ip = SocketAddress::parse("10.1.0.5"), .pkey = 0x8001}};
+  EXPECT_EQ(must(choose_address(table, "", {})).interface, "ib0");
+  EXPECT_EQ(must(choose_address(table, "", must(parse("pkey=1")))).interface, "ib0.8001");
+  EXPECT_THAT(choose_address(table, "", must(parse("pkey=2"))),
+              FailsWith(Errc::no_device, "partition 0x2"));
+}
+
+TEST(IbWire, OfferHasAFixedLayoutAndSurvivesPadding) {
+  Buffer bytes = Offer{.mtu = IBV_MTU_1024, .ticket = as_bytes("abc")}.encode();
+  EXPECT_EQ(as_text(bytes), std::string_view("\1\3\3\0abc", 7));
+  bytes.resize(56);
+  const Offer offer = must(Offer::decode(bytes));
+  EXPECT_EQ(offer.mtu, IBV_MTU_1024);
+  EXPECT_EQ(as_text(offer.ticket), "abc");
+}
+
+TEST(IbWire, BadOffersAreRefused) {
+  const auto changed = [](std::size_t index, std::uint8_t value) {
+    Buffer bytes = Offer{.ticket = as_bytes("abc")}.encode();
+    bytes.resize(56);
+    bytes.at(index) = std::byte{value};
+    return Offer::decode(bytes).map([](const Offer&) {});
+  };
+  EXPECT_THAT(changed(0, 2), FailsWith(Errc::incompatible, "versions 1 and 2"));
+  EXPECT_THAT(changed(0, 0), FailsWith(Errc::protocol));
+  EXPECT_THAT(changed(1, pmd::max_ticket_size + 1), FailsWith(Errc::protocol));
+  EXPECT_THAT(changed(1, 255), FailsWith(Errc::protocol));
+  EXPECT_THAT(changed(2, 0), FailsWith(Errc::protocol));
+  EXPECT_THAT(changed(2, 6), FailsWith(Errc::protocol));
+  EXPECT_THAT(Offer::decode({}), FailsWith(Errc::protocol));
+}
+
+TEST(IbWire, RefusalFitsARejectionAndIsMadeSafe) {
+  const Buffer bytes = encode_refusal({Errc::auth_failed, "\x1b" + std::string(500, 'x')});
+  EXPECT_EQ(bytes.size(), 148U);
+  const Error error = decode_refusal(bytes);
+  EXPECT_EQ(error.code(), Errc::auth_failed);
+  EXPECT_THAT(error.message(), testing::EndsWith(std::string(143, 'x')));
+  EXPECT_EQ(error.message().find('\x1b'), std::string::npos);
+  EXPECT_EQ(decode_refusal(encode_refusal(Errc::try_again)).code(), Errc::protocol);
+}
+
+TEST(IbRails, WithoutRdmaOnlyANamedDeviceIsAnError) {
+  if (!verbs::list_devices(IBV_TRANSPORT_IB).empty()) {
+    GTEST_SKIP() << "this machine has RDMA devices";
+  }
+  const auto loop = must(EventLoop::create());
+  pmd::RailContext context{*loop, {}, {}, {}};
+  testing::internal::CaptureStderr();
+  const auto rails = open_rails(spec_of("o2ib"), context);
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+  EXPECT_TRUE(rails && rails->empty());
+  EXPECT_THAT(open_rails(spec_of("o2ib(mlx5_0)"), context),
+              FailsWith(Errc::no_device, "'mlx5_0'; this machine has none"));
+}
+
+}  // namespace
+}  // namespace railyard::ib
