@@ -157,7 +157,8 @@ void check_copies(Rig& rig, Rights direction, Memory::Kind kind) {
   const Link link = rig.link();
   const bool reading = direction == Rights::read;
   const pmd::Capabilities& lane = link.near.lane->capabilities();
-  SKIP_UNLESS(reading ? lane.reads : lane.writes);
+  const bool one_sided_copies = reading ? lane.reads : lane.writes;
+  SKIP_UNLESS(one_sided_copies);
   constexpr std::size_t size = pmd::max_copy_size + 4 * kib;
   const Memory local(rig.connector, pattern(1, size));
   Memory remote(rig.acceptor, pattern(2, size));

@@ -64,9 +64,9 @@ TEST_P(Conformance, HeldFramesOfMixedSizesArriveBothWays) {
   const auto [near, far] = rig.link();
   SKIP_UNLESS(reliable(near));
   const std::size_t longest = near.lane->capabilities().frame_size;
-  std::vector<std::size_t> sizes;
-  for (std::size_t index = 0; index < 600; ++index) {
-    sizes.push_back(index % 13 == 0 ? longest - index % 9 : 1 + index * 37 % 300);
+  std::vector<std::size_t> sizes(600);
+  for (std::size_t index = 0; index < sizes.size(); ++index) {
+    sizes[index] = index % 13 == 0 ? longest - index % 9 : 1 + index * 37 % 300;
   }
   stream(rig, near, far, sizes, pmd::Flush::later);
   stream(rig, far, near, sizes, pmd::Flush::later);

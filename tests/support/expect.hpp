@@ -34,6 +34,7 @@ T must(Result<T> result) {
   }
 }
 
+// NOLINTBEGIN(*-identifier-naming): named like GoogleMock's own
 MATCHER(Succeeds, "") { return arg.has_value(); }
 MATCHER_P(FailsWith, code, std::string(to_string(code))) {
   return !arg && arg.error().code() == code;
@@ -42,6 +43,7 @@ MATCHER_P2(FailsWith, code, text, std::string(to_string(code)) + " saying " + te
   return !arg && arg.error().code() == code &&
          arg.error().message().find(text) != std::string::npos;
 }
+// NOLINTEND(*-identifier-naming)
 
 }  // namespace test
 }  // namespace railyard
