@@ -45,11 +45,12 @@ class ShmLane : public testing::Test {
   }
 
   std::optional<pmd::RemoteMemory> expose(const SharedFile& shared,
-                                          Rights rights = Rights::read_write, unsigned group = 0) {
+                                          Rights rights = Rights::read_write,
+                                          unsigned group = 0) const {
     return far.lane->expose({shared.mapping.bytes(), rights, group, nullptr, shared.file.get()});
   }
   pmd::Import map(const SharedFile& shared, Rights rights = Rights::read_write,
-                  unsigned group = 0) {
+                  unsigned group = 0) const {
     return near.lane->import(expose(shared, rights, group).value(), shared.text().size()).value();
   }
 
