@@ -1,7 +1,5 @@
 #include "ib_pmd/settings.hpp"
 
-#include <bit>
-
 #include "base/errors.hpp"
 #include "base/text.hpp"
 
@@ -26,12 +24,14 @@ Status read_mtu(const RailSpec& spec, ibv_mtu& into) {
   if (!bytes) {
     return bytes.error();
   }
-  if (!std::has_single_bit(*bytes)) {
-    return fail(Errc::bad_config, "mtu on {} cannot be {}; use 256, 512, 1024, 2048 or 4096",
-                spec.net.to_string(), *bytes);
+  for (const ibv_mtu mtu : {IBV_MTU_256, IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096}) {
+    if (*bytes == 256U << (mtu - IBV_MTU_256)) {
+      into = mtu;
+      return {};
+    }
   }
-  into = static_cast<ibv_mtu>(IBV_MTU_256 + std::countr_zero(*bytes / 256));
-  return {};
+  return fail(Errc::bad_config, "mtu on {} cannot be {}; use 256, 512, 1024, 2048 or 4096",
+              spec.net.to_string(), *bytes);
 }
 
 Status require(const RailSpec& spec, std::string_view name, std::string_view only_value) {

@@ -3,11 +3,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 
 #include <fmt/core.h>
 
-#include "base/mapping.hpp"
 #include "base/units.hpp"
 #include "ib_pmd/port.hpp"
 #include "ib_pmd/rail.hpp"
@@ -85,10 +85,14 @@ Error await_close(Rig& rig, const End& end) {
   return *end.closed;
 }
 
-/// Sends frames too long to go inline, without polling: as many as the lane gets buffers for.
+/// Too long to go inline, but one packet: Soft-RoCE never gives back the buffer of a receive that a
+/// queue pair's failure cuts short.
+constexpr std::size_t buffered_size = 2000;
+
+/// Sends as many frames as the lane gets buffers for.
 std::size_t send_without_polling(const End& from) {
   std::size_t count = 0;
-  while (count < ib::send_queue_depth && from.try_send(pattern(count, 2000))) {
+  while (count < ib::send_queue_depth && from.try_send(pattern(count, buffered_size))) {
     ++count;
   }
   return count;
@@ -211,7 +215,7 @@ TEST(IbPort, FramesPrecedeThePeersClose) {
   // Each frame of the second lot needs the buffer of one that has been acknowledged.
   const std::size_t count = send_without_polling(near);
   for (std::size_t index = 0; index < count; ++index) {
-    rig.send(near, pattern(index, 2000));
+    rig.send(near, pattern(index, buffered_size));
   }
   near.lane->close();
   await_close(rig, near);
@@ -231,7 +235,7 @@ TEST(IbPort, LeaksNothingOverManyLanes) {
     ASSERT_EQ(sent, share.value_or(sent)) << "send buffers were lost by round " << round;
     share = sent;
     if (round % 3 == 0) {
-      rig.send(near, pattern(0, 2000));  // so some have arrived, and are kept
+      rig.send(near, pattern(0, buffered_size));  // so some have arrived, and are kept
       rig.take_accepted().reset();
     } else {
       const End& far = rig.acceptor.attach(rig.take_accepted());
@@ -244,7 +248,7 @@ TEST(IbPort, LeaksNothingOverManyLanes) {
   // A lane that is not attached keeps its frames, so it takes one for each receive buffer.
   End& near = rig.connector.attach(must(rig.connect()).lane);
   for (std::size_t index = 0; index < queues_of(rig.acceptor).receive_buffers + *share; ++index) {
-    rig.send(near, pattern(index, 2000));
+    rig.send(near, pattern(index, buffered_size));
   }
 }
 
@@ -289,18 +293,18 @@ TEST(IbMemory, KeyUsedAfterDeregistrationClosesTheLane) {
 TEST(IbMemory, ReadOnlyMemoryCanBeRegisteredOnlyForReading) {
   const Rig rig(between("rxe0a", "rxe0b"));
   const auto registrar = rig.connector.rail->registrar();
-  const Mapping mapping =
-      must(Mapping::of(must(create_shared_memory("test", 4 * kib)), 4 * kib, false));
-  EXPECT_THAT(registrar->register_memory(mapping.bytes(), Rights::read), Succeeds());
-  EXPECT_THAT(registrar->register_memory(mapping.bytes(), Rights::read_write),
+  static constexpr std::array<std::byte, 100> constant{std::byte{1}};
+  const MutableBytes memory(const_cast<std::byte*>(constant.data()), constant.size());
+  EXPECT_THAT(registrar->register_memory(memory, Rights::read), Succeeds());
+  EXPECT_THAT(registrar->register_memory(memory, Rights::read_write),
               FailsWith(Errc::mapping_failed, "writable"));
 }
 
 TEST(IbMemory, LockedMemoryLimitIsExplained) {
+  const Unprivileged user(4 * mib);  // first, since rdma_cm serves only the user who opened it
   const Rig rig(between("rxe0a", "rxe0b"));
   const auto registrar = rig.connector.rail->registrar();
   Buffer memory(8 * mib);  // besides the 3 MiB of the rig's ports
-  const Unprivileged user(4 * mib);
   const auto explained = testing::AllOf(
       FailsWith(Errc::no_memory, "limit is " + format_size(4 * mib)),
       FailsWith(Errc::no_memory, "needs at least 11"), FailsWith(Errc::no_memory, "ulimit -l"));
