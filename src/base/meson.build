@@ -1,1 +1,12 @@
-sources += files('cpu.cpp', 'errors.cpp', 'log.cpp', 'mapping.cpp', 'net_spec.cpp', 'nid.cpp', 'socket.cpp', 'text.cpp', 'units.cpp')
+sources += files(
+  'cpu.cpp',
+  'errors.cpp',
+  'file.cpp',
+  'log.cpp',
+  'mapping.cpp',
+  'net_spec.cpp',
+  'nid.cpp',
+  'socket.cpp',
+  'text.cpp',
+  'units.cpp',
+)

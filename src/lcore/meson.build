@@ -1,1 +1,9 @@
-sources += files('cpu_set.cpp', 'eal.cpp', 'thread.cpp')
+sources += files(
+  'cpu_set.cpp',
+  'eal.cpp',
+  'lcore.cpp',
+  'mailbox.cpp',
+  'poll_loop.cpp',
+  'thread.cpp',
+  'timers.cpp',
+)

@@ -2,34 +2,23 @@
 
 #include <pthread.h>
 
-#include <csignal>
 #include <system_error>
 
 #include "base/errors.hpp"
-#include "base/immovable.hpp"
 #include "base/log.hpp"
 
 namespace railyard {
-namespace {
 
-/// A new thread inherits its creator's mask, which leaves no moment at which it takes a signal.
-class SignalsBlocked : Immovable {
- public:
-  SignalsBlocked() {
-    sigset_t blocked;
-    ::sigfillset(&blocked);
-    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF}) {
-      ::sigdelset(&blocked, fault);
-    }
-    ::pthread_sigmask(SIG_BLOCK, &blocked, &before_);
+SignalsBlocked::SignalsBlocked() {
+  sigset_t blocked;
+  ::sigfillset(&blocked);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF}) {
+    ::sigdelset(&blocked, fault);
   }
-  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+  ::pthread_sigmask(SIG_BLOCK, &blocked, &before_);
+}
 
- private:
-  sigset_t before_{};
-};
-
-}  // namespace
+SignalsBlocked::~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
 
 Result<std::jthread> start_thread(std::string name, const CpuSet& cpus, Function<void()> body) {
   const SignalsBlocked blocked;

@@ -1,1 +1,7 @@
-sources += files('event_loop.cpp', 'inbox.cpp', 'listener.cpp')
+sources += files(
+  'background.cpp',
+  'channel.cpp',
+  'event_loop.cpp',
+  'inbox.cpp',
+  'listener.cpp',
+)

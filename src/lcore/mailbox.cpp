@@ -1,0 +1,98 @@
+#include "lcore/mailbox.hpp"
+
+#include <sys/eventfd.h>
+
+#include <array>
+#include <thread>
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t mail_per_poll = 64;
+
+class Task final : public Mail {
+ public:
+  explicit Task(Function<void()> body) : body_(std::move(body)) {}
+
+  void deliver() override {
+    const std::unique_ptr<Task> self(this);
+    body_();
+  }
+
+ private:
+  Function<void()> body_;
+};
+
+}  // namespace
+
+Mailbox::Mailbox(Ring<Mail> ring, Fd doorbell)
+    : ring_(std::move(ring)), doorbell_(std::move(doorbell)) {}
+
+bool Mailbox::send(Mail& mail) {
+  ++senders_;
+  const bool open = !closed_;
+  if (open && (crowded() || !ring_.push(&mail))) {
+    const std::lock_guard lock(overflow_mutex_);
+    overflow_.push_back(&mail);
+    overflowing_ = true;
+  }
+  // Also the barrier that pairs with prepare_wait: the worker sees the mail, or we see it waiting.
+  --senders_;
+  if (waiting_ && waiting_.exchange(false)) {
+    ::eventfd_write(doorbell_.get(), 1);
+  }
+  return open;
+}
+
+bool Mailbox::post(Function<void()> task) {
+  auto mail = std::make_unique<Task>(std::move(task));
+  if (!send(*mail)) {
+    return false;
+  }
+  std::ignore = mail.release();
+  return true;
+}
+
+std::size_t Mailbox::deliver() {
+  if (crowded()) [[unlikely]] {
+    refill();
+  }
+  std::array<Mail*, mail_per_poll> room;
+  const auto burst = ring_.pop(room);
+  for (Mail* const mail : burst) {
+    mail->deliver();
+  }
+  return burst.size();
+}
+
+void Mailbox::refill() {
+  const std::lock_guard lock(overflow_mutex_);
+  while (!overflow_.empty() && ring_.push(overflow_.front())) {
+    overflow_.pop_front();
+  }
+  overflowing_ = !overflow_.empty();
+}
+
+void Mailbox::close() {
+  closed_ = true;
+  while (senders_ != 0) {
+    std::this_thread::yield();
+  }
+  while (!empty()) {
+    deliver();
+  }
+}
+
+bool Mailbox::prepare_wait() {
+  waiting_ = true;
+  full_barrier();
+  return empty();
+}
+
+void Mailbox::end_wait() {
+  waiting_ = false;
+  eventfd_t ignored = 0;
+  ::eventfd_read(doorbell_.get(), &ignored);
+}
+
+}  // namespace railyard

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+
+#include "base/counter.hpp"
+#include "base/cpu.hpp"
+#include "rings/pool.hpp"
+
+namespace railyard {
+
+/// Which thread, if any, is a given worker.
+class Owner {
+ public:
+  void become() { thread_.store(this_thread_tag(), std::memory_order_relaxed); }
+  void resign() { thread_.store(nullptr, std::memory_order_relaxed); }
+
+  [[nodiscard]] bool is_caller() const {
+    return thread_.load(std::memory_order_relaxed) == this_thread_tag();
+  }
+  [[nodiscard]] Caller caller() const { return is_caller() ? Caller::owner : Caller::other; }
+
+ private:
+  std::atomic<const void*> thread_ = nullptr;
+};
+
+/// A count that any thread can change and read, at no locked instruction to the owner.
+class Tally {
+ public:
+  void add(std::int64_t amount, Caller caller) {
+    if (caller == Caller::owner) {
+      owners_.add(static_cast<std::uint64_t>(amount));
+    } else {
+      others_.fetch_add(static_cast<std::uint64_t>(amount), std::memory_order_relaxed);
+    }
+  }
+
+  /// Exact on the owner while no other thread is adding.
+  [[nodiscard]] std::int64_t get() const {
+    return static_cast<std::int64_t>(owners_.get() + others_.load(std::memory_order_relaxed));
+  }
+
+ private:
+  Counter owners_;
+  std::atomic<std::uint64_t> others_ = 0;
+};
+
+}  // namespace railyard

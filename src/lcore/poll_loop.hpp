@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "lcore/clock.hpp"
+#include "lcore/mailbox.hpp"
+#include "lcore/timers.hpp"
+#include "pmd/port.hpp"
+
+namespace railyard {
+
+/// A worker's sources of work, and the one descriptor on which it can wait for them all. Only the
+/// worker uses it, except for sending to its mailbox.
+class PollLoop : Immovable {
+ public:
+  struct Parts {
+    Ring<Mail> ring;
+    Fd doorbell;
+    Fd alarm;
+    Fd epoll;
+  };
+
+  /// `operations` is how many can be under way at once.
+  static Result<std::unique_ptr<PollLoop>> create(unsigned operations, int numa_node);
+  PollLoop(Parts parts, unsigned operations);
+
+  Mailbox& mailbox() { return mailbox_; }
+  Timers& timers() { return timers_; }
+  /// As of the latest poll.
+  [[nodiscard]] Deadline now() const { return clock_.last(); }
+
+  void add(std::shared_ptr<pmd::Port> port);
+  void drop_ports() { ports_.clear(); }
+
+  std::size_t poll() {
+    const Deadline now = clock_.read();
+    if (prepared_) [[unlikely]] {
+      end_wait();
+    }
+    std::size_t work = mailbox_.empty() ? 0 : mailbox_.deliver();
+    for (const auto& port : ports_) {
+      work += port->poll(now);
+    }
+    // Last, so that an answer that has arrived beats its deadline.
+    return timers_.next() <= now ? work + timers_.fire(now) : work;
+  }
+
+  [[nodiscard]] int fd() const { return epoll_.get(); }
+  /// False if there is work. Otherwise `fd` becomes readable at the next work, timer or `deadline`.
+  bool prepare_wait(Deadline deadline);
+  void wait() const;
+
+ private:
+  void end_wait();
+
+  CycleClock clock_;
+  bool prepared_ = false;
+  bool naps_ = false;  ///< some port cannot wake the worker
+  std::vector<std::shared_ptr<pmd::Port>> ports_;
+  Timers timers_;
+  Fd alarm_;
+  Fd epoll_;
+  Mailbox mailbox_;
+};
+
+}  // namespace railyard

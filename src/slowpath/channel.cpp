@@ -1,0 +1,108 @@
+#include "slowpath/channel.hpp"
+
+#include <sys/socket.h>
+
+#include <array>
+
+#include "base/errors.hpp"
+#include "base/units.hpp"
+
+namespace railyard {
+namespace {
+
+// Reading stops at this backlog, so a peer that asks without listening cannot use up memory.
+constexpr std::size_t largest_backlog = 256 * kib;
+
+void drop_front(Buffer& buffer, std::size_t size) {
+  // A new buffer, so that an idle channel holds no memory.
+  buffer = Buffer(buffer.begin() + static_cast<std::ptrdiff_t>(size), buffer.end());
+}
+
+}  // namespace
+
+Channel::Channel(EventLoop& loop, Fd socket, std::size_t longest_message, Callbacks callbacks)
+    : socket_(std::move(socket)),
+      longest_message_(longest_message),
+      callbacks_(std::move(callbacks)),
+      watch_(
+          loop.watch(socket_.get(), EPOLLIN, [this](std::uint32_t events) { on_ready(events); })) {}
+
+void Channel::send_preamble(Bytes bytes) {
+  output_.insert(output_.end(), bytes.begin(), bytes.end());
+}
+
+void Channel::send(Bytes message) {
+  if (socket_) {
+    send_preamble(Encoder().put_bytes(message).bytes());
+    if (!awaiting_room_) {
+      // Written from the loop, so that a failure never calls back into the sender.
+      awaiting_room_ = true;
+      watch_.change(EPOLLIN | EPOLLOUT);
+    }
+  }
+}
+
+void Channel::close() {
+  if (socket_ && !output_.empty()) {
+    ::send(socket_.get(), output_.data(), output_.size(), MSG_NOSIGNAL);
+  }
+  watch_.reset();
+  socket_.reset();
+}
+
+void Channel::on_ready(std::uint32_t events) {
+  // Reading first: a refusal often comes just before the peer closes.
+  if ((events & (EPOLLIN | EPOLLERR | EPOLLHUP)) != 0) {
+    read();
+  }
+  if (socket_ && awaiting_room_) {
+    write();
+  }
+}
+
+void Channel::read() {
+  std::array<std::byte, 16 * kib> room;
+  const ssize_t count = ::recv(socket_.get(), room.data(), room.size(), 0);
+  if (count <= 0) {
+    if (count == 0 || errno != EAGAIN) {
+      end({Errc::unreachable, count == 0 ? "the connection was closed" : errno_text(errno)});
+    }
+    return;
+  }
+  input_.insert(input_.end(), room.begin(), room.begin() + count);
+  Bytes rest = input_;
+  while (socket_ && rest.size() >= sizeof(std::uint32_t)) {
+    if (load<std::uint32_t>(rest.data()) > longest_message_) {
+      end({Errc::protocol, "it does not speak Railyard's protocol"});
+      return;
+    }
+    Decoder decoder(rest);
+    const Bytes message = decoder.get_bytes();
+    if (!decoder.ok()) {
+      break;
+    }
+    rest = decoder.rest();
+    callbacks_.on_message(message);
+  }
+  drop_front(input_, input_.size() - rest.size());
+}
+
+void Channel::write() {
+  const ssize_t count = ::send(socket_.get(), output_.data(), output_.size(), MSG_NOSIGNAL);
+  if (count < 0 && errno != EAGAIN) {
+    end({Errc::unreachable, errno_text(errno)});
+    return;
+  }
+  drop_front(output_, static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+  awaiting_room_ = !output_.empty();
+  watch_.change((output_.size() < largest_backlog ? EPOLLIN : 0U) |
+                (awaiting_room_ ? EPOLLOUT : 0U));
+}
+
+void Channel::end(const Error& reason) {
+  output_.clear();
+  close();
+  callbacks_.on_end(reason);
+}
+
+}  // namespace railyard

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "base/codec.hpp"
+#include "slowpath/event_loop.hpp"
+
+namespace railyard {
+
+/// Messages over a stream socket, each after its 32-bit length. The loop's thread owns it. Its
+/// callbacks may close it, but not destroy it.
+class Channel : Immovable {
+ public:
+  struct Callbacks {
+    Function<void(Bytes)> on_message;
+    /// The socket failed or the peer closed it. Not called after `close`.
+    Function<void(const Error&)> on_end;
+  };
+
+  /// The socket may still be connecting. A message longer than `longest_message` ends the channel.
+  Channel(EventLoop& loop, Fd socket, std::size_t longest_message, Callbacks callbacks);
+
+  /// Bytes that go before the first message, with no length.
+  void send_preamble(Bytes bytes);
+  void send(Bytes message);
+  void set_longest_message(std::size_t size) { longest_message_ = size; }
+  void close();
+
+  [[nodiscard]] const Fd& socket() const { return socket_; }
+
+ private:
+  void on_ready(std::uint32_t events);
+  void read();
+  void write();
+  void end(const Error& reason);
+
+  Fd socket_;
+  std::size_t longest_message_;
+  Callbacks callbacks_;
+  Buffer input_;
+  Buffer output_;
+  bool awaiting_room_ = false;
+  Subscription watch_;
+};
+
+}  // namespace railyard
