@@ -1,0 +1,119 @@
+#include "memory/blocks.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <new>
+
+namespace railyard {
+namespace {
+
+constexpr std::array<unsigned, 2> pooled_counts = {4096, 1280};
+constexpr unsigned most_cached_of_one_size = 1023;
+constexpr std::align_val_t alignment{alignof(Block)};
+
+void* from_heap(std::size_t capacity) {
+  return ::operator new(sizeof(Block) + capacity, alignment, std::nothrow);
+}
+
+void to_heap(void* memory) { ::operator delete(memory, alignment); }
+
+}  // namespace
+
+Result<std::shared_ptr<BlockPool>> BlockPool::create(std::size_t send_budget,
+                                                     std::size_t receive_budget, int numa_node) {
+  auto self = std::make_shared<BlockPool>(send_budget, receive_budget);
+  for (std::size_t index = 0; index < pooled_capacities.size(); ++index) {
+    auto pool = Pool::create(pooled_counts.at(index), sizeof(Block) + pooled_capacities.at(index),
+                             numa_node);
+    if (!pool) {
+      return pool.error();
+    }
+    self->pools_.at(index) = std::move(*pool);
+  }
+  for (Ring<Block>& cache : self->caches_) {
+    auto ring = Ring<Block>::create(most_cached_of_one_size, Consumers::many, numa_node);
+    if (!ring) {
+      return ring.error();
+    }
+    cache = std::move(*ring);
+  }
+  return self;
+}
+
+BlockPtr BlockPool::take(std::size_t size, const std::shared_ptr<Account>& account) {
+  void* memory = nullptr;
+  std::size_t capacity = 0;
+  if (size <= pooled_capacities.back()) {
+    const std::size_t index = size <= pooled_capacities.front() ? 0 : 1;
+    capacity = pooled_capacities[index];
+    memory = pools_[index].take(owner.caller());
+  } else {
+    capacity = std::bit_ceil(size);
+    memory = take_large(capacity);
+  }
+  const bool heap = memory == nullptr || capacity > pooled_capacities.back();
+  // Credits, queue depths and budgets bound what is taken, so an empty pool is no reason to refuse.
+  memory = memory != nullptr ? memory : from_heap(capacity);
+  if (memory == nullptr) {
+    return {};
+  }
+  if (account) {
+    account->charge(capacity);
+  }
+  return BlockPtr(::new (memory) Block{0, this, size, capacity, heap, 1, account});
+}
+
+Ring<Block>* BlockPool::cache_for(std::size_t capacity) {
+  const auto shift = static_cast<unsigned>(std::countr_zero(capacity));
+  const bool cached = shift >= smallest_cached_shift && shift <= largest_cached_shift;
+  return cached ? &caches_[shift - smallest_cached_shift] : nullptr;
+}
+
+Block* BlockPool::take_large(std::size_t capacity) {
+  Ring<Block>* const cache = cache_for(capacity);
+  Block* const block = cache != nullptr ? cache->pop() : nullptr;
+  if (block != nullptr) {
+    cached_bytes_ -= capacity;
+  }
+  return block;
+}
+
+void BlockPool::give(Block* block) {
+  const std::size_t capacity = block->capacity;
+  if (!block->from_heap) {
+    pools_[capacity == pooled_capacities.front() ? 0 : 1].give(block, owner.caller());
+    return;
+  }
+  Ring<Block>* const cache = cache_for(capacity);
+  if (cache != nullptr && cached_bytes_ < sending.limit + receiving.limit) {
+    cached_bytes_ += capacity;
+    if (cache->push(block)) {
+      return;
+    }
+    cached_bytes_ -= capacity;
+  }
+  to_heap(block);
+}
+
+void BlockPool::trim() {
+  for (unsigned shift = smallest_cached_shift; shift <= largest_cached_shift && cached_bytes_ != 0;
+       ++shift) {
+    while (Block* const block = take_large(std::size_t{1} << shift)) {
+      to_heap(block);
+    }
+  }
+}
+
+void BlockReleaser::operator()(Block* block) const {
+  if (block->references.load(std::memory_order_acquire) != 1 && --block->references != 0) {
+    return;
+  }
+  // Outlives the call below, since it may be what keeps the pool alive.
+  const std::shared_ptr<Account> account = std::move(block->account);
+  if (account) {
+    account->refund(block->capacity);
+  }
+  block->pool->give(block);
+}
+
+}  // namespace railyard

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include <railyard/memory.hpp>
+
+#include "base/codec.hpp"
+#include "pmd/remote_memory.hpp"
+
+namespace railyard {
+
+/// What a peer shows to use a key.
+struct KeyName {
+  std::uint64_t id = 0;
+  std::array<std::uint64_t, 2> secret{};
+
+  /// Without an early exit, so that timing tells nothing about a secret.
+  bool operator==(const KeyName& other) const {
+    return ((id ^ other.id) | (secret[0] ^ other.secret[0]) | (secret[1] ^ other.secret[1])) == 0;
+  }
+};
+
+/// The stored form of a `Key`. Users keep these, so version 1 must be read for ever.
+struct KeyFields {
+  static constexpr std::uint8_t current_version = 1;
+
+  std::uint8_t version = current_version;
+  Rights rights = Rights::none;
+  std::array<std::uint8_t, 6> reserved{};
+  std::uint64_t incarnation = 0;
+  std::uint64_t size = 0;
+  KeyName name{};
+};
+static_assert(sizeof(KeyFields) == Key::encoded_size);
+
+inline KeyFields fields_of(const Key& key) { return load<KeyFields>(key.encoded().data()); }
+
+constexpr bool allows(Rights held, Rights needed) {
+  return (static_cast<unsigned>(needed) & ~static_cast<unsigned>(held)) == 0;
+}
+
+/// Whether `size` bytes at `offset` lie within `total`, without overflow.
+constexpr bool within(std::uint64_t offset, std::uint64_t size, std::uint64_t total) {
+  return offset <= total && size <= total - offset;
+}
+
+/// The exposure group of buffers that an operation has lent; keys spread over the others.
+inline constexpr unsigned lent_buffers_group = 0;
+constexpr unsigned group_of(std::uint64_t key_id) {
+  return 1 + static_cast<unsigned>(key_id % (pmd::exposure_groups - 1));
+}
+constexpr pmd::GroupMask mask_of(unsigned group) { return pmd::GroupMask{1} << group; }
+
+}  // namespace railyard

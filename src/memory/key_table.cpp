@@ -1,0 +1,84 @@
+#include "memory/key_table.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+
+#include "base/cpu.hpp"
+#include "base/errors.hpp"
+#include "base/random.hpp"
+
+namespace railyard {
+
+void KeyEntry::lend_to(const std::shared_ptr<Borrower>& borrower) {
+  const std::lock_guard lock(borrowers_mutex);
+  std::erase_if(borrowers, [&](const auto& known) {
+    const auto alive = known.lock();
+    return !alive || alive == borrower;
+  });
+  borrowers.push_back(borrower);
+}
+
+Result<MutableBytes> KeyTable::Reader::open(const KeyName& name, std::uint64_t offset,
+                                            std::uint64_t size, Rights needed) const {
+  const KeyEntry* const entry = find(name);
+  if (entry == nullptr) {
+    return Error(Errc::bad_key);
+  }
+  if (!allows(entry->rights, needed)) {
+    return Error(Errc::access_denied);
+  }
+  if (!within(offset, size, entry->bytes.size())) {
+    return Error(Errc::out_of_range);
+  }
+  return entry->bytes.subspan(offset, size);
+}
+
+void KeyTable::Free::operator()(KeyEntry** slots) const { std::free(static_cast<void*>(slots)); }
+
+Result<std::unique_ptr<KeyTable>> KeyTable::create(unsigned workers) {
+  auto rcu = allocate_eal_memory(rte_rcu_qsbr_get_memsize(workers), SOCKET_ID_ANY, "the key table");
+  if (!rcu) {
+    return rcu.error();
+  }
+  // calloc, so that slots cost memory only once they are used.
+  auto table = std::make_unique<KeyTable>(std::move(*rcu), std::calloc(max_keys, sizeof(void*)));
+  if (!table->slots_) {
+    return Error(Errc::no_memory);
+  }
+  rte_rcu_qsbr_init(table->rcu(), workers);
+  for (unsigned worker = 0; worker < workers; ++worker) {
+    rte_rcu_qsbr_thread_register(table->rcu(), worker);
+  }
+  return table;
+}
+
+Status KeyTable::add(KeyEntry& entry) {
+  entry.name = random_value<KeyName>();
+  const std::lock_guard lock(mutex_);
+  if (free_slots_.empty()) {
+    if (slots_used_ == max_keys) {
+      return fail(Errc::no_memory, "a node can have {} live keys; revoke some", max_keys);
+    }
+    free_slots_.push_back(slots_used_++);
+  }
+  entry.name.id = (++keys_issued_ << slot_bits) | free_slots_.back();
+  free_slots_.pop_back();
+  slot(entry.name.id).store(&entry, std::memory_order_release);
+  return {};
+}
+
+void KeyTable::remove(std::span<const std::unique_ptr<KeyEntry>> entries) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& entry : entries) {
+    slot(entry->name.id).store(nullptr);
+    free_slots_.push_back(entry->name.id % max_keys);
+  }
+  const std::uint64_t token = rte_rcu_qsbr_start(rcu());
+  full_barrier();  // Pairs with a reader's going online: it sees no entry, or we see it online.
+  while (rte_rcu_qsbr_check(rcu(), token, false) == 0) {
+    std::this_thread::yield();
+  }
+}
+
+}  // namespace railyard

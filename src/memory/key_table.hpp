@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include <rte_rcu_qsbr.h>
+
+#include "memory/borrower.hpp"
+#include "memory/key.hpp"
+#include "rings/eal_memory.hpp"
+
+namespace railyard {
+
+/// What a live key stands for.
+struct KeyEntry {
+  KeyName name{};
+  MutableBytes bytes{};
+  Rights rights = Rights::none;
+  const RegionCore* region = nullptr;
+  /// Shared memory that peers may map, or -1. Such a key cannot be revoked.
+  int shared_file = -1;
+
+  /// For a worker inside a `KeyTable::Reader`, the first time that a peer asks about the key.
+  void lend_to(const std::shared_ptr<Borrower>& borrower);
+
+  std::mutex borrowers_mutex{};
+  std::vector<std::weak_ptr<Borrower>> borrowers{};
+};
+
+/// A node's live keys. Workers read it without a lock; any thread may change it.
+class KeyTable : Immovable {
+ public:
+  static constexpr unsigned slot_bits = 20;
+  static constexpr std::size_t max_keys = std::size_t{1} << slot_bits;
+
+  /// While it lives, the keys that it finds stay live. It should span one copy, and never a call to
+  /// the application: a worker that is not being polled must hold no revocation up.
+  class Reader : Immovable {
+   public:
+    Reader(const KeyTable& table, unsigned worker) : table_(table), worker_(worker) {
+      rte_rcu_qsbr_thread_online(table_.rcu(), worker_);
+    }
+    ~Reader() { rte_rcu_qsbr_thread_offline(table_.rcu(), worker_); }
+
+    [[nodiscard]] KeyEntry* find(const KeyName& name) const {
+      KeyEntry* const entry = table_.slot(name.id).load(std::memory_order_acquire);
+      return entry != nullptr && entry->name == name ? entry : nullptr;
+    }
+    /// The range, if the key is live and allows it.
+    [[nodiscard]] Result<MutableBytes> open(const KeyName& name, std::uint64_t offset,
+                                            std::uint64_t size, Rights needed) const;
+
+   private:
+    const KeyTable& table_;
+    unsigned worker_;
+  };
+
+  static Result<std::unique_ptr<KeyTable>> create(unsigned workers);
+  KeyTable(EalMemory rcu, void* slots)
+      : rcu_(std::move(rcu)), slots_(static_cast<KeyEntry**>(slots)) {}
+
+  /// Gives the entry its name, and makes it live. The caller keeps it until it is removed.
+  Status add(KeyEntry& entry);
+  /// On return no worker is using any of them, or will.
+  void remove(std::span<const std::unique_ptr<KeyEntry>> entries);
+
+ private:
+  struct Free {
+    void operator()(KeyEntry** slots) const;
+  };
+
+  [[nodiscard]] rte_rcu_qsbr* rcu() const { return reinterpret_cast<rte_rcu_qsbr*>(rcu_.get()); }
+  [[nodiscard]] std::atomic_ref<KeyEntry*> slot(std::uint64_t id) const {
+    return std::atomic_ref(slots_.get()[id % max_keys]);
+  }
+
+  EalMemory rcu_;
+  std::unique_ptr<KeyEntry*, Free> slots_;
+  std::mutex mutex_;
+  std::vector<std::uint64_t> free_slots_;
+  std::uint64_t slots_used_ = 0;
+  std::uint64_t keys_issued_ = 0;
+};
+
+}  // namespace railyard

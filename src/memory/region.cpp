@@ -1,0 +1,143 @@
+#include "memory/region.hpp"
+
+#include <fcntl.h>
+#include <sys/sysinfo.h>
+
+#include "base/errors.hpp"
+#include "base/units.hpp"
+
+namespace railyard {
+
+Result<Region> RegionCore::register_memory(const std::shared_ptr<const MemoryDomain>& domain,
+                                           MutableBytes memory, Rights rights) {
+  if (memory.data() == nullptr && !memory.empty()) {
+    return fail(Errc::invalid_argument, "the memory to register has no address");
+  }
+  return open(std::make_shared<RegionCore>(domain, memory, rights));
+}
+
+Result<Region> RegionCore::allocate(const std::shared_ptr<const MemoryDomain>& domain,
+                                    std::size_t size, Rights rights) {
+  auto core = std::make_shared<RegionCore>(domain, MutableBytes{}, rights);
+  if (size == 0) {
+    return open(core);
+  }
+  // Shared memory is not counted until it is touched, and then it is too late to refuse.
+  struct sysinfo system{};
+  if (::sysinfo(&system) == 0 && size / system.mem_unit > system.totalram + system.totalswap) {
+    return fail(Errc::no_memory, "cannot allocate {}: the machine has {}", format_size(size),
+                format_size(system.totalram * system.mem_unit));
+  }
+  auto file = create_shared_memory("railyard-region", size);
+  if (!file) {
+    return file.error();
+  }
+  auto mapping = Mapping::of(*file, size);
+  if (!mapping) {
+    return mapping.error();
+  }
+  core->shared_file_ = std::move(*file);
+  core->mapping_ = std::move(*mapping);
+  core->bytes_ = core->mapping_.bytes();
+  return open(core);
+}
+
+Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core) {
+  for (const auto& registrar : core->domain_->registrars) {
+    pmd::MemoryHandle& handle = core->handles_.emplace_back();
+    if (registrar && !core->bytes_.empty()) {
+      auto registration = registrar->register_memory(core->bytes_, core->rights_);
+      if (!registration) {
+        return registration.error();
+      }
+      handle = (*registration)->handle();
+      core->registrations_.push_back(std::move(*registration));
+    }
+  }
+  const auto key = core->publish(core->bytes_, core->rights_, core->shared_file_.get());
+  if (!key) {
+    return key.error();
+  }
+  core->own_key_ = *key;
+  return Region(core);
+}
+
+RegionCore::~RegionCore() {
+  // A peer that still maps the file must not keep its pages in being.
+  if (shared_file_) {
+    ::fallocate(shared_file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+                static_cast<off_t>(bytes_.size()));
+  }
+}
+
+Result<Key> RegionCore::publish(MutableBytes bytes, Rights rights, int shared_file) {
+  auto entry = std::make_unique<KeyEntry>(KeyName{}, bytes, rights, this, shared_file);
+  if (const Status added = domain_->keys->add(*entry); !added) {
+    return added.error();
+  }
+  const KeyFields fields{.rights = rights,
+                         .incarnation = domain_->incarnation,
+                         .size = bytes.size(),
+                         .name = entry->name};
+  const std::lock_guard lock(keys_mutex_);
+  keys_.emplace(fields.name.id, std::move(entry));
+  return Key::decode(bytes_of(fields));
+}
+
+Result<Key> RegionCore::issue_key(std::size_t offset, std::size_t size, Rights rights) {
+  if (!within(offset, size, bytes_.size())) {
+    return fail(Errc::out_of_range, "{} bytes at offset {} do not fit in a region of {} bytes",
+                size, offset, bytes_.size());
+  }
+  if (!allows(rights_, rights)) {
+    return fail(Errc::access_denied,
+                "a key cannot have more rights than its region; register the region with them");
+  }
+  return publish(bytes_.subspan(offset, size), rights, -1);
+}
+
+Status RegionCore::revoke(const Key& key, Function<void()> on_done) {
+  const KeyName name = fields_of(key).name;
+  std::unique_lock lock(keys_mutex_);
+  const auto found = keys_.find(name.id);
+  if (found == keys_.end() || found->second->name != name) {
+    return fail(Errc::bad_key, "the key is not one of this region's, or is already revoked");
+  }
+  if (found->second->shared_file >= 0) {
+    return fail(Errc::invalid_argument,
+                "peers may have mapped an allocated region through its own key; give them one from "
+                "issue_key instead, or destroy the region");
+  }
+  const std::unique_ptr<KeyEntry> entry = std::move(keys_.extract(found).mapped());
+  domain_->keys->remove({&entry, 1});
+  auto revocation = std::make_unique<Revocation>(std::move(on_done));
+  for (const auto& known : entry->borrowers) {
+    if (const auto borrower = known.lock()) {
+      revocation->recall_from(borrower, mask_of(group_of(name.id)));
+    }
+  }
+  lock.unlock();
+  domain_->await(std::move(revocation));
+  return {};
+}
+
+void RegionCore::deregister() {
+  const std::lock_guard lock(keys_mutex_);
+  std::vector<std::unique_ptr<KeyEntry>> entries;
+  for (auto& [id, entry] : std::exchange(keys_, {})) {
+    entries.push_back(std::move(entry));
+  }
+  domain_->keys->remove(entries);
+  for (const auto& entry : entries) {
+    for (const auto& known : entry->borrowers) {
+      if (const auto borrower = known.lock()) {
+        borrower->gate()->withdraw(mask_of(group_of(entry->name.id)));
+        borrower->recall(mask_of(group_of(entry->name.id)), nullptr);
+      }
+    }
+  }
+  // Where a gate cannot withdraw, this is what stops the peer.
+  registrations_.clear();
+}
+
+}  // namespace railyard

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/mapping.hpp"
+#include "memory/key_table.hpp"
+#include "memory/revoker.hpp"
+#include "pmd/rail.hpp"
+
+namespace railyard {
+
+/// What all of a node's regions share. It never changes once the node has started, and lives as
+/// long as any of them.
+struct MemoryDomain {
+  std::uint64_t incarnation = 0;
+  std::unique_ptr<KeyTable> keys;
+  /// By rail; null where none is needed.
+  std::vector<std::shared_ptr<pmd::Registrar>> registrars;
+  /// Hands a revocation to the slow path.
+  Function<void(std::unique_ptr<Revocation>)> await;
+};
+
+/// A `Region`'s state. Operations share it, so that allocated memory outlives them. Any thread may
+/// use it.
+class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
+ public:
+  static Result<Region> register_memory(const std::shared_ptr<const MemoryDomain>& domain,
+                                        MutableBytes memory, Rights rights);
+  static Result<Region> allocate(const std::shared_ptr<const MemoryDomain>& domain,
+                                 std::size_t size, Rights rights);
+
+  RegionCore(std::shared_ptr<const MemoryDomain> domain, MutableBytes bytes, Rights rights)
+      : domain_(std::move(domain)), bytes_(bytes), rights_(rights) {}
+  ~RegionCore();
+
+  [[nodiscard]] const MemoryDomain& domain() const { return *domain_; }
+  [[nodiscard]] MutableBytes bytes() const { return bytes_; }
+  [[nodiscard]] const Key& own_key() const { return own_key_; }
+  [[nodiscard]] pmd::MemoryHandle handle(unsigned rail) const {
+    return rail < handles_.size() ? handles_[rail] : pmd::MemoryHandle{};
+  }
+
+  Result<Key> issue_key(std::size_t offset, std::size_t size, Rights rights);
+  Status revoke(const Key& key, Function<void()> on_done);
+  /// On return no peer can reach the memory.
+  void deregister();
+
+ private:
+  static Result<Region> open(const std::shared_ptr<RegionCore>& core);
+  Result<Key> publish(MutableBytes bytes, Rights rights, int shared_file);
+
+  std::shared_ptr<const MemoryDomain> domain_;
+  MutableBytes bytes_;
+  Rights rights_;
+  Fd shared_file_;
+  Mapping mapping_;
+  std::vector<pmd::MemoryHandle> handles_;
+  std::vector<std::unique_ptr<pmd::Registration>> registrations_;
+  Key own_key_;
+
+  std::mutex keys_mutex_;
+  std::map<std::uint64_t, std::unique_ptr<KeyEntry>> keys_;
+};
+
+}  // namespace railyard

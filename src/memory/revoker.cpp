@@ -1,0 +1,58 @@
+#include "memory/revoker.hpp"
+
+#include <algorithm>
+
+#include "base/guarded.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr auto review_interval = std::chrono::milliseconds(1);
+
+}  // namespace
+
+Revocation::~Revocation() {
+  for (const Debtor& debtor : debtors_) {
+    if (!*debtor.confirmation) {
+      debtor.gate->fence();
+    }
+  }
+  if (on_done_) {
+    run_guarded(on_done_);
+  }
+}
+
+void Revocation::recall_from(const std::shared_ptr<Borrower>& borrower, pmd::GroupMask groups) {
+  Confirmation confirmation;
+  if (!borrower->gate()->withdraw(groups)) {
+    confirmation = std::make_shared<std::atomic<bool>>(false);
+    debtors_.push_back({borrower->gate(), confirmation});
+  }
+  borrower->recall(groups, confirmation);
+}
+
+bool Revocation::confirmed() const {
+  return std::ranges::all_of(debtors_,
+                             [](const Debtor& debtor) { return debtor.confirmation->load(); });
+}
+
+void Revoker::add(std::unique_ptr<Revocation> revocation) {
+  if (revocation->confirmed()) {
+    return;
+  }
+  pending_.push_back({std::move(revocation), loop_.now() + patience_});
+  if (pending_.size() == 1) {
+    review();
+  }
+}
+
+void Revoker::review() {
+  pending_.remove_if([this](const Pending& pending) {
+    return pending.revocation->confirmed() || pending.give_up <= loop_.now();
+  });
+  if (!pending_.empty()) {
+    timer_ = loop_.after(review_interval, [this] { review(); });
+  }
+}
+
+}  // namespace railyard
