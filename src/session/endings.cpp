@@ -1,0 +1,203 @@
+// How operations end, and how the application hears of that and of what arrives.
+
+#include <bit>
+
+#include "base/errors.hpp"
+#include "session/session_core.hpp"
+
+namespace railyard {
+namespace {
+
+Error error_of_reply(std::uint8_t status, Bytes payload) {
+  const Errc code = errc_from_wire(status);
+  if (code != Errc::application) {
+    return {code, code == Errc::unknown_handler ? Outcome::not_delivered : Outcome::delivered};
+  }
+  Decoder decoder(payload);
+  const auto number = decoder.get<std::uint32_t>();
+  return Error(code, std::string(as_text(decoder.rest())), number).with(Outcome::delivered);
+}
+
+}  // namespace
+
+void SessionCore::admit(Op& op) {
+  host_->ops().admit(op);
+  host_->counters().other_activity.add();
+  if (state_ == State::down) {
+    // It was in the mailbox while the session ended.
+    op.stage = Stage::ended;
+    op.error = refusal();
+    run_callback(op);
+    return;
+  }
+  if (op.deadline != no_deadline) {
+    host_->loop().timers().start(op.timer, op.deadline);
+  }
+  if (op.transfer) {
+    initiator_.start(op);
+  } else if (op.record.type == wire::RecordType::barrier && initiator_.has_transfers()) {
+    initiator_.start_flush(op);
+  } else {
+    sender_.enqueue(op);
+  }
+  schedule();
+}
+
+void Op::on_timer() {
+  if (error) {
+    session.abort(
+        railyard::fail(Errc::peer_lost,
+                       "the NIC did not finish a failed transfer within fence-timeout, so "
+                       "its lane was fenced; check the link, and connect again"));
+  } else {
+    session.fail(*this, Errc::timed_out);
+  }
+}
+
+void SessionCore::fail(Op& op, const Error& reason) {
+  if (op.error) {
+    return;
+  }
+  op.error = reason.with(op.reached_peer ? Outcome::unknown : Outcome::not_delivered);
+  if (op.exposed && gate_) {
+    gate_->withdraw(mask_of(lent_buffers_group));
+  }
+  schedule();
+  if (op.stage == Stage::issuing || op.stage == Stage::transferring) {
+    initiator_.abandon(op);
+    return;
+  }
+  sender_.abandon(op);
+  if (op.record.type == wire::RecordType::call && op.reached_peer) {
+    ++abandoned_calls_;
+    load_.add(1, Caller::owner);
+  }
+  if (op.record.type == wire::RecordType::reply && !op.reached_peer && state_ < State::lingering) {
+    // Every call gets a reply, if only to say that the real one is not coming.
+    Op& stand_in = host_->ops().make_anyway(*this, Caller::owner);
+    stand_in.record = {0, 0, wire::RecordType::reply, static_cast<std::uint8_t>(reason.code())};
+    stand_in.call = op.call;
+    load_.add(1, Caller::owner);
+    admit(stand_in);
+  }
+  complete(op);
+}
+
+void SessionCore::complete(Op& op) {
+  op.stage = Stage::ended;
+  op.timer.stop();
+  List<Op, OnOffer>::remove(op);
+  if (op.on_done || op.on_reply) {
+    ended_.push_back(op);
+    schedule();
+  } else {
+    destroy(op);
+  }
+}
+
+void SessionCore::destroy(Op& op) {
+  host_->ops().destroy(op, Caller::owner);
+  load_.add(-1, Caller::owner);
+}
+
+/// The operation goes first, so that its callback finds room for the next.
+void SessionCore::run_callback(Op& op) {
+  const Completion on_done = std::move(op.on_done);
+  const ReplyHandler on_reply = std::move(op.on_reply);
+  const Status status = op.error ? Status(*op.error) : Status();
+  destroy(op);
+  if (on_done) {
+    host_->run([&] { on_done(status); });
+  } else if (on_reply) {
+    host_->run([&] { on_reply(status.error()); });
+  }
+}
+
+void SessionCore::run_callbacks() {
+  // Only those that have ended by now: a callback may start one that ends at once.
+  List<Op> due;
+  due.take_all(ended_);
+  while (Op* const op = due.front()) {
+    run_callback(*op);
+  }
+}
+
+void SessionCore::note_unhandled(HandlerId id) {
+  Counter& count = host_->counters().unhandled_messages;
+  count.add();
+  if (std::has_single_bit(count.get())) {
+    log(LogLevel::warning,
+        "dropped a message from {} for handler {}, which worker {} lacks ({} so far); set it with "
+        "on_message",
+        binding_.info.peer, id, host_->index(), count.get());
+  }
+}
+
+bool SessionCore::count_call() {
+  if (++open_calls_ > wire::max_open_calls) {
+    protocol_error("too many calls are open");
+    return false;
+  }
+  return true;
+}
+
+void SessionCore::on_call(HandlerId id, std::uint64_t call, const Message& message) {
+  host_->counters().messages_received.add();
+  if (!count_call()) {
+    return;
+  }
+  if (const CallHandler* const handler = host_->handlers().call(id)) {
+    host_->run([&] { (*handler)(message, Responder(*this, call)); });
+  } else {
+    host_->counters().unhandled_messages.add();
+    refuse_call(call, Errc::unknown_handler);
+  }
+}
+
+void SessionCore::on_reply(std::uint64_t call, std::uint8_t status, const Message& message) {
+  host_->counters().messages_received.add();
+  if (status == 0) {
+    end_call(call, message);
+  } else {
+    end_call(call, error_of_reply(status, message.payload()));
+  }
+}
+
+void SessionCore::on_tombstone(wire::RecordType type, std::uint64_t call) {
+  if (type == wire::RecordType::reply) {
+    end_call(call, Error(Errc::no_reply, Outcome::delivered));
+  } else if (type == wire::RecordType::call && count_call()) {
+    refuse_call(call, Errc::cancelled);
+  }
+}
+
+void SessionCore::end_call(std::uint64_t call, const Result<Message>& result) {
+  Op* const op = host_->ops().find(static_cast<OperationId>(call), *this);
+  if (op != nullptr && op->on_reply && op->reached_peer) {
+    const ReplyHandler on_reply = std::move(op->on_reply);
+    destroy(*op);
+    host_->run([&] { on_reply(result); });
+  } else if (abandoned_calls_ != 0) {
+    --abandoned_calls_;
+    load_.add(-1, Caller::owner);
+  } else {
+    protocol_error("a reply answers no call");
+  }
+}
+
+void SessionCore::offer_writable() {
+  // At half the depth, so that the application has room for more than one.
+  if (has_room((host_->settings().queue_depth + 1) / 2) &&
+      send_account_->has_room(wanted_bytes_.load(std::memory_order_relaxed))) {
+    wants_writable_ = false;
+    announce(SessionEvent::writable);
+  }
+}
+
+void SessionCore::announce(SessionEvent event) {
+  if (const SessionHandler* const handler = host_->handlers().session()) {
+    host_->run([&] { (*handler)(self_, event); });
+  }
+}
+
+}  // namespace railyard

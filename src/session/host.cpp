@@ -1,0 +1,101 @@
+#include "session/host.hpp"
+
+#include "session/session_core.hpp"
+
+namespace railyard {
+
+Result<std::shared_ptr<SessionHost>> SessionHost::create(Parts parts, int numa_node) {
+  const SessionSettings& settings = parts.settings;
+  auto loop = PollLoop::create(settings.operations, numa_node);
+  if (!loop) {
+    return loop.error();
+  }
+  auto blocks = BlockPool::create(settings.send_budget, settings.receive_budget, numa_node);
+  if (!blocks) {
+    return blocks.error();
+  }
+  auto ops = OpPool::create(settings.operations, numa_node);
+  if (!ops) {
+    return ops.error();
+  }
+  parts.loop = std::move(*loop);
+  parts.blocks = std::move(*blocks);
+  parts.ops = std::move(*ops);
+  return std::make_shared<SessionHost>(std::move(parts));
+}
+
+SessionHost::SessionHost(Parts parts)
+    : parts_(std::move(parts)), credit_pool_(settings().credit_pool) {}
+
+SessionHost::~SessionHost() = default;
+
+void SessionHost::adopt() {
+  owner_.become();
+  blocks()->owner.become();
+  // This thread's own mail, from before it was the worker, must not be overtaken.
+  polling_ = true;
+  for (std::size_t left = settings().operations * std::size_t{2}; left > 0;) {
+    const std::size_t delivered = loop().mailbox().deliver();
+    left = delivered == 0 ? 0 : left - std::min(left, delivered);
+  }
+  polling_ = false;
+}
+
+void SessionHost::abandon() {
+  owner_.resign();
+  blocks()->owner.resign();
+}
+
+std::size_t SessionHost::serve_sessions() {
+  // Sessions that become ready meanwhile wait for the next poll, which bounds this one.
+  List<SessionCore, NeedsService> due;
+  due.take_all(ready_);
+  due.take_all(stalled_);
+  std::size_t served = 0;
+  while (SessionCore* const session = due.pop_front()) {
+    session->service();
+    ++served;
+  }
+  handlers_.release_replaced();
+  return served;
+}
+
+bool SessionHost::prepare_wait(Deadline deadline) {
+  return ready_.empty() && loop().prepare_wait(deadline);
+}
+
+void SessionHost::drain(Deadline deadline) {
+  draining_ = true;
+  for (SessionCore* session = sessions_.front(); session != nullptr;
+       session = sessions_.next(*session)) {
+    session->begin_close(deadline, Errc::shut_down);
+  }
+}
+
+void SessionHost::stop() {
+  polling_ = true;
+  loop().mailbox().close();
+  // These sessions came too late to get a lane, so one round ends them.
+  serve_sessions();
+  std::ignore = std::exchange(handlers_, {});
+  polling_ = false;
+  loop().drop_ports();
+  blocks()->trim();
+}
+
+void SessionHost::join(SessionCore& session) {
+  sessions_.push_back(session);
+  counters_.sessions.add();
+}
+
+void SessionHost::leave(SessionCore& session) {
+  List<SessionCore, InHost>::remove(session);
+  List<SessionCore, NeedsService>::remove(session);
+  counters_.sessions.subtract();
+}
+
+void SessionHost::schedule(SessionCore& session) { ready_.push_back(session); }
+
+void SessionHost::stall(SessionCore& session) { stalled_.push_back(session); }
+
+}  // namespace railyard

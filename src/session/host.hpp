@@ -1,0 +1,118 @@
+#pragma once
+
+#include <memory>
+
+#include "base/guarded.hpp"
+#include "lcore/poll_loop.hpp"
+#include "memory/region.hpp"
+#include "session/control.hpp"
+#include "session/handlers.hpp"
+#include "session/op.hpp"
+
+namespace railyard {
+
+struct WorkerCounters {
+  Counter sessions;
+  Counter lanes;
+  Counter messages_sent;
+  Counter messages_received;
+  Counter unhandled_messages;
+  Counter callback_exceptions;
+  Counter protocol_errors;
+  /// Moves with all traffic that `messages_sent` does not count.
+  Counter other_activity;
+};
+
+struct InHost;
+struct NeedsService;
+
+/// What one worker's sessions share, and the loop that drives them. The worker owns it; other
+/// threads may use the pools, the mailbox and the counters. Sessions keep it alive.
+class SessionHost : Immovable {
+ public:
+  struct Parts {
+    unsigned index = 0;
+    SessionSettings settings{};
+    std::shared_ptr<const MemoryDomain> memory{};
+    std::shared_ptr<SessionControl> control{};
+    std::unique_ptr<PollLoop> loop{};
+    std::shared_ptr<BlockPool> blocks{};
+    std::unique_ptr<OpPool> ops{};
+  };
+
+  /// Adds the loop and the pools to `parts`.
+  static Result<std::shared_ptr<SessionHost>> create(Parts parts, int numa_node);
+  explicit SessionHost(Parts parts);
+  ~SessionHost();
+
+  [[nodiscard]] unsigned index() const { return parts_.index; }
+  [[nodiscard]] const SessionSettings& settings() const { return parts_.settings; }
+  [[nodiscard]] const MemoryDomain& memory() const { return *parts_.memory; }
+  [[nodiscard]] SessionControl& control() const { return *parts_.control; }
+  [[nodiscard]] PollLoop& loop() const { return *parts_.loop; }
+  [[nodiscard]] const std::shared_ptr<BlockPool>& blocks() const { return parts_.blocks; }
+  [[nodiscard]] OpPool& ops() const { return *parts_.ops; }
+  unsigned& credit_pool() { return credit_pool_; }
+  Handlers& handlers() { return handlers_; }
+  WorkerCounters& counters() { return counters_; }
+  [[nodiscard]] const Owner& owner() const { return owner_; }
+
+  /// Makes the calling thread the worker, after delivering the mail that came before.
+  void adopt();
+  void abandon();
+
+  /// Whether callbacks may be running.
+  [[nodiscard]] bool polling() const { return polling_; }
+  std::size_t poll() {
+    polling_ = true;
+    std::size_t work = loop().poll();
+    if (work != 0 || !ready_.empty()) {
+      work += serve_sessions();
+    }
+    polling_ = false;
+    return work;
+  }
+  bool prepare_wait(Deadline deadline);
+
+  /// Closes every session, and those that come later.
+  void drain(Deadline deadline);
+  [[nodiscard]] bool draining() const { return draining_; }
+  [[nodiscard]] bool drained() const { return draining_ && sessions_.empty(); }
+  /// Once drained: ends what is still in the mailbox, and lets go of ports and callbacks.
+  void stop();
+  void note_cut_short() { cut_short_ = cut_short_ || draining_; }
+  [[nodiscard]] bool cut_short() const { return cut_short_; }
+
+  // For sessions.
+
+  void join(SessionCore& session);
+  void leave(SessionCore& session);
+  /// `service` is due in this poll or the next.
+  void schedule(SessionCore& session);
+  /// It is due after the next work on any port, which may have made room in a lane.
+  void stall(SessionCore& session);
+
+  template <class Callback>
+  void run(const Callback& callback) {
+    if (!run_guarded(callback)) [[unlikely]] {
+      counters_.callback_exceptions.add();
+    }
+  }
+
+ private:
+  std::size_t serve_sessions();
+
+  Parts parts_;
+  Owner owner_;
+  bool polling_ = false;
+  bool draining_ = false;
+  std::atomic<bool> cut_short_ = false;
+  unsigned credit_pool_;
+  List<SessionCore, InHost> sessions_;
+  List<SessionCore, NeedsService> ready_;
+  List<SessionCore, NeedsService> stalled_;
+  Handlers handlers_;
+  WorkerCounters counters_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,378 @@
+#include "session/initiator.hpp"
+
+#include <array>
+
+#include "base/errors.hpp"
+#include "session/session_core.hpp"
+
+namespace railyard {
+namespace {
+
+// Below this, a copy through a frame is quicker than a system call at the target.
+constexpr std::size_t shortest_read_by_target = 32 * kib;
+// Keeps the NIC busy, and keeps short the wait of an operation that is cancelled.
+constexpr unsigned most_posted_copies = 4;
+
+bool is_put(const Transfer& transfer) { return transfer.direction == Transfer::Direction::put; }
+bool all_started(const Transfer& transfer) {
+  return transfer.segment == transfer.segments.all().size();
+}
+
+/// A place in a transfer, which can be moved without committing the transfer to it.
+class Cursor {
+ public:
+  explicit Cursor(const Transfer& transfer)
+      : segments_(transfer.segments.all()), index_(transfer.segment), offset_(transfer.offset) {}
+
+  [[nodiscard]] bool at_end() const { return index_ == segments_.size(); }
+  [[nodiscard]] const Segment& segment() const { return segments_[index_]; }
+  [[nodiscard]] std::size_t index() const { return index_; }
+  [[nodiscard]] std::size_t offset() const { return offset_; }
+  [[nodiscard]] std::uint64_t remote_offset() const { return segment().remote_offset + offset_; }
+  [[nodiscard]] MutableBytes local(std::size_t most = SIZE_MAX) const {
+    return segment().local.subspan(offset_, std::min(most, segment().local.size() - offset_));
+  }
+
+  void advance(std::size_t size) {
+    offset_ += size;
+    if (offset_ == segment().local.size()) {
+      ++index_;
+      offset_ = 0;
+    }
+  }
+  void commit(Transfer& transfer) const {
+    transfer.segment = index_;
+    transfer.offset = offset_;
+  }
+
+ private:
+  std::span<const Segment> segments_;
+  std::size_t index_;
+  std::size_t offset_;
+};
+
+void note_frame(Op& op, bool last) {
+  op.reached_peer = true;
+  ++op.transfer->frames;
+  op.transfer->sent_last = last;
+  op.transfer->awaits_done = true;
+}
+
+}  // namespace
+
+void Initiator::start(Op& op) {
+  op.serial = ++serial_;
+  op.stage = Stage::issuing;
+  issuing_.push_back(op);
+  ++transfers_;
+}
+
+void Initiator::start_flush(Op& op) {
+  op.serial = ++serial_;
+  op.blockers = transfers_;
+  op.stage = Stage::blocked;
+  flushes_.push_back(op);
+}
+
+bool Initiator::pump() {
+  if (owes_recalled_ && posted_copies_ == 0 && link_.send(wire::Kind::recalled)) {
+    owes_recalled_ = false;
+  }
+  std::size_t moved = 0;
+  while (Op* const op = issuing_.front()) {
+    if (moved >= Link::slice_size) {
+      return true;
+    }
+    const Transfer& transfer = *op->transfer;
+    if (!all_started(transfer) && transfer.segments.incarnation() != session_.peer_incarnation()) {
+      session_.fail(*op, Errc::stale_key);
+      continue;
+    }
+    const Step started = step(*op);
+    if (!started) {
+      break;
+    }
+    moved += std::max(*started, wire::credit_size);
+    if (all_started(transfer) && (transfer.sent_last || !transfer.awaits_done)) {
+      op->stage = Stage::transferring;
+      transferring_.push_back(*op);
+      settle(*op);
+    }
+  }
+  return false;
+}
+
+Initiator::Step Initiator::step(Op& op) {
+  const Transfer& transfer = *op.transfer;
+  if (all_started(transfer)) {
+    // If earlier slices went in frames and the last did not, the target has yet to hear the end.
+    return transfer.awaits_done ? request(op, wire::Kind::get) : 0;
+  }
+  const Cursor cursor(transfer);
+  bool unknown = false;
+  if (usable_grant(transfer, cursor.segment(), unknown) != nullptr) {
+    return copy(op);
+  }
+  if (unknown && transfer.segments.total_bytes() > small_message_size) {
+    return std::nullopt;
+  }
+  if (!is_put(transfer)) {
+    return request(op, wire::Kind::get);
+  }
+  const bool target_reads = !transfer.frames_only &&
+                            transfer.segments.total_bytes() >= shortest_read_by_target &&
+                            session_.lend(op, cursor.local()).has_value();
+  return target_reads ? request(op, wire::Kind::put_from) : send_put(op);
+}
+
+/// Whatever a grant does not cover goes in frames, where the target names the reason if it refuses.
+const Grants::Grant* Initiator::usable_grant(const Transfer& transfer, const Segment& segment,
+                                             bool& unknown) {
+  const pmd::Capabilities& lane = link_.lane()->capabilities();
+  if (transfer.frames_only || segment.local.empty() ||
+      !(is_put(transfer) ? lane.writes : lane.reads)) {
+    return nullptr;
+  }
+  const Grants::Grant* const grant = grants_.look_up(segment.key, link_);
+  unknown = grant == nullptr;
+  const bool usable = grant != nullptr && grant->key == segment.key &&
+                      allows(static_cast<Rights>(grant->import.memory.rights),
+                             is_put(transfer) ? Rights::write : Rights::read) &&
+                      within(segment.remote_offset, segment.local.size(), grant->size);
+  return usable ? grant : nullptr;
+}
+
+Initiator::Step Initiator::copy(Op& op) {
+  Transfer& transfer = *op.transfer;
+  if (owes_recalled_ || transfer.posted_copies == most_posted_copies) {
+    return std::nullopt;
+  }
+  std::array<pmd::Copy, pmd::max_copies> copies;
+  std::size_t count = 0;
+  std::size_t total = 0;
+  pmd::GroupMask groups = 0;
+  Cursor cursor(transfer);
+  for (bool unknown = false;
+       !cursor.at_end() && count < copies.size() && total < Link::slice_size;) {
+    const Grants::Grant* const grant = usable_grant(transfer, cursor.segment(), unknown);
+    if (grant == nullptr) {
+      break;
+    }
+    const MutableBytes local = cursor.local(Link::slice_size - total);
+    const pmd::RemoteMemory& remote = grant->import.memory;
+    copies[count++] = {local.data(), cursor.segment().region->handle(session_.rail()).local,
+                       remote.address + cursor.remote_offset(), remote.key, local.size()};
+    groups |= mask_of(group_of(grant->key.id));
+    total += local.size();
+    cursor.advance(local.size());
+  }
+
+  const std::span batch(copies.data(), count);
+  const auto cookie = static_cast<std::uint64_t>(op.id);
+  const pmd::CopyState state =
+      is_put(transfer) ? link_.lane()->write(batch, cookie) : link_.lane()->read(batch, cookie);
+  if (state == pmd::CopyState::busy) {
+    link_.note_stall();
+    return std::nullopt;
+  }
+  if (state == pmd::CopyState::refused) {
+    transfer.frames_only = true;
+    grants_.forget(groups);
+    return total;
+  }
+  if (state == pmd::CopyState::posted) {
+    ++transfer.posted_copies;
+    ++posted_copies_;
+  }
+  op.reached_peer = transfer.copied = true;
+  (is_put(transfer) ? link_.traffic().tx_bytes : link_.traffic().rx_bytes).add(total);
+  cursor.commit(transfer);
+  return total;
+}
+
+Initiator::Step Initiator::request(Op& op, wire::Kind kind) {
+  const unsigned credits = link_.spendable(kind);
+  constexpr std::size_t longest = sizeof(wire::Request) + pmd::max_copies * sizeof(wire::Piece);
+  static_assert(longest + sizeof(wire::Header) + sizeof(wire::Trailer) <= wire::credit_size);
+  Transfer& transfer = *op.transfer;
+  Cursor cursor(transfer);
+  const std::size_t pieces =
+      std::min(transfer.segments.all().size() - cursor.index(), pmd::max_copies);
+  std::byte* const body = link_.begin(kind, sizeof(wire::Request) + pieces * sizeof(wire::Piece));
+  if (body == nullptr) {
+    return std::nullopt;
+  }
+  store(body, wire::Request{static_cast<std::uint64_t>(op.id)});
+  std::size_t size = sizeof(wire::Request);
+  std::size_t total = 0;
+  const std::size_t most = std::min(Link::slice_size, credits * wire::requested_bytes_per_credit);
+  for (std::size_t count = 0; count < pieces && total < most; ++count) {
+    const MutableBytes local = cursor.local(most - total);
+    wire::Piece piece{cursor.segment().key, cursor.remote_offset(), local.size(), cursor.index(),
+                      cursor.offset()};
+    if (kind == wire::Kind::put_from) {
+      // If the lane has just stopped lending, the target cannot read this, and asks for a resend.
+      const auto source = session_.lend(op, local).value_or(pmd::RemoteMemory{});
+      piece.place = source.key;
+      piece.place_offset = source.address;
+    }
+    store(body + size, piece);
+    size += sizeof piece;
+    total += local.size();
+    cursor.advance(local.size());
+  }
+  link_.spend(wire::surcharge(total));
+  link_.commit(kind, size, cursor.at_end() ? wire::flag::last : 0);
+  transfer.awaited_bytes += kind == wire::Kind::get ? total : 0;
+  link_.traffic().tx_bytes.add(kind == wire::Kind::put_from ? total : 0);
+  cursor.commit(transfer);
+  note_frame(op, cursor.at_end());
+  return total;
+}
+
+Initiator::Step Initiator::send_put(Op& op) {
+  Transfer& transfer = *op.transfer;
+  Cursor cursor(transfer);
+  const wire::Data where{static_cast<std::uint64_t>(op.id), cursor.remote_offset(), 0,
+                         cursor.segment().key};
+  const bool last_segment = cursor.index() + 1 == transfer.segments.all().size();
+  const Step sent =
+      link_.send_data(wire::Kind::put, where, cursor.local(), last_segment ? wire::flag::last : 0);
+  if (sent) {
+    cursor.advance(*sent);
+    cursor.commit(transfer);
+    note_frame(op, cursor.at_end());
+  }
+  return sent;
+}
+
+Op* Initiator::find(std::uint64_t id) {
+  Op* const op = session_.host().ops().find(static_cast<OperationId>(id), session_);
+  return op != nullptr && (op->stage == Stage::issuing || op->stage == Stage::transferring)
+             ? op
+             : nullptr;
+}
+
+std::optional<MutableBytes> Initiator::place_data(const wire::Data& where, std::size_t size) {
+  const Op* const op = find(where.id);
+  if (op == nullptr) {
+    return std::nullopt;
+  }
+  const auto segments = op->transfer->segments.all();
+  const bool fits = !is_put(*op->transfer) && where.segment < segments.size() &&
+                    size <= op->transfer->awaited_bytes &&
+                    within(where.offset, size, segments[where.segment].local.size());
+  return fits ? segments[where.segment].local.subspan(where.offset, size) : MutableBytes{};
+}
+
+void Initiator::on_data(const wire::Data& where, std::size_t size) {
+  if (Op* const op = find(where.id)) {
+    op->transfer->awaited_bytes -= size;
+  }
+}
+
+void Initiator::on_done(const wire::Done& done) {
+  Op* const op = find(done.operation);
+  if (op == nullptr || op->error) {
+    return;
+  }
+  Transfer& transfer = *op->transfer;
+  if (done.verdict == wire::Done::Verdict::failed) {
+    op->reached_peer = transfer.frames > 1 || transfer.copied || done.began != 0;
+    session_.fail(*op, errc_from_wire(done.error));
+  } else if (done.verdict == wire::Done::Verdict::resend) {
+    transfer.resend = true;
+  } else if (transfer.sent_last && transfer.awaited_bytes == 0) {
+    transfer.awaits_done = false;
+    settle(*op);
+  } else {
+    session_.protocol_error("a transfer was declared complete too soon");
+  }
+}
+
+void Initiator::on_grant(const wire::Grant& grant) {
+  if (!grants_.on_grant(grant, *link_.lane())) {
+    session_.protocol_error("a key was described that was not asked about");
+  }
+}
+
+void Initiator::on_recall(pmd::GroupMask groups) {
+  grants_.forget(groups);
+  owes_recalled_ = true;
+}
+
+void Initiator::on_copied(std::uint64_t cookie) {
+  if (Op* const op = find(cookie)) {
+    --posted_copies_;
+    --op->transfer->posted_copies;
+    settle(*op);
+  }
+}
+
+/// Ends the operation, or starts it again, if nothing of it is under way.
+void Initiator::settle(Op& op) {
+  Transfer& transfer = *op.transfer;
+  if (op.stage != Stage::transferring || transfer.posted_copies != 0 ||
+      (transfer.awaits_done && !op.error)) {
+    return;
+  }
+  if (transfer.resend && !op.error) {
+    transfer.segment = transfer.offset = 0;
+    transfer.resend = transfer.sent_last = false;
+    transfer.frames_only = true;
+    op.stage = Stage::issuing;
+    issuing_.push_back(op);
+  } else {
+    end(op);
+  }
+}
+
+void Initiator::end(Op& op) {
+  const std::uint64_t serial = op.serial;
+  --transfers_;
+  op.exposed = false;
+  if (op.transfer->notifies && !op.error) {
+    session_.sender().enqueue(op);
+  } else {
+    session_.complete(op);
+  }
+  for (Op* flush = flushes_.front(); flush != nullptr;) {
+    Op& current = *std::exchange(flush, flushes_.next(*flush));
+    if (current.serial > serial && --current.blockers == 0) {
+      session_.sender().enqueue(current);
+    }
+  }
+}
+
+void Initiator::abandon(Op& op) {
+  op.stage = Stage::transferring;
+  transferring_.push_back(op);
+  if (link_.lane() == nullptr) {
+    op.transfer->posted_copies = 0;
+  } else if (op.transfer->posted_copies != 0) {
+    // A NIC that cannot finish them in this time is fenced, and the session with it.
+    session_.host().loop().timers().start(op.timer,
+                                          after(session_.host().settings().fence_timeout));
+  }
+  settle(op);
+}
+
+void Initiator::on_lane_closed() {
+  grants_.clear();
+  posted_copies_ = 0;
+  owes_recalled_ = false;
+}
+
+void Initiator::fail_all(const Error& reason) {
+  for (List<Op>* const list : {&transferring_, &issuing_}) {
+    while (Op* const op = list->front()) {
+      if (op->error) {
+        abandon(*op);
+      } else {
+        session_.fail(*op, reason);
+      }
+    }
+  }
+}
+
+}  // namespace railyard

@@ -1,0 +1,15 @@
+sources += files(
+  'endings.cpp',
+  'frames.cpp',
+  'grants.cpp',
+  'host.cpp',
+  'initiator.cpp',
+  'lifecycle.cpp',
+  'link.cpp',
+  'op.cpp',
+  'receiver.cpp',
+  'segments.cpp',
+  'sender.cpp',
+  'submit.cpp',
+  'target.cpp',
+)

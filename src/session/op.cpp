@@ -1,0 +1,67 @@
+#include "session/op.hpp"
+
+#include <array>
+
+namespace railyard {
+
+struct OpPool::Slot {
+  std::uintptr_t pool_word;
+  std::uint32_t place;
+  std::uint32_t uses;
+  alignas(Op) std::array<std::byte, sizeof(Op)> op;
+};
+
+Result<std::unique_ptr<OpPool>> OpPool::create(unsigned count, int numa_node) {
+  auto pool = Pool::create(count, sizeof(Slot), numa_node);
+  if (!pool) {
+    return pool.error();
+  }
+  return std::make_unique<OpPool>(std::move(*pool), count);
+}
+
+OpPool::OpPool(Pool pool, unsigned count) : pool_(std::move(pool)), admitted_(count) {
+  // The pool is a queue, so this visits each slot once.
+  for (std::uint32_t place = 0; place < count; ++place) {
+    auto* const slot = static_cast<Slot*>(pool_.take(Caller::other));
+    slot->place = place;
+    slot->uses = 0;
+    pool_.give(slot, Caller::other);
+  }
+}
+
+Op* OpPool::make(SessionCore& session, Caller caller) {
+  auto* const slot = static_cast<Slot*>(pool_.take(caller));
+  if (slot == nullptr) {
+    return nullptr;
+  }
+  in_use_.add(1, caller);
+  slot->uses = std::max(slot->uses + 1, 1U);  // Zero would make `OperationId::none`.
+  const auto id = static_cast<OperationId>((std::uint64_t{slot->uses} << 32U) | slot->place);
+  return ::new (slot->op.data()) Op(session, id);
+}
+
+Op& OpPool::make_anyway(SessionCore& session, Caller caller) {
+  Op* const op = make(session, caller);
+  return op != nullptr ? *op : *new Op(session, OperationId::none);
+}
+
+void OpPool::admit(Op& op) {
+  if (op.id != OperationId::none) {
+    admitted_[place_of(op.id)] = &op;
+  }
+}
+
+void OpPool::destroy(Op& op, Caller caller) {
+  if (op.id == OperationId::none) {
+    delete &op;
+    return;
+  }
+  if (op.stage != Stage::submitted) {
+    admitted_[place_of(op.id)] = nullptr;
+  }
+  op.~Op();
+  pool_.give(reinterpret_cast<std::byte*>(&op) - offsetof(Slot, op), caller);
+  in_use_.add(-1, caller);
+}
+
+}  // namespace railyard

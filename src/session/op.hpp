@@ -1,0 +1,120 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <railyard/session.hpp>
+
+#include "base/list.hpp"
+#include "lcore/mailbox.hpp"
+#include "lcore/timers.hpp"
+#include "memory/blocks.hpp"
+#include "session/segments.hpp"
+#include "session/wire.hpp"
+
+namespace railyard {
+
+/// Which part of its session has an operation, and so in which list it is.
+enum class Stage : std::uint8_t {
+  submitted,
+  issuing,       ///< a put or get with more to start
+  transferring,  ///< one with all of it started
+  blocked,       ///< a flush behind earlier puts and gets
+  queued,        ///< a message that has no number yet
+  sent,          ///< waiting to hear that it was handled
+  called,        ///< waiting for its reply
+  ended,         ///< its callback is due
+};
+
+/// The progress of a put or get.
+struct Transfer {
+  enum class Direction : std::uint8_t { put, get };
+
+  Direction direction = Direction::put;
+  Segments segments{};
+  bool notifies = false;
+
+  std::size_t segment = 0;  ///< the next to start, and how far into it
+  std::size_t offset = 0;
+  std::size_t awaited_bytes = 0;  ///< asked for in `get` frames
+  unsigned posted_copies = 0;
+  unsigned frames = 0;
+  bool copied = false;  ///< some of it went one-sided
+  bool sent_last = false;
+  bool awaits_done = false;
+  bool frames_only = false;  ///< a one-sided attempt was refused
+  bool resend = false;       ///< start again when the target is done
+};
+
+/// An accepted operation that could not end in the call that submitted it. Its submitter fills it
+/// in; from then on only the worker touches it. A put or get that notifies goes on as a message.
+struct Op final : Mail, ListHook<>, ListHook<struct OnOffer> {
+  Op(SessionCore& owner, OperationId identity) : session(owner), id(identity) {}
+
+  void deliver() override;
+  void on_timer();
+
+  SessionCore& session;
+  const OperationId id;
+  Stage stage = Stage::submitted;
+  bool reached_peer = false;  ///< so a failure's outcome is unknown
+  bool exposed = false;       ///< the peer may be reading its buffer
+
+  wire::Record record{};
+  std::uint64_t call = 0;
+  Bytes payload{};
+  BlockPtr copy{};  ///< holds `payload`, unless that is borrowed
+  std::uint32_t frame_number = 0;
+  bool pulled = false;
+  std::size_t streamed = 0;
+
+  std::optional<Transfer> transfer{};
+  std::uint64_t serial = 0;  ///< orders transfers and flushes
+  std::size_t blockers = 0;  ///< for a flush: the earlier transfers that have not ended
+
+  Completion on_done{};
+  ReplyHandler on_reply{};
+  Deadline deadline = no_deadline;
+  Timer timer = Timer::calling<&Op::on_timer>(this);
+  std::optional<Error> error{};
+};
+
+/// A worker's operations, in an `rte_mempool`. An id is a place and a count of its uses, so a stale
+/// one, from the application or from a peer, finds nothing.
+class OpPool : Immovable {
+ public:
+  static Result<std::unique_ptr<OpPool>> create(unsigned count, int numa_node);
+  OpPool(Pool pool, unsigned count);
+
+  // From any thread.
+
+  /// Null if there is none left.
+  Op* make(SessionCore& session, Caller caller);
+  /// From the heap, and with no id, if need be.
+  Op& make_anyway(SessionCore& session, Caller caller);
+  void destroy(Op& op, Caller caller);
+  [[nodiscard]] std::int64_t free_count() const {
+    return static_cast<std::int64_t>(admitted_.size()) - in_use_.get();
+  }
+
+  // For the worker.
+
+  void admit(Op& op);
+  /// An admitted operation of this session that has not ended.
+  [[nodiscard]] Op* find(OperationId id, const SessionCore& session) const {
+    Op* const op = place_of(id) < admitted_.size() ? admitted_[place_of(id)] : nullptr;
+    const bool live = op != nullptr && op->id == id && &op->session == &session;
+    return live && op->stage != Stage::ended ? op : nullptr;
+  }
+
+ private:
+  struct Slot;
+
+  static std::uint32_t place_of(OperationId id) { return static_cast<std::uint32_t>(id); }
+
+  Pool pool_;
+  Tally in_use_;
+  std::vector<Op*> admitted_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,215 @@
+#include "session/receiver.hpp"
+
+#include "base/errors.hpp"
+#include "session/session_core.hpp"
+
+namespace railyard {
+namespace {
+
+// Enough pulls under way to cover a round trip.
+constexpr std::size_t bytes_pulled_ahead = 4 * mib;
+
+}  // namespace
+
+void Receiver::on_messages(const Arrival& arrival) {
+  if (idle() && session_.receive_account()->has_room(0)) [[likely]] {
+    deliver_records(arrival.body);
+    link_.release(arrival.credits);
+    link_.set_delivered(link_.expected(), (arrival.header.flags & wire::flag::ack_now) != 0);
+  } else {
+    hold(arrival, arrival.body);
+  }
+}
+
+void Receiver::on_offer(const Arrival& arrival) {
+  Decoder decoder(arrival.body);
+  const auto offer = decoder.get<wire::Offer>();
+  if (offer.record.size == 0 || offer.record.size > session_.host().settings().max_message_size) {
+    session_.protocol_error("an offer is empty, or larger than max-message-size");
+  } else if (Held* const held = hold(arrival, {})) {
+    held->offer = offer;
+  }
+}
+
+Receiver::Held* Receiver::hold(const Arrival& arrival, Bytes bytes) {
+  Held* const held = waiting_.add(*session_.host().blocks(), bytes);
+  if (held == nullptr) {
+    session_.abort(Errc::no_memory);
+    return nullptr;
+  }
+  held->number = arrival.header.number;
+  held->credits = arrival.credits;
+  return held;
+}
+
+Receiver::Held* Receiver::find_pulled(std::uint64_t number) {
+  Held* held = cleared_.front();
+  while (held != nullptr && held->number != number) {
+    held = cleared_.next(*held);
+  }
+  return held != nullptr && held->fetch == Fetch::pull ? held : nullptr;
+}
+
+void Receiver::on_withdrawn(std::uint32_t number) {
+  if (Held* const held = find_pulled(number)) {
+    held->fetch = Fetch::withdrawn;
+  } else {
+    session_.protocol_error("a message was withdrawn that was not being pulled");
+  }
+}
+
+MutableBytes Receiver::place_chunk(const wire::Data& where, std::size_t size) {
+  Held* const held = find_pulled(where.id);
+  const bool fits = held != nullptr && where.offset == held->fetched &&
+                    within(where.offset, size, held->body->size);
+  return fits ? held->body->bytes().subspan(where.offset, size) : MutableBytes{};
+}
+
+void Receiver::on_chunk(const wire::Data& where, std::size_t size) {
+  Held& held = *find_pulled(where.id);
+  held.fetched += size;
+  held.fetch = held.fetched == held.body->size ? Fetch::none : Fetch::pull;
+}
+
+bool Receiver::advance() {
+  for (std::size_t moved = 0; session_.receiving(); moved += wire::credit_size) {
+    clear_waiting();
+    Held* const held = cleared_.front();
+    if (held != nullptr && moved >= Link::slice_size) {
+      ask();
+      return true;
+    }
+    if (held != nullptr && held->fetch == Fetch::read) {
+      moved += read(*held);
+      if (held->fetch == Fetch::read) {
+        continue;
+      }
+    }
+    if (held == nullptr || held->fetch == Fetch::ask || held->fetch == Fetch::pull) {
+      ask();
+      break;
+    }
+    deliver(*held);
+  }
+  return false;
+}
+
+/// Strictly in order, so that a later message's buffer can never keep an earlier one out.
+void Receiver::clear_waiting() {
+  while (Held* const held = waiting_.front()) {
+    const std::size_t size = held->offer ? held->offer->record.size : 0;
+    const bool readable = held->offer && held->offer->source.rights != 0;
+    // A read is quick, and best made into the buffer that the last one has left in the cache.
+    const bool far_enough =
+        readable || assembling_ == 0 ? !cleared_.empty() : assembling_ >= bytes_pulled_ahead;
+    if (far_enough || !session_.receive_account()->has_room(size)) {
+      return;
+    }
+    if (held->offer) {
+      held->body = session_.host().blocks()->take(size, session_.receive_account());
+      if (!held->body) {
+        session_.abort(fail(Errc::no_memory, "no memory for a message of {}", format_size(size)));
+        return;
+      }
+      held->fetch = readable ? Fetch::read : Fetch::ask;
+      unasked_ += readable ? 0 : 1;
+      assembling_ += size;
+    }
+    cleared_.push_back(*held);
+  }
+}
+
+void Receiver::ask() {
+  for (Held* held = cleared_.front(); unasked_ != 0 && session_.may_send();
+       held = cleared_.next(*held)) {
+    if (held->fetch == Fetch::ask) {
+      if (!link_.send(wire::Kind::pull, bytes_of(held->number))) {
+        return;
+      }
+      held->fetch = Fetch::pull;
+      --unasked_;
+    }
+  }
+}
+
+/// The driver checks, after each slice, that the offer still stands.
+std::size_t Receiver::read(Held& held) {
+  pmd::Lane& lane = *link_.lane();
+  const MutableBytes rest = held.body->bytes().subspan(held.fetched);
+  const std::size_t size = std::min(rest.size(), Link::slice_size);
+  const auto source = lane.import(held.offer->source, held.body->size);
+  auto state = pmd::CopyState::refused;
+  if (source) {
+    const pmd::Copy copy{rest.data(), 0, source->memory.address + held.fetched, source->memory.key,
+                         size};
+    state = lane.read({&copy, 1}, 0);
+  }
+  if (state == pmd::CopyState::done) {
+    link_.traffic().rx_bytes.add(size);
+    held.fetched += size;
+    held.fetch = size == rest.size() ? Fetch::none : Fetch::read;
+  } else if (state == pmd::CopyState::posted) {
+    session_.protocol_error("an offer names memory that only a region can give");
+  } else {
+    held.fetched = 0;
+    held.fetch = Fetch::ask;
+    ++unasked_;
+  }
+  return size;
+}
+
+void Receiver::deliver(Held& held) {
+  if (!held.offer) {
+    deliver_records(held.bytes);
+  } else if (held.fetch == Fetch::withdrawn) {
+    session_.on_tombstone(held.offer->record.type, held.offer->call);
+  } else {
+    dispatch(held.offer->record, held.offer->call, held.body->bytes(), held.body.get());
+  }
+  assembling_ -= held.body ? held.body->size : 0;
+  link_.release(held.credits);
+  Parcels<Held>::erase(held);
+  const Held* const next = cleared_.empty() ? waiting_.front() : cleared_.front();
+  link_.set_delivered(next != nullptr ? next->number : link_.expected(), true);
+}
+
+void Receiver::deliver_records(Bytes records) {
+  const std::byte* place = records.data();
+  const std::byte* const end = place + records.size();
+  while (place < end && session_.receiving()) {
+    const auto left = static_cast<std::size_t>(end - place);
+    const auto record = left >= sizeof(wire::Record) ? load<wire::Record>(place) : wire::Record{};
+    const std::size_t length = record_length(record);
+    if (length > left) [[unlikely]] {
+      session_.protocol_error("a message runs past the end of its frame");
+      return;
+    }
+    const auto call =
+        wire::has_call_number(record.type) ? load<std::uint64_t>(place + sizeof record) : 0;
+    dispatch(record, call, {place + length - record.size, record.size}, nullptr);
+    place += std::min(round_up(length, 8), left);
+  }
+}
+
+inline void Receiver::dispatch(const wire::Record& record, std::uint64_t call, Bytes payload,
+                               Block* block) {
+  const Message message(session_.handle(), payload, block);
+  if (record.type == wire::RecordType::message) [[likely]] {
+    session_.on_message(record.handler, message);
+  } else if (record.type == wire::RecordType::call) {
+    session_.on_call(record.handler, call, message);
+  } else if (record.type == wire::RecordType::reply) {
+    session_.on_reply(call, record.status, message);
+  } else if (record.type != wire::RecordType::barrier) {
+    session_.protocol_error("a message is of an unknown type");
+  }
+}
+
+void Receiver::clear() {
+  cleared_.clear();
+  waiting_.clear();
+  assembling_ = 0;
+  unasked_ = 0;
+}
+
+}  // namespace railyard

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "session/link.hpp"
+#include "session/parcels.hpp"
+
+namespace railyard {
+
+/// A session's incoming messages, calls and replies. It hands them over in order, and holds frames
+/// back, with their credits, while a large message is fetched or the budget is spent.
+class Receiver : Immovable {
+ public:
+  Receiver(SessionCore& session, Link& link) : session_(session), link_(link) {}
+
+  [[nodiscard]] bool idle() const { return waiting_.empty() && cleared_.empty(); }
+  /// Whether only a release of retained payloads, which no event reports, lets it go on.
+  [[nodiscard]] bool awaits_budget() const { return !waiting_.empty() && cleared_.empty(); }
+
+  void on_messages(const Arrival& arrival);
+  void on_offer(const Arrival& arrival);
+  void on_withdrawn(std::uint32_t number);
+  /// Where the next bytes of a pulled message go. Empty, if they are not what comes next.
+  MutableBytes place_chunk(const wire::Data& where, std::size_t size);
+  void on_chunk(const wire::Data& where, std::size_t size);
+
+  /// Fetches and delivers what it can. True if it stopped only to keep the poll short.
+  bool advance();
+  void clear();
+
+ private:
+  enum class Fetch : std::uint8_t { none, read, ask, pull, withdrawn };
+
+  struct Held : Parcel {
+    std::uint32_t number = 0;
+    unsigned credits = 0;
+    std::optional<wire::Offer> offer;
+    Fetch fetch = Fetch::none;
+    BlockPtr body;
+    std::size_t fetched = 0;
+  };
+
+  Held* hold(const Arrival& arrival, Bytes bytes);
+  Held* find_pulled(std::uint64_t number);
+  void clear_waiting();
+  void ask();
+  std::size_t read(Held& held);
+  void deliver(Held& held);
+  void deliver_records(Bytes records);
+  void dispatch(const wire::Record& record, std::uint64_t call, Bytes payload, Block* block);
+
+  SessionCore& session_;
+  Link& link_;
+  Parcels<Held> cleared_;  ///< the budget has let these in
+  Parcels<Held> waiting_;
+  std::size_t assembling_ = 0;
+  unsigned unasked_ = 0;
+};
+
+}  // namespace railyard

@@ -1,0 +1,71 @@
+#include "session/segments.hpp"
+
+#include "base/errors.hpp"
+#include "memory/region.hpp"
+
+namespace railyard {
+namespace {
+
+Status check(const Range& range, Rights needed, const MemoryDomain& domain) {
+  if (range.local == nullptr || range.local->core() == nullptr || range.remote == nullptr ||
+      &range.local->core()->domain() != &domain) {
+    return fail(Errc::invalid_argument, "a range needs a key, and a region of the session's node");
+  }
+  const KeyFields key = fields_of(*range.remote);
+  const std::size_t local_size = range.local->core()->bytes().size();
+  if (key.version != KeyFields::current_version) {
+    return fail(Errc::bad_key, "the key is empty; decode one that the peer has sent");
+  }
+  if (!allows(key.rights, needed)) {
+    return fail(Errc::access_denied, "the key has no right to {}; ask its owner for one that has",
+                needed == Rights::write ? "write" : "read");
+  }
+  if (!within(range.local_offset, range.size, local_size)) {
+    return fail(Errc::out_of_range, "{} bytes at offset {} do not fit in the local region's {}",
+                range.size, range.local_offset, local_size);
+  }
+  if (!within(range.remote_offset, range.size, key.size)) {
+    return fail(Errc::out_of_range, "{} bytes at offset {} do not fit in the remote key's {}",
+                range.size, range.remote_offset, key.size);
+  }
+  return {};
+}
+
+}  // namespace
+
+Segments::~Segments() { std::destroy(all().begin(), all().end()); }
+
+Status Segments::assign(std::span<const Range> ranges, Rights needed, const MemoryDomain& domain,
+                        BlockPtr storage) {
+  storage_ = std::move(storage);
+  for (const Range& range : ranges) {
+    if (Status checked = check(range, needed, domain); !checked) {
+      return checked;
+    }
+    const KeyFields key = fields_of(*range.remote);
+    if (count_ != 0 && key.incarnation != incarnation_) {
+      return Error(Errc::stale_key);
+    }
+    incarnation_ = key.incarnation;
+    append(range, key.name);
+  }
+  return {};
+}
+
+void Segments::append(const Range& range, const KeyName& key) {
+  RegionCore& region = *range.local->core();
+  const MutableBytes local = region.bytes().subspan(range.local_offset, range.size);
+  Segment* const last = count_ == 0 ? nullptr : &all().back();
+  const bool same_region = last != nullptr && last->region == &region;
+  total_bytes_ += range.size;
+  if (same_region && last->key == key && last->local.data() + last->local.size() == local.data() &&
+      last->remote_offset + last->local.size() == range.remote_offset) {
+    last->local = {last->local.data(), last->local.size() + local.size()};
+    return;
+  }
+  ::new (all().data() + count_) Segment{local, &region, key, range.remote_offset,
+                                        same_region ? nullptr : region.shared_from_this()};
+  ++count_;
+}
+
+}  // namespace railyard

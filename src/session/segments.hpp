@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "memory/blocks.hpp"
+#include "memory/key.hpp"
+
+namespace railyard {
+
+struct MemoryDomain;
+
+/// A run that is contiguous on both sides.
+struct Segment {
+  MutableBytes local;
+  const RegionCore* region;
+  KeyName key;
+  std::uint64_t remote_offset;
+  /// Set only where the region changes, which spares a page list one count for each page.
+  std::shared_ptr<RegionCore> keep_alive;
+};
+
+/// The checked copy of a put's or get's ranges, with neighbours merged.
+class Segments {
+ public:
+  static constexpr std::size_t max_ranges = std::size_t{1} << 20U;
+
+  Segments() = default;
+  Segments(Segments&& other) noexcept = default;
+  Segments& operator=(Segments&& other) = delete;
+  ~Segments();
+
+  /// Once only. `needed` is the right that each key must have.
+  Status assign(std::span<const Range> ranges, Rights needed, const MemoryDomain& domain,
+                BlockPtr storage);
+  static std::size_t storage_for(std::size_t ranges) { return ranges * sizeof(Segment); }
+
+  [[nodiscard]] std::span<Segment> all() const {
+    return {storage_ ? reinterpret_cast<Segment*>(storage_->bytes().data()) : nullptr,
+            storage_ ? count_ : 0};
+  }
+  [[nodiscard]] std::size_t total_bytes() const { return total_bytes_; }
+  /// That the keys are from.
+  [[nodiscard]] std::uint64_t incarnation() const { return incarnation_; }
+
+ private:
+  void append(const Range& range, const KeyName& key);
+
+  BlockPtr storage_;
+  std::size_t count_ = 0;
+  std::size_t total_bytes_ = 0;
+  std::uint64_t incarnation_ = 0;
+};
+
+}  // namespace railyard

@@ -1,0 +1,181 @@
+#include "session/sender.hpp"
+
+#include "session/session_core.hpp"
+
+namespace railyard {
+
+void Sender::enqueue(Op& op) {
+  op.stage = Stage::queued;
+  queued_.push_back(op);
+}
+
+void Sender::on_transmitted(Op& op, std::uint32_t number) {
+  session_.note_transmitted(op.record.type);
+  op.reached_peer = true;
+  op.frame_number = number;
+  const bool offered = List<Op, OnOffer>::is_listed(op);
+  if (offered || op.on_done) {
+    op.stage = Stage::sent;
+    sent_.push_back(op);
+  } else if (op.on_reply) {
+    op.stage = Stage::called;
+    called_.push_back(op);
+  } else {
+    session_.complete(op);
+    return;
+  }
+  if (!offered) {
+    op.copy.reset();
+  }
+}
+
+bool Sender::pump() {
+  while (!tombstones_.empty() && link_.send(wire::Kind::withdrawn, bytes_of(tombstones_.back()))) {
+    tombstones_.pop_back();
+  }
+  std::size_t moved = 0;
+  while (Op* const op = queued_.front()) {
+    if (moved >= Link::slice_size) {
+      stream();
+      return true;
+    }
+    if (refuse_if_too_large(*op)) {
+      continue;
+    }
+    if (record_length(op->record) > link_.longest_body()) {
+      if (!send_offer(*op)) {
+        break;
+      }
+    } else if (const auto sent = send_batch()) {
+      moved += *sent;
+    } else {
+      break;
+    }
+  }
+  return stream();
+}
+
+/// The peer's limit is not known until the session is up, so some messages meet it only here.
+bool Sender::refuse_if_too_large(Op& op) {
+  if (op.record.size <= session_.peer_max_message_size()) {
+    return false;
+  }
+  if (!op.on_done && !op.on_reply && op.record.type != wire::RecordType::reply) {
+    // There is no other way to tell the application.
+    session_.abort(Errc::too_large);
+  }
+  session_.fail(op, Errc::too_large);
+  return true;
+}
+
+/// Packs as many from the front of the queue as one credit pays for, and always the first.
+std::optional<std::size_t> Sender::send_batch() {
+  std::size_t size = 0;
+  std::size_t count = 0;
+  std::uint8_t flags = 0;
+  for (const Op* op = queued_.front(); op != nullptr; op = queued_.next(*op), ++count) {
+    const std::size_t longer = round_up(size, 8) + record_length(op->record);
+    if (count != 0 && longer > link_.standard_body()) {
+      break;
+    }
+    size = longer;
+    flags |= op->on_done ? wire::flag::ack_now : std::uint8_t{0};
+  }
+  std::byte* place = link_.begin(wire::Kind::messages, size);
+  if (place == nullptr) {
+    return std::nullopt;
+  }
+  const std::uint32_t number = link_.next_number();
+  for (; count > 0; --count) {
+    Op& op = *queued_.front();
+    if (count > 1) {
+      place = write_padded_record(place, op.record, op.call, op.payload);
+    } else {
+      copy_bytes(write_record_head(place, op.record, op.call), op.payload);
+    }
+    on_transmitted(op, number);
+  }
+  link_.commit(wire::Kind::messages, size, flags);
+  return size;
+}
+
+bool Sender::send_offer(Op& op) {
+  std::byte* const place = link_.begin(wire::Kind::offer, sizeof(wire::Offer));
+  if (place == nullptr) {
+    return false;
+  }
+  const auto source = session_.lend(op, op.payload);
+  store(place, wire::Offer{op.record, op.call, source.value_or(pmd::RemoteMemory{})});
+  offered_.push_back(op);
+  // With a larger window, the next message of this size could go in one frame.
+  const bool could_fit = record_length(op.record) < link_.lane()->capabilities().frame_size;
+  on_transmitted(
+      op, link_.commit(wire::Kind::offer, sizeof(wire::Offer), could_fit ? wire::flag::hungry : 0));
+  return true;
+}
+
+bool Sender::stream() {
+  std::size_t moved = 0;
+  while (Op* const op = streaming_.front()) {
+    if (moved >= Link::slice_size) {
+      return true;
+    }
+    const wire::Data where{.id = op->frame_number, .offset = op->streamed, .segment = 0, .key = {}};
+    const auto sent = link_.send_data(wire::Kind::chunk, where, op->payload.subspan(op->streamed));
+    if (!sent) {
+      break;
+    }
+    moved += *sent;
+    op->streamed += *sent;
+    if (op->streamed == op->payload.size()) {
+      List<Op, OnOffer>::remove(*op);
+    }
+  }
+  return false;
+}
+
+void Sender::end_delivered() {
+  for (Op* op = sent_.front(); op != nullptr && link_.was_delivered(op->frame_number);
+       op = sent_.front()) {
+    if (op->on_reply) {
+      List<Op, OnOffer>::remove(*op);
+      op->copy.reset();
+      op->exposed = false;
+      op->stage = Stage::called;
+      called_.push_back(*op);
+    } else {
+      session_.complete(*op);
+    }
+  }
+}
+
+bool Sender::on_pull(std::uint32_t number) {
+  for (Op* op = offered_.front(); op != nullptr; op = offered_.next(*op)) {
+    if (op->frame_number == number) {
+      op->exposed = false;
+      op->pulled = true;
+      streaming_.push_back(*op);
+      return true;
+    }
+  }
+  tombstones_.push_back(number);
+  return tombstones_.size() <= wire::max_credits;
+}
+
+void Sender::abandon(Op& op) {
+  // An offer that has not been pulled yet gets its tombstone when it is.
+  if (op.pulled && List<Op, OnOffer>::is_listed(op)) {
+    tombstones_.push_back(op.frame_number);
+  }
+}
+
+void Sender::fail_all(const Error& reason) {
+  for (List<Op>* const list : {&called_, &sent_, &queued_}) {
+    while (Op* const op = list->front()) {
+      session_.fail(*op, reason);
+    }
+  }
+  tombstones_.clear();
+}
+
+}  // namespace railyard

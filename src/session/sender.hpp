@@ -1,0 +1,80 @@
+#pragma once
+
+#include <vector>
+
+#include "session/link.hpp"
+#include "session/op.hpp"
+
+namespace railyard {
+
+/// The length of a record with no padding after it.
+constexpr std::size_t record_length(const wire::Record& record) {
+  return sizeof record + (wire::has_call_number(record.type) ? sizeof(std::uint64_t) : 0) +
+         record.size;
+}
+
+/// Writes all of a record but its payload, and returns where that goes.
+inline std::byte* write_record_head(std::byte* to, const wire::Record& record, std::uint64_t call) {
+  store(to, record);
+  if (!wire::has_call_number(record.type)) {
+    return to + sizeof record;
+  }
+  store(to + sizeof record, call);
+  return to + sizeof record + sizeof call;
+}
+
+/// Writes a record that another will follow, and returns where that goes.
+inline std::byte* write_padded_record(std::byte* to, const wire::Record& record, std::uint64_t call,
+                                      Bytes payload) {
+  std::byte* const end = to + round_up(record_length(record), 8);
+  store(end - 8, std::uint64_t{0});  // The padding must not carry older bytes.
+  copy_bytes(write_record_head(to, record, call), payload);
+  return end;
+}
+
+/// A session's outgoing messages, calls and replies, in their one order.
+class Sender : Immovable {
+ public:
+  Sender(SessionCore& session, Link& link) : session_(session), link_(link) {}
+
+  [[nodiscard]] bool has_queue() const { return !queued_.empty(); }
+  [[nodiscard]] bool idle() const {
+    return queued_.empty() && sent_.empty() && called_.empty() && tombstones_.empty();
+  }
+
+  void enqueue(Op& op);
+  /// The operation's record has left, in the frame with this number.
+  void on_transmitted(Op& op, std::uint32_t number);
+  /// Sends what credits and room allow. True if it stopped only to keep the poll short.
+  bool pump();
+
+  /// Ends what the peer has now handled.
+  void review() {
+    if (!sent_.empty()) {
+      end_delivered();
+    }
+  }
+  /// False if the peer asked for something that it cannot have been offered.
+  [[nodiscard]] bool on_pull(std::uint32_t number);
+  /// The operation is ending early.
+  void abandon(Op& op);
+  void fail_all(const Error& reason);
+
+ private:
+  void end_delivered();
+  bool refuse_if_too_large(Op& op);
+  std::optional<std::size_t> send_batch();
+  bool send_offer(Op& op);
+  bool stream();
+
+  SessionCore& session_;
+  Link& link_;
+  List<Op> queued_;
+  List<Op> sent_;  ///< by frame number
+  List<Op> called_;
+  List<Op, OnOffer> offered_;
+  List<Op, OnOffer> streaming_;
+  std::vector<std::uint32_t> tombstones_;
+};
+
+}  // namespace railyard

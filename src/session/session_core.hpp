@@ -1,0 +1,310 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "session/host.hpp"
+#include "session/initiator.hpp"
+#include "session/receiver.hpp"
+#include "session/sender.hpp"
+#include "session/target.hpp"
+
+namespace railyard {
+
+/// A message as the application hands it over. Nothing is moved out of it unless it is accepted.
+struct Draft {
+  wire::RecordType type = wire::RecordType::message;
+  HandlerId handler = 0;
+  std::size_t size = 0;
+  /// The payload is `bytes`, unless there is a function to write it.
+  Bytes bytes{};
+  const Function<void(MutableBytes)>* fill = nullptr;
+  Completion* on_done = nullptr;
+  ReplyHandler* on_reply = nullptr;
+  Deadline deadline = no_deadline;
+  std::uint64_t call = 0;   ///< that a reply answers
+  std::uint8_t status = 0;  ///< of a reply
+};
+
+/// A `Session`'s state. The worker owns it, save where a comment says "any thread". Its four parts
+/// do the protocol, and the rest is in four files: submit.cpp, frames.cpp, endings.cpp and
+/// lifecycle.cpp.
+///
+/// Application code runs only from `service` and from the lane's calls, never from a part's `pump`.
+/// What it asks for there never ends the session before it returns.
+class SessionCore final : public pmd::LaneUser,
+                          public ListHook<InHost>,
+                          public ListHook<NeedsService> {
+ public:
+  enum class Role : std::uint8_t { connector, acceptor };
+
+  /// Any thread. The worker must then `join` it.
+  static SessionRef create(std::shared_ptr<SessionHost> host, Role role, std::string peer,
+                           Bytes greeting);
+
+  // Any thread: references. A handle is a reference that also keeps a connector's session open.
+
+  void add_reference() { references_.fetch_add(1, std::memory_order_relaxed); }
+  void drop_reference();
+  void add_handle();
+  void drop_handle();
+
+  // Any thread: submit.cpp.
+
+  /// The shortest way out for a small message that nobody waits for. False if it did nothing.
+  bool send_now(HandlerId handler, Bytes payload) {
+    if (!may_send_now() || payload.size() > small_message_size) {
+      return false;
+    }
+    const std::size_t size = sizeof(wire::Record) + payload.size();
+    std::byte* const body = link_.begin(wire::Kind::messages, size);
+    if (body == nullptr) {
+      return false;
+    }
+    store(body, wire::Record{static_cast<std::uint32_t>(payload.size()), handler,
+                             wire::RecordType::message, 0});
+    copy_bytes(body + sizeof(wire::Record), payload);
+    commit_messages(size, 0);
+    host_->counters().messages_sent.add();
+    return true;
+  }
+  /// The same for a burst: how many it sent.
+  std::size_t send_burst_now(std::span<const OutgoingMessage> messages);
+  Result<OperationId> submit(const Draft& draft);
+  Result<OperationId> submit(Transfer::Direction direction, std::span<const Range> ranges,
+                             TransferOptions& options);
+  /// Fails a call for a reason that needs no words.
+  void refuse_call(std::uint64_t call, Errc reason);
+  void cancel(OperationId id);
+
+  // Any thread: lifecycle.cpp.
+
+  void close(Deadline deadline);
+  Status status() const;
+  [[nodiscard]] SessionInfo info() const;
+  [[nodiscard]] SessionHost& host() const { return *host_; }
+  [[nodiscard]] Role role() const { return role_; }
+  [[nodiscard]] const std::shared_ptr<Account>& receive_account() const { return receive_account_; }
+  /// Runs `task(*this)` on the worker: at once, if that is the caller.
+  template <class Task>
+  void on_worker(Task task) {
+    if (host_->owner().is_caller()) {
+      task(*this);
+    } else {
+      host_->loop().mailbox().post(
+          [self = SessionRef(*this), task = std::move(task)]() mutable { task(*self); });
+    }
+  }
+
+  // lifecycle.cpp.
+
+  void join();
+  void attach(LaneBinding binding);
+  void begin_close(Deadline deadline, Errc reason);
+  /// Fences the lane, and then fails everything.
+  void abort(const Error& reason);
+  void protocol_error(const char* what);
+  /// The slow path has lost the peer, or heard that it has closed this session.
+  void on_peer_gone(const Error& reason);
+  void schedule() {
+    if (!scheduled_ && state_ != State::down) {
+      scheduled_ = true;
+      host_->schedule(*this);
+    }
+  }
+  void service();
+  /// The peer has work for this session, whose lane was closed for being idle.
+  void wake();
+  [[nodiscard]] void* user_data() const { return user_data_.get(); }
+  void set_user_data(std::shared_ptr<void> data) {
+    // Once down, nothing would release it, and it may hold a handle to this session.
+    if (state_ != State::down) {
+      user_data_ = std::move(data);
+    }
+  }
+
+  // endings.cpp.
+
+  void admit(Op& op);
+  /// The operation is over, with `op.error` if that is set. It may be gone on return.
+  void complete(Op& op);
+  /// Ends it early, wherever it is.
+  void fail(Op& op, const Error& reason);
+  void on_message(HandlerId id, const Message& message) {
+    host_->counters().messages_received.add();
+    if (const MessageHandler* const handler = host_->handlers().message(id)) [[likely]] {
+      host_->run([&] { (*handler)(message); });
+    } else {
+      note_unhandled(id);
+    }
+  }
+  void on_call(HandlerId id, std::uint64_t call, const Message& message);
+  void on_reply(std::uint64_t call, std::uint8_t status, const Message& message);
+  /// The peer withdrew a message that it had offered.
+  void on_tombstone(wire::RecordType type, std::uint64_t call);
+
+  // For the parts.
+
+  Sender& sender() { return sender_; }
+  [[nodiscard]] const Session& handle() const { return self_; }
+  [[nodiscard]] bool receiving() const { return state_ == State::open || state_ == State::parking; }
+  [[nodiscard]] bool may_send() const { return direct_; }
+  [[nodiscard]] unsigned rail() const { return binding_.port.rail; }
+  [[nodiscard]] const std::shared_ptr<pmd::Gate>& gate() const { return gate_; }
+  [[nodiscard]] std::uint64_t peer_incarnation() const { return binding_.info.peer_incarnation; }
+  [[nodiscard]] std::size_t peer_max_message_size() const {
+    return peer_max_message_size_.load(std::memory_order_relaxed);
+  }
+  /// Lets the peer read an operation's buffer, if the lane can do that for any memory.
+  std::optional<pmd::RemoteMemory> lend(Op& op, Bytes bytes);
+  void note_transmitted(wire::RecordType type) {
+    host_->counters().messages_sent.add(type == wire::RecordType::barrier ? 0 : 1);
+    open_calls_ -= type == wire::RecordType::reply ? 1 : 0;
+  }
+
+ private:
+  enum class State : std::uint8_t {
+    connecting,  ///< waiting for a lane
+    greeting,    ///< waiting for `hello` or `welcome`
+    open,
+    parking,    ///< agreeing to close an idle lane
+    dormant,    ///< with no lane, and no need of one
+    lingering,  ///< has said `close`, and gives that a moment to arrive
+    ending,     ///< waiting for the fence, and then for its last service
+    down,
+  };
+  /// What submitters on any thread may still do.
+  enum class Admission : std::uint8_t { all, replies, none };
+
+  /// Bulk bytes on their way into memory, perhaps over several polls.
+  struct Inflow {
+    wire::Header header{};
+    wire::Data where{};
+    unsigned credits = 0;
+    std::size_t size = 0;
+    std::size_t moved = 0;
+    bool active = false;
+  };
+
+  struct Nudge final : Mail {
+    explicit Nudge(SessionCore& owner) : session(owner) {}
+    void deliver() override;
+    SessionCore& session;
+  };
+
+  SessionCore(std::shared_ptr<SessionHost> host, Role role, std::string peer, Bytes greeting);
+  ~SessionCore() = default;
+
+  // submit.cpp.
+  class Unsent;
+  [[nodiscard]] bool may_send_now(Admission least = Admission::all) const {
+    return host_->owner().is_caller() && direct_ && !sender_.has_queue() &&
+           admission_.load(std::memory_order_relaxed) <= least;
+  }
+  /// Inside a poll, frames leave together at its end.
+  std::uint32_t commit_messages(std::size_t size, std::uint8_t flags) {
+    if (host_->polling()) {
+      schedule();
+    }
+    return link_.commit(wire::Kind::messages, size, flags,
+                        host_->polling() ? pmd::Flush::later : pmd::Flush::now);
+  }
+  std::optional<std::uint32_t> transmit(const Draft& draft, std::uint64_t call);
+  Status keep_payload(const Draft& draft, Op& op);
+  Result<OperationId> hand_over(Unsent& unsent);
+  [[nodiscard]] bool has_room(std::int64_t depth) const;
+  [[nodiscard]] Error refusal() const;
+  Error try_again(std::size_t bytes);
+
+  // frames.cpp.
+  void on_frame(Bytes frame, std::size_t tail_size) override;
+  void on_tail() override;
+  void on_copied(std::uint64_t cookie) override;
+  void on_other_frame(const Arrival& arrival, std::size_t tail_size);
+  bool on_answer(wire::Kind kind, Decoder& body);
+  void begin_inflow(const Arrival& arrival, std::size_t tail_size);
+  template <class Mover>
+  void pour(const Mover& move);
+  void end_inflow(std::optional<Errc> refusal);
+  void pump();
+  void acknowledge();
+
+  // endings.cpp.
+  void note_unhandled(HandlerId id);
+  bool count_call();
+  void end_call(std::uint64_t call, const Result<Message>& result);
+  void run_callback(Op& op);
+  void run_callbacks();
+  void destroy(Op& op);
+  void offer_writable();
+  void announce(SessionEvent event);
+
+  // lifecycle.cpp.
+  void on_closed(const Error& reason) override;
+  bool on_lifecycle_frame(wire::Kind kind, Bytes body);
+  void on_hello(Bytes greeting);
+  void become(State state, std::optional<wire::Kind> signal = {});
+  void send_signal();
+  void say_goodbye(const Error& reason);
+  void set_reason(const Error& reason);
+  [[nodiscard]] bool unfinished() const;
+  [[nodiscard]] bool quiet() const;
+  void review_state();
+  void retire();
+  void on_tick();
+  void on_short_timer();
+  void on_close_timer();
+
+  // What each message touches.
+  const std::shared_ptr<SessionHost> host_;
+  State state_ = State::connecting;
+  bool direct_ = false;  ///< open, with nothing that must go first
+  bool scheduled_ = false;
+  std::atomic<Admission> admission_ = Admission::all;
+  Link link_;
+  Session self_;  ///< what handlers are shown, and the worker's reference
+  const std::shared_ptr<Account> receive_account_;
+  Sender sender_{*this, link_};
+  Receiver receiver_{*this, link_};
+  Initiator initiator_{*this, link_};
+  Target target_{*this, link_};
+
+  List<Op> ended_;
+  Tally load_;  ///< operations, and calls that were given up but still await their replies
+  unsigned abandoned_calls_ = 0;
+  unsigned open_calls_ = 0;  ///< the peer's, until their replies have left
+  Inflow inflow_;
+  const std::shared_ptr<Account> send_account_;
+  std::atomic<std::size_t> peer_max_message_size_ = max_message_size;
+  std::atomic<bool> wants_writable_ = false;
+  std::atomic<std::size_t> wanted_bytes_ = 0;
+  Nudge nudge_{*this};
+
+  const Role role_;
+  Buffer greeting_;
+  LaneBinding binding_;
+  std::unique_ptr<LaneBinding> next_binding_;  ///< came before the idle lane had gone
+  std::shared_ptr<pmd::Gate> gate_;
+  std::optional<wire::Kind> signal_;  ///< a lifecycle frame that must go next
+  bool was_up_ = false;
+  bool parked_ = false;  ///< both sides know that the lane is closing for being idle
+  bool wanted_ = false;  ///< by the peer, once the lane has closed
+  bool peer_knows_end_ = false;
+  std::optional<Errc> closing_;
+  Deadline close_deadline_ = no_deadline;
+  std::uint32_t frames_at_tick_ = 0;
+  std::uint32_t heard_at_tick_ = 0;
+  Duration quiet_for_{};
+  Timer tick_timer_ = Timer::calling<&SessionCore::on_tick>(this);
+  Timer short_timer_ = Timer::calling<&SessionCore::on_short_timer>(this);
+  Timer close_timer_ = Timer::calling<&SessionCore::on_close_timer>(this);
+  std::shared_ptr<void> user_data_;
+
+  std::atomic<int> references_ = 0;
+  std::atomic<int> handles_ = 0;
+  mutable std::mutex mutex_;  ///< for the two below, which other threads read
+  SessionInfo info_;
+  std::optional<Error> reason_;
+};
+
+}  // namespace railyard

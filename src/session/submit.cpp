@@ -1,0 +1,329 @@
+// How operations enter a session, from its worker or from any other thread.
+
+#include "base/errors.hpp"
+#include "session/session_core.hpp"
+
+namespace railyard {
+namespace {
+
+wire::Record record_of(const Draft& draft) {
+  return {static_cast<std::uint32_t>(draft.size), draft.handler, draft.type, draft.status};
+}
+
+void write_payload(const Draft& draft, std::byte* to) {
+  if (draft.fill != nullptr) {
+    (*draft.fill)({to, draft.size});
+  } else {
+    copy_bytes(to, draft.bytes);
+  }
+}
+
+bool has_completion(const Draft& draft) { return draft.on_done != nullptr && *draft.on_done; }
+
+/// Clears a flag for a scope, whether or not that throws.
+class Suspended : Immovable {
+ public:
+  explicit Suspended(bool& flag) : flag_(flag) { flag_ = false; }
+  ~Suspended() { flag_ = true; }
+
+ private:
+  bool& flag_;
+};
+
+}  // namespace
+
+/// Owns an operation until the session has it, and borrows the application's callbacks for it.
+class SessionCore::Unsent : railyard::Immovable {
+ public:
+  Unsent(SessionCore& session, bool reserved, Completion* on_done, ReplyHandler* on_reply)
+      : caller_(session.host_->owner().caller()), on_done_(on_done), on_reply_(on_reply) {
+    OpPool& ops = session.host_->ops();
+    if (reserved) {
+      op_ = &ops.make_anyway(session, caller_);
+    } else if (session.has_room(session.host_->settings().queue_depth)) {
+      op_ = ops.make(session, caller_);
+    }
+  }
+  ~Unsent() {
+    if (op_ != nullptr) {
+      op_->session.host_->ops().destroy(*op_, caller_);
+    }
+  }
+
+  /// Null if there is no room.
+  [[nodiscard]] Op* op() const { return op_; }
+  [[nodiscard]] Caller caller() const { return caller_; }
+
+  Op& release() {
+    op_->session.load_.add(1, caller_);
+    swap_callbacks(*op_);
+    return *std::exchange(op_, nullptr);
+  }
+  void take_back(Op& op) {
+    op_ = &op;
+    swap_callbacks(op);
+    op.session.load_.add(-1, caller_);
+  }
+
+ private:
+  void swap_callbacks(Op& op) {
+    if (on_done_ != nullptr) {
+      std::swap(op.on_done, *on_done_);
+    }
+    if (on_reply_ != nullptr) {
+      std::swap(op.on_reply, *on_reply_);
+    }
+  }
+
+  Op* op_ = nullptr;
+  Caller caller_;
+  Completion* on_done_;
+  ReplyHandler* on_reply_;
+};
+
+std::size_t SessionCore::send_burst_now(std::span<const OutgoingMessage> messages) {
+  std::size_t sent = 0;
+  while (sent < messages.size() && may_send_now()) {
+    const auto rest = messages.subspan(sent);
+    std::size_t count = 0;
+    std::size_t size = 0;
+    for (const std::size_t room = link_.standard_body(); count < rest.size(); ++count) {
+      const std::size_t payload = rest[count].payload.size();
+      const std::size_t longer = size + sizeof(wire::Record) + round_up(payload, 8);
+      if (payload > small_message_size || longer > room) {
+        break;
+      }
+      size = longer;
+    }
+    std::byte* place = count == 0 ? nullptr : link_.begin(wire::Kind::messages, size);
+    if (place == nullptr) {
+      break;
+    }
+    for (const OutgoingMessage& message : rest.first(count)) {
+      const wire::Record record{static_cast<std::uint32_t>(message.payload.size()), message.handler,
+                                wire::RecordType::message, 0};
+      place = write_padded_record(place, record, 0, message.payload);
+    }
+    sent += count;
+    host_->counters().messages_sent.add(count);
+    link_.commit(wire::Kind::messages, size);
+  }
+  if (sent != 0 && host_->polling()) {
+    schedule();
+  } else if (sent != 0) {
+    link_.flush();
+  }
+  return sent;
+}
+
+Result<OperationId> SessionCore::submit(const Draft& draft) {
+  const bool reply = draft.type == wire::RecordType::reply;
+  const Admission least = reply ? Admission::replies : Admission::all;
+  if (admission_.load(std::memory_order_relaxed) > least) {
+    return refusal();
+  }
+  if (draft.size > peer_max_message_size()) {
+    return railyard::fail(
+               Errc::too_large,
+               "a message of {} bytes is over the limit of {}; use put, or several messages",
+               draft.size, format_size(peer_max_message_size()))
+        .with(Outcome::not_delivered);
+  }
+  const bool at_once =
+      may_send_now(least) && (draft.type != wire::RecordType::barrier || initiator_.idle());
+  const bool watched = has_completion(draft) || draft.on_reply != nullptr;
+  if (at_once && !watched && transmit(draft, draft.call)) {
+    note_transmitted(draft.type);
+    return OperationId::none;
+  }
+
+  Unsent unsent(*this, reply, draft.on_done, draft.on_reply);
+  Op* const op = unsent.op();
+  if (op == nullptr) {
+    return try_again(0);
+  }
+  op->record = record_of(draft);
+  op->call = reply ? draft.call : static_cast<std::uint64_t>(op->id);
+  op->deadline = draft.deadline;
+  if (const auto number = at_once && watched ? transmit(draft, op->call) : std::nullopt) {
+    host_->ops().admit(unsent.release());
+    if (op->deadline != no_deadline) {
+      host_->loop().timers().start(op->timer, op->deadline);
+    }
+    sender_.on_transmitted(*op, *number);
+    return op->id;
+  }
+  if (const Status kept = keep_payload(draft, *op); !kept) {
+    return kept.error();
+  }
+  return hand_over(unsent);
+}
+
+/// Sends the draft in a frame of its own, if it fits one and there is room.
+std::optional<std::uint32_t> SessionCore::transmit(const Draft& draft, std::uint64_t call) {
+  const wire::Record record = record_of(draft);
+  const std::size_t size = record_length(record);
+  std::byte* const body = draft.size <= small_message_size || size <= link_.longest_body()
+                              ? link_.begin(wire::Kind::messages, size)
+                              : nullptr;
+  if (body == nullptr) {
+    return std::nullopt;
+  }
+  {
+    // Whatever `fill` itself sends must queue behind this frame.
+    const Suspended suspended(direct_);
+    write_payload(draft, write_record_head(body, record, call));
+  }
+  return commit_messages(size, has_completion(draft) ? wire::flag::ack_now : 0);
+}
+
+Status SessionCore::keep_payload(const Draft& draft, Op& op) {
+  const bool small = draft.size <= small_message_size;
+  if (draft.fill == nullptr && !small && (has_completion(draft) || draft.on_reply != nullptr)) {
+    op.payload = draft.bytes;
+    return {};
+  }
+  if (draft.size == 0) {
+    return {};
+  }
+  if (!small && !send_account_->has_room(draft.size)) {
+    return try_again(draft.size);
+  }
+  op.copy =
+      small ? host_->blocks()->take(draft.size) : host_->blocks()->take(draft.size, send_account_);
+  if (!op.copy) {
+    return Error(Errc::no_memory, Outcome::not_delivered);
+  }
+  write_payload(draft, op.copy->bytes().data());
+  op.payload = op.copy->bytes();
+  return {};
+}
+
+Result<OperationId> SessionCore::submit(Transfer::Direction direction,
+                                        std::span<const Range> ranges, TransferOptions& options) {
+  if (admission_.load(std::memory_order_relaxed) != Admission::all) {
+    return refusal();
+  }
+  const Notification notify = options.notify.value_or(Notification{});
+  if (ranges.size() > Segments::max_ranges || notify.payload.size() > small_message_size) {
+    return railyard::fail(Errc::too_large,
+                          "a transfer can have {} ranges and a notification of {} bytes; split it",
+                          Segments::max_ranges, small_message_size)
+        .with(Outcome::not_delivered);
+  }
+  const std::size_t list_size = Segments::storage_for(ranges.size());
+  const bool long_list = list_size > small_message_size;
+  Unsent unsent(*this, false, &options.on_done, nullptr);
+  Op* const op = unsent.op();
+  if (op == nullptr || (long_list && !send_account_->has_room(list_size))) {
+    return try_again(long_list ? list_size : 0);
+  }
+  BlockPtr list = long_list ? host_->blocks()->take(list_size, send_account_)
+                            : host_->blocks()->take(list_size);
+  if (!list) {
+    return Error(Errc::no_memory, Outcome::not_delivered);
+  }
+
+  Transfer& transfer = op->transfer.emplace();
+  transfer.direction = direction;
+  transfer.notifies = options.notify.has_value();
+  const Draft notification{
+      .handler = notify.handler, .size = notify.payload.size(), .bytes = notify.payload};
+  const Rights needed = direction == Transfer::Direction::put ? Rights::write : Rights::read;
+  Status ready = transfer.segments.assign(ranges, needed, host_->memory(), std::move(list));
+  if (ready) {
+    ready = keep_payload(notification, *op);
+  }
+  if (!ready) {
+    return ready.error().with(Outcome::not_delivered);
+  }
+  op->record = record_of(notification);
+  op->deadline = options.deadline;
+  return hand_over(unsent);
+}
+
+Result<OperationId> SessionCore::hand_over(Unsent& unsent) {
+  Op& op = unsent.release();
+  const OperationId id = op.id;
+  if (unsent.caller() == Caller::owner) {
+    // Behind a queue, or inside a poll, the next service does it for less.
+    const bool at_once = direct_ && !host_->polling() && !sender_.has_queue();
+    admit(op);
+    if (at_once) {
+      pump();
+      link_.flush();
+    }
+    return id;
+  }
+  add_reference();
+  if (host_->loop().mailbox().send(op)) {
+    return id;
+  }
+  drop_reference();
+  unsent.take_back(op);
+  return Error(Errc::shut_down, Outcome::not_delivered);
+}
+
+void Op::deliver() {
+  SessionCore& core = session;
+  core.admit(*this);
+  core.drop_reference();
+}
+
+void SessionCore::refuse_call(std::uint64_t call, Errc reason) {
+  // This fails only if the session is over, and then the caller hears of that instead.
+  std::ignore = submit(
+      {.type = wire::RecordType::reply, .call = call, .status = static_cast<std::uint8_t>(reason)});
+}
+
+void SessionCore::cancel(OperationId id) {
+  const auto end_it = [id](SessionCore& self) {
+    Op* const op = self.host_->ops().find(id, self);
+    if (op != nullptr) {
+      self.fail(*op, Errc::cancelled);
+    }
+    return op != nullptr;
+  };
+  // By mail if need be: another thread may have submitted it, and it may be in the mailbox still.
+  if (!host_->owner().is_caller() || !end_it(*this)) {
+    host_->loop().mailbox().post([self = SessionRef(*this), end_it] { end_it(*self); });
+  }
+}
+
+/// A session may have as many operations as it leaves free, so stuck ones cannot use up the pool.
+bool SessionCore::has_room(std::int64_t depth) const {
+  return load_.get() < std::min(depth, host_->ops().free_count());
+}
+
+Error SessionCore::refusal() const {
+  const std::lock_guard lock(mutex_);
+  return reason_.value_or(Errc::closed).with(Outcome::not_delivered);
+}
+
+Error SessionCore::try_again(std::size_t bytes) {
+  wanted_bytes_.store(bytes, std::memory_order_relaxed);
+  if (wants_writable_.load(std::memory_order_relaxed) || wants_writable_.exchange(true)) {
+    return Errc::try_again;
+  }
+  // The worker may have made room already, and have nothing left to remind it.
+  add_reference();
+  if (!host_->loop().mailbox().send(nudge_)) {
+    drop_reference();
+  }
+  return Errc::try_again;
+}
+
+void SessionCore::Nudge::deliver() {
+  session.schedule();
+  session.drop_reference();
+}
+
+std::optional<pmd::RemoteMemory> SessionCore::lend(Op& op, Bytes bytes) {
+  // Exposed for reading only.
+  const MutableBytes lent(const_cast<std::byte*>(bytes.data()), bytes.size());
+  const auto memory = link_.lane()->expose({.bytes = lent, .group = lent_buffers_group});
+  op.exposed = op.exposed || memory.has_value();
+  return memory;
+}
+
+}  // namespace railyard

@@ -1,0 +1,273 @@
+#include "session/target.hpp"
+
+#include <array>
+
+#include "session/session_core.hpp"
+
+namespace railyard {
+namespace {
+
+void confirm(const std::vector<Confirmation>& confirmations) {
+  for (const Confirmation& confirmation : confirmations) {
+    *confirmation = true;
+  }
+}
+
+/// The bytes that these pieces ask for; nothing if they are malformed or ask too much.
+std::optional<std::size_t> requested_bytes(Bytes pieces) {
+  if (pieces.size() % sizeof(wire::Piece) != 0 ||
+      pieces.size() > pmd::max_copies * sizeof(wire::Piece)) {
+    return std::nullopt;
+  }
+  std::size_t total = 0;
+  for (Decoder decoder(pieces); !decoder.rest().empty();) {
+    const std::uint64_t size = decoder.get<wire::Piece>().size;
+    if (!within(total, size, Link::slice_size)) {
+      return std::nullopt;
+    }
+    total += size;
+  }
+  return total;
+}
+
+}  // namespace
+
+class Target::LaneBorrower final : public Borrower,
+                                   public std::enable_shared_from_this<LaneBorrower> {
+ public:
+  LaneBorrower(Target& target, std::shared_ptr<pmd::Gate> gate)
+      : session_(target.session_), target_(target), gate_(std::move(gate)) {}
+
+  [[nodiscard]] const std::shared_ptr<pmd::Gate>& gate() const override { return gate_; }
+
+  void recall(pmd::GroupMask groups, Confirmation confirmation) override {
+    if (session_->host().owner().is_caller()) {
+      // Not by mail, so that it goes out ahead of whatever the application does next.
+      queue(groups, confirmation);
+    } else {
+      session_->host().loop().mailbox().post(
+          [self = shared_from_this(), groups, confirmation] { self->queue(groups, confirmation); });
+    }
+  }
+
+ private:
+  void queue(pmd::GroupMask groups, const Confirmation& confirmation) {
+    const bool lane_open = target_.borrower_.get() == this;
+    if (lane_open) {
+      target_.recall_groups_ |= groups;
+      session_->schedule();
+    }
+    if (confirmation && lane_open) {
+      target_.to_recall_.push_back(confirmation);
+    } else if (confirmation) {
+      *confirmation = true;
+    }
+  }
+
+  SessionRef session_;
+  Target& target_;
+  std::shared_ptr<pmd::Gate> gate_;
+};
+
+Target::Job* Target::add(wire::Kind kind, Bytes bytes, unsigned credits) {
+  Job* const job = jobs_.add(*session_.host().blocks(), bytes);
+  if (job == nullptr) {
+    session_.abort(Errc::no_memory);
+    return nullptr;
+  }
+  job->kind = kind;
+  job->credits = credits;
+  return job;
+}
+
+void Target::on_request(const Arrival& arrival) {
+  Job* const job = add(arrival.header.kind, arrival.body, arrival.credits);
+  if (job == nullptr) {
+    return;
+  }
+  // From the copy, which the peer cannot change.
+  Decoder decoder(job->bytes);
+  if (job->kind == wire::Kind::look_up) {
+    if (job->bytes.size() != sizeof(KeyName)) {
+      session_.protocol_error("a key look-up is malformed");
+    }
+    return;
+  }
+  job->operation = decoder.get<wire::Request>().operation;
+  job->bytes = decoder.rest();
+  job->last = (arrival.header.flags & wire::flag::last) != 0;
+  const auto total = requested_bytes(job->bytes);
+  if (!decoder.ok() || !total || !link_.charge(wire::surcharge(*total))) {
+    session_.protocol_error("a put or get is malformed, or broke the credit limit");
+    return;
+  }
+  job->credits += wire::surcharge(*total);
+}
+
+void Target::on_put(std::uint64_t operation, bool last, unsigned credits,
+                    std::optional<Errc> refusal, bool began) {
+  if (!last && !refusal) {
+    link_.release(credits);
+  } else if (Job* const job = add(wire::Kind::put, {}, credits)) {
+    job->operation = operation;
+    job->last = last;
+    job->refusal = refusal;
+    job->began = began;
+  }
+}
+
+bool Target::pump() {
+  if (recall_groups_ != 0 && !recalling_ &&
+      link_.send(wire::Kind::recall, bytes_of(recall_groups_))) {
+    recall_groups_ = 0;
+    recalling_ = std::exchange(to_recall_, {});
+  }
+  std::size_t moved = 0;
+  while (Job* const job = jobs_.front()) {
+    if (moved >= Link::slice_size || !session_.may_send()) {
+      return true;
+    }
+    if (job->kind == wire::Kind::put_from && !job->bytes.empty()) {
+      moved += read_pieces(*job);
+    }
+    if (job->kind == wire::Kind::get && !job->bytes.empty()) {
+      const auto sent = send_piece(*job);
+      if (!sent) {
+        break;
+      }
+      moved += *sent;
+    } else if (answer(*job)) {
+      link_.release(job->credits);
+      Parcels<Job>::erase(*job);
+    } else {
+      break;
+    }
+  }
+  return false;
+}
+
+std::optional<std::size_t> Target::send_piece(Job& job) {
+  const auto piece = load<wire::Piece>(job.bytes.data());
+  const KeyTable::Reader keys(*session_.host().memory().keys, session_.host().index());
+  const auto source = keys.open(piece.key, piece.offset, piece.size, Rights::read);
+  if (!source) {
+    job.refusal = source.error().code();
+    job.bytes = {};
+    return 0;
+  }
+  const wire::Data where{job.operation, piece.place_offset + job.offset, piece.place, {}};
+  const auto sent = source->empty()
+                        ? 0
+                        : link_.send_data(wire::Kind::get_data, where, source->subspan(job.offset));
+  if (sent) {
+    job.began = true;
+    job.offset += *sent;
+    if (job.offset == piece.size) {
+      job.bytes = job.bytes.subspan(sizeof piece);
+      job.offset = 0;
+    }
+  }
+  return sent;
+}
+
+std::size_t Target::read_pieces(Job& job) {
+  std::array<pmd::Copy, pmd::max_copies> copies;
+  std::size_t count = 0;
+  std::size_t total = 0;
+  pmd::Lane& lane = *link_.lane();
+  const KeyTable::Reader keys(*session_.host().memory().keys, session_.host().index());
+  for (Decoder decoder(std::exchange(job.bytes, {})); !decoder.rest().empty();) {
+    const auto piece = decoder.get<wire::Piece>();
+    const auto destination = keys.open(piece.key, piece.offset, piece.size, Rights::write);
+    if (!destination) {
+      job.refusal = destination.error().code();
+      return 0;
+    }
+    if (piece.size == 0) {
+      continue;
+    }
+    const pmd::RemoteMemory lent{piece.place_offset, piece.place,
+                                 static_cast<unsigned>(Rights::read)};
+    const auto source = lane.import(lent, piece.size);
+    // Lent buffers are never mapped, and a mapping would be gone before the copy.
+    if (!source || source->keep_alive) {
+      job.resend = true;
+      return 0;
+    }
+    copies[count++] = {destination->data(), 0, source->memory.address, source->memory.key,
+                       piece.size};
+    total += piece.size;
+  }
+  const auto state = count == 0 ? pmd::CopyState::done : lane.read({copies.data(), count}, 0);
+  if (state == pmd::CopyState::posted) {
+    session_.protocol_error("a put names memory that only a region can give");
+  }
+  job.resend = state != pmd::CopyState::done;
+  link_.traffic().rx_bytes.add(job.resend ? 0 : total);
+  return total;
+}
+
+bool Target::answer(Job& job) {
+  using Verdict = wire::Done::Verdict;
+  const auto say = [&](Verdict verdict) {
+    const wire::Done done{job.operation, verdict, job.began ? std::uint16_t{1} : std::uint16_t{0},
+                          job.refusal ? static_cast<std::uint32_t>(*job.refusal) : 0};
+    return link_.send(wire::Kind::done, bytes_of(done));
+  };
+  if (job.kind == wire::Kind::look_up) {
+    return send_grant(load<KeyName>(job.bytes.data()));
+  }
+  if (job.refusal) {
+    return say(Verdict::failed);
+  }
+  if (job.resend && !say(Verdict::resend)) {
+    return false;
+  }
+  job.resend = false;
+  return !job.last || say(Verdict::complete);
+}
+
+bool Target::send_grant(const KeyName& key) {
+  // Room first: an exposure may pass a descriptor, which the peer must then hear about.
+  std::byte* const body = link_.begin(wire::Kind::grant, sizeof(wire::Grant));
+  if (body == nullptr) {
+    return false;
+  }
+  wire::Grant grant{.key_id = key.id, .size = 0, .memory = {}};
+  const KeyTable::Reader keys(*session_.host().memory().keys, session_.host().index());
+  KeyEntry* const entry = keys.find(key);
+  if (entry != nullptr && session_.gate() && !entry->bytes.empty() &&
+      entry->rights != Rights::none) {
+    if (!borrower_) {
+      borrower_ = std::make_shared<LaneBorrower>(*this, session_.gate());
+    }
+    entry->lend_to(borrower_);
+    const pmd::MemoryHandle handle = entry->region->handle(session_.rail());
+    grant.size = entry->bytes.size();
+    grant.memory =
+        link_.lane()
+            ->expose({entry->bytes, entry->rights, group_of(key.id), &handle, entry->shared_file})
+            .value_or(pmd::RemoteMemory{});
+  }
+  store(body, grant);
+  link_.commit(wire::Kind::grant, sizeof grant);
+  return true;
+}
+
+void Target::on_recalled() {
+  if (recalling_) {
+    confirm(*std::exchange(recalling_, {}));
+  } else {
+    session_.protocol_error("a recall was confirmed that was not made");
+  }
+}
+
+void Target::on_lane_closed() {
+  jobs_.clear();
+  borrower_.reset();
+  recall_groups_ = 0;
+  confirm(std::exchange(to_recall_, {}));
+  confirm(std::exchange(recalling_, {}).value_or(std::vector<Confirmation>{}));
+}
+
+}  // namespace railyard
