@@ -1,0 +1,50 @@
+#include "discovery/card.hpp"
+
+#include "base/errors.hpp"
+
+namespace railyard {
+
+Buffer NodeCard::encode() const {
+  Encoder card;
+  card.put(incarnation).put(versions).put(workers).put(static_cast<std::uint8_t>(checksums));
+  card.put(max_message_size).put_text(name).put_text(address);
+  card.put(static_cast<std::uint16_t>(rails.size()));
+  for (const pmd::RailInfo& rail : rails) {
+    Encoder entry;
+    entry.put_text(rail.nid.to_string())
+        .put(static_cast<std::uint8_t>(rail.up))
+        .put_bytes(rail.metadata);
+    card.put_bytes(entry.bytes());
+  }
+  return card.take();
+}
+
+Result<NodeCard> NodeCard::decode(Bytes bytes) {
+  Decoder decoder(bytes);
+  NodeCard card{.incarnation = decoder.get<std::uint64_t>(),
+                .versions = decoder.get<VersionRange>(),
+                .workers = decoder.get<std::uint16_t>(),
+                .checksums = (decoder.get<std::uint8_t>() & 1U) != 0,
+                .max_message_size = decoder.get<std::uint64_t>(),
+                .name = decoder.get_text(),
+                .address = decoder.get_text()};
+  bool whole = true;
+  for (auto count = decoder.get<std::uint16_t>(); count > 0 && whole; --count) {
+    Decoder entry(decoder.get_bytes());
+    auto nid = Nid::parse(entry.get_text());
+    const bool up = entry.get<std::uint8_t>() != 0;
+    const Bytes metadata = entry.get_bytes();
+    whole = entry.ok();
+    if (nid) {
+      card.rails.push_back({std::move(*nid), up, {metadata.begin(), metadata.end()}});
+    }
+  }
+  if (!whole || !decoder.ok() || card.workers == 0 || card.max_message_size < small_message_size) {
+    return fail(Errc::protocol, "its description of itself is malformed");
+  }
+  card.max_message_size =
+      std::min<std::uint64_t>(card.max_message_size, railyard::max_message_size);
+  return card;
+}
+
+}  // namespace railyard

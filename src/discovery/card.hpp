@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "pmd/rail.hpp"
+
+namespace railyard {
+
+struct VersionRange {
+  std::uint16_t oldest = 0;
+  std::uint16_t newest = 0;
+};
+
+/// What a node says about itself when it is pinged.
+struct NodeCard {
+  std::uint64_t incarnation = 0;
+  VersionRange versions{};
+  std::uint16_t workers = 0;
+  bool checksums = false;
+  std::uint64_t max_message_size = 0;
+  std::string name{};
+  std::string address{};
+  std::vector<pmd::RailInfo> rails{};
+
+  [[nodiscard]] Buffer encode() const;
+  /// Skips what a later release may add: fields at the end, and rails on nets of a new kind.
+  static Result<NodeCard> decode(Bytes bytes);
+};
+
+}  // namespace railyard

@@ -1,0 +1,191 @@
+#include "discovery/discovery.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/errors.hpp"
+#include "base/log.hpp"
+#include "base/random.hpp"
+#include "discovery/backoff.hpp"
+#include "slowpath/background.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t most_strangers = 4096;
+
+}  // namespace
+
+Discovery::Discovery(EventLoop& loop, const DiscoverySettings& settings, PeerTable& table,
+                     Fd listener, DiscoveryHooks hooks)
+    : loop_(loop),
+      settings_(settings),
+      table_(table),
+      hooks_(std::move(hooks)),
+      doorway_(
+          loop, std::move(listener), settings.connect_timeout,
+          [this](std::string_view magic, Fd socket) { on_visitor(magic, std::move(socket)); }) {}
+
+Peer* Discovery::find(std::uint64_t key) const {
+  const auto found = established_.find(key);
+  return found == established_.end() ? nullptr : found->second;
+}
+
+void Discovery::on_visitor(std::string_view magic, Fd socket) {
+  const std::string address = SocketAddress::remote_of(socket).to_string();
+  if (magic != discovery_magic) {
+    if (!hooks_.adopt(magic, std::move(socket))) {
+      ++refusals_;
+      log(LogLevel::info, "dropped a connection from {}: it {}", address,
+          magic.empty() ? "said nothing" : "does not speak Railyard's protocol");
+    }
+    return;
+  }
+  if (strangers_.size() == most_strangers) {
+    strangers_.front()->end(
+        {Errc::unreachable, "too many connections are waiting for their proof"});
+  }
+  std::array<char, Doorway::magic_size> seen{};
+  ::recv(socket.get(), seen.data(), seen.size(), 0);
+  set_no_delay(socket);
+  strangers_.push_back(&add(Side::listener, std::move(socket), address, nullptr));
+}
+
+Peer& Discovery::add(Side side, Fd socket, std::string address, Dial* dial) {
+  PeerObserver& observer = *this;
+  auto peer = std::make_unique<Peer>(loop_, settings_, observer, side, std::move(socket),
+                                     std::move(address));
+  Peer& added = *peer;
+  connections_[&added] = {std::move(peer), dial};
+  return added;
+}
+
+void Discovery::ping(const std::shared_ptr<PeerEntry>& entry) {
+  Dial& dial = dials_[entry.get()];
+  if (!dial.entry) {
+    dial.entry = entry;
+    dial.expiry = loop_.after(settings_.peer_expiry, [this, &dial] { review_expiry(dial); });
+  }
+  ++pings_;
+  if (std::exchange(dial.awaited, true)) {
+    return;
+  }
+  if (dial.peer != nullptr) {
+    dial.peer->ping();
+  } else {
+    dial.timer = loop_.after(dial.not_before - loop_.now(), [this, &dial] { resolve_host(dial); });
+  }
+}
+
+void Discovery::resolve_host(Dial& dial) {
+  const auto on_resolved = [this, &dial](Result<std::vector<SocketAddress>> addresses) {
+    dial.untried = addresses.value_or(std::vector<SocketAddress>());
+    if (addresses) {
+      dial_next(dial, Errc::unreachable);
+    } else {
+      give_up(dial, addresses.error());
+    }
+  };
+  const Endpoint& endpoint = dial.entry->endpoint();
+  if (SocketAddress::parse(endpoint.host)) {
+    on_resolved(resolve(endpoint.host, endpoint.port));
+    return;
+  }
+  // The dial cannot expire meanwhile, since someone waits for its entry.
+  run_in_background([endpoint, on_resolved, inbox = loop_.inbox()] {
+    inbox->post([on_resolved, addresses = resolve(endpoint.host, endpoint.port)] {
+      on_resolved(addresses);
+    });
+  });
+}
+
+void Discovery::dial_next(Dial& dial, Error last_error) {
+  while (!dial.untried.empty()) {
+    auto socket = connect_tcp(dial.untried.front());
+    dial.untried.erase(dial.untried.begin());
+    if (socket) {
+      dial.peer =
+          &add(Side::dialler, std::move(*socket), dial.entry->endpoint().to_string(), &dial);
+      return;
+    }
+    last_error = socket.error();
+  }
+  const bool no_node =
+      last_error.code() == Errc::unreachable || last_error.code() == Errc::protocol;
+  give_up(dial,
+          fail(last_error.code(), "cannot reach {}: {}{}", dial.entry->endpoint().to_string(),
+               last_error.detail(),
+               no_node ? "; check that a node listens there (--listen), and the firewall" : ""));
+}
+
+void Discovery::give_up(Dial& dial, const Error& reason) {
+  dial.awaited = false;
+  dial.not_before = loop_.now() + backoff(++dial.failures, settings_.reconnect_min,
+                                          settings_.reconnect_max, random_value<std::uint64_t>());
+  PeerTable::settle(dial.entry, reason);
+}
+
+Status Discovery::on_proved(Peer& peer) {
+  if (established_.size() >= settings_.max_peers) {
+    return fail(Errc::peer_limit, "the {} node has its limit of {} peers; raise its max-peers",
+                peer.side() == Side::listener ? "listening" : "connecting", settings_.max_peers);
+  }
+  strangers_.remove(&peer);
+  established_[key_of(peer)] = &peer;
+  return {};
+}
+
+void Discovery::on_card(Peer& peer) {
+  if (Dial* const dial = connections_.at(&peer).dial) {
+    dial->awaited = false;
+    dial->failures = 0;
+    PeerTable::settle(dial->entry, Sighting{peer.card(), peer.handshake().exchange()});
+  }
+}
+
+void Discovery::on_signal(Peer& peer, ControlType type, std::uint32_t session) {
+  hooks_.on_signal(peer, type, session);
+}
+
+void Discovery::on_end(Peer& peer, const Error& reason) {
+  Connection connection = std::move(connections_.extract(&peer).mapped());
+  // It is still running; it goes with this task.
+  loop_.inbox()->post([ended = std::move(connection.peer)] {});
+  Dial* const dial = connection.dial;
+  if (dial != nullptr) {
+    dial->peer = nullptr;
+    PeerTable::invalidate(*dial->entry);
+  }
+  if (peer.established()) {
+    established_.erase(key_of(peer));
+    hooks_.on_lost(peer, reason);
+    // The ping went to a run that has ended; another may have taken its place.
+    if (dial != nullptr && dial->awaited) {
+      resolve_host(*dial);
+    }
+  } else if (dial != nullptr) {
+    // A node that has answered and refused would say the same at its other addresses.
+    dial->untried.resize(reason.code() == Errc::unreachable ? dial->untried.size() : 0);
+    dial_next(*dial, reason);
+  } else {
+    strangers_.remove(&peer);
+    ++refusals_;
+    log(reason.code() == Errc::unreachable ? LogLevel::info : LogLevel::warning, "refused {}: {}",
+        peer.address(), reason.detail());
+  }
+}
+
+void Discovery::review_expiry(Dial& dial) {
+  if (dial.awaited || !table_.expire(dial.entry)) {
+    dial.expiry = loop_.after(settings_.peer_expiry, [this, &dial] { review_expiry(dial); });
+    return;
+  }
+  if (dial.peer != nullptr) {
+    dial.peer->end(Errc::closed);
+  }
+  dials_.erase(dial.entry.get());
+}
+
+}  // namespace railyard

@@ -1,0 +1,53 @@
+#include "discovery/doorway.hpp"
+
+#include <sys/socket.h>
+
+#include <array>
+
+namespace railyard {
+namespace {
+
+// Past this the oldest is dropped, so silent connections cannot keep real peers out.
+constexpr std::size_t most_visitors = 256;
+
+}  // namespace
+
+Doorway::Doorway(EventLoop& loop, Fd socket, Duration patience,
+                 Function<void(std::string_view, Fd)> on_visitor)
+    : loop_(loop),
+      patience_(patience),
+      on_visitor_(std::move(on_visitor)),
+      listener_(loop, std::move(socket), [this](Fd accepted) { on_accept(std::move(accepted)); }) {}
+
+void Doorway::on_accept(Fd socket) {
+  if (visitors_.size() == most_visitors) {
+    look(visitors_.begin()->first, EPOLLHUP);
+  }
+  const std::uint64_t id = ++last_id_;
+  Visitor& visitor = visitors_[id];
+  visitor.socket = std::move(socket);
+  // Edge-triggered, since a magic that is only part there stays readable.
+  visitor.watch = loop_.watch(visitor.socket.get(), EPOLLIN | EPOLLRDHUP | EPOLLET,
+                              [this, id](std::uint32_t events) { look(id, events); });
+  visitor.timer = loop_.after(patience_, [this, id] { look(id, EPOLLHUP); });
+}
+
+void Doorway::look(std::uint64_t id, std::uint32_t events) {
+  std::array<char, magic_size> magic{};
+  if (::recv(visitors_.at(id).socket.get(), magic.data(), magic.size(), MSG_PEEK) ==
+      std::ssize(magic)) {
+    pass_on(id, {magic.data(), magic.size()});
+  } else if (events != EPOLLIN) {
+    pass_on(id, {});
+  }
+}
+
+void Doorway::pass_on(std::uint64_t id, std::string_view magic) {
+  Visitor& visitor = visitors_.at(id);
+  visitor.watch.reset();
+  Fd socket = std::move(visitor.socket);
+  visitors_.erase(id);
+  on_visitor_(magic, std::move(socket));
+}
+
+}  // namespace railyard

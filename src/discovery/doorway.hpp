@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+
+#include "slowpath/listener.hpp"
+
+namespace railyard {
+
+/// The discovery port. It waits for each connection's first four bytes, which say what it is for,
+/// so that TCP lanes can use the same port. The slow path owns it.
+class Doorway : Immovable {
+ public:
+  static constexpr std::size_t magic_size = 4;
+
+  /// `on_visitor` gets the socket with those bytes unread. If they never came, it gets none.
+  Doorway(EventLoop& loop, Fd socket, Duration patience,
+          Function<void(std::string_view magic, Fd socket)> on_visitor);
+
+ private:
+  struct Visitor {
+    Fd socket;
+    Subscription watch;
+    Subscription timer;
+  };
+
+  void on_accept(Fd socket);
+  void look(std::uint64_t id, std::uint32_t events);
+  void pass_on(std::uint64_t id, std::string_view magic);
+
+  EventLoop& loop_;
+  Duration patience_;
+  Function<void(std::string_view, Fd)> on_visitor_;
+  std::map<std::uint64_t, Visitor> visitors_;  ///< oldest first
+  std::uint64_t last_id_ = 0;
+  Listener listener_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,78 @@
+#include "discovery/handshake.hpp"
+
+#include "base/errors.hpp"
+#include "base/random.hpp"
+
+namespace railyard {
+namespace {
+
+Error malformed() { return {Errc::protocol, "it does not speak Railyard's protocol"}; }
+
+}  // namespace
+
+Handshake::Handshake(Side side, const std::optional<Digest>& key, VersionRange versions)
+    : side_(side), key_(key), versions_(versions) {
+  hello_ = Encoder()
+               .put(ControlType::hello)
+               .put(versions)
+               .put(static_cast<std::uint8_t>(key.has_value()))
+               .put(random_value<Digest>())
+               .take();
+}
+
+Status Handshake::on_hello(Bytes message) {
+  Decoder decoder(message);
+  const auto type = decoder.get<ControlType>();
+  const auto theirs = decoder.get<VersionRange>();
+  const bool has_key = decoder.get<std::uint8_t>() != 0;
+  decoder.get<Digest>();
+  if (!decoder.ok() || type != ControlType::hello) {
+    return malformed();
+  }
+  const std::uint16_t newest = std::min(theirs.newest, versions_.newest);
+  if (newest < std::max(theirs.oldest, versions_.oldest)) {
+    return fail(Errc::incompatible,
+                "it speaks protocol versions {} to {}, and this node {} to {}; upgrade the older",
+                theirs.oldest, theirs.newest, versions_.oldest, versions_.newest);
+  }
+  if (has_key != key_.has_value()) {
+    return fail(Errc::auth_failed, "{}; give both the same key file, or both --no-auth",
+                has_key ? "it needs a cluster key, and this node runs with --no-auth"
+                        : "it runs with --no-auth, and this node needs a cluster key");
+  }
+  version_ = newest;
+  // Both hellos whole, so that a changed version range or nonce spoils every proof.
+  const bool dialler = side_ == Side::dialler;
+  secret_ = authenticate(key_.value_or(Digest{}), "exchange",
+                         {dialler ? hello() : message, dialler ? message : hello()});
+  return {};
+}
+
+Digest Handshake::mac(Side prover, Bytes card) const {
+  return authenticate(secret_, prover == Side::dialler ? "dialler" : "listener", {card});
+}
+
+Buffer Handshake::proof(const NodeCard& card) const {
+  const Buffer encoded = card.encode();
+  return Encoder().put(ControlType::proof).put(mac(side_, encoded)).append(encoded).take();
+}
+
+Result<NodeCard> Handshake::on_proof(Bytes message) const {
+  Decoder decoder(message);
+  const auto type = decoder.get<ControlType>();
+  const auto shown = decoder.get<Digest>();
+  if (!decoder.ok() || type != ControlType::proof) {
+    return malformed();
+  }
+  const Side prover = side_ == Side::dialler ? Side::listener : Side::dialler;
+  if (!same_secret(shown, mac(prover, decoder.rest()))) {
+    return Error(Errc::auth_failed);
+  }
+  return NodeCard::decode(decoder.rest());
+}
+
+std::uint64_t Handshake::exchange() const {
+  return load<std::uint64_t>(authenticate(secret_, "name", {}).data());
+}
+
+}  // namespace railyard

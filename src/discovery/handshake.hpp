@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+
+#include "discovery/card.hpp"
+#include "discovery/cluster_key.hpp"
+
+namespace railyard {
+
+/// The first bytes from a node that dials the discovery port.
+inline constexpr std::string_view discovery_magic = "RYDS";
+
+/// The first byte of each message on a discovery connection. Unknown ones are skipped once the
+/// handshake is over.
+enum class ControlType : std::uint8_t {
+  refusal = 1,  ///< an `Errc` and a text; the connection then ends
+  hello,        ///< from each side: versions, whether it has a key, and a nonce
+  proof,        ///< from each side, the dialler first: a MAC and its card
+  ping,
+  card,
+  probe,
+  alive,
+  reopen,  ///< a session's number: its acceptor has work for it
+  closed,  ///< a session's number: it has ended with no lane to say so on
+};
+
+enum class Side : std::uint8_t { dialler, listener };
+
+/// Challenge and response, in both directions, as a pure state machine. Neither side shows a card
+/// or a proof before the other's nonce, and the listener not before the dialler's proof.
+class Handshake {
+ public:
+  /// Without a key, the other side must have none either.
+  Handshake(Side side, const std::optional<Digest>& key, VersionRange versions);
+
+  [[nodiscard]] Bytes hello() const { return hello_; }
+  Status on_hello(Bytes message);
+  [[nodiscard]] bool greeted() const { return version_ != 0; }
+
+  // After `on_hello`.
+
+  [[nodiscard]] Buffer proof(const NodeCard& card) const;
+  [[nodiscard]] Result<NodeCard> on_proof(Bytes message) const;
+  /// The newest that both speak.
+  [[nodiscard]] std::uint16_t version() const { return version_; }
+  /// Names this exchange in public.
+  [[nodiscard]] std::uint64_t exchange() const;
+  /// Known only to its two sides; signs their lanes' tickets.
+  [[nodiscard]] const Digest& secret() const { return secret_; }
+
+ private:
+  [[nodiscard]] Digest mac(Side prover, Bytes card) const;
+
+  Side side_;
+  std::optional<Digest> key_;
+  VersionRange versions_;
+  Buffer hello_;
+  std::uint16_t version_ = 0;
+  Digest secret_{};
+};
+
+}  // namespace railyard

@@ -1,0 +1,10 @@
+sources += files(
+  'card.cpp',
+  'cluster_key.cpp',
+  'discovery.cpp',
+  'doorway.cpp',
+  'handshake.cpp',
+  'peer.cpp',
+  'peer_table.cpp',
+  'ticket.cpp',
+)

@@ -1,0 +1,106 @@
+#include "discovery/peer_table.hpp"
+
+#include <shared_mutex>
+
+#include <oneapi/tbb/concurrent_hash_map.h>
+
+namespace railyard {
+
+struct PeerTable::Entries {
+  using Value = std::shared_ptr<PeerEntry>;
+  using Map = tbb::concurrent_hash_map<std::string, Value, tbb::tbb_hash_compare<std::string>,
+                                       std::allocator<std::pair<const std::string, Value>>>;
+
+  Map map;
+  /// Shared by all but `close`, since the map cannot be walked while it changes.
+  std::shared_mutex closing;
+  bool closed = false;
+};
+
+std::optional<Sighting> PeerEntry::sighting() const {
+  const std::lock_guard lock(mutex_);
+  return sighting_;
+}
+
+bool PeerEntry::restarted_for(unsigned worker, std::uint64_t incarnation) {
+  const std::lock_guard lock(mutex_);
+  std::uint64_t& known = incarnations_.try_emplace(worker, incarnation).first->second;
+  return std::exchange(known, incarnation) != incarnation;
+}
+
+PeerTable::PeerTable(Function<void(std::shared_ptr<PeerEntry>)> request_ping)
+    : entries_(std::make_unique<Entries>()), request_ping_(std::move(request_ping)) {}
+
+PeerTable::~PeerTable() = default;
+
+void PeerTable::look_up(const Endpoint& endpoint, Age age, PeerEntry::Waiter waiter) {
+  std::shared_lock open(entries_->closing);
+  if (entries_->closed) {
+    open.unlock();
+    waiter({}, Error(Errc::shut_down));
+    return;
+  }
+  Entries::Map::accessor place;
+  if (entries_->map.insert(place, endpoint.to_string())) {
+    place->second = std::make_shared<PeerEntry>(endpoint);
+  }
+  const std::shared_ptr<PeerEntry> entry = place->second;
+  place.release();
+
+  std::unique_lock lock(entry->mutex_);
+  entry->used_ = true;
+  if (entry->sighting_ && age == Age::any) {
+    lock.unlock();
+    open.unlock();
+    waiter(entry, {});
+    return;
+  }
+  entry->waiters_.push_back(std::move(waiter));
+  if (entry->waiters_.size() == 1) {
+    lock.unlock();
+    request_ping_(entry);
+  }
+}
+
+void PeerTable::settle(const std::shared_ptr<PeerEntry>& entry, Result<Sighting> result) {
+  const Status status = result ? Status() : Status(result.error());
+  std::unique_lock lock(entry->mutex_);
+  entry->sighting_ = result ? std::optional(std::move(*result)) : std::nullopt;
+  const auto waiters = std::exchange(entry->waiters_, {});
+  lock.unlock();
+  for (const PeerEntry::Waiter& waiter : waiters) {
+    waiter(entry, status);
+  }
+}
+
+void PeerTable::invalidate(PeerEntry& entry) {
+  const std::lock_guard lock(entry.mutex_);
+  entry.sighting_.reset();
+}
+
+bool PeerTable::expire(const std::shared_ptr<PeerEntry>& entry) {
+  const std::shared_lock open(entries_->closing);
+  Entries::Map::accessor place;
+  if (!entries_->map.find(place, entry->endpoint().to_string())) {
+    return true;
+  }
+  std::unique_lock lock(entry->mutex_);
+  // A new reference can come only through the place that we hold.
+  const bool held = entry.use_count() > 2 || !entry->waiters_.empty();
+  const bool used = std::exchange(entry->used_, held) || held;
+  lock.unlock();
+  return !used && entries_->map.erase(place);
+}
+
+void PeerTable::close() {
+  std::unique_lock alone(entries_->closing);
+  entries_->closed = true;
+  Entries::Map all;
+  all.swap(entries_->map);
+  alone.unlock();
+  for (const auto& [address, entry] : all) {
+    settle(entry, Error(Errc::shut_down));
+  }
+}
+
+}  // namespace railyard

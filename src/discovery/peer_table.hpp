@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "discovery/card.hpp"
+
+namespace railyard {
+
+/// What discovery found at an address.
+struct Sighting {
+  NodeCard card;
+  std::uint64_t exchange = 0;
+};
+
+/// One address in the peer table. Holding it keeps it there. Any thread may use it.
+class PeerEntry : Immovable {
+ public:
+  using Waiter = Function<void(const std::shared_ptr<PeerEntry>&, const Status&)>;
+
+  explicit PeerEntry(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
+
+  [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
+  /// The latest, unless the peer has been lost since.
+  [[nodiscard]] std::optional<Sighting> sighting() const;
+  /// Notes which run of the peer a worker is speaking to; true if it last spoke to another.
+  bool restarted_for(unsigned worker, std::uint64_t incarnation);
+
+ private:
+  friend class PeerTable;
+
+  const Endpoint endpoint_;
+  mutable std::mutex mutex_;
+  std::optional<Sighting> sighting_;
+  std::vector<Waiter> waiters_;  ///< not empty exactly while a ping is under way
+  bool used_ = true;
+  std::map<unsigned, std::uint64_t> incarnations_;
+};
+
+/// The peers that this node has asked for, by address. Any thread may look one up; the slow path
+/// does the pings and reports on them.
+class PeerTable : Immovable {
+ public:
+  enum class Age : bool { any, fresh };
+
+  /// `request_ping` is called, on the thread that looks, once for all who then wait.
+  explicit PeerTable(Function<void(std::shared_ptr<PeerEntry>)> request_ping);
+  ~PeerTable();
+
+  /// `waiter` runs exactly once: in this call if the answer is known, or else on the thread that
+  /// settles the ping or closes the table.
+  void look_up(const Endpoint& endpoint, Age age, PeerEntry::Waiter waiter);
+
+  /// Updates the entry in place, and answers those who wait.
+  static void settle(const std::shared_ptr<PeerEntry>& entry, Result<Sighting> result);
+  static void invalidate(PeerEntry& entry);
+  /// Removes the entry if nobody but the caller has held or asked for it since the last call.
+  bool expire(const std::shared_ptr<PeerEntry>& entry);
+  /// Fails every look-up, present and future.
+  void close();
+
+ private:
+  struct Entries;
+
+  std::unique_ptr<Entries> entries_;
+  Function<void(std::shared_ptr<PeerEntry>)> request_ping_;
+};
+
+}  // namespace railyard

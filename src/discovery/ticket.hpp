@@ -1,0 +1,42 @@
+#pragma once
+
+#include <bitset>
+#include <optional>
+
+#include "discovery/handshake.hpp"
+
+namespace railyard {
+
+/// What the two ends of a new lane show each other. Its MAC ties it to one discovery exchange, and
+/// its epoch is good only once.
+struct Ticket {
+  static constexpr std::uint16_t any_worker = UINT16_MAX;
+
+  std::uint16_t version = 0;
+  std::uint16_t connector_worker = 0;
+  std::uint16_t acceptor_worker = any_worker;
+  std::uint16_t connector_rail = 0;  ///< its place on the connector's card
+  std::uint64_t exchange = 0;
+  std::uint32_t epoch = 0;
+  std::uint32_t session = 0;  ///< the epoch of the session's first lane
+
+  [[nodiscard]] Buffer sign(const Digest& secret, Side signer) const;
+  /// Unchecked: only to find the exchange.
+  static std::optional<Ticket> peek(Bytes signed_ticket);
+  static std::optional<Ticket> verify(Bytes signed_ticket, const Digest& secret, Side signer);
+};
+
+/// The epochs that an exchange has used. Lanes may arrive somewhat out of order.
+class EpochWindow {
+ public:
+  /// False if it was used before, or is too old to tell.
+  [[nodiscard]] bool use(std::uint32_t epoch);
+
+ private:
+  static constexpr std::size_t width = 4096;
+
+  std::uint32_t newest_ = 0;
+  std::bitset<width> used_;  ///< by distance from the newest
+};
+
+}  // namespace railyard
