@@ -32,4 +32,5 @@ rdmacm = dependency('librdmacm', include_type: 'system')
 yaml = dependency('yaml-cpp', include_type: 'system')
 
 subdir('src')
+subdir('examples')
 subdir('tests')

@@ -1,0 +1,1 @@
+hello = executable('hello', 'hello.cpp', dependencies: railyard_dep)

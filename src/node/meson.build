@@ -1,0 +1,17 @@
+sources += files(
+  'blocking.cpp',
+  'config.cpp',
+  'connect.cpp',
+  'control_socket.cpp',
+  'message.cpp',
+  'node.cpp',
+  'node_core.cpp',
+  'rail_set.cpp',
+  'session.cpp',
+  'settings.cpp',
+  'slow_path.cpp',
+  'status_json.cpp',
+  'switchboard.cpp',
+  'worker.cpp',
+  'worker_core.cpp',
+)

@@ -1,0 +1,93 @@
+// The public `Message`, `Payload` and `Responder`.
+
+#include "base/errors.hpp"
+#include "session/session_core.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t longest_failure_text = 4 * kib;
+
+/// Lets go of the session unless the reply can be tried again.
+Status answer(SessionCore*& session, const Draft& draft) {
+  if (session == nullptr) {
+    return fail(Errc::invalid_argument, "the call has been answered already");
+  }
+  const auto sent = session->submit(draft);
+  if (sent.try_again()) {
+    return sent.error();
+  }
+  if (!sent) {
+    session->refuse_call(draft.call, sent.error().code());
+  }
+  std::exchange(session, nullptr)->drop_reference();
+  return sent ? Status() : Status(sent.error());
+}
+
+}  // namespace
+
+Payload& Payload::operator=(Payload&& other) noexcept {
+  const BlockPtr old(std::exchange(block_, std::exchange(other.block_, nullptr)));
+  return *this;
+}
+
+Payload::~Payload() { const BlockPtr old(block_); }
+
+Bytes Payload::bytes() const noexcept { return block_ != nullptr ? block_->bytes() : Bytes(); }
+
+Result<Payload> Message::retain() const {
+  if (block_ != nullptr) {
+    ++block_->references;
+    return Payload(block_);
+  }
+  const SessionCore& core = *session_->core();
+  BlockPtr copy = core.host().blocks()->take(payload_.size(), core.receive_account());
+  if (!copy) {
+    return Error(Errc::no_memory);
+  }
+  copy_bytes(copy->bytes().data(), payload_);
+  return Payload(copy.release());
+}
+
+Responder::Responder(SessionCore& session, std::uint64_t call) noexcept
+    : session_(&session), call_(call) {
+  session.add_reference();
+}
+
+Responder& Responder::operator=(Responder&& other) noexcept {
+  Responder old(std::move(other));
+  std::swap(session_, old.session_);
+  std::swap(call_, old.call_);
+  return *this;
+}
+
+Responder::~Responder() {
+  if (session_ != nullptr) {
+    session_->refuse_call(call_, Errc::no_reply);
+    session_->drop_reference();
+  }
+}
+
+Status Responder::reply(Bytes payload, Options&& options) {
+  return answer(session_, {.type = wire::RecordType::reply,
+                           .size = payload.size(),
+                           .bytes = payload,
+                           .on_done = &options.on_done,
+                           .deadline = options.deadline,
+                           .call = call_});
+}
+
+Status Responder::fail(std::uint32_t application_code, std::string_view text) {
+  const Bytes words = as_bytes(text.substr(0, longest_failure_text));
+  const Function<void(MutableBytes)> fill = [&](MutableBytes payload) {
+    store(payload.data(), application_code);
+    copy_bytes(payload.data() + sizeof application_code, words);
+  };
+  return answer(session_, {.type = wire::RecordType::reply,
+                           .size = sizeof application_code + words.size(),
+                           .fill = &fill,
+                           .call = call_,
+                           .status = static_cast<std::uint8_t>(Errc::application)});
+}
+
+}  // namespace railyard

@@ -1,0 +1,163 @@
+// The public `Node` and `Region`.
+
+#include <future>
+
+#include "base/errors.hpp"
+#include "node/blocking.hpp"
+#include "node/node_core.hpp"
+#include "slowpath/background.hpp"
+
+namespace railyard {
+namespace {
+
+PeerInfo info_of(const NodeCard& card) {
+  PeerInfo info{
+      card.incarnation, card.name, card.address, card.versions.oldest, card.versions.newest,
+      card.workers,     {}};
+  for (const pmd::RailInfo& rail : card.rails) {
+    info.rails.push_back({rail.nid.to_string(), std::string(rail.nid.net.driver()), rail.up});
+  }
+  return info;
+}
+
+Error empty_region() {
+  return fail(Errc::invalid_argument, "the region is empty, or has been moved from");
+}
+
+}  // namespace
+
+Result<Node> Node::start(const Config& config) {
+  auto core = NodeCore::start(config);
+  if (!core) {
+    return core.error();
+  }
+  return Node(std::move(*core));
+}
+
+Result<Node> Node::start(int argc, const char* const* argv) {
+  const auto config = Config::from_arguments(argc, argv);
+  return config ? start(*config) : Result<Node>(config.error());
+}
+
+Node::Node(std::unique_ptr<NodeCore> core) noexcept : core_(std::move(core)) {}
+
+Node::Node(Node&& other) noexcept = default;
+
+Node& Node::operator=(Node&& other) noexcept {
+  const Node old(std::exchange(core_, std::move(other.core_)));
+  return *this;
+}
+
+Node::~Node() {
+  const Deadline deadline = after(std::chrono::seconds(1));
+  if (core_ && core_->in_callback()) {
+    // It cannot wait here for the worker that it is running on.
+    run_in_background(
+        [core = std::move(core_), deadline] { std::ignore = core->shutdown(deadline); });
+  } else if (core_) {
+    std::ignore = core_->shutdown(deadline);
+  }
+}
+
+const std::string& Node::address() const noexcept { return core_->address(); }
+const std::string& Node::name() const noexcept { return core_->name(); }
+std::uint64_t Node::incarnation() const noexcept { return core_->incarnation(); }
+unsigned Node::worker_count() const noexcept {
+  return static_cast<unsigned>(core_->workers().size());
+}
+Worker Node::worker(unsigned index) const { return Worker(core_->workers().at(index)); }
+
+Result<Worker> Node::attach(Pinning pinning) { return core_->attach(pinning); }
+Status Node::launch(const Function<void(const Worker&)>& setup) { return core_->launch(setup); }
+Status Node::shutdown(Deadline deadline) { return core_->shutdown(deadline); }
+
+Result<Region> Node::register_memory(MutableBytes memory, Rights rights) {
+  return RegionCore::register_memory(core_->memory(), memory, rights);
+}
+
+void Node::register_memory(MutableBytes memory, Rights rights,
+                           Function<void(Result<Region>)> on_done) {
+  run_in_background([domain = core_->memory(), memory, rights, on_done = std::move(on_done)] {
+    run_guarded([&] { on_done(RegionCore::register_memory(domain, memory, rights)); });
+  });
+}
+
+Result<Region> Node::allocate(std::size_t size, Rights rights) {
+  return RegionCore::allocate(core_->memory(), size, rights);
+}
+
+Result<PeerInfo> Node::discover(std::string_view address) {
+  const auto endpoint = Endpoint::parse_peer(address);
+  if (!endpoint) {
+    return endpoint.error();
+  }
+  if (core_->in_callback()) {
+    return Error(Errc::would_deadlock);
+  }
+  Wait wait;
+  Result<PeerInfo> result = Error(Errc::peer_lost);
+  core_->link().table().look_up(*endpoint, PeerTable::Age::fresh,
+                                [&](const auto& entry, const Status& found) {
+                                  if (!found) {
+                                    result = found.error();
+                                  } else if (const auto sighting = entry->sighting()) {
+                                    result = info_of(sighting->card);
+                                  }
+                                  wait.finish();
+                                });
+  wait.until_finished();
+  return result;
+}
+
+Result<NodeStatus> Node::status() const {
+  if (core_->on_slow_path()) {
+    return Error(Errc::would_deadlock);
+  }
+  // Without polling, so that it can be asked from a callback: the slow path waits for no worker.
+  std::promise<NodeStatus> promise;
+  std::future<NodeStatus> future = promise.get_future();
+  core_->link().post(
+      [promise = std::move(promise)](SlowPath& slow) mutable { promise.set_value(slow.status()); });
+  try {
+    return future.get();
+  } catch (const std::future_error&) {
+    return Error(Errc::shut_down);
+  }
+}
+
+Region& Region::operator=(Region&& other) noexcept {
+  const Region old(std::exchange(core_, std::move(other.core_)));
+  return *this;
+}
+
+Region::~Region() {
+  if (core_) {
+    core_->deregister();
+  }
+}
+
+MutableBytes Region::bytes() const noexcept { return core_ ? core_->bytes() : MutableBytes(); }
+
+Key Region::key() const noexcept { return core_ ? core_->own_key() : Key(); }
+
+Result<Key> Region::issue_key(std::size_t offset, std::size_t size, Rights rights) const {
+  return core_ ? core_->issue_key(offset, size, rights) : empty_region();
+}
+
+Status Region::revoke(const Key& key, Function<void()> on_done) const {
+  return core_ ? core_->revoke(key, std::move(on_done)) : empty_region();
+}
+
+Status Region::revoke_and_wait(const Key& key) const {
+  if (WorkerCore::in_callback()) {
+    return Error(Errc::would_deadlock);
+  }
+  Wait wait;
+  Status begun = revoke(key, [&wait] { wait.finish(); });
+  if (begun) {
+    wait.until_finished();
+  }
+  return begun;
+}
+
+}  // namespace railyard

@@ -1,0 +1,192 @@
+#include "node/node_core.hpp"
+
+#include <algorithm>
+
+#include <sodium/core.h>
+
+#include "base/errors.hpp"
+#include "base/random.hpp"
+#include "lcore/eal.hpp"
+#include "node/blocking.hpp"
+
+namespace railyard {
+namespace {
+
+// After the deadline, for fences and last words.
+constexpr auto time_to_stop = std::chrono::seconds(2);
+
+CpuSet slow_path_cpus(const std::vector<std::shared_ptr<WorkerCore>>& workers) {
+  CpuSet spare = CpuSet::of_process();
+  for (const auto& worker : workers) {
+    spare = spare.without(worker->lcore().cpus);
+  }
+  return spare.empty() ? CpuSet::of_process() : spare;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<NodeCore>> NodeCore::start(const Config& config) {
+  if (::sodium_init() < 0) {
+    return fail(Errc::system, "libsodium did not start; check that getrandom(2) is allowed");
+  }
+  auto settings = resolve_settings(config);
+  if (!settings) {
+    return settings.error();
+  }
+  if (settings->log_level) {
+    set_log_level(*settings->log_level);
+  }
+  auto self = std::make_unique<NodeCore>(std::move(*settings));
+  // EAL keeps a folder for each prefix, so nodes with no name share one.
+  const bool shares_prefix = !config.is_set("name") && config.eal_arguments().empty();
+  if (const Status started =
+          start_eal(config.eal_arguments(), shares_prefix ? "railyard" : self->name());
+      !started) {
+    return started.error();
+  }
+  if (const Status assembled = self->assemble(!config.eal_arguments().empty()); !assembled) {
+    return assembled.error();
+  }
+  return self;
+}
+
+NodeCore::NodeCore(Settings settings)
+    : settings_(std::move(settings)),
+      incarnation_(std::max<std::uint64_t>(random_value<std::uint64_t>(), 1)) {
+  if (settings_.name.empty()) {
+    settings_.name = fmt::format("node-{}-{:08x}", ::getpid(), incarnation_ >> 32U);
+  }
+}
+
+Status NodeCore::assemble(bool lcores_from_eal) {
+  std::ignore = has_membarrier();  // Registers while the process has few threads, which is quicker.
+  std::vector<Lcore> lcores = lcores_from_eal ? eal_lcores() : free_lcores(settings_.workers);
+  auto slow_path = SlowPath::create(settings_, incarnation_);
+  if (!slow_path) {
+    return slow_path.error();
+  }
+  slow_path_ = std::move(*slow_path);
+  link_ = slow_path_->link();
+  address_ = slow_path_->address();
+
+  auto keys = KeyTable::create(static_cast<unsigned>(lcores.size()));
+  if (!keys) {
+    return keys.error();
+  }
+  const auto await = [link = link_](std::unique_ptr<Revocation> revocation) {
+    link->post([revocation = std::move(revocation)](SlowPath& slow) mutable {
+      slow.revoker().add(std::move(revocation));
+    });
+  };
+  memory_ = std::make_shared<MemoryDomain>(incarnation_, std::move(*keys),
+                                           slow_path_->rails().registrars(), await);
+
+  for (Lcore& lcore : lcores) {
+    auto host = SessionHost::create(
+        {static_cast<unsigned>(workers_.size()), settings_.session, memory_, link_},
+        lcore.numa_node);
+    if (!host) {
+      return host.error();
+    }
+    workers_.push_back(
+        std::make_shared<WorkerCore>(*host, std::move(lcore), settings_.idle, link_));
+  }
+  Status started = slow_path_->start(workers_, slow_path_cpus(workers_));
+  slow_thread_ = slow_path_->thread_id();
+  return started;
+}
+
+Result<Worker> NodeCore::attach(Pinning pinning) {
+  const auto found = std::ranges::find_if(workers_, &WorkerCore::claim);
+  if (found == workers_.end()) {
+    return workers_.front()->stopped()
+               ? Error(Errc::shut_down)
+               : fail(Errc::in_use, "all {} workers are in use; ask for more with --workers",
+                      workers_.size());
+  }
+  const CpuSet& cpus = (*found)->lcore().cpus;
+  if (pinning == Pinning::pin && !cpus.pin_this_thread()) {
+    log(LogLevel::warning, "cannot pin a worker to CPU {}", cpus.to_string());
+  }
+  (*found)->attach();
+  return Worker(*found);
+}
+
+Status NodeCore::launch(const Function<void(const Worker&)>& setup) {
+  const std::lock_guard lock(mutex_);
+  if (!slow_path_) {
+    return Error(Errc::shut_down);
+  }
+  const std::size_t before = threads_.size();
+  for (const auto& worker : workers_) {
+    if (!worker->claim()) {
+      continue;
+    }
+    Wait ready;
+    const std::string name = fmt::format("railyard-w{}", worker->host()->index());
+    auto thread = LcoreThread::start(worker->lcore(), name, [worker, &setup, &ready] {
+      worker->attach();
+      if (setup) {
+        worker->host()->run([&] { setup(Worker(worker)); });
+      }
+      ready.finish();
+      worker->run();
+    });
+    if (!thread) {
+      worker->release();
+      return thread.error();
+    }
+    threads_.push_back(std::move(*thread));
+    ready.until_finished();
+  }
+  return threads_.size() == before ? fail(Errc::in_use, "there is no unused worker to launch")
+                                   : Status();
+}
+
+Status NodeCore::shutdown(Deadline deadline) {
+  if (in_callback()) {
+    return Error(Errc::would_deadlock);
+  }
+  const std::lock_guard lock(mutex_);
+  if (!slow_path_) {
+    return {};
+  }
+  link_->post([](SlowPath& slow) { slow.switchboard().refuse_new_sessions(); });
+  const bool all_stopped = stop_workers(deadline);
+  threads_.clear();
+  slow_path_.reset();
+  bool cut_short = false;
+  for (const auto& worker : workers_) {
+    worker->release_cpu();
+    cut_short = cut_short || worker->host()->cut_short();
+  }
+  if (!all_stopped) {
+    return fail(Errc::timed_out, "a worker is not being polled; it will stop at its next poll");
+  }
+  return cut_short
+             ? fail(Errc::timed_out, "some operations had not ended by the deadline, and failed")
+             : Status();
+}
+
+bool NodeCore::stop_workers(Deadline deadline) {
+  for (const auto& worker : workers_) {
+    worker->request_stop(deadline);
+  }
+  const Deadline limit =
+      std::clamp(deadline, Clock::now(), no_deadline - time_to_stop) + time_to_stop;
+  while (!std::ranges::all_of(workers_, &WorkerCore::stopped) && Clock::now() < limit) {
+    // Workers that have no thread, or whose thread has ended, are stopped from this one.
+    for (const auto& worker : workers_) {
+      if (worker->claim()) {
+        worker->attach();
+      }
+      if (worker->may_poll()) {
+        worker->poll();
+      }
+    }
+    Wait().pause();
+  }
+  return std::ranges::all_of(workers_, &WorkerCore::stopped);
+}
+
+}  // namespace railyard

@@ -1,0 +1,226 @@
+// The public `Session`.
+
+#include "base/errors.hpp"
+#include "node/blocking.hpp"
+#include "session/session_core.hpp"
+
+namespace railyard {
+namespace {
+
+Error no_session() {
+  return fail(Errc::invalid_argument, "the session is empty; get one from Worker::connect")
+      .with(Outcome::not_delivered);
+}
+
+Result<OperationId> submit(SessionCore* core, const Draft& draft) {
+  return core != nullptr ? core->submit(draft) : no_session();
+}
+
+/// Out of line, to keep `send` short.
+[[gnu::noinline]] Status queue_message(SessionCore* core, HandlerId handler, Bytes payload) {
+  const auto queued = submit(core, {.handler = handler, .size = payload.size(), .bytes = payload});
+  return queued ? Status() : Status(queued.error());
+}
+
+/// Repeats `start` until there is room, and waits for the callback that it is given.
+template <class Value, class Start>
+Result<Value> and_wait(const SessionCore* core, Deadline deadline, const Start& start) {
+  if (core == nullptr) {
+    return no_session();
+  }
+  if (WorkerCore::in_callback()) {
+    return Error(Errc::would_deadlock, Outcome::not_delivered);
+  }
+  Wait wait(&core->host());
+  std::optional<Result<Value>> result;
+  const auto finish = [&](Result<Value> outcome) {
+    result.emplace(std::move(outcome));
+    wait.finish();
+  };
+  for (auto started = start(finish); !started; started = start(finish)) {
+    if (started.failed()) {
+      return started.error();
+    }
+    if (Clock::now() >= deadline) {
+      return Error(Errc::timed_out, Outcome::not_delivered);
+    }
+    wait.pause();
+  }
+  wait.until_finished();
+  return std::move(*result);
+}
+
+}  // namespace
+
+Session::Session(SessionCore& core) noexcept : core_(&core) { core.add_handle(); }
+
+Session::Session(const Session& other) noexcept : core_(other.core_) {
+  if (core_ != nullptr) {
+    core_->add_handle();
+  }
+}
+
+Session& Session::operator=(const Session& other) noexcept {
+  if (this != &other) {
+    *this = Session(other);
+  }
+  return *this;
+}
+
+Session& Session::operator=(Session&& other) noexcept {
+  // The old one goes last: this handle may be part of what it keeps alive.
+  Session old;
+  old.core_ = std::exchange(core_, std::exchange(other.core_, nullptr));
+  return *this;
+}
+
+Session::~Session() {
+  if (core_ != nullptr) {
+    core_->drop_handle();
+  }
+}
+
+Status Session::send(HandlerId handler, Bytes payload) const {
+  if (core_ != nullptr && core_->send_now(handler, payload)) [[likely]] {
+    return {};
+  }
+  return queue_message(core_, handler, payload);
+}
+
+Result<OperationId> Session::send(HandlerId handler, Bytes payload, Options&& options) const {
+  return submit(core_, {.handler = handler,
+                        .size = payload.size(),
+                        .bytes = payload,
+                        .on_done = &options.on_done,
+                        .deadline = options.deadline});
+}
+
+Result<OperationId> Session::send_gather(HandlerId handler, std::span<const Bytes> parts,
+                                         Options&& options) const {
+  std::size_t size = 0;
+  for (const Bytes part : parts) {
+    size += part.size();
+  }
+  const auto fill = [parts](MutableBytes payload) {
+    for (const Bytes part : parts) {
+      copy_bytes(payload.data(), part);
+      payload = payload.subspan(part.size());
+    }
+  };
+  return send_in_place(handler, size, fill, std::move(options));
+}
+
+Result<OperationId> Session::send_in_place(HandlerId handler, std::size_t size,
+                                           const Function<void(MutableBytes)>& fill,
+                                           Options&& options) const {
+  if (!fill) {
+    return fail(Errc::invalid_argument, "send_in_place needs a function to write the payload");
+  }
+  return submit(core_, {.handler = handler,
+                        .size = size,
+                        .fill = &fill,
+                        .on_done = &options.on_done,
+                        .deadline = options.deadline});
+}
+
+Result<std::size_t> Session::send_burst(std::span<const OutgoingMessage> messages) const {
+  std::size_t taken = core_ != nullptr ? core_->send_burst_now(messages) : 0;
+  for (; taken < messages.size(); ++taken) {
+    const Status queued = queue_message(core_, messages[taken].handler, messages[taken].payload);
+    if (!queued) {
+      return taken == 0 ? Result<std::size_t>(queued.error()) : taken;
+    }
+  }
+  return taken;
+}
+
+Result<OperationId> Session::call(HandlerId handler, Bytes request, ReplyHandler&& on_reply,
+                                  Deadline deadline) const {
+  if (!on_reply) {
+    return fail(Errc::invalid_argument, "a call needs a reply handler; otherwise use send");
+  }
+  return submit(core_, {.type = wire::RecordType::call,
+                        .handler = handler,
+                        .size = request.size(),
+                        .bytes = request,
+                        .on_reply = &on_reply,
+                        .deadline = deadline});
+}
+
+Result<OperationId> Session::put(std::span<const Range> ranges, TransferOptions&& options) const {
+  return core_ != nullptr ? core_->submit(Transfer::Direction::put, ranges, options) : no_session();
+}
+
+Result<OperationId> Session::get(std::span<const Range> ranges, TransferOptions&& options) const {
+  return core_ != nullptr ? core_->submit(Transfer::Direction::get, ranges, options) : no_session();
+}
+
+Result<OperationId> Session::flush(Options&& options) const {
+  return submit(core_, {.type = wire::RecordType::barrier,
+                        .on_done = &options.on_done,
+                        .deadline = options.deadline});
+}
+
+void Session::cancel(OperationId operation) const {
+  if (core_ != nullptr && operation != OperationId::none) {
+    core_->cancel(operation);
+  }
+}
+
+Status Session::send_and_wait(HandlerId handler, Bytes payload, Deadline deadline) const {
+  return and_wait<void>(core_, deadline, [&](const auto& finish) {
+    return send(handler, payload, {finish, deadline});
+  });
+}
+
+Result<Payload> Session::call_and_wait(HandlerId handler, Bytes request, Deadline deadline) const {
+  return and_wait<Payload>(core_, deadline, [&](const auto& finish) {
+    const auto keep = [&finish](const Result<Message>& reply) {
+      finish(reply ? reply->retain() : Result<Payload>(reply.error()));
+    };
+    return call(handler, request, keep, deadline);
+  });
+}
+
+Status Session::put_and_wait(std::span<const Range> ranges, Deadline deadline) const {
+  return and_wait<void>(core_, deadline,
+                        [&](const auto& finish) { return put(ranges, {finish, deadline}); });
+}
+
+Status Session::get_and_wait(std::span<const Range> ranges, Deadline deadline) const {
+  return and_wait<void>(core_, deadline,
+                        [&](const auto& finish) { return get(ranges, {finish, deadline}); });
+}
+
+Status Session::flush_and_wait(Deadline deadline) const {
+  return and_wait<void>(core_, deadline,
+                        [&](const auto& finish) { return flush({finish, deadline}); });
+}
+
+void Session::close(Deadline deadline) const {
+  if (core_ != nullptr) {
+    core_->close(deadline);
+  }
+}
+
+void Session::close() const {
+  if (core_ != nullptr) {
+    core_->close(after(core_->host().settings().close_timeout));
+  }
+}
+
+Status Session::status() const { return core_ != nullptr ? core_->status() : no_session(); }
+
+SessionInfo Session::info() const { return core_ != nullptr ? core_->info() : SessionInfo(); }
+
+void Session::set_user_data(std::shared_ptr<void> data) const {
+  if (core_ != nullptr) {
+    core_->on_worker([data = std::move(data)](SessionCore& core) { core.set_user_data(data); });
+  }
+}
+
+void* Session::user_data() const noexcept {
+  return core_ != nullptr ? core_->user_data() : nullptr;
+}
+
+}  // namespace railyard

@@ -1,0 +1,196 @@
+#include "node/settings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "session/wire.hpp"
+
+namespace railyard {
+namespace {
+
+using Value = std::string_view;
+using namespace std::chrono_literals;
+
+constexpr std::size_t longest_name = 48;
+constexpr unsigned most_workers = 1024;
+
+template <class Field, class Parsed>
+Status assign(Field& field, Result<Parsed> parsed) {
+  if (!parsed) {
+    return parsed.error();
+  }
+  field = static_cast<Field>(std::move(*parsed));
+  return {};
+}
+
+Result<Duration> some_time(Value text) {
+  auto duration = parse_duration(text);
+  if (duration && *duration < 1ms) {
+    return fail(Errc::bad_config, "{} is too short; give at least 1ms", quote(text));
+  }
+  return duration;
+}
+
+Result<std::uint64_t> size_between(Value text, std::size_t least, std::size_t most) {
+  auto size = parse_size(text);
+  if (size && (*size < least || *size > most)) {
+    return fail(Errc::bad_config, "{} is not from {} to {}", quote(text), format_size(least),
+                format_size(most));
+  }
+  return size;
+}
+
+/// The place of `text` among `words`.
+Result<unsigned> one_of(Value text, std::initializer_list<std::string> words) {
+  const auto* const found = std::ranges::find(words, lower_case(trim(text)));
+  if (found == words.end()) {
+    return fail(Errc::bad_config, "{} is not one of {}", quote(text), join(words));
+  }
+  return static_cast<unsigned>(found - words.begin());
+}
+
+Result<std::string> node_name(Value text) {
+  const bool plain = std::ranges::all_of(lower_case(text), [](char letter) {
+    return (letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9') || letter == '.' ||
+           letter == '-' || letter == '_';
+  });
+  if (text.empty() || text.size() > longest_name || text.front() == '.' || !plain) {
+    return fail(Errc::bad_config,
+                "{} is not a name; use up to {} letters, digits, '.', '-' and '_'", quote(text),
+                longest_name);
+  }
+  return std::string(text);
+}
+
+// An empty default means that the setting is not applied unless it is given.
+// clang-format off
+constexpr auto rules = std::to_array<SettingRule>({
+  {{"listen", "ADDR[:PORT]", "127.0.0.1:0", "Where to listen for discovery; port 0 picks a free one"},
+   [](Settings& s, Value v) { return assign(s.listen, Endpoint::parse(v, 0)); }},
+  {{"advertise", "ADDR[:PORT]", "", "The address to give out, if it is not the listen address"},
+   [](Settings& s, Value v) { return assign(s.advertise, Endpoint::parse(v, 0)); }},
+  {{"net", "SPEC", "", "The rails, as in shm,tcp0(eth0),o2ib0(mlx5_0); by default all that can be used"},
+   [](Settings& s, Value v) { return assign(s.nets, parse_net_spec(v)); }},
+  {{"name", "NAME", "", "Names the control socket and the EAL file prefix; by default a unique one"},
+   [](Settings& s, Value v) { return assign(s.name, node_name(v)); }},
+  {{"key-file", "FILE", "", "The cluster key; by default $RAILYARD_KEY_FILE, else ~/.config/railyard/key"},
+   [](Settings& s, Value v) { return assign(s.key_file, Result<Value>(v)); }},
+  {{"key", "BYTES", "", "The cluster key itself, in place of a file", true},
+   [](Settings& s, Value v) { return assign(s.discovery.key, cluster_key_from(v)); }},
+  {{"no-auth", "", "false", "Use no cluster key; peers must do the same"},
+   [](Settings& s, Value v) { return assign(s.no_auth, parse_switch(v)); }},
+  {{"config", "FILE", "", "A YAML file with the settings that are not given otherwise"},
+   [](Settings&, Value) { return Status(); }},
+  {{"workers", "N", "1", "How many workers, when there are no EAL arguments"},
+   [](Settings& s, Value v) { return assign(s.workers, parse_number(v, 1, most_workers)); }},
+  {{"idle", "adaptive|spin", "adaptive", "Whether a worker sleeps after 50 ms with no work"},
+   [](Settings& s, Value v) { return assign(s.idle, one_of(v, {"adaptive", "spin"})); }},
+  {{"log-level", "LEVEL", "", "For the whole process: debug, info, warning (to begin with) or error"},
+   [](Settings& s, Value v) { return assign(s.log_level.emplace(), one_of(v, {"debug", "info", "warning", "error"})); }},
+  {{"checksums", "", "false", "Put a CRC-32C on each frame; on if either side asks"},
+   [](Settings& s, Value v) { return assign(s.checksums, parse_switch(v)); }},
+  {{"peer-timeout", "TIME", "10s", "How long a peer may leave a probe unanswered before it is dead"},
+   [](Settings& s, Value v) { return assign(s.discovery.peer_timeout, some_time(v)); }},
+  {{"keepalive", "TIME", "1s", "Silence after which a peer is probed; at most a quarter of peer-timeout is used"},
+   [](Settings& s, Value v) { return assign(s.discovery.keepalive, some_time(v)); }},
+  {{"connect-timeout", "TIME", "10s", "The limit on a discovery handshake, and on each attempt at a lane"},
+   [](Settings& s, Value v) { return assign(s.discovery.connect_timeout, some_time(v)); }},
+  {{"reconnect-min", "TIME", "10ms", "The least wait before dialling an address that has just failed"},
+   [](Settings& s, Value v) { return assign(s.discovery.reconnect_min, some_time(v)); }},
+  {{"reconnect-max", "TIME", "5s", "The most; the wait doubles with each failure, with jitter"},
+   [](Settings& s, Value v) { return assign(s.discovery.reconnect_max, some_time(v)); }},
+  {{"idle-timeout", "TIME", "5m", "Idleness after which a session's lane is closed until it is needed; 0 for never"},
+   [](Settings& s, Value v) { return assign(s.session.idle_timeout, parse_duration(v)); }},
+  {{"peer-expiry", "TIME", "1m", "How long a peer that no session uses stays in the peer table"},
+   [](Settings& s, Value v) { return assign(s.discovery.peer_expiry, some_time(v)); }},
+  {{"fence-timeout", "TIME", "1s", "How long an RDMA lane may hold on to memory that is wanted back before it is fenced"},
+   [](Settings& s, Value v) { return assign(s.session.fence_timeout, some_time(v)); }},
+  {{"max-peers", "N", "16384", "The most peers; one that dials and is dialled counts twice"},
+   [](Settings& s, Value v) { return assign(s.discovery.max_peers, parse_number(v, 1, 1U << 24U)); }},
+  {{"max-sessions", "N", "65536", "The most sessions, over all workers"},
+   [](Settings& s, Value v) { return assign(s.max_sessions, parse_number(v, 1, 1U << 24U)); }},
+  {{"max-message-size", "SIZE", "1G", "The largest message that this node takes"},
+   [](Settings& s, Value v) { return assign(s.session.max_message_size, size_between(v, small_message_size, max_message_size)); }},
+  {{"credits", "N", "512", "The most credits, of 8 KiB each, that one session's peer is given"},
+   [](Settings& s, Value v) { return assign(s.session.credits, parse_number(v, wire::base_credits, wire::max_credits)); }},
+  {{"credit-pool", "N", "2048", "The credits that a worker shares out, beyond 8 for each session"},
+   [](Settings& s, Value v) { return assign(s.session.credit_pool, parse_number(v, 16, wire::max_credits)); }},
+  {{"credit-high-water", "PERCENT", "25", "The share of a session's credits at which they are returned at once"},
+   [](Settings& s, Value v) { return assign(s.session.credit_high_water_percent, parse_number(v, 1, 50)); }},
+  {{"credit-reserve", "N", "2", "Credits kept for answers, pulls and recalls, so that full peers cannot deadlock"},
+   [](Settings& s, Value v) { return assign(s.session.credit_reserve, parse_number(v, 1, wire::base_credits / 2)); }},
+  {{"send-credits", "N", "512", "Frames that a worker may have waiting in one NIC"},
+   [](Settings& s, Value v) { return assign(s.send_credits, parse_number(v, 16, wire::max_credits)); }},
+  {{"queue-depth", "N", "1024", "Operations that one session may have under way"},
+   [](Settings& s, Value v) { return assign(s.session.queue_depth, parse_number(v, 1, wire::max_open_calls / 2)); }},
+  {{"operations", "N", "8192", "Operations that one worker may have under way"},
+   [](Settings& s, Value v) { return assign(s.session.operations, parse_number(v, 16, 1U << 20U)); }},
+  {{"send-budget", "SIZE", "64M", "A worker's memory for copies of large messages that wait to be sent"},
+   [](Settings& s, Value v) { return assign(s.session.send_budget, size_between(v, 0, 1024 * gib)); }},
+  {{"receive-budget", "SIZE", "256M", "A worker's memory for messages being assembled or retained"},
+   [](Settings& s, Value v) { return assign(s.session.receive_budget, size_between(v, 0, 1024 * gib)); }},
+});
+// clang-format on
+
+Status find_key(Settings& settings) {
+  if (settings.no_auth) {
+    settings.discovery.key.reset();
+    return {};
+  }
+  if (settings.discovery.key) {
+    return {};
+  }
+  const char* const named = std::getenv("RAILYARD_KEY_FILE");
+  const std::string path =
+      settings.key_file.empty() && named != nullptr ? named : settings.key_file;
+  return assign(settings.discovery.key,
+                path.empty() ? default_cluster_key() : read_cluster_key(path));
+}
+
+void derive(Settings& settings) {
+  DiscoverySettings& discovery = settings.discovery;
+  SessionSettings& session = settings.session;
+  discovery.versions = {wire::oldest_version, wire::newest_version};
+  discovery.keepalive = std::min(discovery.keepalive, discovery.peer_timeout / 4);
+  session.close_timeout = discovery.peer_timeout;
+  const Duration idle = session.idle_timeout == Duration{} ? 1h : session.idle_timeout;
+  session.tick = std::clamp<Duration>(std::min(discovery.keepalive, idle / 4), 1ms, 1s);
+}
+
+}  // namespace
+
+std::span<const SettingRule> setting_rules() { return rules; }
+
+Result<Settings> resolve_settings(Config config) {
+  if (config.is_set("config")) {
+    if (const Status loaded = config.load(config.get("config")); !loaded) {
+      return loaded.error();
+    }
+  }
+  Settings settings;
+  for (const auto& [setting, apply] : rules) {
+    const bool given = config.is_set(setting.name) || !setting.default_value.empty();
+    if (const Status applied = given ? apply(settings, config.get(setting.name)) : Status();
+        !applied) {
+      return applied.error();
+    }
+  }
+  if (config.is_set("workers") && !config.eal_arguments().empty()) {
+    return fail(Errc::bad_config,
+                "with EAL arguments there is one worker per lcore; drop --workers, and use -l");
+  }
+  if (settings.discovery.reconnect_min > settings.discovery.reconnect_max) {
+    return fail(Errc::bad_config, "reconnect-min is longer than reconnect-max; change one of them");
+  }
+  if (const Status found = find_key(settings); !found) {
+    return found.error();
+  }
+  derive(settings);
+  return settings;
+}
+
+}  // namespace railyard

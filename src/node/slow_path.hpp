@@ -1,0 +1,71 @@
+#pragma once
+
+#include <thread>
+
+#include "memory/revoker.hpp"
+#include "node/control_socket.hpp"
+#include "node/switchboard.hpp"
+
+namespace railyard {
+
+class SlowPath;
+
+/// How other threads reach a node's slow path. It outlives that, and then drops what it is given.
+class SlowPathLink final : public SessionControl,
+                           public std::enable_shared_from_this<SlowPathLink> {
+ public:
+  SlowPathLink(SlowPath& slow_path, std::shared_ptr<Inbox> inbox);
+
+  [[nodiscard]] PeerTable& table() { return table_; }
+  void post(Function<void(SlowPath&)> task);
+
+  void connect(SessionRef session, const Endpoint& endpoint, std::optional<unsigned> peer_worker);
+  void reopen(SessionRef session) override;
+  void forget(SessionRef session, bool tell_peer) override;
+
+ private:
+  SlowPath& slow_path_;  ///< valid in tasks, which do not run after it has gone
+  std::shared_ptr<Inbox> inbox_;
+  PeerTable table_;
+};
+
+/// The one thread for everything slow, and all that it owns. It is put together on the thread that
+/// starts the node; after `start`, only tasks from its link may touch it.
+class SlowPath : Immovable {
+ public:
+  static Result<std::unique_ptr<SlowPath>> create(const Settings& settings,
+                                                  std::uint64_t incarnation);
+  SlowPath(const Settings& settings, std::uint64_t incarnation, std::unique_ptr<EventLoop> loop,
+           Fd listener);
+  ~SlowPath();
+
+  [[nodiscard]] const std::shared_ptr<SlowPathLink>& link() const { return link_; }
+  [[nodiscard]] const std::string& address() const { return address_; }
+  Status start(std::vector<std::shared_ptr<WorkerCore>> workers, const CpuSet& cpus);
+  [[nodiscard]] std::thread::id thread_id() const { return thread_.get_id(); }
+
+  RailSet& rails() { return rails_; }
+  Discovery& discovery() { return discovery_; }
+  Switchboard& switchboard() { return switchboard_; }
+  Revoker& revoker() { return revoker_; }
+  [[nodiscard]] NodeStatus status() const;
+
+ private:
+  NodeCard card(const pmd::Route& route);
+
+  const Settings& settings_;
+  std::uint64_t incarnation_;
+  std::unique_ptr<EventLoop> loop_;
+  std::shared_ptr<SlowPathLink> link_;
+  std::string address_;
+  std::vector<std::shared_ptr<WorkerCore>> workers_;
+  RailSet rails_;
+  Discovery discovery_;
+  Switchboard switchboard_;
+  Revoker revoker_;
+  std::unique_ptr<ControlSocket> control_socket_;
+  bool stopping_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace railyard

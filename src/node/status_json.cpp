@@ -1,0 +1,58 @@
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <railyard/status.hpp>
+
+namespace railyard {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// As text, since many JSON readers round a number of 64 bits.
+std::string hexadecimal(std::uint64_t incarnation) { return fmt::format("{:016x}", incarnation); }
+
+}  // namespace
+
+std::string to_json(const NodeStatus& status) {
+  Json json = {{"name", status.name},
+               {"address", status.address},
+               {"incarnation", hexadecimal(status.incarnation)},
+               {"huge_pages", status.huge_pages},
+               {"discoveries", status.discoveries},
+               {"refused_connections", status.refused_connections},
+               {"rails", Json::array()},
+               {"peers", Json::array()},
+               {"workers", Json::array()}};
+  for (const NodeStatus::Rail& rail : status.rails) {
+    json["rails"].push_back({{"nid", rail.nid},
+                             {"driver", rail.driver},
+                             {"device", rail.device},
+                             {"state", rail.state},
+                             {"health", rail.health},
+                             {"tx_bytes", rail.tx_bytes},
+                             {"rx_bytes", rail.rx_bytes}});
+  }
+  for (const NodeStatus::Peer& peer : status.peers) {
+    json["peers"].push_back({{"address", peer.address},
+                             {"name", peer.name},
+                             {"incarnation", hexadecimal(peer.incarnation)},
+                             {"sessions", peer.sessions}});
+  }
+  for (const NodeStatus::Worker& worker : status.workers) {
+    json["workers"].push_back({{"index", worker.index},
+                               {"cpus", worker.cpus},
+                               {"numa", worker.numa},
+                               {"state", worker.state},
+                               {"sessions", worker.sessions},
+                               {"lanes", worker.lanes},
+                               {"messages_sent", worker.messages_sent},
+                               {"messages_received", worker.messages_received},
+                               {"unhandled_messages", worker.unhandled_messages},
+                               {"callback_exceptions", worker.callback_exceptions},
+                               {"protocol_errors", worker.protocol_errors}});
+  }
+  // A peer's name may not be valid UTF-8.
+  return json.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+}  // namespace railyard

@@ -1,0 +1,91 @@
+// The public `Worker`.
+
+#include "base/errors.hpp"
+#include "node/slow_path.hpp"
+#include "session/session_core.hpp"
+
+namespace railyard {
+namespace {
+
+template <class... Arguments>
+void set_handler(SessionHost& host, Arguments... arguments) {
+  if (host.owner().is_caller()) {
+    host.handlers().set(std::move(arguments)...);
+  } else {
+    host.loop().mailbox().post([&host, ... arguments = std::move(arguments)]() mutable {
+      host.handlers().set(std::move(arguments)...);
+    });
+  }
+}
+
+}  // namespace
+
+unsigned Worker::index() const noexcept { return core_->host()->index(); }
+
+void Worker::on_message(HandlerId id, MessageHandler handler) const {
+  set_handler(*core_->host(), id, std::move(handler));
+}
+
+void Worker::on_call(HandlerId id, CallHandler handler) const {
+  set_handler(*core_->host(), id, std::move(handler));
+}
+
+void Worker::on_session(SessionHandler handler) const {
+  set_handler(*core_->host(), std::move(handler));
+}
+
+void Worker::on_accept(AcceptHandler handler) const {
+  set_handler(*core_->host(), std::move(handler));
+}
+
+Result<Session> Worker::connect(std::string_view address, const ConnectOptions& options) const {
+  const auto endpoint = Endpoint::parse_peer(address);
+  if (!endpoint) {
+    return endpoint.error();
+  }
+  if (options.greeting.size() > max_greeting_size) {
+    return fail(Errc::too_large, "a greeting can have {} bytes; send the rest as a message",
+                max_greeting_size);
+  }
+  if (options.worker >= Ticket::any_worker) {
+    return fail(Errc::invalid_argument, "no peer has a worker {}", *options.worker);
+  }
+  const std::shared_ptr<SessionHost>& host = core_->host();
+  SessionRef session = SessionCore::create(host, SessionCore::Role::connector,
+                                           endpoint->to_string(), options.greeting);
+  if (host->owner().is_caller() && !host->draining()) {
+    session->join();
+  } else if (host->owner().is_caller() ||
+             !host->loop().mailbox().post([session] { session->join(); })) {
+    return Error(Errc::shut_down);
+  }
+  Session handle(*session);
+  core_->slow_path().connect(std::move(session), *endpoint, options.worker);
+  return handle;
+}
+
+Status Worker::post(Function<void()> task) const {
+  SessionHost& host = *core_->host();
+  if (host.loop().mailbox().crowded()) {
+    return Error(Errc::try_again);
+  }
+  const bool taken = host.loop().mailbox().post([&host, task = std::move(task)] {
+    host.counters().other_activity.add();
+    host.run(task);
+  });
+  return taken ? Status() : Error(Errc::shut_down);
+}
+
+std::size_t Worker::poll() const { return core_->may_poll() ? core_->poll() : 0; }
+
+std::size_t Worker::poll_or_sleep(Deadline deadline) const {
+  return core_->may_poll() ? core_->poll_or_sleep(deadline) : 0;
+}
+
+int Worker::fd() const noexcept { return core_->host()->loop().fd(); }
+
+bool Worker::prepare_wait() const {
+  return core_->may_poll() && core_->host()->prepare_wait(no_deadline);
+}
+
+}  // namespace railyard

@@ -1,0 +1,127 @@
+#include "node/worker_core.hpp"
+
+#include <algorithm>
+
+namespace railyard {
+
+/// A thread's workers. They are let go when it ends, so that a shutdown can take them over.
+class WorkerCore::Attached : Immovable {
+ public:
+  static Attached& to_this_thread() {
+    thread_local Attached attached;
+    return attached;
+  }
+
+  Attached() = default;
+  ~Attached() {
+    for (const auto& worker : std::exchange(workers, {})) {
+      if (worker->host_->polling()) {
+        continue;  // The process is exiting from inside a callback.
+      }
+      if (worker->stop_requested_) {
+        worker->run();  // The node may have gone, and nobody else would.
+      } else {
+        worker->host_->abandon();
+        worker->release();
+      }
+    }
+    gone = true;
+  }
+
+  std::vector<std::shared_ptr<WorkerCore>> workers;
+  /// A node with static storage is shut down after the main thread's list is destroyed.
+  static thread_local inline bool gone = false;
+};
+
+std::vector<std::shared_ptr<WorkerCore>> WorkerCore::of_this_thread() {
+  return Attached::gone ? std::vector<std::shared_ptr<WorkerCore>>()
+                        : Attached::to_this_thread().workers;
+}
+
+bool WorkerCore::in_callback() {
+  return !Attached::gone &&
+         std::ranges::any_of(Attached::to_this_thread().workers,
+                             [](const auto& worker) { return worker->host_->polling(); });
+}
+
+bool WorkerCore::claim() {
+  State expected = State::unused;
+  return state_.compare_exchange_strong(expected, State::running);
+}
+
+void WorkerCore::attach() {
+  if (!Attached::gone) {
+    Attached::to_this_thread().workers.push_back(shared_from_this());
+  }
+  host_->adopt();
+}
+
+void WorkerCore::request_stop(Deadline deadline) {
+  host_->loop().mailbox().post([&host = *host_, deadline] { host.drain(deadline); });
+  stop_requested_ = true;
+}
+
+void WorkerCore::stop_if_drained() {
+  if (!host_->drained()) {
+    return;
+  }
+  const auto keep = shared_from_this();
+  host_->stop();
+  host_->abandon();
+  if (!Attached::gone) {
+    std::erase(Attached::to_this_thread().workers, keep);
+  }
+  state_ = State::stopped;
+}
+
+std::size_t WorkerCore::poll_or_sleep(Deadline deadline) {
+  const std::size_t work = poll();
+  if (work == 0 && !stopped()) {
+    rest(deadline);
+  }
+  return work;
+}
+
+void WorkerCore::rest(Deadline deadline) {
+  const WorkerCounters& counters = host_->counters();
+  const Deadline now = host_->loop().now();
+  switch (idler_.next(counters.messages_sent.get() + counters.other_activity.get(), now)) {
+    case IdleStep::spin:
+      break;
+    case IdleStep::yield:
+      std::this_thread::yield();
+      break;
+    case IdleStep::sleep:
+      if (deadline > now && host_->prepare_wait(deadline)) {
+        host_->blocks()->trim();
+        host_->loop().wait();
+      }
+      break;
+  }
+}
+
+void WorkerCore::run() {
+  while (!stopped()) {
+    poll_or_sleep(no_deadline);
+  }
+}
+
+NodeStatus::Worker WorkerCore::status() const {
+  const State state = state_;
+  const char* const activity = host_->loop().mailbox().waiting() ? "sleeping" : "polling";
+  const char* const stillness = state == State::unused ? "new" : "stopped";
+  const WorkerCounters& counters = host_->counters();
+  return {.index = host_->index(),
+          .cpus = lcore_.cpus.list(),
+          .numa = static_cast<unsigned>(lcore_.numa_node),
+          .state = state == State::running ? activity : stillness,
+          .sessions = counters.sessions.get(),
+          .lanes = counters.lanes.get(),
+          .messages_sent = counters.messages_sent.get(),
+          .messages_received = counters.messages_received.get(),
+          .unhandled_messages = counters.unhandled_messages.get(),
+          .callback_exceptions = counters.callback_exceptions.get(),
+          .protocol_errors = counters.protocol_errors.get()};
+}
+
+}  // namespace railyard

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include <railyard/status.hpp>
+
+#include "lcore/idler.hpp"
+#include "lcore/lcore.hpp"
+#include "session/host.hpp"
+
+namespace railyard {
+
+class SlowPathLink;
+
+/// A `Worker`'s state: a session host, where it runs, and which thread runs it.
+class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
+ public:
+  WorkerCore(std::shared_ptr<SessionHost> host, Lcore lcore, IdlePolicy idle,
+             std::shared_ptr<SlowPathLink> slow_path)
+      : host_(std::move(host)),
+        idler_(idle),
+        lcore_(std::move(lcore)),
+        slow_path_(std::move(slow_path)) {}
+
+  // Any thread.
+
+  [[nodiscard]] const std::shared_ptr<SessionHost>& host() const { return host_; }
+  [[nodiscard]] const Lcore& lcore() const { return lcore_; }
+  [[nodiscard]] SlowPathLink& slow_path() const { return *slow_path_; }
+  [[nodiscard]] bool running() const { return state_ == State::running; }
+  [[nodiscard]] bool stopped() const { return state_ == State::stopped; }
+  [[nodiscard]] NodeStatus::Worker status() const;
+  /// Reserves an unused worker for a thread that will `attach` it.
+  [[nodiscard]] bool claim();
+  void release() { state_ = State::unused; }
+  /// Lets other nodes have its CPU.
+  void release_cpu() { lcore_.claim.reset(); }
+  /// It stops once its sessions are down.
+  void request_stop(Deadline deadline);
+
+  // The worker's thread.
+
+  /// The worker becomes unused again if the thread ends first.
+  void attach();
+  [[nodiscard]] bool may_poll() const { return host_->owner().is_caller() && !host_->polling(); }
+  std::size_t poll() {
+    const std::size_t work = host_->poll();
+    if (host_->draining()) [[unlikely]] {
+      stop_if_drained();
+    }
+    return work;
+  }
+  std::size_t poll_or_sleep(Deadline deadline);
+  /// Until it is stopped.
+  void run();
+
+  /// The workers that the calling thread has attached, and that have not stopped.
+  static std::vector<std::shared_ptr<WorkerCore>> of_this_thread();
+  static bool in_callback();
+
+ private:
+  enum class State : std::uint8_t { unused, running, stopped };
+  class Attached;
+
+  void stop_if_drained();
+  void rest(Deadline deadline);
+
+  std::shared_ptr<SessionHost> host_;
+  Idler idler_;
+  Lcore lcore_;
+  std::shared_ptr<SlowPathLink> slow_path_;
+  std::atomic<State> state_ = State::unused;
+  std::atomic<bool> stop_requested_ = false;
+};
+
+}  // namespace railyard
