@@ -33,4 +33,5 @@ yaml = dependency('yaml-cpp', include_type: 'system')
 
 subdir('src')
 subdir('examples')
+subdir('apps')
 subdir('tests')

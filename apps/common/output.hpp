@@ -1,0 +1,24 @@
+#pragma once
+
+// Standard output, for people.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <railyard/types.hpp>
+
+namespace railyard::apps {
+
+using Table = std::vector<std::vector<std::string>>;
+
+/// Flushes, since a script may be waiting for the line.
+void print_line(std::string_view line = {});
+/// In aligned columns. Cells may hold text from peers.
+void print_table(Table rows);
+
+inline double to_seconds(Duration time) { return std::chrono::duration<double>(time).count(); }
+/// `1.25 GiB/s`.
+std::string format_bandwidth(double bytes_per_s);
+
+}  // namespace railyard::apps

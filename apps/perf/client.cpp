@@ -1,0 +1,179 @@
+#include "perf/client.hpp"
+
+#include <algorithm>
+#include <memory>
+
+#include "perf/protocol.hpp"
+#include "perf/side.hpp"
+
+namespace railyard::perf {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A tenth of the run, within reason.
+Limit warm_up_for(const Limit& limit) {
+  return {std::clamp<std::uint64_t>(limit.messages / 10, 1, 1'000'000),
+          std::min<Duration>(limit.time / 10, 200ms)};
+}
+
+Row::Latency latency_of(const Histogram& rounds, const Plan& plan) {
+  const double share = plan.ping_pong() ? 0.5 : 1;
+  const auto at = [&](double fraction) {
+    return share * static_cast<double>(rounds.quantile(fraction));
+  };
+  return {share * rounds.mean(), at(0.5), at(0.99), at(0.999), at(1)};
+}
+
+/// The rails that carried anything, and the session's own in any case.
+std::vector<Row::Rail> rails_used(const NodeStatus& before, const NodeStatus& after,
+                                  std::string_view session_nid) {
+  std::vector<Row::Rail> used;
+  for (const NodeStatus::Rail& rail : after.rails) {
+    std::uint64_t bytes = rail.tx_bytes + rail.rx_bytes;
+    const auto earlier = std::ranges::find(before.rails, rail.nid, &NodeStatus::Rail::nid);
+    if (earlier != before.rails.end()) {
+      bytes -= earlier->tx_bytes + earlier->rx_bytes;
+    }
+    if (bytes > 0 || rail.nid == session_nid) {
+      used.push_back({rail.nid, rail.driver, bytes});
+    }
+  }
+  return used;
+}
+
+/// One plan on one session.
+class Measurement {
+ public:
+  Measurement(Node& node, const Worker& worker, const Request& request, const Session& session)
+      : node_(node),
+        worker_(worker),
+        request_(request),
+        session_(session),
+        side_(std::make_shared<Side>(request.plan, Role::client, worker, session)) {}
+
+  Result<Row> perform() {
+    if (auto prepared = prepare(); !prepared) {
+      return prepared.error();
+    }
+    if (auto warmed = run(warm_up_for(request_.limit)); !warmed) {
+      return warmed.error();
+    }
+    const auto before = node_.status();
+    const auto tally = run(request_.limit);
+    if (!tally) {
+      return tally.error();
+    }
+    const auto after = node_.status();
+    if (!before || !after) {
+      return before ? after.error() : before.error();
+    }
+    const auto faults = count_faults();
+    if (!faults) {
+      return faults.error();
+    }
+    const SessionInfo info = session_.info();
+    Row row{.plan = request_.plan,
+            .peer_worker = info.peer_worker,
+            .tally = *tally,
+            .rails = rails_used(*before, *after, info.local_nid),
+            .faults = *faults};
+    if (request_.plan.test == Test::lat) {
+      row.latency = latency_of(side_->run().rounds(), request_.plan);
+    }
+    return row;
+  }
+
+ private:
+  template <class T>
+  Result<T> ask(HandlerId handler, Bytes question, Result<T> (*decode)(Bytes)) {
+    const auto reply = session_.call_and_wait(handler, question, after(patience));
+    return reply ? decode(reply->bytes()) : reply.error();
+  }
+
+  Status prepare() {
+    if (auto allocated = side_->allocate(node_, request_.memory); !allocated) {
+      return allocated;
+    }
+    session_.set_user_data(side_);
+    const Setup setup{request_.plan, request_.peer_memory, side_->key()};
+    const auto key = ask(handler::prepare, encode(setup), decode_key);
+    if (!key) {
+      return key.error();
+    }
+    side_->aim_at(*key);
+    return {};
+  }
+
+  Result<Tally> run(const Limit& limit) {
+    // Shared, because after a failure the reply can come later than this returns.
+    const auto reverse = std::make_shared<std::optional<Result<Tally>>>();
+    const auto on_reply = [reverse](const Result<Message>& reply) {
+      *reverse = reply ? decode_tally(reply->payload()) : reply.error();
+    };
+    if (!request_.plan.bidirectional) {
+      *reverse = Tally();
+    } else if (auto asked = session_.call(handler::run, encode(limit), on_reply); !asked) {
+      return asked.error();
+    }
+
+    Run& forward = side_->run();
+    if (forward.status()) {
+      forward.start(limit);
+    }
+    while (forward.active()) {
+      forward.step();
+      worker_.poll();
+    }
+    if (!forward.status()) {
+      return forward.status().error();
+    }
+
+    while (!reverse->has_value()) {
+      worker_.poll_or_sleep();
+    }
+    const Result<Tally>& theirs = **reverse;
+    if (!theirs) {
+      return theirs;
+    }
+    const Tally& ours = forward.tally();
+    return Tally{ours.messages + theirs->messages, std::max(ours.elapsed, theirs->elapsed),
+                 std::max(ours.longest_stall, theirs->longest_stall)};
+  }
+
+  Result<Faults> count_faults() {
+    const auto account = ask(handler::account, bytes_of(side_->issued()), decode_account);
+    if (!account) {
+      return account.error();
+    }
+    return side_->faults(account->issued) += account->faults;
+  }
+
+  Node& node_;
+  const Worker& worker_;
+  const Request& request_;
+  const Session& session_;
+  std::shared_ptr<Side> side_;
+};
+
+}  // namespace
+
+Result<Row> measure(Node& node, const Worker& worker, const Request& request) {
+  Side::install(worker);
+  worker.on_session(Side::on_session);
+  const auto session = worker.connect(request.peer, {.worker = request.peer_worker});
+  if (!session) {
+    return session.error();
+  }
+  const auto row = Measurement(node, worker, request, *session).perform();
+
+  // Both sides give back their buffers when the session is down.
+  const Deadline deadline = after(row ? 1s : 0s);
+  session->close(deadline);
+  while (session->status() && Clock::now() < deadline) {
+    worker.poll_or_sleep(deadline);
+  }
+  return row ? row : apps::blame(request.peer, row.error());
+}
+
+}  // namespace railyard::perf

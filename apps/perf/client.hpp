@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include <railyard/node.hpp>
+
+#include "perf/plan.hpp"
+#include "perf/row.hpp"
+
+namespace railyard::perf {
+
+struct Request {
+  std::string peer;
+  std::optional<unsigned> peer_worker;
+  Plan plan;
+  Limit limit;
+  MemoryKind memory = MemoryKind::heap;
+  MemoryKind peer_memory = MemoryKind::heap;
+};
+
+/// Connects, warms up, measures and closes. `worker` must be the calling thread's; its handlers
+/// are replaced.
+Result<Row> measure(Node& node, const Worker& worker, const Request& request);
+
+}  // namespace railyard::perf

@@ -1,0 +1,111 @@
+#include "perf/row.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "base/text.hpp"
+#include "common/json.hpp"
+#include "common/output.hpp"
+
+namespace railyard::perf {
+namespace {
+
+using apps::Json;
+
+std::string_view name_of(Test test) { return test_names.at(static_cast<std::size_t>(test)); }
+std::string_view name_of(Op op) { return op_names.at(static_cast<std::size_t>(op)); }
+
+std::string columns(const std::vector<std::string>& cells, std::string_view last) {
+  std::string line;
+  for (const std::string& cell : cells) {
+    line += fmt::format("{:>12} ", cell);
+  }
+  return fmt::format("{} {}", line, last);
+}
+
+std::string microseconds(double nanoseconds) { return fmt::format("{:.3f}", nanoseconds / 1e3); }
+
+}  // namespace
+
+double Row::messages_per_s() const {
+  return static_cast<double>(tally.messages) /
+         apps::to_seconds(std::max(tally.elapsed, Duration(1)));
+}
+
+double Row::bytes_per_s() const { return messages_per_s() * static_cast<double>(plan.bytes()); }
+
+std::string to_json(const Row& row) {
+  std::vector<Json> rails;
+  rails.reserve(row.rails.size());
+  for (const Row::Rail& rail : row.rails) {
+    rails.push_back(
+        Json::object({{"nid", rail.nid}, {"driver", rail.driver}, {"bytes", rail.bytes}}));
+  }
+  std::vector<Json::Field> fields = {
+      {"test", name_of(row.plan.test)},
+      {"op", name_of(row.plan.op)},
+      {"size", row.plan.size},
+      {"pages", row.plan.pages},
+      {"burst", row.plan.burst},
+      {"depth", row.plan.depth},
+      {"bidirectional", row.plan.bidirectional},
+      {"peer_worker", row.peer_worker},
+      {"messages", row.tally.messages},
+      {"seconds", apps::to_seconds(row.tally.elapsed)},
+      {"messages_per_s", row.messages_per_s()},
+      {"bytes_per_s", row.bytes_per_s()},
+      {"longest_stall_ms", static_cast<double>(row.tally.longest_stall.count()) / 1e6},
+      {"rails", Json::array(rails)}};
+  if (const auto& latency = row.latency) {
+    fields.emplace_back("latency_ns", Json::object({{"mean", latency->mean},
+                                                    {"p50", latency->p50},
+                                                    {"p99", latency->p99},
+                                                    {"p999", latency->p999},
+                                                    {"max", latency->max}}));
+  }
+  if (row.plan.verify) {
+    fields.insert(fields.end(), {{"lost", row.faults.lost},
+                                 {"duplicated", row.faults.duplicated},
+                                 {"reordered", row.faults.reordered},
+                                 {"corrupt", row.faults.corrupt}});
+  }
+  return Json::object(fields).dump();
+}
+
+std::string table_heading(const Plan& plan) {
+  const std::string size = fmt::format("{} size", name_of(plan.op));
+  return plan.test == Test::lat
+             ? columns({size, "mean us", "p50 us", "p99 us", "p99.9 us", "max us"}, "rails")
+             : columns({size, "messages", "messages/s", "bandwidth", "worst stall"}, "rails");
+}
+
+std::string table_line(const Row& row) {
+  std::vector<std::string> notes;
+  notes.reserve(row.rails.size() + 1);
+  for (const Row::Rail& rail : row.rails) {
+    notes.push_back(rail.nid);
+  }
+  if (row.plan.verify) {
+    notes.push_back(row.faults == Faults() ? "verified" : describe(row.faults));
+  }
+  const std::string size =
+      (row.plan.pages > 1 ? fmt::format("{} x ", row.plan.pages) : "") + format_size(row.plan.size);
+  if (const auto& latency = row.latency) {
+    return columns(
+        {size, microseconds(latency->mean), microseconds(latency->p50), microseconds(latency->p99),
+         microseconds(latency->p999), microseconds(latency->max)},
+        join(notes));
+  }
+  return columns(
+      {size, std::to_string(row.tally.messages), fmt::format("{:.0f}", row.messages_per_s()),
+       apps::format_bandwidth(row.bytes_per_s()), format_duration(row.tally.longest_stall)},
+      join(notes));
+}
+
+std::string describe(const Faults& faults) {
+  return fmt::format("{} lost, {} duplicated, {} reordered, {} corrupt", faults.lost,
+                     faults.duplicated, faults.reordered, faults.corrupt);
+}
+
+}  // namespace railyard::perf

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "perf/checker.hpp"
+#include "perf/plan.hpp"
+
+namespace railyard::perf {
+
+/// The result for one size. With `bidirectional`, it covers both directions.
+struct Row {
+  /// In nanoseconds.
+  struct Latency {
+    double mean = 0;
+    double p50 = 0;
+    double p99 = 0;
+    double p999 = 0;
+    double max = 0;
+  };
+  struct Rail {
+    std::string nid;
+    std::string driver;
+    std::uint64_t bytes = 0;
+  };
+
+  Plan plan;
+  unsigned peer_worker = 0;
+  Tally tally{};
+  std::optional<Latency> latency{};
+  std::vector<Rail> rails{};
+  Faults faults{};
+
+  [[nodiscard]] double messages_per_s() const;
+  [[nodiscard]] double bytes_per_s() const;
+};
+
+std::string to_json(const Row& row);
+/// Columns have fixed widths, so that each row can be printed as soon as it is measured.
+std::string table_heading(const Plan& plan);
+std::string table_line(const Row& row);
+std::string describe(const Faults& faults);
+
+}  // namespace railyard::perf

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+
+#include <railyard/session.hpp>
+
+#include "base/immovable.hpp"
+#include "perf/histogram.hpp"
+#include "perf/plan.hpp"
+#include "perf/sender.hpp"
+
+namespace railyard::perf {
+
+/// How long a peer that is alive may leave a test without progress.
+inline constexpr Duration patience = std::chrono::minutes(2);
+
+/// Paces a sender up to a limit, and times it. Call `step` between polls while it is `active`.
+/// It belongs to the session's worker, and must outlive its operations.
+class Run : Immovable {
+ public:
+  Run(const Plan& plan, Session session, Sender& sender);
+
+  /// Only while it is not active and has not failed.
+  void start(const Limit& limit);
+  void step();
+  void on_pong() { ++pongs_; }
+  void abort(const Error& error);
+
+  [[nodiscard]] bool active() const { return active_; }
+  [[nodiscard]] const Status& status() const { return status_; }
+  [[nodiscard]] const Tally& tally() const { return tally_; }
+  /// For `lat`: each round's nanoseconds.
+  [[nodiscard]] const Histogram& rounds() const { return rounds_; }
+
+ private:
+  enum class Flush : std::uint8_t { due, sent, done };
+
+  [[nodiscard]] std::uint64_t progress() const {
+    return plan_.ping_pong() ? pongs_ : sender_.completed();
+  }
+  void issue();
+  void sample();
+  void finish();
+
+  Plan plan_;
+  Session session_;
+  Sender& sender_;
+  std::uint64_t batch_;  ///< operations between two looks at the clock
+  std::uint64_t pongs_ = 0;
+
+  bool active_ = false;
+  Flush flush_ = Flush::due;
+  std::uint64_t first_ = 0;  ///< `sender_.issued()` at the start
+  std::uint64_t last_ = 0;   ///< and at the end
+  Duration time_limit_{};
+  Clock::time_point started_;
+  Clock::time_point sampled_at_;
+  std::uint64_t sampled_ = 0;
+  std::uint16_t idle_steps_ = 0;
+
+  Status status_;
+  Tally tally_;
+  Histogram rounds_;
+};
+
+}  // namespace railyard::perf

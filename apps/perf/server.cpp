@@ -1,0 +1,79 @@
+#include "perf/server.hpp"
+
+#include "perf/protocol.hpp"
+#include "perf/side.hpp"
+
+namespace railyard::perf {
+namespace {
+
+/// For all clients together: room for the largest test in both directions, and for others.
+constexpr std::size_t memory_budget = 3 * gib;
+
+Error unprepared() { return fail(Errc::protocol, "the session has no plan"); }
+
+void run(const Message& request, Responder responder) {
+  Side* const side = Side::of(request.session());
+  const auto limit = decode_limit(request.payload());
+  if (side == nullptr || !limit) {
+    apps::refuse(responder, limit ? unprepared() : limit.error());
+  } else {
+    side->run_in_background(*limit, std::move(responder));
+  }
+}
+
+Result<Buffer> account(const Message& request) {
+  const Side* const side = Side::of(request.session());
+  const auto issued_by_client = decode_count(request.payload());
+  if (side == nullptr || !issued_by_client) {
+    return issued_by_client ? unprepared() : issued_by_client.error();
+  }
+  return encode(Account{side->issued(), side->faults(*issued_by_client)});
+}
+
+}  // namespace
+
+void Server::install(const Worker& worker) {
+  Side::install(worker);
+  worker.on_call(handler::prepare,
+                 [this, index = worker.index()](const Message& request, Responder responder) {
+                   apps::answer(responder, prepare(request, index));
+                 });
+  worker.on_call(handler::run, run);
+  worker.on_call(handler::account, [](const Message& request, Responder responder) {
+    apps::answer(responder, account(request));
+  });
+}
+
+/// On the worker, though it is slow, so that the buffers lie on the worker's NUMA node.
+Result<Buffer> Server::prepare(const Message& request, unsigned worker) {
+  const Session& session = request.session();
+  if (Side::of(session) != nullptr) {
+    return fail(Errc::protocol, "the session has a plan already");
+  }
+  const auto setup = decode_setup(request.payload());
+  if (!setup) {
+    return setup.error();
+  }
+  const std::size_t bytes = Side::footprint(setup->plan, Role::server);
+  const std::size_t used_by_others = bytes_in_use_->fetch_add(bytes);
+  const std::shared_ptr<Side> side(
+      new Side(setup->plan, Role::server, node_.worker(worker), session),
+      [in_use = bytes_in_use_, bytes](const Side* done) {
+        delete done;
+        *in_use -= bytes;
+      });
+  if (used_by_others + bytes > memory_budget) {
+    return fail(Errc::no_memory,
+                "the test needs {}, and others hold {} of the {} set aside for tests; wait for "
+                "them, or lower --size or --depth",
+                format_size(bytes), format_size(used_by_others), format_size(memory_budget));
+  }
+  if (auto allocated = side->allocate(node_, setup->memory); !allocated) {
+    return allocated.error();
+  }
+  side->aim_at(setup->key);
+  session.set_user_data(side);
+  return encode(side->key());
+}
+
+}  // namespace railyard::perf

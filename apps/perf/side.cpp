@@ -1,0 +1,208 @@
+#include "perf/side.hpp"
+
+namespace railyard::perf {
+namespace {
+
+bool initiates(const Plan& plan, Role role) { return role == Role::client || plan.bidirectional; }
+
+/// Whether the peer's operations need a buffer here: as their target, or for the pongs.
+bool responds(const Plan& plan, Role role) {
+  return (role == Role::server || plan.bidirectional) && (plan.one_sided() || plan.ping_pong());
+}
+
+}  // namespace
+
+template <void (Side::*Handler)(Bytes)>
+void Side::dispatch(const Message& message) {
+  if (Side* const side = of(message.session())) [[likely]] {
+    (side->*Handler)(message.payload());
+  }
+}
+
+void Side::install(const Worker& worker) {
+  // Lambdas, so that each handler is one indirect call.
+  worker.on_message(handler::data, [](const Message& data) { dispatch<&Side::on_data>(data); });
+  worker.on_message(handler::ping, [](const Message& ping) { dispatch<&Side::on_ping>(ping); });
+  worker.on_message(handler::pong, [](const Message& pong) { dispatch<&Side::on_pong>(pong); });
+  worker.on_message(handler::moved, [](const Message& note) { dispatch<&Side::on_moved>(note); });
+  worker.on_call(handler::data, [](const Message& data, Responder responder) {
+    dispatch<&Side::on_data>(data);
+    (void)responder.reply();  // fails only with the session
+  });
+}
+
+void Side::on_session(const Session& session, SessionEvent event) {
+  Side* const side = of(session);
+  if (event == SessionEvent::down && side != nullptr && side->run_) {
+    const Status reason = session.status();
+    side->run_->abort(reason ? Error(Errc::closed) : reason.error());
+  }
+}
+
+std::size_t Side::footprint(const Plan& plan, Role role) {
+  const std::size_t buffers = (initiates(plan, role) ? 1U : 0U) + (responds(plan, role) ? 1U : 0U);
+  return mib + buffers * (plan.buffer_size() + plan.pages * (sizeof(Range) + sizeof(Bytes)));
+}
+
+Side::Side(const Plan& plan, Role role, Worker worker, Session session)
+    : plan_(plan),
+      role_(role),
+      worker_(std::move(worker)),
+      session_(std::move(session)),
+      arrivals_(!plan.one_sided()),
+      answers_(!plan.one_sided()) {}
+
+Status Side::allocate(Node& node, MemoryKind kind) {
+  if (initiates(plan_, role_)) {
+    auto memory = Memory::create(node, kind, plan_.buffer_size(), Rights::read_write);
+    if (!memory) {
+      return memory.error();
+    }
+    const HandlerId to = plan_.ping_pong() ? handler::ping : handler::data;
+    run_.emplace(plan_, session_,
+                 sender_.emplace(plan_, session_, to, std::move(*memory), answers_));
+  }
+  if (responds(plan_, role_)) {
+    auto memory = Memory::create(node, kind, plan_.buffer_size(), Rights::read_write);
+    if (!memory) {
+      return memory.error();
+    }
+    if (plan_.ping_pong()) {
+      echo_.emplace(plan_, session_, handler::pong, std::move(*memory), answers_);
+    } else {
+      target_.emplace(std::move(*memory));
+    }
+  }
+  if (target_ && plan_.verify && plan_.op == Op::get) {
+    for (std::uint64_t number = 1; number <= plan_.slots(); ++number) {
+      offer(number);
+    }
+  }
+  return {};
+}
+
+void Side::aim_at(const Key& key) {
+  if (sender_) {
+    sender_->aim_at(key);
+  }
+}
+
+void Side::run_in_background(const Limit& limit, Responder responder) {
+  if (!run_ || background_ || !run_->status()) {
+    apps::refuse(responder, fail(Errc::protocol, "the plan allows no run now"));
+    return;
+  }
+  background_ = std::move(responder);
+  run_->start(limit);
+  schedule();
+}
+
+Faults Side::faults(std::uint64_t issued_by_peer) const {
+  if (plan_.verify) {
+    Faults faults = arrivals_.faults(issued_by_peer);
+    return faults += answers_.faults(plan_.ping_pong() || plan_.op == Op::get ? issued() : 0);
+  }
+  const std::uint64_t expected = plan_.one_sided() ? 0 : issued_by_peer;
+  const std::uint64_t matched = std::min(expected, received_);
+  return {.lost = expected - matched, .duplicated = received_ - matched};
+}
+
+void Side::consume(Bytes payload, Checker& checker) {
+  if (plan_.verify) [[unlikely]] {
+    checker.check_message(payload, plan_.size, plan_.pages);
+  } else if (!payload.empty()) {
+    // A payload need not start on a cache line, so its last byte can lie in one more.
+    std::byte digest = payload.back();
+    for (std::size_t offset = 0; offset < payload.size(); offset += cache_line) {
+      digest ^= payload[offset];
+    }
+    digest_ ^= digest;
+  }
+}
+
+void Side::on_data(Bytes payload) {
+  consume(payload, arrivals_);
+  ++received_;
+}
+
+void Side::on_ping(Bytes payload) {
+  on_data(payload);
+  if (echo_) [[likely]] {
+    echo_->issue(received_);
+    if (echo_->issued() != received_ || !echo_->status()) [[unlikely]] {
+      schedule();
+    }
+  }
+}
+
+void Side::on_pong(Bytes payload) {
+  consume(payload, answers_);
+  if (run_) [[likely]] {
+    run_->on_pong();
+  }
+}
+
+/// The initiator leaves the slot alone until this has returned.
+void Side::on_moved(Bytes payload) {
+  const std::uint64_t number = decode_count(payload).value_or(0);
+  bool intact = target_.has_value();
+  if (intact && plan_.op == Op::get) {
+    offer(number + plan_.slots());
+  } else {
+    for (std::size_t page = 0; intact && page < plan_.pages; ++page) {
+      intact = page_matches(target_page(number, page), number, page);
+    }
+  }
+  arrivals_.record(number, intact);
+}
+
+MutableBytes Side::target_page(std::uint64_t number, std::size_t page) const {
+  return target_->at(plan_.remote_offset(number % plan_.slots(), page), plan_.size);
+}
+
+/// Puts in place what the get with this number will fetch.
+void Side::offer(std::uint64_t number) {
+  for (std::size_t page = 0; page < plan_.pages; ++page) {
+    fill_page(target_page(number, page), number, page);
+  }
+}
+
+void Side::schedule() {
+  if (scheduled_) {
+    return;
+  }
+  const auto task = [session = session_] {
+    if (Side* const side = of(session)) {
+      side->pump();
+    }
+  };
+  scheduled_ = worker_.post(task).has_value();
+  if (!scheduled_) {
+    session_.close(Clock::now());
+  }
+}
+
+/// The work that no arrival prompts: pongs that found no room, and a background run.
+void Side::pump() {
+  scheduled_ = false;
+  if (echo_) {
+    echo_->issue(received_);
+    if (!echo_->status()) {
+      session_.close(Clock::now());
+      return;
+    }
+  }
+  if (background_ && run_->active()) {
+    run_->step();
+  }
+  if (background_ && !run_->active()) {
+    apps::answer(background_,
+                 run_->status() ? Result<Buffer>(encode(run_->tally())) : run_->status().error());
+    background_ = {};
+  }
+  if (background_ || (echo_ && echo_->issued() != received_)) {
+    schedule();
+  }
+}
+
+}  // namespace railyard::perf

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include <railyard/node.hpp>
+
+#include "base/immovable.hpp"
+#include "perf/checker.hpp"
+#include "perf/memory.hpp"
+#include "perf/protocol.hpp"
+#include "perf/run.hpp"
+#include "perf/sender.hpp"
+
+namespace railyard::perf {
+
+enum class Role : std::uint8_t { client, server };
+
+/// One end of a test: what it sends, and what it does with what arrives. It is its session's user
+/// data, so it outlives every operation, and only the session's worker touches it.
+class Side : Immovable {
+ public:
+  /// Routes the measured traffic of every session of `worker` to that session's side.
+  static void install(const Worker& worker);
+  static Side* of(const Session& session) { return static_cast<Side*>(session.user_data()); }
+  /// For the worker's session handler.
+  static void on_session(const Session& session, SessionEvent event);
+  /// The most that `allocate` takes.
+  static std::size_t footprint(const Plan& plan, Role role);
+
+  Side(const Plan& plan, Role role, Worker worker, Session session);
+  /// Until this has succeeded, the side must not be its session's user data.
+  Status allocate(Node& node, MemoryKind kind);
+
+  /// What the peer's puts and gets aim at, if it has any.
+  [[nodiscard]] Key key() const { return target_ ? target_->region().key() : Key(); }
+  void aim_at(const Key& key);
+
+  /// Only on a side that initiates.
+  Run& run() { return *run_; }
+  /// Runs from within the worker's polls, and answers with the tally.
+  void run_in_background(const Limit& limit, Responder responder);
+
+  [[nodiscard]] std::uint64_t issued() const { return sender_ ? sender_->issued() : 0; }
+  /// Without `verify`, only missing and surplus messages are noticed.
+  [[nodiscard]] Faults faults(std::uint64_t issued_by_peer) const;
+
+ private:
+  void consume(Bytes payload, Checker& checker);
+  void on_data(Bytes payload);
+  void on_ping(Bytes payload);
+  void on_pong(Bytes payload);
+  void on_moved(Bytes payload);
+  template <void (Side::*Handler)(Bytes)>
+  static void dispatch(const Message& message);
+
+  [[nodiscard]] MutableBytes target_page(std::uint64_t number, std::size_t page) const;
+  void offer(std::uint64_t number);
+  void schedule();
+  void pump();
+
+  Plan plan_;
+  Role role_;
+  Worker worker_;
+  Session session_;
+
+  std::uint64_t received_ = 0;
+  std::byte digest_{};  ///< keeps the reads of payloads from being optimised away
+  Checker arrivals_;    ///< of what the peer initiated
+  Checker answers_;     ///< of pongs, and of what gets fetched
+
+  std::optional<Memory> target_;
+  std::optional<Sender> sender_;
+  std::optional<Sender> echo_;
+  std::optional<Run> run_;
+  Responder background_;
+  bool scheduled_ = false;
+};
+
+}  // namespace railyard::perf

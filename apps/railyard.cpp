@@ -1,0 +1,12 @@
+// railyard: the operator's tool.
+
+#include <array>
+
+#include "tool/commands.hpp"
+
+int main(int argc, char** argv) {
+  using namespace railyard::apps;
+  const std::array commands = {ping_command(), discover_command(), status_command(), cp_command()};
+  return run_program("railyard", "Looks at Railyard nodes, and copies files between them.",
+                     commands, argc, argv);
+}

@@ -1,0 +1,218 @@
+// railyard-perf: measures latency, message rate and bandwidth between two nodes.
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include <railyard/railyard.hpp>
+
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "common/command_line.hpp"
+#include "common/output.hpp"
+#include "perf/client.hpp"
+#include "perf/own_peer.hpp"
+
+namespace railyard::perf {
+namespace {
+
+using apps::Arguments;
+
+/// In the order of `Test`.
+constexpr auto default_sizes = std::to_array<std::string_view>({"8", "8", "1M", "4K"});
+
+/// A row that misses one of these fails the run.
+struct Thresholds {
+  std::uint64_t min_bandwidth = 0;
+  Duration max_p99 = Duration::max();
+};
+
+template <class Enum>
+Result<Enum> parse_choice(std::string_view text, std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, text);
+  if (found == names.end()) {
+    const std::vector<std::string> choices(names.begin(), names.end());
+    return fail(Errc::bad_config, "{} is not one of {}{}", quote(text), join(choices),
+                did_you_mean(text, names));
+  }
+  return static_cast<Enum>(found - names.begin());
+}
+
+Result<MemoryKind> parse_memory(std::string_view text) {
+  if (text.starts_with("cuda")) {
+    return fail(Errc::bad_config, "this release does not support GPU memory; use heap or lib");
+  }
+  return parse_choice<MemoryKind>(text, memory_names);
+}
+
+Limit read_limit(Arguments& arguments) {
+  if (arguments.has("--iters")) {
+    if (arguments.has("--seconds")) {
+      arguments.refuse("--seconds and --iters exclude each other; give one");
+    }
+    return {.messages = arguments.number("--iters", 1, Limit().messages / 2)};
+  }
+  const std::string& text = arguments.text("--seconds");
+  const bool bare = !text.empty() && std::isdigit(static_cast<unsigned char>(text.back())) != 0;
+  const Duration time = arguments.take("--seconds", parse_duration(bare ? text + "s" : text));
+  if (time == Duration::zero()) {
+    arguments.refuse("--seconds must be more than 0");
+  }
+  return {.time = time};
+}
+
+/// One for each size.
+std::vector<Request> read_requests(Arguments& arguments) {
+  const auto count = [&](std::string_view name, std::uint32_t most) {
+    return static_cast<std::uint32_t>(arguments.number(name, 1, most));
+  };
+  const auto test = arguments.take("TEST", parse_choice<Test>(arguments.text("TEST"), test_names));
+  if (test != Test::pages && arguments.has("--pages")) {
+    arguments.refuse("--pages goes only with the test pages");
+  }
+  Plan plan{.test = test,
+            .op = arguments.take("--op", parse_choice<Op>(arguments.text("--op"), op_names)),
+            .verify = arguments.has("--verify"),
+            .bidirectional = arguments.has("--bidirectional"),
+            .pages = test == Test::pages ? count("--pages", max_pages) : 1,
+            .depth = count("--depth", max_depth),
+            .burst = count("--burst", max_burst)};
+  const std::string_view peer_memory = arguments.has("--peer-mem") ? "--peer-mem" : "--mem";
+  Request request{
+      .peer = arguments.text("PEER"),
+      .peer_worker = arguments.peer_worker(),
+      .plan = plan,
+      .limit = read_limit(arguments),
+      .memory = arguments.take("--mem", parse_memory(arguments.text("--mem"))),
+      .peer_memory = arguments.take(peer_memory, parse_memory(arguments.text(peer_memory)))};
+
+  std::vector<Request> requests;
+  const std::string_view sizes = arguments.has("--size")
+                                     ? arguments.text("--size")
+                                     : default_sizes.at(static_cast<std::size_t>(test));
+  for (const std::string_view size : split(sizes, ',')) {
+    plan.size = arguments.take("--size", parse_size(size));
+    if (const Status checked = plan.check(); checked) {
+      request.plan = plan.fitted();
+      requests.push_back(request);
+    } else {
+      arguments.refuse(std::string(checked.error().detail()));
+    }
+  }
+  return requests;
+}
+
+Thresholds read_thresholds(Arguments& arguments) {
+  Thresholds thresholds;
+  if (arguments.has("--min-bandwidth")) {
+    std::string_view rate = arguments.text("--min-bandwidth");
+    rate.remove_suffix(rate.ends_with("/s") ? 2 : 0);
+    thresholds.min_bandwidth = arguments.take("--min-bandwidth", parse_size(rate));
+  }
+  if (arguments.has("--max-p99")) {
+    thresholds.max_p99 = arguments.take("--max-p99", parse_duration(arguments.text("--max-p99")));
+    if (arguments.text("TEST") != "lat") {
+      arguments.refuse("--max-p99 goes only with the test lat");
+    }
+  }
+  return thresholds;
+}
+
+/// Adds what is wrong with the row.
+void judge(const Row& row, const Thresholds& thresholds, std::vector<std::string>& complaints) {
+  const std::string size = format_size(row.plan.size);
+  if (row.faults != Faults()) {
+    complaints.push_back(fmt::format("at {}, payloads went wrong: {}", size, describe(row.faults)));
+  }
+  if (row.bytes_per_s() < static_cast<double>(thresholds.min_bandwidth)) {
+    complaints.push_back(fmt::format("at {}, {} is below --min-bandwidth", size,
+                                     apps::format_bandwidth(row.bytes_per_s())));
+  }
+  const Duration p99(row.latency ? static_cast<Duration::rep>(row.latency->p99) : 0);
+  if (p99 > thresholds.max_p99) {
+    complaints.push_back(fmt::format("at {}, {} is above --max-p99", size, format_duration(p99)));
+  }
+}
+
+Status measure_all(Node& node, const std::vector<Request>& requests, const Thresholds& thresholds,
+                   bool json) {
+  const auto worker = node.attach();
+  if (!worker) {
+    return worker.error();
+  }
+  std::vector<std::string> complaints;
+  std::optional<unsigned> first_peer_worker;
+  for (Request request : requests) {
+    // Each size has a session of its own, but all must meet the same worker.
+    request.peer_worker = first_peer_worker ? first_peer_worker : request.peer_worker;
+    const auto row = measure(node, *worker, request);
+    if (!row) {
+      return row.error();
+    }
+    if (!json && !first_peer_worker) {
+      apps::print_line(table_heading(row->plan));
+    }
+    first_peer_worker = row->peer_worker;
+    apps::print_line(json ? to_json(*row) : table_line(*row));
+    judge(*row, thresholds, complaints);
+  }
+  return complaints.empty() ? Status() : Error(Errc::application, join(complaints, "; "));
+}
+
+Status run(Arguments& arguments) {
+  std::vector<Request> requests = read_requests(arguments);
+  const Thresholds thresholds = read_thresholds(arguments);
+  if (!arguments.status()) {
+    return arguments.status();
+  }
+  OwnPeer own_peer;
+  const bool alone = !arguments.has("PEER");
+  const auto peer = alone ? own_peer.start(arguments.config()) : arguments.text("PEER");
+  if (!peer) {
+    return peer.error();
+  }
+  auto node = Node::start(arguments.config());
+  if (!node) {
+    return node.error();
+  }
+  for (Request& request : requests) {
+    request.peer = *peer;
+    if (alone && !request.peer_worker) {
+      // With EAL arguments both processes have the same lcores, and this one uses the first.
+      request.peer_worker = node->worker_count() - 1;
+    }
+  }
+  return measure_all(*node, requests, thresholds, arguments.has("--json"));
+}
+
+}  // namespace
+}  // namespace railyard::perf
+
+int main(int argc, char** argv) {
+  using namespace railyard;
+  const apps::Command command{
+      .name = "",
+      .help = "",
+      .options =
+          {{.names = "TEST", .placeholder = "", .help = "lat, rate, bw or pages", .required = true},
+           {"PEER", "", "A railyardd (default: a second process on this host)"},
+           {"--op", "OP", "send, call, put or get", "send"},
+           {"--size", "LIST", "As in 8,4K,1M (default: 8; for bw 1M; for pages 4K)"},
+           {"--seconds", "S", "How long to measure each size", "1"},
+           {"--iters", "N", "How many operations to measure, instead"},
+           {"--burst", "N", "Messages per call, for sends of up to 8 KiB", "1"},
+           {"--depth", "N", "Operations in flight; lowered to hold them within 128 MiB", "32"},
+           {"--pages", "N", "Scattered pages of --size in each operation of pages", "64"},
+           {"--mem", "KIND", "heap (ordinary, registered once) or lib (library-allocated)", "heap"},
+           {"--peer-mem", "KIND", "The same for the peer (default: as --mem)"},
+           apps::peer_worker_option,
+           {"--bidirectional", "", "The peer does the same at the same time"},
+           {"--verify", "", "Number and fill each payload, and check it at the other end"},
+           {"--min-bandwidth", "RATE", "Fail if a row moves fewer bytes a second, as in 5G"},
+           {"--max-p99", "TIME", "Fail if a row's 99th percentile is longer, as in 20us"},
+           apps::json_option},
+      .run = perf::run};
+  return apps::run_program("railyard-perf",
+                           "Measures latency, message rate and bandwidth between two nodes.",
+                           {&command, 1}, argc, argv);
+}
