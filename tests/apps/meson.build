@@ -1,0 +1,30 @@
+test(
+  'apps',
+  executable(
+    'apps_test',
+    'checker_test.cpp',
+    'services_test.cpp',
+    dependencies: [apps_dep, test_dep],
+    build_by_default: false,
+  ),
+  suite: 'threads',
+  timeout: 300,
+)
+
+# These run the programs themselves, whose workers spin: so one at a time.
+python = find_program('python3')
+foreach subject : ['daemon', 'tool', 'cp', 'perf']
+  test(
+    'programs-' + subject,
+    python,
+    args: ['-B', files('harness.py'), subject + '_test'],
+    env: {
+      'PROGRAMS': meson.project_build_root() / 'apps',
+      'SANITIZERS': get_option('b_sanitize'),
+    },
+    depends: programs,
+    protocol: 'tap',
+    is_parallel: false,
+    timeout: 1200,
+  )
+endforeach
