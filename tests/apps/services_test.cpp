@@ -45,7 +45,7 @@ class Services : public testing::Test {
       file_server.install(launched);
     }));
   }
-  ~Services() override {
+  void TearDown() override {
     (void)client.shutdown(Clock::now());
     (void)server.shutdown(Clock::now());
     fs::remove_all(directory);
@@ -140,7 +140,7 @@ TEST_F(Services, KeepTheOldFileUnlessTheNewOneIsWhole) {
 TEST_F(Services, DropSetUserId) {
   const files::Handle handle = open({true, "dir", "new", "", {0, 06755}});
   must(call(files::handler::finish, bytes_of(handle)));
-  EXPECT_EQ(fs::status(directory / "new").permissions(), fs::perms{0755});
+  EXPECT_EQ(static_cast<int>(fs::status(directory / "new").permissions()), 0755);
 }
 
 TEST_F(Services, LimitOpenFiles) {
