@@ -10,6 +10,9 @@ test_dep = declare_dependency(
   dependencies: [core_dep, gtest, gmock, rapidcheck],
 )
 
+in_guest = find_program('rigs/in-guest')
+guest_limits = {'VM_TIMEOUT': '900'}
+
 # Each folder adds its programs. The suite `threads` also runs under ThreadSanitizer, and the suite
 # `guest` boots a Soft-RoCE guest.
 subdir('base')

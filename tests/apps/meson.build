@@ -28,3 +28,22 @@ foreach subject : ['daemon', 'tool', 'cp', 'perf']
     timeout: 1200,
   )
 endforeach
+
+test(
+  'programs-ib',
+  in_guest,
+  args: [
+    'env',
+    'PROGRAMS=' + meson.project_build_root() / 'apps',
+    python.full_path(),
+    '-B',
+    files('harness.py'),
+    'ib_test',
+  ],
+  env: guest_limits,
+  depends: programs,
+  protocol: 'tap',
+  suite: 'guest',
+  is_parallel: false,
+  timeout: 2000,
+)

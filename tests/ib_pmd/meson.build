@@ -3,9 +3,6 @@ test(
   executable('ib_pmd_test', 'host_test.cpp', dependencies: test_dep, build_by_default: false),
 )
 
-in_guest = find_program('../rigs/in-guest')
-guest_limits = {'VM_TIMEOUT': '900'}
-
 test(
   'ib_pmd_guest',
   in_guest,
