@@ -106,6 +106,7 @@ bool Sender::send_offer(Op& op) {
   }
   const auto source = session_.lend(op, op.payload);
   store(place, wire::Offer{op.record, op.call, source.value_or(pmd::RemoteMemory{})});
+  link_.traffic().tx_bytes.add(source ? op.payload.size() : 0);  // the peer will read it unseen
   offered_.push_back(op);
   // With a larger window, the next message of this size could go in one frame.
   const bool could_fit = record_length(op.record) < link_.lane()->capabilities().frame_size;
