@@ -42,7 +42,7 @@ class Verified(ProgramTest):
                 self.assertEqual([row[fault] for fault in FAULTS], [0] * len(FAULTS))
                 (rail,) = row["rails"]
                 self.assertEqual(rail["driver"], self.net[:3])
-                self.assertGreaterEqual(rail["bytes"], row["messages"] * row["pages"] * row["size"])
+                self.assertGreaterEqual(rail["bytes"], iters * row["pages"] * row["size"])
 
     def test_small_sizes(self) -> None:
         for op in OPS:
