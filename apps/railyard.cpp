@@ -7,6 +7,8 @@
 int main(int argc, char** argv) {
   using namespace railyard::apps;
   const std::array commands = {ping_command(), discover_command(), status_command(), cp_command()};
-  return run_program("railyard", "Looks at Railyard nodes, and copies files between them.",
+  return run_program("railyard",
+                     "Looks at Railyard nodes, and copies files between them.\n"
+                     "The commands are ping, discover, status and cp; each has its own --help.",
                      commands, argc, argv);
 }

@@ -130,7 +130,7 @@ Status copy(Arguments& arguments) {
     return node.error();
   }
   const Clock::time_point start = Clock::now();
-  const auto worker = node->attach(Pinning::leave);
+  const auto worker = node->attach();
   const auto session = worker ? worker->connect(remote->peer) : worker.error();
   if (!session) {
     return session.error();

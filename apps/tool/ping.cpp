@@ -92,7 +92,7 @@ Status ping(Arguments& arguments) {
   if (!node) {
     return node.error();
   }
-  const auto worker = node->attach(Pinning::leave);
+  const auto worker = node->attach();
   const auto session =
       worker ? worker->connect(arguments.text("PEER"), {.worker = peer_worker}) : worker.error();
   if (!session) {
