@@ -1,0 +1,31 @@
+node_rig = static_library('node_rig', 'rig.cpp', dependencies: test_dep, build_by_default: false)
+server_process = executable(
+  'server_process',
+  'server_process.cpp',
+  dependencies: core_dep,
+  build_by_default: false,
+)
+
+node_test = executable(
+  'node_test',
+  'discovery_test.cpp',
+  'faults_test.cpp',
+  'messages_test.cpp',
+  'sessions_test.cpp',
+  'transfers_test.cpp',
+  dependencies: test_dep,
+  link_with: node_rig,
+  build_by_default: false,
+)
+test('node', node_test, depends: server_process, timeout: 600)
+
+foreach name, suite : {'steady_state': [], 'threads': ['threads']}
+  program = executable(
+    name + '_test',
+    name + '_test.cpp',
+    dependencies: test_dep,
+    link_with: node_rig,
+    build_by_default: false,
+  )
+  test('node_' + name, program, suite: suite, timeout: 300)
+endforeach

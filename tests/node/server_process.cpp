@@ -1,0 +1,31 @@
+// A server that tests can stop and kill. It prints its address, and ends with its standard input.
+
+#include <iostream>
+#include <limits>
+
+#include <railyard/railyard.hpp>
+
+using namespace railyard;
+
+int main(int argc, char** argv) {
+  auto config = Config::from_arguments(argc, argv);
+  auto node = config && config->set("key", "a key for the tests alone") ? Node::start(*config)
+                                                                       : Error(Errc::bad_config);
+  auto region = node ? node->allocate(std::size_t{1} << 20U) : node.error();
+  if (!region) {
+    std::cerr << region.error().message() << '\n';
+    return 1;
+  }
+  const Key key = region->key();
+  std::uint64_t messages = 0;
+  const Status launched = node->launch([&](const Worker& worker) {
+    worker.on_message(1, [&](const Message&) { ++messages; });
+    worker.on_call(2, [&](const Message&, Responder responder) {
+      std::ignore = responder.reply(as_bytes(std::to_string(messages)));
+    });
+    worker.on_call(3, [&](const Message&, Responder responder) { std::ignore = responder.reply(key.encoded()); });
+  });
+  std::cout << node->address() << '\n' << std::flush;
+  std::cin.ignore(std::numeric_limits<std::streamsize>::max());
+  return launched && node->shutdown(after(std::chrono::seconds(10))) ? 0 : 1;
+}
