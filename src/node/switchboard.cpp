@@ -12,9 +12,6 @@ constexpr auto grace_for_lanes = std::chrono::milliseconds(200);
 }  // namespace
 
 Status Switchboard::check_limits() const {
-  if (refusing_) {
-    return fail(Errc::shut_down, "the node is shutting down");
-  }
   if (lines_.size() >= parts_.settings.max_sessions) {
     return fail(Errc::peer_limit, "the node has its limit of {} sessions; raise its max-sessions",
                 parts_.settings.max_sessions);
@@ -67,6 +64,9 @@ Result<pmd::Admission> Switchboard::admit(pmd::Rail& rail, Bytes signed_ticket) 
 Result<unsigned> Switchboard::choose_worker(const Ticket& ticket, const Line* line) {
   if (line != nullptr) {
     return line->session->host().index();
+  }
+  if (refusing_) {
+    return fail(Errc::shut_down, "the node is shutting down");
   }
   if (const Status room = check_limits(); !room) {
     return room.error();

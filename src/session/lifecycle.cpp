@@ -240,9 +240,7 @@ void SessionCore::on_close_timer() {
     abort(Errc::closed);
     return;
   }
-  if (unfinished()) {
-    host_->note_cut_short();
-  }
+
   set_reason(*closing_);
   if (link_.lane() == nullptr || parked_) {
     abort(*closing_);
@@ -274,6 +272,9 @@ void SessionCore::set_reason(const Error& reason) {
   const std::lock_guard lock(mutex_);
   if (!reason_) {
     reason_ = reason;
+    if (unfinished()) {
+      host_->note_cut_short();
+    }
   }
   admission_ = Admission::none;
 }

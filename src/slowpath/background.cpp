@@ -13,7 +13,7 @@ namespace {
 
 /// Tasks pass through a queue of ours, so that their hand-over is visible to a race detector.
 struct Background {
-  tbb::task_arena arena{tbb::task_arena::automatic, 0};
+  tbb::task_arena arena;
   std::mutex mutex;
   std::deque<Function<void()>> tasks;
 };

@@ -14,7 +14,9 @@ using testing::HasSubstr;
 
 Node start(const Overrides& overrides = {}) { return must(Node::start(config_with(overrides))); }
 
-std::string port_of(const Node& node) { return node.address().substr(node.address().rfind(':') + 1); }
+std::string port_of(const Node& node) {
+  return node.address().substr(node.address().rfind(':') + 1);
+}
 
 SocketAddress loopback(const std::string& port = "0") {
   return *SocketAddress::parse("127.0.0.1", static_cast<std::uint16_t>(std::stoul(port)));
@@ -35,7 +37,8 @@ Fd say_to(const Node& node, Bytes words) {
 bool is_hung_up(const Fd& socket) { return wait_for(socket, POLLRDHUP); }
 
 TEST(Discovery, OnePingTellsEverythingByAnyAddress) {
-  const Node server = start({{"net", "shm,tcp3(lo)"}, {"workers", "2"}, {"advertise", "front.example:9"}});
+  const Node server =
+      start({{"net", "shm,tcp3(lo)"}, {"workers", "2"}, {"advertise", "front.example:9"}});
   EXPECT_EQ(server.address(), "front.example:9");
   const Node plain = start({{"net", "shm,tcp3(lo)"}, {"workers", "2"}});
   Node client = start();
@@ -52,10 +55,10 @@ TEST(Discovery, OnePingTellsEverythingByAnyAddress) {
 }
 
 TEST(Discovery, TheDefaultRailsPreferSharedMemoryAndFollowTheRoute) {
-  End server({{"listen", "[::1]"}});
-  End near({});
-  End tcp_only({{"net", "tcp0(::1)"}});
-  End by_priority({{"net", "shm(;priority=1),tcp0(::1)"}});
+  End server(Overrides{{"listen", "[::1]"}});
+  End near(Overrides{});
+  End tcp_only(Overrides{{"net", "tcp0(::1)"}});
+  End by_priority(Overrides{{"net", "shm(;priority=1),tcp0(::1)"}});
   const auto rail_from = [&](const End& client) {
     const Session session = must(client.worker.connect(server.node.address()));
     must(session.flush_and_wait(after(patience)));
@@ -68,9 +71,10 @@ TEST(Discovery, TheDefaultRailsPreferSharedMemoryAndFollowTheRoute) {
 
 TEST(Discovery, NoNetInCommonListsBothSides) {
   const Node server = start({{"net", "tcp1(lo)"}});
-  End client({{"net", "shm"}});
+  End client(Overrides{{"net", "shm"}});
   const Status status = must(client.worker.connect(server.address())).flush_and_wait();
-  EXPECT_THAT(status, FailsWith(Errc::incompatible, "(0@shm) can reach one of the peer's (127.0.0.1@tcp1)"));
+  EXPECT_THAT(status, FailsWith(Errc::incompatible,
+                                "(0@shm) can reach one of the peer's (127.0.0.1@tcp1)"));
 }
 
 TEST(Discovery, OnlyHoldersOfTheKeyGetIn) {
@@ -90,7 +94,8 @@ TEST(Discovery, StrangersOnThePortAreDroppedAndDelayNoOne) {
   const Fd halfway = say_to(server, as_bytes("RYDS\x26"));
   Data garbled = pattern(500, 1);
   std::ranges::copy(as_bytes("RYDS"), garbled.begin());
-  for (const Bytes words : {as_bytes("GET / HTTP/1.1\r\n\r\n"), Bytes(garbled), Bytes(garbled).subspan(4)}) {
+  for (const Bytes words :
+       {as_bytes("GET / HTTP/1.1\r\n\r\n"), Bytes(garbled), Bytes(garbled).subspan(4)}) {
     EXPECT_TRUE(is_hung_up(say_to(server, words)));
   }
   EXPECT_THAT(start().discover(server.address()), Succeeds());
@@ -110,7 +115,7 @@ TEST(Discovery, ASilentListenerTimesOutAndDelaysNoOther) {
   EXPECT_THAT(start({{"connect-timeout", "20ms"}}).discover(address),
               FailsWith(Errc::unreachable, "no answer within 20 ms"));
 
-  End client({});
+  End client(Overrides{});
   const Node server = start();
   const Session waiting = must(client.worker.connect(address));
   EXPECT_THAT(client.node.discover(server.address()), Succeeds());
@@ -124,15 +129,16 @@ TEST(Discovery, FailedConnectsBackOff) {
   Node client = start({{"reconnect-min", "20ms"}, {"reconnect-max", "80ms"}});
   const Deadline began = Clock::now();
   for (int attempt = 0; attempt < 4; ++attempt) {
-    EXPECT_THAT(client.discover(address), FailsWith(Errc::unreachable, "check that a node listens"));
+    EXPECT_THAT(client.discover(address),
+                FailsWith(Errc::unreachable, "check that a node listens"));
   }
   // A bound from below, which no slow machine can break.
   EXPECT_GE(Clock::now() - began, 20ms + 40ms + 40ms);
 }
 
 TEST(Discovery, APeerExpiresOnlyOnceNoSessionUsesIt) {
-  End server({});
-  End client({{"peer-expiry", "5ms"}});
+  End server(Overrides{});
+  End client(Overrides{{"peer-expiry", "5ms"}});
   const Node unused = start();
   const Session session = must(client.worker.connect(server.node.address()));
   must(session.flush_and_wait());
@@ -145,12 +151,15 @@ TEST(Discovery, APeerExpiresOnlyOnceNoSessionUsesIt) {
 
 TEST(Node, RefusesWhatIsTakenOrMissingByName) {
   const Node first = start();
-  const auto attempt = [](const Overrides& overrides) { return Node::start(config_with(overrides)); };
-  EXPECT_THAT(attempt({{"listen", first.address()}}), FailsWith(Errc::in_use, "the port is in use"));
+  const auto attempt = [](const Overrides& overrides) {
+    return Node::start(config_with(overrides));
+  };
+  EXPECT_THAT(attempt({{"listen", first.address()}}),
+              FailsWith(Errc::in_use, "the port is in use"));
   EXPECT_THAT(attempt({{"name", first.name()}}), FailsWith(Errc::in_use, "--name"));
   EXPECT_THAT(attempt({{"net", "tcp0(nosuch0)"}}), FailsWith(Errc::no_device, "nosuch0"));
   EXPECT_THAT(attempt({{"net", "o2ib0(nosuch0)"}}), FailsWith(Errc::no_device, "nosuch0"));
-  End end({});
+  End end(Overrides{});
   EXPECT_THAT(end.node.attach(), FailsWith(Errc::in_use, "--workers"));
   EXPECT_THAT(end.worker.connect("10.0.0@tcp"), FailsWith(Errc::bad_config, "bad NID"));
   EXPECT_THAT(end.node.allocate(std::size_t{1} << 50U), FailsWith(Errc::no_memory));

@@ -14,7 +14,8 @@ class Messages : public Pair {
  protected:
   /// Around every boundary between one way of sending and the next.
   static std::vector<std::size_t> sizes() {
-    return {0, 1, 7, 8, 9, 33, 255, 257, 8191, 8192, 8193, 8233, 65536, 65601, mib, mib + 65, large()};
+    return {0,    1,    7,    8,     9,     33,  255,      257,    8191,
+            8192, 8193, 8233, 65536, 65601, mib, mib + 65, large()};
   }
 
   /// Sends numbered messages until it is told to try again, and says how many.
@@ -78,8 +79,9 @@ TEST_P(Messages, BurstsGatherListsAndInPlaceShareTheOrder) {
     std::memcpy(room.data(), "outer", room.size());
   }));
   must(session.flush_and_wait());
-  const std::array expected = {as_bytes("a"),        Bytes(),           Bytes(big),       as_bytes("123456789"),
-                               as_bytes("gathered"), as_bytes("outer"), as_bytes("inner")};
+  const std::array expected = {
+      as_bytes("a"),        Bytes(),           Bytes(big),       as_bytes("123456789"),
+      as_bytes("gathered"), as_bytes("outer"), as_bytes("inner")};
   EXPECT_TRUE(std::ranges::equal(server->received, expected, same));
 }
 
@@ -161,7 +163,7 @@ TEST_P(Messages, StuckPeersDoNotHoldUpAnother) {
     flood(each, 100 * kib);
     flood(each, 8);
   }
-  End other({{"net", GetParam().server}});
+  End other(Overrides{{"net", GetParam().server}});
   const Session healthy = must(client->worker.connect(other.node.address()));
   must(healthy.send(inbox, pattern(200 * kib, 0)));
   poll_until({&*client, &other}, [&] { return !other.received.empty(); });
@@ -190,7 +192,8 @@ TEST_P(Messages, TwoPeersFloodingEachOtherBothFinish) {
 TEST_P(Messages, RetainedPayloadsHoldTheSenderBackUntilAnyThreadReleasesThem) {
   start_and_connect({{"receive-budget", "512K"}});
   std::vector<Payload> kept;
-  server->worker.on_message(inbox, [&](const Message& message) { kept.push_back(must(message.retain())); });
+  server->worker.on_message(
+      inbox, [&](const Message& message) { kept.push_back(must(message.retain())); });
   const Data payload = pattern(128 * kib, 1);
   for (int count = 0; count < 20; ++count) {
     must(session.send(inbox, payload));
@@ -242,14 +245,16 @@ TEST_P(Calls, EchoEverySize) {
   start_and_connect();
   for (const std::size_t size : sizes()) {
     const Data request = pattern(size, size);
-    EXPECT_TRUE(same(must(session.call_and_wait(echo, request, after(patience))).bytes(), request)) << size;
+    EXPECT_TRUE(same(must(session.call_and_wait(echo, request, after(patience))).bytes(), request))
+        << size;
   }
 }
 
 TEST_P(Calls, DeferredRepliesComeInAnyOrderFromAnyThread) {
   start_and_connect();
   std::vector<Responder> waiting;
-  server->worker.on_call(5, [&](const Message&, Responder responder) { waiting.push_back(std::move(responder)); });
+  server->worker.on_call(
+      5, [&](const Message&, Responder responder) { waiting.push_back(std::move(responder)); });
   std::vector<std::string> order;
   for (const char* const name : {"first", "second"}) {
     must(session.call(5, {}, [&order, name](const Result<Message>& reply) {
@@ -267,7 +272,8 @@ TEST_P(Calls, DeferredRepliesComeInAnyOrderFromAnyThread) {
 TEST_P(Calls, FailByName) {
   start_and_connect();
   server->worker.on_call(5, [](const Message&, Responder) {});
-  server->worker.on_call(6, [](const Message&, Responder responder) { must(responder.fail(404, "no such row")); });
+  server->worker.on_call(
+      6, [](const Message&, Responder responder) { must(responder.fail(404, "no such row")); });
   EXPECT_THAT(session.call_and_wait(4, {}), FailsWith(Errc::unknown_handler, "not delivered"));
   EXPECT_THAT(session.call_and_wait(5, {}), FailsWith(Errc::no_reply));
   const auto failed = session.call_and_wait(6, {});
@@ -279,7 +285,8 @@ TEST_P(Calls, FailByName) {
 TEST_P(Calls, ALateReplyIsDroppedAndGivesItsRoomBack) {
   start_and_connect({{"queue-depth", "2"}});
   std::vector<Responder> waiting;
-  server->worker.on_call(5, [&](const Message&, Responder responder) { waiting.push_back(std::move(responder)); });
+  server->worker.on_call(
+      5, [&](const Message&, Responder responder) { waiting.push_back(std::move(responder)); });
   EXPECT_THAT(session.call_and_wait(5, {}, after(10ms)), FailsWith(Errc::timed_out, "unknown"));
   EXPECT_THAT(session.call_and_wait(5, {}, after(10ms)), FailsWith(Errc::timed_out, "unknown"));
   EXPECT_TRUE(session.call(echo, {}, [](const auto&) {}).try_again());
@@ -307,7 +314,8 @@ TEST_P(Calls, AWithdrawnRequestOrReplyStillEndsTheCall) {
 TEST_P(Calls, RepliesGetThroughAQueueThatIsFullOfSends) {
   start_and_connect({{"queue-depth", "16"}});
   Responder waiting;
-  server->worker.on_call(5, [&](const Message&, Responder responder) { waiting = std::move(responder); });
+  server->worker.on_call(
+      5, [&](const Message&, Responder responder) { waiting = std::move(responder); });
   Ending call;
   std::size_t received_before = 0;
   must(session.call(5, {}, [&](const Result<Message>& reply) {
@@ -324,7 +332,8 @@ TEST_P(Calls, RepliesGetThroughAQueueThatIsFullOfSends) {
 TEST_P(Calls, BlockingInsideAHandlerIsAnError) {
   start_and_connect();
   Status inner;
-  server->worker.on_message(5, [&](const Message& message) { inner = message.session().flush_and_wait(); });
+  server->worker.on_message(
+      5, [&](const Message& message) { inner = message.session().flush_and_wait(); });
   must(session.send_and_wait(5, {}));
   EXPECT_THAT(inner, FailsWith(Errc::would_deadlock));
 }

@@ -52,7 +52,7 @@ End::End(const Overrides& overrides)
     received.emplace_back(message.payload().begin(), message.payload().end());
   });
   worker.on_call(echo, [](const Message& request, Responder responder) {
-    EXPECT_THAT(responder.reply(request.payload()), Succeeds());
+    must(responder.reply(request.payload()));
   });
   worker.on_session([this](const Session& session, SessionEvent event) {
     events.push_back(event);

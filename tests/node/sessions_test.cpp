@@ -47,7 +47,8 @@ TEST_P(Sessions, ClosingDeliversWhatWasAcceptedAndThenStaysDown) {
   const auto data = std::make_shared<int>();
   server->latest.set_user_data(data);
   std::size_t received_when_down = 0;
-  server->worker.on_session([&](const Session&, SessionEvent) { received_when_down = server->received.size(); });
+  server->worker.on_session(
+      [&](const Session&, SessionEvent) { received_when_down = server->received.size(); });
   for (int count = 0; count < 200; ++count) {
     must(session.send(inbox, pattern(count == 100 ? mib : 100, 1)));
   }
@@ -188,7 +189,8 @@ TEST_P(Sessions, ShutdownDrainsAndHandlesOutliveIt) {
 TEST_P(Sessions, ShutdownSaysWhenItCutSomethingShort) {
   start_and_connect();
   Responder never;
-  server->worker.on_call(5, [&](const Message&, Responder responder) { never = std::move(responder); });
+  server->worker.on_call(
+      5, [&](const Message&, Responder responder) { never = std::move(responder); });
   Ending call;
   must(session.call(5, {}, call.reply_handler()));
   until([&] { return static_cast<bool>(never); });
@@ -200,12 +202,14 @@ TEST_P(Sessions, ClientsSpreadOverWorkersOrChooseOne) {
   start();
   Node wide = must(Node::start(config_with({{"workers", "3"}, {"net", GetParam().server}})));
   must(wide.launch([](const Worker& worker) {
-    worker.on_call(echo, [index = std::to_string(worker.index())](const Message&, Responder responder) {
-      must(responder.reply(as_bytes(index)));
-    });
+    worker.on_call(echo,
+                   [index = std::to_string(worker.index())](const Message&, Responder responder) {
+                     must(responder.reply(as_bytes(index)));
+                   });
   }));
   const auto ask = [&](std::optional<unsigned> worker) {
-    const auto reply = must(client->worker.connect(wide.address(), {worker})).call_and_wait(echo, {});
+    const auto reply =
+        must(client->worker.connect(wide.address(), {worker})).call_and_wait(echo, {});
     return reply ? std::string(reply->text()) : reply.error().message();
   };
   EXPECT_THAT(std::set({ask({}), ask({}), ask({})}), ElementsAre("0", "1", "2"));
@@ -220,8 +224,9 @@ TEST_P(Sessions, PastALimitNewcomersAreRefusedAndOthersCarryOn) {
   connect();
   EXPECT_THAT(failure_of(must(client->worker.connect(server->node.address()))),
               FailsWith(Errc::peer_limit, "max-sessions"));
-  End newcomer({{"net", GetParam().client}});
-  EXPECT_THAT(newcomer.node.discover(server->node.address()), FailsWith(Errc::peer_limit, "max-peers"));
+  End newcomer(Overrides{{"net", GetParam().client}});
+  EXPECT_THAT(newcomer.node.discover(server->node.address()),
+              FailsWith(Errc::peer_limit, "max-peers"));
   EXPECT_THAT(session.call_and_wait(echo, {}), Succeeds());
 }
 
