@@ -3,7 +3,16 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.0',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'b_ndebug=if-release'],
+  default_options: [
+    'cpp_std=c++20',
+    'buildtype=release',
+    'warning_level=2',
+    'b_ndebug=if-release',
+    # Each layer is one translation unit: its fast path is inlined across files, and the standard
+    # headers are compiled and linted once instead of a dozen times.
+    'unity=on',
+    'unity_size=64',
+  ],
 )
 
 cpp = meson.get_compiler('cpp')

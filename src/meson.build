@@ -1,32 +1,37 @@
-sources = []
-
-subdir('base')
-subdir('rings')
-subdir('lcore')
-subdir('slowpath')
-subdir('verbs')
-subdir('ib_pmd')
-subdir('tcp_pmd')
-subdir('shm_pmd')
-
-subdir('memory')
-subdir('rails')
-subdir('discovery')
-subdir('session')
-subdir('node')
-
 public_headers = include_directories('../include')
 private_headers = include_directories('.')
 libraries = [dpdk, fmt, hwloc, json, rdmacm, sodium, tbb, threads, verbs, yaml]
 
-core = static_library(
-  'railyard-core',
-  sources,
-  include_directories: [public_headers, private_headers],
-  dependencies: libraries,
-  gnu_symbol_visibility: 'inlineshidden',
-  pic: true,
-)
+# Each folder sets `sources`.
+layers = [
+  'base',
+  'rings',
+  'lcore',
+  'slowpath',
+  'verbs',
+  'ib_pmd',
+  'shm_pmd',
+  'tcp_pmd',
+  'memory',
+  'rails',
+  'discovery',
+  'session',
+  'node',
+]
+
+parts = []
+foreach layer : layers
+  subdir(layer)
+  parts += static_library(
+    layer,
+    sources,
+    include_directories: [public_headers, private_headers],
+    dependencies: libraries,
+    gnu_symbol_visibility: 'inlineshidden',
+    pic: true,
+  )
+endforeach
+core = static_library('railyard-core', link_whole: parts)
 
 # For the programs and the tests, which also use what is not public.
 core_dep = declare_dependency(
@@ -37,7 +42,7 @@ core_dep = declare_dependency(
 
 library = shared_library(
   'railyard',
-  link_whole: core,
+  link_whole: parts,
   dependencies: libraries,
   version: meson.project_version(),
   install: true,

@@ -1,4 +1,4 @@
-sources += files(
+sources = files(
   'cpu.cpp',
   'errors.cpp',
   'file.cpp',

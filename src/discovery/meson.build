@@ -1,4 +1,4 @@
-sources += files(
+sources = files(
   'card.cpp',
   'cluster_key.cpp',
   'discovery.cpp',

@@ -1,4 +1,4 @@
-sources += files(
+sources = files(
   'address.cpp',
   'buffers.cpp',
   'connect.cpp',

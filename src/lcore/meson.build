@@ -1,4 +1,4 @@
-sources += files(
+sources = files(
   'cpu_set.cpp',
   'eal.cpp',
   'lcore.cpp',

@@ -1,4 +1,4 @@
-sources += files(
+sources = files(
   'blocks.cpp',
   'key.cpp',
   'key_table.cpp',

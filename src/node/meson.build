@@ -1,4 +1,4 @@
-sources += files(
+sources = files(
   'blocking.cpp',
   'config.cpp',
   'connect.cpp',

@@ -1,3 +1,3 @@
-sources += files(
+sources = files(
   'selection.cpp',
 )

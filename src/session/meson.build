@@ -1,4 +1,4 @@
-sources += files(
+sources = files(
   'endings.cpp',
   'frames.cpp',
   'grants.cpp',

@@ -1,4 +1,4 @@
-sources += files(
+sources = files(
   'address.cpp',
   'channel.cpp',
   'copies.cpp',

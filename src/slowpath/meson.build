@@ -1,4 +1,4 @@
-sources += files(
+sources = files(
   'background.cpp',
   'channel.cpp',
   'event_loop.cpp',
