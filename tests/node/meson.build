@@ -29,3 +29,20 @@ foreach name, suite : {'steady_state': [], 'threads': ['threads']}
   )
   test('node_' + name, program, suite: suite, timeout: 300)
 endforeach
+
+test(
+  'node_ib',
+  in_guest,
+  args: [
+    'env',
+    'RAILYARD_TEST_CLIENT_NET=o2ib0(rxe0a)',
+    'RAILYARD_TEST_SERVER_NET=o2ib0(rxe0b)',
+    node_test,
+    '--gtest_filter=On/*',
+  ],
+  env: guest_limits,
+  depends: server_process,
+  suite: 'guest',
+  is_parallel: false,
+  timeout: 2000,
+)
