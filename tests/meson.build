@@ -16,6 +16,9 @@ guest_limits = {'VM_TIMEOUT': '900'}
 # Each folder adds its programs. The suite `threads` also runs under ThreadSanitizer, and the suite
 # `guest` boots a Soft-RoCE guest.
 subdir('base')
+subdir('lcore')
+subdir('discovery')
+subdir('session')
 subdir('node')
 subdir('pmd')
 subdir('tcp_pmd')

@@ -1,4 +1,11 @@
 test(
   'base',
-  executable('base_test', 'units_test.cpp', dependencies: test_dep, build_by_default: false),
+  executable(
+    'base_test',
+    'addresses_test.cpp',
+    'units_test.cpp',
+    dependencies: test_dep,
+    build_by_default: false,
+  ),
+  timeout: 300,
 )

@@ -8,6 +8,7 @@ server_process = executable(
 
 node_test = executable(
   'node_test',
+  'config_test.cpp',
   'discovery_test.cpp',
   'faults_test.cpp',
   'messages_test.cpp',
@@ -17,7 +18,7 @@ node_test = executable(
   link_with: node_rig,
   build_by_default: false,
 )
-test('node', node_test, depends: server_process, timeout: 600)
+test('node', node_test, depends: server_process, workdir: meson.project_source_root(), timeout: 600)
 
 foreach name, suite : {'steady_state': [], 'threads': ['threads']}
   program = executable(
@@ -46,3 +47,10 @@ test(
   is_parallel: false,
   timeout: 2000,
 )
+foreach driver, net : {'shm': 'shm', 'tcp': 'tcp0(lo)'}
+  test(
+    'hello_' + driver,
+    find_program('sh'),
+    args: ['-c', 'test "$("$0" --no-auth --net "$1")" = "hello, world (over $2)"', hello, net, driver],
+  )
+endforeach

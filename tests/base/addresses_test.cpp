@@ -1,0 +1,53 @@
+#include "base/net_spec.hpp"
+#include "base/text.hpp"
+#include "support/expect.hpp"
+
+namespace railyard::test {
+namespace {
+
+TEST(Addresses, APeerIsAHostOrANid) {
+  const std::vector<std::pair<const char*, const char*>> cases = {
+      {"Node-7.example", "node-7.example:7988"}, {" 10.0.0.5:9 ", "10.0.0.5:9"},
+      {"[FD00:0::5]:9", "[fd00::5]:9"},          {"fd00::5", "[fd00::5]:7988"},
+      {"10.0.0.5@o2ib1", "10.0.0.5:7988"},       {"10.0.0.5@TCP0:9", "10.0.0.5:9"},
+      {"fd00::5@tcp:9", "[fd00::5]:9"},          {"0@shm:9", "127.0.0.1:9"}};
+  for (const auto& [text, endpoint] : cases) {
+    EXPECT_EQ(must(Endpoint::parse_peer(text)).to_string(), endpoint);
+  }
+}
+
+TEST(Addresses, ABadOneSaysWhatIsWrong) {
+  const std::vector<std::pair<const char*, const char*>> cases = {
+      {"", "not an address"},         {"10.0.5", "not an address"},      {"a b", "not an address"},
+      {"host:", "bad port"},          {"host:65536", "bad port"},        {"host:0", "bad port"},
+      {"10.0.0.5@ib", "not a net"},   {"10.0.0.5@tcp70000", "not a net"}, {"10.0.0.5@", "not a net"},
+      {"host@tcp", "not an IP"},      {"10.0.0.256@tcp", "not an IP"},   {"1@shm", "always 0@shm"}};
+  for (const auto& [text, complaint] : cases) {
+    EXPECT_THAT(Endpoint::parse_peer(text), FailsWith(Errc::bad_config, complaint)) << text;
+  }
+}
+
+TEST(NetSpec, FollowsLnetsSyntax) {
+  const auto rails = must(parse_net_spec("shm, tcp1(eth0, eth1;priority=2),O2IB0(mlx5_0:1;QP=rc)"));
+  ASSERT_EQ(rails.size(), 4);
+  EXPECT_EQ(rails[0].device, "");
+  EXPECT_EQ(rails[2].net.to_string(), "tcp1");
+  EXPECT_EQ(rails[2].priority, 2);
+  EXPECT_EQ(rails[3].device, "mlx5_0:1");
+  EXPECT_EQ(rails[3].settings.at("qp"), "rc");
+  EXPECT_THAT(rails[3].allow_only({"sl"}), FailsWith(Errc::bad_config, "no setting 'qp'; it has sl"));
+}
+
+TEST(NetSpec, RefusesWhatItCannotRead) {
+  for (const char* const text : {"", "tcp,", "tcp(", "tcp(a))", "tcp((a)", "tcp()", "tcp(a)b", "tcp(a;b)",
+                                 "tcp(a;b=1;b=2)", "tcp(port=1)", "tcp(a),tcp0(a)", "tcp(a;priority=x)"}) {
+    EXPECT_THAT(parse_net_spec(text), FailsWith(Errc::bad_config)) << text;
+  }
+}
+
+TEST(Text, ForeignBytesStayText) {
+  EXPECT_EQ(printable("naïve \x1b[2J\n\xff\xc2\x9b"), R"(naïve \x1b[2J\x0a\xff\xc2\x9b)");
+}
+
+}  // namespace
+}  // namespace railyard::test

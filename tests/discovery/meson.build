@@ -1,0 +1,13 @@
+test(
+  'discovery',
+  executable(
+    'discovery_test',
+    'cluster_key_test.cpp',
+    'handshake_test.cpp',
+    'peer_table_test.cpp',
+    dependencies: test_dep,
+    build_by_default: false,
+  ),
+  suite: 'threads',
+  timeout: 300,
+)

@@ -1,0 +1,225 @@
+#include <random>
+
+#include "session/rig.hpp"
+
+namespace railyard::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using wire::Kind;
+
+Buffer message(std::string_view text) {
+  const wire::Record record{static_cast<std::uint32_t>(text.size()), 1, wire::RecordType::message, 0};
+  return Encoder().put(record).append(as_bytes(text)).take();
+}
+
+Config with(std::string_view name, std::string_view value) {
+  Config config;
+  must(config.set(name, value));
+  return config;
+}
+
+void expect_ended_by(const ScriptedSession& rig, const std::string& fault) {
+  EXPECT_THAT(rig.session.status(), FailsWith(Errc::protocol, fault));
+  EXPECT_EQ(rig.host->counters().protocol_errors.get(), 1);
+  EXPECT_TRUE(rig.port->lane().closed);
+}
+
+TEST(Wire, AnEightByteMessageIsThisFrame) {
+  const ScriptedSession rig;
+  rig.port->lane().sent.clear();
+  must(rig.session.send(0x0201, as_bytes("ABCDEFGH")));
+  using namespace std::string_view_literals;
+  EXPECT_EQ(as_text(rig.port->lane().sent.at(0)),
+            "\1\0\0\0\1\0\0\0\1\0\0\0\x09\0\x10\0"  // number, received, delivered, credits, kind
+            "\x08\0\0\0\1\2\1\0"                    // size, handler, type
+            "ABCDEFGH"sv);
+}
+
+TEST(Wire, TheChecksumIsCrc32c) {
+  alignas(8) constexpr std::array<char, 10> digits = {"123456789"};
+  EXPECT_EQ(checksum(as_bytes(digits.data())), 0xe3069283);
+}
+
+TEST(Frames, AFlippedBitFailsItsChecksumAndIsNotDelivered) {
+  for (const std::size_t place : {0UL, 17UL, 25UL, 30UL}) {
+    ScriptedSession rig(with("checksums", "true"));
+    rig.say(Kind::messages, message("good"));
+    Buffer damaged = rig.frame(Kind::messages, message("evil"));
+    damaged.at(place) ^= std::byte{4};
+    rig.feed(damaged);
+    EXPECT_THAT(rig.received, ElementsAre("good"));
+    expect_ended_by(rig, "failed its checksum");
+  }
+}
+
+TEST(Frames, EachKindOfCorruptionIsNamed) {
+  using Script = void (*)(ScriptedSession&);
+  const std::vector<std::pair<std::string, Script>> cases = {
+      {"cut short", [](ScriptedSession& rig) { rig.feed(Buffer(15)); }},
+      {"out of sequence", [](ScriptedSession& rig) { --rig.header.number; rig.say(Kind::messages, message("again")); }},
+      {"out of sequence", [](ScriptedSession& rig) { rig.header.received = 99; rig.say(Kind::ack); }},
+      {"credit limit", [](ScriptedSession& rig) { --rig.header.credits; rig.say(Kind::ack); }},
+      {"credit limit", [](ScriptedSession& rig) { rig.say(Kind::messages, Buffer(9 * wire::credit_size)); }},
+      {"not expected", [](ScriptedSession& rig) { rig.say(static_cast<Kind>(200)); }},
+      {"not expected", [](ScriptedSession& rig) { rig.say(Kind::hello); }},
+      {"past the end", [](ScriptedSession& rig) { rig.say(Kind::messages, Bytes(message("long")).first(10)); }},
+      {"unknown type", [](ScriptedSession& rig) { rig.say(Kind::messages, Buffer(8)); }},
+      {"answers no call", [](ScriptedSession& rig) {
+         rig.say(Kind::messages, Encoder().put(wire::Record{0, 0, wire::RecordType::reply, 0}).put(1UL).bytes());
+       }},
+      {"larger than max-message-size", [](ScriptedSession& rig) {
+         rig.say(Kind::offer, bytes_of(wire::Offer{{UINT32_MAX, 1, wire::RecordType::message, 0}, 0, {}}));
+       }},
+      {"not asked for", [](ScriptedSession& rig) { rig.say(Kind::chunk, Buffer(100)); }},
+      {"malformed", [](ScriptedSession& rig) { rig.say(Kind::get, Buffer(9)); }},
+      {"malformed", [](ScriptedSession& rig) { rig.say(Kind::give_back, bytes_of(1U)); }},
+  };
+  for (const auto& [fault, script] : cases) {
+    SCOPED_TRACE(fault);
+    ScriptedSession rig;
+    script(rig);
+    expect_ended_by(rig, fault);
+    EXPECT_TRUE(rig.received.empty());
+  }
+}
+
+TEST(Frames, RandomOnesEndEachOperationOnceAndTouchNoRegion) {
+  std::mt19937 random(1);
+  for (int seed = 0; seed < 150; ++seed) {
+    Buffer memory(100, std::byte{7});
+    int ended = 0;
+    {
+      ScriptedSession rig(with("max-message-size", "1M"));
+      const Region region = must(RegionCore::register_memory(rig.memory, memory, Rights::read_write));
+      must(rig.session.call(1, {}, [&](const auto&) { ++ended; }));
+      must(rig.session.send(1, Buffer(20000)));
+      must(rig.session.flush({[&](const auto&) { ++ended; }}));
+      for (int frame = 0; frame < 6; ++frame) {
+        // Mostly zeros and small numbers, which get further than noise does.
+        Buffer body(std::array{0U, 4U, 16U, 24U, 40U, 56U, 64U}.at(random() % 7));
+        std::ranges::generate(body, [&] { return static_cast<std::byte>(random() % 6 == 0 ? random() % 4 : 0); });
+        rig.say(static_cast<Kind>(random() % 2 == 0 ? 16 + random() % 6 : 37 + random() % 9), body);
+      }
+    }
+    EXPECT_EQ(ended, 2);
+    EXPECT_EQ(std::ranges::count(memory, std::byte{7}), 100);
+  }
+}
+
+TEST(Credits, RequestsLeaveTheReserveToAnswers) {
+  ScriptedSession rig;
+  for (int count = 0; count < 20; ++count) {
+    must(rig.session.send(1, Buffer(small_message_size)));
+  }
+  rig.host->poll();
+  // One of the 8 went on `welcome`, and 2 are kept.
+  EXPECT_EQ(rig.host->counters().messages_sent.get(), 5);
+  rig.say(Kind::offer, bytes_of(wire::Offer{{20000, 1, wire::RecordType::message, 0}, 0, {}}));
+  EXPECT_TRUE(rig.heard(Kind::pull));
+}
+
+TEST(Credits, ReturnAtOncePastTheHighWaterMarkAndSoonBelowIt) {
+  ScriptedSession rig(with("credit-high-water", "50"));
+  rig.say(Kind::messages, message("a"));
+  rig.until([&] { return rig.heard(Kind::ack).has_value(); });
+  for (int count = 0; count < 4; ++count) {
+    rig.port->incoming.push_back(rig.frame(Kind::messages, message("b")));
+  }
+  rig.host->poll();
+  EXPECT_TRUE(rig.heard(Kind::ack));
+}
+
+TEST(Credits, GrowFromThePoolAndGoBackWhenIdle) {
+  ScriptedSession rig(with("keepalive", "1ms"));
+  const unsigned pool = rig.host->credit_pool();
+  rig.header.flags = wire::flag::hungry;
+  rig.say(Kind::messages, message("a"));
+  rig.say(Kind::messages, message("b"));
+  EXPECT_EQ(rig.host->credit_pool(), pool - 8 - 16);
+  rig.header.flags = 0;
+  rig.say(Kind::give_back, bytes_of(24U));
+  EXPECT_EQ(rig.host->credit_pool(), pool);
+
+  rig.header = {rig.header.number, 1, 1, 101, Kind::ack, 0};
+  rig.say(Kind::ack);
+  std::optional<Buffer> returned;
+  rig.until([&] { return (returned = rig.heard(Kind::give_back)).has_value(); });
+  EXPECT_EQ(load<std::uint32_t>(returned->data()), 100 - wire::base_credits);
+}
+
+/// A get whose read is with the NIC.
+struct PostedGet : ScriptedSession {
+  explicit PostedGet(std::string_view fence_timeout) : ScriptedSession(with("fence-timeout", fence_timeout)) {
+    const KeyFields fields{.rights = Rights::read, .incarnation = peer_incarnation, .size = mib, .name = {5, {}}};
+    const Key key = must(Key::decode(bytes_of(fields)));
+    id = must(session.get({&local, 0, &key, 0, mib}, {[this](const Status& result) { status = result; }}));
+    EXPECT_TRUE(heard(Kind::look_up));
+    say(Kind::grant, bytes_of(wire::Grant{5, mib, {1, 1, 1}}));
+    EXPECT_EQ(port->lane().posted.size(), 1);
+  }
+  void complete_the_read() const {
+    port->user->on_copied(port->lane().posted.front());
+    host->poll();
+  }
+
+  Region local = must(RegionCore::allocate(memory, mib, Rights::none));
+  OperationId id{};
+  std::optional<Status> status;
+};
+
+TEST(Fences, ACancelledGetEndsOnlyWhenTheNicHasLetGo) {
+  PostedGet rig("1h");
+  rig.session.cancel(rig.id);
+  rig.host->poll();
+  EXPECT_FALSE(rig.status);
+  rig.complete_the_read();
+  EXPECT_THAT(rig.status.value(), FailsWith(Errc::cancelled));
+  EXPECT_THAT(rig.session.status(), Succeeds());
+}
+
+TEST(Fences, ANicThatNeverLetsGoIsFencedFirst) {
+  PostedGet rig("1ms");
+  rig.port->fence_ends = false;
+  rig.session.cancel(rig.id);
+  rig.until([&] { return rig.port->lane().closed; });
+  rig.host->poll();
+  EXPECT_FALSE(rig.status);
+  rig.port->fence_ends = true;
+  rig.host->poll();
+  EXPECT_THAT(rig.status.value(), FailsWith(Errc::cancelled));
+  EXPECT_THAT(rig.session.status(), FailsWith(Errc::peer_lost, "fence-timeout"));
+}
+
+TEST(Fences, ARecallIsConfirmedOnlyAfterPostedCopies) {
+  PostedGet rig("1h");
+  rig.say(Kind::recall, bytes_of(mask_of(group_of(5))));
+  EXPECT_FALSE(rig.heard(Kind::recalled));
+  rig.complete_the_read();
+  EXPECT_TRUE(rig.heard(Kind::recalled));
+}
+
+TEST(Fences, ARevocationFencesExactlyThePeersThatHaveNotConfirmed) {
+  for (const bool confirms : {true, false}) {
+    ScriptedSession rig;
+    Buffer memory(100);
+    const Region region = must(RegionCore::register_memory(rig.memory, memory, Rights::write));
+    rig.say(Kind::look_up, bytes_of(fields_of(region.key()).name));
+    bool done = false;
+    must(region.revoke(region.key(), [&] { done = true; }));
+    rig.host->poll();
+    EXPECT_TRUE(rig.heard(Kind::recall));
+    if (confirms) {
+      rig.say(Kind::recalled);
+    }
+    EXPECT_EQ(rig.revocation->confirmed(), confirms);
+    EXPECT_FALSE(done);
+    rig.revocation.reset();
+    EXPECT_TRUE(done);
+    EXPECT_EQ(rig.port->lane().the_gate->fenced, !confirms);
+  }
+}
+
+}  // namespace
+}  // namespace railyard::test

@@ -1,0 +1,10 @@
+test(
+  'session',
+  executable(
+    'session_test',
+    'frames_test.cpp',
+    dependencies: test_dep,
+    build_by_default: false,
+  ),
+  timeout: 300,
+)

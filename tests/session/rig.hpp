@@ -1,0 +1,174 @@
+#pragma once
+
+// One session on a lane that the test plays the far end of, frame by frame.
+
+#include <deque>
+#include <vector>
+
+#include "lcore/eal.hpp"
+#include "node/settings.hpp"
+#include "session/session_core.hpp"
+#include "support/expect.hpp"
+
+namespace railyard::test {
+
+/// Acts like an RDMA lane: copies are posted, and end only when the test says so.
+class ScriptedLane final : public pmd::Lane {
+ public:
+  struct Gate final : pmd::Gate {
+    bool withdraw(pmd::GroupMask /*groups*/) override { return false; }
+    void fence() override { fenced = true; }
+    bool fenced = false;
+  };
+
+  ScriptedLane()
+      : pmd::Lane({.frame_size = pmd::standard_frame_size, .ordered = true, .lossless = true,
+                   .checked = true, .reads = true, .writes = true}) {}
+
+  std::byte* claim(std::size_t size) override {
+    room_.assign(size, std::byte{0xcc});
+    return closed ? nullptr : room_.data();
+  }
+  void commit(std::size_t size, pmd::Flush /*flush*/) override {
+    room_.resize(size);
+    sent.push_back(room_);
+  }
+  void flush() override {}
+  std::optional<pmd::RemoteMemory> expose(const pmd::LocalMemory& memory) override {
+    return memory.handle != nullptr ? std::optional(pmd::RemoteMemory{1, 1, 3}) : std::nullopt;
+  }
+  std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t /*size*/) override {
+    return pmd::Import{memory};
+  }
+  pmd::CopyState read(std::span<const pmd::Copy> /*copies*/, std::uint64_t cookie) override {
+    posted.push_back(cookie);
+    return pmd::CopyState::posted;
+  }
+  std::shared_ptr<pmd::Gate> gate() override { return the_gate; }
+  void close() override { closed = true; }
+
+  std::deque<Buffer> sent;
+  std::deque<std::uint64_t> posted;
+  std::shared_ptr<Gate> the_gate = std::make_shared<Gate>();
+  bool closed = false;
+
+ private:
+  Buffer room_;
+};
+
+class ScriptedPort final : public pmd::Port {
+ public:
+  pmd::Lane& attach(std::unique_ptr<pmd::Lane> attached, pmd::LaneUser& its_user) override {
+    user = &its_user;
+    lane_ = std::move(attached);
+    return *lane_;
+  }
+  std::size_t poll(Deadline /*now*/) override {
+    for (; !incoming.empty() && user != nullptr && !lane().closed; incoming.pop_front()) {
+      user->on_frame(incoming.front(), 0);
+    }
+    if (user != nullptr && lane().closed && fence_ends) {
+      std::exchange(user, nullptr)->on_closed(Errc::closed);
+    }
+    return 0;
+  }
+  [[nodiscard]] int fd() const override { return -1; }
+  bool prepare_wait() override { return true; }
+
+  ScriptedLane& lane() { return static_cast<ScriptedLane&>(*lane_); }
+
+  std::deque<Buffer> incoming;
+  pmd::LaneUser* user = nullptr;
+  bool fence_ends = true;
+
+ private:
+  std::unique_ptr<pmd::Lane> lane_;
+};
+
+class ScriptedSession : Immovable {
+ public:
+  static constexpr std::uint64_t peer_incarnation = 7;
+
+  explicit ScriptedSession(Config config = {}) {
+    must(start_eal());
+    set_log_level(LogLevel::error);
+    must(config.set("no-auth", "true"));
+    const Settings settings = must(resolve_settings(config));
+    checksums_ = settings.checksums;
+    memory = std::make_shared<MemoryDomain>(1, must(KeyTable::create(1)));
+    memory->await = [this](std::unique_ptr<Revocation> begun) { revocation = std::move(begun); };
+    host = must(SessionHost::create({0, settings.session, memory, std::make_shared<NoSlowPath>()}, 0));
+    host->adopt();
+    host->handlers().set(1, MessageHandler([this](const Message& message) { received.emplace_back(message.text()); }));
+    host->loop().add(port);
+
+    const SessionRef core = SessionCore::create(host, SessionCore::Role::acceptor, "peer", {});
+    core->join();
+    core->attach({.port = {0, port, std::make_shared<Traffic>()},
+                  .lane = std::make_unique<ScriptedLane>(),
+                  .info = {.peer = "peer", .peer_incarnation = peer_incarnation, .local_nid = {}, .peer_nid = {}, .driver = {}},
+                  .checksums = checksums_,
+                  .peer_max_message_size = max_message_size,
+                  .heard = std::make_shared<std::atomic<bool>>()});
+    session = Session(*core);
+    say(wire::Kind::hello);
+  }
+
+  ~ScriptedSession() {
+    port->fence_ends = true;
+    host->drain({});
+    until([&] { return host->drained(); });
+    host->stop();
+  }
+
+  /// The peer's next frame, with `header` as it stands.
+  Buffer frame(wire::Kind kind, Bytes body = {}) {
+    header.kind = kind;
+    Encoder encoder;
+    encoder.put(header).append(body);
+    header.number += wire::is_numbered(kind) ? 1U : 0U;
+    return checksums_ ? encoder.put(checksum(encoder.bytes())).take() : encoder.take();
+  }
+  void feed(Buffer bytes) const {
+    port->incoming.push_back(std::move(bytes));
+    host->poll();
+  }
+  void say(wire::Kind kind, Bytes body = {}) { feed(frame(kind, body)); }
+
+  /// The body of the next frame of this kind that the session has sent, if any.
+  std::optional<Buffer> heard(wire::Kind kind) const {
+    for (auto& sent = port->lane().sent; !sent.empty();) {
+      const Buffer next = std::move(sent.front());
+      sent.pop_front();
+      if (load<wire::Header>(next.data()).kind == kind) {
+        return Buffer(next.begin() + sizeof(wire::Header), next.end());
+      }
+    }
+    return std::nullopt;
+  }
+
+  template <class Condition>
+  void until(const Condition& condition) const {
+    for (const Deadline limit = after(std::chrono::minutes(1)); !condition(); host->poll()) {
+      ASSERT_LT(Clock::now(), limit);
+    }
+  }
+
+  wire::Header header{0, 0, 0, wire::base_credits, wire::Kind::ack, 0};
+  std::vector<std::string> received;
+  std::unique_ptr<Revocation> revocation;
+  std::shared_ptr<MemoryDomain> memory;
+  std::shared_ptr<SessionHost> host;
+  std::shared_ptr<ScriptedPort> port = std::make_shared<ScriptedPort>();
+  Session session;
+
+ private:
+  struct NoSlowPath final : SessionControl {
+    void reopen(SessionRef /*session*/) override {}
+    void forget(SessionRef /*session*/, bool /*tell_peer*/) override {}
+  };
+
+  bool checksums_ = false;
+};
+
+}  // namespace railyard::test
