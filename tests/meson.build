@@ -6,6 +6,8 @@ if not (gtest.found() and gmock.found() and rapidcheck.found())
 endif
 
 test_dep = declare_dependency(
+  # What is tested keeps its own optimisation; the tests only need to compile quickly.
+  compile_args: '-O1',
   include_directories: include_directories('.'),
   dependencies: [core_dep, gtest, gmock, rapidcheck],
 )

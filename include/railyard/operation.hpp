@@ -9,7 +9,7 @@
 namespace railyard {
 
 /// Names an accepted operation, for `Session::cancel`.
-enum class OperationId : std::uint64_t { none = 0 };
+enum class OperationId : std::uint64_t { none = 0 };  // NOLINT(performance-enum-size)
 
 /// Runs exactly once, on the worker, inside `poll()` and never inside the submitting call.
 using Completion = Function<void(const Status&)>;

@@ -58,7 +58,8 @@ class RAILYARD_API Session {
 
   /// Copies the payload. Nothing reports on this one message: use `flush`, or the `down` event.
   Status send(HandlerId handler, Bytes payload) const;
-  /// Succeeds when the peer's worker has run the handler.
+  /// Succeeds when the peer's worker has run the handler; or, having none of that number, has
+  /// counted and logged the message.
   Result<OperationId> send(HandlerId handler, Bytes payload, Options&& options) const;
   /// One message from several parts, which are copied during the call.
   Result<OperationId> send_gather(HandlerId handler, std::span<const Bytes> parts,
@@ -115,7 +116,7 @@ class RAILYARD_API Session {
   /// Complete once the session is up.
   [[nodiscard]] SessionInfo info() const;
 
-  /// For the worker's thread only. The data is released after the `down` event.
+  /// Only the worker's thread may read the data, which is released after the `down` event.
   void set_user_data(std::shared_ptr<void> data) const;
   [[nodiscard]] void* user_data() const noexcept;
 

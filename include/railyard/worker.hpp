@@ -44,7 +44,7 @@ class RAILYARD_API Worker {
   /// Returns at once. `address` is `HOST[:PORT]` or a NID.
   [[nodiscard]] Result<Session> connect(std::string_view address,
                                         const ConnectOptions& options = {}) const;
-  /// Runs `task` on the worker.
+  /// Runs `task` on the worker. "Try again" if its mailbox is full; no event follows that.
   Status post(Function<void()> task) const;
 
   // Only from the thread that attached the worker, and not inside a callback. Elsewhere they do

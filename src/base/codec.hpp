@@ -36,15 +36,13 @@ Bytes bytes_of(const T& value) {
   return std::as_bytes(std::span(&value, 1));
 }
 
-/// Unlike memcpy, takes an empty span with no address, and makes no call for 8 to 32 bytes.
+/// Unlike memcpy, takes an empty span with no address, and makes no call for 8 to 16 bytes.
 inline void copy_bytes(std::byte* to, Bytes from) {
   const std::size_t size = from.size();
   if (size >= 8 && size <= 16) {
     std::memcpy(to, from.data(), 8);
     std::memcpy(to + size - 8, from.data() + size - 8, 8);
-  } else if (size > 16 && size <= 32) {
-    std::memcpy(to, from.data(), 16);
-    std::memcpy(to + size - 16, from.data() + size - 16, 16);
+
   } else if (size != 0) {
     std::memcpy(to, from.data(), size);
   }
@@ -61,12 +59,7 @@ class Encoder {
     return put(static_cast<std::uint32_t>(bytes.size())).append(bytes);
   }
   Encoder& put_text(std::string_view text) { return put_bytes(as_bytes(text)); }
-  Encoder& append(Bytes bytes) {
-    const std::size_t offset = buffer_.size();
-    buffer_.resize(offset + bytes.size());
-    copy_bytes(buffer_.data() + offset, bytes);
-    return *this;
-  }
+  Encoder& append(Bytes bytes);
 
   [[nodiscard]] Bytes bytes() const { return buffer_; }
   Buffer take() { return std::move(buffer_); }

@@ -1,4 +1,5 @@
 sources = files(
+  'codec.cpp',
   'cpu.cpp',
   'errors.cpp',
   'file.cpp',

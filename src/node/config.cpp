@@ -59,7 +59,13 @@ Result<std::string> text_of(const YAML::Node& value) {
 
 /// Every entry is checked, also those that `into` has already.
 Status read_yaml(const std::string& text, const std::string& path, Config& into) {
-  const YAML::Node root = YAML::Load(text);
+  const std::vector<YAML::Node> documents = YAML::LoadAll(text);
+  const auto has_content = [](const YAML::Node& document) { return !document.IsNull(); };
+  if (documents.size() > 1 && std::any_of(documents.begin() + 1, documents.end(), has_content)) {
+    return fail(Errc::bad_config, "{}: more than one YAML document; remove the `---` between them",
+                printable(path));
+  }
+  const YAML::Node root = documents.empty() ? YAML::Node() : documents.front();
   if (!root.IsMap() && !root.IsNull()) {
     return fail(Errc::bad_config, "{}: expected lines like `peer-timeout: 10s`", printable(path));
   }
