@@ -123,7 +123,11 @@ class Measurement {
     }
     while (forward.active()) {
       forward.step();
-      worker_.poll();
+      if (request_.plan.ping_pong() && forward.active()) {
+        worker_.poll_or_sleep(forward.next_look());
+      } else {
+        worker_.poll();
+      }
     }
     if (!forward.status()) {
       return forward.status().error();

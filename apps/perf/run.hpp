@@ -23,7 +23,14 @@ class Run : Immovable {
   /// Only while it is not active and has not failed.
   void start(const Limit& limit);
   void step();
-  void on_pong() { ++pongs_; }
+  void on_pong() {
+    ++pongs_;
+    if (active_) {
+      issue();
+    }
+  }
+  /// When `step` is next due, if nothing arrives.
+  [[nodiscard]] Deadline next_look() const { return sampled_at_ + std::chrono::seconds(1); }
   void abort(const Error& error);
 
   [[nodiscard]] bool active() const { return active_; }

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <exception>
-
-#include "base/log.hpp"
-
 namespace railyard {
+
+/// Logs the exception that is being handled.
+void log_exception() noexcept;
 
 /// Runs an application's callback. False if it threw, which is logged and goes no further.
 template <class Callback>
@@ -12,12 +11,10 @@ bool run_guarded(const Callback& callback) noexcept {
   try {
     callback();
     return true;
-  } catch (const std::exception& exception) {
-    log_line(LogLevel::error, std::string("a callback threw: ") + exception.what());
   } catch (...) {
-    log_line(LogLevel::error, "a callback threw something that is not a std::exception");
+    log_exception();
+    return false;
   }
-  return false;
 }
 
 }  // namespace railyard

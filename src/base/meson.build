@@ -3,6 +3,7 @@ sources = files(
   'cpu.cpp',
   'errors.cpp',
   'file.cpp',
+  'guarded.cpp',
   'log.cpp',
   'mapping.cpp',
   'net_spec.cpp',

@@ -33,14 +33,19 @@ class PollLoop : Immovable {
   void add(std::shared_ptr<pmd::Port> port);
   void drop_ports() { ports_.clear(); }
 
-  std::size_t poll() {
+  /// Looks up to `tries` times for work, on one reading of the clock: a reading takes longer than
+  /// a look, and a message that comes meanwhile would wait for it.
+  std::size_t poll(unsigned tries = 1) {
     const Deadline now = clock_.read();
     if (prepared_) [[unlikely]] {
       end_wait();
     }
-    std::size_t work = mailbox_.empty() ? 0 : mailbox_.deliver();
-    for (const auto& port : ports_) {
-      work += port->poll(now);
+    std::size_t work = 0;
+    for (; work == 0 && tries > 0; --tries) {
+      work = mailbox_.empty() ? 0 : mailbox_.deliver();
+      for (const auto& port : ports_) {
+        work += port->poll(now);
+      }
     }
     // Last, so that an answer that has arrived beats its deadline.
     return timers_.next() <= now ? work + timers_.fire(now) : work;

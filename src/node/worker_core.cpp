@@ -75,7 +75,8 @@ void WorkerCore::stop_if_drained() {
 }
 
 std::size_t WorkerCore::poll_or_sleep(Deadline deadline) {
-  const std::size_t work = poll();
+  constexpr unsigned tries_while_spinning = 32;
+  const std::size_t work = poll(deadline > host_->loop().now() ? tries_while_spinning : 1);
   if (work == 0 && !stopped()) {
     rest(deadline);
   }

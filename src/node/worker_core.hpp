@@ -44,8 +44,8 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   /// The worker becomes unused again if the thread ends first.
   void attach();
   [[nodiscard]] bool may_poll() const { return host_->owner().is_caller() && !host_->polling(); }
-  std::size_t poll() {
-    const std::size_t work = host_->poll();
+  std::size_t poll(unsigned tries = 1) {
+    const std::size_t work = host_->poll(tries);
     if (host_->draining()) [[unlikely]] {
       stop_if_drained();
     }

@@ -122,7 +122,7 @@ void SessionCore::run_callbacks() {
   }
 }
 
-void SessionCore::note_unhandled(HandlerId id) {
+[[gnu::noinline]] void SessionCore::note_unhandled(HandlerId id) {
   Counter& count = host_->counters().unhandled_messages;
   count.add();
   if (std::has_single_bit(count.get())) {
@@ -141,7 +141,8 @@ bool SessionCore::count_call() {
   return true;
 }
 
-void SessionCore::on_call(HandlerId id, std::uint64_t call, const Message& message) {
+[[gnu::noinline]] void SessionCore::on_call(HandlerId id, std::uint64_t call,
+                                            const Message& message) {
   host_->counters().messages_received.add();
   if (!count_call()) {
     return;
@@ -154,7 +155,8 @@ void SessionCore::on_call(HandlerId id, std::uint64_t call, const Message& messa
   }
 }
 
-void SessionCore::on_reply(std::uint64_t call, std::uint8_t status, const Message& message) {
+[[gnu::noinline]] void SessionCore::on_reply(std::uint64_t call, std::uint8_t status,
+                                             const Message& message) {
   host_->counters().messages_received.add();
   if (status == 0) {
     end_call(call, message);

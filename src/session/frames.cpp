@@ -10,7 +10,8 @@ constexpr auto short_wait = std::chrono::microseconds(500);
 
 }  // namespace
 
-void SessionCore::on_frame(Bytes frame, std::size_t tail_size) {
+// Flattened, so that a message reaches its handler with no call but that one.
+[[gnu::flatten]] void SessionCore::on_frame(Bytes frame, std::size_t tail_size) {
   host_->counters().other_activity.add();
   schedule();
   Arrival arrival;
@@ -19,22 +20,22 @@ void SessionCore::on_frame(Bytes frame, std::size_t tail_size) {
     return;
   }
   sender_.review();
-  if (arrival.header.kind == wire::Kind::messages && tail_size == 0 && receiving()) [[likely]] {
+  if (arrival.kind == wire::Kind::messages && tail_size == 0 && receiving()) [[likely]] {
     receiver_.on_messages(arrival);
   } else {
     on_other_frame(arrival, tail_size);
   }
 }
 
-void SessionCore::on_other_frame(const Arrival& arrival, std::size_t tail_size) {
+[[gnu::noinline]] void SessionCore::on_other_frame(const Arrival& arrival, std::size_t tail_size) {
   using enum wire::Kind;
-  const wire::Kind kind = arrival.header.kind;
+  const wire::Kind kind = arrival.kind;
   if (state_ == State::lingering && kind != wire::Kind::close) {
     return;
   }
-  Decoder body(arrival.body);
+  Decoder body(arrival.body());
   bool understood = tail_size == 0;
-  if (understood && (kind == ack || on_lifecycle_frame(kind, arrival.body))) {
+  if (understood && (kind == ack || on_lifecycle_frame(kind, arrival.body()))) {
     link_.release(arrival.credits);
   } else if (!receiving()) {
     understood = false;
@@ -88,7 +89,7 @@ template <class Mover>
 void SessionCore::pour(const Mover& move) {
   const wire::Data& where = inflow_.where;
   std::optional<Errc> refusal;
-  if (inflow_.header.kind == wire::Kind::put) {
+  if (inflow_.kind == wire::Kind::put) {
     const KeyTable::Reader keys(*host_->memory().keys, host_->index());
     if (const auto place = keys.open(where.key, where.offset, inflow_.size, Rights::write)) {
       inflow_.moved += move(place->subspan(inflow_.moved));
@@ -96,7 +97,7 @@ void SessionCore::pour(const Mover& move) {
       refusal = place.error().code();
     }
   } else {
-    const auto place = inflow_.header.kind == wire::Kind::chunk
+    const auto place = inflow_.kind == wire::Kind::chunk
                            ? receiver_.place_chunk(where, inflow_.size)
                            : initiator_.place_data(where, inflow_.size);
     if (!place) {
@@ -114,14 +115,15 @@ void SessionCore::pour(const Mover& move) {
 }
 
 void SessionCore::begin_inflow(const Arrival& arrival, std::size_t tail_size) {
-  Decoder decoder(arrival.body);
+  Decoder decoder(arrival.body());
   const auto where = decoder.get<wire::Data>();
   const Bytes bytes = decoder.rest();
   if (!decoder.ok() || (tail_size != 0 && !bytes.empty())) {
     protocol_error("a data frame is malformed");
     return;
   }
-  inflow_ = {arrival.header, where, arrival.credits, bytes.size() + tail_size, 0, true};
+  inflow_ = {arrival.kind, arrival.flags, where, arrival.credits, bytes.size() + tail_size, 0,
+             true};
   if (tail_size == 0) {
     pour([bytes](MutableBytes place) {
       copy_bytes(place.data(), bytes);
@@ -142,13 +144,13 @@ void SessionCore::on_tail() {
 void SessionCore::end_inflow(std::optional<Errc> refusal) {
   inflow_.active = false;
   schedule();
-  if (inflow_.header.kind == wire::Kind::put) {
-    target_.on_put(inflow_.where.id, (inflow_.header.flags & wire::flag::last) != 0,
-                   inflow_.credits, refusal, inflow_.moved != 0);
+  if (inflow_.kind == wire::Kind::put) {
+    target_.on_put(inflow_.where.id, (inflow_.flags & wire::flag::last) != 0, inflow_.credits,
+                   refusal, inflow_.moved != 0);
     return;
   }
   link_.release(inflow_.credits);
-  if (inflow_.header.kind == wire::Kind::chunk) {
+  if (inflow_.kind == wire::Kind::chunk) {
     receiver_.on_chunk(inflow_.where, inflow_.size);
   } else {
     initiator_.on_data(inflow_.where, inflow_.size);

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "base/guarded.hpp"
+#include "base/log.hpp"
 #include "lcore/poll_loop.hpp"
 #include "memory/region.hpp"
 #include "session/control.hpp"
@@ -63,9 +64,9 @@ class SessionHost : Immovable {
 
   /// Whether callbacks may be running.
   [[nodiscard]] bool polling() const { return polling_; }
-  std::size_t poll() {
+  std::size_t poll(unsigned tries = 1) {
     polling_ = true;
-    std::size_t work = loop().poll();
+    std::size_t work = loop().poll(ready_.empty() ? tries : 1);
     if (work != 0 || !ready_.empty()) {
       work += serve_sessions();
     }

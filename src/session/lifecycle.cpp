@@ -291,7 +291,7 @@ void SessionCore::abort(const Error& reason) {
   }
 }
 
-void SessionCore::protocol_error(const char* what) {
+[[gnu::noinline]] void SessionCore::protocol_error(const char* what) {
   if (state_ >= State::ending) {
     return;
   }

@@ -22,10 +22,14 @@ std::uint32_t checksum(Bytes bytes);
 
 /// A frame that has passed the link's checks.
 struct Arrival {
-  wire::Header header;
-  Bytes body;
-  /// To be released when the frame has been dealt with.
-  unsigned credits;
+  [[nodiscard]] Bytes body() const { return {bytes, size}; }
+
+  const std::byte* bytes;
+  std::size_t size;
+  std::uint32_t number;
+  unsigned credits;  ///< to be released when the frame has been dealt with
+  wire::Kind kind;
+  std::uint8_t flags;
 };
 
 /// One epoch of a session: numbers, acknowledgements, credits and checksums over a lane. It knows
@@ -113,12 +117,18 @@ class Link : Immovable {
   // Receiving.
 
   /// Null, or what is wrong with the frame.
-  const char* accept(Bytes frame, std::size_t tail_size, Arrival& arrival) {
+  [[gnu::always_inline]] const char* accept(Bytes frame, std::size_t tail_size, Arrival& arrival) {
     if (frame.size() < overhead()) [[unlikely]] {
       return "a frame is cut short";
     }
     const auto header = load<wire::Header>(frame.data());
-    arrival = {header, frame.subspan(sizeof header, frame.size() - overhead()), 0};
+    // Field by field: a wide copy of narrow stores would wait for the whole store buffer.
+    arrival.number = header.number;
+    arrival.kind = header.kind;
+    arrival.flags = header.flags;
+    arrival.bytes = frame.data() + sizeof header;
+    arrival.size = frame.size() - overhead();
+    arrival.credits = 0;
     if (checksums() && (tail_size != 0 || !verify(frame))) [[unlikely]] {
       return "a frame failed its checksum";
     }

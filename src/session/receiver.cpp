@@ -13,16 +13,16 @@ constexpr std::size_t bytes_pulled_ahead = 4 * mib;
 
 void Receiver::on_messages(const Arrival& arrival) {
   if (idle() && session_.receive_account()->has_room(0)) [[likely]] {
-    deliver_records(arrival.body);
+    deliver_records(arrival.body());
     link_.release(arrival.credits);
-    link_.set_delivered(link_.expected(), (arrival.header.flags & wire::flag::ack_now) != 0);
+    link_.set_delivered(link_.expected(), (arrival.flags & wire::flag::ack_now) != 0);
   } else {
-    hold(arrival, arrival.body);
+    hold(arrival, arrival.body());
   }
 }
 
 void Receiver::on_offer(const Arrival& arrival) {
-  Decoder decoder(arrival.body);
+  Decoder decoder(arrival.body());
   const auto offer = decoder.get<wire::Offer>();
   if (offer.record.size == 0 || offer.record.size > session_.host().settings().max_message_size) {
     session_.protocol_error("an offer is empty, or larger than max-message-size");
@@ -31,13 +31,13 @@ void Receiver::on_offer(const Arrival& arrival) {
   }
 }
 
-Receiver::Held* Receiver::hold(const Arrival& arrival, Bytes bytes) {
+[[gnu::noinline]] Receiver::Held* Receiver::hold(const Arrival& arrival, Bytes bytes) {
   Held* const held = waiting_.add(*session_.host().blocks(), bytes);
   if (held == nullptr) {
     session_.abort(Errc::no_memory);
     return nullptr;
   }
-  held->number = arrival.header.number;
+  held->number = arrival.number;
   held->credits = arrival.credits;
   return held;
 }

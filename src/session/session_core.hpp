@@ -178,7 +178,8 @@ class SessionCore final : public pmd::LaneUser,
 
   /// Bulk bytes on their way into memory, perhaps over several polls.
   struct Inflow {
-    wire::Header header{};
+    wire::Kind kind{};
+    std::uint8_t flags = 0;
     wire::Data where{};
     unsigned credits = 0;
     std::size_t size = 0;

@@ -81,7 +81,7 @@ Target::Job* Target::add(wire::Kind kind, Bytes bytes, unsigned credits) {
 }
 
 void Target::on_request(const Arrival& arrival) {
-  Job* const job = add(arrival.header.kind, arrival.body, arrival.credits);
+  Job* const job = add(arrival.kind, arrival.body(), arrival.credits);
   if (job == nullptr) {
     return;
   }
@@ -95,7 +95,7 @@ void Target::on_request(const Arrival& arrival) {
   }
   job->operation = decoder.get<wire::Request>().operation;
   job->bytes = decoder.rest();
-  job->last = (arrival.header.flags & wire::flag::last) != 0;
+  job->last = (arrival.flags & wire::flag::last) != 0;
   const auto total = requested_bytes(job->bytes);
   if (!decoder.ok() || !total || !link_.charge(wire::surcharge(*total))) {
     session_.protocol_error("a put or get is malformed, or broke the credit limit");
