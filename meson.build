@@ -21,6 +21,8 @@ add_project_arguments(
   '-Wconversion',
   '-Wnon-virtual-dtor',
   '-Woverloaded-virtual',
+  # GCC packs neighbouring counters into vector registers, which lengthens the fast path.
+  '-fno-tree-slp-vectorize',
   '-DALLOW_EXPERIMENTAL_API',
   # DPDK's rings then use C11 atomics, which ThreadSanitizer can follow.
   '-DRTE_USE_C11_MEM_MODEL',

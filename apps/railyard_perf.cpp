@@ -159,6 +159,18 @@ Status measure_all(Node& node, const std::vector<Request>& requests, const Thres
   return complaints.empty() ? Status() : Error(Errc::application, join(complaints, "; "));
 }
 
+/// Messages that queue for credits leave packed together, which would flatter a test of one message
+/// per call. With almost no queue, the sender waits instead.
+Config config_for(const std::vector<Request>& requests, Config config) {
+  const bool singly = std::ranges::all_of(requests, [](const Request& request) {
+    return request.plan.plain_sends() && request.plan.burst == 1;
+  });
+  if (singly && !config.is_set("queue-depth") && !config.is_set("config")) {
+    std::ignore = config.set("queue-depth", "4");
+  }
+  return config;
+}
+
 Status run(Arguments& arguments) {
   std::vector<Request> requests = read_requests(arguments);
   const Thresholds thresholds = read_thresholds(arguments);
@@ -171,7 +183,7 @@ Status run(Arguments& arguments) {
   if (!peer) {
     return peer.error();
   }
-  auto node = Node::start(arguments.config());
+  auto node = Node::start(config_for(requests, arguments.config()));
   if (!node) {
     return node.error();
   }

@@ -108,7 +108,7 @@ class RingWriter {
 
  private:
   /// Far enough ahead not to take away the line that the reader polls.
-  static constexpr std::size_t prefetch_distance = 4 * cache_line;
+  static constexpr std::size_t prefetch_distance = 12 * cache_line;
 
   void publish(std::uint64_t size) {
     SharedRing::Slot& slot = ring_->slot_at(offset_);

@@ -23,6 +23,8 @@ class SendCredits {
   [[nodiscard]] unsigned peak() const { return peak_; }
   [[nodiscard]] bool running_low() const { return available_ <= peak_ / 2; }
 
+  [[nodiscard]] std::uint16_t granted() const { return granted_; }
+
   void spend(unsigned count) { available_ -= count; }
 
   /// False if the peer's count went backwards, or past the limit.
@@ -70,12 +72,13 @@ class ReceiveCredits {
   [[nodiscard]] unsigned owed() const { return owed_; }
   [[nodiscard]] unsigned window() const { return window_; }
 
-  /// Doubles the window, but leaves at least half of the pool to others.
-  void grow(unsigned limit, unsigned& pool) {
+  /// Doubles the window, but leaves at least half of the pool to others. False if it cannot.
+  bool grow(unsigned limit, unsigned& pool) {
     const unsigned more = std::min({window_, limit - std::min(limit, window_), pool / 2});
     pool -= more;
     window_ += more;
     owed_ += more;
+    return more != 0;
   }
   /// False if the peer gave back more than it could.
   [[nodiscard]] bool shrink(unsigned count, unsigned& pool) {

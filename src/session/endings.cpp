@@ -141,8 +141,7 @@ bool SessionCore::count_call() {
   return true;
 }
 
-[[gnu::noinline]] void SessionCore::on_call(HandlerId id, std::uint64_t call,
-                                            const Message& message) {
+void SessionCore::on_call(HandlerId id, std::uint64_t call, const Message& message) {
   host_->counters().messages_received.add();
   if (!count_call()) {
     return;
@@ -155,8 +154,7 @@ bool SessionCore::count_call() {
   }
 }
 
-[[gnu::noinline]] void SessionCore::on_reply(std::uint64_t call, std::uint8_t status,
-                                             const Message& message) {
+void SessionCore::on_reply(std::uint64_t call, std::uint8_t status, const Message& message) {
   host_->counters().messages_received.add();
   if (status == 0) {
     end_call(call, message);

@@ -10,8 +10,18 @@ constexpr auto short_wait = std::chrono::microseconds(500);
 
 }  // namespace
 
-// Flattened, so that a message reaches its handler with no call but that one.
+/// A prediction lasts only until the next service or change of state. So while there is one, the
+/// session is open and scheduled, and holds no frames back.
 [[gnu::flatten]] void SessionCore::on_frame(Bytes frame, std::size_t tail_size) {
+  if (tail_size != 0 || receive_account_->used() != 0 || !link_.accept_predicted(frame)) {
+    on_any_frame(frame, tail_size);
+    return;
+  }
+  receiver_.deliver_records(frame.subspan(sizeof(wire::Header)));
+  link_.deliver_predicted();
+}
+
+[[gnu::noinline]] void SessionCore::on_any_frame(Bytes frame, std::size_t tail_size) {
   host_->counters().other_activity.add();
   schedule();
   Arrival arrival;
@@ -27,7 +37,7 @@ constexpr auto short_wait = std::chrono::microseconds(500);
   }
 }
 
-[[gnu::noinline]] void SessionCore::on_other_frame(const Arrival& arrival, std::size_t tail_size) {
+void SessionCore::on_other_frame(const Arrival& arrival, std::size_t tail_size) {
   using enum wire::Kind;
   const wire::Kind kind = arrival.kind;
   if (state_ == State::lingering && kind != wire::Kind::close) {
@@ -166,6 +176,7 @@ void SessionCore::on_copied(std::uint64_t cookie) {
 void SessionCore::service() {
   // `scheduled_` stays set meanwhile, since all that is asked for before the pump is done by it.
   scheduled_ = true;
+  link_.stop_predicting();
   bool again = !receiver_.idle() && receiving() && receiver_.advance();
   if (!ended_.empty()) {
     run_callbacks();

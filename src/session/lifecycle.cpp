@@ -103,6 +103,7 @@ void SessionCore::attach(LaneBinding binding) {
 void SessionCore::become(State state, std::optional<wire::Kind> signal) {
   state_ = state;
   signal_ = signal;
+  link_.stop_predicting();
   direct_ = state == State::open && !signal;
   if (state == State::open) {
     quiet_for_ = {};
@@ -291,7 +292,7 @@ void SessionCore::abort(const Error& reason) {
   }
 }
 
-[[gnu::noinline]] void SessionCore::protocol_error(const char* what) {
+void SessionCore::protocol_error(const char* what) {
   if (state_ >= State::ending) {
     return;
   }

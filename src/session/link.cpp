@@ -92,7 +92,7 @@ void Link::add_trailer(std::size_t total) {
   store(frame_ + covered.size(), checksum(covered));
 }
 
-[[gnu::noinline]] bool Link::verify(Bytes frame) {
+bool Link::verify(Bytes frame) {
   const Bytes covered = frame.first(frame.size() - sizeof(wire::Trailer));
   return checksum(covered) == load<wire::Trailer>(covered.data() + covered.size());
 }

@@ -27,6 +27,7 @@ struct Arrival {
   const std::byte* bytes;
   std::size_t size;
   std::uint32_t number;
+  std::uint32_t received;
   unsigned credits;  ///< to be released when the frame has been dealt with
   wire::Kind kind;
   std::uint8_t flags;
@@ -117,13 +118,14 @@ class Link : Immovable {
   // Receiving.
 
   /// Null, or what is wrong with the frame.
-  [[gnu::always_inline]] const char* accept(Bytes frame, std::size_t tail_size, Arrival& arrival) {
+  const char* accept(Bytes frame, std::size_t tail_size, Arrival& arrival) {
     if (frame.size() < overhead()) [[unlikely]] {
       return "a frame is cut short";
     }
     const auto header = load<wire::Header>(frame.data());
     // Field by field: a wide copy of narrow stores would wait for the whole store buffer.
     arrival.number = header.number;
+    arrival.received = header.received;
     arrival.kind = header.kind;
     arrival.flags = header.flags;
     arrival.bytes = frame.data() + sizeof header;
@@ -145,11 +147,42 @@ class Link : Immovable {
       return "a frame broke the credit limit";
     }
     peer_delivered_ = header.delivered;
-    if ((header.flags & wire::flag::hungry) != 0) {
-      receiving_.grow(settings_.credits, credit_pool_);
-    }
+    predicting_ = false;
+    grew_ = (header.flags & wire::flag::hungry) != 0 &&
+            receiving_.grow(settings_.credits, credit_pool_);
     traffic_->rx_bytes.add(frame.size() + tail_size);
     return nullptr;
+  }
+
+  // Header prediction, as in TCP: in a stream of messages each header is the last one with the next
+  // number, so it tells nothing new and needs none of the checks above.
+
+  /// Expects more frames like this one, which `accept` has passed and which has been delivered.
+  void predict(const Arrival& arrival) {
+    const bool plain = !checksums() && (arrival.flags & wire::flag::ack_now) == 0;
+    predicted_ = {
+        0, arrival.received, peer_delivered_, sending_.granted(), arrival.kind, arrival.flags};
+    predicting_ = plain && !grew_;
+  }
+  void stop_predicting() { predicting_ = false; }
+  /// If so, it is accepted, and must be followed by `deliver_predicted`.
+  bool accept_predicted(Bytes frame) {
+    if (!predicting_ || frame.size() - sizeof predicted_ > wire::credit_size - sizeof predicted_) {
+      return false;
+    }
+    const std::byte* const predicted = bytes_of(predicted_).data();
+    if (load<std::uint64_t>(frame.data()) != (load<std::uint64_t>(predicted) | expected_) ||
+        load<std::uint64_t>(frame.data() + 8) != load<std::uint64_t>(predicted + 8) ||
+        !receiving_.charge(1)) {
+      return false;
+    }
+    ++expected_;
+    traffic_->rx_bytes.add(frame.size());
+    return true;
+  }
+  void deliver_predicted() {
+    receiving_.release(1);
+    delivered_ = expected_;
   }
 
   /// The counterpart of `spend`. These two give false if the peer did not have the credits.
@@ -219,7 +252,10 @@ class Link : Immovable {
   std::uint32_t told_delivered_ = 0;
   unsigned trailer_size_ = 0;
   unsigned reserve_;
+  alignas(8) wire::Header predicted_{};
   Ack ack_ = Ack::none;
+  bool predicting_ = false;
+  bool grew_ = false;  ///< the window, at the last frame; so it may again at the next
   bool unflushed_ = false;
   bool stalled_ = false;
   const SessionSettings& settings_;

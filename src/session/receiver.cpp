@@ -16,6 +16,9 @@ void Receiver::on_messages(const Arrival& arrival) {
     deliver_records(arrival.body());
     link_.release(arrival.credits);
     link_.set_delivered(link_.expected(), (arrival.flags & wire::flag::ack_now) != 0);
+    if (session_.receiving()) {
+      link_.predict(arrival);
+    }
   } else {
     hold(arrival, arrival.body());
   }
@@ -31,7 +34,7 @@ void Receiver::on_offer(const Arrival& arrival) {
   }
 }
 
-[[gnu::noinline]] Receiver::Held* Receiver::hold(const Arrival& arrival, Bytes bytes) {
+Receiver::Held* Receiver::hold(const Arrival& arrival, Bytes bytes) {
   Held* const held = waiting_.add(*session_.host().blocks(), bytes);
   if (held == nullptr) {
     session_.abort(Errc::no_memory);
@@ -174,6 +177,17 @@ void Receiver::deliver(Held& held) {
 }
 
 void Receiver::deliver_records(Bytes records) {
+  const auto record =
+      records.size() >= sizeof(wire::Record) ? load<wire::Record>(records.data()) : wire::Record{};
+  if (record.type == wire::RecordType::message && record_length(record) == records.size()) {
+    session_.on_message(record.handler,
+                        {session_.handle(), records.subspan(sizeof record), nullptr});
+  } else {
+    deliver_each(records);
+  }
+}
+
+[[gnu::noinline]] void Receiver::deliver_each(Bytes records) {
   const std::byte* place = records.data();
   const std::byte* const end = place + records.size();
   while (place < end && session_.receiving()) {

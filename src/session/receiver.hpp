@@ -16,6 +16,8 @@ class Receiver : Immovable {
   [[nodiscard]] bool awaits_budget() const { return !waiting_.empty() && cleared_.empty(); }
 
   void on_messages(const Arrival& arrival);
+  /// Runs the handlers of a `messages` frame whose turn it is.
+  void deliver_records(Bytes records);
   void on_offer(const Arrival& arrival);
   void on_withdrawn(std::uint32_t number);
   /// Where the next bytes of a pulled message go. Empty, if they are not what comes next.
@@ -44,7 +46,7 @@ class Receiver : Immovable {
   void ask();
   std::size_t read(Held& held);
   void deliver(Held& held);
-  void deliver_records(Bytes records);
+  void deliver_each(Bytes records);
   void dispatch(const wire::Record& record, std::uint64_t call, Bytes payload, Block* block);
 
   SessionCore& session_;

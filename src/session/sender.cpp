@@ -135,7 +135,7 @@ bool Sender::stream() {
   return false;
 }
 
-[[gnu::noinline]] void Sender::end_delivered() {
+void Sender::end_delivered() {
   for (Op* op = sent_.front(); op != nullptr && link_.was_delivered(op->frame_number);
        op = sent_.front()) {
     if (op->on_reply) {

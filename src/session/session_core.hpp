@@ -221,6 +221,7 @@ class SessionCore final : public pmd::LaneUser,
   void on_frame(Bytes frame, std::size_t tail_size) override;
   void on_tail() override;
   void on_copied(std::uint64_t cookie) override;
+  void on_any_frame(Bytes frame, std::size_t tail_size);
   void on_other_frame(const Arrival& arrival, std::size_t tail_size);
   bool on_answer(wire::Kind kind, Decoder& body);
   void begin_inflow(const Arrival& arrival, std::size_t tail_size);
