@@ -41,10 +41,13 @@ class PollLoop : Immovable {
       end_wait();
     }
     std::size_t work = 0;
-    for (; work == 0 && tries > 0; --tries) {
+    for (;; cpu_pause()) {
       work = mailbox_.empty() ? 0 : mailbox_.deliver();
       for (const auto& port : ports_) {
         work += port->poll(now);
+      }
+      if (work != 0 || --tries == 0) {
+        break;
       }
     }
     // Last, so that an answer that has arrived beats its deadline.

@@ -75,7 +75,7 @@ void WorkerCore::stop_if_drained() {
 }
 
 std::size_t WorkerCore::poll_or_sleep(Deadline deadline) {
-  constexpr unsigned tries_while_spinning = 32;
+  constexpr unsigned tries_while_spinning = 16;
   const std::size_t work = poll(deadline > host_->loop().now() ? tries_while_spinning : 1);
   if (work == 0 && !stopped()) {
     rest(deadline);

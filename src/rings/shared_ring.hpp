@@ -74,6 +74,8 @@ class RingWriter {
     if (offset_ + slot_size > limit_ && !make_room(slot_size)) [[unlikely]] {
       return nullptr;
     }
+    // The reader polls this line. Taking it back starts now, while the frame is put together.
+    prefetch_for_write(ring_->slots.data() + offset_);
     return ring_->slots.data() + offset_ + sizeof(SharedRing::Slot);
   }
 
