@@ -18,10 +18,10 @@ TEST(Addresses, APeerIsAHostOrANid) {
 
 TEST(Addresses, ABadOneSaysWhatIsWrong) {
   const std::vector<std::pair<const char*, const char*>> cases = {
-      {"", "not an address"},         {"10.0.5", "not an address"},      {"a b", "not an address"},
-      {"host:", "bad port"},          {"host:65536", "bad port"},        {"host:0", "bad port"},
-      {"10.0.0.5@ib", "not a net"},   {"10.0.0.5@tcp70000", "not a net"}, {"10.0.0.5@", "not a net"},
-      {"host@tcp", "not an IP"},      {"10.0.0.256@tcp", "not an IP"},   {"1@shm", "always 0@shm"}};
+      {"", "not an address"},       {"10.0.5", "not an address"},       {"a b", "not an address"},
+      {"host:", "bad port"},        {"host:65536", "bad port"},         {"host:0", "bad port"},
+      {"10.0.0.5@ib", "not a net"}, {"10.0.0.5@tcp70000", "not a net"}, {"10.0.0.5@", "not a net"},
+      {"host@tcp", "not an IP"},    {"10.0.0.256@tcp", "not an IP"},    {"1@shm", "always 0@shm"}};
   for (const auto& [text, complaint] : cases) {
     EXPECT_THAT(Endpoint::parse_peer(text), FailsWith(Errc::bad_config, complaint)) << text;
   }
@@ -35,12 +35,14 @@ TEST(NetSpec, FollowsLnetsSyntax) {
   EXPECT_EQ(rails[2].priority, 2);
   EXPECT_EQ(rails[3].device, "mlx5_0:1");
   EXPECT_EQ(rails[3].settings.at("qp"), "rc");
-  EXPECT_THAT(rails[3].allow_only({"sl"}), FailsWith(Errc::bad_config, "no setting 'qp'; it has sl"));
+  EXPECT_THAT(rails[3].allow_only({"sl"}),
+              FailsWith(Errc::bad_config, "no setting 'qp'; it has sl"));
 }
 
 TEST(NetSpec, RefusesWhatItCannotRead) {
-  for (const char* const text : {"", "tcp,", "tcp(", "tcp(a))", "tcp((a)", "tcp()", "tcp(a)b", "tcp(a;b)",
-                                 "tcp(a;b=1;b=2)", "tcp(port=1)", "tcp(a),tcp0(a)", "tcp(a;priority=x)"}) {
+  for (const char* const text :
+       {"", "tcp,", "tcp(", "tcp(a))", "tcp((a)", "tcp()", "tcp(a)b", "tcp(a;b)", "tcp(a;b=1;b=2)",
+        "tcp(port=1)", "tcp(a),tcp0(a)", "tcp(a;priority=x)"}) {
     EXPECT_THAT(parse_net_spec(text), FailsWith(Errc::bad_config)) << text;
   }
 }

@@ -9,8 +9,9 @@ namespace {
 TEST(ClusterKey, IsTheSameHoweverItsFileWasSaved) {
   const Scratch scratch;
   const Digest key = must(cluster_key_from("0123456789abcdef"));
-  for (const char* const content : {"0123456789abcdef", "0123456789abcdef\n", " 0123456789abcdef\t\r\n\r\n",
-                                    "\xef\xbb\xbf# ours\n\n0123456789abcdef\nanother line\n"}) {
+  for (const char* const content :
+       {"0123456789abcdef", "0123456789abcdef\n", " 0123456789abcdef\t\r\n\r\n",
+        "\xef\xbb\xbf# ours\n\n0123456789abcdef\nanother line\n"}) {
     EXPECT_EQ(must(read_cluster_key(scratch.file_with(content))), key) << content;
   }
 }
@@ -23,10 +24,12 @@ TEST(ClusterKey, ABinaryFileCountsWhole) {
 
 TEST(ClusterKey, ABadFileIsNamedAndNeverMade) {
   const Scratch scratch;
-  EXPECT_THAT(read_cluster_key(scratch.file_with("short\n")), FailsWith(Errc::bad_config, "needs 16"));
+  EXPECT_THAT(read_cluster_key(scratch.file_with("short\n")),
+              FailsWith(Errc::bad_config, "needs 16"));
   EXPECT_THAT(read_cluster_key("/dev/zero"), FailsWith(Errc::auth_failed, "larger than 64 KiB"));
   EXPECT_THAT(read_cluster_key(scratch.path()), FailsWith(Errc::auth_failed, "Is a directory"));
-  EXPECT_THAT(read_cluster_key(scratch.path() + "/none"), FailsWith(Errc::auth_failed, "No such file"));
+  EXPECT_THAT(read_cluster_key(scratch.path() + "/none"),
+              FailsWith(Errc::auth_failed, "No such file"));
   EXPECT_FALSE(std::filesystem::exists(scratch.path() + "/none"));
 }
 

@@ -10,7 +10,11 @@ namespace {
 using namespace std::chrono_literals;
 
 NodeCard some_card() {
-  return {.incarnation = 9, .versions = {1, 1}, .workers = 2, .max_message_size = max_message_size, .name = "n",
+  return {.incarnation = 9,
+          .versions = {1, 1},
+          .workers = 2,
+          .max_message_size = max_message_size,
+          .name = "n",
           .rails = {{must(Nid::parse("10.0.0.5@o2ib1")), true, Buffer(3)}}};
 }
 
@@ -52,11 +56,14 @@ TEST(Handshake, AProofIsGoodOnlyForItsKeyItsExchangeItsSideAndItsCard) {
   }
   Buffer edited = ours.dialler.proof(some_card());
   edited.back() ^= std::byte{1};
-  for (const Buffer& proof : {earlier.dialler.proof(some_card()), ours.listener.proof(some_card()), edited}) {
+  for (const Buffer& proof :
+       {earlier.dialler.proof(some_card()), ours.listener.proof(some_card()), edited}) {
     EXPECT_THAT(ours.listener.on_proof(proof), FailsWith(Errc::auth_failed));
   }
-  EXPECT_THAT(other_key.listener.on_proof(other_key.dialler.proof(some_card())), FailsWith(Errc::auth_failed));
-  EXPECT_THAT(other_key.dialler.on_proof(other_key.listener.proof(some_card())), FailsWith(Errc::auth_failed));
+  EXPECT_THAT(other_key.listener.on_proof(other_key.dialler.proof(some_card())),
+              FailsWith(Errc::auth_failed));
+  EXPECT_THAT(other_key.dialler.on_proof(other_key.listener.proof(some_card())),
+              FailsWith(Errc::auth_failed));
 }
 
 TEST(Card, EveryTruncationIsRefusedAndAdditionsAreSkipped) {

@@ -13,7 +13,8 @@ using enum PeerTable::Age;
 class Table : public testing::Test {
  protected:
   void look_up(PeerTable::Age age, std::uint16_t port = 1) {
-    table.look_up({"host", port}, age, [this](const auto&, const Status& found) { ++(found ? answered : failed); });
+    table.look_up({"host", port}, age,
+                  [this](const auto&, const Status& found) { ++(found ? answered : failed); });
   }
   static Sighting sighting(std::uint64_t incarnation) { return {{.incarnation = incarnation}, 0}; }
 

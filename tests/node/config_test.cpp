@@ -14,7 +14,8 @@ Result<Config> parse(std::vector<const char*> words) {
 }
 
 TEST(Config, ReadsEalArgumentsAndOptions) {
-  const Config config = must(parse({"-l", "0-1", "--", "--idle", "spin", "--no-auth", "--credits=64"}));
+  const Config config =
+      must(parse({"-l", "0-1", "--", "--idle", "spin", "--no-auth", "--credits=64"}));
   EXPECT_THAT(config.eal_arguments(), testing::ElementsAre("-l", "0-1"));
   const Settings settings = must(resolve_settings(config));
   EXPECT_EQ(settings.idle, IdlePolicy::spin);
@@ -28,7 +29,8 @@ TEST(Config, NamesEachMistake) {
   EXPECT_THAT(parse({"--listen"}), FailsWith(Errc::bad_config, "needs a value"));
   EXPECT_THAT(parse({"-l", "0"}), FailsWith(Errc::bad_config, "before '--'"));
   EXPECT_THAT(parse({"--key", "0123456789abcdef"}), FailsWith(Errc::bad_config, "--key-file"));
-  EXPECT_THAT(parse({"--idle=nap"}), FailsWith(Errc::bad_config, "idle: 'nap' is not one of adaptive, spin"));
+  EXPECT_THAT(parse({"--idle=nap"}),
+              FailsWith(Errc::bad_config, "idle: 'nap' is not one of adaptive, spin"));
   EXPECT_THAT(parse({"--name=../x"}), FailsWith(Errc::bad_config, "not a name"));
   EXPECT_THAT(resolve_settings(must(parse({"-l", "0", "--", "--workers=2"}))),
               FailsWith(Errc::bad_config, "one worker per lcore"));
@@ -37,8 +39,9 @@ TEST(Config, NamesEachMistake) {
 TEST(Config, AFileFillsInWhatIsNotSet) {
   const Scratch scratch;
   Config config = must(parse({"--workers=3"}));
-  must(config.load(scratch.file_with(
-      "\xef\xbb\xbf# ours\r\nworkers: 2\r\nPeer_Timeout: 2s  # short\r\nnet:\r\n  - shm\r\n  - tcp0(lo)\r\n")));
+  must(
+      config.load(scratch.file_with("\xef\xbb\xbf# ours\r\nworkers: 2\r\nPeer_Timeout: 2s  # "
+                                    "short\r\nnet:\r\n  - shm\r\n  - tcp0(lo)\r\n")));
   EXPECT_EQ(config.get("workers"), "3");
   EXPECT_EQ(config.get("peer-timeout"), "2s");
   EXPECT_EQ(config.get("net"), "shm,tcp0(lo)");
@@ -67,15 +70,19 @@ TEST(Config, TheManualListsEverySettingWithItsDefault) {
   std::ostringstream manual;
   manual << std::ifstream("docs/configuration.md").rdbuf();
   for (const Setting& setting : Config::settings()) {
-    const std::string value = setting.default_value.empty() ? "" : "`" + std::string(setting.default_value) + "` ";
-    const std::string row = "| `" + std::string(setting.name) + "` | " + value + "| " + std::string(setting.help) + " |";
+    const std::string value =
+        setting.default_value.empty() ? "" : "`" + std::string(setting.default_value) + "` ";
+    const std::string row = "| `" + std::string(setting.name) + "` | " + value + "| " +
+                            std::string(setting.help) + " |";
     EXPECT_NE(manual.str().find(row), std::string::npos) << row;
   }
 }
 
 TEST(Selection, GoesByPriorityThenDriverThenDistanceThenTurn) {
-  const std::vector<RailPair> pairs = {{0, 0, 1, NetType::shm, 0}, {1, 0, 0, NetType::tcp, 0},
-                                       {2, 0, 0, NetType::o2ib, 5}, {3, 0, 0, NetType::o2ib, 1},
+  const std::vector<RailPair> pairs = {{0, 0, 1, NetType::shm, 0},
+                                       {1, 0, 0, NetType::tcp, 0},
+                                       {2, 0, 0, NetType::o2ib, 5},
+                                       {3, 0, 0, NetType::o2ib, 1},
                                        {4, 0, 0, NetType::o2ib, 1}};
   const auto order = [&](unsigned turn) {
     std::string locals;

@@ -28,7 +28,8 @@ class ServerProcess : Immovable {
     const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
     arguments.insert(arguments.begin(), {folder / "server_process", "--log-level=error"});
     std::vector<char*> pointers(arguments.size() + 1);
-    std::ranges::transform(arguments, pointers.begin(), [](std::string& word) { return word.data(); });
+    std::ranges::transform(arguments, pointers.begin(),
+                           [](std::string& word) { return word.data(); });
     std::array<int, 2> ends{};
     EXPECT_EQ(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), 0);
     ours_ = Fd(ends[0]);
@@ -37,7 +38,8 @@ class ServerProcess : Immovable {
     ::posix_spawn_file_actions_init(&actions);
     ::posix_spawn_file_actions_adddup2(&actions, theirs.get(), STDIN_FILENO);
     ::posix_spawn_file_actions_adddup2(&actions, theirs.get(), STDOUT_FILENO);
-    const int error = ::posix_spawn(&pid_, pointers[0], &actions, nullptr, pointers.data(), environ);
+    const int error =
+        ::posix_spawn(&pid_, pointers[0], &actions, nullptr, pointers.data(), environ);
     ::posix_spawn_file_actions_destroy(&actions);
     if (error != 0) {
       throw std::runtime_error("cannot start server_process");
@@ -90,8 +92,10 @@ class Faults : public Pair {
     const Notification notify{inbox, {}};
     must(victim.call(count_messages, {}, endings.emplace_back().reply_handler()));
     must(victim.send(inbox, local.bytes(), {endings.emplace_back().callback()}));
-    must(victim.put({&local, 0, &key, 0, mib}, {endings.emplace_back().callback(), no_deadline, notify}));
-    must(victim.get({&local, 0, &key, 0, mib}, {endings.emplace_back().callback(), no_deadline, notify}));
+    must(victim.put({&local, 0, &key, 0, mib},
+                    {endings.emplace_back().callback(), no_deadline, notify}));
+    must(victim.get({&local, 0, &key, 0, mib},
+                    {endings.emplace_back().callback(), no_deadline, notify}));
     for (int count = 0; count < 50; ++count) {
       must(victim.send(inbox, local.bytes().first(8 * kib), {endings.emplace_back().callback()}));
     }
@@ -110,7 +114,8 @@ class Faults : public Pair {
   }
 
   std::uint64_t messages_handled() {
-    return std::stoul(std::string(must(victim.call_and_wait(count_messages, {}, after(patience))).text()));
+    return std::stoul(
+        std::string(must(victim.call_and_wait(count_messages, {}, after(patience))).text()));
   }
 
   std::optional<ServerProcess> process;
@@ -181,7 +186,8 @@ TEST_P(Faults, ARestartOnTheSamePortIsSeenAndOldKeysAreRefused) {
   connect_to_process();
   EXPECT_THAT(client->events, ElementsAre(up, down, restarted, up));
   EXPECT_EQ(messages_handled(), 0);
-  EXPECT_THAT(victim.put_and_wait({&local, 0, &old_key, 0, 8}), FailsWith(Errc::stale_key, "earlier run"));
+  EXPECT_THAT(victim.put_and_wait({&local, 0, &old_key, 0, 8}),
+              FailsWith(Errc::stale_key, "earlier run"));
   EXPECT_THAT(victim.put_and_wait({&local, 0, &key, 0, 8}), Succeeds());
 }
 

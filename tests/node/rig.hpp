@@ -74,7 +74,9 @@ class Pair : public testing::TestWithParam<Nets> {
   void start_and_connect(const Overrides& both = {});
   void connect(const ConnectOptions& options = {});
 
-  void until(const std::function<bool()>& condition) { poll_until({&*client, &*server}, condition); }
+  void until(const std::function<bool()>& condition) {
+    poll_until({&*client, &*server}, condition);
+  }
   /// While the server is not polled.
   void alone_until(const std::function<bool()>& condition) { poll_until({&*client}, condition); }
   Status wait(const Ending& ending);

@@ -10,7 +10,7 @@ using namespace railyard;
 int main(int argc, char** argv) {
   auto config = Config::from_arguments(argc, argv);
   auto node = config && config->set("key", "a key for the tests alone") ? Node::start(*config)
-                                                                       : Error(Errc::bad_config);
+                                                                        : Error(Errc::bad_config);
   auto region = node ? node->allocate(std::size_t{1} << 20U) : node.error();
   if (!region) {
     std::cerr << region.error().message() << '\n';
@@ -23,7 +23,9 @@ int main(int argc, char** argv) {
     worker.on_call(2, [&](const Message&, Responder responder) {
       std::ignore = responder.reply(as_bytes(std::to_string(messages)));
     });
-    worker.on_call(3, [&](const Message&, Responder responder) { std::ignore = responder.reply(key.encoded()); });
+    worker.on_call(3, [&](const Message&, Responder responder) {
+      std::ignore = responder.reply(key.encoded());
+    });
   });
   std::cout << node->address() << '\n' << std::flush;
   std::cin.ignore(std::numeric_limits<std::streamsize>::max());

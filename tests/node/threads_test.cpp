@@ -76,7 +76,8 @@ TEST_P(Threads, ManyWorkersAskingAtOnceCauseOnePing) {
     const Session session = must(client.worker(thread).connect(server.address()));
     for (const std::size_t size : {8UL, 5000UL, 300 * kib}) {
       const Data request = pattern(size, thread);
-      EXPECT_TRUE(same(must(session.call_and_wait(echo, request, after(patience))).bytes(), request));
+      EXPECT_TRUE(
+          same(must(session.call_and_wait(echo, request, after(patience))).bytes(), request));
     }
   });
   EXPECT_EQ(must(client.status()).discoveries, 1);

@@ -13,7 +13,8 @@ enum class Kind : std::uint8_t { heap, lib };
 
 /// A region, and the memory under it.
 struct Memory {
-  Memory(End& end, Kind kind, std::size_t size, std::uint64_t seed, Rights rights = Rights::read_write)
+  Memory(End& end, Kind kind, std::size_t size, std::uint64_t seed,
+         Rights rights = Rights::read_write)
       : heap(kind == Kind::heap ? size : 0),
         region(must(kind == Kind::heap ? end.node.register_memory(heap, rights)
                                        : end.node.allocate(size, rights))),
@@ -75,7 +76,8 @@ TEST_P(Transfers, APageListSpansKeysAndNotifiesAfterItsLastByte) {
   std::shuffle(places.begin() + 20, places.end(), std::mt19937(1));  // The first ones merge.
   std::vector<Range> ranges;
   for (std::size_t index = 0; index < pages; ++index) {
-    ranges.push_back({&local.region, index * page, &remote.at(index / 70 % 2).key, places[index] * page, page});
+    ranges.push_back(
+        {&local.region, index * page, &remote.at(index / 70 % 2).key, places[index] * page, page});
   }
   int notified = 0;
   server->worker.on_message(9, [&](const Message& message) {
@@ -114,15 +116,21 @@ TEST_P(Transfers, MistakesAreRefusedByTheCall) {
   const Memory local(*client, Kind::heap, 100, 1);
   const Memory remote(*server, Kind::heap, 50, 2, Rights::read);
   const Key empty;
-  EXPECT_THAT(session.get({&local.region, 0, &remote.key, 1, 50}), FailsWith(Errc::out_of_range, "remote key's 50"));
-  EXPECT_THAT(session.get({&local.region, 99, &remote.key, 0, 2}), FailsWith(Errc::out_of_range, "local region's 100"));
-  EXPECT_THAT(session.get({&local.region, 0, &remote.key, UINT64_MAX, 2}), FailsWith(Errc::out_of_range));
-  EXPECT_THAT(session.put({&local.region, 0, &remote.key, 0, 1}), FailsWith(Errc::access_denied, "no right to write"));
+  EXPECT_THAT(session.get({&local.region, 0, &remote.key, 1, 50}),
+              FailsWith(Errc::out_of_range, "remote key's 50"));
+  EXPECT_THAT(session.get({&local.region, 99, &remote.key, 0, 2}),
+              FailsWith(Errc::out_of_range, "local region's 100"));
+  EXPECT_THAT(session.get({&local.region, 0, &remote.key, UINT64_MAX, 2}),
+              FailsWith(Errc::out_of_range));
+  EXPECT_THAT(session.put({&local.region, 0, &remote.key, 0, 1}),
+              FailsWith(Errc::access_denied, "no right to write"));
   EXPECT_THAT(session.get({&local.region, 0, &empty, 0, 0}), FailsWith(Errc::bad_key));
-  EXPECT_THAT(session.get({&remote.region, 0, &remote.key, 0, 1}), FailsWith(Errc::invalid_argument));
+  EXPECT_THAT(session.get({&remote.region, 0, &remote.key, 0, 1}),
+              FailsWith(Errc::invalid_argument));
   EXPECT_THAT(remote.region.issue_key(0, 1, Rights::write), FailsWith(Errc::access_denied));
   EXPECT_THAT(remote.region.issue_key(50, 1, Rights::read), FailsWith(Errc::out_of_range));
-  EXPECT_THAT(session.get_and_wait({&local.region, 0, &local.key, 0, 1}), FailsWith(Errc::stale_key, "not delivered"));
+  EXPECT_THAT(session.get_and_wait({&local.region, 0, &local.key, 0, 1}),
+              FailsWith(Errc::stale_key, "not delivered"));
 }
 
 TEST_P(Transfers, TheTargetTrustsNothingThatAKeyClaims) {
@@ -138,10 +146,14 @@ TEST_P(Transfers, TheTargetTrustsNothingThatAKeyClaims) {
     must(session.get_and_wait({&local.region, 0, &remote.key, 0, 2 * size}));
     std::ranges::fill(local.region.bytes(), std::byte{1});
 
-    EXPECT_THAT(session.put_and_wait({&local.region, 0, &longer, size, size}), FailsWith(Errc::out_of_range));
-    EXPECT_THAT(session.put_and_wait({&local.region, 0, &bolder, 0, size}), FailsWith(Errc::access_denied));
-    EXPECT_THAT(session.put_and_wait({&local.region, 0, &guessed, 0, size}), FailsWith(Errc::bad_key));
-    EXPECT_THAT(session.get_and_wait({&local.region, 0, &guessed, 0, size}), FailsWith(Errc::bad_key));
+    EXPECT_THAT(session.put_and_wait({&local.region, 0, &longer, size, size}),
+                FailsWith(Errc::out_of_range));
+    EXPECT_THAT(session.put_and_wait({&local.region, 0, &bolder, 0, size}),
+                FailsWith(Errc::access_denied));
+    EXPECT_THAT(session.put_and_wait({&local.region, 0, &guessed, 0, size}),
+                FailsWith(Errc::bad_key));
+    EXPECT_THAT(session.get_and_wait({&local.region, 0, &guessed, 0, size}),
+                FailsWith(Errc::bad_key));
     must(session.flush_and_wait());
     EXPECT_TRUE(same(remote.bytes(), pattern(2 * size, 2)));
     EXPECT_EQ(std::ranges::count(local.bytes(), std::byte{1}), 2 * size);
@@ -159,12 +171,15 @@ TEST_P(Transfers, ARevokedKeyStopsWorkingAndItsSiblingsDoNot) {
       must(session.get_and_wait({&local.region, 0, key, 0, size}));
     }
     must(remote.region.revoke_and_wait(first));
-    EXPECT_THAT(session.get_and_wait({&local.region, 0, &first, 0, size}), FailsWith(Errc::bad_key));
-    EXPECT_THAT(session.put_and_wait({&local.region, 0, &first, 0, size}), FailsWith(Errc::bad_key));
+    EXPECT_THAT(session.get_and_wait({&local.region, 0, &first, 0, size}),
+                FailsWith(Errc::bad_key));
+    EXPECT_THAT(session.put_and_wait({&local.region, 0, &first, 0, size}),
+                FailsWith(Errc::bad_key));
     EXPECT_THAT(session.put_and_wait({&local.region, 0, &second, 0, size}), Succeeds());
     EXPECT_TRUE(same(remote.bytes(), pattern(2 * size, 2)));
     EXPECT_THAT(remote.region.revoke_and_wait(first), FailsWith(Errc::bad_key, "already revoked"));
-    EXPECT_THAT(remote.region.revoke_and_wait(remote.key), FailsWith(Errc::invalid_argument, "issue_key"));
+    EXPECT_THAT(remote.region.revoke_and_wait(remote.key),
+                FailsWith(Errc::invalid_argument, "issue_key"));
   }
 }
 
@@ -237,12 +252,14 @@ TEST_P(Transfers, ACancelledPutIsNeverAnnouncedAndSpoilsNoOther) {
   Ending dropped;
   must(session.put({&local.region, large(), &remote.key, large(), 100 * kib},
                    {kept.callback(), no_deadline, Notification{inbox, as_bytes("kept")}}));
-  session.cancel(must(session.put({&local.region, 0, &remote.key, 0, large()},
-                                  {dropped.callback(), no_deadline, Notification{inbox, as_bytes("no")}})));
+  session.cancel(
+      must(session.put({&local.region, 0, &remote.key, 0, large()},
+                       {dropped.callback(), no_deadline, Notification{inbox, as_bytes("no")}})));
   EXPECT_THAT(wait(dropped), FailsWith(Errc::cancelled));
   EXPECT_THAT(wait(kept), Succeeds());
   must(session.flush_and_wait());
-  EXPECT_TRUE(same(remote.bytes().subspan(large(), 100 * kib), local.bytes().subspan(large(), 100 * kib)));
+  EXPECT_TRUE(
+      same(remote.bytes().subspan(large(), 100 * kib), local.bytes().subspan(large(), 100 * kib)));
   ASSERT_EQ(server->received.size(), 1);
   EXPECT_EQ(as_text(server->received[0]), "kept");
 }
@@ -251,8 +268,9 @@ TEST_P(Transfers, RegistrationCanBeAsynchronous) {
   start_and_connect();
   Data memory = pattern(100, 1);
   std::promise<Result<Region>> registered;
-  server->node.register_memory(memory, Rights::read,
-                               [&](Result<Region> region) { registered.set_value(std::move(region)); });
+  server->node.register_memory(memory, Rights::read, [&](Result<Region> region) {
+    registered.set_value(std::move(region));
+  });
   const Region region = must(registered.get_future().get());
   const Key key = must(Key::decode(region.key().encoded()));
   const Memory local(*client, Kind::lib, 100, 2);

@@ -10,7 +10,8 @@ using testing::ElementsAre;
 using wire::Kind;
 
 Buffer message(std::string_view text) {
-  const wire::Record record{static_cast<std::uint32_t>(text.size()), 1, wire::RecordType::message, 0};
+  const wire::Record record{static_cast<std::uint32_t>(text.size()), 1, wire::RecordType::message,
+                            0};
   return Encoder().put(record).append(as_bytes(text)).take();
 }
 
@@ -58,19 +59,37 @@ TEST(Frames, EachKindOfCorruptionIsNamed) {
   using Script = void (*)(ScriptedSession&);
   const std::vector<std::pair<std::string, Script>> cases = {
       {"cut short", [](ScriptedSession& rig) { rig.feed(Buffer(15)); }},
-      {"out of sequence", [](ScriptedSession& rig) { --rig.header.number; rig.say(Kind::messages, message("again")); }},
-      {"out of sequence", [](ScriptedSession& rig) { rig.header.received = 99; rig.say(Kind::ack); }},
-      {"credit limit", [](ScriptedSession& rig) { --rig.header.credits; rig.say(Kind::ack); }},
-      {"credit limit", [](ScriptedSession& rig) { rig.say(Kind::messages, Buffer(9 * wire::credit_size)); }},
+      {"out of sequence",
+       [](ScriptedSession& rig) {
+         --rig.header.number;
+         rig.say(Kind::messages, message("again"));
+       }},
+      {"out of sequence",
+       [](ScriptedSession& rig) {
+         rig.header.received = 99;
+         rig.say(Kind::ack);
+       }},
+      {"credit limit",
+       [](ScriptedSession& rig) {
+         --rig.header.credits;
+         rig.say(Kind::ack);
+       }},
+      {"credit limit",
+       [](ScriptedSession& rig) { rig.say(Kind::messages, Buffer(9 * wire::credit_size)); }},
       {"not expected", [](ScriptedSession& rig) { rig.say(static_cast<Kind>(200)); }},
       {"not expected", [](ScriptedSession& rig) { rig.say(Kind::hello); }},
-      {"past the end", [](ScriptedSession& rig) { rig.say(Kind::messages, Bytes(message("long")).first(10)); }},
+      {"past the end",
+       [](ScriptedSession& rig) { rig.say(Kind::messages, Bytes(message("long")).first(10)); }},
       {"unknown type", [](ScriptedSession& rig) { rig.say(Kind::messages, Buffer(8)); }},
-      {"answers no call", [](ScriptedSession& rig) {
-         rig.say(Kind::messages, Encoder().put(wire::Record{0, 0, wire::RecordType::reply, 0}).put(1UL).bytes());
+      {"answers no call",
+       [](ScriptedSession& rig) {
+         rig.say(Kind::messages,
+                 Encoder().put(wire::Record{0, 0, wire::RecordType::reply, 0}).put(1UL).bytes());
        }},
-      {"larger than max-message-size", [](ScriptedSession& rig) {
-         rig.say(Kind::offer, bytes_of(wire::Offer{{UINT32_MAX, 1, wire::RecordType::message, 0}, 0, {}}));
+      {"larger than max-message-size",
+       [](ScriptedSession& rig) {
+         rig.say(Kind::offer,
+                 bytes_of(wire::Offer{{UINT32_MAX, 1, wire::RecordType::message, 0}, 0, {}}));
        }},
       {"not asked for", [](ScriptedSession& rig) { rig.say(Kind::chunk, Buffer(100)); }},
       {"malformed", [](ScriptedSession& rig) { rig.say(Kind::get, Buffer(9)); }},
@@ -92,14 +111,16 @@ TEST(Frames, RandomOnesEndEachOperationOnceAndTouchNoRegion) {
     int ended = 0;
     {
       ScriptedSession rig(with("max-message-size", "1M"));
-      const Region region = must(RegionCore::register_memory(rig.memory, memory, Rights::read_write));
+      const Region region =
+          must(RegionCore::register_memory(rig.memory, memory, Rights::read_write));
       must(rig.session.call(1, {}, [&](const auto&) { ++ended; }));
       must(rig.session.send(1, Buffer(20000)));
       must(rig.session.flush({[&](const auto&) { ++ended; }}));
       for (int frame = 0; frame < 6; ++frame) {
         // Mostly zeros and small numbers, which get further than noise does.
         Buffer body(std::array{0U, 4U, 16U, 24U, 40U, 56U, 64U}.at(random() % 7));
-        std::ranges::generate(body, [&] { return static_cast<std::byte>(random() % 6 == 0 ? random() % 4 : 0); });
+        std::ranges::generate(
+            body, [&] { return static_cast<std::byte>(random() % 6 == 0 ? random() % 4 : 0); });
         rig.say(static_cast<Kind>(random() % 2 == 0 ? 16 + random() % 6 : 37 + random() % 9), body);
       }
     }
@@ -151,10 +172,13 @@ TEST(Credits, GrowFromThePoolAndGoBackWhenIdle) {
 
 /// A get whose read is with the NIC.
 struct PostedGet : ScriptedSession {
-  explicit PostedGet(std::string_view fence_timeout) : ScriptedSession(with("fence-timeout", fence_timeout)) {
-    const KeyFields fields{.rights = Rights::read, .incarnation = peer_incarnation, .size = mib, .name = {5, {}}};
+  explicit PostedGet(std::string_view fence_timeout)
+      : ScriptedSession(with("fence-timeout", fence_timeout)) {
+    const KeyFields fields{
+        .rights = Rights::read, .incarnation = peer_incarnation, .size = mib, .name = {5, {}}};
     const Key key = must(Key::decode(bytes_of(fields)));
-    id = must(session.get({&local, 0, &key, 0, mib}, {[this](const Status& result) { status = result; }}));
+    id = must(session.get({&local, 0, &key, 0, mib},
+                          {[this](const Status& result) { status = result; }}));
     EXPECT_TRUE(heard(Kind::look_up));
     say(Kind::grant, bytes_of(wire::Grant{5, mib, {1, 1, 1}}));
     EXPECT_EQ(port->lane().posted.size(), 1);

@@ -22,8 +22,12 @@ class ScriptedLane final : public pmd::Lane {
   };
 
   ScriptedLane()
-      : pmd::Lane({.frame_size = pmd::standard_frame_size, .ordered = true, .lossless = true,
-                   .checked = true, .reads = true, .writes = true}) {}
+      : pmd::Lane({.frame_size = pmd::standard_frame_size,
+                   .ordered = true,
+                   .lossless = true,
+                   .checked = true,
+                   .reads = true,
+                   .writes = true}) {}
 
   std::byte* claim(std::size_t size) override {
     room_.assign(size, std::byte{0xcc});
@@ -37,7 +41,8 @@ class ScriptedLane final : public pmd::Lane {
   std::optional<pmd::RemoteMemory> expose(const pmd::LocalMemory& memory) override {
     return memory.handle != nullptr ? std::optional(pmd::RemoteMemory{1, 1, 3}) : std::nullopt;
   }
-  std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t /*size*/) override {
+  std::optional<pmd::Import> import(const pmd::RemoteMemory& memory,
+                                    std::size_t /*size*/) override {
     return pmd::Import{memory};
   }
   pmd::CopyState read(std::span<const pmd::Copy> /*copies*/, std::uint64_t cookie) override {
@@ -97,16 +102,23 @@ class ScriptedSession : Immovable {
     checksums_ = settings.checksums;
     memory = std::make_shared<MemoryDomain>(1, must(KeyTable::create(1)));
     memory->await = [this](std::unique_ptr<Revocation> begun) { revocation = std::move(begun); };
-    host = must(SessionHost::create({0, settings.session, memory, std::make_shared<NoSlowPath>()}, 0));
+    host =
+        must(SessionHost::create({0, settings.session, memory, std::make_shared<NoSlowPath>()}, 0));
     host->adopt();
-    host->handlers().set(1, MessageHandler([this](const Message& message) { received.emplace_back(message.text()); }));
+    host->handlers().set(1, MessageHandler([this](const Message& message) {
+                           received.emplace_back(message.text());
+                         }));
     host->loop().add(port);
 
     const SessionRef core = SessionCore::create(host, SessionCore::Role::acceptor, "peer", {});
     core->join();
     core->attach({.port = {0, port, std::make_shared<Traffic>()},
                   .lane = std::make_unique<ScriptedLane>(),
-                  .info = {.peer = "peer", .peer_incarnation = peer_incarnation, .local_nid = {}, .peer_nid = {}, .driver = {}},
+                  .info = {.peer = "peer",
+                           .peer_incarnation = peer_incarnation,
+                           .local_nid = {},
+                           .peer_nid = {},
+                           .driver = {}},
                   .checksums = checksums_,
                   .peer_max_message_size = max_message_size,
                   .heard = std::make_shared<std::atomic<bool>>()});
