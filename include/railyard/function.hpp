@@ -46,7 +46,7 @@ class Function<Return(Args...)> {
   ~Function() { reset(); }
 
   explicit operator bool() const noexcept { return methods_ != nullptr; }
-  Return operator()(Args... args) const {
+  Return operator()(Args... args) const {  // NOLINT(performance-unnecessary-value-param)
     return methods_->call(storage_.data(), std::forward<Args>(args)...);
   }
 

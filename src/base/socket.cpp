@@ -186,10 +186,13 @@ Result<std::vector<SocketAddress>> resolve(const std::string& host, std::uint16_
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, ::freeaddrinfo);
   std::vector<SocketAddress> addresses;
-  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    addresses.push_back(SocketAddress(*entry->ai_addr).with_port(port));
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+      if (entry->ai_family == family) {
+        addresses.push_back(SocketAddress(*entry->ai_addr).with_port(port));
+      }
+    }
   }
-  std::ranges::stable_sort(addresses, {}, &SocketAddress::family);
   return addresses;
 }
 

@@ -60,9 +60,10 @@ Result<std::uint64_t> parse_number(std::string_view text, std::uint64_t least, s
   const bool hexadecimal = digits.starts_with("0x") || digits.starts_with("0X");
   digits.remove_prefix(hexadecimal ? 2 : 0);
   std::uint64_t value = 0;
-  const char* const last = digits.data() + digits.size();
-  const auto [end, error] = std::from_chars(digits.data(), last, value, hexadecimal ? 16 : 10);
-  if (error != std::errc{} || end != last || value < least || value > most) {
+  const auto [end, error] =
+      std::from_chars(digits.data(), digits.data() + digits.size(), value, hexadecimal ? 16 : 10);
+  if (error != std::errc{} || end != digits.data() + digits.size() || value < least ||
+      value > most) {
     return fail(Errc::bad_config, "{} is not a whole number from {} to {}", quote(text), least,
                 most);
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <tuple>
 
 #include <hwloc.h>
 #include <rte_launch.h>
@@ -48,8 +49,9 @@ std::vector<Cpu> allowed_cpus_in_order() {
                                    : Cpu{number, unit->sibling_rank,
                                          std::max(::hwloc_bitmap_first(unit->nodeset), 0)});
   }
-  std::ranges::stable_sort(
-      cpus, {}, [](const Cpu& cpu) { return std::pair(cpu.rank_in_core, cpu.number == 0); });
+  std::ranges::sort(cpus, {}, [](const Cpu& cpu) {
+    return std::tuple(cpu.rank_in_core, cpu.number == 0, cpu.number);
+  });
   return cpus;
 }
 

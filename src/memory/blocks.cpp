@@ -105,7 +105,8 @@ void BlockPool::trim() {
 }
 
 void BlockReleaser::operator()(Block* block) const {
-  if (block->references.load(std::memory_order_acquire) != 1 && --block->references != 0) {
+  if (block->references.load(std::memory_order_acquire) != 1 &&
+      block->references.fetch_sub(1) != 1) {
     return;
   }
   // Outlives the call below, since it may be what keeps the pool alive.

@@ -156,6 +156,7 @@ void Switchboard::on_refreshed(Line& line) {
 
 void Switchboard::report_failure(const Line& line) {
   std::vector<std::string> causes;
+  causes.reserve(line.failures.size());
   for (const Error& failure : line.failures) {
     causes.emplace_back(failure.detail());
   }

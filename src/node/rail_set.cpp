@@ -103,6 +103,7 @@ unsigned RailSet::index_of(const pmd::Rail& rail) const {
 
 std::vector<std::shared_ptr<pmd::Registrar>> RailSet::registrars() const {
   std::vector<std::shared_ptr<pmd::Registrar>> all;
+  all.reserve(rails_.size());
   for (const Entry& entry : rails_) {
     all.push_back(entry.rail->registrar());
   }

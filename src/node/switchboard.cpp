@@ -111,8 +111,8 @@ void Switchboard::on_accepted(const Ticket& ticket, const RailPort& port,
             ticket.connector_rail < rails.size() ? &rails[ticket.connector_rail] : nullptr);
 }
 
-void Switchboard::hand_over(Line& line, const Peer& peer, const RailPort& port,
-                            std::unique_ptr<pmd::Lane> lane, const pmd::RailInfo* peer_rail) {
+void Switchboard::hand_over(const Line& line, const Peer& peer, const RailPort& port,
+                            std::unique_ptr<pmd::Lane> lane, const pmd::RailInfo* peer_rail) const {
   const NodeCard& card = peer.card();
   const Nid nid = parts_.rails.at(port.rail).describe().nid;
   SessionHost& host = line.session->host();

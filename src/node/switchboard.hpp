@@ -75,8 +75,8 @@ class Switchboard : Immovable {
   Result<unsigned> choose_worker(const Ticket& ticket, const Line* line);
   void on_accepted(const Ticket& ticket, const RailPort& port, std::unique_ptr<pmd::Lane> lane);
   Line* find(std::uint64_t peer_key, std::uint32_t number);
-  void hand_over(Line& line, const Peer& peer, const RailPort& port,
-                 std::unique_ptr<pmd::Lane> lane, const pmd::RailInfo* peer_rail);
+  void hand_over(const Line& line, const Peer& peer, const RailPort& port,
+                 std::unique_ptr<pmd::Lane> lane, const pmd::RailInfo* peer_rail) const;
   static void end(const SessionRef& session, const Error& reason);
   [[nodiscard]] Status check_limits() const;
 

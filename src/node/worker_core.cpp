@@ -8,12 +8,12 @@ namespace railyard {
 class WorkerCore::Attached : Immovable {
  public:
   static Attached& to_this_thread() {
-    thread_local Attached attached;
+    static thread_local Attached attached;
     return attached;
   }
 
   Attached() = default;
-  ~Attached() {
+  ~Attached() {  // NOLINT(bugprone-exception-escape): only if memory has run out
     for (const auto& worker : std::exchange(workers, {})) {
       if (worker->host_->polling()) {
         continue;  // The process is exiting from inside a callback.

@@ -9,7 +9,9 @@ std::vector<RailPair> rank(std::vector<RailPair> pairs, unsigned turn) {
   const auto merit = [](const RailPair& pair) {
     return std::tuple(pair.priority, pair.type, pair.distance);
   };
-  std::ranges::stable_sort(pairs, {}, merit);
+  std::ranges::sort(pairs, {}, [&](const RailPair& pair) {
+    return std::tuple(merit(pair), pair.local, pair.remote);
+  });
   if (!pairs.empty()) {
     const auto best = std::ranges::equal_range(pairs, merit(pairs.front()), {}, merit);
     std::ranges::rotate(best, best.begin() + turn % std::ssize(best));

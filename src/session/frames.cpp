@@ -191,7 +191,8 @@ void SessionCore::service() {
   pump();
   if (state_ != State::open || closing_) [[unlikely]] {
     review_state();
-    if (state_ == State::ending && link_.lane() == nullptr) {
+    // Another thread may have made the session, and its `join` be in the mailbox still.
+    if (state_ == State::ending && link_.lane() == nullptr && self_) {
       retire();
       return;
     }

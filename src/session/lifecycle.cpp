@@ -69,6 +69,7 @@ void SessionCore::join() {
   self_ = Session(*this);
   --handles_;  // Ours must not keep the session open.
   host_->join(*this);
+  schedule();
   if (host_->draining()) {
     abort(Errc::shut_down);
   }

@@ -42,6 +42,9 @@ class SessionCore final : public pmd::LaneUser,
   static SessionRef create(std::shared_ptr<SessionHost> host, Role role, std::string peer,
                            Bytes greeting);
 
+  /// Only the last reference does this.
+  virtual ~SessionCore() = default;
+
   // Any thread: references. A handle is a reference that also keeps a connector's session open.
 
   void add_reference() { references_.fetch_add(1, std::memory_order_relaxed); }
@@ -194,7 +197,6 @@ class SessionCore final : public pmd::LaneUser,
   };
 
   SessionCore(std::shared_ptr<SessionHost> host, Role role, std::string peer, Bytes greeting);
-  ~SessionCore() = default;
 
   // submit.cpp.
   class Unsent;

@@ -22,7 +22,7 @@ std::optional<std::size_t> requested_bytes(Bytes pieces) {
   std::size_t total = 0;
   for (Decoder decoder(pieces); !decoder.rest().empty();) {
     const std::uint64_t size = decoder.get<wire::Piece>().size;
-    if (!within(total, size, Link::slice_size)) {
+    if (size > Link::slice_size - total) {
       return std::nullopt;
     }
     total += size;
@@ -210,7 +210,7 @@ std::size_t Target::read_pieces(Job& job) {
 bool Target::answer(Job& job) {
   using Verdict = wire::Done::Verdict;
   const auto say = [&](Verdict verdict) {
-    const wire::Done done{job.operation, verdict, job.began ? std::uint16_t{1} : std::uint16_t{0},
+    const wire::Done done{job.operation, verdict, static_cast<std::uint8_t>(job.began), 0,
                           job.refusal ? static_cast<std::uint32_t>(*job.refusal) : 0};
     return link_.send(wire::Kind::done, bytes_of(done));
   };

@@ -31,31 +31,31 @@ inline constexpr unsigned max_open_calls = 8192;
 enum class Kind : std::uint8_t {
   // Neither numbered nor paid for.
   ack = 1,
-  close,  ///< Close, text
+  close = 2,  ///< Close, text
 
   // Requests. The receiver may keep their credits for a while, so they cannot use the reserve.
   messages = 16,  ///< (Record, call number if it has one, payload padded to 8)...
-  offer,          ///< Offer
-  put,            ///< Data, bytes
-  put_from,       ///< Request, Piece...
-  get,            ///< Request, Piece...
-  look_up,        ///< KeyName
+  offer = 17,     ///< Offer
+  put = 18,       ///< Data, bytes
+  put_from = 19,  ///< Request, Piece...
+  get = 20,       ///< Request, Piece...
+  look_up = 21,   ///< KeyName
 
   // The rest is dealt with on arrival.
   hello = 32,  ///< the greeting
-  welcome,
-  park,
-  parked,
-  stay,
-  give_back,  ///< a 32-bit number of credits
-  pull,       ///< an offer's 32-bit number
-  withdrawn,  ///< the same: its tombstone
-  chunk,      ///< Data, bytes of an offered message
-  get_data,   ///< Data, bytes
-  done,       ///< Done
-  grant,      ///< Grant
-  recall,     ///< a pmd::GroupMask
-  recalled,
+  welcome = 33,
+  park = 34,
+  parked = 35,
+  stay = 36,
+  give_back = 37,  ///< a 32-bit number of credits
+  pull = 38,       ///< an offer's 32-bit number
+  withdrawn = 39,  ///< the same: its tombstone
+  chunk = 40,      ///< Data, bytes of an offered message
+  get_data = 41,   ///< Data, bytes
+  done = 42,       ///< Done
+  grant = 43,      ///< Grant
+  recall = 44,     ///< a pmd::GroupMask
+  recalled = 45,
 };
 
 constexpr bool is_numbered(Kind kind) { return kind >= Kind::messages; }
@@ -127,7 +127,7 @@ struct Piece {
 static_assert(sizeof(Piece) == 56);
 
 struct Done {
-  enum class Verdict : std::uint16_t {
+  enum class Verdict : std::uint8_t {
     complete,  ///< answers the frame marked `last`, unless that one failed
     failed,
     resend,  ///< a `put_from` could not be read: once complete, send it all in frames
@@ -135,7 +135,8 @@ struct Done {
 
   std::uint64_t operation;
   Verdict verdict;
-  std::uint16_t began;  ///< not 0 if the frame that failed had already moved bytes
+  std::uint8_t began;  ///< not 0 if the frame that failed had already moved bytes
+  std::uint16_t reserved;
   std::uint32_t error;  ///< an `Errc`
 };
 

@@ -1,6 +1,7 @@
 """railyard-perf over the ib driver, between the two ends of a rail in the guest of tools/vmrun."""
 
 import json
+from pathlib import Path
 
 from harness import MIB, ProgramTest, Word
 
@@ -40,3 +41,17 @@ class VerifiedOverSoftRoce(ProgramTest):
 
     def test_more_messages_than_credits(self) -> None:
         self.verify("rate", "send", (8, 8192), 2000, "--burst", 32)
+
+
+class OnHugePages(ProgramTest):
+    """Here because the guest is the one machine whose huge pages are ours to reserve."""
+
+    def test_rings_pools_and_rdma_buffers_use_them(self) -> None:
+        pool = Path("/sys/kernel/mm/hugepages/hugepages-2048kB")
+        (pool / "nr_hugepages").write_text("64")
+        before = int((pool / "free_hugepages").read_text())
+        daemon = self.daemon("--in-memory", "--no-pci", "-l", 0, "--", "--net", "o2ib0(rxe0b)")
+        self.succeeds("railyard", "ping", daemon.address, "-c", 1, "--net", "o2ib0(rxe0a)")
+        self.assertTrue(self.status(daemon)["huge_pages"])
+        used = (before - int((pool / "free_hugepages").read_text())) * 2 * MIB
+        self.assertGreater(used, 30 * MIB)

@@ -16,7 +16,7 @@ namespace {
 using namespace std::chrono_literals;
 
 struct Alarm {
-  void ring() { log->push_back(when); }
+  void ring() const { log->push_back(when); }
 
   std::vector<int>* log = nullptr;
   int when = 0;

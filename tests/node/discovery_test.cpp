@@ -91,7 +91,7 @@ TEST(Discovery, OnlyHoldersOfTheKeyGetIn) {
 TEST(Discovery, StrangersOnThePortAreDroppedAndDelayNoOne) {
   const Node server = start();
   const Fd silent = say_to(server, {});
-  const Fd halfway = say_to(server, as_bytes("RYDS\x26"));
+  const Fd halfway = say_to(server, as_bytes("RYDS&"));
   Data garbled = pattern(500, 1);
   std::ranges::copy(as_bytes("RYDS"), garbled.begin());
   for (const Bytes words :

@@ -75,6 +75,7 @@ TEST_P(Transfers, APageListSpansKeysAndNotifiesAfterItsLastByte) {
   std::iota(places.begin(), places.end(), 0);
   std::shuffle(places.begin() + 20, places.end(), std::mt19937(1));  // The first ones merge.
   std::vector<Range> ranges;
+  ranges.reserve(pages);
   for (std::size_t index = 0; index < pages; ++index) {
     ranges.push_back(
         {&local.region, index * page, &remote.at(index / 70 % 2).key, places[index] * page, page});

@@ -191,8 +191,8 @@ pmd::Route Rig::route() const {
   return {connector.context.discovery_address, acceptor.context.discovery_address};
 }
 
-std::unique_ptr<pmd::Attempt> Rig::begin_connect(std::string_view ticket,
-                                                 Function<void(Result<pmd::Connection>)> on_done) {
+std::unique_ptr<pmd::Attempt> Rig::begin_connect(
+    std::string_view ticket, Function<void(Result<pmd::Connection>)> on_done) const {
   return connector.rail->connect(connector.port, acceptor.rail->describe(), route(),
                                  as_bytes(ticket), std::move(on_done));
 }

@@ -112,8 +112,8 @@ class Rig : Immovable {
   void idle_for(Duration time);
 
   [[nodiscard]] pmd::Route route() const;
-  std::unique_ptr<pmd::Attempt> begin_connect(std::string_view ticket,
-                                              Function<void(Result<pmd::Connection>)> on_done);
+  std::unique_ptr<pmd::Attempt> begin_connect(
+      std::string_view ticket, Function<void(Result<pmd::Connection>)> on_done) const;
   /// Waits for the connector's result. The acceptor's lane goes to `accepted`.
   Result<pmd::Connection> connect(std::string_view ticket = "ticket");
   std::unique_ptr<pmd::Lane> take_accepted();
