@@ -23,10 +23,12 @@ class Run : Immovable {
   /// Only while it is not active and has not failed.
   void start(const Limit& limit);
   void step();
+  /// Starts the next round at once, and then times the last.
   void on_pong() {
     ++pongs_;
     if (active_) {
       issue();
+      sample();
     }
   }
   /// When `step` is next due, if nothing arrives.
