@@ -59,6 +59,8 @@ std::size_t Mailbox::deliver() {
   }
   std::array<Mail*, mail_per_poll> room;
   const auto burst = ring_.pop(room);
+  // Pairs with each sender's increment. By the C++ model, the ring orders only the last sender.
+  std::ignore = senders_.load(std::memory_order_acquire);
   for (Mail* const mail : burst) {
     mail->deliver();
   }
