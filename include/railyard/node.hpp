@@ -6,6 +6,7 @@
 
 #include <railyard/config.hpp>
 #include <railyard/memory.hpp>
+#include <railyard/rails.hpp>
 #include <railyard/status.hpp>
 #include <railyard/worker.hpp>
 
@@ -58,6 +59,8 @@ class RAILYARD_API Node {
   /// One discovery ping. Blocks, and needs no worker.
   Result<PeerInfo> discover(std::string_view address);
   [[nodiscard]] Result<NodeStatus> status() const;
+  /// Blocks until the change is made, and polls the calling thread's workers meanwhile.
+  Status change_rails(const RailChange& change);
 
   /// Refuses new sessions, gives accepted operations until `deadline` to end, fails the rest and
   /// stops. Gives `Errc::timed_out` if anything had to be cut short.

@@ -31,16 +31,39 @@ struct NodeStatus {
     std::string nid;
     std::string driver;
     std::string device;
-    std::string state;    ///< `up` or `down`
+    std::string state;    ///< `up`, `degraded`, `down` or `draining`
     unsigned health = 0;  ///< 0 to 1000
     std::uint64_t tx_bytes = 0;
     std::uint64_t rx_bytes = 0;
+    unsigned priority = 0;
+    int numa = -1;        ///< negative if unknown
+    std::string pci{};    ///< empty for a virtual device
+    std::string fault{};  ///< of a drill, in words
+  };
+  struct PeerRail {
+    std::string nid;
+    std::string driver;
+    std::string state;  ///< `up`, `degraded`, `failed`, or `down` if the peer says so
+    unsigned health = 0;
+    std::string reason;  ///< why it is not in use; empty if it is
+  };
+  /// A local rail and a rail of the peer that could reach each other.
+  struct Path {
+    std::string local_nid;
+    std::string peer_nid;
+    std::string driver;
+    std::string state;   ///< `active`, `standby`, `unused` or `failed`
+    std::string reason;  ///< why it is not active
+    unsigned health = 0;
+    unsigned lanes = 0;
   };
   struct Peer {
     std::string address;
     std::string name;
     std::uint64_t incarnation = 0;
     unsigned sessions = 0;
+    std::vector<PeerRail> rails{};
+    std::vector<Path> paths{};
   };
   struct Worker {
     unsigned index = 0;
@@ -48,12 +71,15 @@ struct NodeStatus {
     unsigned numa = 0;
     std::string state;  ///< `new`, `polling`, `sleeping` or `stopped`
     std::uint64_t sessions = 0;
-    std::uint64_t lanes = 0;  ///< fewer than `sessions` while some are closed for being idle
+    std::uint64_t lanes = 0;
     std::uint64_t messages_sent = 0;
     std::uint64_t messages_received = 0;
     std::uint64_t unhandled_messages = 0;
     std::uint64_t callback_exceptions = 0;
     std::uint64_t protocol_errors = 0;
+    std::uint64_t failovers = 0;  ///< times that a session gave up on a lane
+    std::uint64_t replayed_frames = 0;
+    std::uint64_t duplicate_frames = 0;  ///< received again, and dropped
   };
 
   std::string name;

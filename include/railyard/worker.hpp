@@ -21,6 +21,9 @@ struct ConnectOptions {
   std::optional<unsigned> worker{};
   /// For the peer's accept handler; at most `max_greeting_size` bytes.
   Bytes greeting{};
+  /// Keep the session to this rail of ours, or of the peer's, with no fallback.
+  std::string_view local_nid{};
+  std::string_view peer_nid{};
 };
 
 /// One pinned lcore, with its own queues on each rail. A copyable handle. Every callback runs on

@@ -22,6 +22,8 @@ struct Capabilities {
   std::size_t tail_size = 0;
   bool ordered = false;
   bool lossless = false;
+  /// Whether it can fail only with its peer. Then frames need not be kept for replay.
+  bool durable = false;
   /// Whether the link checks its bytes from end to end. If not, frames always carry a checksum.
   bool checked = false;
   /// Whether `read` and `write` can ever work. Each `RemoteMemory` has the last word.
@@ -99,6 +101,10 @@ class Lane : Immovable {
   }
   /// Null if the lane exposes nothing.
   virtual std::shared_ptr<Gate> gate() { return {}; }
+
+  /// Whether the driver has retried in vain for so long that a new lane would recover sooner. Asked
+  /// only of a lane that has been silent for a while, so it may make a system call.
+  virtual bool is_cut() { return false; }
 
   /// Fences the lane: no frame is given to the user after this, and `on_closed` follows without
   /// waiting for the peer. Frames still on their way may be lost. Calling it again does nothing.

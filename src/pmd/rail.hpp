@@ -71,6 +71,8 @@ struct RailContext {
   Duration connect_timeout;
   /// Judges a peer that connects. The driver sends the error back as its refusal.
   Function<Result<Admission>(Rail&, Bytes ticket)> admit;
+  /// A rail calls this, on the loop, as soon as `describe` may have changed. It may be empty.
+  Function<void()> on_change{};
 };
 
 /// Pins a range for one rail until destroyed, on any thread and perhaps after its rail. From then

@@ -11,6 +11,7 @@ namespace {
 constexpr pmd::Capabilities lane_capabilities{.frame_size = SharedRing::max_frame_size,
                                               .ordered = true,
                                               .lossless = true,
+                                              .durable = true,
                                               .checked = true,
                                               .reads = true,
                                               .writes = true};

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace railyard {
+
+inline constexpr int unknown_numa_node = -1;
+
+/// Where a rail's NIC sits in its machine.
+struct Position {
+  int numa_node = unknown_numa_node;
+  std::string pci{};  ///< as in `0000:53:00.0`; empty for a virtual device
+  /// By the NUMA node of a buffer. Distances within `numa-range` are equal. Empty if unknown.
+  std::vector<unsigned> numa_distances{};
+  /// By GPU, in the order of their PCI addresses. The NICs that a GPU should use have the least.
+  std::vector<unsigned> gpu_distances{};
+};
+
+}  // namespace railyard
