@@ -1,8 +1,16 @@
 #include "discovery/card.hpp"
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 
 namespace railyard {
+namespace {
+
+constexpr unsigned rail_up = 1;
+constexpr unsigned rail_leaving = 2;
+
+}  // namespace
 
 Buffer NodeCard::encode() const {
   Encoder card;
@@ -12,8 +20,10 @@ Buffer NodeCard::encode() const {
   for (const pmd::RailInfo& rail : rails) {
     Encoder entry;
     entry.put_text(rail.nid.to_string())
-        .put(static_cast<std::uint8_t>(rail.up))
+        .put(static_cast<std::uint8_t>((rail.up ? rail_up : 0U) |
+                                       (rail.leaving ? rail_leaving : 0U)))
         .put_bytes(rail.metadata);
+    entry.put(rail.id).put<std::uint32_t>(rail.priority).put<std::int32_t>(rail.numa_node);
     card.put_bytes(entry.bytes());
   }
   return card.take();
@@ -32,11 +42,20 @@ Result<NodeCard> NodeCard::decode(Bytes bytes) {
   for (auto count = decoder.get<std::uint16_t>(); count > 0 && whole; --count) {
     Decoder entry(decoder.get_bytes());
     auto nid = Nid::parse(entry.get_text());
-    const bool up = entry.get<std::uint8_t>() != 0;
+    const unsigned flags = entry.get<std::uint8_t>();
     const Bytes metadata = entry.get_bytes();
+    const auto id = entry.get<std::uint16_t>();
+    const auto priority = entry.get<std::uint32_t>();
+    const auto numa_node = entry.get<std::int32_t>();
     whole = entry.ok();
     if (nid) {
-      card.rails.push_back({std::move(*nid), up, {metadata.begin(), metadata.end()}});
+      card.rails.push_back({.nid = std::move(*nid),
+                            .up = (flags & rail_up) != 0,
+                            .metadata = {metadata.begin(), metadata.end()},
+                            .id = id,
+                            .priority = priority,
+                            .numa_node = std::max(numa_node, -1),
+                            .leaving = (flags & rail_leaving) != 0});
     }
   }
   if (!whole || !decoder.ok() || card.workers == 0 || card.max_message_size < small_message_size) {

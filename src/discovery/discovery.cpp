@@ -79,6 +79,12 @@ void Discovery::ping(const std::shared_ptr<PeerEntry>& entry) {
   }
 }
 
+void Discovery::announce_card() {
+  for (const auto& [key, peer] : established_) {
+    peer->send_card();
+  }
+}
+
 void Discovery::resolve_host(Dial& dial) {
   const auto on_resolved = [this, &dial](Result<std::vector<SocketAddress>> addresses) {
     dial.untried = addresses.value_or(std::vector<SocketAddress>());
@@ -138,10 +144,15 @@ Status Discovery::on_proved(Peer& peer) {
 }
 
 void Discovery::on_card(Peer& peer) {
-  if (Dial* const dial = connections_.at(&peer).dial) {
+  Connection& connection = connections_.at(&peer);
+  const bool first = !std::exchange(connection.introduced, true);
+  if (Dial* const dial = connection.dial) {
     dial->awaited = false;
     dial->failures = 0;
     PeerTable::settle(dial->entry, Sighting{peer.card(), peer.handshake().exchange()});
+  }
+  if (!first && hooks_.on_card) {
+    hooks_.on_card(peer);
   }
 }
 

@@ -17,6 +17,11 @@ struct DiscoveryHooks {
   Function<void(Peer&, const Error&)> on_lost;
   /// A connection to the discovery port that is not for discovery. False if it is for nothing.
   Function<bool(std::string_view magic, Fd)> adopt;
+  /// A card after the peer's first. It may be empty.
+  Function<void(Peer&)> on_card{};
+  /// Called again and again while the peer's channel is silent or lost. If the peer can be reached
+  /// in some other way, set its `heard`. It may be empty.
+  Function<void(Peer&)> on_silence{};
 };
 
 /// Answers on the discovery port, dials for the peer table, and keeps the peers that result. The
@@ -29,6 +34,8 @@ class Discovery : PeerObserver {
 
   /// Settles the entry, in time.
   void ping(const std::shared_ptr<PeerEntry>& entry);
+  /// Sends this node's card to every established peer.
+  void announce_card();
   /// Null if it has gone.
   [[nodiscard]] Peer* find(std::uint64_t key) const;
   [[nodiscard]] const std::unordered_map<std::uint64_t, Peer*>& peers() const {
@@ -54,6 +61,7 @@ class Discovery : PeerObserver {
   struct Connection {
     std::unique_ptr<Peer> peer;
     Dial* dial = nullptr;
+    bool introduced = false;  ///< its first card has come
   };
 
   NodeCard own_card(const pmd::Route& route) override { return hooks_.own_card(route); }

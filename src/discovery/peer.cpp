@@ -49,8 +49,7 @@ void Peer::on_message(Bytes message) {
   if (type == ControlType::probe) {
     channel_.send(bytes_of(ControlType::alive));
   } else if (type == ControlType::ping) {
-    channel_.send(
-        Encoder().put(ControlType::card).append(observer_.own_card(route_).encode()).bytes());
+    send_card();
   } else if (type == ControlType::card) {
     auto card = NodeCard::decode(decoder.rest());
     if (!card || card->incarnation != card_.incarnation) {
@@ -118,6 +117,11 @@ void Peer::on_keepalive() {
 }
 
 void Peer::ping() { channel_.send(bytes_of(ControlType::ping)); }
+
+void Peer::send_card() {
+  channel_.send(
+      Encoder().put(ControlType::card).append(observer_.own_card(route_).encode()).bytes());
+}
 
 void Peer::signal(ControlType type, std::uint32_t session) {
   channel_.send(Encoder().put(type).put(session).bytes());

@@ -59,8 +59,11 @@ class Peer : Immovable {
   [[nodiscard]] const Handshake& handshake() const { return handshake_; }
   /// Workers set this when frames have come, which spares a probe.
   [[nodiscard]] const std::shared_ptr<std::atomic<bool>>& heard() const { return heard_; }
+  /// Nothing has come on the channel for a round, or it is lost.
+  [[nodiscard]] bool channel_silent() const { return probing_since_.has_value(); }
 
   void ping();
+  void send_card();
   void signal(ControlType type, std::uint32_t session);
   void end(const Error& reason);
 

@@ -12,13 +12,13 @@ namespace railyard {
 struct Ticket {
   static constexpr std::uint16_t any_worker = UINT16_MAX;
 
-  std::uint16_t version = 0;
   std::uint16_t connector_worker = 0;
   std::uint16_t acceptor_worker = any_worker;
-  std::uint16_t connector_rail = 0;  ///< its place on the connector's card
+  std::uint16_t connector_rail = 0;  ///< a rail's `id`
+  std::uint16_t acceptor_rail = 0;
   std::uint64_t exchange = 0;
   std::uint32_t epoch = 0;
-  std::uint32_t session = 0;  ///< the epoch of the session's first lane
+  std::uint32_t session = 0;  ///< the epoch of the session's first lane; 0 probes the slow path
 
   [[nodiscard]] Buffer sign(const Digest& secret, Side signer) const;
   /// Unchecked: only to find the exchange.

@@ -74,8 +74,7 @@ Status Switchboard::attempt(Line& line, Peer& peer, const RailPair& pair) {
   }
   const auto shown = parts_.rails.visible(peer.route());
   const std::uint32_t epoch = ++trunks_[line.peer_key].last_epoch;
-  const Ticket ticket{.version = peer.handshake().version(),
-                      .connector_worker = static_cast<std::uint16_t>(worker.host()->index()),
+  const Ticket ticket{.connector_worker = static_cast<std::uint16_t>(worker.host()->index()),
                       .acceptor_worker = line.peer_worker,
                       .connector_rail = static_cast<std::uint16_t>(
                           std::ranges::find(shown, pair.local) - shown.begin()),

@@ -31,6 +31,13 @@ struct RailInfo {
   bool up = true;
   /// The driver's own. A peer's is unchecked input, and may grow at the end in later releases.
   Buffer metadata;
+
+  // The node fills these in, not the driver.
+
+  std::uint16_t id = 0;  ///< stays the same for the rail's life
+  unsigned priority = 0;
+  int numa_node = -1;
+  bool leaving = false;  ///< it is being removed, so drain it
 };
 
 /// The two ends of the connection over which a peer was discovered.

@@ -15,7 +15,7 @@ NodeCard some_card() {
           .workers = 2,
           .max_message_size = max_message_size,
           .name = "n",
-          .rails = {{must(Nid::parse("10.0.0.5@o2ib1")), true, Buffer(3)}}};
+          .rails = {{must(Nid::parse("10.0.0.5@o2ib1")), true, Buffer(3), 7, 2, 1, true}}};
 }
 
 struct Exchange {
@@ -64,6 +64,15 @@ TEST(Handshake, AProofIsGoodOnlyForItsKeyItsExchangeItsSideAndItsCard) {
               FailsWith(Errc::auth_failed));
   EXPECT_THAT(other_key.dialler.on_proof(other_key.listener.proof(some_card())),
               FailsWith(Errc::auth_failed));
+}
+
+TEST(Card, CarriesWhatTheNodeSaysOfEachRail) {
+  const pmd::RailInfo rail = must(NodeCard::decode(some_card().encode())).rails.at(0);
+  EXPECT_TRUE(rail.up);
+  EXPECT_EQ(rail.id, 7);
+  EXPECT_EQ(rail.priority, 2);
+  EXPECT_EQ(rail.numa_node, 1);
+  EXPECT_TRUE(rail.leaving);
 }
 
 TEST(Card, EveryTruncationIsRefusedAndAdditionsAreSkipped) {
