@@ -32,6 +32,7 @@ add_project_arguments(
 # As system headers, so that their warnings are not ours.
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
 cpp.has_header('tl/expected.hpp', required: true)
+expat = dependency('expat', include_type: 'system')
 fmt = dependency('fmt', include_type: 'system')
 hwloc = dependency('hwloc', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')

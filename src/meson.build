@@ -1,6 +1,6 @@
 public_headers = include_directories('../include')
 private_headers = include_directories('.')
-libraries = [dpdk, fmt, hwloc, json, rdmacm, sodium, tbb, threads, verbs, yaml]
+libraries = [dpdk, expat, fmt, hwloc, json, rdmacm, sodium, tbb, threads, verbs, yaml]
 
 # Each folder sets `sources`.
 layers = [

@@ -1,3 +1,8 @@
 sources = files(
+  'gpu_nics.cpp',
+  'machine.cpp',
+  'machine_xml.cpp',
   'selection.cpp',
+  'this_machine.cpp',
+  'topology.cpp',
 )
