@@ -43,6 +43,7 @@ programs = [
     'tool/discover.cpp',
     'tool/ping.cpp',
     'tool/status.cpp',
+    'tool/topo.cpp',
     dependencies: apps_dep,
     install: true,
   ),

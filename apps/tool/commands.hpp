@@ -15,5 +15,6 @@ Command ping_command();
 Command discover_command();
 Command status_command();
 Command cp_command();
+Command topo_command();
 
 }  // namespace railyard::apps
