@@ -19,7 +19,9 @@ std::string pci_of(const Part& part) { return part.pci ? part.pci->to_string() :
 
 std::vector<std::string> names_of(const Part& nic) {
   std::vector<std::string> names = nic.rdma_devices;
-  names.insert(names.end(), nic.interfaces.begin(), nic.interfaces.end());
+  std::ranges::copy_if(nic.interfaces, std::back_inserter(names), [&](const std::string& name) {
+    return nic.rdma_devices.empty() || name != nic.rdma_devices.front();
+  });
   return names;
 }
 

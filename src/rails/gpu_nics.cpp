@@ -37,6 +37,19 @@ struct NicPool {
   Route route;
 };
 
+/// Leaves out NICs that are not there for data, such as those that manage an NVLink fabric.
+void drop_slow_nics(const Machine& machine, std::vector<PartId>& nics) {
+  constexpr double slowest_ratio = 3;  // one PCIe generation apart is still a peer
+  double fastest = 0;
+  for (const PartId nic : nics) {
+    fastest = std::max(fastest, machine.parts[nic].link_gb_per_s);
+  }
+  std::erase_if(nics, [&](PartId nic) {
+    const double speed = machine.parts[nic].link_gb_per_s;
+    return speed > 0 && speed * slowest_ratio < fastest;
+  });
+}
+
 NicPool nearest_nics(const Machine& machine, PartId gpu) {
   NicPool pool;
   NicKind kind{};
@@ -53,6 +66,7 @@ NicPool nearest_nics(const Machine& machine, PartId gpu) {
       pool.nics.push_back(nic);
     }
   }
+  drop_slow_nics(machine, pool.nics);
   return pool;
 }
 

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <charconv>
 #include <memory>
 #include <set>
 #include <sstream>
@@ -230,13 +231,13 @@ class XmlReader {
     const auto address = PciAddress::parse(attributes["pci_busid"]);
     const auto type = parse_pci_type(attributes["pci_type"]);
     Part device{.kind = Part::Kind::other_device, .pci = address, .type = type.value_or(PciType{})};
+    const std::string_view speed = attributes["pci_link_speed"];
+    std::from_chars(speed.begin(), speed.end(), device.link_gb_per_s);
     if (!address) {
       refuse(fmt::format("pci_busid {} is not a PCI address", quote(attributes["pci_busid"])));
     } else if (!type) {
       refuse(
           fmt::format("pci_type {} is not CLASS [VENDOR:DEVICE]", quote(attributes["pci_type"])));
-    } else if (!addresses_.insert(*address).second) {
-      refuse(fmt::format("PCI device {} appears twice", address->to_string()));
     } else if (type->is_gpu(*address)) {
       device.kind = Part::Kind::gpu;
     } else if (type->is_nic()) {
@@ -297,7 +298,6 @@ class XmlReader {
   Machine machine_;
   std::vector<Element> open_;
   std::set<int> numa_numbers_;
-  std::set<PciAddress> addresses_;
   std::size_t gpus_ = 0;
   std::stringstream indexes_;
   std::stringstream values_;
