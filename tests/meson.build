@@ -19,6 +19,7 @@ guest_limits = {'VM_TIMEOUT': '900'}
 # `guest` boots a Soft-RoCE guest.
 subdir('base')
 subdir('lcore')
+subdir('rails')
 subdir('discovery')
 subdir('session')
 subdir('node')

@@ -65,7 +65,7 @@ struct Part {
   std::optional<PciAddress> pci{};    ///< absent for a NIC that is not on PCI
   PciType type{};
   double link_gb_per_s = 0;  ///< of its PCIe link; 0 if unknown
-  std::string model{};  ///< foreign text, as are the names
+  std::string model{};       ///< foreign text, as are the names
   std::vector<std::string> rdma_devices{};
   std::vector<std::string> interfaces{};
 

@@ -88,6 +88,10 @@ class XmlReader {
     XML_SetCharacterDataHandler(parser_.get(), [](void* self, const XML_Char* text, int size) {
       static_cast<XmlReader*>(self)->add_text({text, static_cast<std::size_t>(size)});
     });
+    // Entities would let a small file grow without limit.
+    XML_SetEntityDeclHandler(parser_.get(), [](void* self, auto...) {
+      static_cast<XmlReader*>(self)->refuse("it declares an entity, which hwloc never does");
+    });
     if (XML_Parse(parser_.get(), xml.data(), static_cast<int>(xml.size()), 1) != XML_STATUS_OK) {
       refuse(fmt::format("malformed XML ({})", XML_ErrorString(XML_GetErrorCode(parser_.get()))));
     } else if (machine_.parts.empty()) {
