@@ -328,7 +328,7 @@ Result<Machine> read_machine_file(const std::string& path) {
   if (size > max_xml_bytes) {
     return refusal(" is larger than " + format_size(max_xml_bytes));
   }
-  const auto xml = read_small_file(path, size);
+  const auto xml = size == 0 ? Result<std::string>() : read_small_file(path, size);
   if (!xml) {
     return xml.error();
   }

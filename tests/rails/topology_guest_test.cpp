@@ -17,9 +17,7 @@ namespace {
 
 using testing::ElementsAre;
 
-void shell(const std::string& command) {
-  ASSERT_EQ(std::system(command.c_str()), 0) << command;
-}
+void shell(const std::string& command) { ASSERT_EQ(std::system(command.c_str()), 0) << command; }
 
 class NumaGuest : public testing::Test {
  protected:
