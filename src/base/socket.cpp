@@ -150,26 +150,32 @@ std::string SocketAddress::to_string() const {
                               : fmt::format("{}:{}", host(), port());
 }
 
-std::vector<Interface> list_interfaces() {
+Result<std::vector<Interface>> list_all_interfaces() {
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) {
-    return {};
+    return system_error("list the network interfaces");
   }
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, ::freeifaddrs);
   std::vector<Interface> interfaces;
   for (const int family : {AF_INET, AF_INET6}) {
     for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-      if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != family ||
-          (entry->ifa_flags & IFF_UP) == 0) {
+      if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != family) {
         continue;
       }
       const SocketAddress address(*entry->ifa_addr);
       if (!address.same_subnet(SocketAddress::parse("fe80::").value_or(SocketAddress()), 10)) {
         const unsigned prefix = count_bits(SocketAddress(*entry->ifa_netmask).host_bytes());
-        interfaces.push_back({entry->ifa_name, address, prefix});
+        interfaces.push_back({entry->ifa_name, address, prefix, (entry->ifa_flags & IFF_UP) != 0,
+                              (entry->ifa_flags & IFF_RUNNING) != 0});
       }
     }
   }
+  return interfaces;
+}
+
+std::vector<Interface> list_interfaces() {
+  auto interfaces = list_all_interfaces().value_or(std::vector<Interface>());
+  std::erase_if(interfaces, [](const Interface& interface) { return !interface.up; });
   return interfaces;
 }
 
@@ -250,6 +256,24 @@ int pending_error(const Fd& socket) {
 }
 
 void set_no_delay(const Fd& socket) { set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1); }
+
+void set_user_timeout(const Fd& socket, Duration limit) {
+  const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(limit).count();
+  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT,
+             static_cast<int>(std::min<std::int64_t>(milliseconds, INT32_MAX)));
+}
+
+void reset_on_close(const Fd& socket) {
+  const linger none{.l_onoff = 1, .l_linger = 0};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &none, sizeof none);
+}
+
+Duration round_trip_time(const Fd& socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  ::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
+  return std::chrono::microseconds(info.tcpi_rtt);
+}
 
 Result<Fd> listen_local(std::string_view name, int type) {
   Fd socket = open_socket(AF_UNIX, type);

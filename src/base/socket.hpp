@@ -52,14 +52,18 @@ class SocketAddress {
   } storage_{};
 };
 
-/// One address of a network interface that is up.
+/// One address of a network interface.
 struct Interface {
   std::string name;
   SocketAddress address;
   unsigned prefix_length = 0;
+  bool up = true;
+  bool running = true;  ///< up, and with a carrier
 };
 
 /// IPv4 addresses come first; link-local IPv6 ones are left out.
+Result<std::vector<Interface>> list_all_interfaces();
+/// Those that are up; none, if they cannot be listed.
 std::vector<Interface> list_interfaces();
 
 /// Blocks unless `host` is numeric. IPv4 addresses come first.
@@ -71,6 +75,12 @@ Result<Fd> connect_tcp(const SocketAddress& to, const std::optional<SocketAddres
 /// The socket's pending errno, or 0.
 int pending_error(const Fd& socket);
 void set_no_delay(const Fd& socket);
+/// The connection fails once what it has sent has gone unacknowledged for this long.
+void set_user_timeout(const Fd& socket, Duration limit);
+/// Closing will drop what is unsent, and tell the peer with a reset.
+void reset_on_close(const Fd& socket);
+/// The kernel's estimate, or zero.
+Duration round_trip_time(const Fd& socket);
 
 /// Sockets in the abstract namespace, which leave nothing behind. `type` is a `SOCK_` constant.
 Result<Fd> listen_local(std::string_view name, int type);

@@ -26,7 +26,7 @@ Buffer NodeCard::encode() const {
     entry.put(rail.id).put<std::uint32_t>(rail.priority).put<std::int32_t>(rail.numa_node);
     card.put_bytes(entry.bytes());
   }
-  return card.take();
+  return card.put_text(channel_end).take();
 }
 
 Result<NodeCard> NodeCard::decode(Bytes bytes) {
@@ -58,6 +58,7 @@ Result<NodeCard> NodeCard::decode(Bytes bytes) {
                             .leaving = (flags & rail_leaving) != 0});
     }
   }
+  card.channel_end = decoder.get_text();
   if (!whole || !decoder.ok() || card.workers == 0 || card.max_message_size < small_message_size) {
     return fail(Errc::protocol, "its description of itself is malformed");
   }

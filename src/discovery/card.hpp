@@ -22,6 +22,9 @@ struct NodeCard {
   std::string name{};
   std::string address{};
   std::vector<pmd::RailInfo> rails{};
+  /// Its own end of the discovery connection, which reveals address translation. Discovery fills
+  /// it in.
+  std::string channel_end{};
 
   [[nodiscard]] Buffer encode() const;
   /// Skips what a later release may add: fields at the end, and rails on nets of a new kind.

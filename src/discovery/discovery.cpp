@@ -8,6 +8,7 @@
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
+#include "base/units.hpp"
 #include "discovery/backoff.hpp"
 #include "slowpath/background.hpp"
 
@@ -35,11 +36,20 @@ Peer* Discovery::find(std::uint64_t key) const {
 
 void Discovery::on_visitor(std::string_view magic, Fd socket) {
   const std::string address = SocketAddress::remote_of(socket).to_string();
+  if (magic.empty()) {
+    // Commonly an attempt at a lane that its node gave up.
+    log(LogLevel::debug, "dropped a connection from {}: it said nothing", address);
+    return;
+  }
+  if (magic == resume_magic) {
+    resume(std::move(socket));
+    return;
+  }
   if (magic != discovery_magic) {
     if (!hooks_.adopt(magic, std::move(socket))) {
       ++refusals_;
-      log(LogLevel::info, "dropped a connection from {}: it {}", address,
-          magic.empty() ? "said nothing" : "does not speak Railyard's protocol");
+      log(LogLevel::info, "dropped a connection from {}: it does not speak Railyard's protocol",
+          address);
     }
     return;
   }
@@ -51,6 +61,20 @@ void Discovery::on_visitor(std::string_view magic, Fd socket) {
   ::recv(socket.get(), seen.data(), seen.size(), 0);
   set_no_delay(socket);
   strangers_.push_back(&add(Side::listener, std::move(socket), address, nullptr));
+}
+
+void Discovery::resume(Fd socket) {
+  std::array<std::byte, Doorway::magic_size + sizeof(ResumeRequest)> opening{};
+  ::recv(socket.get(), opening.data(), opening.size(), 0);
+  const auto request = load<ResumeRequest>(&opening[Doorway::magic_size]);
+  set_no_delay(socket);
+  Peer* const peer = find(key_of(request.exchange, Side::listener));
+  if (peer == nullptr || !peer->resume(request, socket)) {
+    ++refusals_;
+    Channel farewell(loop_, std::move(socket), 0, {});
+    farewell.send(
+        encode_refusal({Errc::unreachable, "it has restarted, or has given this node up"}));
+  }
 }
 
 Peer& Discovery::add(Side side, Fd socket, std::string address, Dial* dial) {
@@ -73,16 +97,29 @@ void Discovery::ping(const std::shared_ptr<PeerEntry>& entry) {
     return;
   }
   if (dial.peer != nullptr) {
-    dial.peer->ping();
+    ping_again(dial);
   } else {
     dial.timer = loop_.after(dial.not_before - loop_.now(), [this, &dial] { resolve_host(dial); });
   }
 }
 
 void Discovery::announce_card() {
-  for (const auto& [key, peer] : established_) {
-    peer->send_card();
+  for (const auto& [peer, connection] : connections_) {
+    connection.peer->send_card();
   }
+}
+
+/// If the channel is lost, the card that follows a resume is the answer.
+void Discovery::ping_again(Dial& dial) {
+  dial.peer->ping();
+  dial.timer = loop_.after(settings_.connect_timeout, [this, &dial] {
+    dial.awaited = false;
+    PeerTable::disappoint(
+        dial.entry,
+        fail(Errc::unreachable,
+             "cannot reach {}: no answer within {}; check that it runs, and the network",
+             dial.peer->address(), format_duration(settings_.connect_timeout)));
+  });
 }
 
 void Discovery::resolve_host(Dial& dial) {
@@ -149,6 +186,7 @@ void Discovery::on_card(Peer& peer) {
   if (Dial* const dial = connection.dial) {
     dial->awaited = false;
     dial->failures = 0;
+    dial->timer.reset();
     PeerTable::settle(dial->entry, Sighting{peer.card(), peer.handshake().exchange()});
   }
   if (!first && hooks_.on_card) {
@@ -160,6 +198,12 @@ void Discovery::on_signal(Peer& peer, ControlType type, std::uint32_t session) {
   hooks_.on_signal(peer, type, session);
 }
 
+void Discovery::on_silence(Peer& peer) {
+  if (hooks_.on_silence) {
+    hooks_.on_silence(peer);
+  }
+}
+
 void Discovery::on_end(Peer& peer, const Error& reason) {
   Connection connection = std::move(connections_.extract(&peer).mapped());
   // It is still running; it goes with this task.
@@ -167,6 +211,7 @@ void Discovery::on_end(Peer& peer, const Error& reason) {
   Dial* const dial = connection.dial;
   if (dial != nullptr) {
     dial->peer = nullptr;
+    dial->timer.reset();
     PeerTable::invalidate(*dial->entry);
   }
   if (peer.established()) {

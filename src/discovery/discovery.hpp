@@ -55,7 +55,7 @@ class Discovery : PeerObserver {
     std::vector<SocketAddress> untried;
     unsigned failures = 0;
     Deadline not_before{};
-    Subscription timer;
+    Subscription timer;  ///< until the next dial, or for the answer to a ping
     Subscription expiry;
   };
   struct Connection {
@@ -68,10 +68,13 @@ class Discovery : PeerObserver {
   Status on_proved(Peer& peer) override;
   void on_card(Peer& peer) override;
   void on_signal(Peer& peer, ControlType type, std::uint32_t session) override;
+  void on_silence(Peer& peer) override;
   void on_end(Peer& peer, const Error& reason) override;
 
   void on_visitor(std::string_view magic, Fd socket);
+  void resume(Fd socket);
   Peer& add(Side side, Fd socket, std::string address, Dial* dial);
+  void ping_again(Dial& dial);
   void resolve_host(Dial& dial);
   void dial_next(Dial& dial, Error last_error);
   void give_up(Dial& dial, const Error& reason);

@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "discovery/handshake.hpp"
+
 namespace railyard {
 namespace {
 
@@ -33,10 +35,12 @@ void Doorway::on_accept(Fd socket) {
 }
 
 void Doorway::look(std::uint64_t id, std::uint32_t events) {
-  std::array<char, magic_size> magic{};
-  if (::recv(visitors_.at(id).socket.get(), magic.data(), magic.size(), MSG_PEEK) ==
-      std::ssize(magic)) {
-    pass_on(id, {magic.data(), magic.size()});
+  std::array<char, magic_size + sizeof(ResumeRequest)> opening{};
+  const ssize_t count =
+      ::recv(visitors_.at(id).socket.get(), opening.data(), opening.size(), MSG_PEEK);
+  const std::string_view magic(opening.data(), magic_size);
+  if (count >= (magic == resume_magic ? std::ssize(opening) : std::ssize(magic))) {
+    pass_on(id, magic);
   } else if (events != EPOLLIN) {
     pass_on(id, {});
   }

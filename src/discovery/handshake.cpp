@@ -10,6 +10,14 @@ Error malformed() { return {Errc::protocol, "it does not speak Railyard's protoc
 
 }  // namespace
 
+Buffer encode_refusal(const Error& reason) {
+  return Encoder()
+      .put(ControlType::refusal)
+      .put(reason.code())
+      .append(as_bytes(reason.detail()))
+      .take();
+}
+
 Handshake::Handshake(Side side, const std::optional<Digest>& key, VersionRange versions)
     : side_(side), key_(key), versions_(versions) {
   hello_ = Encoder()
@@ -73,6 +81,32 @@ Result<NodeCard> Handshake::on_proof(Bytes message) const {
 
 std::uint64_t Handshake::exchange() const {
   return load<std::uint64_t>(authenticate(secret_, "name", {}).data());
+}
+
+ResumeRequest Handshake::request_resume() {
+  ++last_attempt_;
+  return {exchange(), last_attempt_, authenticate(secret_, "resume", {bytes_of(last_attempt_)})};
+}
+
+bool Handshake::accept_resume(const ResumeRequest& request) {
+  if (side_ != Side::listener || request.attempt <= last_attempt_ ||
+      !same_secret(request.mac, authenticate(secret_, "resume", {bytes_of(request.attempt)}))) {
+    return false;
+  }
+  last_attempt_ = request.attempt;
+  return true;
+}
+
+Buffer Handshake::resume_answer() const {
+  return Encoder()
+      .put(ControlType::resumed)
+      .put(authenticate(secret_, "resumed", {bytes_of(last_attempt_)}))
+      .take();
+}
+
+bool Handshake::is_resume_answer(Bytes message) const {
+  const Buffer expected = resume_answer();
+  return same_secret(message.first(std::min(message.size(), expected.size())), expected);
 }
 
 }  // namespace railyard

@@ -9,6 +9,8 @@ namespace railyard {
 
 /// The first bytes from a node that dials the discovery port.
 inline constexpr std::string_view discovery_magic = "RYDS";
+/// Those from one that has lost its connection. A `ResumeRequest` follows.
+inline constexpr std::string_view resume_magic = "RYRS";
 
 /// The first byte of each message on a discovery connection. Unknown ones are skipped once the
 /// handshake is over.
@@ -18,10 +20,20 @@ enum class ControlType : std::uint8_t {
   proof,        ///< from each side, the dialler first: a MAC and its card
   ping,
   card,
-  probe,
-  alive,
-  reopen,  ///< a session's number: its acceptor has work for it
-  closed,  ///< a session's number: it has ended with no lane to say so on
+  probe,    ///< how many signals have been sent
+  alive,    ///< the same number
+  reopen,   ///< a session's number: its acceptor has work for it
+  closed,   ///< a session's number: it has ended with no lane to say so on
+  resumed,  ///< a MAC: the listener's answer to a `ResumeRequest`
+};
+
+Buffer encode_refusal(const Error& reason);
+
+struct ResumeRequest {
+  std::uint64_t exchange = 0;
+  /// Rises with each request, so that none is good twice, or after a later one.
+  std::uint64_t attempt = 0;
+  Digest mac{};
 };
 
 enum class Side : std::uint8_t { dialler, listener };
@@ -48,6 +60,14 @@ class Handshake {
   /// Known only to its two sides; signs their lanes' tickets.
   [[nodiscard]] const Digest& secret() const { return secret_; }
 
+  // How the two sides know each other again on a new connection.
+
+  [[nodiscard]] ResumeRequest request_resume();
+  [[nodiscard]] bool accept_resume(const ResumeRequest& request);
+  /// Each is about the latest request.
+  [[nodiscard]] Buffer resume_answer() const;
+  [[nodiscard]] bool is_resume_answer(Bytes message) const;
+
  private:
   [[nodiscard]] Digest mac(Side prover, Bytes card) const;
 
@@ -57,6 +77,7 @@ class Handshake {
   Buffer hello_;
   std::uint16_t version_ = 0;
   Digest secret_{};
+  std::uint64_t last_attempt_ = 0;
 };
 
 }  // namespace railyard

@@ -1,6 +1,7 @@
 #include "discovery/peer.hpp"
 
 #include "base/errors.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 
@@ -9,6 +10,10 @@ namespace {
 
 constexpr std::size_t longest_hello = 1 * kib;
 constexpr std::size_t longest_message = 64 * kib;
+constexpr std::size_t most_unconfirmed_signals = 4096;
+// With `keepalive` at most a quarter of `peer-timeout`, a cut channel fails before its peer does.
+constexpr int rounds_until_lost = 3;
+constexpr Duration longest_search_interval = std::chrono::milliseconds(250);
 
 }  // namespace
 
@@ -20,17 +25,26 @@ Peer::Peer(EventLoop& loop, const DiscoverySettings& settings, PeerObserver& obs
       side_(side),
       address_(std::move(address)),
       handshake_(side, settings.key, settings.versions),
-      channel_(loop, std::move(socket), longest_hello,
-               {[this](Bytes message) { on_message(message); },
-                [this](const Error& reason) { end(reason); }}),
+      liveness_(settings.keepalive, settings.peer_timeout),
       timer_(loop.after(settings.connect_timeout, [this] {
         end(fail(Errc::unreachable, "no answer within {}",
                  format_duration(settings_.connect_timeout)));
       })) {
+  open_channel(std::move(socket));
   if (side == Side::dialler) {
-    channel_.send_preamble(as_bytes(discovery_magic));
+    channel_->send_preamble(as_bytes(discovery_magic));
   }
-  channel_.send(handshake_.hello());
+  channel_->send(handshake_.hello());
+}
+
+void Peer::open_channel(Fd socket) {
+  if (channel_) {
+    channel_->abort();
+  }
+  channel_ = std::make_unique<Channel>(
+      loop_, std::move(socket), longest_hello,
+      Channel::Callbacks{[this](Bytes message) { on_message(message); },
+                         [this](const Error& reason) { on_channel_end(reason); }});
 }
 
 void Peer::on_message(Bytes message) {
@@ -39,27 +53,35 @@ void Peer::on_message(Bytes message) {
   if (type == ControlType::refusal) {
     const Errc code = errc_from_wire(decoder.get<std::uint8_t>());
     end({code, printable(as_text(decoder.rest()).substr(0, longest_hello))});
-    return;
-  }
-  if (!established_) {
+  } else if (!established_) {
     shake_hands(message);
-    return;
+  } else if (!lost_) {
+    on_control(type, decoder);
+  } else if (handshake_.is_resume_answer(message)) {
+    on_resumed();
+  } else {
+    channel_->abort();
   }
-  *heard_ = true;
+}
+
+void Peer::on_control(ControlType type, Decoder fields) {
+  note_message();
   if (type == ControlType::probe) {
-    channel_.send(bytes_of(ControlType::alive));
+    send(Encoder().put(ControlType::alive).put(fields.get<std::uint64_t>()).bytes());
+  } else if (type == ControlType::alive) {
+    const auto confirmed = fields.get<std::uint64_t>();
+    std::erase_if(unconfirmed_, [&](const Signal& sent) { return sent.number <= confirmed; });
   } else if (type == ControlType::ping) {
     send_card();
   } else if (type == ControlType::card) {
-    auto card = NodeCard::decode(decoder.rest());
+    auto card = NodeCard::decode(fields.rest());
     if (!card || card->incarnation != card_.incarnation) {
       end({Errc::protocol, "its description of itself is malformed"});
       return;
     }
-    card_ = std::move(*card);
-    observer_.on_card(*this);
+    take_card(std::move(*card));
   } else if (type == ControlType::reopen || type == ControlType::closed) {
-    observer_.on_signal(*this, type, decoder.get<std::uint32_t>());
+    observer_.on_signal(*this, type, fields.get<std::uint32_t>());
   }
 }
 
@@ -70,68 +92,198 @@ void Peer::shake_hands(Bytes message) {
       end(greeted.error());
       return;
     }
-    route_ = {SocketAddress::local_of(channel_.socket()),
-              SocketAddress::remote_of(channel_.socket())};
-    channel_.set_longest_message(longest_message);
+    learn_route();
     if (side_ == Side::dialler) {
-      channel_.send(handshake_.proof(observer_.own_card(route_)));
+      channel_->send(handshake_.proof(own_card()));
     }
     return;
   }
   auto card = handshake_.on_proof(message);
   const Status welcome = card ? observer_.on_proved(*this) : Status(card.error());
   if (!welcome) {
-    refuse(welcome.error());
+    channel_->send(encode_refusal(welcome.error()));
+    end(welcome.error());
     return;
   }
   if (side_ == Side::listener) {
-    channel_.send(handshake_.proof(observer_.own_card(route_)));
+    channel_->send(handshake_.proof(own_card()));
   }
-  card_ = std::move(*card);
   established_ = true;
-  on_keepalive();
+  limit_retries();
+  if (proof_is_stale_) {
+    send_card();
+  }
+  note_message();
+  on_round();
+  take_card(std::move(*card));
+}
+
+/// For a channel on which the other side has answered.
+void Peer::learn_route() {
+  const Fd& socket = channel_->socket();
+  channel_->set_longest_message(longest_message);
+  // A socket that has just been reset has no remote address any more.
+  if (const auto remote = SocketAddress::remote_of(socket); remote.family() != AF_UNSPEC) {
+    route_.local = SocketAddress::local_of(socket);
+    route_.remote = remote;
+    round_trip_ = round_trip_time(socket);
+  }
+}
+
+/// Without this a cut connection backs off for minutes. A stopped process still acknowledges.
+void Peer::limit_retries() {
+  set_user_timeout(channel_->socket(), rounds_until_lost * settings_.keepalive);
+}
+
+NodeCard Peer::own_card() {
+  NodeCard card = observer_.own_card(route_);
+  card.channel_end = route_.local.to_string();
+  proof_is_stale_ = false;
+  return card;
+}
+
+void Peer::take_card(NodeCard card) {
+  card_ = std::move(card);
+  route_.translated = card_.channel_end != route_.remote.to_string();
   observer_.on_card(*this);
 }
 
-void Peer::refuse(const Error& reason) {
-  channel_.send(Encoder()
-                    .put(ControlType::refusal)
-                    .put(reason.code())
-                    .append(as_bytes(reason.detail()))
-                    .bytes());
-  end(reason);
-}
-
-void Peer::on_keepalive() {
-  if (heard_->exchange(false)) {
-    probing_since_.reset();
-  } else if (!probing_since_) {
-    probing_since_ = loop_.now();
-    channel_.send(bytes_of(ControlType::probe));
-  } else if (loop_.now() - *probing_since_ >= settings_.peer_timeout) {
-    end(fail(Errc::peer_lost, "it has not answered for {} (peer-timeout)",
-             format_duration(settings_.peer_timeout)));
-    return;
+void Peer::send(Bytes message) {
+  if (!lost_) {
+    channel_->send(message);
   }
-  timer_ = loop_.after(settings_.keepalive, [this] { on_keepalive(); });
 }
 
-void Peer::ping() { channel_.send(bytes_of(ControlType::ping)); }
+void Peer::ping() { send(bytes_of(ControlType::ping)); }
 
 void Peer::send_card() {
-  channel_.send(
-      Encoder().put(ControlType::card).append(observer_.own_card(route_).encode()).bytes());
+  if (established_) {
+    send(Encoder().put(ControlType::card).append(own_card().encode()).bytes());
+  } else {
+    proof_is_stale_ = true;
+  }
 }
 
 void Peer::signal(ControlType type, std::uint32_t session) {
-  channel_.send(Encoder().put(type).put(session).bytes());
+  if (unconfirmed_.size() == most_unconfirmed_signals) {
+    unconfirmed_.pop_front();
+  }
+  unconfirmed_.push_back({++last_signal_, type, session});
+  send(Encoder().put(type).put(session).bytes());
 }
 
 void Peer::end(const Error& reason) {
   if (!std::exchange(ended_, true)) {
-    channel_.close();
+    channel_->close();
     timer_.reset();
+    search_timer_.reset();
     observer_.on_end(*this, reason);
+  }
+}
+
+// Liveness.
+
+void Peer::note_message() {
+  spoke_ = true;
+  silent_ = false;
+  search_timer_.reset();
+}
+
+void Peer::on_round() {
+  const bool spoke = std::exchange(spoke_, false);
+  if (heard_->exchange(false) || spoke) {
+    liveness_.on_life(loop_.now());
+  }
+  if (liveness_.timed_out(loop_.now())) {
+    end(fail(Errc::peer_lost, "it has not answered for {} (peer-timeout)",
+             format_duration(settings_.peer_timeout)));
+    return;
+  }
+  // Also behind a request to resume, since only a socket that sends can find that it is cut.
+  channel_->send(Encoder().put(ControlType::probe).put(lost_ ? 0 : last_signal_).bytes());
+  timer_ = loop_.after(settings_.keepalive, [this] { on_round(); });
+  if (!spoke) {
+    begin_search();
+  }
+}
+
+void Peer::begin_search() {
+  if (!std::exchange(silent_, true)) {
+    search_timer_ = loop_.after(next_search_ - loop_.now(), [this] { search(); });
+  }
+}
+
+void Peer::search() {
+  if (heard_->exchange(false)) {
+    liveness_.on_life(loop_.now());
+  }
+  if (liveness_.has_exited(loop_.now())) {
+    end({Errc::unreachable, "nothing listens at its address any more"});
+    return;
+  }
+  const Duration interval = std::min(settings_.keepalive / 2, longest_search_interval);
+  next_search_ = loop_.now() + interval;
+  search_timer_ = loop_.after(interval, [this] { search(); });
+  if (lost_ && side_ == Side::dialler) {
+    redial();
+  }
+  observer_.on_silence(*this);
+}
+
+// Losing the channel, and resuming on another.
+
+void Peer::on_channel_end(const Error& reason) {
+  const int error = channel_->socket_error();
+  if (!established_ || (!lost_ && error == 0)) {
+    end(reason);
+    return;
+  }
+  channel_->abort();
+  if (!std::exchange(lost_, true)) {
+    log(LogLevel::info, "lost the discovery connection with {}: {}", address_, reason.detail());
+    begin_search();
+  } else if (error == ECONNREFUSED) {
+    liveness_.on_refused(loop_.now());
+  }
+}
+
+void Peer::redial() {
+  if (const Fd& attempt = channel_->socket()) {
+    // A new attempt is quicker than the kernel's next SYN, but not than a busy listener.
+    const bool connected = SocketAddress::remote_of(attempt).family() != AF_UNSPEC;
+    if (loop_.now() - dialled_at_ < (connected ? settings_.connect_timeout : 2 * round_trip_)) {
+      return;
+    }
+  }
+  if (auto socket = connect_tcp(route_.remote)) {
+    dialled_at_ = loop_.now();
+    open_channel(std::move(*socket));
+    limit_retries();
+    channel_->send_preamble(as_bytes(resume_magic));
+    channel_->send_preamble(bytes_of(handshake_.request_resume()));
+  }
+}
+
+bool Peer::resume(const ResumeRequest& request, Fd& socket) {
+  if (!handshake_.accept_resume(request)) {
+    return false;
+  }
+  open_channel(std::move(socket));
+  limit_retries();
+  channel_->send(handshake_.resume_answer());
+  on_resumed();
+  return true;
+}
+
+void Peer::on_resumed() {
+  log(LogLevel::info, "resumed the discovery connection with {}", address_);
+  lost_ = false;
+  liveness_.on_resumed();
+  note_message();
+  learn_route();
+  send_card();
+  for (const Signal& sent : unconfirmed_) {
+    send(Encoder().put(sent.type).put(sent.session).bytes());
   }
 }
 

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <atomic>
+#include <list>
 #include <memory>
 
 #include "discovery/handshake.hpp"
+#include "discovery/liveness.hpp"
 #include "slowpath/channel.hpp"
 
 namespace railyard {
@@ -28,9 +30,11 @@ class PeerObserver : Immovable {
   virtual NodeCard own_card(const pmd::Route& route) = 0;
   /// The peer has proved itself. An error turns it away.
   virtual Status on_proved(Peer& peer) = 0;
-  /// Its card has come: first after the handshake, then after each ping.
+  /// Its card has come: first after the handshake, then whenever it sends one.
   virtual void on_card(Peer& peer) = 0;
   virtual void on_signal(Peer& peer, ControlType type, std::uint32_t session) = 0;
+  /// Repeated while `channel_silent`.
+  virtual void on_silence(Peer& peer) = 0;
   /// The last call.
   virtual void on_end(Peer& peer, const Error& reason) = 0;
 
@@ -39,8 +43,9 @@ class PeerObserver : Immovable {
   ~PeerObserver() = default;
 };
 
-/// One discovery connection: the handshake, then pings, keepalives and word about sessions. Two
-/// nodes that dial each other have two, so there is no tie to break. The slow path owns it.
+/// One discovery exchange: the handshake, then cards, keepalives and word about sessions. It
+/// outlives a channel that fails, which the dialler replaces. Two nodes that dial each other have
+/// two, so there is no tie to break. The slow path owns it.
 class Peer : Immovable {
  public:
   /// A listener's socket has had its magic read.
@@ -57,21 +62,45 @@ class Peer : Immovable {
   [[nodiscard]] const NodeCard& card() const { return card_; }
   [[nodiscard]] const pmd::Route& route() const { return route_; }
   [[nodiscard]] const Handshake& handshake() const { return handshake_; }
-  /// Workers set this when frames have come, which spares a probe.
+  /// Set by whoever sees a sign of its life on a rail.
   [[nodiscard]] const std::shared_ptr<std::atomic<bool>>& heard() const { return heard_; }
   /// Nothing has come on the channel for a round, or it is lost.
-  [[nodiscard]] bool channel_silent() const { return probing_since_.has_value(); }
+  [[nodiscard]] bool channel_silent() const { return silent_; }
 
   void ping();
   void send_card();
+  /// It may arrive twice.
   void signal(ControlType type, std::uint32_t session);
+  /// For a listener: takes `socket` as its channel, if the request that came on it is good.
+  [[nodiscard]] bool resume(const ResumeRequest& request, Fd& socket);
   void end(const Error& reason);
 
  private:
+  struct Signal {
+    std::uint64_t number;
+    ControlType type;
+    std::uint32_t session;
+  };
+
+  void open_channel(Fd socket);
   void on_message(Bytes message);
+  void on_control(ControlType type, Decoder fields);
   void shake_hands(Bytes message);
-  void refuse(const Error& reason);
-  void on_keepalive();
+  void learn_route();
+  void limit_retries();
+  NodeCard own_card();
+  void take_card(NodeCard card);
+  /// Dropped while the channel is lost.
+  void send(Bytes message);
+
+  void note_message();
+  void on_round();
+  void begin_search();
+  void search();
+
+  void on_channel_end(const Error& reason);
+  void redial();
+  void on_resumed();
 
   EventLoop& loop_;
   const DiscoverySettings& settings_;
@@ -81,12 +110,25 @@ class Peer : Immovable {
   Handshake handshake_;
   bool established_ = false;
   bool ended_ = false;
+  bool proof_is_stale_ = false;  ///< our card has changed since it was shown
   NodeCard card_;
   pmd::Route route_;
-  std::shared_ptr<std::atomic<bool>> heard_ = std::make_shared<std::atomic<bool>>(true);
-  std::optional<Deadline> probing_since_;
-  Channel channel_;
+  /// Those that no answered probe has followed yet.
+  std::list<Signal> unconfirmed_;
+  std::uint64_t last_signal_ = 0;
+
+  Liveness liveness_;
+  std::shared_ptr<std::atomic<bool>> heard_ = std::make_shared<std::atomic<bool>>(false);
+  bool spoke_ = false;  ///< on the channel, in this round
+  bool silent_ = false;
+  Deadline next_search_{};
+
+  bool lost_ = false;  ///< `channel_` is closed, or is an attempt to resume
+  Deadline dialled_at_{};
+  Duration round_trip_{};
+  std::unique_ptr<Channel> channel_;
   Subscription timer_;
+  Subscription search_timer_;
 };
 
 }  // namespace railyard

@@ -73,6 +73,15 @@ void PeerTable::settle(const std::shared_ptr<PeerEntry>& entry, Result<Sighting>
   }
 }
 
+void PeerTable::disappoint(const std::shared_ptr<PeerEntry>& entry, const Error& reason) {
+  std::unique_lock lock(entry->mutex_);
+  const auto waiters = std::exchange(entry->waiters_, {});
+  lock.unlock();
+  for (const PeerEntry::Waiter& waiter : waiters) {
+    waiter(entry, reason);
+  }
+}
+
 void PeerTable::invalidate(PeerEntry& entry) {
   const std::lock_guard lock(entry.mutex_);
   entry.sighting_.reset();

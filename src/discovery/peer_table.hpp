@@ -56,6 +56,8 @@ class PeerTable : Immovable {
 
   /// Updates the entry in place, and answers those who wait.
   static void settle(const std::shared_ptr<PeerEntry>& entry, Result<Sighting> result);
+  /// Fails those who wait, but keeps the sighting: the peer may still be there.
+  static void disappoint(const std::shared_ptr<PeerEntry>& entry, const Error& reason);
   static void invalidate(PeerEntry& entry);
   /// Removes the entry if nobody but the caller has held or asked for it since the last call.
   bool expire(const std::shared_ptr<PeerEntry>& entry);

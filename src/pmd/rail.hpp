@@ -14,6 +14,7 @@
 #include "base/socket.hpp"
 #include "pmd/port.hpp"
 #include "slowpath/event_loop.hpp"
+#include "slowpath/link_watch.hpp"
 
 namespace railyard::pmd {
 
@@ -44,6 +45,8 @@ struct RailInfo {
 struct Route {
   SocketAddress local;
   SocketAddress remote;
+  /// The peer knows its end by another address or port than `remote`.
+  bool translated = false;
 };
 
 struct PortSpec {
@@ -78,8 +81,11 @@ struct RailContext {
   Duration connect_timeout;
   /// Judges a peer that connects. The driver sends the error back as its refusal.
   Function<Result<Admission>(Rail&, Bytes ticket)> admit;
-  /// A rail calls this, on the loop, as soon as `describe` may have changed. It may be empty.
+  /// A rail calls this, on the loop, as soon as `describe` may have changed. It may be empty,
+  /// and must not destroy the rail.
   Function<void()> on_change{};
+  /// For the rails' own use: `LinkWatch::share` keeps one here for them all.
+  std::weak_ptr<LinkWatch> link_watch{};
 };
 
 /// Pins a range for one rail until destroyed, on any thread and perhaps after its rail. From then

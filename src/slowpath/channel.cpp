@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/errors.hpp"
+#include "base/socket.hpp"
 #include "base/units.hpp"
 
 namespace railyard {
@@ -12,6 +13,7 @@ namespace {
 
 // Reading stops at this backlog, so a peer that asks without listening cannot use up memory.
 constexpr std::size_t largest_backlog = 256 * kib;
+constexpr std::size_t read_size = 16 * kib;
 
 void drop_front(Buffer& buffer, std::size_t size) {
   // A new buffer, so that an idle channel holds no memory.
@@ -28,12 +30,8 @@ Channel::Channel(EventLoop& loop, Fd socket, std::size_t longest_message, Callba
           loop.watch(socket_.get(), EPOLLIN, [this](std::uint32_t events) { on_ready(events); })) {}
 
 void Channel::send_preamble(Bytes bytes) {
-  output_.insert(output_.end(), bytes.begin(), bytes.end());
-}
-
-void Channel::send(Bytes message) {
   if (socket_) {
-    send_preamble(Encoder().put_bytes(message).bytes());
+    output_.insert(output_.end(), bytes.begin(), bytes.end());
     if (!awaiting_room_) {
       // Written from the loop, so that a failure never calls back into the sender.
       awaiting_room_ = true;
@@ -42,12 +40,32 @@ void Channel::send(Bytes message) {
   }
 }
 
+void Channel::send(Bytes message) { send_preamble(Encoder().put_bytes(message).bytes()); }
+
 void Channel::close() {
-  if (socket_ && !output_.empty()) {
+  if (!socket_) {
+    return;
+  }
+  if (!output_.empty()) {
     ::send(socket_.get(), output_.data(), output_.size(), MSG_NOSIGNAL);
+  }
+  // Closing with input unread would send a reset instead.
+  ::shutdown(socket_.get(), SHUT_WR);
+  std::array<std::byte, read_size> unread;
+  for (std::size_t dropped = 0;
+       dropped < largest_backlog && ::recv(socket_.get(), unread.data(), unread.size(), 0) > 0;
+       dropped += read_size) {
   }
   watch_.reset();
   socket_.reset();
+}
+
+void Channel::abort() {
+  if (socket_) {
+    reset_on_close(socket_);
+    watch_.reset();
+    socket_.reset();
+  }
 }
 
 void Channel::on_ready(std::uint32_t events) {
@@ -61,11 +79,13 @@ void Channel::on_ready(std::uint32_t events) {
 }
 
 void Channel::read() {
-  std::array<std::byte, 16 * kib> room;
+  std::array<std::byte, read_size> room;
   const ssize_t count = ::recv(socket_.get(), room.data(), room.size(), 0);
   if (count <= 0) {
-    if (count == 0 || errno != EAGAIN) {
-      end({Errc::unreachable, count == 0 ? "the connection was closed" : errno_text(errno)});
+    if (count == 0) {
+      end({Errc::unreachable, "the connection was closed"});
+    } else if (errno != EAGAIN) {
+      end_for_error(errno);
     }
     return;
   }
@@ -89,8 +109,11 @@ void Channel::read() {
 
 void Channel::write() {
   const ssize_t count = ::send(socket_.get(), output_.data(), output_.size(), MSG_NOSIGNAL);
-  if (count < 0 && errno != EAGAIN) {
-    end({Errc::unreachable, errno_text(errno)});
+  if (count < 0 && errno == EPIPE) {
+    // The peer has closed. Reading finds that out, after its last messages.
+    output_.clear();
+  } else if (count < 0 && errno != EAGAIN) {
+    end_for_error(errno);
     return;
   }
   drop_front(output_, static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
@@ -99,10 +122,15 @@ void Channel::write() {
                 (awaiting_room_ ? EPOLLOUT : 0U));
 }
 
+void Channel::end_for_error(int number) {
+  socket_error_ = number;
+  end({Errc::unreachable, errno_text(number)});
+}
+
 void Channel::end(const Error& reason) {
   output_.clear();
+  callbacks_.on_end(reason);  // first, so that it can choose to abort
   close();
-  callbacks_.on_end(reason);
 }
 
 }  // namespace railyard

@@ -3,5 +3,6 @@ sources = files(
   'channel.cpp',
   'event_loop.cpp',
   'inbox.cpp',
+  'link_watch.cpp',
   'listener.cpp',
 )

@@ -66,6 +66,25 @@ TEST(Handshake, AProofIsGoodOnlyForItsKeyItsExchangeItsSideAndItsCard) {
               FailsWith(Errc::auth_failed));
 }
 
+TEST(Handshake, AResumeIsGoodOnlyForItsExchangeAndItsLatestAttempt) {
+  Exchange ours;
+  Exchange other;
+  ours.greet();
+  other.greet();
+  EXPECT_FALSE(ours.listener.accept_resume(other.dialler.request_resume()));
+  const ResumeRequest overtaken = ours.dialler.request_resume();
+  const Buffer stale_answer = ours.dialler.resume_answer();
+  ResumeRequest request = ours.dialler.request_resume();
+  EXPECT_TRUE(ours.listener.accept_resume(request));
+  EXPECT_FALSE(ours.listener.accept_resume(request));
+  EXPECT_FALSE(ours.listener.accept_resume(overtaken));
+  ++request.attempt;
+  EXPECT_FALSE(ours.listener.accept_resume(request));
+  EXPECT_TRUE(ours.dialler.is_resume_answer(ours.listener.resume_answer()));
+  EXPECT_FALSE(ours.dialler.is_resume_answer(stale_answer));
+  EXPECT_FALSE(ours.dialler.is_resume_answer({}));
+}
+
 TEST(Card, CarriesWhatTheNodeSaysOfEachRail) {
   const pmd::RailInfo rail = must(NodeCard::decode(some_card().encode())).rails.at(0);
   EXPECT_TRUE(rail.up);

@@ -5,6 +5,7 @@ test(
     'cluster_key_test.cpp',
     'handshake_test.cpp',
     'peer_table_test.cpp',
+    'peer_test.cpp',
     dependencies: test_dep,
     build_by_default: false,
   ),

@@ -1,0 +1,340 @@
+// Two nodes' discovery, with a relay between them that fails as networks do.
+
+#include <functional>
+
+#include "discovery/discovery.hpp"
+#include "discovery/relay.hpp"
+
+namespace railyard::test {
+namespace {
+
+using namespace std::chrono_literals;
+using State = Relay::State;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+/// A node's discovery, and a record of what it reports.
+struct Party : Immovable {
+  Party(EventLoop& loop, const DiscoverySettings& settings, const SocketAddress& place) {
+    Fd listener = must(listen_tcp(place));
+    address = SocketAddress::local_of(listener);
+    card.incarnation = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
+    discovery = std::make_unique<Discovery>(
+        loop, settings, table, std::move(listener),
+        DiscoveryHooks{.own_card =
+                           [this](const pmd::Route&) {
+                             ++cards_shown;
+                             return card;
+                           },
+                       .on_signal = [this](Peer&, ControlType,
+                                           std::uint32_t session) { signals.push_back(session); },
+                       .on_lost = [this](Peer&, const Error& reason) { lost = reason; },
+                       .adopt = [](std::string_view, Fd) { return false; },
+                       .on_card = [this](Peer&) { ++later_cards; },
+                       .on_silence =
+                           [this](Peer& silent) {
+                             ++silences;
+                             *silent.heard() = rails_work;
+                           }});
+  }
+
+  [[nodiscard]] Peer& peer() const {
+    if (discovery->peers().size() != 1) {
+      throw std::runtime_error(lost ? lost->message() : "there is not exactly one peer");
+    }
+    return *discovery->peers().begin()->second;
+  }
+
+  SocketAddress address;
+  NodeCard card{.versions = {1, 1}, .workers = 1, .max_message_size = max_message_size};
+  bool rails_work = false;
+  unsigned cards_shown = 0;
+  unsigned later_cards = 0;
+  unsigned silences = 0;
+  std::vector<std::uint32_t> signals;
+  std::optional<Error> lost;
+  PeerTable table{[this](const std::shared_ptr<PeerEntry>& entry) { discovery->ping(entry); }};
+  std::unique_ptr<Discovery> discovery;
+};
+
+class TwoPeers : public testing::Test {
+ protected:
+  void start() {
+    const SocketAddress anywhere = SocketAddress::parse("127.0.0.3").value();
+    listener.emplace(*loop, settings, anywhere);
+    dialler.emplace(*loop, settings, anywhere);
+    relay.emplace(*loop, listener->address);
+  }
+  void connect() {
+    start();
+    must(ping());
+  }
+
+  void until(const std::function<bool()>& condition) {
+    for (const Deadline deadline = after(1min); !condition();) {
+      if (Clock::now() > deadline) {
+        throw std::runtime_error("timed out");
+      }
+      loop->run_once(1ms);
+      relay->step();
+    }
+  }
+  /// By the loop's clock, which is the one that the peers go by.
+  void let_pass(Duration time) {
+    until([this, end = loop->now() + time] { return loop->now() >= end; });
+  }
+
+  void begin_ping(const SocketAddress& to) {
+    answer.reset();
+    dialler->table.look_up({to.host(), to.port()}, PeerTable::Age::fresh,
+                           [this](const std::shared_ptr<PeerEntry>& found, const Status& status) {
+                             entry = found;
+                             answer = status;
+                           });
+  }
+  Status await_answer() {
+    until([this] { return answer.has_value(); });
+    return *answer;
+  }
+  Status ping() {
+    begin_ping(relay->address());
+    return await_answer();
+  }
+
+  void cut(State state) {
+    relay->set(state);
+    until([this] { return dialler->peer().channel_silent() && listener->peer().channel_silent(); });
+  }
+  void restore() {
+    relay->set(State::open);
+    until(
+        [this] { return !dialler->peer().channel_silent() && !listener->peer().channel_silent(); });
+  }
+  void restart_listener() {
+    const SocketAddress place = listener->address;
+    listener.emplace(*loop, settings, place);
+  }
+
+  DiscoverySettings settings{.key = Digest{std::byte{1}},
+                             .versions = {1, 1},
+                             .connect_timeout = 1h,
+                             .keepalive = 20ms,
+                             .peer_timeout = 1h,
+                             .peer_expiry = 1h,
+                             .reconnect_min = 1ms,
+                             .reconnect_max = 1ms,
+                             .max_peers = 8};
+  std::unique_ptr<EventLoop> loop = must(EventLoop::create());
+  std::optional<Status> answer;
+  std::shared_ptr<PeerEntry> entry;
+  std::optional<Party> listener;
+  std::optional<Party> dialler;
+  std::optional<Relay> relay;
+};
+
+TEST_F(TwoPeers, AnAnnouncedCardReachesThePeerAndTheTable) {
+  connect();
+  EXPECT_EQ(dialler->later_cards + listener->later_cards, 0);
+  for (Party* const party : {&*dialler, &*listener}) {
+    party->card.name = "changed";
+    party->discovery->announce_card();
+  }
+  until([this] { return dialler->later_cards == 1 && listener->later_cards == 1; });
+  EXPECT_EQ(listener->peer().card().name, "changed");
+  EXPECT_EQ(entry->sighting().value().card.name, "changed");
+}
+
+TEST_F(TwoPeers, ACardThatChangesDuringTheHandshakeIsNotMissed) {
+  start();
+  begin_ping(relay->address());
+  until([this] { return dialler->cards_shown == 1; });
+  dialler->card.name = "changed";
+  dialler->discovery->announce_card();
+  until([this] { return listener->later_cards == 1; });
+  EXPECT_EQ(listener->peer().card().name, "changed");
+}
+
+TEST_F(TwoPeers, OnlyARouteThroughAnotherAddressIsTranslated) {
+  connect();
+  EXPECT_TRUE(dialler->peer().route().translated);
+  dialler->peer().end(Errc::closed);
+  until([this] { return listener->lost.has_value(); });
+  begin_ping(listener->address);
+  must(await_answer());
+  EXPECT_FALSE(dialler->peer().route().translated);
+  EXPECT_FALSE(listener->peer().route().translated);
+}
+
+TEST_F(TwoPeers, AnIdlePeerIsNotSilent) {
+  settings.keepalive = 700ms;  // more than the turns of one probe can count for, however starved
+  connect();
+  let_pass(3 * settings.keepalive);
+  EXPECT_EQ(dialler->silences + listener->silences, 0);
+}
+
+TEST_F(TwoPeers, SilenceEverywhereEndsThePeerButNotBeforeItsTime) {
+  settings.peer_timeout = 700ms;
+  connect();
+  const Deadline frozen_at = loop->now();
+  relay->set(State::frozen);
+  until([this] { return dialler->lost.has_value(); });
+  EXPECT_GE(loop->now() - frozen_at, settings.peer_timeout);
+  EXPECT_THAT(Status(*dialler->lost), FailsWith(Errc::peer_lost, "(peer-timeout)"));
+  EXPECT_GT(dialler->silences, 1);
+  EXPECT_FALSE(entry->sighting());
+  until([this] { return listener->lost.has_value(); });
+}
+
+class TwoPeersCut : public TwoPeers, public testing::WithParamInterface<State> {};
+INSTANTIATE_TEST_SUITE_P(Each, TwoPeersCut,
+                         testing::Values(State::frozen, State::resetting, State::refusing));
+
+TEST_P(TwoPeersCut, LifeOnTheRailsKeepsThePeerUntilTheChannelReturns) {
+  settings.peer_timeout = 700ms;
+  connect();
+  const std::uint64_t exchange = dialler->peer().handshake().exchange();
+  dialler->rails_work = listener->rails_work = true;
+  cut(GetParam());
+  let_pass(settings.peer_timeout + 200ms);
+  restore();
+  EXPECT_THAT(ping(), Succeeds());
+  EXPECT_EQ(entry->sighting().value().exchange, exchange);
+  EXPECT_FALSE(dialler->lost || listener->lost);
+}
+
+TEST_P(TwoPeersCut, CardsAndSignalsFromTheCutArriveAfterIt) {
+  connect();
+  dialler->rails_work = true;
+  cut(GetParam());
+  for (Party* const party : {&*dialler, &*listener}) {
+    party->card.name = "changed";
+    party->discovery->announce_card();
+    party->peer().signal(ControlType::closed, 7);
+  }
+  restore();
+  until([this] { return !dialler->signals.empty() && !listener->signals.empty(); });
+  for (const Party* const party : {&*dialler, &*listener}) {
+    EXPECT_EQ(party->peer().card().name, "changed");
+    EXPECT_THAT(party->signals, ElementsAre(7));
+  }
+}
+
+TEST_P(TwoPeersCut, APingFailsInTimeAndLeavesThePeerAlone) {
+  connect();
+  dialler->rails_work = true;
+  cut(GetParam());
+  settings.connect_timeout = 30ms;
+  EXPECT_THAT(ping(), FailsWith(Errc::unreachable, "no answer within 30 ms"));
+  EXPECT_TRUE(entry->sighting());
+  settings.connect_timeout = 1h;
+  begin_ping(relay->address());
+  restore();
+  EXPECT_THAT(await_answer(), Succeeds());
+  EXPECT_FALSE(dialler->lost);
+}
+
+TEST_F(TwoPeers, ACutOfEverythingForAlmostThePeerTimeoutIsSurvived) {
+  settings.keepalive = 400ms;
+  settings.peer_timeout = 4 * settings.keepalive;
+  connect();
+  must(ping());
+  relay->set(State::resetting);
+  let_pass(settings.peer_timeout - 10ms);
+  restore();
+  EXPECT_THAT(ping(), Succeeds());
+  EXPECT_FALSE(dialler->lost || listener->lost);
+}
+
+TEST_F(TwoPeers, OnlyUnconfirmedSignalsAreSentAgain) {
+  connect();
+  dialler->peer().signal(ControlType::closed, 1);
+  must(ping());
+  // The next thing that it sends is a probe, and the answer to that comes before the card.
+  until([this, sent = relay->recording().size()] { return relay->recording().size() > sent; });
+  must(ping());
+  relay->set(State::frozen);
+  dialler->peer().signal(ControlType::closed, 2);
+  cut(State::resetting);
+  restore();
+  must(ping());
+  EXPECT_THAT(listener->signals, ElementsAre(1, 2));
+}
+
+TEST_F(TwoPeers, AListenerThatNoticedNothingTakesTheNewChannel) {
+  settings.keepalive = 1h;
+  connect();
+  relay->reset_dialler_only();
+  until([this] { return listener->later_cards == 1 && dialler->later_cards == 1; });
+  EXPECT_THAT(ping(), Succeeds());
+  EXPECT_EQ(relay->accepted(), 2);
+  EXPECT_FALSE(dialler->lost || listener->lost);
+}
+
+TEST_F(TwoPeers, ARequestToResumeIsGoodOnlyOnce) {
+  settings.keepalive = 1h;
+  connect();
+  relay->reset_dialler_only();
+  until([this] { return dialler->later_cards == 1; });
+  std::optional<ControlType> reply;
+  Channel again(
+      *loop, must(connect_tcp(listener->address)), 1000,
+      {[&](Bytes message) { reply = Decoder(message).get<ControlType>(); }, [](const Error&) {}});
+  again.send_preamble(as_bytes(relay->recording()));
+  until([&] { return reply.has_value(); });
+  EXPECT_EQ(reply, ControlType::refusal);
+  EXPECT_THAT(ping(), Succeeds());
+  EXPECT_EQ(relay->accepted(), 2);
+}
+
+TEST_F(TwoPeers, ShuttingDownWithInputUnreadEndsThePeerAtOnce) {
+  settings.keepalive = 1h;
+  connect();
+  const std::size_t sent = relay->recording().size();
+  dialler->peer().ping();
+  until([&] { return relay->recording().size() > sent; });
+  listener.reset();
+  until([this] { return dialler->lost.has_value(); });
+  EXPECT_THAT(dialler->lost->message(), HasSubstr("the connection was closed"));
+}
+
+TEST_F(TwoPeers, AnAddressWhereNothingListensAndNoOtherLifeEndThePeer) {
+  connect();
+  relay->set(State::refusing);
+  EXPECT_THAT(ping(), FailsWith(Errc::unreachable, "check that a node listens"));
+  EXPECT_THAT(dialler->lost.value().message(), HasSubstr("nothing listens"));
+}
+
+TEST_F(TwoPeers, ARestartedListenerRefusesAndAPingFindsItsNewRun) {
+  connect();
+  cut(State::resetting);
+  restart_listener();
+  relay->set(State::open);
+  EXPECT_THAT(ping(), Succeeds());
+  EXPECT_THAT(dialler->lost.value().message(), HasSubstr("it has restarted"));
+  EXPECT_EQ(entry->sighting().value().card.incarnation, listener->card.incarnation);
+}
+
+TEST(Liveness, AllowsThePeerTimeoutAndOneRound) {
+  Liveness liveness(1s, 10s);
+  liveness.on_life(Deadline(5s));
+  EXPECT_FALSE(liveness.timed_out(Deadline(15999ms)));
+  EXPECT_TRUE(liveness.timed_out(Deadline(16s)));
+}
+
+TEST(Liveness, RefusalsMeanAnExitUnlessLifeGoesOn) {
+  Liveness liveness(1s, 10s);
+  EXPECT_FALSE(liveness.has_exited(Deadline(5s)));
+  liveness.on_refused(Deadline(5s));
+  liveness.on_life(Deadline(5100ms));  // its last frames
+  liveness.on_refused(Deadline(6s));
+  EXPECT_FALSE(liveness.has_exited(Deadline(6s)));
+  EXPECT_TRUE(liveness.has_exited(Deadline(6100ms)));
+  liveness.on_life(Deadline(6s));
+  EXPECT_FALSE(liveness.has_exited(Deadline(15s)));
+  liveness.on_resumed();
+  liveness.on_refused(Deadline(20s));
+  EXPECT_TRUE(liveness.has_exited(Deadline(21s)));
+}
+
+}  // namespace
+}  // namespace railyard::test
