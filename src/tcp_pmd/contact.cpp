@@ -5,34 +5,19 @@
 namespace railyard::tcp {
 namespace {
 
-// Keeps discovery replies small. An address left out only looks translated, which still works.
-constexpr std::size_t most_discovery_hosts = 16;
-
-bool is_translated(const Contact& contact, const SocketAddress& discovered_at) {
-  return discovered_at.port() != contact.port ||
-         std::ranges::count(contact.discovery_hosts, discovered_at.host()) == 0;
+bool is_own(const SocketAddress& address, std::span<const Interface> own) {
+  return address.is_loopback() || std::ranges::any_of(own, [&](const Interface& interface) {
+           return interface.address.same_host(address);
+         });
 }
 
 }  // namespace
 
-Buffer Contact::encode() const {
-  const auto hosts =
-      std::span(discovery_hosts).first(std::min(discovery_hosts.size(), most_discovery_hosts));
-  Encoder encoder;
-  encoder.put(kind).put(port).put(static_cast<std::uint8_t>(hosts.size()));
-  for (const std::string& host : hosts) {
-    encoder.put_text(host);
-  }
-  return encoder.take();
-}
+Buffer Contact::encode() const { return Encoder().put(kind).put(port).take(); }
 
 Contact Contact::decode(Bytes metadata) {
   Decoder decoder(metadata);
-  Contact contact{.kind = decoder.get<Kind>(), .port = decoder.get<std::uint16_t>()};
-  contact.discovery_hosts.resize(decoder.get<std::uint8_t>());
-  for (std::string& host : contact.discovery_hosts) {
-    host = decoder.get_text();
-  }
+  const Contact contact{.kind = decoder.get<Kind>(), .port = decoder.get<std::uint16_t>()};
   return decoder.ok() && contact.kind <= Kind::own_port ? contact : Contact();
 }
 
@@ -42,7 +27,7 @@ std::optional<SocketAddress> destination_of(const pmd::RailInfo& peer, const pmd
     return std::nullopt;
   }
   if (contact.kind == Contact::Kind::as_discovered ||
-      (contact.kind == Contact::Kind::discovery_port && is_translated(contact, route.remote))) {
+      (contact.kind == Contact::Kind::discovery_port && route.translated)) {
     return route.remote;
   }
   const auto address = SocketAddress::parse(peer.nid.address, contact.port);
@@ -54,16 +39,15 @@ std::optional<SocketAddress> destination_of(const pmd::RailInfo& peer, const pmd
 }
 
 std::optional<unsigned> distance_between(const Interface& from, const SocketAddress& to,
-                                         const pmd::Route& route) {
-  const bool peer_is_local = route.remote.is_loopback() || route.remote.same_host(route.local);
-  if (from.address.family() != to.family() ||
-      (to.is_loopback() ? !peer_is_local : from.address.is_loopback())) {
+                                         const pmd::Route& route, std::span<const Interface> own) {
+  const bool peer_is_local = route.remote.same_host(route.local) || is_own(route.remote, own);
+  // Another host's docker0, say, has the address of ours, and connecting would lead back here.
+  if (from.address.family() != to.family() || (is_own(to, own) && !peer_is_local) ||
+      (from.address.is_loopback() && !to.is_loopback())) {
     return std::nullopt;
   }
-  if (from.address.same_host(route.local) && to.same_host(route.remote)) {
-    return 0;
-  }
-  return from.address.same_subnet(to, from.prefix_length) ? 1 : 2;
+  const bool as_discovered = from.address.same_host(route.local) && to.same_host(route.remote);
+  return as_discovered || from.address.same_subnet(to, from.prefix_length) ? 0 : 1;
 }
 
 }  // namespace railyard::tcp

@@ -17,9 +17,6 @@ struct Contact {
 
   Kind kind = Kind::none;
   std::uint16_t port = 0;
-  /// For `discovery_port`: the listener's addresses. A peer that found it at none of them came
-  /// through address translation, and must come the same way again.
-  std::vector<std::string> discovery_hosts{};
 
   [[nodiscard]] Buffer encode() const;
   /// What cannot be understood becomes `Kind::none`.
@@ -29,8 +26,8 @@ struct Contact {
 /// Where to connect to reach a peer's rail; nothing, if it takes no connections.
 std::optional<SocketAddress> destination_of(const pmd::RailInfo& peer, const pmd::Route& route);
 
-/// As `pmd::Rail::distance_to`.
+/// As `pmd::Rail::distance_to`. `own` are all of this host's interfaces.
 std::optional<unsigned> distance_between(const Interface& from, const SocketAddress& to,
-                                         const pmd::Route& route);
+                                         const pmd::Route& route, std::span<const Interface> own);
 
 }  // namespace railyard::tcp

@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "tcp_pmd/port.hpp"
+#include "tcp_pmd/progress.hpp"
 
 namespace railyard::tcp {
 
@@ -17,6 +18,10 @@ Lane::Lane(Fd socket)
       peer_(SocketAddress::remote_of(socket_)) {
   set_no_delay(socket_);
 }
+
+Lane::~Lane() { limit_afterlife(socket_); }
+
+bool Lane::is_cut() { return retries_in_vain(socket_); }
 
 void Lane::watch(int operation) {
   epoll_event event{.events = blocked_ ? EPOLLIN | EPOLLOUT : EPOLLIN, .data = {.ptr = this}};

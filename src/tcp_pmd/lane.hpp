@@ -19,6 +19,7 @@ struct Active;
 class Lane final : public pmd::Lane, public ListHook<Due>, public ListHook<Active> {
  public:
   explicit Lane(Fd socket);
+  ~Lane() override;
 
   std::byte* claim(std::size_t size) override;
   void commit(std::size_t size, pmd::Flush flush) override;
@@ -26,6 +27,7 @@ class Lane final : public pmd::Lane, public ListHook<Due>, public ListHook<Activ
   void commit_with_tail(std::size_t size, Bytes tail) override;
   std::size_t receive_tail(MutableBytes into) override;
   void skip_tail() override;
+  bool is_cut() override;
   void close() override;
 
  private:

@@ -1,1 +1,9 @@
-sources = files('contact.cpp', 'datapath.cpp', 'handshake.cpp', 'lane.cpp', 'port.cpp', 'rail.cpp')
+sources = files(
+  'contact.cpp',
+  'datapath.cpp',
+  'handshake.cpp',
+  'lane.cpp',
+  'port.cpp',
+  'progress.cpp',
+  'rail.cpp',
+)

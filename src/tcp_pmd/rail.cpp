@@ -12,15 +12,28 @@
 namespace railyard::tcp {
 namespace {
 
-class Rail final : public pmd::Rail {
+/// All of 127.0.0.0/8 is the loopback interface's, though it lists one address.
+bool has_address(const Interface& interface, const SocketAddress& address) {
+  return interface.address.same_host(address) ||
+         (interface.address.is_loopback() &&
+          interface.address.same_subnet(address, interface.prefix_length));
+}
+
+class Rail final : public pmd::Rail, LinkWatch::Observer {
  public:
   /// `listening` is for `Contact::Kind::own_port`.
   Rail(pmd::RailContext& context, Net net, Interface interface, Contact contact, Fd listening = {})
       : context_(context),
         net_(net),
         interface_(std::move(interface)),
-        contact_(std::move(contact)),
+        contact_(contact),
+        links_(LinkWatch::share(context.loop, context.link_watch)),
         acceptor_(*this, context) {
+    // If discovery came by an address that seems to have no link, that link tells nothing.
+    if (links_->follows() && (has_link() || contact.kind != Contact::Kind::as_discovered)) {
+      up_ = has_link();
+      links_->add(*this);
+    }
     if (listening) {
       listener_.emplace(context.loop, std::move(listening),
                         [this](Fd socket) { accept(std::move(socket)); });
@@ -28,7 +41,7 @@ class Rail final : public pmd::Rail {
   }
 
   [[nodiscard]] pmd::RailInfo describe() const override {
-    return {.nid = {interface_.address.host(), net_}, .metadata = contact_.encode()};
+    return {.nid = {interface_.address.host(), net_}, .up = up_, .metadata = contact_.encode()};
   }
 
   [[nodiscard]] std::string device() const override { return interface_.name; }
@@ -36,7 +49,8 @@ class Rail final : public pmd::Rail {
   [[nodiscard]] std::optional<unsigned> distance_to(const pmd::RailInfo& peer,
                                                     const pmd::Route& route) const override {
     const auto destination = destination_of(peer, route);
-    return destination ? distance_between(interface_, *destination, route) : std::nullopt;
+    return destination ? distance_between(interface_, *destination, route, links_->interfaces())
+                       : std::nullopt;
   }
 
   Result<std::shared_ptr<pmd::Port>> open_port(const pmd::PortSpec& /*spec*/) override {
@@ -64,20 +78,38 @@ class Rail final : public pmd::Rail {
   void accept(Fd socket) { acceptor_.add(std::move(socket)); }
 
  private:
+  [[nodiscard]] bool has_link() const {
+    return std::ranges::any_of(links_->interfaces(), [this](const Interface& interface) {
+      return interface.running && has_address(interface, interface_.address);
+    });
+  }
+
+  void on_links_changed() override {
+    if (up_ != has_link()) {
+      up_ = !up_;
+      if (context_.on_change) {
+        context_.on_change();
+      }
+    }
+  }
+
   pmd::RailContext& context_;
   Net net_;
   Interface interface_;
   Contact contact_;
+  std::shared_ptr<LinkWatch> links_;
+  bool up_ = true;
   Acceptor acceptor_;
   std::optional<Listener> listener_;
 };
 
-/// All of 127.0.0.0/8 is the loopback interface's, though it lists one address.
+std::vector<Interface> all_interfaces() {
+  return list_all_interfaces().value_or(std::vector<Interface>());
+}
+
 std::optional<Interface> interface_with(const SocketAddress& address) {
-  for (const Interface& interface : list_interfaces()) {
-    if (interface.address.same_host(address) ||
-        (interface.address.is_loopback() &&
-         interface.address.same_subnet(address, interface.prefix_length))) {
+  for (const Interface& interface : all_interfaces()) {
+    if (has_address(interface, address)) {
       return Interface{interface.name, address, interface.prefix_length};
     }
   }
@@ -85,9 +117,9 @@ std::optional<Interface> interface_with(const SocketAddress& address) {
 }
 
 /// Each interface once, with its first address.
-std::vector<Interface> distinct_interfaces() {
+std::vector<Interface> each_once(const std::vector<Interface>& interfaces) {
   std::vector<Interface> distinct;
-  for (const Interface& interface : list_interfaces()) {
+  for (const Interface& interface : interfaces) {
     if (std::ranges::count(distinct, interface.name, &Interface::name) == 0) {
       distinct.push_back(interface);
     }
@@ -97,7 +129,7 @@ std::vector<Interface> distinct_interfaces() {
 
 Result<std::vector<Interface>> choose_interfaces(const RailSpec& spec) {
   if (spec.device.empty()) {
-    return distinct_interfaces();
+    return each_once(list_interfaces());
   }
   if (const auto address = SocketAddress::parse(spec.device)) {
     if (const auto interface = interface_with(*address)) {
@@ -105,16 +137,16 @@ Result<std::vector<Interface>> choose_interfaces(const RailSpec& spec) {
     }
   }
   std::vector<std::string> known;
-  for (const Interface& interface : distinct_interfaces()) {
+  for (const Interface& interface : each_once(all_interfaces())) {
     if (interface.name == spec.device) {
       return std::vector{interface};
     }
     known.push_back(fmt::format("{} ({})", interface.name, interface.address.host()));
   }
   return fail(Errc::no_device,
-              "{}: {} is not an interface that is up and has an address, nor an address of one; {}",
+              "{}: {} is not an interface that has an address, nor an address of one; {}",
               spec.net.to_string(), quote(spec.device),
-              known.empty() ? "bring one up" : "use one of " + join(known));
+              known.empty() ? "give one an address" : "use one of " + join(known));
 }
 
 /// A listener on `::` takes both families.
@@ -123,22 +155,12 @@ bool covers(const SocketAddress& listener, const SocketAddress& address) {
                                 : listener.same_host(address);
 }
 
-Contact through_discovery(const SocketAddress& discovery, const SocketAddress& rail_address) {
-  Contact contact{Contact::Kind::discovery_port, discovery.port(), {rail_address.host()}};
-  for (const Interface& interface : list_interfaces()) {
-    if (covers(discovery, interface.address) && !interface.address.same_host(rail_address)) {
-      contact.discovery_hosts.push_back(interface.address.host());
-    }
-  }
-  return contact;
-}
-
 Result<std::unique_ptr<pmd::Rail>> open_rail(const RailSpec& spec, const Interface& interface,
                                              std::uint16_t port, pmd::RailContext& context) {
   const SocketAddress& discovery = context.discovery_address;
   if (covers(discovery, interface.address) && (port == 0 || port == discovery.port())) {
     return std::make_unique<Rail>(context, spec.net, interface,
-                                  through_discovery(discovery, interface.address));
+                                  Contact{Contact::Kind::discovery_port, discovery.port()});
   }
   // A node that listens on loopback opens a port to the outside only where it is told to.
   if (spec.device.empty() && discovery.is_loopback() && !interface.address.is_loopback()) {

@@ -1,5 +1,6 @@
 // Conformance: how lanes begin and end.
 
+#include <filesystem>
 #include <thread>
 
 #include "pmd/conformance.hpp"
@@ -163,6 +164,36 @@ TEST_P(Conformance, DestroyingAPortClosesOnlyThePeersEnds) {
   EXPECT_FALSE(first.far.closed);
   EXPECT_FALSE(second.far.closed);
   EXPECT_THAT(first.far.frames, IsEmpty());
+}
+
+TEST_P(Conformance, LanesOutliveTheirRails) {
+  const auto [near, far] = rig.link();
+  rig.connector.rail.reset();
+  rig.acceptor.rail.reset();
+  rig.send(far, "still here");
+  EXPECT_EQ(rig.receive(near), "still here");
+  End& closing = near;
+  closing.lane->close();
+  rig.until("the lane to close", [&] { return closing.closed.has_value(); });
+}
+
+TEST_P(Conformance, RefusedAndAbandonedAttemptsLeaveNoDescriptor) {
+  const auto descriptors = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  };
+  rig.acceptor.context.admit = [](pmd::Rail&, Bytes) -> Result<pmd::Admission> {
+    return Error(Errc::rejected, "only a probe");
+  };
+  EXPECT_THAT(rig.connect(), FailsWith(Errc::rejected));
+  const auto before = descriptors();
+  for (int steps = 0; steps < 8; ++steps) {
+    const auto abandoned = rig.begin_connect("ticket", [](const Result<pmd::Connection>&) {});
+    for (int step = 0; step < steps; ++step) {
+      rig.step();
+    }
+  }
+  EXPECT_THAT(rig.connect(), FailsWith(Errc::rejected));
+  rig.until("the descriptors to be closed", [&] { return descriptors() <= before; });
 }
 
 TEST_P(Conformance, PortMayBeDestroyedAfterItsRailOnAnotherThread) {

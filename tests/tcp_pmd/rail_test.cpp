@@ -64,6 +64,16 @@ TEST_F(TcpRail, ListensItselfAtAnotherAddress) {
   expect_round_trip(rig);
 }
 
+TEST_F(TcpRail, IsReachedAtItsOwnAddressWhereverTheNodeListens) {
+  const SocketAddress rail = address("127.0.0.2");
+  for (const char* listen : {"0.0.0.0", "127.0.0.2", "127.0.0.3"}) {
+    rig.acceptor.context.discovery_address = address(listen, 7000);  // nothing listens there
+    const pmd::RailInfo info = must(open("tcp(127.0.0.2)")).at(0)->describe();
+    const pmd::Route route{address("127.0.0.1"), address("127.0.0.3", 7000)};
+    EXPECT_TRUE(tcp::destination_of(info, route).value().same_host(rail)) << listen;
+  }
+}
+
 TEST_F(TcpRail, WithoutADeviceOpensNoOutsidePort) {
   const auto rails = must(open("tcp"));
   ASSERT_FALSE(rails.empty());
@@ -111,17 +121,18 @@ TEST(TcpOverIpv6, CarriesFramesOnTheDiscoveryPortAndOnItsOwn) {
 
 // The rest only computes with addresses.
 
-std::string destination(const char* rail, const Contact& contact, const SocketAddress& found_at) {
+std::string destination(const char* rail, const Contact& contact, const SocketAddress& found_at,
+                        bool translated = true) {
   const auto result = tcp::destination_of({.nid = {rail, {}}, .metadata = contact.encode()},
-                                          {address("192.0.2.1"), found_at});
+                                          {address("192.0.2.1"), found_at, translated});
   return result ? result->to_string() : "none";
 }
 
 TEST(TcpContact, DestinationFollowsTheRouteOnlyThroughTranslation) {
   const char* const rail = "198.51.100.5";
-  const Contact shared{Kind::discovery_port, 7988, {rail, "192.0.2.5"}};
-  EXPECT_EQ(destination(rail, shared, address(rail, 7988)), "198.51.100.5:7988");
-  EXPECT_EQ(destination(rail, shared, address("192.0.2.5", 7988)), "198.51.100.5:7988");
+  const Contact shared{Kind::discovery_port, 7988};
+  EXPECT_EQ(destination(rail, shared, address(rail, 7988), false), "198.51.100.5:7988");
+  EXPECT_EQ(destination(rail, shared, address("192.0.2.5", 7988), false), "198.51.100.5:7988");
   EXPECT_EQ(destination(rail, shared, address("192.0.2.5", 9000)), "192.0.2.5:9000");
   EXPECT_EQ(destination(rail, shared, address("203.0.113.9", 7988)), "203.0.113.9:7988");
 
@@ -135,19 +146,25 @@ TEST(TcpContact, DestinationFollowsTheRouteOnlyThroughTranslation) {
   EXPECT_EQ(destination("nonsense", {Kind::own_port, 5000}, elsewhere), "none");
 }
 
-TEST(TcpContact, DistancePrefersTheRouteAndThenTheSubnet) {
-  pmd::Route route{address("192.0.2.1"), address("192.0.2.5")};
+TEST(TcpContact, TheRouteAndTheSubnetAreNearest) {
+  pmd::Route route{address("192.0.2.1"), address("203.0.113.5")};
+  const std::array own = {Interface{"eth0", address("192.0.2.1")},
+                          Interface{"docker0", address("172.17.0.1")}};
   const auto distance = [&](const char* from, const char* to) {
-    return tcp::distance_between({"any", address(from), 24}, address(to), route);
+    return tcp::distance_between({"any", address(from), 24}, address(to), route, own);
   };
-  EXPECT_EQ(distance("192.0.2.1", "192.0.2.5"), 0U);
-  EXPECT_EQ(distance("198.51.100.1", "198.51.100.5"), 1U);
-  EXPECT_EQ(distance("198.51.100.1", "192.0.2.5"), 2U);
+  EXPECT_EQ(distance("192.0.2.1", "203.0.113.5"), 0U);
+  EXPECT_EQ(distance("198.51.100.1", "198.51.100.5"), 0U);
+  EXPECT_EQ(distance("198.51.100.1", "203.0.113.5"), 1U);
   EXPECT_FALSE(distance("192.0.2.1", "2001:db8::5"));
-  EXPECT_FALSE(distance("127.0.0.1", "192.0.2.5"));
+  EXPECT_FALSE(distance("127.0.0.1", "203.0.113.5"));
+  // This host's own addresses lead to the peer only if it is here too.
   EXPECT_FALSE(distance("127.0.0.1", "127.0.0.1"));
+  EXPECT_FALSE(distance("172.17.0.1", "172.17.0.1"));
+  EXPECT_FALSE(distance("192.0.2.1", "172.17.0.1"));
   route.remote = route.local;
-  EXPECT_EQ(distance("127.0.0.1", "127.0.0.1"), 1U);
+  EXPECT_EQ(distance("127.0.0.1", "127.0.0.1"), 0U);
+  EXPECT_EQ(distance("172.17.0.1", "172.17.0.1"), 0U);
 }
 
 }  // namespace

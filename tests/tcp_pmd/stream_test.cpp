@@ -123,6 +123,7 @@ TEST_F(TcpStream, BadAnswersFailTheAttempt) {
                             ::shutdown(peer.get(), SHUT_WR);
                           });
   rig.acceptor.context.discovery_address = SocketAddress::local_of(impostor.socket());
+  rig.acceptor.rail = tcp::open_default_rail(rig.route().remote, rig.acceptor.context);
   answer = "HTTP/1.1 400 Bad Request\r\n";
   EXPECT_THAT(rig.connect(), FailsWith(Errc::protocol, "HTTP/1.1"));
   answer = text_of(tcp::Greeting{.size = 8}) + "cut";
