@@ -42,6 +42,20 @@ class List : Immovable {
     return item(static_cast<const Hook&>(current).next_);
   }
 
+  [[nodiscard]] T* back() const { return item(head_.previous_); }
+  [[nodiscard]] T* previous(const T& current) const {
+    return item(static_cast<const Hook&>(current).previous_);
+  }
+
+  /// At the front if `place` is null. Takes `added` out of the list it is in, if any.
+  void insert_after(T* place, T& added) {
+    Hook& hook = added;
+    hook.unlink();
+    hook.previous_ = place != nullptr ? place : &head_;
+    hook.next_ = hook.previous_->next_;
+    hook.previous_->next_ = hook.next_->previous_ = &hook;
+  }
+
   /// Takes `added` out of the list it is in, if any.
   void push_back(T& added) {
     Hook& hook = added;

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <array>
 
+#include "base/backoff.hpp"
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/units.hpp"
-#include "discovery/backoff.hpp"
 #include "slowpath/background.hpp"
 
 namespace railyard {

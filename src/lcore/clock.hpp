@@ -23,8 +23,6 @@ class CycleClock {
     return last_ = std::max(last_, base_ + elapsed);
   }
 
-  [[nodiscard]] Deadline last() const { return last_; }
-
  private:
   static constexpr unsigned scale_shift = 24;
 

@@ -57,6 +57,11 @@ void PollLoop::add(std::shared_ptr<pmd::Port> port) {
   ports_.push_back(std::move(port));
 }
 
+void PollLoop::remove(const std::shared_ptr<pmd::Port>& port) {
+  ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, port->fd(), nullptr);
+  std::erase(ports_, port);
+}
+
 bool PollLoop::prepare_wait(Deadline deadline) {
   prepared_ = true;
   if (!mailbox_.prepare_wait() ||

@@ -28,15 +28,18 @@ class PollLoop : Immovable {
   Mailbox& mailbox() { return mailbox_; }
   Timers& timers() { return timers_; }
   /// As of the latest poll.
-  [[nodiscard]] Deadline now() const { return clock_.last(); }
+  [[nodiscard]] Deadline now() const { return now_; }
+
+  Deadline read_clock() { return clock_.read(); }
 
   void add(std::shared_ptr<pmd::Port> port);
+  void remove(const std::shared_ptr<pmd::Port>& port);
   void drop_ports() { ports_.clear(); }
 
   /// Looks up to `tries` times for work, on one reading of the clock: a reading takes longer than
   /// a look, and a message that comes meanwhile would wait for it.
-  std::size_t poll(unsigned tries = 1) {
-    const Deadline now = clock_.read();
+  std::size_t poll(Deadline now, unsigned tries = 1) {
+    now_ = now;
     if (prepared_) [[unlikely]] {
       end_wait();
     }
@@ -63,6 +66,7 @@ class PollLoop : Immovable {
   void end_wait();
 
   CycleClock clock_;
+  Deadline now_ = clock_.read();
   bool prepared_ = false;
   bool naps_ = false;  ///< some port cannot wake the worker
   std::vector<std::shared_ptr<pmd::Port>> ports_;

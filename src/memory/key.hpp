@@ -27,10 +27,13 @@ struct KeyFields {
 
   std::uint8_t version = current_version;
   Rights rights = Rights::none;
-  std::array<std::uint8_t, 6> reserved{};
+  std::uint16_t numa_node_plus_one = 0;  ///< a hint for choosing the owner's rail
+  std::array<std::uint8_t, 4> reserved{};
   std::uint64_t incarnation = 0;
   std::uint64_t size = 0;
   KeyName name{};
+
+  [[nodiscard]] int numa_node() const { return numa_node_plus_one - 1; }
 };
 static_assert(sizeof(KeyFields) == Key::encoded_size);
 

@@ -3,5 +3,6 @@ sources = files(
   'key.cpp',
   'key_table.cpp',
   'region.cpp',
+  'registry.cpp',
   'revoker.cpp',
 )

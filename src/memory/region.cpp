@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "base/units.hpp"
+#include "rails/topology.hpp"
 
 namespace railyard {
 
@@ -39,21 +40,17 @@ Result<Region> RegionCore::allocate(const std::shared_ptr<const MemoryDomain>& d
   core->shared_file_ = std::move(*file);
   core->mapping_ = std::move(*mapping);
   core->bytes_ = core->mapping_.bytes();
+  core->bytes_.front() = {};  // A page is on no NUMA node until it is touched.
   return open(core);
 }
 
 Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core) {
-  for (const auto& registrar : core->domain_->registrars) {
-    pmd::MemoryHandle& handle = core->handles_.emplace_back();
-    if (registrar && !core->bytes_.empty()) {
-      auto registration = registrar->register_memory(core->bytes_, core->rights_);
-      if (!registration) {
-        return registration.error();
-      }
-      handle = (*registration)->handle();
-      core->registrations_.push_back(std::move(*registration));
-    }
+  auto pins = core->domain_->registry->pin(core->bytes_, core->rights_);
+  if (!pins) {
+    return pins.error();
   }
+  core->pins_ = std::move(*pins);
+  core->numa_node_ = core->bytes_.empty() ? unknown_numa_node : numa_node_of(core->bytes_.data());
   const auto key = core->publish(core->bytes_, core->rights_, core->shared_file_.get());
   if (!key) {
     return key.error();
@@ -63,6 +60,9 @@ Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core) {
 }
 
 RegionCore::~RegionCore() {
+  if (pins_) {
+    pins_->release_all();
+  }
   // A peer that still maps the file must not keep its pages in being.
   if (shared_file_) {
     ::fallocate(shared_file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
@@ -76,6 +76,7 @@ Result<Key> RegionCore::publish(MutableBytes bytes, Rights rights, int shared_fi
     return added.error();
   }
   const KeyFields fields{.rights = rights,
+                         .numa_node_plus_one = static_cast<std::uint16_t>(numa_node_ + 1),
                          .incarnation = domain_->incarnation,
                          .size = bytes.size(),
                          .name = entry->name};
@@ -137,7 +138,7 @@ void RegionCore::deregister() {
     }
   }
   // Where a gate cannot withdraw, this is what stops the peer.
-  registrations_.clear();
+  pins_->release_all();
 }
 
 }  // namespace railyard

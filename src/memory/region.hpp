@@ -7,20 +7,19 @@
 
 #include "base/mapping.hpp"
 #include "memory/key_table.hpp"
+#include "memory/registry.hpp"
 #include "memory/revoker.hpp"
-#include "pmd/rail.hpp"
+#include "rails/position.hpp"
 
 namespace railyard {
 
-/// What all of a node's regions share. It never changes once the node has started, and lives as
-/// long as any of them.
+/// What all of a node's regions share. It lives as long as any of them, and any thread may use it.
 struct MemoryDomain {
   std::uint64_t incarnation = 0;
   std::unique_ptr<KeyTable> keys;
-  /// By rail; null where none is needed.
-  std::vector<std::shared_ptr<pmd::Registrar>> registrars;
   /// Hands a revocation to the slow path.
   Function<void(std::unique_ptr<Revocation>)> await;
+  std::shared_ptr<Registry> registry = std::make_shared<Registry>();
 };
 
 /// A `Region`'s state. Operations share it, so that allocated memory outlives them. Any thread may
@@ -39,8 +38,10 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   [[nodiscard]] const MemoryDomain& domain() const { return *domain_; }
   [[nodiscard]] MutableBytes bytes() const { return bytes_; }
   [[nodiscard]] const Key& own_key() const { return own_key_; }
-  [[nodiscard]] pmd::MemoryHandle handle(unsigned rail) const {
-    return rail < handles_.size() ? handles_[rail] : pmd::MemoryHandle{};
+  /// Of its first page, when it was registered.
+  [[nodiscard]] int numa_node() const { return numa_node_; }
+  [[nodiscard]] std::optional<pmd::MemoryHandle> handle(unsigned rail) const {
+    return pins_->handle(rail);
   }
 
   Result<Key> issue_key(std::size_t offset, std::size_t size, Rights rights);
@@ -57,8 +58,8 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   Rights rights_;
   Fd shared_file_;
   Mapping mapping_;
-  std::vector<pmd::MemoryHandle> handles_;
-  std::vector<std::unique_ptr<pmd::Registration>> registrations_;
+  int numa_node_ = unknown_numa_node;
+  std::shared_ptr<Pins> pins_;
   Key own_key_;
 
   std::mutex keys_mutex_;

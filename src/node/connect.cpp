@@ -1,14 +1,25 @@
-// The switchboard's side of a session that this node opens: each pair of rails is tried in turn.
+// The switchboard's side of a session that this node opens. All its lanes are dialled at once, so a
+// rail that cannot be reached holds nothing up, and each is dialled again for as long as it fails.
 
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "base/random.hpp"
 #include "base/text.hpp"
 #include "node/switchboard.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {
 namespace {
+
+using namespace std::chrono_literals;
+
+// How long a session's first lane waits for a better one, at least. RDMA is slower to connect.
+constexpr Duration wait_for_better_rail = 2ms;
+constexpr Duration wait_for_better_driver = 100ms;
+constexpr unsigned wait_in_connect_times = 4;
+// A kernel repeats a lost request ever more slowly, so a fresh one is quicker.
+constexpr Duration redial_after = 1s;
 
 /// Whether the node itself said no, so that another rail would fare no better.
 bool is_final(const Error& error) {
@@ -20,7 +31,7 @@ bool is_final(const Error& error) {
 }  // namespace
 
 void Switchboard::connect(const SessionRef& session, const std::shared_ptr<PeerEntry>& entry,
-                          std::optional<unsigned> peer_worker) {
+                          const Destination& destination) {
   if (!session->status()) {
     return;  // It has been closed already, and may have been forgotten.
   }
@@ -31,139 +42,232 @@ void Switchboard::connect(const SessionRef& session, const std::shared_ptr<PeerE
   Line& line = lines_[&*session];
   line.session = session;
   line.entry = entry;
-  line.peer_worker = static_cast<std::uint16_t>(peer_worker.value_or(Ticket::any_worker));
-  dial(line);
+  line.pins = destination.pins;
+  line.peer_worker = static_cast<std::uint16_t>(destination.worker.value_or(Ticket::any_worker));
+  begin(line);
 }
 
-void Switchboard::dial(Line& line) {
-  if (line.number == 0) {
-    line.peer_key = key_of(line.entry->sighting().value_or(Sighting{}).exchange, Side::dialler);
-  }
-  line.failures.clear();
-  if (const Peer* const peer = parts_.discovery.find(line.peer_key)) {
-    line.card = peer->card();
-    auto pairs = parts_.rails.pairs_with(line.card, peer->route());
-    line.untried = pairs.value_or(std::vector<RailPair>());
-    if (!pairs) {
-      line.failures.push_back(pairs.error());
-    }
-  }
-  try_next(line);
-}
-
-void Switchboard::try_next(Line& line) {
-  line.attempt.reset();
-  Peer* const peer = parts_.discovery.find(line.peer_key);
-  while (peer != nullptr && !line.untried.empty()) {
-    const RailPair pair = line.untried.front();
-    line.untried.erase(line.untried.begin());
-    const Status begun = attempt(line, *peer, pair);
-    if (begun) {
-      return;
-    }
-    line.failures.push_back(begun.error());
-  }
-  give_up(line);
-}
-
-Status Switchboard::attempt(Line& line, Peer& peer, const RailPair& pair) {
-  const WorkerCore& worker = *parts_.workers.at(line.session->host().index());
-  const auto port = parts_.rails.port(pair.local, worker.host(), worker.lcore().numa_node);
-  if (!port) {
-    return port.error();
-  }
-  const auto shown = parts_.rails.visible(peer.route());
-  const std::uint32_t epoch = ++trunks_[line.peer_key].last_epoch;
-  const Ticket ticket{.connector_worker = static_cast<std::uint16_t>(worker.host()->index()),
-                      .acceptor_worker = line.peer_worker,
-                      .connector_rail = static_cast<std::uint16_t>(
-                          std::ranges::find(shown, pair.local) - shown.begin()),
-                      .exchange = peer.handshake().exchange(),
-                      .epoch = epoch,
-                      .session = line.number != 0 ? line.number : epoch};
-  const auto on_done = [this, &line, ticket, pair,
-                        port = *port](Result<pmd::Connection> connection) {
-    on_connected(line, ticket, pair, port, std::move(connection));
-  };
-  const Duration patience = parts_.settings.discovery.connect_timeout;
-  line.timer = parts_.loop.after(patience, [on_done, patience] {
-    on_done(fail(Errc::unreachable, "no answer within {}", format_duration(patience)));
-  });
-  line.attempt = parts_.rails.at(pair.local)
-                     .connect(port->port, line.card.rails.at(pair.remote), peer.route(),
-                              ticket.sign(peer.handshake().secret(), Side::dialler), on_done);
-  return {};
-}
-
-/// The arguments belong to the attempt, so that is ended last.
-void Switchboard::on_connected(Line& line, Ticket ticket, RailPair pair, const RailPort& port,
-                               Result<pmd::Connection> connection) {
-  line.timer.reset();
-  const Peer* const peer = parts_.discovery.find(line.peer_key);
-  const pmd::RailInfo& remote = line.card.rails.at(pair.remote);
-  const auto answer =
-      connection && peer != nullptr
-          ? Ticket::verify(connection->ticket, peer->handshake().secret(), Side::listener)
-          : std::nullopt;
-  if (!answer || answer->epoch != ticket.epoch) {
-    const Error cause = connection
-                            ? Error(Errc::auth_failed, "its ticket is not from this discovery")
-                            : connection.error();
-    line.failures.push_back(fail(cause.code(), "{}: {}", remote.nid.to_string(), cause.detail()));
-    line.untried.resize(is_final(cause) ? 0 : line.untried.size());
-    try_next(line);
+void Switchboard::begin(Line& line) {
+  Peer* const peer = parts_.discovery.find(
+      key_of(line.entry->sighting().value_or(Sighting{}).exchange, Side::dialler));
+  if (peer == nullptr) {
+    give_up(line);
     return;
   }
-  for (const Error& failure : line.failures) {
-    log(LogLevel::warning, "fell back to {} for {}: {}", remote.nid.to_string(), peer->address(),
-        failure.detail());
+  if (line.trunk != trunk_of(*peer)) {
+    line.trunk = trunk_of(*peer);
+    line.number = ++line.trunk->last_session;
+    line.trunk->lines[line.number] = &line;
+    line.failures.clear();
   }
-  line.number = ticket.session;
-  line.peer_worker = answer->acceptor_worker;
-  trunks_[line.peer_key].sessions[line.number] = &*line.session;
-  hand_over(line, *peer, port, std::move(connection->lane), &remote);
-  line.card = {};
-  line.untried = {};
-  line.attempt.reset();
+  review(line);
+}
+
+void Switchboard::keep_lanes(Line& line, std::span<const RailPair> wanted) {
+  line.dials.remove_if(
+      [&](const Dial& dial) { return std::ranges::count(wanted, dial.rails) == 0; });
+  Deadline next = release_connected(line);
+  for (const RailPair rails : wanted) {
+    const auto serves = [rails](const auto& lane) {
+      return lane.second.rails == rails && lane.second.orders.duty == LaneOrders::Duty::serve;
+    };
+    if (std::ranges::none_of(line.lanes, serves)) {
+      next = std::min(next, dial_if_due(line, rails));
+    }
+  }
+  line.dial_timer.reset();
+  if (!line.opened && line.dials.empty()) {
+    give_up(line);
+  } else if (next != no_deadline) {
+    line.dial_timer = parts_.loop.after(next - parts_.loop.now(), [this, &line] { review(line); });
+  }
+}
+
+/// Returns when to ask again.
+Deadline Switchboard::dial_if_due(Line& line, RailPair rails) {
+  Trunk& trunk = *line.trunk;
+  Pair& pair = *trunk.paths.find(rails);
+  const Deadline now = parts_.loop.now();
+  std::vector<const Dial*> pending;
+  for (const Dial& dial : line.dials) {
+    if (dial.rails == rails) {
+      pending.push_back(&dial);
+    }
+  }
+  if (!line.opened) {
+    if (!pending.empty() || line.failures.contains(rails)) {
+      return no_deadline;
+    }
+  } else if (pair.health.broken()) {
+    // The sessions with one peer share their probes.
+    if (now < pair.next_probe) {
+      return pair.next_probe;
+    }
+    pair.next_probe = now + pair.health.next_wait(now, random_value<std::uint64_t>());
+  } else if (!pending.empty() && now < pending.back()->begun + redial_after) {
+    return pending.back()->begun + redial_after;
+  }
+  // The oldest stays, in case the path is only slow.
+  line.dials.remove_if(
+      [&](const Dial& dial) { return pending.size() > 1 && &dial == pending.back(); });
+
+  const std::shared_ptr<SessionHost>& worker =
+      parts_.workers.at(line.session->host().index())->host();
+  Dial& dial = line.dials.emplace_back();
+  dial.rails = rails;
+  dial.ticket = {.acceptor_worker = line.peer_worker, .session = line.number};
+  start(dial, trunk, worker, [this, &line, &dial](Result<pmd::Connection> connection) {
+    on_dialled(line, dial, std::move(connection));
+  });
+  return pair.health.broken() && line.opened ? pair.next_probe : now + redial_after;
+}
+
+/// `on_done` runs later, once, and may destroy the dial.
+void Switchboard::start(Dial& dial, Trunk& trunk, const std::shared_ptr<SessionHost>& worker,
+                        Function<void(Result<pmd::Connection>)> on_done) {
+  const Peer& peer = *trunk.peer;
+  LocalRail& rail = *parts_.rails.find(dial.rails.local);
+  dial.begun = parts_.loop.now();
+  dial.ticket.connector_worker = static_cast<std::uint16_t>(worker->index());
+  dial.ticket.connector_rail = dial.rails.local;
+  dial.ticket.acceptor_rail = dial.rails.remote;
+  dial.ticket.exchange = peer.handshake().exchange();
+  dial.ticket.epoch = ++trunk.last_epoch;
+
+  const auto finish = [done = std::make_shared<decltype(on_done)>(std::move(on_done))](
+                          Result<pmd::Connection> connection) {
+    const auto keep = done;
+    (*keep)(std::move(connection));
+  };
+  const auto port = parts_.rails.port(rail, worker);
+  const Duration patience = parts_.settings.discovery.connect_timeout;
+  const Error error =
+      port ? fail(Errc::unreachable, "no answer within {}", format_duration(patience))
+           : port.error();
+  dial.timer = parts_.loop.after(port ? patience : Duration{}, [finish, error] { finish(error); });
+  if (port) {
+    dial.port = *port;
+    dial.attempt =
+        rail.driver->connect(port->port, trunk.paths.find(dial.rails)->remote, peer.route(),
+                             dial.ticket.sign(peer.handshake().secret(), Side::dialler), finish);
+  }
+}
+
+void Switchboard::on_dialled(Line& line, Dial& dial, Result<pmd::Connection> connection) {
+  const std::shared_ptr<Trunk> trunk = line.trunk;
+  const RailPair rails = dial.rails;
+  const auto answer = connection ? Ticket::verify(connection->ticket,
+                                                  trunk->peer->handshake().secret(), Side::listener)
+                                 : std::nullopt;
+  if (answer && answer->epoch == dial.ticket.epoch) {
+    trunk->peer->heard()->store(true);
+    line.peer_worker = answer->acceptor_worker;
+    line.dials.remove_if(
+        [&](const Dial& other) { return other.rails == rails && &other != &dial; });
+    dial.lane = std::move(connection->lane);
+    dial.waits_until = parts_.loop.now() + wait_in_connect_times * (parts_.loop.now() - dial.begun);
+    dial.timer.reset();
+    dial.attempt.reset();
+    review(line);
+    return;
+  }
+
+  const Error cause = connection ? Error(Errc::auth_failed, "its ticket is not from this discovery")
+                                 : connection.error();
+  line.dials.remove_if([&](const Dial& other) { return &other == &dial; });
+  Pair& pair = *trunk->paths.find(rails);
+  if (!line.opened) {
+    line.failures.insert_or_assign(
+        rails, fail(cause.code(), "{}: {}", pair.remote.nid.to_string(), cause.detail()));
+  }
+  if (!is_final(cause)) {
+    note_failure(*trunk, pair, cause);
+    review(*trunk);
+  } else if (line.opened) {
+    end_as_closed(line);
+  } else {
+    line.failures = {{rails, line.failures.at(rails)}};
+    report_failure(line);
+  }
+}
+
+/// Hands over the lanes that have connected. The first waits a moment while a better one is being
+/// dialled, or the session's first messages would leave by the wrong rail.
+Deadline Switchboard::release_connected(Line& line) {
+  const auto merit = [&line](const Dial& dial) {
+    return merit_of(line.trunk->paths.find(dial.rails)->orders().standing, {});
+  };
+  line.dials.sort([&](const Dial& one, const Dial& other) { return merit(one) < merit(other); });
+  for (auto place = line.dials.begin(); place != line.dials.end();) {
+    if (!place->lane) {
+      ++place;
+      continue;
+    }
+    if (const Merit best = merit(line.dials.front()); !line.opened && best < merit(*place)) {
+      const Duration least =
+          best.type == merit(*place).type ? wait_for_better_rail : wait_for_better_driver;
+      if (const Deadline limit = std::max(place->waits_until, place->begun + least);
+          parts_.loop.now() < limit) {
+        return limit;
+      }
+    }
+    line.opened = true;
+    line.failures.clear();
+    hand_over(line, place->ticket, place->rails, place->port, std::move(place->lane));
+    place = line.dials.erase(place);
+  }
+  return no_deadline;
 }
 
 void Switchboard::give_up(Line& line) {
-  const bool refused = !line.failures.empty() && is_final(line.failures.back());
-  if (line.number == 0 && !refused && !std::exchange(line.refreshed, true)) {
-    // What the table knew may be out of date: the peer may have restarted, or a port come up.
-    parts_.table.look_up(line.entry->endpoint(), PeerTable::Age::fresh,
-                         [this, session = line.session](const auto&, const Status& found) {
-                           if (!found) {
-                             end(session, found.error());
-                           } else if (lines_.contains(&*session)) {
-                             on_refreshed(lines_.at(&*session));
-                           }
-                         });
+  line.dials.clear();
+  line.dial_timer.reset();
+  if (line.awaits_ping) {
     return;
   }
-  report_failure(line);
-}
-
-void Switchboard::on_refreshed(Line& line) {
-  if (line.entry->sighting().value_or(Sighting{}).card.encode() == line.card.encode() &&
-      parts_.discovery.find(line.peer_key) != nullptr) {
+  if (std::exchange(line.refreshed, true)) {
     report_failure(line);
-  } else {
-    dial(line);
+    return;
   }
+  // What the table knew may be out of date: the peer may have restarted, or a port come up.
+  line.awaits_ping = true;
+  parts_.table.look_up(line.entry->endpoint(), PeerTable::Age::fresh,
+                       [this, session = line.session](const auto&, const Status& found) {
+                         if (!found) {
+                           end(session, found.error());
+                         } else if (Line* const live = find(*session);
+                                    live != nullptr && !live->verdict) {
+                           live->awaits_ping = false;
+                           begin(*live);
+                         }
+                       });
 }
 
-void Switchboard::report_failure(const Line& line) {
+void Switchboard::report_failure(Line& line) {
+  Errc code = Errc::peer_lost;
   std::vector<std::string> causes;
-  causes.reserve(line.failures.size());
-  for (const Error& failure : line.failures) {
+  for (const auto& [rails, failure] : line.failures) {
+    code = failure.code();
     causes.emplace_back(failure.detail());
   }
-  line.session->on_worker(
-      [reason = fail(line.failures.empty() ? Errc::peer_lost : line.failures.back().code(),
-                     "cannot connect to {}: {}", line.entry->endpoint().to_string(),
-                     causes.empty() ? "it has gone; connect again" : join(causes, "; "))](
-          SessionCore& core) { core.abort(reason); });
+  const Peer* const peer = line.trunk ? line.trunk->peer : nullptr;
+  if (causes.empty() && peer != nullptr) {
+    std::vector<pmd::RailInfo> ours;
+    for (const LocalRail* const rail : parts_.rails.visible(peer->route())) {
+      ours.push_back(rail->describe());
+    }
+    code = Errc::incompatible;
+    causes.push_back(fmt::format(
+        "none of this node's rails ({}) can reach one of the peer's ({}){}", list_nids(ours),
+        list_nids(peer->card().rails),
+        line.pins.local || line.pins.remote ? " by the NIDs asked for; choose a pair from these"
+                                            : "; give both a net in common with --net"));
+  }
+  line.verdict = fail(code, "cannot connect to {}: {}", line.entry->endpoint().to_string(),
+                      causes.empty() ? "it has gone; connect again" : join(causes, "; "));
+  line.dials.clear();
+  line.dial_timer.reset();
+  line.session->on_worker([reason = *line.verdict](SessionCore& core) { core.abort(reason); });
 }
 
 }  // namespace railyard

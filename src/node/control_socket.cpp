@@ -1,5 +1,7 @@
 #include "node/control_socket.hpp"
 
+#include <bit>
+
 #include <railyard/status.hpp>
 
 #include "base/errors.hpp"
@@ -11,8 +13,12 @@ namespace railyard {
 namespace {
 
 constexpr std::string_view status_request = "status";
+constexpr std::string_view change_request = "rails";
+constexpr std::size_t longest_request = 64 * kib;
 constexpr std::size_t most_clients = 32;
 constexpr auto patience = std::chrono::seconds(10);
+// A removal waits for the node's peer-timeout, and an addition for its regions to be registered.
+constexpr auto patience_for_rails = std::chrono::minutes(10);
 
 std::string socket_name(std::string_view node_name) {
   return fmt::format("railyard/{}/{}", ::geteuid(), node_name);
@@ -24,48 +30,31 @@ bool is_trusted(const Fd& socket) {
   return credentials && (credentials->uid == ::geteuid() || credentials->uid == 0);
 }
 
-}  // namespace
-
-Result<std::unique_ptr<ControlSocket>> ControlSocket::open(EventLoop& loop,
-                                                           const std::string& node_name,
-                                                           Function<std::string()> status) {
-  auto socket = listen_local(socket_name(node_name), SOCK_STREAM);
-  if (!socket && socket.error().code() == Errc::in_use) {
-    return fail(Errc::in_use, "another node has the name {}; choose another with --name",
-                quote(node_name));
-  }
-  if (!socket) {
-    return socket.error();
-  }
-  return std::make_unique<ControlSocket>(loop, std::move(*socket), std::move(status));
+Buffer encode(const RailChange& change) {
+  return Encoder()
+      .append(as_bytes(change_request))
+      .put(change.kind)
+      .put_text(change.rails)
+      .put(change.value)
+      .put(std::bit_cast<std::uint64_t>(change.share))
+      .put(change.delay.count())
+      .put(change.lasts.count())
+      .take();
 }
 
-ControlSocket::ControlSocket(EventLoop& loop, Fd socket, Function<std::string()> status)
-    : loop_(loop),
-      status_(std::move(status)),
-      listener_(loop, std::move(socket), [this](Fd client) { on_accept(std::move(client)); }) {}
-
-void ControlSocket::on_accept(Fd socket) {
-  if (!is_trusted(socket)) {
-    return;
-  }
-  std::erase_if(clients_, [](const auto& client) { return !client.second->socket(); });
-  if (clients_.size() == most_clients) {
-    clients_.erase(clients_.begin());
-  }
-  const std::uint64_t id = ++last_id_;
-  const auto on_request = [this, id](Bytes request) {
-    if (as_text(request) == status_request) {
-      clients_.at(id)->send(as_bytes(status_()));
-    } else {
-      clients_.at(id)->close();
-    }
-  };
-  clients_[id] = std::make_unique<Channel>(loop_, std::move(socket), kib,
-                                           Channel::Callbacks{on_request, [](const Error&) {}});
+std::optional<RailChange> decode_change(Bytes request) {
+  Decoder decoder(request);
+  const bool is_change = as_text(decoder.take(change_request.size())) == change_request;
+  RailChange change{.kind = decoder.get<RailChange::Kind>(),
+                    .rails = decoder.get_text(),
+                    .value = decoder.get<unsigned>(),
+                    .share = std::bit_cast<double>(decoder.get<std::uint64_t>()),
+                    .delay = Duration(decoder.get<Duration::rep>()),
+                    .lasts = Duration(decoder.get<Duration::rep>())};
+  return is_change && decoder.ok() ? std::optional(std::move(change)) : std::nullopt;
 }
 
-Result<std::string> query_status(std::string_view name) {
+Result<std::string> ask(std::string_view name, Bytes request, Duration longest_wait) {
   auto socket = connect_local(socket_name(name), SOCK_STREAM);
   if (!socket || !is_trusted(*socket)) {
     return fail(Errc::unreachable,
@@ -83,12 +72,88 @@ Result<std::string> query_status(std::string_view name) {
   Channel channel(**loop, std::move(*socket), 256 * mib,
                   {[&](Bytes message) { answer = std::string(as_text(message)); },
                    [&](const Error&) { on_silence(); }});
-  channel.send(as_bytes(status_request));
-  const Subscription timer = (*loop)->after(patience, on_silence);
+  channel.send(request);
+  const Subscription timer = (*loop)->after(longest_wait, on_silence);
   while (!answer) {
-    (*loop)->run_once(patience);
+    (*loop)->run_once(longest_wait);
   }
   return *answer;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<ControlSocket>> ControlSocket::open(EventLoop& loop,
+                                                           const std::string& node_name,
+                                                           Services services) {
+  auto socket = listen_local(socket_name(node_name), SOCK_STREAM);
+  if (!socket && socket.error().code() == Errc::in_use) {
+    return fail(Errc::in_use, "another node has the name {}; choose another with --name",
+                quote(node_name));
+  }
+  if (!socket) {
+    return socket.error();
+  }
+  return std::make_unique<ControlSocket>(loop, std::move(*socket), std::move(services));
+}
+
+ControlSocket::ControlSocket(EventLoop& loop, Fd socket, Services services)
+    : loop_(loop),
+      services_(std::move(services)),
+      listener_(loop, std::move(socket), [this](Fd client) { on_accept(std::move(client)); }) {}
+
+void ControlSocket::on_accept(Fd socket) {
+  if (!is_trusted(socket)) {
+    return;
+  }
+  std::erase_if(clients_, [](const auto& client) { return !client.second->socket(); });
+  if (clients_.size() == most_clients) {
+    clients_.erase(clients_.begin());
+  }
+  const std::uint64_t id = ++last_id_;
+  clients_[id] = std::make_unique<Channel>(
+      loop_, std::move(socket), longest_request,
+      Channel::Callbacks{[this, id](Bytes request) { on_request(id, request); },
+                         [](const Error&) {}});
+}
+
+void ControlSocket::on_request(std::uint64_t client, Bytes request) {
+  if (as_text(request) == status_request) {
+    clients_.at(client)->send(as_bytes(services_.status()));
+  } else if (const auto change = decode_change(request)) {
+    // The answer is empty, or an error's code and text.
+    services_.change_rails(*change, [this, client](const Status& status) {
+      Encoder answer;
+      if (!status) {
+        answer.put(status.error().code()).append(as_bytes(status.error().detail()));
+      }
+      if (clients_.contains(client)) {
+        clients_.at(client)->send(answer.bytes());
+      }
+    });
+  } else {
+    clients_.at(client)->close();
+  }
+}
+
+Result<std::string> query_status(std::string_view name) {
+  return ask(name, as_bytes(status_request), patience);
+}
+
+Status change_rails(std::string_view name, const RailChange& change) {
+  const Buffer request = encode(change);
+  if (request.size() > longest_request) {
+    return fail(Errc::too_large, "the rails are named in more than {}; make several changes",
+                format_size(longest_request));
+  }
+  // First a question that a live node answers at once.
+  auto answer = query_status(name);
+  answer = answer ? ask(name, request, patience_for_rails) : answer;
+  if (!answer) {
+    return answer.error();
+  }
+  return answer->empty() ? Status()
+                         : Error(errc_from_wire(static_cast<unsigned char>(answer->front())),
+                                 answer->substr(1));
 }
 
 }  // namespace railyard

@@ -3,23 +3,32 @@
 #include <map>
 #include <string>
 
+#include <railyard/rails.hpp>
+
 #include "slowpath/channel.hpp"
 #include "slowpath/listener.hpp"
 
 namespace railyard {
 
-/// Answers `railyard status`, for the node's own user and root. The slow path owns it.
+/// Answers `railyard status`, `net` and `fault`, for the node's own user and root. The slow path
+/// owns it.
 class ControlSocket : Immovable {
  public:
+  struct Services {
+    Function<std::string()> status;
+    Function<void(const RailChange&, Function<void(const Status&)> on_done)> change_rails;
+  };
+
   static Result<std::unique_ptr<ControlSocket>> open(EventLoop& loop, const std::string& node_name,
-                                                     Function<std::string()> status);
-  ControlSocket(EventLoop& loop, Fd socket, Function<std::string()> status);
+                                                     Services services);
+  ControlSocket(EventLoop& loop, Fd socket, Services services);
 
  private:
   void on_accept(Fd socket);
+  void on_request(std::uint64_t client, Bytes request);
 
   EventLoop& loop_;
-  Function<std::string()> status_;
+  Services services_;
   std::map<std::uint64_t, std::unique_ptr<Channel>> clients_;  ///< oldest first
   std::uint64_t last_id_ = 0;
   Listener listener_;

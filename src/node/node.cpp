@@ -125,6 +125,22 @@ Result<NodeStatus> Node::status() const {
   }
 }
 
+Status Node::change_rails(const RailChange& change) {
+  if (core_->in_callback()) {
+    return Error(Errc::would_deadlock);
+  }
+  Wait wait;
+  Status result = Error(Errc::shut_down);
+  // The wait ends when the callback is destroyed, whether or not it has run.
+  std::unique_ptr<Wait, decltype([](Wait* waiting) { waiting->finish(); })> token(&wait);
+  core_->link().post([change, &result, token = std::move(token)](SlowPath& slow) mutable {
+    slow.rail_keeper().apply(
+        change, [&result, token = std::move(token)](const Status& status) { result = status; });
+  });
+  wait.until_finished();
+  return result;
+}
+
 Region& Region::operator=(Region&& other) noexcept {
   const Region old(std::exchange(core_, std::move(other.core_)));
   return *this;

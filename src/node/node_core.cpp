@@ -78,8 +78,8 @@ Status NodeCore::assemble(bool lcores_from_eal) {
       slow.revoker().add(std::move(revocation));
     });
   };
-  memory_ = std::make_shared<MemoryDomain>(incarnation_, std::move(*keys),
-                                           slow_path_->rails().registrars(), await);
+  memory_ =
+      std::make_shared<MemoryDomain>(incarnation_, std::move(*keys), await, slow_path_->registry());
 
   for (Lcore& lcore : lcores) {
     auto host = SessionHost::create(

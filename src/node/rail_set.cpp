@@ -14,7 +14,6 @@ namespace {
 
 // A wildcard listener can be reached at millions of loopback addresses.
 constexpr std::size_t most_rails = 256;
-constexpr unsigned full_health = 1000;
 
 pmd::OpenRails* driver_of(NetType type) {
   switch (type) {
@@ -29,6 +28,24 @@ pmd::OpenRails* driver_of(NetType type) {
   }
 }
 
+bool is_named(const LocalRail& rail, std::string_view name) {
+  const std::string device = rail.driver->device();
+  return name == device || name == device.substr(0, device.find(':')) ||
+         name == rail.driver->describe().nid.address;
+}
+
+std::string describe_fault(const LocalRail& rail) {
+  if (rail.failed_by_drill) {
+    return "failed";
+  }
+  if (rail.fault.drop_share != 0) {
+    return fmt::format("drops {:g}% of frames", rail.fault.drop_share * 100);
+  }
+  return rail.fault == Fault{} ? "" : "delays frames by " + format_duration(rail.fault.delay);
+}
+
+}  // namespace
+
 std::string list_nids(std::span<const pmd::RailInfo> rails) {
   std::vector<std::string> nids;
   for (const pmd::RailInfo& rail : rails) {
@@ -37,16 +54,35 @@ std::string list_nids(std::span<const pmd::RailInfo> rails) {
   return nids.empty() ? "none" : join(nids);
 }
 
-}  // namespace
+pmd::RailInfo LocalRail::describe() const {
+  pmd::RailInfo info = driver->describe();
+  info.up = info.up && !failed_by_drill && stage != Stage::abandoned;
+  info.id = id;
+  info.priority = priority;
+  info.numa_node = position.numa_node;
+  info.leaving = stage >= Stage::draining;
+  return info;
+}
+
+RailSet::RailSet(const Settings& settings, Topology topology, pmd::RailContext context,
+                 Function<void()> on_change)
+    : settings_(settings),
+      topology_(std::move(topology)),
+      context_(std::move(context)),
+      on_change_(std::move(on_change)),
+      follows_discovery_(settings.nets.empty()) {
+  // Later, since the driver may be in the middle of opening a rail.
+  context_.on_change = [this] { context_.loop.inbox()->post([this] { review(); }); };
+}
 
 Status RailSet::open() {
   for (const RailSpec& spec : settings_.nets) {
-    const std::size_t before = rails_.size();
-    if (Status opened = open(spec); !opened) {
-      return opened;
+    const auto opened = open(spec);
+    if (!opened) {
+      return opened.error();
     }
-    if (rails_.size() == before) {
-      log(LogLevel::warning, "found no device for net {}", spec.net.to_string());
+    if (opened->empty()) {
+      log(LogLevel::warning, "found no further device for net {}", spec.net.to_string());
     }
   }
   if (!settings_.nets.empty()) {
@@ -57,7 +93,7 @@ Status RailSet::open() {
   }
   for (const NetType type : {NetType::shm, NetType::o2ib}) {
     const Net net{type};
-    if (const Status opened = open({.net = net, .device = {}, .settings = {}}); !opened) {
+    if (const auto opened = open({.net = net, .device = {}, .settings = {}}); !opened) {
       log(LogLevel::warning, "not using {}: {}", net.to_string(), opened.error().detail());
     }
   }
@@ -67,7 +103,7 @@ Status RailSet::open() {
   return {};
 }
 
-Status RailSet::open(const RailSpec& spec) {
+Result<std::vector<LocalRail*>> RailSet::open(const RailSpec& spec) {
   pmd::OpenRails* const open_rails = driver_of(spec.net.type);
   if (open_rails == nullptr) {
     return fail(Errc::no_device, "this build has no {} driver; use shm, tcp or o2ib",
@@ -77,120 +113,207 @@ Status RailSet::open(const RailSpec& spec) {
   if (!opened) {
     return opened.error();
   }
-  for (auto& rail : *opened) {
-    rails_.push_back({std::move(rail), spec.priority});
+  if (rails_.size() + opened->size() > most_rails || next_id_ + opened->size() > UINT16_MAX) {
+    return fail(Errc::too_large,
+                "a node can have {} rails at once, and {} in its life; remove some, or restart it",
+                most_rails, UINT16_MAX);
   }
-  return {};
-}
-
-unsigned RailSet::default_tcp_rail(const SocketAddress& local) {
-  auto found = std::ranges::find_if(
-      rails_, [&](const Entry& entry) { return entry.follows && entry.follows->same_host(local); });
-  if (found == rails_.end()) {
-    if (rails_.size() < most_rails) {
-      rails_.push_back({tcp::open_default_rail(local, context_), 0, local});
-    }
-    found = rails_.end() - 1;
-  }
-  return static_cast<unsigned>(found - rails_.begin());
-}
-
-unsigned RailSet::index_of(const pmd::Rail& rail) const {
-  const auto found =
-      std::ranges::find(rails_, &rail, [](const Entry& entry) { return entry.rail.get(); });
-  return static_cast<unsigned>(found - rails_.begin());
-}
-
-std::vector<std::shared_ptr<pmd::Registrar>> RailSet::registrars() const {
-  std::vector<std::shared_ptr<pmd::Registrar>> all;
-  all.reserve(rails_.size());
-  for (const Entry& entry : rails_) {
-    all.push_back(entry.rail->registrar());
-  }
-  return all;
-}
-
-std::vector<NodeStatus::Rail> RailSet::status() const {
-  std::vector<NodeStatus::Rail> all;
-  for (const Entry& entry : rails_) {
-    const pmd::RailInfo info = entry.rail->describe();
-    NodeStatus::Rail& rail =
-        all.emplace_back(info.nid.to_string(), std::string(info.nid.net.driver()),
-                         entry.rail->device(), info.up ? "up" : "down", info.up ? full_health : 0);
-    for (const auto& [worker, port] : entry.ports) {
-      rail.tx_bytes += port.traffic->tx_bytes.get();
-      rail.rx_bytes += port.traffic->rx_bytes.get();
+  std::vector<LocalRail*> added;
+  for (auto& driver : *opened) {
+    const auto is_same = [&](const auto& entry) {
+      const pmd::Rail& other = *entry.second.driver;
+      return other.describe().nid == driver->describe().nid && other.device() == driver->device();
+    };
+    if (std::ranges::none_of(rails_, is_same)) {
+      added.push_back(&add(std::move(driver), spec.priority));
     }
   }
-  return all;
+  return added;
 }
 
-std::vector<unsigned> RailSet::visible(const pmd::Route& route) {
-  std::vector<unsigned> indexes;
-  for (unsigned index = 0; index < rails_.size(); ++index) {
-    if (!rails_[index].follows) {
-      indexes.push_back(index);
+LocalRail& RailSet::add(std::unique_ptr<pmd::Rail> driver, unsigned priority) {
+  LocalRail& rail = rails_[next_id_];
+  rail.id = next_id_++;
+  rail.priority = priority;
+  rail.position = topology_.locate(driver->device());
+  rail.link_up = driver->describe().up;
+  rail.driver = std::move(driver);
+  return rail;
+}
+
+void RailSet::erase(LocalRail& rail) {
+  for (const auto& [worker, port] : rail.ports) {
+    worker->loop().mailbox().post(
+        [&loop = worker->loop(), gone = port.port] { loop.remove(gone); });
+  }
+  follows_discovery_ = follows_discovery_ && !rail.follows;
+  const std::uint16_t id = rail.id;
+  rails_.erase(id);
+  on_change_();
+}
+
+LocalRail* RailSet::default_tcp_rail(const SocketAddress& local) {
+  for (auto& [id, rail] : rails_) {
+    if (rail.follows && rail.follows->same_host(local)) {
+      return &rail;
     }
   }
-  if (settings_.nets.empty()) {
-    indexes.push_back(default_tcp_rail(route.local));
+  if (!follows_discovery_ || rails_.size() >= most_rails || next_id_ == UINT16_MAX) {
+    return nullptr;
   }
-  return indexes;
+  LocalRail& rail = add(tcp::open_default_rail(local, context_), 0);
+  rail.follows = local;
+  return &rail;
 }
 
-Result<std::vector<RailPair>> RailSet::pairs_with(const NodeCard& peer, const pmd::Route& route) {
-  std::vector<RailPair> pairs;
-  std::vector<pmd::RailInfo> ours;
-  for (const unsigned local : visible(route)) {
-    const pmd::RailInfo& info = ours.emplace_back(at(local).describe());
-    for (unsigned remote = 0; remote < peer.rails.size(); ++remote) {
-      const pmd::RailInfo& theirs = peer.rails[remote];
-      const bool fits = info.up && theirs.up && info.nid.net == theirs.nid.net;
-      if (const auto distance = fits ? at(local).distance_to(theirs, route) : std::nullopt) {
-        pairs.push_back({local, remote, rails_[local].priority, info.nid.net.type, *distance});
+void RailSet::review() {
+  for (auto& [id, rail] : rails_) {
+    const pmd::RailInfo info = rail.describe();
+    if (std::exchange(rail.link_up, info.up) != info.up) {
+      log(LogLevel::warning, "rail {} is {}", info.nid.to_string(), info.up ? "up again" : "down");
+      if (!info.up) {
+        rail.health.on_failure(context_.loop.now());
       }
     }
+    rail.recovery.reset();
+    if (rail.link_up && rail.health.score() != Health::full) {
+      recover(rail);
+    }
   }
-  if (pairs.empty()) {
-    return fail(Errc::incompatible,
-                "none of this node's rails ({}) can reach one of the peer's ({}); give both a net "
-                "in common with --net",
-                list_nids(ours), list_nids(peer.rails));
-  }
-  return rank(std::move(pairs), turn_++);
+  on_change_();
 }
 
-Result<RailPort> RailSet::port(unsigned rail, const std::shared_ptr<SessionHost>& worker,
-                               int numa_node) {
-  auto& ports = rails_.at(rail).ports;
-  if (const auto found = ports.find(worker->index()); found != ports.end()) {
+/// A link earns its score back by staying up.
+void RailSet::recover(LocalRail& rail) {
+  rail.recovery = context_.loop.after(Health::probe_interval, [this, &rail] {
+    const Health before = rail.health;
+    rail.health.on_answer(context_.loop.now());
+    if (rail.health.score() != Health::full) {
+      recover(rail);
+    }
+    if (before.failed() != rail.health.failed() || before.degraded() != rail.health.degraded()) {
+      on_change_();
+    }
+  });
+}
+
+LocalRail* RailSet::find(std::uint16_t id) {
+  const auto found = rails_.find(id);
+  return found == rails_.end() ? nullptr : &found->second;
+}
+
+LocalRail* RailSet::find_for(std::uint16_t id, const pmd::Rail& entrance) {
+  LocalRail* const rail = find(id);
+  // TCP rails share the discovery port, and one address may be on several nets.
+  const auto is_tcp = [](const pmd::Rail& one) {
+    return one.describe().nid.net.type == NetType::tcp;
+  };
+  const bool fits = rail != nullptr && (rail->driver.get() == &entrance ||
+                                        (is_tcp(*rail->driver) && is_tcp(entrance)));
+  return fits ? rail : nullptr;
+}
+
+Result<std::vector<LocalRail*>> RailSet::select(std::string_view text) {
+  text = trim(text);
+  const auto nid = Nid::parse(text);
+  const auto specs = parse_net_spec(text).value_or(std::vector<RailSpec>());
+  std::vector<LocalRail*> selected;
+  std::vector<std::string> known;
+  for (auto& [id, rail] : rails_) {
+    const Nid own = rail.driver->describe().nid;
+    const auto names_it = [&own, &candidate = rail](const RailSpec& spec) {
+      return spec.net == own.net && (spec.device.empty() || is_named(candidate, spec.device));
+    };
+    if (text == "all" || (nid && *nid == own) || is_named(rail, text) ||
+        std::ranges::any_of(specs, names_it)) {
+      selected.push_back(&rail);
+    }
+    known.push_back(fmt::format("{} ({})", own.to_string(), rail.driver->device()));
+  }
+  if (selected.empty()) {
+    return fail(Errc::no_device, "the node has no rail {}; it has {}", quote(text), join(known));
+  }
+  return selected;
+}
+
+std::vector<LocalRail*> RailSet::visible(const pmd::Route& route) {
+  const LocalRail* const followed = default_tcp_rail(route.local);
+  std::vector<LocalRail*> shown;
+  for (auto& [id, rail] : rails_) {
+    if (rail.stage != LocalRail::Stage::joining && (!rail.follows || &rail == followed)) {
+      shown.push_back(&rail);
+    }
+  }
+  return shown;
+}
+
+Result<RailPort> RailSet::port(LocalRail& rail, const std::shared_ptr<SessionHost>& worker) const {
+  if (const auto found = rail.ports.find(worker); found != rail.ports.end()) {
     return found->second;
   }
-  auto opened =
-      at(rail).open_port({numa_node, settings_.session.credit_pool, settings_.send_credits});
+  auto opened = rail.driver->open_port(
+      {worker->numa_node(), settings_.session.credit_pool, settings_.send_credits});
   if (!opened) {
     return opened.error();
   }
   worker->loop().mailbox().post([&loop = worker->loop(), port = *opened] { loop.add(port); });
-  return ports[worker->index()] = {rail, std::move(*opened), std::make_shared<Traffic>()};
+  return rail.ports[worker] = {rail.id, std::move(*opened), std::make_shared<Traffic>(),
+                               rail.driver->registrar() != nullptr};
 }
 
 bool RailSet::adopt(std::string_view magic, Fd socket) {
   if (magic != as_text(std::as_bytes(std::span(tcp::lane_magic)))) {
     return false;
   }
-  const SocketAddress local = SocketAddress::local_of(socket);
-  pmd::Rail* best = settings_.nets.empty() ? &at(default_tcp_rail(local)) : nullptr;
-  for (const Entry& entry : rails_) {
-    const Nid nid = entry.rail->describe().nid;
-    if (nid.net.type == NetType::tcp && (best == nullptr || nid.address == local.host())) {
-      best = entry.rail.get();
+  // Any will do, since the ticket names the rail.
+  for (const auto& [id, rail] : rails_) {
+    if (rail.driver->describe().nid.net.type == NetType::tcp) {
+      tcp::adopt(*rail.driver, std::move(socket));
+      return true;
     }
   }
-  if (best != nullptr) {
-    tcp::adopt(*best, std::move(socket));
+  return false;
+}
+
+void RailSet::warn_if_far(const SessionHost& worker) const {
+  std::vector<std::string> far;
+  for (const auto& [id, rail] : rails_) {
+    if (rail.position.numa_node == unknown_numa_node) {
+      continue;
+    }
+    if (merit_of({.local = rail.position}, {worker.numa_node()}).numa_distance == 0) {
+      return;
+    }
+    far.push_back(fmt::format("{} is on node {}", rail.driver->device(), rail.position.numa_node));
   }
-  return best != nullptr;
+  if (!far.empty()) {
+    log(LogLevel::warning,
+        "worker {} is on NUMA node {}, far from all its rails ({}); choose its CPU with -l, as "
+        "`railyard topo` suggests",
+        worker.index(), worker.numa_node(), join(far));
+  }
+}
+
+NodeStatus::Rail RailSet::status_of(const LocalRail& rail, std::optional<Health> worked) {
+  const pmd::RailInfo info = rail.describe();
+  const bool degraded = rail.health.degraded() || (worked && worked->degraded());
+  const char* const condition = degraded ? "degraded" : "up";
+  const char* const state = info.up ? condition : "down";
+  NodeStatus::Rail status{
+      .nid = info.nid.to_string(),
+      .driver = std::string(info.nid.net.driver()),
+      .device = rail.driver->device(),
+      .state = info.leaving ? "draining" : state,
+      .health = info.up ? std::min(rail.health.score(), worked.value_or(Health()).score()) : 0,
+      .priority = rail.priority,
+      .numa = rail.position.numa_node,
+      .pci = rail.position.pci,
+      .fault = describe_fault(rail)};
+  for (const auto& [worker, port] : rail.ports) {
+    status.tx_bytes += port.traffic->tx_bytes.get();
+    status.rx_bytes += port.traffic->rx_bytes.get();
+  }
+  return status;
 }
 
 }  // namespace railyard

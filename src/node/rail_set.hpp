@@ -1,55 +1,91 @@
 #pragma once
 
-#include <deque>
+#include <map>
 
 #include <railyard/status.hpp>
 
-#include "discovery/card.hpp"
 #include "node/settings.hpp"
-#include "rails/selection.hpp"
+#include "rails/health.hpp"
 #include "session/host.hpp"
 
 namespace railyard {
 
-/// A node's rails and each worker's ports on them: the one place that names drivers. A rail keeps
-/// its index for good. The slow path owns it.
+/// One of this node's rails.
+struct LocalRail {
+  enum class Stage : std::uint8_t { joining, serving, draining, abandoned };
+
+  /// As peers are told.
+  [[nodiscard]] pmd::RailInfo describe() const;
+
+  std::unique_ptr<pmd::Rail> driver;
+  std::uint16_t id = 0;
+  unsigned priority = 0;
+  Position position{};
+  Stage stage = Stage::serving;
+  /// Of a TCP rail that was opened because discovery used this address.
+  std::optional<SocketAddress> follows{};
+
+  Health health{};  ///< of its link alone
+  bool link_up = true;
+  Subscription recovery{};
+
+  Fault fault{};
+  bool failed_by_drill = false;
+  Subscription end_of_drill{};
+
+  std::map<std::shared_ptr<SessionHost>, RailPort> ports{};
+};
+
+/// A node's rails and each worker's ports on them: the one place that names drivers. A rail's id is
+/// never used again. The slow path owns it.
 class RailSet : Immovable {
  public:
-  RailSet(const Settings& settings, pmd::RailContext context)
-      : settings_(settings), context_(std::move(context)) {}
+  /// `on_change` follows each change that peers or sessions must hear of.
+  RailSet(const Settings& settings, Topology topology, pmd::RailContext context,
+          Function<void()> on_change);
 
+  /// Those of the settings.
   Status open();
+  /// Leaves out what is open already, and returns the new ones.
+  Result<std::vector<LocalRail*>> open(const RailSpec& spec);
+  /// It must have no lanes.
+  void erase(LocalRail& rail);
+  /// Follows links, drills and forced scores, and then calls `on_change`.
+  void review();
 
-  [[nodiscard]] pmd::Rail& at(unsigned index) const { return *rails_.at(index).rail; }
-  [[nodiscard]] unsigned index_of(const pmd::Rail& rail) const;
-  [[nodiscard]] std::vector<std::shared_ptr<pmd::Registrar>> registrars() const;
-  [[nodiscard]] std::vector<NodeStatus::Rail> status() const;
-
+  [[nodiscard]] std::map<std::uint16_t, LocalRail>& all() { return rails_; }
+  [[nodiscard]] LocalRail* find(std::uint16_t id);
+  /// The rail that a ticket names, if a lane that came by `entrance` can be one of its.
+  [[nodiscard]] LocalRail* find_for(std::uint16_t id, const pmd::Rail& entrance);
+  /// By NID, net, device or `NET(DEVICE)`. Never empty.
+  Result<std::vector<LocalRail*>> select(std::string_view text);
   /// The rails to show, and to use with, a peer that was found over `route`.
-  std::vector<unsigned> visible(const pmd::Route& route);
-  /// Best first, and never empty.
-  Result<std::vector<RailPair>> pairs_with(const NodeCard& peer, const pmd::Route& route);
+  std::vector<LocalRail*> visible(const pmd::Route& route);
+
   /// Opens the worker's queues on first use, and sends them to it.
-  Result<RailPort> port(unsigned rail, const std::shared_ptr<SessionHost>& worker, int numa_node);
+  Result<RailPort> port(LocalRail& rail, const std::shared_ptr<SessionHost>& worker) const;
   /// Takes a connection to the discovery port if it is a TCP lane.
   bool adopt(std::string_view magic, Fd socket);
 
- private:
-  struct Entry {
-    std::unique_ptr<pmd::Rail> rail;
-    unsigned priority = 0;
-    /// Of a TCP rail that was opened because discovery used this address.
-    std::optional<SocketAddress> follows{};
-    std::map<unsigned, RailPort> ports{};
-  };
+  void warn_if_far(const SessionHost& worker) const;
+  /// `worked` is how well the rail has done with its best peer, if it has any.
+  static NodeStatus::Rail status_of(const LocalRail& rail, std::optional<Health> worked);
 
-  Status open(const RailSpec& spec);
-  unsigned default_tcp_rail(const SocketAddress& local);
+ private:
+  LocalRail& add(std::unique_ptr<pmd::Rail> driver, unsigned priority);
+  LocalRail* default_tcp_rail(const SocketAddress& local);
+  void recover(LocalRail& rail);
 
   const Settings& settings_;
+  const Topology topology_;
   pmd::RailContext context_;
-  std::deque<Entry> rails_;
-  unsigned turn_ = 0;
+  Function<void()> on_change_;
+  std::map<std::uint16_t, LocalRail> rails_;
+  std::uint16_t next_id_ = 0;
+  bool follows_discovery_;
 };
+
+/// For messages: each NID, and whether it is down.
+std::string list_nids(std::span<const pmd::RailInfo> rails);
 
 }  // namespace railyard

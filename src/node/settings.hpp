@@ -10,6 +10,7 @@
 #include "base/net_spec.hpp"
 #include "discovery/peer.hpp"
 #include "lcore/idler.hpp"
+#include "rails/topology.hpp"
 #include "session/settings.hpp"
 
 namespace railyard {
@@ -30,6 +31,7 @@ struct Settings {
   unsigned send_credits = 0;
   DiscoverySettings discovery;
   SessionSettings session;
+  TopologySettings topology;
 };
 
 struct SettingRule {

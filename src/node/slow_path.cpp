@@ -41,19 +41,35 @@ void SlowPathLink::post(Function<void(SlowPath&)> task) {
 }
 
 void SlowPathLink::connect(SessionRef session, const Endpoint& endpoint,
-                           std::optional<unsigned> peer_worker) {
+                           const Destination& destination) {
   table_.look_up(
       endpoint, PeerTable::Age::any,
-      [this, session = std::move(session), peer_worker](const std::shared_ptr<PeerEntry>& entry,
+      [this, session = std::move(session), destination](const std::shared_ptr<PeerEntry>& entry,
                                                         const Status& found) {
         if (!found) {
           session->on_worker([found](SessionCore& core) { core.on_peer_gone(found.error()); });
           return;
         }
-        post([session, entry, peer_worker](SlowPath& slow) {
-          slow.switchboard().connect(session, entry, peer_worker);
+        post([session, entry, destination](SlowPath& slow) {
+          slow.switchboard().connect(session, entry, destination);
         });
       });
+}
+
+void SlowPathLink::on_answer(SessionRef session, LaneId lane) {
+  post([session = std::move(session), lane](SlowPath& slow) {
+    slow.switchboard().on_answer(*session, lane);
+  });
+}
+
+void SlowPathLink::on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) {
+  post([session = std::move(session), lane, failure = std::move(failure)](SlowPath& slow) {
+    slow.switchboard().on_closed(*session, lane, failure);
+  });
+}
+
+void SlowPathLink::park(SessionRef session) {
+  post([session = std::move(session)](SlowPath& slow) { slow.switchboard().park(*session); });
 }
 
 void SlowPathLink::reopen(SessionRef session) {
@@ -77,30 +93,51 @@ Result<std::unique_ptr<SlowPath>> SlowPath::create(const Settings& settings,
   if (!loop) {
     return loop.error();
   }
-  auto self =
-      std::make_unique<SlowPath>(settings, incarnation, std::move(*loop), std::move(*listener));
-  auto control = ControlSocket::open(*self->loop_, settings.name,
-                                     [&slow = *self] { return to_json(slow.status()); });
+  auto topology = Topology::load(settings.topology);
+  if (!topology) {
+    return topology.error();
+  }
+  auto self = std::make_unique<SlowPath>(settings, incarnation, std::move(*topology),
+                                         std::move(*loop), std::move(*listener));
+  auto control =
+      ControlSocket::open(*self->loop_, settings.name,
+                          {[&slow = *self] { return to_json(slow.status()); },
+                           [&slow = *self](const RailChange& change, RailKeeper::Done on_done) {
+                             slow.rail_keeper_.apply(change, std::move(on_done));
+                           }});
   if (!control) {
     return control.error();
   }
   self->control_socket_ = std::move(*control);
-  if (const Status opened = self->rails_.open(); !opened) {
+  if (const Status opened = self->open_rails(); !opened) {
     return opened.error();
   }
   return self;
 }
 
-SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation,
+Status SlowPath::open_rails() {
+  Status status = rails_.open();
+  for (const auto& [id, rail] : rails_.all()) {
+    const auto registrar = rail.driver->registrar();
+    status = status && registrar ? registry_->add_rail(id, registrar) : status;
+  }
+  return status;
+}
+
+SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, Topology topology,
                    std::unique_ptr<EventLoop> loop, Fd listener)
     : settings_(settings),
       incarnation_(incarnation),
       loop_(std::move(loop)),
       link_(std::make_shared<SlowPathLink>(*this, loop_->inbox())),
       address_(advertised_address(settings, SocketAddress::local_of(listener))),
-      rails_(settings,
+      rails_(settings, std::move(topology),
              {*loop_, SocketAddress::local_of(listener), settings.discovery.connect_timeout,
-              [this](pmd::Rail& rail, Bytes ticket) { return switchboard_.admit(rail, ticket); }}),
+              [this](pmd::Rail& rail, Bytes ticket) { return switchboard_.admit(rail, ticket); }},
+             [this] {
+               discovery_.announce_card();
+               switchboard_.on_rails_changed();
+             }),
       discovery_(*loop_, settings.discovery, link_->table(), std::move(listener),
                  {[this](const pmd::Route& route) { return card(route); },
                   [this](Peer& peer, ControlType type, std::uint32_t session) {
@@ -109,12 +146,18 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation,
                   [this](Peer& peer, const Error& reason) { switchboard_.on_lost(peer, reason); },
                   [this](std::string_view magic, Fd socket) {
                     return rails_.adopt(magic, std::move(socket));
-                  }}),
+                  },
+                  [this](Peer& peer) { switchboard_.on_card(peer); },
+                  [this](Peer& peer) { switchboard_.on_silence(peer); }}),
       switchboard_({*loop_, settings, rails_, discovery_, link_->table(), workers_}),
+      rail_keeper_({*loop_, settings, rails_, switchboard_, registry_}),
       revoker_(*loop_, settings.session.fence_timeout) {}
 
 Status SlowPath::start(std::vector<std::shared_ptr<WorkerCore>> workers, const CpuSet& cpus) {
   workers_ = std::move(workers);
+  for (const auto& worker : workers_) {
+    rails_.warn_if_far(*worker->host());
+  }
   auto thread = start_thread("railyard-slow", cpus, [this] {
     while (!stopping_) {
       loop_->run_once(std::chrono::minutes(1));
@@ -144,25 +187,29 @@ NodeCard SlowPath::card(const pmd::Route& route) {
                 .max_message_size = settings_.session.max_message_size,
                 .name = settings_.name,
                 .address = address_};
-  for (const unsigned index : rails_.visible(route)) {
-    card.rails.push_back(rails_.at(index).describe());
+  for (const LocalRail* const rail : rails_.visible(route)) {
+    card.rails.push_back(rail->describe());
   }
   return card;
 }
 
-NodeStatus SlowPath::status() const {
+NodeStatus SlowPath::status() {
   NodeStatus status{.name = settings_.name,
                     .address = address_,
                     .incarnation = incarnation_,
                     .huge_pages = rte_eal_has_hugepages() != 0,
                     .discoveries = discovery_.pings(),
                     .refused_connections = discovery_.refusals(),
-                    .rails = rails_.status(),
+                    .rails = {},
                     .peers = {},
                     .workers = {}};
+  for (const auto& [id, rail] : rails_.all()) {
+    status.rails.push_back(RailSet::status_of(rail, switchboard_.health_of(rail)));
+  }
   for (const auto& [key, peer] : discovery_.peers()) {
-    status.peers.push_back({peer->address(), peer->card().name, peer->card().incarnation,
-                            static_cast<unsigned>(switchboard_.sessions_with(*peer))});
+    if (peer->established()) {
+      status.peers.push_back(switchboard_.status_of(*peer));
+    }
   }
   std::ranges::sort(status.peers, {}, &NodeStatus::Peer::address);
   for (const auto& worker : workers_) {

@@ -4,7 +4,7 @@
 
 #include "memory/revoker.hpp"
 #include "node/control_socket.hpp"
-#include "node/switchboard.hpp"
+#include "node/rail_keeper.hpp"
 
 namespace railyard {
 
@@ -19,7 +19,10 @@ class SlowPathLink final : public SessionControl,
   [[nodiscard]] PeerTable& table() { return table_; }
   void post(Function<void(SlowPath&)> task);
 
-  void connect(SessionRef session, const Endpoint& endpoint, std::optional<unsigned> peer_worker);
+  void connect(SessionRef session, const Endpoint& endpoint, const Destination& destination);
+  void on_answer(SessionRef session, LaneId lane) override;
+  void on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) override;
+  void park(SessionRef session) override;
   void reopen(SessionRef session) override;
   void forget(SessionRef session, bool tell_peer) override;
 
@@ -35,8 +38,8 @@ class SlowPath : Immovable {
  public:
   static Result<std::unique_ptr<SlowPath>> create(const Settings& settings,
                                                   std::uint64_t incarnation);
-  SlowPath(const Settings& settings, std::uint64_t incarnation, std::unique_ptr<EventLoop> loop,
-           Fd listener);
+  SlowPath(const Settings& settings, std::uint64_t incarnation, Topology topology,
+           std::unique_ptr<EventLoop> loop, Fd listener);
   ~SlowPath();
 
   [[nodiscard]] const std::shared_ptr<SlowPathLink>& link() const { return link_; }
@@ -44,14 +47,16 @@ class SlowPath : Immovable {
   Status start(std::vector<std::shared_ptr<WorkerCore>> workers, const CpuSet& cpus);
   [[nodiscard]] std::thread::id thread_id() const { return thread_.get_id(); }
 
-  RailSet& rails() { return rails_; }
+  [[nodiscard]] const std::shared_ptr<Registry>& registry() const { return registry_; }
+  RailKeeper& rail_keeper() { return rail_keeper_; }
   Discovery& discovery() { return discovery_; }
   Switchboard& switchboard() { return switchboard_; }
   Revoker& revoker() { return revoker_; }
-  [[nodiscard]] NodeStatus status() const;
+  NodeStatus status();
 
  private:
   NodeCard card(const pmd::Route& route);
+  Status open_rails();
 
   const Settings& settings_;
   std::uint64_t incarnation_;
@@ -62,6 +67,8 @@ class SlowPath : Immovable {
   RailSet rails_;
   Discovery discovery_;
   Switchboard switchboard_;
+  std::shared_ptr<Registry> registry_ = std::make_shared<Registry>();
+  RailKeeper rail_keeper_;
   Revoker revoker_;
   std::unique_ptr<ControlSocket> control_socket_;
   bool stopping_ = false;

@@ -8,6 +8,7 @@ namespace {
 
 // A lane's last frames, and its own word of why it ended, may be just behind the end of discovery.
 constexpr auto grace_for_lanes = std::chrono::milliseconds(200);
+constexpr std::size_t most_lanes = 1024;
 
 }  // namespace
 
@@ -19,52 +20,92 @@ Status Switchboard::check_limits() const {
   return {};
 }
 
-Switchboard::Line* Switchboard::find(std::uint64_t peer_key, std::uint32_t number) {
-  const auto trunk = trunks_.find(peer_key);
-  if (trunk == trunks_.end() || !trunk->second.sessions.contains(number)) {
-    return nullptr;
-  }
-  return &lines_.at(trunk->second.sessions.at(number));
+Switchboard::Line* Switchboard::find(const SessionCore& session) {
+  const auto found = lines_.find(&session);
+  return found == lines_.end() ? nullptr : &found->second;
 }
 
-Result<pmd::Admission> Switchboard::admit(pmd::Rail& rail, Bytes signed_ticket) {
-  const std::uint64_t key =
-      key_of(Ticket::peek(signed_ticket).value_or(Ticket{}).exchange, Side::listener);
-  const Peer* const peer = parts_.discovery.find(key);
+const std::shared_ptr<Switchboard::Trunk>& Switchboard::trunk_of(Peer& peer) {
+  std::shared_ptr<Trunk>& trunk = trunks_[key_of(peer)];
+  if (!trunk) {
+    trunk = std::make_shared<Trunk>();
+    trunk->peer = &peer;
+    refresh(*trunk);
+  }
+  return trunk;
+}
+
+Result<pmd::Admission> Switchboard::admit(pmd::Rail& entrance, Bytes signed_ticket) {
+  Peer* const peer = parts_.discovery.find(
+      key_of(Ticket::peek(signed_ticket).value_or(Ticket{}).exchange, Side::listener));
   auto ticket = peer != nullptr && peer->side() == Side::listener
                     ? Ticket::verify(signed_ticket, peer->handshake().secret(), Side::dialler)
                     : std::nullopt;
-  if (!ticket || !trunks_[key].epochs.use(ticket->epoch)) {
+  if (!ticket || !trunk_of(*peer)->epochs.use(ticket->epoch)) {
     parts_.discovery.note_refusal();
     return fail(Errc::auth_failed, "the lane's ticket is not from a live discovery; connect again");
   }
-  const Line* const line = find(key, ticket->session);
-  if (ticket->session != ticket->epoch && line == nullptr) {
-    return fail(Errc::closed, "the peer has closed the session; connect again");
+  peer->heard()->store(true);
+  if (ticket->session == 0) {
+    return Error(alive_refusal, "the node is alive");
   }
-  const auto index = choose_worker(*ticket, line);
-  if (!index) {
-    parts_.discovery.note_refusal();
-    return index.error();
+  LocalRail* const rail = parts_.rails.find_for(ticket->acceptor_rail, entrance);
+  if (rail == nullptr || !rail->describe().up || rail->describe().leaving) {
+    return fail(Errc::unreachable, "the peer's rail is down, or has been removed; see its status");
   }
-  const WorkerCore& worker = *parts_.workers.at(*index);
-  auto port =
-      parts_.rails.port(parts_.rails.index_of(rail), worker.host(), worker.lcore().numa_node);
+  const auto line = line_for(trunk_of(*peer), *ticket);
+  if (!line) {
+    return line.error();
+  }
+  const SessionRef session = (*line)->session;
+  auto port = parts_.rails.port(*rail, parts_.workers.at(session->host().index())->host());
   if (!port) {
     log(LogLevel::warning, "refused a lane from {}: {}", peer->address(), port.error().detail());
     return port.error();
   }
-  ticket->acceptor_worker = static_cast<std::uint16_t>(*index);
+  ticket->acceptor_worker = static_cast<std::uint16_t>(session->host().index());
+  auto on_lane = [this, session, accepted = *ticket,
+                  port = *port](std::unique_ptr<pmd::Lane> lane) {
+    Line* const live = find(*session);
+    const LocalRail* const own = parts_.rails.find(accepted.acceptor_rail);
+    if (live != nullptr && !live->verdict && own != nullptr) {
+      live->trunk->paths.ensure(*own, accepted.connector_rail);
+      hand_over(*live, accepted, {own->id, accepted.connector_rail}, port, std::move(lane));
+    }
+  };
   return pmd::Admission{port->port, ticket->sign(peer->handshake().secret(), Side::listener),
-                        [this, accepted = *ticket, port = *port](std::unique_ptr<pmd::Lane> lane) {
-                          on_accepted(accepted, port, std::move(lane));
-                        }};
+                        std::move(on_lane)};
 }
 
-Result<unsigned> Switchboard::choose_worker(const Ticket& ticket, const Line* line) {
-  if (line != nullptr) {
-    return line->session->host().index();
+/// Whichever of a session's lanes comes first opens it. None can open it a second time.
+Result<Switchboard::Line*> Switchboard::line_for(const std::shared_ptr<Trunk>& trunk,
+                                                 const Ticket& ticket) {
+  const Error closed = fail(Errc::closed, "the peer has closed the session; connect again");
+  if (const auto found = trunk->lines.find(ticket.session); found != trunk->lines.end()) {
+    if (found->second->lanes.size() >= most_lanes) {
+      return fail(Errc::too_large, "the session has its limit of {} lanes; poll the peer's worker",
+                  most_lanes);
+    }
+    return found->second->verdict ? Result<Line*>(closed) : found->second;
   }
+  const auto index = choose_worker(ticket);
+  if (!index) {
+    parts_.discovery.note_refusal();
+    return index.error();
+  }
+  if (!trunk->sessions.use(ticket.session)) {
+    return closed;
+  }
+  const SessionRef session = SessionCore::create(
+      parts_.workers.at(*index)->host(), SessionCore::Role::acceptor, trunk->peer->address(), {});
+  if (!session->host().loop().mailbox().post([session] { session->join(); })) {
+    return Error(Errc::shut_down);
+  }
+  Line& line = lines_[&*session] = {session, trunk, ticket.session, ticket.connector_worker};
+  return trunk->lines[ticket.session] = &line;
+}
+
+Result<unsigned> Switchboard::choose_worker(const Ticket& ticket) {
   if (refusing_) {
     return fail(Errc::shut_down, "the node is shutting down");
   }
@@ -88,40 +129,25 @@ Result<unsigned> Switchboard::choose_worker(const Ticket& ticket, const Line* li
   return 0;
 }
 
-void Switchboard::on_accepted(const Ticket& ticket, const RailPort& port,
-                              std::unique_ptr<pmd::Lane> lane) {
-  const std::uint64_t key = key_of(ticket.exchange, Side::listener);
-  const Peer* const peer = parts_.discovery.find(key);
-  Line* line = find(key, ticket.session);
-  if (peer == nullptr || (line == nullptr && ticket.session != ticket.epoch)) {
-    return;
-  }
-  if (line == nullptr) {
-    const SessionRef session =
-        SessionCore::create(parts_.workers.at(ticket.acceptor_worker)->host(),
-                            SessionCore::Role::acceptor, peer->address(), {});
-    if (!session->host().loop().mailbox().post([session] { session->join(); })) {
-      return;
-    }
-    line = &(lines_[&*session] = {session, key, ticket.session, ticket.connector_worker});
-    trunks_[key].sessions[ticket.session] = &*session;
-  }
-  const auto& rails = peer->card().rails;
-  hand_over(*line, *peer, port, std::move(lane),
-            ticket.connector_rail < rails.size() ? &rails[ticket.connector_rail] : nullptr);
-}
-
-void Switchboard::hand_over(const Line& line, const Peer& peer, const RailPort& port,
-                            std::unique_ptr<pmd::Lane> lane, const pmd::RailInfo* peer_rail) const {
+void Switchboard::hand_over(Line& line, const Ticket& ticket, RailPair rails, const RailPort& port,
+                            std::unique_ptr<pmd::Lane> lane) const {
+  const Peer& peer = *line.trunk->peer;
   const NodeCard& card = peer.card();
-  const Nid nid = parts_.rails.at(port.rail).describe().nid;
+  Pair& pair = *line.trunk->paths.find(rails);
+  pair.tried = true;
+  ++pair.lanes;
+  line.lanes[ticket.epoch] = {rails, pair.orders()};
   SessionHost& host = line.session->host();
   LaneBinding binding{
+      .id = ticket.epoch,
       .port = port,
       .lane = std::move(lane),
-      .info = {peer.address(), card.incarnation, line.peer_worker, card.workers, nid.to_string(),
-               peer_rail != nullptr ? peer_rail->nid.to_string() : "",
-               std::string(nid.net.driver())},
+      .orders = pair.orders(),
+      .order = std::uint32_t{ticket.connector_rail} << 16U | ticket.acceptor_rail,
+      .turn = static_cast<std::uint32_t>(ticket.exchange >> 48U) + ticket.session,
+      .info = {peer.address(), card.incarnation, line.peer_worker, card.workers,
+               pair.local.nid.to_string(), pair.remote.nid.to_string(),
+               std::string(pair.local.nid.net.driver())},
       .checksums = card.checksums || parts_.settings.checksums,
       .peer_restarted = line.entry && line.entry->restarted_for(host.index(), card.incarnation),
       .peer_max_message_size = card.max_message_size,
@@ -135,64 +161,107 @@ void Switchboard::end(const SessionRef& session, const Error& reason) {
   session->on_worker([reason](SessionCore& core) { core.on_peer_gone(reason); });
 }
 
-void Switchboard::reopen(const SessionCore& session) {
-  const auto found = lines_.find(&session);
-  if (found == lines_.end()) {
+void Switchboard::end_soon(Line& line, const Error& reason, Duration grace) {
+  if (line.verdict) {
     return;
   }
-  Line& line = found->second;
-  if (line.entry) {
-    dial(line);
-  } else if (Peer* const peer = parts_.discovery.find(line.peer_key)) {
-    // Only the side that connected is known to be able to.
-    peer->signal(ControlType::reopen, line.number);
-  }
+  line.verdict = reason;
+  line.dials.clear();
+  line.dial_timer.reset();
+  line.end_timer = parts_.loop.after(line.lanes.empty() ? Duration{} : grace,
+                                     [&line] { end(line.session, *line.verdict); });
 }
 
-void Switchboard::forget(const SessionCore& session, bool tell_peer) {
-  const auto node = lines_.extract(&session);
-  Peer* const peer = node.empty() ? nullptr : parts_.discovery.find(node.mapped().peer_key);
-  if (peer != nullptr && node.mapped().number != 0) {
-    trunks_[key_of(*peer)].sessions.erase(node.mapped().number);
-    if (tell_peer) {
-      peer->signal(ControlType::closed, node.mapped().number);
+void Switchboard::end_as_closed(Line& line) {
+  end_soon(line,
+           fail(Errc::closed, "{} ended the session; connect again", line.trunk->peer->address()),
+           grace_for_lanes);
+}
+
+void Switchboard::unplug(Line& line) {
+  if (const auto trunk = std::exchange(line.trunk, {})) {
+    trunk->lines.erase(line.number);
+    for (const auto& [id, lane] : std::exchange(line.lanes, {})) {
+      --trunk->paths.find(lane.rails)->lanes;
     }
   }
 }
 
+void Switchboard::forget(const SessionCore& session, bool tell_peer) {
+  Line* const line = find(session);
+  if (line == nullptr) {
+    return;
+  }
+  if (tell_peer && line->trunk && line->trunk->peer != nullptr) {
+    line->trunk->peer->signal(ControlType::closed, line->number);
+  }
+  unplug(*line);
+  lines_.erase(&session);
+}
+
 void Switchboard::on_signal(Peer& peer, ControlType type, std::uint32_t number) {
-  Line* const line = find(key_of(peer), number);
-  if (line != nullptr && type == ControlType::closed) {
-    const Error reason = fail(Errc::closed, "{} ended the session; connect again", peer.address());
-    line->attempt.reset();
-    line->timer =
-        parts_.loop.after(grace_for_lanes, [line, reason] { end(line->session, reason); });
-  } else if (line != nullptr && line->entry) {
-    // Through the worker, which knows whether it has asked for a lane itself.
-    line->session->on_worker([](SessionCore& core) { core.wake(); });
+  Trunk& trunk = *trunk_of(peer);
+  const auto found = trunk.lines.find(number);
+  if (found == trunk.lines.end()) {
+    // This may have overtaken the session's first lane.
+    std::ignore = type == ControlType::closed && trunk.sessions.use(number);
+  } else if (type == ControlType::closed) {
+    end_as_closed(*found->second);
+  } else {
+    found->second->parked = false;
+    review(*found->second);
   }
 }
 
 void Switchboard::on_lost(Peer& peer, const Error& reason) {
-  const auto trunk = trunks_.extract(key_of(peer));
-  if (trunk.empty()) {
+  const auto node = trunks_.extract(key_of(peer));
+  if (node.empty()) {
     return;
   }
+  Trunk& trunk = *node.mapped();
+  trunk.peer = nullptr;
+  trunk.probes.clear();
   const Error lost =
       fail(Errc::peer_lost, "lost {}: {}; check that it is running, and connect again",
            peer.address(), reason.detail());
   const bool silent = reason.code() == Errc::peer_lost;
-  for (const auto& [number, session] : trunk.mapped().sessions) {
-    Line& line = lines_.at(session);
-    line.attempt.reset();
-    line.timer = parts_.loop.after(silent ? Duration{} : grace_for_lanes,
-                                   [&line, lost] { end(line.session, lost); });
+  for (const auto& [number, line] : std::exchange(trunk.lines, {})) {
+    if (line->entry && !line->opened && !line->refreshed && !silent) {
+      give_up(*line);  // Another run may have taken its place.
+    } else {
+      end_soon(*line, lost, silent ? Duration{} : grace_for_lanes);
+    }
   }
 }
 
-std::size_t Switchboard::sessions_with(const Peer& peer) const {
-  const auto trunk = trunks_.find(key_of(peer));
-  return trunk == trunks_.end() ? 0 : trunk->second.sessions.size();
+bool Switchboard::has_lanes_on(const LocalRail& rail) const {
+  return std::ranges::any_of(lines_, [&rail](const auto& line) {
+    return std::ranges::any_of(line.second.lanes, [&rail](const auto& lane) {
+      return lane.second.rails.local == rail.id;
+    });
+  });
+}
+
+std::optional<Health> Switchboard::health_of(const LocalRail& rail) const {
+  std::optional<Health> best;
+  for (const auto& [key, trunk] : trunks_) {
+    for (const auto& [ids, pair] : trunk->paths.all()) {
+      // What the peer says is down, or nobody probes, says nothing about this end.
+      if (ids.local == rail.id && pair.tried && pair.remote.up && !trunk->lines.empty() &&
+          (!best || best->score() < pair.health.score())) {
+        best = pair.health;
+      }
+    }
+  }
+  return best;
+}
+
+NodeStatus::Peer Switchboard::status_of(Peer& peer) {
+  const Trunk& trunk = *trunk_of(peer);
+  NodeStatus::Peer status{peer.address(), peer.card().name, peer.card().incarnation,
+                          static_cast<unsigned>(trunk.lines.size())};
+  trunk.paths.describe(peer.card(), status);
+  return status;
 }
 
 }  // namespace railyard

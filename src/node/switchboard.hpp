@@ -1,16 +1,25 @@
 #pragma once
 
+#include <list>
 #include <unordered_map>
 
 #include "discovery/discovery.hpp"
 #include "discovery/ticket.hpp"
-#include "node/rail_set.hpp"
+#include "node/peer_paths.hpp"
 #include "node/worker_core.hpp"
 
 namespace railyard {
 
-/// Builds lanes for sessions, both those that this node opens and those that it accepts, and hands
-/// them to the workers. The slow path owns it.
+/// What the application asked of a new session.
+struct Destination {
+  std::optional<unsigned> worker{};
+  RailPins pins{};
+};
+
+/// Keeps each session supplied with lanes, hands them to its worker, and tells it what they are
+/// worth. Only the side that opened a session connects them. The slow path owns it.
+///
+/// switchboard.cpp accepts and ends, connect.cpp connects, and upkeep.cpp follows health.
 class Switchboard : Immovable {
  public:
   struct Parts {
@@ -26,65 +35,131 @@ class Switchboard : Immovable {
 
   /// The peer table has answered for a new session.
   void connect(const SessionRef& session, const std::shared_ptr<PeerEntry>& entry,
-               std::optional<unsigned> peer_worker);
+               const Destination& destination);
+  Result<pmd::Admission> admit(pmd::Rail& entrance, Bytes signed_ticket);
+
+  // From workers; see `SessionControl`.
+
+  void on_answer(const SessionCore& session, LaneId lane);
+  void on_closed(const SessionCore& session, LaneId lane, const std::optional<Error>& failure);
+  void park(const SessionCore& session);
   void reopen(const SessionCore& session);
   void forget(const SessionCore& session, bool tell_peer);
-  Result<pmd::Admission> admit(pmd::Rail& rail, Bytes signed_ticket);
 
+  // From discovery.
+
+  void on_card(Peer& peer);
   void on_signal(Peer& peer, ControlType type, std::uint32_t number);
+  void on_silence(Peer& peer);
   void on_lost(Peer& peer, const Error& reason);
+
+  void on_rails_changed();
   void refuse_new_sessions() { refusing_ = true; }
-  [[nodiscard]] std::size_t sessions_with(const Peer& peer) const;
+  [[nodiscard]] bool has_lanes_on(const LocalRail& rail) const;
+  /// Of its best pair, if any has been tried.
+  [[nodiscard]] std::optional<Health> health_of(const LocalRail& rail) const;
+  NodeStatus::Peer status_of(Peer& peer);
 
  private:
+  using Pair = PeerPaths::Pair;
+  struct Line;
+
+  /// An attempt at a lane, or at a sign of life.
+  struct Dial {
+    RailPair rails{};
+    Ticket ticket{};
+    Deadline begun{};
+    RailPort port{};
+    std::unique_ptr<pmd::Attempt> attempt{};
+    Subscription timer{};
+    /// Connected, but waiting a moment for a better one.
+    std::unique_ptr<pmd::Lane> lane{};
+    Deadline waits_until{};
+  };
+
+  /// What goes with one discovery exchange.
+  struct Trunk {
+    Peer* peer = nullptr;  ///< null once it is lost
+    PeerPaths paths;
+    std::unordered_map<std::uint32_t, Line*> lines;
+    std::uint32_t last_epoch = 0;
+    std::uint32_t last_session = 0;
+    EpochWindow epochs;
+    EpochWindow sessions;
+    std::list<Dial> probes;
+    Deadline probes_rest_until{};
+  };
+
+  struct LaneRecord {
+    RailPair rails{};
+    LaneOrders orders{};
+    bool answered = false;
+  };
+
+  /// The slow path's side of a session.
   struct Line {
-    SessionRef session;
-    std::uint64_t peer_key = 0;
-    std::uint32_t number = 0;  ///< 0 until it has had a lane
+    SessionRef session{};
+    std::shared_ptr<Trunk> trunk{};
+    std::uint32_t number = 0;
     std::uint16_t peer_worker = Ticket::any_worker;
+    std::map<LaneId, LaneRecord> lanes{};
+    /// It has work and no lane that answers.
+    enum class Need : std::uint8_t { none, waiting, overdue } need = Need::none;
+    std::optional<Error> verdict{};  ///< it is about to end
+    Subscription end_timer{};
 
     // A connector's.
     std::shared_ptr<PeerEntry> entry{};
-
-    bool refreshed = false;  ///< has pinged again after a failure
-    NodeCard card{};
-    std::vector<RailPair> untried{};
-    std::vector<Error> failures{};
-    std::unique_ptr<pmd::Attempt> attempt{};
-    Subscription timer{};
-  };
-
-  /// What goes with one discovery connection.
-  struct Trunk {
-    std::unordered_map<std::uint32_t, const SessionCore*> sessions;
-    std::uint32_t last_epoch = 0;
-    EpochWindow epochs;
+    RailPins pins{};
+    bool opened = false;  ///< it has had a lane
+    bool parked = false;
+    bool refreshed = false;  ///< has pinged again after failing to open
+    bool awaits_ping = false;
+    std::map<RailPair, Error> failures{};  ///< until it is opened
+    std::list<Dial> dials{};
+    Subscription dial_timer{};
   };
 
   // connect.cpp.
-  void dial(Line& line);
-  void try_next(Line& line);
-  Status attempt(Line& line, Peer& peer, const RailPair& pair);
-  void on_connected(Line& line, Ticket ticket, RailPair pair, const RailPort& port,
-                    Result<pmd::Connection> connection);
+  void begin(Line& line);
+  void keep_lanes(Line& line, std::span<const RailPair> wanted);
+  Deadline dial_if_due(Line& line, RailPair rails);
+  void start(Dial& dial, Trunk& trunk, const std::shared_ptr<SessionHost>& worker,
+             Function<void(Result<pmd::Connection>)> on_done);
+  void on_dialled(Line& line, Dial& dial, Result<pmd::Connection> connection);
+  Deadline release_connected(Line& line);
   void give_up(Line& line);
-  void on_refreshed(Line& line);
-  static void report_failure(const Line& line);
+  void report_failure(Line& line);
+
+  // upkeep.cpp.
+  void review(Line& line);
+  void review(Trunk& trunk);
+  void refresh(Trunk& trunk);
+  void note_failure(Trunk& trunk, Pair& pair, const Error& failure);
+  void end_for_want_of_lanes(Line& line);
 
   // switchboard.cpp.
-  Result<unsigned> choose_worker(const Ticket& ticket, const Line* line);
-  void on_accepted(const Ticket& ticket, const RailPort& port, std::unique_ptr<pmd::Lane> lane);
-  Line* find(std::uint64_t peer_key, std::uint32_t number);
-  void hand_over(const Line& line, const Peer& peer, const RailPort& port,
-                 std::unique_ptr<pmd::Lane> lane, const pmd::RailInfo* peer_rail) const;
+  Line* find(const SessionCore& session);
+  const std::shared_ptr<Trunk>& trunk_of(Peer& peer);
+  Result<Line*> line_for(const std::shared_ptr<Trunk>& trunk, const Ticket& ticket);
+  Result<unsigned> choose_worker(const Ticket& ticket);
+  void hand_over(Line& line, const Ticket& ticket, RailPair rails, const RailPort& port,
+                 std::unique_ptr<pmd::Lane> lane) const;
+  static void unplug(Line& line);
   static void end(const SessionRef& session, const Error& reason);
+  /// Once its lanes have closed, or after `grace`.
+  void end_soon(Line& line, const Error& reason, Duration grace);
+  void end_as_closed(Line& line);
   [[nodiscard]] Status check_limits() const;
 
   Parts parts_;
+  std::unordered_map<std::uint64_t, std::shared_ptr<Trunk>> trunks_;  ///< by `key_of`
   std::unordered_map<const SessionCore*, Line> lines_;
-  std::unordered_map<std::uint64_t, Trunk> trunks_;
   unsigned next_worker_ = 0;
   bool refusing_ = false;
 };
+
+/// How a slow path answers a probe, which asks for no lane.
+inline constexpr Errc alive_refusal = Errc::rejected;
 
 }  // namespace railyard

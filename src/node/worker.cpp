@@ -18,6 +18,14 @@ void set_handler(SessionHost& host, Arguments... arguments) {
   }
 }
 
+Result<std::optional<Nid>> parse_pin(std::string_view text) {
+  if (text.empty()) {
+    return std::optional<Nid>();
+  }
+  const auto nid = Nid::parse(text);
+  return nid ? Result<std::optional<Nid>>(*nid) : nid.error();
+}
+
 }  // namespace
 
 unsigned Worker::index() const noexcept { return core_->host()->index(); }
@@ -50,6 +58,11 @@ Result<Session> Worker::connect(std::string_view address, const ConnectOptions& 
   if (options.worker >= Ticket::any_worker) {
     return fail(Errc::invalid_argument, "no peer has a worker {}", *options.worker);
   }
+  const auto local = parse_pin(options.local_nid);
+  const auto remote = parse_pin(options.peer_nid);
+  if (!local || !remote) {
+    return (local ? remote : local).error();
+  }
   const std::shared_ptr<SessionHost>& host = core_->host();
   SessionRef session = SessionCore::create(host, SessionCore::Role::connector,
                                            endpoint->to_string(), options.greeting);
@@ -60,7 +73,7 @@ Result<Session> Worker::connect(std::string_view address, const ConnectOptions& 
     return Error(Errc::shut_down);
   }
   Session handle(*session);
-  core_->slow_path().connect(std::move(session), *endpoint, options.worker);
+  core_->slow_path().connect(std::move(session), *endpoint, {options.worker, {*local, *remote}});
   return handle;
 }
 

@@ -122,7 +122,10 @@ NodeStatus::Worker WorkerCore::status() const {
           .messages_received = counters.messages_received.get(),
           .unhandled_messages = counters.unhandled_messages.get(),
           .callback_exceptions = counters.callback_exceptions.get(),
-          .protocol_errors = counters.protocol_errors.get()};
+          .protocol_errors = counters.protocol_errors.get(),
+          .failovers = counters.failovers.get(),
+          .replayed_frames = counters.replayed_frames.get(),
+          .duplicate_frames = counters.duplicate_frames.get()};
 }
 
 }  // namespace railyard

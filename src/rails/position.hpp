@@ -15,6 +15,8 @@ struct Position {
   std::vector<unsigned> numa_distances{};
   /// By GPU, in the order of their PCI addresses. The NICs that a GPU should use have the least.
   std::vector<unsigned> gpu_distances{};
+
+  bool operator==(const Position&) const = default;
 };
 
 }  // namespace railyard

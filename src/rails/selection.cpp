@@ -1,22 +1,52 @@
 #include "rails/selection.hpp"
 
-#include <algorithm>
-#include <tuple>
+#include <array>
+#include <climits>
 
 namespace railyard {
+namespace {
 
-std::vector<RailPair> rank(std::vector<RailPair> pairs, unsigned turn) {
-  const auto merit = [](const RailPair& pair) {
-    return std::tuple(pair.priority, pair.type, pair.distance);
-  };
-  std::ranges::sort(pairs, {}, [&](const RailPair& pair) {
-    return std::tuple(merit(pair), pair.local, pair.remote);
+unsigned distance_at(const std::vector<unsigned>& distances, int index, unsigned if_unknown) {
+  const bool known = index >= 0 && index < std::ssize(distances);
+  return known ? distances[static_cast<unsigned>(index)] : if_unknown;
+}
+
+}  // namespace
+
+Merit merit_of(const Standing& pair, const Placement& buffers) {
+  const bool peer_known =
+      pair.peer_numa_node != unknown_numa_node && buffers.peer_numa_node != unknown_numa_node;
+  // Counted from the NIC's own node. One on no node is as near as any, or it would never be used.
+  const std::vector<unsigned>& distances = pair.local.numa_distances;
+  const unsigned nearest = distance_at(distances, pair.local.numa_node, 0);
+  return {
+      .failed = pair.failed,
+      .priority = pair.priority,
+      .type = pair.type,
+      .degraded = pair.degraded,
+      .gpu_distance = buffers.gpu ? distance_at(pair.local.gpu_distances,
+                                                static_cast<int>(*buffers.gpu), UINT_MAX)
+                                  : 0,
+      .numa_distance = std::max(distance_at(distances, buffers.numa_node, 0), nearest) - nearest,
+      .peer_is_far = peer_known && pair.peer_numa_node != buffers.peer_numa_node};
+}
+
+std::string_view why_outranked(const Merit& worse, const Merit& better) {
+  const auto steps = std::to_array<std::pair<bool, std::string_view>>({
+      {worse.failed != better.failed, "it has failed"},
+      {worse.priority != better.priority, "another rail has a better priority"},
+      {worse.type != better.type, "another rail has a faster driver"},
+      {worse.degraded != better.degraded, "it is degraded"},
+      {worse.gpu_distance != better.gpu_distance, "another rail is nearer to the GPU"},
+      {worse.numa_distance != better.numa_distance, "another rail is on a nearer NUMA node"},
+      {worse.peer_is_far != better.peer_is_far, "another of the peer's rails is nearer to it"},
   });
-  if (!pairs.empty()) {
-    const auto best = std::ranges::equal_range(pairs, merit(pairs.front()), {}, merit);
-    std::ranges::rotate(best, best.begin() + turn % std::ssize(best));
+  for (const auto& [differs, reason] : steps) {
+    if (differs) {
+      return reason;
+    }
   }
-  return pairs;
+  return {};
 }
 
 }  // namespace railyard

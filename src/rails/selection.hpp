@@ -1,23 +1,53 @@
 #pragma once
 
-#include <span>
-#include <vector>
+// Which lanes a buffer should leave by. docs/multi-rail.md gives the order and its reasons.
+
+#include <compare>
+#include <optional>
 
 #include "base/nid.hpp"
+#include "rails/position.hpp"
 
 namespace railyard {
 
-/// A local rail and a rail of the peer that could carry a lane.
-struct RailPair {
-  unsigned local = 0;
-  unsigned remote = 0;
-  unsigned priority = 0;  ///< the operator's; lower is preferred
+/// What the slow path knows about a pair of rails, whatever is sent over it.
+struct Standing {
+  bool failed = false;
+  unsigned priority = 0;  ///< the operator's, for both rails together
   NetType type = NetType::tcp;
-  unsigned distance = 0;  ///< the driver's; lower is preferred
+  bool degraded = false;
+  Position local{};
+  int peer_numa_node = unknown_numa_node;
+
+  bool operator==(const Standing&) const = default;
 };
 
-/// Best first: by priority, then driver class, then distance. Among the best, `turn` picks which
-/// leads, so that sessions spread over equal rails.
-std::vector<RailPair> rank(std::vector<RailPair> pairs, unsigned turn);
+/// Where the two buffers of a transfer lie, as far as that is known.
+struct Placement {
+  int numa_node = unknown_numa_node;
+  int peer_numa_node = unknown_numa_node;
+  std::optional<unsigned> gpu{};
+
+  bool operator==(const Placement&) const = default;
+};
+
+/// Less is better, and each field only breaks the ties of those before it. The worker breaks what
+/// ties are left: by each lane's backlog, and then in turn.
+struct Merit {
+  bool failed = false;
+  unsigned priority = 0;
+  NetType type = NetType::tcp;
+  bool degraded = false;
+  unsigned gpu_distance = 0;
+  unsigned numa_distance = 0;
+  bool peer_is_far = false;
+
+  auto operator<=>(const Merit&) const = default;
+};
+
+Merit merit_of(const Standing& pair, const Placement& buffers);
+
+/// The first step at which `worse` loses to `better`, in words. Empty if they tie.
+std::string_view why_outranked(const Merit& worse, const Merit& better);
 
 }  // namespace railyard

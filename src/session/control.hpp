@@ -7,10 +7,13 @@
 
 #include <railyard/session.hpp>
 
+#include "base/counter.hpp"
 #include "pmd/port.hpp"
-#include "session/link.hpp"
+#include "rails/selection.hpp"
 
 namespace railyard {
+
+class SessionCore;
 
 /// Keeps a session's memory alive. Unlike a `Session`, it does not keep the session open.
 class SessionRef {
@@ -32,33 +35,80 @@ class SessionRef {
   SessionCore* core_ = nullptr;
 };
 
+/// Both ends know a lane by the same number, which is never 0 and never used again.
+using LaneId = std::uint32_t;
+
+/// One worker's traffic on one rail. Probes do not count.
+struct Traffic {
+  Counter tx_bytes;
+  Counter rx_bytes;
+};
+
 /// One worker's queues on one rail.
 struct RailPort {
   unsigned rail = 0;
   std::shared_ptr<pmd::Port> port{};
   std::shared_ptr<Traffic> traffic{};
+  bool needs_registration = false;
+};
+
+/// What a drill does to the frames that leave by a rail.
+struct Fault {
+  double drop_share = 0;
+  Duration delay{};
+
+  bool operator==(const Fault&) const = default;
+};
+
+/// What the slow path wants of a lane.
+struct LaneOrders {
+  enum class Duty : std::uint8_t {
+    serve,
+    drain,  ///< close it once neither side has anything on it
+    close,  ///< at once: a link is down
+  };
+
+  Duty duty = Duty::serve;
+  Standing standing{};
+  /// Report each answer to a probe, and probe often: the pair's score is not full.
+  bool recovering = false;
+  Fault fault{};
+
+  bool operator==(const LaneOrders&) const = default;
 };
 
 /// A connected lane, and what the slow path knows about its far end.
 struct LaneBinding {
+  LaneId id = 0;
   RailPort port{};
   std::unique_ptr<pmd::Lane> lane{};
+  LaneOrders orders{};
+  /// Equal lanes are sorted by `order`, and `turn` picks the one for small messages. Both ends have
+  /// the same values, so that a reply takes the lane of its request.
+  std::uint32_t order = 0;
+  std::uint32_t turn = 0;
   SessionInfo info{};
   bool checksums = false;
   bool peer_restarted = false;
   std::size_t peer_max_message_size = 0;
-  /// Set by the worker when frames have come, so that the slow path need not ask.
+  /// Set by the worker when frames have come, which shows the slow path that the peer lives.
   std::shared_ptr<std::atomic<bool>> heard{};
 };
 
-/// Requests to the slow path. Workers call these, and they return at once.
+/// Word for the slow path. Workers call these, and they return at once.
 class SessionControl : Immovable {
  public:
   virtual ~SessionControl() = default;
 
-  /// The session was closed for being idle, and now has work.
+  /// A lane that is new, or recovering, has answered a probe.
+  virtual void on_answer(SessionRef session, LaneId lane) = 0;
+  /// With a `failure` if its rails are to blame.
+  virtual void on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) = 0;
+  /// The session has been idle for `idle-timeout`, and can do without lanes.
+  virtual void park(SessionRef session) = 0;
+  /// It has work, and no lane for it.
   virtual void reopen(SessionRef session) = 0;
-  /// The session is down. With `tell_peer`, it had no lane to say so on.
+  /// It is down. With `tell_peer`, the peer may not know.
   virtual void forget(SessionRef session, bool tell_peer) = 0;
 };
 

@@ -9,10 +9,10 @@
 
 namespace railyard {
 
-constexpr unsigned credits_for(std::size_t frame_size) {
-  return frame_size <= wire::credit_size
+constexpr unsigned credits_for(std::size_t body_size) {
+  return body_size <= wire::credit_size
              ? 1
-             : static_cast<unsigned>((frame_size + wire::credit_size - 1) / wire::credit_size);
+             : static_cast<unsigned>((body_size + wire::credit_size - 1) / wire::credit_size);
 }
 
 /// What this side may still send.
@@ -27,9 +27,13 @@ class SendCredits {
 
   void spend(unsigned count) { available_ -= count; }
 
-  /// False if the peer's count went backwards, or past the limit.
+  /// False if the peer's count is past the limit. One that has been overtaken is ignored.
   [[nodiscard]] bool update(std::uint16_t granted) {
-    available_ += static_cast<std::uint16_t>(granted - granted_);
+    const auto more = static_cast<std::int16_t>(granted - granted_);
+    if (more < 0) {
+      return true;
+    }
+    available_ += static_cast<unsigned>(more);
     granted_ = granted;
     peak_ = std::max(peak_, available_);
     return available_ <= wire::max_credits;
@@ -89,7 +93,7 @@ class ReceiveCredits {
     pool += count;
     return true;
   }
-  /// When the lane has gone.
+  /// When the session is over.
   void reset(unsigned& pool) {
     pool += window_ - wire::base_credits;
     *this = {};

@@ -45,10 +45,7 @@ void SessionCore::admit(Op& op) {
 
 void Op::on_timer() {
   if (error) {
-    session.abort(
-        railyard::fail(Errc::peer_lost,
-                       "the NIC did not finish a failed transfer within fence-timeout, so "
-                       "its lane was fenced; check the link, and connect again"));
+    session.initiator().fence(*this);
   } else {
     session.fail(*this, Errc::timed_out);
   }
@@ -59,8 +56,10 @@ void SessionCore::fail(Op& op, const Error& reason) {
     return;
   }
   op.error = reason.with(op.reached_peer ? Outcome::unknown : Outcome::not_delivered);
-  if (op.exposed && gate_) {
-    gate_->withdraw(mask_of(lent_buffers_group));
+  for (const auto& path : link_.paths()) {
+    if (op.exposed && path->gate) {
+      path->gate->withdraw(mask_of(lent_buffers_group));
+    }
   }
   schedule();
   if (op.stage == Stage::issuing || op.stage == Stage::transferring) {
@@ -87,6 +86,7 @@ void SessionCore::complete(Op& op) {
   op.stage = Stage::ended;
   op.timer.stop();
   List<Op, OnOffer>::remove(op);
+  link_.replay().disown(op);
   if (op.on_done || op.on_reply) {
     ended_.push_back(op);
     schedule();
@@ -96,6 +96,7 @@ void SessionCore::complete(Op& op) {
 }
 
 void SessionCore::destroy(Op& op) {
+  link_.replay().disown(op);
   host_->ops().destroy(op, Caller::owner);
   load_.add(-1, Caller::owner);
 }
@@ -129,7 +130,7 @@ void SessionCore::run_callbacks() {
     log(LogLevel::warning,
         "dropped a message from {} for handler {}, which worker {} lacks ({} so far); set it with "
         "on_message",
-        binding_.info.peer, id, host_->index(), count.get());
+        info().peer, id, host_->index(), count.get());
   }
 }
 

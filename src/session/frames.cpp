@@ -1,5 +1,6 @@
-// The session's side of its lane: frames in, and the turn in which frames go out.
+// The session's side of its lanes: frames in, and the turn in which frames go out.
 
+#include "base/errors.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {
@@ -10,59 +11,173 @@ constexpr auto short_wait = std::chrono::microseconds(500);
 
 }  // namespace
 
+[[gnu::flatten]] void Path::on_frame(Bytes frame, std::size_t tail_size) {
+  session.on_frame(*this, frame, tail_size);
+}
+void Path::on_tail() { session.on_tail(*this); }
+void Path::on_copied(std::uint64_t cookie) { session.on_copied(*this, cookie); }
+void Path::on_closed(const Error& reason) { session.on_closed(*this, reason); }
+
 /// A prediction lasts only until the next service or change of state. So while there is one, the
 /// session is open and scheduled, and holds no frames back.
-[[gnu::flatten]] void SessionCore::on_frame(Bytes frame, std::size_t tail_size) {
-  if (tail_size != 0 || receive_account_->used() != 0 || !link_.accept_predicted(frame)) {
-    on_any_frame(frame, tail_size);
+inline void SessionCore::on_frame(Path& path, Bytes frame, std::size_t tail_size) {
+  if (tail_size != 0 || receive_account_->used() != 0 || !link_.accept_predicted(path, frame)) {
+    on_any_frame(path, frame, tail_size);
     return;
   }
   receiver_.deliver_records(frame.subspan(sizeof(wire::Header)));
   link_.deliver_predicted();
 }
 
-[[gnu::noinline]] void SessionCore::on_any_frame(Bytes frame, std::size_t tail_size) {
-  host_->counters().other_activity.add();
+[[gnu::noinline]] void SessionCore::on_any_frame(Path& path, Bytes frame, std::size_t tail_size) {
   schedule();
+  if (!Link::is_intact(path, frame, tail_size)) [[unlikely]] {
+    on_damaged_frame(path, frame.size() < path.overhead() ? "a frame is cut short"
+                                                          : "a frame failed its checksum");
+    return;
+  }
   Arrival arrival;
-  if (const char* const fault = link_.accept(frame, tail_size, arrival)) [[unlikely]] {
+  if (const char* const fault = link_.accept(path, frame, arrival)) [[unlikely]] {
     protocol_error(fault);
     return;
   }
   sender_.review();
-  if (arrival.kind == wire::Kind::messages && tail_size == 0 && receiving()) [[likely]] {
-    receiver_.on_messages(arrival);
+  lookout_.on_heard(path, host_->loop().now());
+  if (arrival.kind < wire::Kind::fragment) {
+    on_signal(path, arrival, tail_size);
+    return;
+  }
+  host_->counters().other_activity.add();
+  link_.on_traffic(path, frame.size() + tail_size);
+  if (link_.has(arrival.number)) [[unlikely]] {
+    host_->counters().duplicate_frames.add();
+    link_.ack_now();
+  } else if (arrival.kind == wire::Kind::fragment && tail_size == 0) [[unlikely]] {
+    on_fragment(path, arrival);
   } else {
-    on_other_frame(arrival, tail_size);
+    on_new_frame(path, arrival, tail_size);
   }
 }
 
-void SessionCore::on_other_frame(const Arrival& arrival, std::size_t tail_size) {
-  using enum wire::Kind;
-  const wire::Kind kind = arrival.kind;
-  if (state_ == State::lingering && kind != wire::Kind::close) {
+/// Damage on the way costs a lane. Damage that no replay can mend costs the session.
+[[gnu::noinline]] void SessionCore::on_damaged_frame(Path& path, const char* what) {
+  if (path.durable()) {
+    protocol_error(what);
     return;
   }
-  Decoder body(arrival.body());
+  host_->counters().protocol_errors.add();
+  lookout_.close(path, railyard::fail(Errc::protocol, "{} on the way from {}; suspect the link",
+                                      what, path.info.peer_nid));
+}
+
+void SessionCore::on_signal(Path& path, const Arrival& arrival, std::size_t tail_size) {
   bool understood = tail_size == 0;
-  if (understood && (kind == ack || on_lifecycle_frame(kind, arrival.body()))) {
+  if (understood && arrival.kind == wire::Kind::ack) {
+    // Probes and their answers must not keep a worker awake.
+    host_->counters().other_activity.add(arrival.size == 0 ? 1 : 0);
+    understood = lookout_.on_ack(path, arrival.body());
+  } else if (understood && arrival.kind == wire::Kind::probe) {
+    understood = lookout_.on_probe(path, arrival.body());
+  } else {
+    understood = understood && on_lifecycle_frame(arrival.kind, arrival.body());
+  }
+  if (!understood) {
+    protocol_error("a frame is malformed, or of a kind that is not expected now");
+  }
+}
+
+[[gnu::noinline]] void SessionCore::on_fragment(Path& path, const Arrival& piece) {
+  Decoder decoder(piece.body());
+  const auto fragment = decoder.get<wire::Fragment>();
+  Fragments::Frame* const frame =
+      decoder.ok() && wire::is_numbered(fragment.kind)
+          ? link_.fragments().add(*host_->blocks(), piece.number, fragment, decoder.rest(),
+                                  link_.window_bytes())
+          : nullptr;
+  if (frame == nullptr) {
+    protocol_error("a fragment is malformed, or broke the credit limit");
+  } else if (frame->whole()) {
+    List<Fragments::Frame>::remove(*frame);
+    Arrival whole{frame->bytes.data(), frame->bytes.size(), piece.number, 0,
+                  fragment.kind,       piece.flags};
+    on_new_frame(path, whole, 0);
+    Parcels<Fragments::Frame>::erase(*frame);
+  }
+}
+
+inline void SessionCore::on_new_frame(Path& path, Arrival& arrival, std::size_t tail_size) {
+  if (wire::is_data(arrival.kind)) {
+    begin_inflow(path, arrival, tail_size);
+  } else if (tail_size == 0) [[likely]] {
+    arrival.credits = credits_for(arrival.size);
+    sequence(arrival);
+  } else {
+    protocol_error("a frame is malformed, or of a kind that is not expected now");
+  }
+}
+
+/// Deals with the frame if it is the next, and then with those that it held up.
+void SessionCore::sequence(const Arrival& arrival) {
+  if (!link_.charge(arrival.credits)) [[unlikely]] {
+    protocol_error("a frame broke the credit limit");
+    return;
+  }
+  if (!link_.fragments().empty()) [[unlikely]] {
+    link_.fragments().erase(arrival.number);
+  }
+  if (arrival.number == link_.expected()) [[likely]] {
+    on_next_frame(arrival);
+    if (!link_.early().empty()) [[unlikely]] {
+      catch_up();
+    }
+  } else if (link_.early().add(*host_->blocks(), arrival)) {
+    link_.ack_now();
+  } else {
+    abort(Errc::no_memory);
+  }
+}
+
+[[gnu::noinline]] void SessionCore::catch_up() {
+  while (EarlyFrames::Frame* const frame = link_.early().first_if(link_.expected())) {
+    // Out of the list first: a handler that closes the session sends an acknowledgement.
+    List<EarlyFrames::Frame>::remove(*frame);
+    on_next_frame(frame->arrival());
+    Parcels<EarlyFrames::Frame>::erase(*frame);
+  }
+  link_.ack_now();
+}
+
+inline void SessionCore::on_next_frame(const Arrival& arrival) {
+  link_.advance(arrival);
+  if (arrival.kind == wire::Kind::messages && receiving()) [[likely]] {
+    receiver_.on_messages(arrival);
+  } else if (state_ < State::lingering) {
+    on_other_frame(arrival);
+  }
+}
+
+void SessionCore::on_other_frame(const Arrival& arrival) {
+  using enum wire::Kind;
+  const wire::Kind kind = arrival.kind;
+  Decoder body(arrival.body());
+  bool understood = true;
+  if (on_lifecycle_frame(kind, arrival.body())) {
     link_.release(arrival.credits);
   } else if (!receiving()) {
     understood = false;
-  } else if (kind == put || kind == chunk || kind == get_data) {
-    understood = true;
-    begin_inflow(arrival, tail_size);
-  } else if (understood && kind == offer) {
+  } else if (wire::is_data(kind)) {
+    on_landed(arrival);
+  } else if (kind == offer) {
     receiver_.on_offer(arrival);
-  } else if (understood && (kind == get || kind == put_from || kind == look_up)) {
+  } else if (kind == get || kind == put_from || kind == look_up) {
     target_.on_request(arrival);
   } else {
-    understood = understood && on_answer(kind, body) && body.ok();
+    understood = on_answer(kind, body) && body.ok();
     link_.release(arrival.credits);
   }
   if (!understood) {
     protocol_error("a frame is malformed, or of a kind that is not expected now");
-  } else if (receiver_.idle()) {
+  } else if (receiver_.idle() && state_ < State::lingering) {
     link_.set_delivered(link_.expected(), false);
   }
 }
@@ -88,88 +203,19 @@ bool SessionCore::on_answer(wire::Kind kind, Decoder& body) {
     case wire::Kind::recalled:
       target_.on_recalled();
       return true;
+    case wire::Kind::fence:
+      return lookout_.on_fence(body.get<LaneId>());
+    case wire::Kind::fenced:
+      lookout_.on_fenced(body.get<LaneId>());
+      return true;
     default:
       return false;
   }
 }
 
-/// Finds where the rest of the inflow belongs, and lets `move` fill as much of that as it can. The
-/// place is looked up each time, since its operation may have ended or its key been revoked.
-template <class Mover>
-void SessionCore::pour(const Mover& move) {
-  const wire::Data& where = inflow_.where;
-  std::optional<Errc> refusal;
-  if (inflow_.kind == wire::Kind::put) {
-    const KeyTable::Reader keys(*host_->memory().keys, host_->index());
-    if (const auto place = keys.open(where.key, where.offset, inflow_.size, Rights::write)) {
-      inflow_.moved += move(place->subspan(inflow_.moved));
-    } else {
-      refusal = place.error().code();
-    }
-  } else {
-    const auto place = inflow_.kind == wire::Kind::chunk
-                           ? receiver_.place_chunk(where, inflow_.size)
-                           : initiator_.place_data(where, inflow_.size);
-    if (!place) {
-      refusal = Errc::cancelled;
-    } else if (place->empty()) {
-      protocol_error("bytes came that were not asked for");
-      return;
-    } else {
-      inflow_.moved += move(place->subspan(inflow_.moved));
-    }
-  }
-  if (refusal || inflow_.moved == inflow_.size) {
-    end_inflow(refusal);
-  }
-}
-
-void SessionCore::begin_inflow(const Arrival& arrival, std::size_t tail_size) {
-  Decoder decoder(arrival.body());
-  const auto where = decoder.get<wire::Data>();
-  const Bytes bytes = decoder.rest();
-  if (!decoder.ok() || (tail_size != 0 && !bytes.empty())) {
-    protocol_error("a data frame is malformed");
-    return;
-  }
-  inflow_ = {arrival.kind, arrival.flags, where, arrival.credits, bytes.size() + tail_size, 0,
-             true};
-  if (tail_size == 0) {
-    pour([bytes](MutableBytes place) {
-      copy_bytes(place.data(), bytes);
-      return bytes.size();
-    });
-  }
-}
-
-void SessionCore::on_tail() {
+void SessionCore::on_copied(Path& path, std::uint64_t cookie) {
   host_->counters().other_activity.add();
-  if (inflow_.active && receiving()) {
-    pour([this](MutableBytes place) { return link_.lane()->receive_tail(place); });
-  } else {
-    link_.lane()->skip_tail();
-  }
-}
-
-void SessionCore::end_inflow(std::optional<Errc> refusal) {
-  inflow_.active = false;
-  schedule();
-  if (inflow_.kind == wire::Kind::put) {
-    target_.on_put(inflow_.where.id, (inflow_.flags & wire::flag::last) != 0, inflow_.credits,
-                   refusal, inflow_.moved != 0);
-    return;
-  }
-  link_.release(inflow_.credits);
-  if (inflow_.kind == wire::Kind::chunk) {
-    receiver_.on_chunk(inflow_.where, inflow_.size);
-  } else {
-    initiator_.on_data(inflow_.where, inflow_.size);
-  }
-}
-
-void SessionCore::on_copied(std::uint64_t cookie) {
-  host_->counters().other_activity.add();
-  initiator_.on_copied(cookie);
+  initiator_.on_copied(path, cookie);
   schedule();
 }
 
@@ -187,12 +233,13 @@ void SessionCore::service() {
   if (signal_) [[unlikely]] {
     send_signal();
   }
+  again = pump() || again;
   scheduled_ = false;
-  pump();
-  if (state_ != State::open || closing_) [[unlikely]] {
+  if (state_ != State::open || closing_ || link_.paths().primary() == nullptr ||
+      link_.out_of_memory()) [[unlikely]] {
     review_state();
     // Another thread may have made the session, and its `join` be in the mailbox still.
-    if (state_ == State::ending && link_.lane() == nullptr && self_) {
+    if (state_ == State::ending && link_.paths().empty() && self_) {
       retire();
       return;
     }
@@ -206,26 +253,34 @@ void SessionCore::service() {
   }
 }
 
-/// Answers go first, since the peer waits for them, and bulk transfers last.
-void SessionCore::pump() {
-  bool again = direct_ && !target_.idle() && target_.pump();
+/// Replays go first, since all else waits behind them; then answers; and bulk transfers last. True
+/// if it stopped only to keep the poll short.
+bool SessionCore::pump() {
+  bool again = link_.replay().has_due() && state_ < State::lingering && link_.resend();
+  if (direct_ && lookout_.has_fences_to_send()) [[unlikely]] {
+    lookout_.pump();
+  }
+  again = (direct_ && !target_.idle() && target_.pump()) || again;
   again = (direct_ && !sender_.idle() && sender_.pump()) || again;
   if (direct_ && !initiator_.idle()) {
     again = initiator_.pump() || again;
     // A transfer that ended at once may have left its notification.
     again = (direct_ && sender_.has_queue() && sender_.pump()) || again;
   }
-  if (again) {
-    schedule();
-  }
+  return again;
 }
 
 void SessionCore::acknowledge() {
-  if (receiving() && link_.must_ack()) {
-    link_.send(wire::Kind::ack);
+  const bool alive = state_ < State::lingering;
+  if (alive && lookout_.on_duty()) {
+    link_.flush();
+    lookout_.watch(host_->loop().now());
+  }
+  if (alive && link_.must_ack()) {
+    link_.send_ack();
   }
   link_.flush();
-  const bool ack_waits = receiving() && link_.owes_ack() && !link_.must_ack();
+  const bool ack_waits = alive && link_.owes_ack() && !link_.must_ack();
   // Room may come from another session, or from another thread, and neither would tell us.
   if (!short_timer_.running() &&
       (ack_waits || receiver_.awaits_budget() || wants_writable_.load(std::memory_order_relaxed))) {

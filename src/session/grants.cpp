@@ -1,5 +1,7 @@
 #include "session/grants.hpp"
 
+#include "session/link.hpp"
+
 namespace railyard {
 namespace {
 
@@ -7,8 +9,8 @@ constexpr std::size_t most_grants = 4096;
 
 }  // namespace
 
-void Grants::ask(const KeyName& key, Link& link) {
-  if (link.send(wire::Kind::look_up, bytes_of(key))) {
+void Grants::ask(const KeyName& key, LaneId lane, Link& link) {
+  if (link.send(wire::Kind::look_up, bytes_of(wire::LookUp{key, lane}))) {
     if (grants_.size() >= most_grants) {
       forget(~pmd::GroupMask{0});
     }

@@ -2,11 +2,14 @@
 
 #include <unordered_map>
 
-#include "session/link.hpp"
+#include "session/control.hpp"
+#include "session/wire.hpp"
 
 namespace railyard {
 
-/// What the peer has said about how to reach its keys one-sided, over this lane. It allocates only
+class Link;
+
+/// What the peer has said about how to reach its keys one-sided, over one lane. It allocates only
 /// when a key is first used.
 class Grants {
  public:
@@ -18,10 +21,10 @@ class Grants {
   };
 
   /// Asks the peer, if it has not been asked. Null until it has answered.
-  const Grant* look_up(const KeyName& key, Link& link) {
+  const Grant* look_up(const KeyName& key, LaneId lane, Link& link) {
     const auto found = grants_.find(key.id);
     if (found == grants_.end()) {
-      ask(key, link);
+      ask(key, lane, link);
       return nullptr;
     }
     return found->second.answered ? &found->second : nullptr;
@@ -30,10 +33,9 @@ class Grants {
   /// False if it was not asked for.
   [[nodiscard]] bool on_grant(const wire::Grant& answer, pmd::Lane& lane);
   void forget(pmd::GroupMask groups);
-  void clear() { grants_ = {}; }
 
  private:
-  void ask(const KeyName& key, Link& link);
+  void ask(const KeyName& key, LaneId lane, Link& link);
 
   std::unordered_map<std::uint64_t, Grant> grants_;
 };

@@ -21,6 +21,7 @@ Result<std::shared_ptr<SessionHost>> SessionHost::create(Parts parts, int numa_n
   parts.loop = std::move(*loop);
   parts.blocks = std::move(*blocks);
   parts.ops = std::move(*ops);
+  parts.numa_node = numa_node;
   return std::make_shared<SessionHost>(std::move(parts));
 }
 

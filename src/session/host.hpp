@@ -9,6 +9,7 @@
 #include "session/control.hpp"
 #include "session/handlers.hpp"
 #include "session/op.hpp"
+#include "session/settings.hpp"
 
 namespace railyard {
 
@@ -20,6 +21,9 @@ struct WorkerCounters {
   Counter unhandled_messages;
   Counter callback_exceptions;
   Counter protocol_errors;
+  Counter failovers;
+  Counter replayed_frames;
+  Counter duplicate_frames;
   /// Moves with all traffic that `messages_sent` does not count.
   Counter other_activity;
 };
@@ -39,6 +43,7 @@ class SessionHost : Immovable {
     std::unique_ptr<PollLoop> loop{};
     std::shared_ptr<BlockPool> blocks{};
     std::unique_ptr<OpPool> ops{};
+    int numa_node = 0;
   };
 
   /// Adds the loop and the pools to `parts`.
@@ -47,6 +52,7 @@ class SessionHost : Immovable {
   ~SessionHost();
 
   [[nodiscard]] unsigned index() const { return parts_.index; }
+  [[nodiscard]] int numa_node() const { return parts_.numa_node; }
   [[nodiscard]] const SessionSettings& settings() const { return parts_.settings; }
   [[nodiscard]] const MemoryDomain& memory() const { return *parts_.memory; }
   [[nodiscard]] SessionControl& control() const { return *parts_.control; }
@@ -64,9 +70,11 @@ class SessionHost : Immovable {
 
   /// Whether callbacks may be running.
   [[nodiscard]] bool polling() const { return polling_; }
-  std::size_t poll(unsigned tries = 1) {
+  std::size_t poll(unsigned tries = 1) { return poll(loop().read_clock(), tries); }
+  /// Sessions know no other time than this.
+  std::size_t poll(Deadline now, unsigned tries = 1) {
     polling_ = true;
-    std::size_t work = loop().poll(ready_.empty() ? tries : 1);
+    std::size_t work = loop().poll(now, ready_.empty() ? tries : 1);
     if (work != 0 || !ready_.empty()) {
       work += serve_sessions();
     }

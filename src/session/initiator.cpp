@@ -12,10 +12,16 @@ namespace {
 constexpr std::size_t shortest_read_by_target = 32 * kib;
 // Keeps the NIC busy, and keeps short the wait of an operation that is cancelled.
 constexpr unsigned most_posted_copies = 4;
+// Of a transfer that several lanes share.
+constexpr std::size_t shared_batch = 256 * kib;
 
 bool is_put(const Transfer& transfer) { return transfer.direction == Transfer::Direction::put; }
 bool all_started(const Transfer& transfer) {
   return transfer.segment == transfer.segments.all().size();
+}
+
+Placement placement_of(const Segment& segment) {
+  return {segment.region->numa_node(), segment.peer_numa_node};
 }
 
 /// A place in a transfer, which can be moved without committing the transfer to it.
@@ -75,7 +81,8 @@ void Initiator::start_flush(Op& op) {
 }
 
 bool Initiator::pump() {
-  if (owes_recalled_ && posted_copies_ == 0 && link_.send(wire::Kind::recalled)) {
+  if (owes_recalled_ && posted_copies_ == 0 && !session_.lookout().writes_may_land() &&
+      link_.send(wire::Kind::recalled)) {
     owes_recalled_ = false;
   }
   std::size_t moved = 0;
@@ -88,7 +95,7 @@ bool Initiator::pump() {
       session_.fail(*op, Errc::stale_key);
       continue;
     }
-    const Step started = step(*op);
+    const Step started = must_wait(transfer) ? std::nullopt : step(*op);
     if (!started) {
       break;
     }
@@ -102,6 +109,14 @@ bool Initiator::pump() {
   return false;
 }
 
+/// No put may start while bytes of an earlier attempt could still land on top of it.
+bool Initiator::must_wait(const Transfer& transfer) {
+  if (failed_puts_end_ && link_.received_up_to(*failed_puts_end_)) {
+    failed_puts_end_.reset();
+  }
+  return is_put(transfer) && (failed_puts_end_ || session_.lookout().writes_may_land());
+}
+
 Initiator::Step Initiator::step(Op& op) {
   const Transfer& transfer = *op.transfer;
   if (all_started(transfer)) {
@@ -109,9 +124,14 @@ Initiator::Step Initiator::step(Op& op) {
     return transfer.awaits_done ? request(op, wire::Kind::get) : 0;
   }
   const Cursor cursor(transfer);
+  const Paths::Choice choice = link_.paths().for_slice(
+      std::min(transfer.segments.total_bytes(), shared_batch), placement_of(cursor.segment()));
+  if (choice.path == nullptr) {
+    return std::nullopt;
+  }
   bool unknown = false;
-  if (usable_grant(transfer, cursor.segment(), unknown) != nullptr) {
-    return copy(op);
+  if (usable_grant(*choice.path, transfer, cursor.segment(), unknown) != nullptr) {
+    return copy(op, choice);
   }
   if (unknown && transfer.segments.total_bytes() > small_message_size) {
     return std::nullopt;
@@ -126,14 +146,17 @@ Initiator::Step Initiator::step(Op& op) {
 }
 
 /// Whatever a grant does not cover goes in frames, where the target names the reason if it refuses.
-const Grants::Grant* Initiator::usable_grant(const Transfer& transfer, const Segment& segment,
-                                             bool& unknown) {
-  const pmd::Capabilities& lane = link_.lane()->capabilities();
+const Grants::Grant* Initiator::usable_grant(Path& path, const Transfer& transfer,
+                                             const Segment& segment, bool& unknown) {
+  const pmd::Capabilities& lane = path.outlet->capabilities();
   if (transfer.frames_only || segment.local.empty() ||
-      !(is_put(transfer) ? lane.writes : lane.reads)) {
+      !(is_put(transfer) ? lane.writes : lane.reads) || !path.handle_of(*segment.region)) {
     return nullptr;
   }
-  const Grants::Grant* const grant = grants_.look_up(segment.key, link_);
+  // Until the lane has answered, the peer's worker may not know it.
+  const Grants::Grant* const grant = path.state == Path::State::working
+                                         ? path.grants.look_up(segment.key, path.id, link_)
+                                         : nullptr;
   unknown = grant == nullptr;
   const bool usable = grant != nullptr && grant->key == segment.key &&
                       allows(static_cast<Rights>(grant->import.memory.rights),
@@ -142,9 +165,11 @@ const Grants::Grant* Initiator::usable_grant(const Transfer& transfer, const Seg
   return usable ? grant : nullptr;
 }
 
-Initiator::Step Initiator::copy(Op& op) {
+Initiator::Step Initiator::copy(Op& op, const Paths::Choice& choice) {
   Transfer& transfer = *op.transfer;
-  if (owes_recalled_ || transfer.posted_copies == most_posted_copies) {
+  Path& path = *choice.path;
+  const std::size_t most = choice.equals > 1 ? shared_batch : Link::slice_size;
+  if (owes_recalled_ || transfer.posted_copies >= most_posted_copies * choice.equals) {
     return std::nullopt;
   }
   std::array<pmd::Copy, pmd::max_copies> copies;
@@ -152,15 +177,15 @@ Initiator::Step Initiator::copy(Op& op) {
   std::size_t total = 0;
   pmd::GroupMask groups = 0;
   Cursor cursor(transfer);
-  for (bool unknown = false;
-       !cursor.at_end() && count < copies.size() && total < Link::slice_size;) {
-    const Grants::Grant* const grant = usable_grant(transfer, cursor.segment(), unknown);
-    if (grant == nullptr) {
+  const Placement buffers = placement_of(cursor.segment());
+  for (bool unknown = false; !cursor.at_end() && count < copies.size() && total < most;) {
+    const Grants::Grant* const grant = usable_grant(path, transfer, cursor.segment(), unknown);
+    if (grant == nullptr || (count != 0 && placement_of(cursor.segment()) != buffers)) {
       break;
     }
-    const MutableBytes local = cursor.local(Link::slice_size - total);
+    const MutableBytes local = cursor.local(most - total);
     const pmd::RemoteMemory& remote = grant->import.memory;
-    copies[count++] = {local.data(), cursor.segment().region->handle(session_.rail()).local,
+    copies[count++] = {local.data(), path.handle_of(*cursor.segment().region)->local,
                        remote.address + cursor.remote_offset(), remote.key, local.size()};
     groups |= mask_of(group_of(grant->key.id));
     total += local.size();
@@ -168,32 +193,53 @@ Initiator::Step Initiator::copy(Op& op) {
   }
 
   const std::span batch(copies.data(), count);
-  const auto cookie = static_cast<std::uint64_t>(op.id);
+  const std::size_t cookie = free_place();
   const pmd::CopyState state =
-      is_put(transfer) ? link_.lane()->write(batch, cookie) : link_.lane()->read(batch, cookie);
+      is_put(transfer) ? path.lane->write(batch, cookie) : path.lane->read(batch, cookie);
   if (state == pmd::CopyState::busy) {
     link_.note_stall();
     return std::nullopt;
   }
   if (state == pmd::CopyState::refused) {
     transfer.frames_only = true;
-    grants_.forget(groups);
+    path.grants.forget(groups);
     return total;
   }
   if (state == pmd::CopyState::posted) {
+    free_places_.pop_back();
+    posted_[cookie] = {
+        &op, &path, {transfer.segment, transfer.offset}, total, path.gauge.on_sent(total)};
     ++transfer.posted_copies;
+    ++path.posted_copies;
     ++posted_copies_;
   }
   op.reached_peer = transfer.copied = true;
-  (is_put(transfer) ? link_.traffic().tx_bytes : link_.traffic().rx_bytes).add(total);
+  (is_put(transfer) ? path.traffic.tx_bytes : path.traffic.rx_bytes).add(total);
   cursor.commit(transfer);
   return total;
+}
+
+std::size_t Initiator::free_place() {
+  if (free_places_.empty()) {
+    free_places_.push_back(posted_.size());
+    posted_.emplace_back();
+  }
+  return free_places_.back();
+}
+
+Initiator::Posted Initiator::take(std::size_t cookie) {
+  const Posted batch = std::exchange(posted_[cookie], {});
+  free_places_.push_back(cookie);
+  --batch.op->transfer->posted_copies;
+  --batch.path->posted_copies;
+  --posted_copies_;
+  return batch;
 }
 
 Initiator::Step Initiator::request(Op& op, wire::Kind kind) {
   const unsigned credits = link_.spendable(kind);
   constexpr std::size_t longest = sizeof(wire::Request) + pmd::max_copies * sizeof(wire::Piece);
-  static_assert(longest + sizeof(wire::Header) + sizeof(wire::Trailer) <= wire::credit_size);
+  static_assert(longest <= wire::credit_size);
   Transfer& transfer = *op.transfer;
   Cursor cursor(transfer);
   const std::size_t pieces =
@@ -202,7 +248,8 @@ Initiator::Step Initiator::request(Op& op, wire::Kind kind) {
   if (body == nullptr) {
     return std::nullopt;
   }
-  store(body, wire::Request{static_cast<std::uint64_t>(op.id)});
+  const Path& path = *link_.paths().primary();
+  store(body, wire::Request{static_cast<std::uint64_t>(op.id), path.id});
   std::size_t size = sizeof(wire::Request);
   std::size_t total = 0;
   const std::size_t most = std::min(Link::slice_size, credits * wire::requested_bytes_per_credit);
@@ -224,7 +271,7 @@ Initiator::Step Initiator::request(Op& op, wire::Kind kind) {
   link_.spend(wire::surcharge(total));
   link_.commit(kind, size, cursor.at_end() ? wire::flag::last : 0);
   transfer.awaited_bytes += kind == wire::Kind::get ? total : 0;
-  link_.traffic().tx_bytes.add(kind == wire::Kind::put_from ? total : 0);
+  path.traffic.tx_bytes.add(kind == wire::Kind::put_from ? total : 0);
   cursor.commit(transfer);
   note_frame(op, cursor.at_end());
   return total;
@@ -237,7 +284,8 @@ Initiator::Step Initiator::send_put(Op& op) {
                          cursor.segment().key};
   const bool last_segment = cursor.index() + 1 == transfer.segments.all().size();
   const Step sent =
-      link_.send_data(wire::Kind::put, where, cursor.local(), last_segment ? wire::flag::last : 0);
+      link_.send_data(wire::Kind::put, where, {cursor.local(), &op}, placement_of(cursor.segment()),
+                      last_segment ? wire::flag::last : 0);
   if (sent) {
     cursor.advance(*sent);
     cursor.commit(transfer);
@@ -265,9 +313,13 @@ std::optional<MutableBytes> Initiator::place_data(const wire::Data& where, std::
   return fits ? segments[where.segment].local.subspan(where.offset, size) : MutableBytes{};
 }
 
-void Initiator::on_data(const wire::Data& where, std::size_t size) {
-  if (Op* const op = find(where.id)) {
-    op->transfer->awaited_bytes -= size;
+void Initiator::on_data(const Landing& landing) {
+  Op* const op = find(landing.where.id);
+  if (op != nullptr && landing.refusal) {
+    // A tombstone: the key was revoked before the bytes could be replayed.
+    session_.fail(*op, Errc::bad_key);
+  } else if (op != nullptr) {
+    op->transfer->awaited_bytes -= landing.size;
   }
 }
 
@@ -281,7 +333,8 @@ void Initiator::on_done(const wire::Done& done) {
     op->reached_peer = transfer.frames > 1 || transfer.copied || done.began != 0;
     session_.fail(*op, errc_from_wire(done.error));
   } else if (done.verdict == wire::Done::Verdict::resend) {
-    transfer.resend = true;
+    transfer.redo_from.emplace(0, 0);
+    transfer.frames_only = true;
   } else if (transfer.sent_last && transfer.awaited_bytes == 0) {
     transfer.awaits_done = false;
     settle(*op);
@@ -291,22 +344,24 @@ void Initiator::on_done(const wire::Done& done) {
 }
 
 void Initiator::on_grant(const wire::Grant& grant) {
-  if (!grants_.on_grant(grant, *link_.lane())) {
+  Path* const path = link_.paths().find(grant.lane);
+  if (path != nullptr && path->state != Path::State::closing &&
+      !path->grants.on_grant(grant, *path->lane)) {
     session_.protocol_error("a key was described that was not asked about");
   }
 }
 
 void Initiator::on_recall(pmd::GroupMask groups) {
-  grants_.forget(groups);
+  for (const auto& path : link_.paths()) {
+    path->grants.forget(groups);
+  }
   owes_recalled_ = true;
 }
 
-void Initiator::on_copied(std::uint64_t cookie) {
-  if (Op* const op = find(cookie)) {
-    --posted_copies_;
-    --op->transfer->posted_copies;
-    settle(*op);
-  }
+void Initiator::on_copied(Path& path, std::uint64_t cookie) {
+  const Posted batch = take(cookie);
+  path.gauge.on_arrived(batch.serial, batch.bytes, session_.host().loop().now());
+  settle(*batch.op);
 }
 
 /// Ends the operation, or starts it again, if nothing of it is under way.
@@ -316,10 +371,9 @@ void Initiator::settle(Op& op) {
       (transfer.awaits_done && !op.error)) {
     return;
   }
-  if (transfer.resend && !op.error) {
-    transfer.segment = transfer.offset = 0;
-    transfer.resend = transfer.sent_last = false;
-    transfer.frames_only = true;
+  if (transfer.redo_from && !op.error) {
+    std::tie(transfer.segment, transfer.offset) = *std::exchange(transfer.redo_from, std::nullopt);
+    transfer.sent_last = false;
     op.stage = Stage::issuing;
     issuing_.push_back(op);
   } else {
@@ -347,20 +401,63 @@ void Initiator::end(Op& op) {
 void Initiator::abandon(Op& op) {
   op.stage = Stage::transferring;
   transferring_.push_back(op);
-  if (link_.lane() == nullptr) {
-    op.transfer->posted_copies = 0;
-  } else if (op.transfer->posted_copies != 0) {
-    // A NIC that cannot finish them in this time is fenced, and the session with it.
-    session_.host().loop().timers().start(op.timer,
-                                          after(session_.host().settings().fence_timeout));
+  if (is_put(*op.transfer) && op.transfer->frames != 0) {
+    failed_puts_end_ = link_.next_number();
+  }
+  if (op.transfer->posted_copies != 0) {
+    PollLoop& loop = session_.host().loop();
+    loop.timers().start(op.timer, loop.now() + session_.host().settings().fence_timeout);
   }
   settle(op);
 }
 
-void Initiator::on_lane_closed() {
-  grants_.clear();
-  posted_copies_ = 0;
-  owes_recalled_ = false;
+void Initiator::fence(const Op& op) {
+  for (const Posted& batch : posted_) {
+    if (batch.op == &op) {
+      session_.lookout().close(
+          *batch.path,
+          fail(Errc::timed_out,
+               "a failed transfer to {} did not end within fence-timeout; check the link",
+               batch.path->info.peer_nid));
+    }
+  }
+}
+
+bool Initiator::on_lane_closed(const Path& path, const Error& reason) {
+  bool wrote = false;
+  // The NIC stops at the oldest batch. If its buffer is at fault, every other lane would fail too.
+  Op* oldest = nullptr;
+  std::uint32_t oldest_serial = path.gauge.serial() + 1;
+  for (const Posted& batch : posted_) {
+    if (batch.path == &path && wire::before(batch.serial, oldest_serial)) {
+      oldest = batch.op;
+      oldest_serial = batch.serial;
+    }
+  }
+  if (oldest != nullptr && reason.code() == Errc::mapping_failed) {
+    session_.fail(*oldest, reason);
+  }
+  for (std::size_t cookie = 0; cookie < posted_.size(); ++cookie) {
+    if (posted_[cookie].path != &path) {
+      continue;
+    }
+    const Posted batch = take(cookie);
+    Transfer& transfer = *batch.op->transfer;
+    wrote = wrote || is_put(transfer);
+    if (batch.op->stage == Stage::issuing) {
+      std::tie(transfer.segment, transfer.offset) =
+          std::min(batch.start, {transfer.segment, transfer.offset});
+    } else {
+      transfer.redo_from = std::min(batch.start, transfer.redo_from.value_or(batch.start));
+      settle(*batch.op);
+    }
+  }
+  if (reason.code() == Errc::bad_key) {
+    for (const auto& other : link_.paths()) {
+      other->grants.forget(~pmd::GroupMask{0});
+    }
+  }
+  return wrote;
 }
 
 void Initiator::fail_all(const Error& reason) {

@@ -1,18 +1,22 @@
 #pragma once
 
-#include "session/grants.hpp"
+#include "session/link.hpp"
 #include "session/op.hpp"
 
 namespace railyard {
 
 /// A session's own puts and gets, and the flushes that wait behind them. Each slice takes the best
-/// way that the lane and the key allow: a one-sided copy, a read by the target, or frames.
+/// lane, and the best way that it and the key allow: a one-sided copy, a read by the target, or
+/// frames.
 class Initiator : Immovable {
  public:
   Initiator(SessionCore& session, Link& link) : session_(session), link_(link) {}
 
   [[nodiscard]] bool has_transfers() const { return transfers_ != 0; }
   [[nodiscard]] bool idle() const { return transfers_ == 0 && !owes_recalled_; }
+
+  /// Whether any has started since this was last asked. One-sided ones need no frames.
+  bool take_activity() { return std::exchange(serial_when_asked_, serial_) != serial_; }
 
   void start(Op& op);
   void start_flush(Op& op);
@@ -21,27 +25,41 @@ class Initiator : Immovable {
 
   /// Where bytes of a get go. Nothing if it has ended; an empty span if they do not fit it.
   std::optional<MutableBytes> place_data(const wire::Data& where, std::size_t size);
-  void on_data(const wire::Data& where, std::size_t size);
+  void on_data(const Landing& landing);
   void on_done(const wire::Done& done);
   void on_grant(const wire::Grant& grant);
   void on_recall(pmd::GroupMask groups);
-  void on_copied(std::uint64_t cookie);
+  void on_copied(Path& path, std::uint64_t cookie);
 
   /// The operation has failed. It ends as soon as the NIC has let go of its buffers.
   void abandon(Op& op);
-  /// The lane has gone, and what was learnt over it.
-  void on_lane_closed();
+  /// The NIC has held on to a failed operation's buffers for too long.
+  void fence(const Op& op);
+  /// Its posted copies are to be made again. True if a write was among them.
+  bool on_lane_closed(const Path& path, const Error& reason);
   void fail_all(const Error& reason);
 
  private:
   /// How many bytes a step set moving; nothing if it must wait.
   using Step = std::optional<std::size_t>;
 
+  /// A batch of copies that a NIC has. Its cookie is its place in `posted_`.
+  struct Posted {
+    Op* op = nullptr;  ///< null while the place is free
+    Path* path = nullptr;
+    std::pair<std::size_t, std::size_t> start{};
+    std::size_t bytes = 0;
+    std::uint32_t serial = 0;
+  };
+
+  bool must_wait(const Transfer& transfer);
   Step step(Op& op);
-  Step copy(Op& op);
+  Step copy(Op& op, const Paths::Choice& choice);
+  std::size_t free_place();
+  Posted take(std::size_t cookie);
   Step request(Op& op, wire::Kind kind);
   Step send_put(Op& op);
-  const Grants::Grant* usable_grant(const Transfer& transfer, const Segment& segment,
+  const Grants::Grant* usable_grant(Path& path, const Transfer& transfer, const Segment& segment,
                                     bool& unknown);
   Op* find(std::uint64_t id);
   void settle(Op& op);
@@ -52,9 +70,13 @@ class Initiator : Immovable {
   List<Op> issuing_;
   List<Op> transferring_;
   List<Op> flushes_;
-  Grants grants_;
+  std::vector<Posted> posted_;
+  std::vector<std::size_t> free_places_;
+  /// Frames before this may carry bytes of a put that has failed.
+  std::optional<std::uint32_t> failed_puts_end_;
   std::size_t transfers_ = 0;
   std::uint64_t serial_ = 0;
+  std::uint64_t serial_when_asked_ = 0;
   unsigned posted_copies_ = 0;
   bool owes_recalled_ = false;
 };

@@ -7,7 +7,7 @@
 namespace railyard {
 namespace {
 
-// Time for a last frame to leave before its lane is fenced. Nothing waits for the peer's worker.
+// Time for a last frame to leave before the lanes are fenced. Nothing waits for the peer's worker.
 constexpr auto linger_time = std::chrono::milliseconds(100);
 constexpr std::size_t longest_reason = 1024;
 
@@ -29,7 +29,7 @@ SessionRef SessionCore::create(std::shared_ptr<SessionHost> host, Role role, std
 SessionCore::SessionCore(std::shared_ptr<SessionHost> host, Role role, std::string peer,
                          Bytes greeting)
     : host_(std::move(host)),
-      link_(host_->settings(), host_->credit_pool()),
+      link_(*host_),
       receive_account_(std::make_shared<Account>(host_->blocks(), host_->blocks()->receiving)),
       send_account_(std::make_shared<Account>(host_->blocks(), host_->blocks()->sending)),
       role_(role),
@@ -76,28 +76,44 @@ void SessionCore::join() {
 }
 
 void SessionCore::attach(LaneBinding binding) {
-  if (state_ == State::parking) {
-    next_binding_ = std::make_unique<LaneBinding>(std::move(binding));
-    link_.lane()->close();
+  if (state_ >= State::lingering) {
     return;
   }
-  if (state_ != State::connecting && state_ != State::dormant) {
-    return;
+  const bool first = state_ == State::connecting;
+  const bool peer_restarted = first && binding.peer_restarted;
+  if (first) {
+    peer_incarnation_ = binding.info.peer_incarnation;
+    peer_max_message_size_ = binding.peer_max_message_size;
+    heard_ = binding.heard;
+    become(State::greeting,
+           role_ == Role::connector ? std::optional(wire::Kind::hello) : std::nullopt);
   }
-  binding_ = std::move(binding);
-  pmd::Lane& lane = binding_.port.port->attach(std::move(binding_.lane), *this);
-  link_.open(lane, *binding_.port.traffic, binding_.checksums);
-  gate_ = lane.gate();
-  peer_max_message_size_ = binding_.peer_max_message_size;
+  LaneOrders orders = std::move(binding.orders);
+  const std::uint32_t turn = binding.turn;
+  Path& path = link_.paths().add(std::make_unique<Path>(*this, std::move(binding)), turn);
   host_->counters().lanes.add();
-  {
-    const std::lock_guard lock(mutex_);
-    info_ = binding_.info;
-  }
-  become(State::greeting,
-         role_ == Role::connector ? std::optional(wire::Kind::hello) : std::nullopt);
-  if (binding_.peer_restarted) {
+  lookout_.on_attached(path, role_ == Role::connector);
+  lookout_.obey(path, std::move(orders));
+  start_ticking();
+  if (peer_restarted) {
     announce(SessionEvent::restarted);
+  }
+}
+
+void SessionCore::give_orders(LaneId lane, LaneOrders orders) {
+  if (Path* const path = link_.paths().find(lane); path != nullptr && state_ < State::lingering) {
+    lookout_.obey(*path, std::move(orders));
+  }
+}
+
+void SessionCore::elect_primary() {
+  link_.paths().elect();
+  schedule();
+  const Path* const primary = link_.paths().primary();
+  asked_for_lanes_ = asked_for_lanes_ && primary == nullptr;
+  if (primary != nullptr && std::exchange(described_lane_, primary->id) != primary->id) {
+    const std::lock_guard lock(mutex_);
+    info_ = primary->info;
   }
 }
 
@@ -106,11 +122,9 @@ void SessionCore::become(State state, std::optional<wire::Kind> signal) {
   signal_ = signal;
   link_.stop_predicting();
   direct_ = state == State::open && !signal;
-  if (state == State::open) {
-    quiet_for_ = {};
-    host_->loop().timers().start(tick_timer_, host_->loop().now() + host_->settings().tick);
-  } else {
+  if (state >= State::lingering) {
     tick_timer_.stop();
+    lookout_.stop();
   }
   schedule();
 }
@@ -136,17 +150,8 @@ bool SessionCore::on_lifecycle_frame(wire::Kind kind, Bytes body) {
     on_hello(body);
   } else if (kind == wire::Kind::welcome && connector && state_ == State::greeting) {
     become(State::open);
-    if (!std::exchange(was_up_, true)) {
-      announce(SessionEvent::up);
-    }
-  } else if (kind == wire::Kind::park && !connector && state_ == State::open && !signal_) {
-    parked_ = quiet() && !closing_;
-    become(parked_ ? State::parking : State::open, parked_ ? wire::Kind::parked : wire::Kind::stay);
-  } else if (kind == wire::Kind::stay && connector && state_ == State::parking) {
-    become(State::open);
-  } else if (kind == wire::Kind::parked && connector && state_ == State::parking) {
-    parked_ = true;
-    link_.lane()->close();
+    was_up_ = true;
+    announce(SessionEvent::up);
   } else {
     return false;
   }
@@ -154,9 +159,8 @@ bool SessionCore::on_lifecycle_frame(wire::Kind kind, Bytes body) {
 }
 
 void SessionCore::on_hello(Bytes greeting) {
-  const AcceptHandler* const accept = was_up_ ? nullptr : host_->handlers().accept();
   Status verdict;
-  if (accept != nullptr) {
+  if (const AcceptHandler* const accept = host_->handlers().accept()) {
     verdict = Error(Errc::rejected, "its accept handler threw");
     host_->run([&] { verdict = (*accept)(self_, greeting); });
   }
@@ -166,9 +170,8 @@ void SessionCore::on_hello(Bytes greeting) {
     return;
   }
   become(State::open, wire::Kind::welcome);
-  if (!std::exchange(was_up_, true)) {
-    announce(SessionEvent::up);
-  }
+  was_up_ = true;
+  announce(SessionEvent::up);
 }
 
 /// Whether anything that this side has accepted has yet to end.
@@ -178,26 +181,40 @@ bool SessionCore::unfinished() const {
 }
 
 bool SessionCore::quiet() const {
-  return !unfinished() && receiver_.idle() && initiator_.idle() && target_.idle() &&
-         !inflow_.active && link_.all_delivered();
+  return !unfinished() && receiver_.idle() && initiator_.idle() && target_.idle() && !signal_ &&
+         link_.all_delivered() && !lookout_.has_fences_to_send();
+}
+
+void SessionCore::start_ticking() {
+  quiet_for_ = {};
+  if (!tick_timer_.running()) {
+    host_->loop().timers().start(tick_timer_, host_->loop().now() + host_->settings().tick);
+  }
 }
 
 void SessionCore::on_tick() {
   const SessionSettings& settings = host_->settings();
-  host_->loop().timers().start(tick_timer_, host_->loop().now() + settings.tick);
-  if (std::exchange(heard_at_tick_, link_.expected()) != link_.expected()) {
-    binding_.heard->store(true, std::memory_order_relaxed);
-    quiet_for_ = {};
+  if (link_.paths().empty()) {
+    return;
   }
-  if (std::exchange(frames_at_tick_, link_.next_number()) != link_.next_number() || !quiet() ||
-      !direct_ || closing_) {
+  host_->loop().timers().start(tick_timer_, host_->loop().now() + settings.tick);
+  const std::uint32_t news = link_.expected() + link_.word_mark();
+  const bool heard = std::exchange(heard_at_tick_, news) != news;
+  const bool sent = std::exchange(frames_at_tick_, link_.next_number()) != link_.next_number();
+  if (heard) {
+    heard_->store(true, std::memory_order_relaxed);
+  }
+  const bool in_use = initiator_.take_activity() || heard || sent || !quiet();
+  lookout_.on_tick(in_use);
+  if (in_use || !direct_ || closing_) {
     quiet_for_ = {};
     return;
   }
   quiet_for_ += settings.tick;
   if (role_ == Role::connector && settings.idle_timeout != Duration{} &&
       quiet_for_ > settings.idle_timeout) {
-    become(State::parking, wire::Kind::park);
+    quiet_for_ = {};
+    host_->control().park(SessionRef(*this));
   } else {
     link_.give_back_credits();
     link_.flush();
@@ -213,7 +230,7 @@ void SessionCore::close(Deadline deadline) {
 }
 
 void SessionCore::begin_close(Deadline deadline, Errc reason) {
-  if (state_ >= State::lingering) {
+  if (state_ >= State::lingering || verdict_) {
     return;
   }
   admission_ = Admission::replies;
@@ -224,27 +241,26 @@ void SessionCore::begin_close(Deadline deadline, Errc reason) {
 }
 
 void SessionCore::review_state() {
-  if (closing_ && state_ < State::lingering && !unfinished()) {
+  if (state_ >= State::lingering || verdict_) {
+    return;
+  }
+  if (link_.out_of_memory()) {
+    abort(Errc::no_memory);
+  } else if (closing_ && !unfinished()) {
     on_close_timer();
-  } else if (state_ == State::dormant && (std::exchange(wanted_, false) || !quiet())) {
-    become(State::connecting);
+  } else if (state_ != State::connecting && link_.paths().primary() == nullptr && !quiet() &&
+             !std::exchange(asked_for_lanes_, true)) {
     host_->control().reopen(SessionRef(*this));
   }
 }
 
-void SessionCore::wake() {
-  wanted_ = state_ == State::parking || state_ == State::dormant;
-  schedule();
-}
-
 void SessionCore::on_close_timer() {
-  if (state_ >= State::lingering) {
-    abort(Errc::closed);
+  if (state_ >= State::lingering || verdict_) {
+    abort(verdict_.value_or(Errc::closed));
     return;
   }
-
   set_reason(*closing_);
-  if (link_.lane() == nullptr || parked_) {
+  if (link_.paths().empty()) {
     abort(*closing_);
   } else {
     say_goodbye({Errc::closed, closing_ == Errc::shut_down
@@ -258,16 +274,23 @@ void SessionCore::say_goodbye(const Error& reason) {
   Encoder body;
   body.put(wire::Close{static_cast<std::uint32_t>(reason.code())})
       .append(as_bytes(reason.detail().substr(0, longest_reason)));
-  peer_knows_end_ = link_.send(wire::Kind::close, body.bytes());
+  bool said = false;
+  for (const auto& path : link_.paths()) {
+    const bool open = path->state != Path::State::unheard && path->state != Path::State::closing;
+    if (open && link_.signal(*path, wire::Kind::close, body.bytes())) {
+      said = true;
+      peer_knows_end_ = peer_knows_end_ || (!path->keeps_frames && !path->drain);
+    }
+  }
   link_.flush();
   // Errors never wait, and only a fence ends an operation that has lent its buffer.
-  if (!peer_knows_end_ || (was_up_ && (!sender_.idle() || initiator_.has_transfers()))) {
+  if (!said || (was_up_ && (!sender_.idle() || initiator_.has_transfers()))) {
     abort(reason);
     return;
   }
   set_reason(reason);
   become(State::lingering);
-  host_->loop().timers().start(close_timer_, after(linger_time));
+  host_->loop().timers().start(close_timer_, host_->loop().now() + linger_time);
 }
 
 void SessionCore::set_reason(const Error& reason) {
@@ -288,9 +311,10 @@ void SessionCore::abort(const Error& reason) {
   set_reason(reason);
   become(State::ending);
   close_timer_.stop();
-  if (link_.lane() != nullptr) {
-    link_.lane()->close();
+  for (const auto& path : link_.paths()) {
+    path->close({});
   }
+  link_.paths().elect();
 }
 
 void SessionCore::protocol_error(const char* what) {
@@ -309,42 +333,50 @@ void SessionCore::protocol_error(const char* what) {
 
 void SessionCore::on_peer_gone(const Error& reason) {
   peer_knows_end_ = true;
-  abort(reason);
+  if (link_.paths().empty() || state_ >= State::lingering) {
+    abort(reason);
+  } else if (!verdict_) {
+    // Timers come after ports. If this worker was busy, the peer's last frames are still unread.
+    verdict_ = reason;
+    host_->loop().timers().start(close_timer_, host_->loop().now());
+  }
 }
 
-void SessionCore::on_closed(const Error& reason) {
+void SessionCore::on_closed(Path& path, const Error& reason) {
   host_->counters().lanes.subtract();
-  link_.close();
-  gate_.reset();
-  binding_.port = {};
-  inflow_.active = false;
-  receiver_.clear();
-  initiator_.on_lane_closed();
-  target_.on_lane_closed();
-  if (state_ == State::parking && std::exchange(parked_, false)) {
-    become(State::dormant);
-    if (const auto next = std::move(next_binding_)) {
-      attach(std::move(*next));
-    }
-    return;
-  }
   const bool corrupt = reason.code() == Errc::protocol;
   host_->counters().protocol_errors.add(corrupt ? 1 : 0);
-  abort(railyard::fail(corrupt ? Errc::protocol : Errc::peer_lost,
-                       "lost {}: {}; check that it is running, and connect again", info().peer,
-                       reason.detail()));
+  const bool was_in_use = path.state == Path::State::working || path.state == Path::State::suspect;
+  if (state_ == State::lingering ||
+      (path.durable() && was_in_use && !(path.drain && path.drain->told_peer))) {
+    path.state = Path::State::closing;
+    abort(railyard::fail(corrupt ? Errc::protocol : Errc::peer_lost,
+                         "lost {}: {}; check that it is running, and connect again", info().peer,
+                         reason.detail()));
+  }
+  const bool abandoned_writes = initiator_.on_lane_closed(path, reason);
+  if (state_ < State::lingering) {
+    lookout_.on_closed(path, reason, abandoned_writes);
+  }
+  const std::unique_ptr<Path> gone = link_.remove(path);
+  if (link_.paths().empty()) {
+    target_.on_all_fenced();
+  }
   schedule();
 }
 
 void SessionCore::retire() {
   const Error reason = refusal();
+  link_.close();
+  receiver_.clear();
+  target_.clear();
   initiator_.fail_all(reason);
   sender_.fail_all(reason);
   state_ = State::down;
   host_->leave(*this);
   short_timer_.stop();
   close_timer_.stop();
-  next_binding_.reset();
+
   run_callbacks();
   if (was_up_ || role_ == Role::connector) {
     announce(SessionEvent::down);

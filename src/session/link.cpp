@@ -2,13 +2,16 @@
 
 #include <rte_hash_crc.h>
 
+#include "session/session_core.hpp"
+
 namespace railyard {
 namespace {
 
 // Below this, a copy into the lane costs less than a system call of its own.
 constexpr std::size_t shortest_tail = 16 * kib;
-// Short enough that the receiver copies one frame out while the sender copies the next in.
-constexpr std::size_t longest_copied_data = 64 * kib;
+// Short enough that the receiver copies one frame out while the sender copies the next in, and that
+// lanes of unequal speed end a transfer together.
+constexpr std::size_t short_slice = 64 * kib;
 
 }  // namespace
 
@@ -16,20 +19,18 @@ std::uint32_t checksum(Bytes bytes) {
   return ~rte_hash_crc(bytes.data(), static_cast<std::uint32_t>(bytes.size()), ~0U);
 }
 
-void Link::open(pmd::Lane& lane, Traffic& traffic, bool checksums) {
-  lane_ = &lane;
-  traffic_ = &traffic;
-  trailer_size_ = checksums || !lane.capabilities().checked ? sizeof(wire::Trailer) : 0;
+std::unique_ptr<Path> Link::remove(Path& path) {
+  replay_.write_off(path);
+  heard_on_ = heard_on_ == &path ? nullptr : heard_on_;
+  predicting_ = nullptr;
+  return paths_.remove(path);
 }
 
 void Link::close() {
-  lane_ = nullptr;
-  sending_ = {};
-  receiving_.reset(credit_pool_);
-  next_number_ = after_last_message_ = peer_delivered_ = expected_ = delivered_ = told_delivered_ =
-      0;
-  ack_ = Ack::none;
-  unflushed_ = stalled_ = false;
+  replay_.clear();
+  early_.clear();
+  fragments_.clear();
+  receiving_.reset(host_.credit_pool());
 }
 
 bool Link::send(wire::Kind kind, Bytes body, std::uint8_t flags) {
@@ -41,38 +42,115 @@ bool Link::send(wire::Kind kind, Bytes body, std::uint8_t flags) {
   return room != nullptr;
 }
 
-std::optional<std::size_t> Link::send_data(wire::Kind kind, const wire::Data& where, Bytes bytes,
-                                           std::uint8_t flags_at_end) {
+/// A checksum is taken over a copy, since the application may be changing a region meanwhile.
+bool Link::goes_as_tail(const Path& path, std::size_t size) {
+  return size >= shortest_tail && size <= path.outlet->capabilities().tail_size &&
+         path.trailer_size == 0;
+}
+
+std::optional<std::size_t> Link::send_data(wire::Kind kind, const wire::Data& where, Source source,
+                                           const Placement& buffers, std::uint8_t flags_at_end) {
   if (spendable(kind) == 0) {
     return std::nullopt;
   }
-  const pmd::Capabilities& lane = lane_->capabilities();
-  const std::size_t head = overhead() + sizeof where;
-  const std::size_t affordable = std::min(bytes.size(), spendable(kind) * wire::credit_size - head);
-  // A checksum is taken over a copy, since the application may be changing a region meanwhile.
-  const bool as_tail = lane.tail_size != 0 && !checksums() && affordable >= shortest_tail;
-  const std::size_t size = std::min(
-      affordable, as_tail ? lane.tail_size : std::min(lane.frame_size - head, longest_copied_data));
-  const std::uint8_t flags = size == bytes.size() ? flags_at_end : 0;
-
-  std::byte* const room = begin(kind, sizeof where + (as_tail ? 0 : size));
-  if (room == nullptr) {
+  std::size_t size =
+      std::min(source.bytes.size(), spendable(kind) * wire::credit_size - sizeof where);
+  const auto [path, equals] = paths_.for_slice(std::min(size, short_slice), buffers);
+  if (path == nullptr) {
     return std::nullopt;
   }
-  store(room, where);
-  if (as_tail) {
-    lane_->commit_with_tail(seal(kind, sizeof where, flags, size), bytes.first(size));
-  } else {
-    copy_bytes(room + sizeof where, bytes.first(size));
-    commit(kind, sizeof where + size, flags);
+  size = std::min(size, equals > 1 ? short_slice : SIZE_MAX);
+  const std::size_t tail_size = std::min(size, path->outlet->capabilities().tail_size);
+  const bool as_tail = goes_as_tail(*path, tail_size);
+  size = as_tail ? tail_size : std::min({size, path->longest_body() - sizeof where, short_slice});
+
+  std::byte* const body = claim(*path, sizeof where + (as_tail ? 0 : size));
+  if (body == nullptr) {
+    return std::nullopt;
   }
+  std::uint8_t flags = size == source.bytes.size() ? flags_at_end : 0;
+  flags |= equals > 1 ? wire::flag::ack_now : std::uint8_t{0};
+  source.bytes = source.bytes.first(size);
+  const wire::Header header = number_frame(kind, sizeof where + size, flags);
+  if (path->keeps_frames) {
+    store(body, where);
+    keep(header, sizeof where, source);
+  }
+  send_claimed(header, bytes_of(where), source.bytes, as_tail);
   return size;
 }
 
+void Link::send_claimed(const wire::Header& header, Bytes head, Bytes data, bool as_tail) {
+  std::byte* const body = frame_ + sizeof header;
+  copy_bytes(body, head);
+  path_->traffic.tx_bytes.add(sizeof header + head.size() + data.size());
+  if (as_tail) {
+    store(frame_, header);
+    path_->outlet->commit_with_tail(sizeof header + head.size(), data);
+  } else {
+    copy_bytes(body + head.size(), data);
+    send_claimed(header, head.size() + data.size(), pmd::Flush::later);
+  }
+}
+
+[[gnu::noinline]] void Link::keep(const wire::Header& header, std::size_t size,
+                                  const Source& source) {
+  if (!replay_.keep(*host_.blocks(), *path_, header, {frame_ + sizeof header, size}, source)) {
+    out_of_memory_ = true;
+  }
+  // Its next service sets the clock by which a silent lane is found.
+  path_->session.schedule();
+}
+
+bool Link::signal(Path& path, wire::Kind kind, Bytes body, std::size_t padded_size) {
+  const std::size_t size = std::max(body.size(), padded_size);
+  std::byte* const room = claim(path, size);
+  if (room == nullptr) {
+    return false;
+  }
+  copy_bytes(room, body);
+  std::fill(room + body.size(), room + size, std::byte{0});
+  // Its lane may be a doubtful one, so what this header tells stays owed.
+  const bool was_owed = owes_ack() || ack_ == Ack::urgent;
+  send_claimed(header_for(next_number_, kind, 0), size, pmd::Flush::later);
+  ack_ = was_owed ? Ack::urgent : ack_;
+  return true;
+}
+
+bool Link::send_ack(Path& path, const wire::Probe& answers, std::size_t padded_size) {
+  const std::size_t bitmap_size = early_.bitmap_size(expected_);
+  const bool bare = answers.round == 0 && bitmap_size == 0;
+  const std::size_t used = bare ? 0 : sizeof(wire::Ack) + bitmap_size;
+  const std::size_t size = std::max(used, padded_size);
+  std::byte* const room = claim(path, size);
+  if (room == nullptr) {
+    return false;
+  }
+  if (!bare) {
+    store(room, wire::Ack{answers.round, answers.serial, static_cast<std::uint32_t>(bitmap_size)});
+    early_.write_bitmap(expected_, room + sizeof(wire::Ack));
+    std::fill(room + used, room + size, std::byte{0});
+  }
+  owes_bitmap_ = false;
+  send_claimed(header_for(next_number_, wire::Kind::ack, 0), size, pmd::Flush::later);
+  return true;
+}
+
+void Link::send_ack() {
+  const bool trusted = heard_on_ != nullptr && heard_on_->state < Path::State::suspect;
+  if (trusted && send_ack(*heard_on_)) {
+    return;
+  }
+  if (Path* const path = paths_.primary(); path != nullptr && (path != heard_on_ || !trusted)) {
+    send_ack(*path);
+  }
+}
+
 std::size_t Link::longest_body() const {
+  const Path* const path = paths_.primary();
   // Two must fit in the window, or sender and receiver would take turns.
   const std::size_t affordable = std::max((sending_.peak() - reserve_) / 2, 1U) * wire::credit_size;
-  return std::min(lane_->capabilities().frame_size, affordable) - overhead();
+  return path == nullptr ? wire::credit_size : std::min(path->longest_body(), affordable);
 }
 
 void Link::give_back_credits() {
@@ -87,9 +165,16 @@ void Link::give_back_credits() {
   }
 }
 
-void Link::add_trailer(std::size_t total) {
-  const Bytes covered(frame_, total - sizeof(wire::Trailer));
-  store(frame_ + covered.size(), checksum(covered));
+void Link::flush_paths() {
+  for (const auto& path : paths_) {
+    if (std::exchange(path->unflushed, false)) {
+      path->outlet->flush();
+    }
+  }
+}
+
+void Link::add_trailer(std::size_t covered_size) {
+  store(frame_ + covered_size, checksum({frame_, covered_size}));
 }
 
 bool Link::verify(Bytes frame) {

@@ -2,85 +2,70 @@
 
 #include <optional>
 
-#include "base/counter.hpp"
-#include "base/units.hpp"
 #include "session/credits.hpp"
-#include "session/settings.hpp"
+#include "session/host.hpp"
+#include "session/paths.hpp"
+#include "session/reorder.hpp"
+#include "session/replay.hpp"
 
 namespace railyard {
-
-class SessionCore;
-
-/// One worker's traffic on one rail.
-struct Traffic {
-  Counter tx_bytes;
-  Counter rx_bytes;
-};
 
 /// CRC-32C. `bytes` is aligned to 8.
 std::uint32_t checksum(Bytes bytes);
 
-/// A frame that has passed the link's checks.
-struct Arrival {
-  [[nodiscard]] Bytes body() const { return {bytes, size}; }
-
-  const std::byte* bytes;
-  std::size_t size;
-  std::uint32_t number;
-  std::uint32_t received;
-  unsigned credits;  ///< to be released when the frame has been dealt with
-  wire::Kind kind;
-  std::uint8_t flags;
-};
-
-/// One epoch of a session: numbers, acknowledgements, credits and checksums over a lane. It knows
-/// nothing of what frames mean. The worker owns it.
+/// Makes one reliable, ordered, flow-controlled stream of frames out of a session's lanes, whatever
+/// they lose, repeat or reorder. It knows nothing of what frames mean. The worker owns it.
+///
+/// link.cpp sends, and resend.cpp sends again.
 class Link : Immovable {
  public:
   /// The most that one step of a bulk transfer moves, so that no poll takes long.
   static constexpr std::size_t slice_size = pmd::max_copy_size;
 
-  Link(const SessionSettings& settings, unsigned& credit_pool)
-      : reserve_(settings.credit_reserve), settings_(settings), credit_pool_(credit_pool) {}
+  explicit Link(SessionHost& host)
+      : paths_(host.numa_node()), reserve_(host.settings().credit_reserve), host_(host) {}
 
-  void open(pmd::Lane& lane, Traffic& traffic, bool checksums);
+  [[nodiscard]] Paths& paths() { return paths_; }
+  [[nodiscard]] const Paths& paths() const { return paths_; }
+  [[nodiscard]] Replay& replay() { return replay_; }
+  [[nodiscard]] EarlyFrames& early() { return early_; }
+  [[nodiscard]] Fragments& fragments() { return fragments_; }
+  /// Takes a path out, and makes what was on it due.
+  std::unique_ptr<Path> remove(Path& path);
+  /// Once the session is over, and has no lanes.
   void close();
-  /// Null between epochs.
-  [[nodiscard]] pmd::Lane* lane() const { return lane_; }
-  [[nodiscard]] Traffic& traffic() const { return *traffic_; }
-  [[nodiscard]] bool checksums() const { return trailer_size_ != 0; }
 
-  // Sending.
+  // Sending numbered frames.
 
-  /// Room for a body of `size` bytes, or null if credits or the lane's room are short.
+  /// Room for a body of `size` bytes, or null if credits, lanes or their room are short.
   std::byte* begin(wire::Kind kind, std::size_t size) {
-    const std::size_t total = overhead() + size;
-    if (wire::is_numbered(kind) && credits_for(total) > spendable(kind)) [[unlikely]] {
+    if (credits_for(size) > spendable(kind)) [[unlikely]] {
       return nullptr;
     }
-    frame_ = lane_->claim(total);
-    if (frame_ == nullptr) [[unlikely]] {
-      stalled_ = true;
-      return nullptr;
-    }
-    return frame_ + sizeof(wire::Header);
+    Path* const path = paths_.for_frame(size);
+    return path != nullptr ? claim(*path, size) : nullptr;
   }
 
   /// Sends the first `size` bytes of what `begin` gave, and returns the frame's number.
   std::uint32_t commit(wire::Kind kind, std::size_t size, std::uint8_t flags = 0,
                        pmd::Flush flush = pmd::Flush::later) {
-    const std::uint32_t number = next_number_;
-    lane_->commit(seal(kind, size, flags, 0), flush);
-    unflushed_ = flush == pmd::Flush::later;
-    return number;
+    const wire::Header header = number_frame(kind, size, flags);
+    if (path_->keeps_frames) {
+      keep(header, size, {});
+    }
+    path_->traffic.tx_bytes.add(sizeof header + size);
+    send_claimed(header, size, flush);
+    return header.number;
   }
 
   /// A whole small frame, if there is room.
   bool send(wire::Kind kind, Bytes body = {}, std::uint8_t flags = 0);
-  /// Sends some of `bytes` and says how many; nothing if there is no room. `flags_at_end` are set
-  /// if that is all of them.
-  std::optional<std::size_t> send_data(wire::Kind kind, const wire::Data& where, Bytes bytes,
-                                       std::uint8_t flags_at_end = 0);
+  /// Sends the first of `source` and says how much; nothing if there is no room. `flags_at_end` are
+  /// set if that is all of it.
+  std::optional<std::size_t> send_data(wire::Kind kind, const wire::Data& where, Source source,
+                                       const Placement& buffers, std::uint8_t flags_at_end = 0);
+  /// Sends again what is due and has room. True if it stopped only to keep the poll short.
+  bool resend();
 
   [[nodiscard]] unsigned spendable(wire::Kind kind) const {
     const unsigned kept = wire::is_request(kind) ? reserve_ : 0;
@@ -90,84 +75,122 @@ class Link : Immovable {
   void spend(unsigned credits) { sending_.spend(credits); }
   /// The longest body that is worth waiting for room for.
   [[nodiscard]] std::size_t longest_body() const;
-  /// The body that one credit pays for.
-  [[nodiscard]] std::size_t standard_body() const { return wire::credit_size - overhead(); }
   /// Returns credits beyond the base to the peer's pool.
   void give_back_credits();
 
   [[nodiscard]] std::uint32_t next_number() const { return next_number_; }
+  /// Whether every frame before `number` has arrived.
+  [[nodiscard]] bool received_up_to(std::uint32_t number) const {
+    return !wire::before(peer_received_, number);
+  }
   [[nodiscard]] bool was_delivered(std::uint32_t number) const {
     return wire::before(number, peer_delivered_);
   }
   [[nodiscard]] bool all_delivered() const { return peer_delivered_ == next_number_; }
-
   [[nodiscard]] bool has_undelivered_messages() const {
     // By distance from the newest, which stays right when the numbers wrap.
     return next_number_ - after_last_message_ < next_number_ - peer_delivered_;
   }
+  /// Whether the peer has yet to acknowledge or return something, and a mark that moves if it does.
+  [[nodiscard]] bool awaits_word() const {
+    return !all_delivered() || sending_.available() < sending_.peak();
+  }
+  [[nodiscard]] std::uint32_t word_mark() const {
+    return peer_received_ + peer_delivered_ + sending_.granted();
+  }
 
   void note_stall() { stalled_ = true; }
-  /// Whether the lane has lacked room since this was last asked.
+  /// Whether a lane has lacked room since this was last asked.
   bool take_stall() { return std::exchange(stalled_, false); }
+  /// A frame could not be kept for replay.
+  [[nodiscard]] bool out_of_memory() const { return out_of_memory_; }
   void flush() {
     if (std::exchange(unflushed_, false)) {
-      lane_->flush();
+      flush_paths();
     }
   }
 
+  // Sending frames that have no number, each on a lane of the caller's choice.
+
+  /// The body is padded with zeros to `padded_size`.
+  bool signal(Path& path, wire::Kind kind, Bytes body, std::size_t padded_size = 0);
+  bool send_ack(Path& path, const wire::Probe& answers = {}, std::size_t padded_size = 0);
+  /// By the lane that the peer last used, since that is one that it trusts.
+  void send_ack();
+
   // Receiving.
 
-  /// Null, or what is wrong with the frame.
-  const char* accept(Bytes frame, std::size_t tail_size, Arrival& arrival) {
-    if (frame.size() < overhead()) [[unlikely]] {
-      return "a frame is cut short";
-    }
+  [[nodiscard]] static bool is_intact(const Path& path, Bytes frame, std::size_t tail_size) {
+    return frame.size() >= path.overhead() &&
+           (path.trailer_size == 0 || (tail_size == 0 && verify(frame)));
+  }
+  /// Takes in an intact frame's header. Null, or what is wrong with it.
+  const char* accept(Path& path, Bytes frame, Arrival& arrival) {
     const auto header = load<wire::Header>(frame.data());
     // Field by field: a wide copy of narrow stores would wait for the whole store buffer.
     arrival.number = header.number;
-    arrival.received = header.received;
     arrival.kind = header.kind;
     arrival.flags = header.flags;
     arrival.bytes = frame.data() + sizeof header;
-    arrival.size = frame.size() - overhead();
+    arrival.size = frame.size() - path.overhead();
     arrival.credits = 0;
-    if (checksums() && (tail_size != 0 || !verify(frame))) [[unlikely]] {
-      return "a frame failed its checksum";
-    }
-    if (header.number != expected_ || wire::before(next_number_, header.received) ||
+    predicting_ = nullptr;
+    told_received_by_ = header.received;
+    if (wire::before(next_number_, header.received) ||
         wire::before(header.received, header.delivered) ||
-        wire::before(header.delivered, peer_delivered_)) [[unlikely]] {
+        !wire::before(header.number, expected_ + wire::max_credits + 1)) [[unlikely]] {
       return "a frame is out of sequence";
     }
-    if (wire::is_numbered(header.kind)) {
-      arrival.credits = credits_for(frame.size() + tail_size);
-      ++expected_;
+    // An overtaken header tells nothing, and its 16-bit count of credits may have been lapped.
+    if (wire::before(header.received, peer_received_)) [[unlikely]] {
+      return nullptr;
     }
-    if (!sending_.update(header.credits) || !receiving_.charge(arrival.credits)) [[unlikely]] {
+    if (!sending_.update(header.credits)) [[unlikely]] {
       return "a frame broke the credit limit";
     }
-    peer_delivered_ = header.delivered;
-    predicting_ = false;
-    grew_ = (header.flags & wire::flag::hungry) != 0 &&
-            receiving_.grow(settings_.credits, credit_pool_);
-    traffic_->rx_bytes.add(frame.size() + tail_size);
+    peer_received_ = header.received;
+    peer_delivered_ =
+        wire::before(peer_delivered_, header.delivered) ? header.delivered : peer_delivered_;
+    if (!replay_.empty()) {
+      replay_.on_received(peer_received_, host_.loop().now());
+    }
     return nullptr;
+  }
+  /// The bitmap of the frame that was accepted last.
+  void on_selective_ack(Bytes bitmap) {
+    replay_.on_selective(told_received_by_, bitmap, host_.loop().now());
+  }
+  /// Counts a numbered frame, or a piece of one.
+  void on_traffic(Path& path, std::size_t bytes) {
+    heard_on_ = &path;
+    path.traffic.rx_bytes.add(bytes);
+  }
+
+  [[nodiscard]] bool has(std::uint32_t number) const {
+    return wire::before(number, expected_) || (!early_.empty() && early_.has(number));
+  }
+  [[nodiscard]] std::uint32_t expected() const { return expected_; }
+  /// The expected frame is about to be dealt with.
+  void advance(const Arrival& arrival) {
+    ++expected_;
+    grew_ = (arrival.flags & wire::flag::hungry) != 0 &&
+            receiving_.grow(host_.settings().credits, host_.credit_pool());
   }
 
   // Header prediction, as in TCP: in a stream of messages each header is the last one with the next
   // number, so it tells nothing new and needs none of the checks above.
 
-  /// Expects more frames like this one, which `accept` has passed and which has been delivered.
+  /// Expects more frames like this one, which has been accepted and delivered.
   void predict(const Arrival& arrival) {
-    const bool plain = !checksums() && (arrival.flags & wire::flag::ack_now) == 0;
     predicted_ = {
-        0, arrival.received, peer_delivered_, sending_.granted(), arrival.kind, arrival.flags};
-    predicting_ = plain && !grew_;
+        0, peer_received_, peer_delivered_, sending_.granted(), arrival.kind, arrival.flags};
+    const bool plain = heard_on_->trailer_size == 0 && (arrival.flags & wire::flag::ack_now) == 0;
+    predicting_ = plain && !grew_ && early_.empty() && fragments_.empty() ? heard_on_ : nullptr;
   }
-  void stop_predicting() { predicting_ = false; }
+  void stop_predicting() { predicting_ = nullptr; }
   /// If so, it is accepted, and must be followed by `deliver_predicted`.
-  bool accept_predicted(Bytes frame) {
-    if (!predicting_ || frame.size() - sizeof predicted_ > wire::credit_size - sizeof predicted_) {
+  bool accept_predicted(Path& path, Bytes frame) {
+    if (predicting_ != &path || frame.size() - sizeof predicted_ > wire::credit_size) {
       return false;
     }
     const std::byte* const predicted = bytes_of(predicted_).data();
@@ -177,7 +200,7 @@ class Link : Immovable {
       return false;
     }
     ++expected_;
-    traffic_->rx_bytes.add(frame.size());
+    path.traffic.rx_bytes.add(frame.size());
     return true;
   }
   void deliver_predicted() {
@@ -188,11 +211,12 @@ class Link : Immovable {
   /// The counterpart of `spend`. These two give false if the peer did not have the credits.
   [[nodiscard]] bool charge(unsigned credits) { return receiving_.charge(credits); }
   [[nodiscard]] bool take_back(unsigned credits) {
-    return receiving_.shrink(credits, credit_pool_);
+    return receiving_.shrink(credits, host_.credit_pool());
   }
   void release(unsigned credits) { receiving_.release(credits); }
+  /// The most bytes that the peer may have on their way.
+  [[nodiscard]] std::size_t window_bytes() const { return receiving_.window() * wire::credit_size; }
 
-  [[nodiscard]] std::uint32_t expected() const { return expected_; }
   /// Every message in a frame before `number` has been handled.
   void set_delivered(std::uint32_t number, bool tell_now) {
     ack_ = tell_now ? Ack::urgent : ack_;
@@ -201,11 +225,17 @@ class Link : Immovable {
 
   /// Whether the next header would tell the peer anything, and whether that cannot wait.
   [[nodiscard]] bool owes_ack() const {
-    return receiving_.owed() != 0 || told_delivered_ != delivered_;
+    return receiving_.owed() != 0 || told_delivered_ != delivered_ || told_expected_ != expected_;
   }
   [[nodiscard]] bool must_ack() const {
-    return ack_ == Ack::urgent ||
-           receiving_.owed() * 100 >= receiving_.window() * settings_.credit_high_water_percent;
+    return ack_ == Ack::urgent || owes_bitmap_ ||
+           receiving_.owed() * 100 >=
+               receiving_.window() * host_.settings().credit_high_water_percent;
+  }
+  /// The peer times its lanes by this, or an earlier acknowledgement may have been lost.
+  void ack_now() {
+    ack_ = Ack::urgent;
+    owes_bitmap_ = !early_.empty();
   }
   /// An acknowledgement becomes urgent if no frame has left between these two calls.
   void delay_ack() { ack_ = Ack::delayed; }
@@ -214,52 +244,90 @@ class Link : Immovable {
  private:
   enum class Ack : std::uint8_t { none, delayed, urgent };
 
-  [[nodiscard]] std::size_t overhead() const { return sizeof(wire::Header) + trailer_size_; }
-
-  /// Completes the claimed frame and pays for it. Returns its length.
-  std::size_t seal(wire::Kind kind, std::size_t size, std::uint8_t flags, std::size_t tail_size) {
-    const std::size_t total = overhead() + size;
-    const std::uint32_t number = next_number_;
-    if (wire::is_numbered(kind)) {
-      ++next_number_;
-      after_last_message_ = kind == wire::Kind::messages ? next_number_ : after_last_message_;
-      sending_.spend(credits_for(total + tail_size));
-      flags |= sending_.running_low() ? wire::flag::hungry : std::uint8_t{0};
+  std::byte* claim(Path& path, std::size_t size) {
+    path_ = &path;
+    frame_ = path.outlet->claim(path.overhead() + size);
+    if (frame_ == nullptr) [[unlikely]] {
+      stalled_ = true;
+      return nullptr;
     }
-    told_delivered_ = delivered_;
-    ack_ = Ack::none;
-    store(frame_, wire::Header{number, expected_, delivered_, receiving_.announce(), kind, flags});
-    if (checksums()) [[unlikely]] {
-      add_trailer(total);
-    }
-    traffic_->tx_bytes.add(total + tail_size);
-    return total;
+    return frame_ + sizeof(wire::Header);
   }
 
-  void add_trailer(std::size_t total);
+  /// Tells the peer all that it is owed.
+  wire::Header header_for(std::uint32_t number, wire::Kind kind, std::uint8_t flags) {
+    told_expected_ = expected_;
+    told_delivered_ = delivered_;
+    ack_ = Ack::none;
+    return {number, expected_, delivered_, receiving_.announce(), kind, flags};
+  }
+
+  /// Numbers a new frame with `size` bytes of body and tail, and pays for it.
+  wire::Header number_frame(wire::Kind kind, std::size_t size, std::uint8_t flags) {
+    const std::uint32_t number = next_number_++;
+    after_last_message_ = kind == wire::Kind::messages ? next_number_ : after_last_message_;
+    sending_.spend(credits_for(size));
+    flags |= sending_.running_low() ? wire::flag::hungry : std::uint8_t{0};
+    return header_for(number, kind, flags);
+  }
+
+  void send_claimed(const wire::Header& header, std::size_t size, pmd::Flush flush) {
+    Path& path = *path_;
+    store(frame_, header);
+    if (path.trailer_size != 0) [[unlikely]] {
+      add_trailer(sizeof header + size);
+    }
+    path.outlet->commit(path.overhead() + size, flush);
+    if (flush == pmd::Flush::later) {
+      path.unflushed = unflushed_ = true;
+    }
+  }
+
+  void keep(const wire::Header& header, std::size_t size, const Source& source);
+  void send_claimed(const wire::Header& header, Bytes head, Bytes data, bool as_tail);
+  [[nodiscard]] static bool goes_as_tail(const Path& path, std::size_t size);
+  bool resend(Replay::Frame& frame, Path& path);
+  bool resend_whole(const Replay::Frame& frame, Path& path, Bytes data, std::uint8_t flags);
+  bool resend_in_fragments(const Replay::Frame& frame, Path& path);
+  void flush_paths();
+  void add_trailer(std::size_t covered_size);
   static bool verify(Bytes frame);
 
-  pmd::Lane* lane_ = nullptr;
-  Traffic* traffic_ = nullptr;
+  Paths paths_;
+  Path* path_ = nullptr;  ///< of the last claim
   std::byte* frame_ = nullptr;
+  Path* heard_on_ = nullptr;
+  Path* predicting_ = nullptr;
   SendCredits sending_;
   ReceiveCredits receiving_;
   std::uint32_t next_number_ = 0;
   std::uint32_t after_last_message_ = 0;
+  std::uint32_t peer_received_ = 0;
   std::uint32_t peer_delivered_ = 0;
+  std::uint32_t told_received_by_ = 0;  ///< the last header, which may have been overtaken
   std::uint32_t expected_ = 0;
   std::uint32_t delivered_ = 0;
+  std::uint32_t told_expected_ = 0;
   std::uint32_t told_delivered_ = 0;
-  unsigned trailer_size_ = 0;
   unsigned reserve_;
   alignas(8) wire::Header predicted_{};
   Ack ack_ = Ack::none;
-  bool predicting_ = false;
+  bool owes_bitmap_ = false;
   bool grew_ = false;  ///< the window, at the last frame; so it may again at the next
   bool unflushed_ = false;
   bool stalled_ = false;
-  const SessionSettings& settings_;
-  unsigned& credit_pool_;
+  bool out_of_memory_ = false;
+  SessionHost& host_;
+  Replay replay_;
+  EarlyFrames early_;
+  Fragments fragments_;
+
+  /// How far a replay in fragments got before its lane ran out of room.
+  struct Cut {
+    std::uint32_t number = 0;
+    LaneId lane = 0;
+    std::uint16_t next_index = 0;
+  } cut_;
 };
 
 }  // namespace railyard

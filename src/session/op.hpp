@@ -43,7 +43,8 @@ struct Transfer {
   bool sent_last = false;
   bool awaits_done = false;
   bool frames_only = false;  ///< a one-sided attempt was refused
-  bool resend = false;       ///< start again when the target is done
+  /// The segment and offset from which to start again, once nothing is under way.
+  std::optional<std::pair<std::size_t, std::size_t>> redo_from{};
 };
 
 /// An accepted operation that could not end in the call that submitted it. Its submitter fills it
@@ -67,6 +68,8 @@ struct Op final : Mail, ListHook<>, ListHook<struct OnOffer> {
   std::uint32_t frame_number = 0;
   bool pulled = false;
   std::size_t streamed = 0;
+  int numa_node = 0;              ///< of `payload`, once it is pulled
+  unsigned frames_in_replay = 0;  ///< that point into its buffers
 
   std::optional<Transfer> transfer{};
   std::uint64_t serial = 0;  ///< orders transfers and flushes

@@ -21,18 +21,27 @@ class Parcels : public List<T> {
 
   /// Null if the system is out of memory.
   T* add(BlockPool& pool, Bytes bytes) {
-    BlockPtr block = pool.take(sizeof(T) + bytes.size());
+    T* const parcel = add_blank(pool, bytes.size());
+    if (parcel != nullptr) {
+      copy_bytes(room_of(*parcel), bytes);
+    }
+    return parcel;
+  }
+  /// The caller fills its `room_of`.
+  T* add_blank(BlockPool& pool, std::size_t size) {
+    BlockPtr block = pool.take(sizeof(T) + size);
     if (!block) {
       return nullptr;
     }
     std::byte* const memory = block->bytes().data();
     T* const parcel = ::new (memory) T();
-    copy_bytes(memory + sizeof(T), bytes);
-    parcel->bytes = {memory + sizeof(T), bytes.size()};
+    parcel->bytes = {memory + sizeof(T), size};
     parcel->storage = block.release();
     this->push_back(*parcel);
     return parcel;
   }
+
+  static std::byte* room_of(T& parcel) { return parcel.storage->bytes().data() + sizeof(T); }
 
   static void erase(T& parcel) {
     const BlockPtr storage(parcel.storage);

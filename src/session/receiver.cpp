@@ -63,15 +63,22 @@ void Receiver::on_withdrawn(std::uint32_t number) {
 
 MutableBytes Receiver::place_chunk(const wire::Data& where, std::size_t size) {
   Held* const held = find_pulled(where.id);
-  const bool fits = held != nullptr && where.offset == held->fetched &&
-                    within(where.offset, size, held->body->size);
+  const bool fits = held != nullptr && within(where.offset, size, held->body->size);
   return fits ? held->body->bytes().subspan(where.offset, size) : MutableBytes{};
 }
 
-void Receiver::on_chunk(const wire::Data& where, std::size_t size) {
-  Held& held = *find_pulled(where.id);
-  held.fetched += size;
-  held.fetch = held.fetched == held.body->size ? Fetch::none : Fetch::pull;
+void Receiver::on_chunk(const Landing& landing) {
+  Held* const held = find_pulled(landing.where.id);
+  if (held == nullptr || landing.where.offset != held->fetched ||
+      !within(held->fetched, landing.size, held->body->size)) {
+    session_.protocol_error("bytes came that were not asked for");
+    return;
+  }
+  held->has_hole = held->has_hole || landing.refusal;
+  held->fetched += landing.size;
+  if (held->fetched == held->body->size) {
+    held->fetch = held->has_hole ? Fetch::withdrawn : Fetch::none;
+  }
 }
 
 bool Receiver::advance() {
@@ -137,18 +144,20 @@ void Receiver::ask() {
 
 /// The driver checks, after each slice, that the offer still stands.
 std::size_t Receiver::read(Held& held) {
-  pmd::Lane& lane = *link_.lane();
+  const Path* const path = link_.paths().find(held.offer->lane);
   const MutableBytes rest = held.body->bytes().subspan(held.fetched);
   const std::size_t size = std::min(rest.size(), Link::slice_size);
-  const auto source = lane.import(held.offer->source, held.body->size);
+  const auto source = path != nullptr && path->state != Path::State::closing
+                          ? path->lane->import(held.offer->source, held.body->size)
+                          : std::nullopt;
   auto state = pmd::CopyState::refused;
   if (source) {
     const pmd::Copy copy{rest.data(), 0, source->memory.address + held.fetched, source->memory.key,
                          size};
-    state = lane.read({&copy, 1}, 0);
+    state = path->lane->read({&copy, 1}, 0);
   }
   if (state == pmd::CopyState::done) {
-    link_.traffic().rx_bytes.add(size);
+    path->traffic.rx_bytes.add(size);
     held.fetched += size;
     held.fetch = size == rest.size() ? Fetch::none : Fetch::read;
   } else if (state == pmd::CopyState::posted) {

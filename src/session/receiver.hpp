@@ -20,9 +20,9 @@ class Receiver : Immovable {
   void deliver_records(Bytes records);
   void on_offer(const Arrival& arrival);
   void on_withdrawn(std::uint32_t number);
-  /// Where the next bytes of a pulled message go. Empty, if they are not what comes next.
+  /// Where bytes of a pulled message go. Empty, if they do not fit it.
   MutableBytes place_chunk(const wire::Data& where, std::size_t size);
-  void on_chunk(const wire::Data& where, std::size_t size);
+  void on_chunk(const Landing& landing);
 
   /// Fetches and delivers what it can. True if it stopped only to keep the poll short.
   bool advance();
@@ -38,6 +38,7 @@ class Receiver : Immovable {
     Fetch fetch = Fetch::none;
     BlockPtr body;
     std::size_t fetched = 0;
+    bool has_hole = false;  ///< a tombstone came in place of some bytes
   };
 
   Held* hold(const Arrival& arrival, Bytes bytes);

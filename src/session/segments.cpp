@@ -47,24 +47,27 @@ Status Segments::assign(std::span<const Range> ranges, Rights needed, const Memo
       return Error(Errc::stale_key);
     }
     incarnation_ = key.incarnation;
-    append(range, key.name);
+    append(range, key);
   }
   return {};
 }
 
-void Segments::append(const Range& range, const KeyName& key) {
+void Segments::append(const Range& range, const KeyFields& key) {
   RegionCore& region = *range.local->core();
   const MutableBytes local = region.bytes().subspan(range.local_offset, range.size);
   Segment* const last = count_ == 0 ? nullptr : &all().back();
   const bool same_region = last != nullptr && last->region == &region;
   total_bytes_ += range.size;
-  if (same_region && last->key == key && last->local.data() + last->local.size() == local.data() &&
+  if (same_region && last->key == key.name &&
+      last->local.data() + last->local.size() == local.data() &&
       last->remote_offset + last->local.size() == range.remote_offset) {
     last->local = {last->local.data(), last->local.size() + local.size()};
     return;
   }
-  ::new (all().data() + count_) Segment{local, &region, key, range.remote_offset,
-                                        same_region ? nullptr : region.shared_from_this()};
+  ::new (all().data() + count_)
+      Segment{local,           &region,
+              key.name,        range.remote_offset,
+              key.numa_node(), same_region ? nullptr : region.shared_from_this()};
   ++count_;
 }
 

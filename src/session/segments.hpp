@@ -16,6 +16,7 @@ struct Segment {
   const RegionCore* region;
   KeyName key;
   std::uint64_t remote_offset;
+  int peer_numa_node;
   /// Set only where the region changes, which spares a page list one count for each page.
   std::shared_ptr<RegionCore> keep_alive;
 };
@@ -44,7 +45,7 @@ class Segments {
   [[nodiscard]] std::uint64_t incarnation() const { return incarnation_; }
 
  private:
-  void append(const Range& range, const KeyName& key);
+  void append(const Range& range, const KeyFields& key);
 
   BlockPtr storage_;
   std::size_t count_ = 0;

@@ -1,5 +1,6 @@
 #include "session/sender.hpp"
 
+#include "rails/topology.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {
@@ -75,7 +76,7 @@ std::optional<std::size_t> Sender::send_batch() {
   std::uint8_t flags = 0;
   for (const Op* op = queued_.front(); op != nullptr; op = queued_.next(*op), ++count) {
     const std::size_t longer = round_up(size, 8) + record_length(op->record);
-    if (count != 0 && longer > link_.standard_body()) {
+    if (count != 0 && longer > wire::credit_size) {
       break;
     }
     size = longer;
@@ -105,11 +106,12 @@ bool Sender::send_offer(Op& op) {
     return false;
   }
   const auto source = session_.lend(op, op.payload);
-  store(place, wire::Offer{op.record, op.call, source.value_or(pmd::RemoteMemory{})});
-  link_.traffic().tx_bytes.add(source ? op.payload.size() : 0);  // the peer will read it unseen
+  const Path& path = *link_.paths().primary();
+  store(place, wire::Offer{op.record, op.call, source.value_or(pmd::RemoteMemory{}), path.id});
+  path.traffic.tx_bytes.add(source ? op.payload.size() : 0);  // the peer will read it unseen
   offered_.push_back(op);
   // With a larger window, the next message of this size could go in one frame.
-  const bool could_fit = record_length(op.record) < link_.lane()->capabilities().frame_size;
+  const bool could_fit = record_length(op.record) <= path.longest_body();
   on_transmitted(
       op, link_.commit(wire::Kind::offer, sizeof(wire::Offer), could_fit ? wire::flag::hungry : 0));
   return true;
@@ -122,7 +124,8 @@ bool Sender::stream() {
       return true;
     }
     const wire::Data where{.id = op->frame_number, .offset = op->streamed, .segment = 0, .key = {}};
-    const auto sent = link_.send_data(wire::Kind::chunk, where, op->payload.subspan(op->streamed));
+    const auto sent = link_.send_data(wire::Kind::chunk, where,
+                                      {op->payload.subspan(op->streamed), op}, {op->numa_node});
     if (!sent) {
       break;
     }
@@ -140,6 +143,7 @@ void Sender::end_delivered() {
        op = sent_.front()) {
     if (op->on_reply) {
       List<Op, OnOffer>::remove(*op);
+      link_.replay().disown(*op);
       op->copy.reset();
       op->exposed = false;
       op->stage = Stage::called;
@@ -155,6 +159,8 @@ bool Sender::on_pull(std::uint32_t number) {
     if (op->frame_number == number) {
       op->exposed = false;
       op->pulled = true;
+      op->numa_node = link_.paths().differ_in_position() ? numa_node_of(op->payload.data())
+                                                         : link_.paths().home().numa_node;
       streaming_.push_back(*op);
       return true;
     }

@@ -5,6 +5,7 @@
 
 #include "session/host.hpp"
 #include "session/initiator.hpp"
+#include "session/lookout.hpp"
 #include "session/receiver.hpp"
 #include "session/sender.hpp"
 #include "session/target.hpp"
@@ -26,15 +27,13 @@ struct Draft {
   std::uint8_t status = 0;  ///< of a reply
 };
 
-/// A `Session`'s state. The worker owns it, save where a comment says "any thread". Its four parts
-/// do the protocol, and the rest is in four files: submit.cpp, frames.cpp, endings.cpp and
+/// A `Session`'s state. The worker owns it, save where a comment says "any thread". Its parts do
+/// the protocol, and the rest is in five files: submit.cpp, frames.cpp, inflow.cpp, endings.cpp and
 /// lifecycle.cpp.
 ///
-/// Application code runs only from `service` and from the lane's calls, never from a part's `pump`.
+/// Application code runs only from `service` and from the lanes' calls, never from a part's `pump`.
 /// What it asks for there never ends the session before it returns.
-class SessionCore final : public pmd::LaneUser,
-                          public ListHook<InHost>,
-                          public ListHook<NeedsService> {
+class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService> {
  public:
   enum class Role : std::uint8_t { connector, acceptor };
 
@@ -43,7 +42,7 @@ class SessionCore final : public pmd::LaneUser,
                            Bytes greeting);
 
   /// Only the last reference does this.
-  virtual ~SessionCore() = default;
+  ~SessionCore() = default;
 
   // Any thread: references. A handle is a reference that also keeps a connector's session open.
 
@@ -103,8 +102,11 @@ class SessionCore final : public pmd::LaneUser,
 
   void join();
   void attach(LaneBinding binding);
+  void give_orders(LaneId lane, LaneOrders orders);
+  /// After a change to any lane's state or standing.
+  void elect_primary();
   void begin_close(Deadline deadline, Errc reason);
-  /// Fences the lane, and then fails everything.
+  /// Fences the lanes, and then fails everything.
   void abort(const Error& reason);
   void protocol_error(const char* what);
   /// The slow path has lost the peer, or heard that it has closed this session.
@@ -116,8 +118,7 @@ class SessionCore final : public pmd::LaneUser,
     }
   }
   void service();
-  /// The peer has work for this session, whose lane was closed for being idle.
-  void wake();
+
   [[nodiscard]] void* user_data() const { return user_data_.get(); }
   void set_user_data(std::shared_ptr<void> data) {
     // Once down, nothing would release it, and it may hold a handle to this session.
@@ -149,16 +150,17 @@ class SessionCore final : public pmd::LaneUser,
   // For the parts.
 
   Sender& sender() { return sender_; }
+  Initiator& initiator() { return initiator_; }
+  Lookout& lookout() { return lookout_; }
   [[nodiscard]] const Session& handle() const { return self_; }
-  [[nodiscard]] bool receiving() const { return state_ == State::open || state_ == State::parking; }
+  [[nodiscard]] bool receiving() const { return state_ == State::open; }
   [[nodiscard]] bool may_send() const { return direct_; }
-  [[nodiscard]] unsigned rail() const { return binding_.port.rail; }
-  [[nodiscard]] const std::shared_ptr<pmd::Gate>& gate() const { return gate_; }
-  [[nodiscard]] std::uint64_t peer_incarnation() const { return binding_.info.peer_incarnation; }
+
+  [[nodiscard]] std::uint64_t peer_incarnation() const { return peer_incarnation_; }
   [[nodiscard]] std::size_t peer_max_message_size() const {
     return peer_max_message_size_.load(std::memory_order_relaxed);
   }
-  /// Lets the peer read an operation's buffer, if the lane can do that for any memory.
+  /// Lets the peer read an operation's buffer, if the primary lane can do that for any memory.
   std::optional<pmd::RemoteMemory> lend(Op& op, Bytes bytes);
   void note_transmitted(wire::RecordType type) {
     host_->counters().messages_sent.add(type == wire::RecordType::barrier ? 0 : 1);
@@ -166,29 +168,18 @@ class SessionCore final : public pmd::LaneUser,
   }
 
  private:
+  friend struct Path;
+
   enum class State : std::uint8_t {
-    connecting,  ///< waiting for a lane
+    connecting,  ///< waiting for its first lane
     greeting,    ///< waiting for `hello` or `welcome`
-    open,
-    parking,    ///< agreeing to close an idle lane
-    dormant,    ///< with no lane, and no need of one
-    lingering,  ///< has said `close`, and gives that a moment to arrive
-    ending,     ///< waiting for the fence, and then for its last service
+    open,        ///< with any number of lanes, or none
+    lingering,   ///< has said `close`, and gives that a moment to arrive
+    ending,      ///< waiting for the fences, and then for its last service
     down,
   };
   /// What submitters on any thread may still do.
   enum class Admission : std::uint8_t { all, replies, none };
-
-  /// Bulk bytes on their way into memory, perhaps over several polls.
-  struct Inflow {
-    wire::Kind kind{};
-    std::uint8_t flags = 0;
-    wire::Data where{};
-    unsigned credits = 0;
-    std::size_t size = 0;
-    std::size_t moved = 0;
-    bool active = false;
-  };
 
   struct Nudge final : Mail {
     explicit Nudge(SessionCore& owner) : session(owner) {}
@@ -220,18 +211,32 @@ class SessionCore final : public pmd::LaneUser,
   Error try_again(std::size_t bytes);
 
   // frames.cpp.
-  void on_frame(Bytes frame, std::size_t tail_size) override;
-  void on_tail() override;
-  void on_copied(std::uint64_t cookie) override;
-  void on_any_frame(Bytes frame, std::size_t tail_size);
-  void on_other_frame(const Arrival& arrival, std::size_t tail_size);
+  void on_frame(Path& path, Bytes frame, std::size_t tail_size);
+  void on_copied(Path& path, std::uint64_t cookie);
+  void on_any_frame(Path& path, Bytes frame, std::size_t tail_size);
+  void on_damaged_frame(Path& path, const char* what);
+  void on_signal(Path& path, const Arrival& arrival, std::size_t tail_size);
+  void on_fragment(Path& path, const Arrival& piece);
+  void on_new_frame(Path& path, Arrival& arrival, std::size_t tail_size);
+  void sequence(const Arrival& arrival);
+  void catch_up();
+  void on_next_frame(const Arrival& arrival);
+  void on_other_frame(const Arrival& arrival);
   bool on_answer(wire::Kind kind, Decoder& body);
-  void begin_inflow(const Arrival& arrival, std::size_t tail_size);
-  template <class Mover>
-  void pour(const Mover& move);
-  void end_inflow(std::optional<Errc> refusal);
-  void pump();
+  [[nodiscard]] bool pump();
   void acknowledge();
+
+  // inflow.cpp.
+  /// The acceptor's first data may overtake its `welcome`.
+  [[nodiscard]] bool accepts_data() const {
+    return receiving() || (state_ == State::greeting && role_ == Role::connector);
+  }
+  void begin_inflow(Path& path, const Arrival& arrival, std::size_t tail_size);
+  void on_tail(Path& path);
+  template <class Mover>
+  void pour(Path& path, const Mover& move);
+  void end_inflow(Path& path);
+  void on_landed(const Arrival& arrival);
 
   // endings.cpp.
   void note_unhandled(HandlerId id);
@@ -244,7 +249,7 @@ class SessionCore final : public pmd::LaneUser,
   void announce(SessionEvent event);
 
   // lifecycle.cpp.
-  void on_closed(const Error& reason) override;
+  void on_closed(Path& path, const Error& reason);
   bool on_lifecycle_frame(wire::Kind kind, Bytes body);
   void on_hello(Bytes greeting);
   void become(State state, std::optional<wire::Kind> signal = {});
@@ -255,6 +260,7 @@ class SessionCore final : public pmd::LaneUser,
   [[nodiscard]] bool quiet() const;
   void review_state();
   void retire();
+  void start_ticking();
   void on_tick();
   void on_short_timer();
   void on_close_timer();
@@ -272,12 +278,13 @@ class SessionCore final : public pmd::LaneUser,
   Receiver receiver_{*this, link_};
   Initiator initiator_{*this, link_};
   Target target_{*this, link_};
+  Lookout lookout_{*this, link_};
 
   List<Op> ended_;
   Tally load_;  ///< operations, and calls that were given up but still await their replies
   unsigned abandoned_calls_ = 0;
   unsigned open_calls_ = 0;  ///< the peer's, until their replies have left
-  Inflow inflow_;
+
   const std::shared_ptr<Account> send_account_;
   std::atomic<std::size_t> peer_max_message_size_ = max_message_size;
   std::atomic<bool> wants_writable_ = false;
@@ -286,13 +293,13 @@ class SessionCore final : public pmd::LaneUser,
 
   const Role role_;
   Buffer greeting_;
-  LaneBinding binding_;
-  std::unique_ptr<LaneBinding> next_binding_;  ///< came before the idle lane had gone
-  std::shared_ptr<pmd::Gate> gate_;
+  std::uint64_t peer_incarnation_ = 0;
+  std::shared_ptr<std::atomic<bool>> heard_;
+  LaneId described_lane_ = 0;         ///< in `info_`
   std::optional<wire::Kind> signal_;  ///< a lifecycle frame that must go next
   bool was_up_ = false;
-  bool parked_ = false;  ///< both sides know that the lane is closing for being idle
-  bool wanted_ = false;  ///< by the peer, once the lane has closed
+  bool asked_for_lanes_ = false;
+  std::optional<Error> verdict_;  ///< the slow path's, while the lanes are read once more
   bool peer_knows_end_ = false;
   std::optional<Errc> closing_;
   Deadline close_deadline_ = no_deadline;

@@ -87,10 +87,10 @@ std::size_t SessionCore::send_burst_now(std::span<const OutgoingMessage> message
     const auto rest = messages.subspan(sent);
     std::size_t count = 0;
     std::size_t size = 0;
-    for (const std::size_t room = link_.standard_body(); count < rest.size(); ++count) {
+    for (; count < rest.size(); ++count) {
       const std::size_t payload = rest[count].payload.size();
       const std::size_t longer = size + sizeof(wire::Record) + round_up(payload, 8);
-      if (payload > small_message_size || longer > room) {
+      if (payload > small_message_size || longer > wire::credit_size) {
         break;
       }
       size = longer;
@@ -250,7 +250,7 @@ Result<OperationId> SessionCore::hand_over(Unsent& unsent) {
     const bool at_once = direct_ && !host_->polling() && !sender_.has_queue();
     admit(op);
     if (at_once) {
-      pump();
+      std::ignore = pump();  // `admit` has asked for a service, which does the rest
       link_.flush();
     }
     return id;
@@ -321,7 +321,8 @@ void SessionCore::Nudge::deliver() {
 std::optional<pmd::RemoteMemory> SessionCore::lend(Op& op, Bytes bytes) {
   // Exposed for reading only.
   const MutableBytes lent(const_cast<std::byte*>(bytes.data()), bytes.size());
-  const auto memory = link_.lane()->expose({.bytes = lent, .group = lent_buffers_group});
+  const auto memory =
+      link_.paths().primary()->outlet->expose({.bytes = lent, .group = lent_buffers_group});
   op.exposed = op.exposed || memory.has_value();
   return memory;
 }

@@ -35,8 +35,8 @@ std::optional<std::size_t> requested_bytes(Bytes pieces) {
 class Target::LaneBorrower final : public Borrower,
                                    public std::enable_shared_from_this<LaneBorrower> {
  public:
-  LaneBorrower(Target& target, std::shared_ptr<pmd::Gate> gate)
-      : session_(target.session_), target_(target), gate_(std::move(gate)) {}
+  LaneBorrower(Target& target, const Path& path)
+      : session_(target.session_), target_(target), lane_(path.id), gate_(path.gate) {}
 
   [[nodiscard]] const std::shared_ptr<pmd::Gate>& gate() const override { return gate_; }
 
@@ -52,7 +52,7 @@ class Target::LaneBorrower final : public Borrower,
 
  private:
   void queue(pmd::GroupMask groups, const Confirmation& confirmation) {
-    const bool lane_open = target_.borrower_.get() == this;
+    const bool lane_open = target_.link_.paths().find(lane_) != nullptr;
     if (lane_open) {
       target_.recall_groups_ |= groups;
       session_->schedule();
@@ -66,6 +66,7 @@ class Target::LaneBorrower final : public Borrower,
 
   SessionRef session_;
   Target& target_;
+  LaneId lane_;
   std::shared_ptr<pmd::Gate> gate_;
 };
 
@@ -88,12 +89,14 @@ void Target::on_request(const Arrival& arrival) {
   // From the copy, which the peer cannot change.
   Decoder decoder(job->bytes);
   if (job->kind == wire::Kind::look_up) {
-    if (job->bytes.size() != sizeof(KeyName)) {
+    if (job->bytes.size() != sizeof(wire::LookUp)) {
       session_.protocol_error("a key look-up is malformed");
     }
     return;
   }
-  job->operation = decoder.get<wire::Request>().operation;
+  const auto request = decoder.get<wire::Request>();
+  job->operation = request.operation;
+  job->lane = request.lane;
   job->bytes = decoder.rest();
   job->last = (arrival.flags & wire::flag::last) != 0;
   const auto total = requested_bytes(job->bytes);
@@ -104,15 +107,14 @@ void Target::on_request(const Arrival& arrival) {
   job->credits += wire::surcharge(*total);
 }
 
-void Target::on_put(std::uint64_t operation, bool last, unsigned credits,
-                    std::optional<Errc> refusal, bool began) {
-  if (!last && !refusal) {
+void Target::on_put(const Landing& landing, bool last, unsigned credits) {
+  if (!last && !landing.refusal) {
     link_.release(credits);
   } else if (Job* const job = add(wire::Kind::put, {}, credits)) {
-    job->operation = operation;
+    job->operation = landing.where.id;
     job->last = last;
-    job->refusal = refusal;
-    job->began = began;
+    job->refusal = landing.refusal;
+    job->began = landing.moved != 0;
   }
 }
 
@@ -156,9 +158,12 @@ std::optional<std::size_t> Target::send_piece(Job& job) {
     return 0;
   }
   const wire::Data where{job.operation, piece.place_offset + job.offset, piece.place, {}};
-  const auto sent = source->empty()
-                        ? 0
-                        : link_.send_data(wire::Kind::get_data, where, source->subspan(job.offset));
+  const KeyEntry* const entry = keys.find(piece.key);
+  const Placement buffers{entry != nullptr ? entry->region->numa_node() : unknown_numa_node};
+  const auto sent =
+      source->empty() ? 0
+                      : link_.send_data(wire::Kind::get_data, where,
+                                        {source->subspan(job.offset), nullptr, piece.key}, buffers);
   if (sent) {
     job.began = true;
     job.offset += *sent;
@@ -174,7 +179,13 @@ std::size_t Target::read_pieces(Job& job) {
   std::array<pmd::Copy, pmd::max_copies> copies;
   std::size_t count = 0;
   std::size_t total = 0;
-  pmd::Lane& lane = *link_.lane();
+  const Path* const path = link_.paths().find(job.lane);
+  if (path == nullptr || path->state == Path::State::closing) {
+    job.bytes = {};
+    job.resend = true;
+    return 0;
+  }
+  pmd::Lane& lane = *path->lane;
   const KeyTable::Reader keys(*session_.host().memory().keys, session_.host().index());
   for (Decoder decoder(std::exchange(job.bytes, {})); !decoder.rest().empty();) {
     const auto piece = decoder.get<wire::Piece>();
@@ -203,7 +214,7 @@ std::size_t Target::read_pieces(Job& job) {
     session_.protocol_error("a put names memory that only a region can give");
   }
   job.resend = state != pmd::CopyState::done;
-  link_.traffic().rx_bytes.add(job.resend ? 0 : total);
+  path->traffic.rx_bytes.add(job.resend ? 0 : total);
   return total;
 }
 
@@ -215,7 +226,7 @@ bool Target::answer(Job& job) {
     return link_.send(wire::Kind::done, bytes_of(done));
   };
   if (job.kind == wire::Kind::look_up) {
-    return send_grant(load<KeyName>(job.bytes.data()));
+    return send_grant(load<wire::LookUp>(job.bytes.data()));
   }
   if (job.refusal) {
     return say(Verdict::failed);
@@ -227,26 +238,29 @@ bool Target::answer(Job& job) {
   return !job.last || say(Verdict::complete);
 }
 
-bool Target::send_grant(const KeyName& key) {
+bool Target::send_grant(const wire::LookUp& question) {
   // Room first: an exposure may pass a descriptor, which the peer must then hear about.
   std::byte* const body = link_.begin(wire::Kind::grant, sizeof(wire::Grant));
   if (body == nullptr) {
     return false;
   }
-  wire::Grant grant{.key_id = key.id, .size = 0, .memory = {}};
+  const KeyName& key = question.key;
+  wire::Grant grant{.key_id = key.id, .size = 0, .memory = {}, .lane = question.lane};
   const KeyTable::Reader keys(*session_.host().memory().keys, session_.host().index());
   KeyEntry* const entry = keys.find(key);
-  if (entry != nullptr && session_.gate() && !entry->bytes.empty() &&
-      entry->rights != Rights::none) {
-    if (!borrower_) {
-      borrower_ = std::make_shared<LaneBorrower>(*this, session_.gate());
+  Path* const path = link_.paths().find(question.lane);
+  const bool reachable = entry != nullptr && !entry->bytes.empty() &&
+                         entry->rights != Rights::none && path != nullptr && path->gate &&
+                         path->state != Path::State::closing;
+  if (const auto handle = reachable ? path->handle_of(*entry->region) : std::nullopt) {
+    if (!path->borrower) {
+      path->borrower = std::make_shared<LaneBorrower>(*this, *path);
     }
-    entry->lend_to(borrower_);
-    const pmd::MemoryHandle handle = entry->region->handle(session_.rail());
+    entry->lend_to(path->borrower);
     grant.size = entry->bytes.size();
     grant.memory =
-        link_.lane()
-            ->expose({entry->bytes, entry->rights, group_of(key.id), &handle, entry->shared_file})
+        path->lane
+            ->expose({entry->bytes, entry->rights, group_of(key.id), &*handle, entry->shared_file})
             .value_or(pmd::RemoteMemory{});
   }
   store(body, grant);
@@ -262,12 +276,12 @@ void Target::on_recalled() {
   }
 }
 
-void Target::on_lane_closed() {
-  jobs_.clear();
-  borrower_.reset();
+void Target::on_all_fenced() {
   recall_groups_ = 0;
   confirm(std::exchange(to_recall_, {}));
-  confirm(std::exchange(recalling_, {}).value_or(std::vector<Confirmation>{}));
+  if (recalling_) {
+    confirm(std::exchange(*recalling_, {}));  // Its answer is still to come.
+  }
 }
 
 }  // namespace railyard

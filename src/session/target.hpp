@@ -20,13 +20,13 @@ class Target : Immovable {
   /// `get`, `put_from` or `look_up`.
   void on_request(const Arrival& arrival);
   /// A `put` frame has landed, or failed to.
-  void on_put(std::uint64_t operation, bool last, unsigned credits, std::optional<Errc> refusal,
-              bool began);
+  void on_put(const Landing& landing, bool last, unsigned credits);
   void on_recalled();
   /// Answers what credits and room allow. True if it stopped only to keep the poll short.
   bool pump();
-  /// The peer can reach nothing any more.
-  void on_lane_closed();
+  /// The last lane has closed, so the peer can reach nothing any more.
+  void on_all_fenced();
+  void clear() { jobs_.clear(); }
 
  private:
   class LaneBorrower;
@@ -34,6 +34,7 @@ class Target : Immovable {
   struct Job : Parcel {  // `bytes` is what is left of the request's pieces, or the key to look up
     wire::Kind kind = wire::Kind::put;
     std::uint64_t operation = 0;
+    std::uint64_t lane = 0;
     unsigned credits = 0;
     bool last = false;
     bool began = false;
@@ -46,12 +47,12 @@ class Target : Immovable {
   std::optional<std::size_t> send_piece(Job& job);
   std::size_t read_pieces(Job& job);
   bool answer(Job& job);
-  bool send_grant(const KeyName& key);
+  bool send_grant(const wire::LookUp& question);
 
   SessionCore& session_;
   Link& link_;
   Parcels<Job> jobs_;
-  std::shared_ptr<Borrower> borrower_;
+
   // One recall is on its way at a time; the next gathers here.
   pmd::GroupMask recall_groups_ = 0;
   std::vector<Confirmation> to_recall_;

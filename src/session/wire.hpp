@@ -12,9 +12,9 @@ namespace railyard::wire {
 inline constexpr std::uint16_t oldest_version = 1;
 inline constexpr std::uint16_t newest_version = 1;
 
-/// What a credit stands for. A longer frame costs more.
-inline constexpr std::size_t credit_size = pmd::standard_frame_size;
-/// Each side has these when a lane opens, and never has to give them back.
+/// The body that one credit pays for. With a header and a checksum it fits any lane.
+inline constexpr std::size_t credit_size = pmd::standard_frame_size - 24;
+/// Each side has these when a session opens, and never has to give them back.
 inline constexpr unsigned base_credits = 8;
 /// Keeps the 16-bit credit counts unambiguous.
 inline constexpr unsigned max_credits = 16384;
@@ -30,8 +30,10 @@ inline constexpr unsigned max_open_calls = 8192;
 
 enum class Kind : std::uint8_t {
   // Neither numbered nor paid for.
-  ack = 1,
-  close = 2,  ///< Close, text
+  ack = 1,       ///< nothing; or Ack, bitmap, padding
+  close = 2,     ///< Close, text
+  probe = 3,     ///< Probe, padding
+  fragment = 4,  ///< Fragment, bytes; under the number of the frame that they are part of
 
   // Requests. The receiver may keep their credits for a while, so they cannot use the reserve.
   messages = 16,  ///< (Record, call number if it has one, payload padded to 8)...
@@ -39,14 +41,13 @@ enum class Kind : std::uint8_t {
   put = 18,       ///< Data, bytes
   put_from = 19,  ///< Request, Piece...
   get = 20,       ///< Request, Piece...
-  look_up = 21,   ///< KeyName
+  look_up = 21,   ///< LookUp
 
   // The rest is dealt with on arrival.
   hello = 32,  ///< the greeting
   welcome = 33,
-  park = 34,
-  parked = 35,
-  stay = 36,
+  fence = 34,      ///< a lane's 32-bit number: it is closed here, so close it too
+  fenced = 35,     ///< the same: nothing can land through it any more
   give_back = 37,  ///< a 32-bit number of credits
   pull = 38,       ///< an offer's 32-bit number
   withdrawn = 39,  ///< the same: its tombstone
@@ -61,10 +62,16 @@ enum class Kind : std::uint8_t {
 constexpr bool is_numbered(Kind kind) { return kind >= Kind::messages; }
 constexpr bool is_request(Kind kind) { return is_numbered(kind) && kind < Kind::hello; }
 
+constexpr bool is_data(Kind kind) {
+  return kind == Kind::put || kind == Kind::chunk || kind == Kind::get_data;
+}
+
 namespace flag {
-inline constexpr std::uint8_t ack_now = 1;  ///< a completion waits for this frame's delivery
+inline constexpr std::uint8_t ack_now = 1;  ///< a completion, or a lane's timing, waits for it
 inline constexpr std::uint8_t hungry = 2;   ///< the sender could use more credits
 inline constexpr std::uint8_t last = 4;     ///< ends a put or get: answer with `done`
+/// A replay of bulk data whose source has been taken back: a 64-bit size stands for the bytes.
+inline constexpr std::uint8_t tombstone = 8;
 }  // namespace flag
 
 /// Every count is cumulative, so that a lost or overtaken header costs nothing.
@@ -80,6 +87,31 @@ static_assert(sizeof(Header) == 16);
 
 /// If checksums are on, each frame ends with the CRC-32C of all before it, and none has a tail.
 using Trailer = std::uint32_t;
+
+/// Asks for an `ack` on the same lane; a padded one if the probe is padded.
+struct Probe {
+  std::uint32_t round = 0;  ///< never 0. It and `serial` are echoed
+  std::uint32_t serial = 0;
+  std::uint32_t suspect = 0;  ///< another lane, which the sender has stopped using; or 0
+  std::uint32_t drained = 0;  ///< 1: the sender is done with this lane; close it when you are
+};
+
+struct Ack {
+  std::uint32_t round;  ///< 0 unless it answers a probe
+  std::uint32_t serial;
+  std::uint32_t bitmap_size;  ///< bit `n` says that frame `received + n` has arrived
+};
+
+inline constexpr std::size_t fragment_size = 8192;
+inline constexpr std::size_t max_fragments = 256;
+
+struct Fragment {
+  std::uint32_t size;  ///< of the whole body
+  std::uint16_t index;
+  Kind kind;
+  std::uint8_t reserved;
+};
+static_assert(sizeof(Fragment) + fragment_size <= credit_size);
 
 enum class RecordType : std::uint8_t { message = 1, barrier, call, reply };
 
@@ -99,8 +131,9 @@ struct Offer {
   Record record;
   std::uint64_t call;
   pmd::RemoteMemory source;  ///< with no rights if it must be pulled
+  std::uint64_t lane;        ///< through which `source` can be read
 };
-static_assert(sizeof(Offer) == 40);
+static_assert(sizeof(Offer) == 48);
 
 /// Where bytes belong, so that they can come in any order and by any lane.
 struct Data {
@@ -113,6 +146,7 @@ static_assert(sizeof(Data) == 48);
 
 struct Request {
   std::uint64_t operation;
+  std::uint64_t lane;  ///< `put_from` only: through which its pieces can be read
 };
 
 struct Piece {
@@ -140,11 +174,17 @@ struct Done {
   std::uint32_t error;  ///< an `Errc`
 };
 
+struct LookUp {
+  KeyName key;
+  std::uint64_t lane;
+};
+
 /// Answers `look_up`. With no rights, the key can be used only through frames.
 struct Grant {
   std::uint64_t key_id;
   std::uint64_t size;
   pmd::RemoteMemory memory;
+  std::uint64_t lane;
 };
 
 struct Close {

@@ -1,6 +1,6 @@
 #include "discovery/handshake.hpp"
 
-#include "discovery/backoff.hpp"
+#include "base/backoff.hpp"
 #include "discovery/ticket.hpp"
 #include "support/expect.hpp"
 

@@ -78,7 +78,7 @@ TEST(Mailbox, KeepsEachSendersOrderPastTheRingsSizeAndWakesTheWorker) {
   const std::jthread third(send_all, 2);
   const Deadline limit = after(1min);
   while (delivered < 3 * each && Clock::now() < limit) {
-    if (loop->poll() == 0 && loop->prepare_wait(limit)) {
+    if (loop->poll(loop->read_clock()) == 0 && loop->prepare_wait(limit)) {
       loop->wait();
     }
   }

@@ -1,7 +1,6 @@
 #include <sstream>
 
 #include "node/settings.hpp"
-#include "rails/selection.hpp"
 #include "support/expect.hpp"
 #include "support/scratch.hpp"
 
@@ -76,23 +75,6 @@ TEST(Config, TheManualListsEverySettingWithItsDefault) {
                             std::string(setting.help) + " |";
     EXPECT_NE(manual.str().find(row), std::string::npos) << row;
   }
-}
-
-TEST(Selection, GoesByPriorityThenDriverThenDistanceThenTurn) {
-  const std::vector<RailPair> pairs = {{0, 0, 1, NetType::shm, 0},
-                                       {1, 0, 0, NetType::tcp, 0},
-                                       {2, 0, 0, NetType::o2ib, 5},
-                                       {3, 0, 0, NetType::o2ib, 1},
-                                       {4, 0, 0, NetType::o2ib, 1}};
-  const auto order = [&](unsigned turn) {
-    std::string locals;
-    for (const RailPair& pair : rank(pairs, turn)) {
-      locals += std::to_string(pair.local);
-    }
-    return locals;
-  };
-  EXPECT_EQ(order(0), "34210");
-  EXPECT_EQ(order(3), "43210");
 }
 
 }  // namespace

@@ -51,18 +51,21 @@ TEST(Frames, AFlippedBitFailsItsChecksumAndIsNotDelivered) {
     damaged.at(place) ^= std::byte{4};
     rig.feed(damaged);
     EXPECT_THAT(rig.received, ElementsAre("good"));
-    expect_ended_by(rig, "failed its checksum");
+    // Only the lane ends: the sender replays the frame on another.
+    EXPECT_THAT(rig.session.status(), Succeeds());
+    EXPECT_EQ(rig.host->counters().protocol_errors.get(), 1);
+    EXPECT_TRUE(rig.port->lane().closed);
   }
 }
 
 TEST(Frames, EachKindOfCorruptionIsNamed) {
   using Script = void (*)(ScriptedSession&);
   const std::vector<std::pair<std::string, Script>> cases = {
-      {"cut short", [](ScriptedSession& rig) { rig.feed(Buffer(15)); }},
+
       {"out of sequence",
        [](ScriptedSession& rig) {
-         --rig.header.number;
-         rig.say(Kind::messages, message("again"));
+         rig.header.number += 2 * wire::max_credits;
+         rig.say(Kind::messages, message("far ahead"));
        }},
       {"out of sequence",
        [](ScriptedSession& rig) {
@@ -71,7 +74,7 @@ TEST(Frames, EachKindOfCorruptionIsNamed) {
        }},
       {"credit limit",
        [](ScriptedSession& rig) {
-         --rig.header.credits;
+         rig.header.credits += wire::max_credits + 2;
          rig.say(Kind::ack);
        }},
       {"credit limit",
@@ -89,7 +92,7 @@ TEST(Frames, EachKindOfCorruptionIsNamed) {
       {"larger than max-message-size",
        [](ScriptedSession& rig) {
          rig.say(Kind::offer,
-                 bytes_of(wire::Offer{{UINT32_MAX, 1, wire::RecordType::message, 0}, 0, {}}));
+                 bytes_of(wire::Offer{{UINT32_MAX, 1, wire::RecordType::message, 0}, 0, {}, 0}));
        }},
       {"not asked for", [](ScriptedSession& rig) { rig.say(Kind::chunk, Buffer(100)); }},
       {"malformed", [](ScriptedSession& rig) { rig.say(Kind::get, Buffer(9)); }},
@@ -137,7 +140,7 @@ TEST(Credits, RequestsLeaveTheReserveToAnswers) {
   rig.host->poll();
   // One of the 8 went on `welcome`, and 2 are kept.
   EXPECT_EQ(rig.host->counters().messages_sent.get(), 5);
-  rig.say(Kind::offer, bytes_of(wire::Offer{{20000, 1, wire::RecordType::message, 0}, 0, {}}));
+  rig.say(Kind::offer, bytes_of(wire::Offer{{20000, 1, wire::RecordType::message, 0}, 0, {}, 0}));
   EXPECT_TRUE(rig.heard(Kind::pull));
 }
 
@@ -180,7 +183,7 @@ struct PostedGet : ScriptedSession {
     id = must(session.get({&local, 0, &key, 0, mib},
                           {[this](const Status& result) { status = result; }}));
     EXPECT_TRUE(heard(Kind::look_up));
-    say(Kind::grant, bytes_of(wire::Grant{5, mib, {1, 1, 1}}));
+    say(Kind::grant, bytes_of(wire::Grant{5, mib, {1, 1, 1}, lane_id}));
     EXPECT_EQ(port->lane().posted.size(), 1);
   }
   void complete_the_read() const {
@@ -213,7 +216,7 @@ TEST(Fences, ANicThatNeverLetsGoIsFencedFirst) {
   rig.port->fence_ends = true;
   rig.host->poll();
   EXPECT_THAT(rig.status.value(), FailsWith(Errc::cancelled));
-  EXPECT_THAT(rig.session.status(), FailsWith(Errc::peer_lost, "fence-timeout"));
+  EXPECT_THAT(rig.session.status(), Succeeds());
 }
 
 TEST(Fences, ARecallIsConfirmedOnlyAfterPostedCopies) {
@@ -229,7 +232,8 @@ TEST(Fences, ARevocationFencesExactlyThePeersThatHaveNotConfirmed) {
     ScriptedSession rig;
     Buffer memory(100);
     const Region region = must(RegionCore::register_memory(rig.memory, memory, Rights::write));
-    rig.say(Kind::look_up, bytes_of(fields_of(region.key()).name));
+    rig.say(Kind::look_up,
+            bytes_of(wire::LookUp{fields_of(region.key()).name, ScriptedSession::lane_id}));
     bool done = false;
     must(region.revoke(region.key(), [&] { done = true; }));
     rig.host->poll();

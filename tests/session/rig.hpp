@@ -93,6 +93,7 @@ class ScriptedPort final : public pmd::Port {
 class ScriptedSession : Immovable {
  public:
   static constexpr std::uint64_t peer_incarnation = 7;
+  static constexpr LaneId lane_id = 3;
 
   explicit ScriptedSession(Config config = {}) {
     must(start_eal());
@@ -112,7 +113,8 @@ class ScriptedSession : Immovable {
 
     const SessionRef core = SessionCore::create(host, SessionCore::Role::acceptor, "peer", {});
     core->join();
-    core->attach({.port = {0, port, std::make_shared<Traffic>()},
+    core->attach({.id = lane_id,
+                  .port = {0, port, std::make_shared<Traffic>()},
                   .lane = std::make_unique<ScriptedLane>(),
                   .info = {.peer = "peer",
                            .peer_incarnation = peer_incarnation,
@@ -124,6 +126,7 @@ class ScriptedSession : Immovable {
                   .heard = std::make_shared<std::atomic<bool>>()});
     session = Session(*core);
     say(wire::Kind::hello);
+    say(wire::Kind::ack, Encoder().put(wire::Ack{1, 0, 0}).append(Buffer(1)).bytes());  // its probe
   }
 
   ~ScriptedSession() {
@@ -176,6 +179,10 @@ class ScriptedSession : Immovable {
 
  private:
   struct NoSlowPath final : SessionControl {
+    void on_answer(SessionRef /*session*/, LaneId /*lane*/) override {}
+    void on_closed(SessionRef /*session*/, LaneId /*lane*/,
+                   std::optional<Error> /*failure*/) override {}
+    void park(SessionRef /*session*/) override {}
     void reopen(SessionRef /*session*/) override {}
     void forget(SessionRef /*session*/, bool /*tell_peer*/) override {}
   };

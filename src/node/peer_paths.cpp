@@ -1,0 +1,201 @@
+#include "node/peer_paths.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+namespace railyard {
+namespace {
+
+void take_local(PeerPaths::Pair& pair, const LocalRail& rail) {
+  pair.local = rail.describe();
+  pair.position = rail.position;
+  pair.link = rail.health;
+  pair.fault = rail.fault;
+}
+
+std::string_view why_unused(std::optional<Use> use) {
+  switch (use.value_or(Use::lane)) {
+    case Use::redundant:
+      return "both rails have another partner";
+    case Use::detour:
+      return "both rails have a nearer partner";
+    case Use::not_needed:
+      return "shared memory reaches the peer";
+    case Use::lane:
+      break;
+  }
+  return use ? "no session has a lane on it now" : "only the peer can connect it";
+}
+
+std::string why_failed(const PeerPaths::Pair& pair) {
+  if (!pair.up()) {
+    return pair.local.up ? "the peer's rail is down" : "this node's rail is down";
+  }
+  if (pair.health.broken() && pair.last_failure) {
+    return std::string(pair.last_failure->detail());
+  }
+  return pair.health.damped() || pair.link.damped()
+             ? "it has been flapping, and must stay up a while"
+             : "it has not answered since it failed";
+}
+
+}  // namespace
+
+LaneOrders PeerPaths::Pair::orders() const {
+  using enum LaneOrders::Duty;
+  const LaneOrders::Duty duty = leaving() ? drain : serve;
+  return {.duty = up() ? duty : close,
+          .standing = {.failed = health.failed() || link.damped(),
+                       .priority =
+                           local.priority + std::min(remote.priority, UINT_MAX - local.priority),
+                       .type = local.nid.net.type,
+                       .degraded = health.degraded() || link.degraded(),
+                       .local = position,
+                       .peer_numa_node = remote.numa_node},
+          .recovering = health.score() != Health::full,
+          .fault = fault};
+}
+
+std::string PeerPaths::Pair::name() const {
+  return fmt::format("{} to {}", local.nid.to_string(), remote.nid.to_string());
+}
+
+void PeerPaths::refresh(std::span<LocalRail* const> rails, const NodeCard& card,
+                        const pmd::Route& route, Deadline now) {
+  std::map<RailPair, Pair> old = std::exchange(pairs_, {});
+  for (const LocalRail* const rail : rails) {
+    const Net net = rail->driver->describe().nid.net;
+    for (const pmd::RailInfo& remote : card.rails) {
+      if (remote.nid.net != net) {
+        continue;
+      }
+      const auto known = old.extract({rail->id, remote.id});
+      Pair& pair = pairs_[{rail->id, remote.id}] = known ? std::move(known.mapped()) : Pair();
+      const bool was_up = known && pair.up();
+      take_local(pair, *rail);
+      pair.remote = remote;
+      pair.on_card = true;
+      pair.distance = rail->driver->distance_to(remote, route);
+      if (was_up && !pair.up() && pair.tried) {
+        pair.health.on_failure(now);
+        pair.last_failure.reset();
+      } else if (!was_up) {
+        pair.next_probe = now;
+      }
+    }
+  }
+  for (auto& [ids, pair] : old) {
+    if (pair.lanes != 0) {
+      const auto rail = std::ranges::find(rails, ids.local, &LocalRail::id);
+      if (rail != rails.end()) {
+        take_local(pair, **rail);
+      }
+      pair.remote.leaving = pair.on_card;
+      pairs_[ids] = std::move(pair);
+    }
+  }
+}
+
+PeerPaths::Pair& PeerPaths::ensure(const LocalRail& rail, std::uint16_t remote) {
+  const auto [place, added] = pairs_.try_emplace({rail.id, remote});
+  Pair& pair = place->second;
+  if (added) {
+    take_local(pair, rail);
+    pair.remote.nid = {"?", pair.local.nid.net};
+  }
+  return pair;
+}
+
+PeerPaths::Pair* PeerPaths::find(RailPair rails) {
+  const auto found = pairs_.find(rails);
+  return found == pairs_.end() ? nullptr : &found->second;
+}
+
+std::map<RailPair, Use> PeerPaths::plan(const RailPins& pins) const {
+  std::vector<Candidate> candidates;
+  for (const auto& [ids, pair] : pairs_) {
+    const bool allowed = pins.local.value_or(pair.local.nid) == pair.local.nid &&
+                         pins.remote.value_or(pair.remote.nid) == pair.remote.nid;
+    if (allowed && pair.distance) {
+      // One that is down takes part as a failure, so that the others keep their partners.
+      Candidate& added = candidates.emplace_back(ids, *pair.distance, pair.orders().standing);
+      added.standing.failed = added.standing.failed || !pair.up() || pair.leaving();
+    }
+  }
+  const std::vector<Use> uses = plan_lanes(candidates);
+  std::map<RailPair, Use> by_pair;
+  for (std::size_t index = 0; index < uses.size(); ++index) {
+    by_pair[candidates[index].rails] = uses[index];
+  }
+  return by_pair;
+}
+
+std::vector<RailPair> PeerPaths::wanted(const RailPins& pins) const {
+  std::vector<RailPair> wanted;
+  for (const auto& [ids, use] : plan(pins)) {
+    if (const Pair& pair = pairs_.at(ids); use == Use::lane && pair.up() && !pair.leaving()) {
+      wanted.push_back(ids);
+    }
+  }
+  return wanted;
+}
+
+NodeStatus::Path PeerPaths::describe(const Pair& pair, std::optional<Use> use) const {
+  NodeStatus::Path path{.local_nid = pair.local.nid.to_string(),
+                        .peer_nid = pair.remote.nid.to_string(),
+                        .driver = std::string(pair.local.nid.net.driver()),
+                        .state = "unused",
+                        .reason = std::string(why_unused(use)),
+                        .health = pair.up() ? std::min(pair.health.score(), pair.link.score()) : 0,
+                        .lanes = pair.lanes};
+  const Merit merit = merit_of(pair.orders().standing, {});
+  if (!pair.up() || merit.failed) {
+    path.state = "failed";
+    path.reason = why_failed(pair);
+  } else if (pair.leaving()) {
+    path.reason = "a rail is being removed";
+  } else if (pair.lanes != 0) {
+    Merit best = merit;
+    for (const auto& [ids, other] : pairs_) {
+      if (other.lanes != 0 && other.up() && !other.leaving()) {
+        best = std::min(best, merit_of(other.orders().standing, {}));
+      }
+    }
+    path.state = merit == best ? "active" : "standby";
+    path.reason = why_outranked(merit, best);
+  }
+  return path;
+}
+
+void PeerPaths::describe(const NodeCard& card, NodeStatus::Peer& peer) const {
+  const auto uses = plan({});
+  for (const pmd::RailInfo& remote : card.rails) {
+    NodeStatus::PeerRail rail{remote.nid.to_string(), std::string(remote.nid.net.driver()),
+                              remote.up ? "up" : "down", remote.up ? Health::full : 0,
+                              "no rail of this node can reach it"};
+    // A rail is as good as the best that has been done with it.
+    std::optional<std::tuple<bool, bool, unsigned>> best;
+    for (const auto& [ids, pair] : pairs_) {
+      if (ids.remote != remote.id || (!pair.distance && !pair.tried && pair.up())) {
+        continue;
+      }
+      const auto use = uses.find(ids);
+      const NodeStatus::Path& path = peer.paths.emplace_back(
+          describe(pair, use == uses.end() ? std::nullopt : std::optional(use->second)));
+      const std::tuple telling(path.state == "active", pair.tried, pair.health.score());
+      if (!best || *best < telling) {
+        best = telling;
+        rail.reason = path.reason;
+        if (remote.up) {
+          const char* const working = pair.health.degraded() ? "degraded" : "up";
+          rail.state = pair.health.failed() ? "failed" : working;
+          rail.health = pair.health.score();
+        }
+      }
+    }
+    peer.rails.push_back(std::move(rail));
+  }
+}
+
+}  // namespace railyard

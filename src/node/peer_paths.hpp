@@ -1,0 +1,60 @@
+#pragma once
+
+#include "discovery/card.hpp"
+#include "node/rail_set.hpp"
+#include "rails/plan.hpp"
+
+namespace railyard {
+
+/// What a session was told to keep to. Empty parts allow any rail.
+struct RailPins {
+  std::optional<Nid> local{};
+  std::optional<Nid> remote{};
+};
+
+/// Every pair of a local rail and a rail of one peer on the same net, and how each has fared. All
+/// the sessions with that peer share it, so that one's failure warns the others.
+class PeerPaths {
+ public:
+  struct Pair {
+    /// What its lanes should do, as far as the rails decide that.
+    [[nodiscard]] LaneOrders orders() const;
+    [[nodiscard]] bool up() const { return local.up && remote.up; }
+    [[nodiscard]] bool leaving() const { return local.leaving || remote.leaving; }
+    [[nodiscard]] std::string name() const;
+
+    pmd::RailInfo local{};
+    pmd::RailInfo remote{};
+    std::optional<unsigned> distance{};  ///< nothing if this side cannot connect it
+    Position position{};
+    Health link{};  ///< the local rail's own
+    Fault fault{};
+    bool on_card = false;
+
+    Health health{};
+    bool tried = false;
+    std::optional<Error> last_failure{};
+    Deadline next_probe{};
+    unsigned lanes = 0;
+  };
+
+  /// Follows a change to either side's rails.
+  void refresh(std::span<LocalRail* const> rails, const NodeCard& card, const pmd::Route& route,
+               Deadline now);
+  /// For an accepted lane, which may have overtaken the card that tells of its rail.
+  Pair& ensure(const LocalRail& rail, std::uint16_t remote);
+  [[nodiscard]] Pair* find(RailPair rails);
+  [[nodiscard]] const std::map<RailPair, Pair>& all() const { return pairs_; }
+
+  /// The pairs on which a session that this node opens should have a lane.
+  [[nodiscard]] std::vector<RailPair> wanted(const RailPins& pins) const;
+  void describe(const NodeCard& card, NodeStatus::Peer& peer) const;
+
+ private:
+  [[nodiscard]] std::map<RailPair, Use> plan(const RailPins& pins) const;
+  [[nodiscard]] NodeStatus::Path describe(const Pair& pair, std::optional<Use> use) const;
+
+  std::map<RailPair, Pair> pairs_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,233 @@
+// How the switchboard follows the health of rails, and keeps each session's lanes in step with it.
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "base/random.hpp"
+#include "base/text.hpp"
+#include "node/switchboard.hpp"
+#include "session/session_core.hpp"
+
+namespace railyard {
+namespace {
+
+// Beyond `peer-timeout`: time for one more probe, so that any shorter cut is survived.
+constexpr auto time_to_redial = std::chrono::seconds(1);
+// After a failure that the network did not cause, such as a locked-memory limit.
+constexpr auto slow_probe_wait = std::chrono::seconds(5);
+
+}  // namespace
+
+void Switchboard::review(Line& line) {
+  if (line.verdict || line.trunk->peer == nullptr) {
+    return;
+  }
+  PeerPaths& paths = line.trunk->paths;
+  const auto wanted =
+      line.entry && !line.parked ? paths.wanted(line.pins) : std::vector<RailPair>();
+  const auto is_wanted = [&](const LaneRecord& lane) {
+    return std::ranges::count(wanted, lane.rails) != 0;
+  };
+  // A stand-in stays until what it stood in for has answered.
+  const bool can_spare =
+      line.parked || std::ranges::any_of(line.lanes, [&](const auto& entry) {
+        const LaneRecord& lane = entry.second;
+        return is_wanted(lane) && lane.answered && lane.orders.duty == LaneOrders::Duty::serve;
+      });
+  for (auto& [id, lane] : line.lanes) {
+    LaneOrders orders = paths.find(lane.rails)->orders();
+    orders.duty = std::max(
+        {orders.duty, lane.orders.duty,
+         can_spare && !is_wanted(lane) ? LaneOrders::Duty::drain : LaneOrders::Duty::serve});
+    if (std::exchange(lane.orders, orders) != orders) {
+      line.session->on_worker(
+          [which = id, orders](SessionCore& core) { core.give_orders(which, orders); });
+    }
+  }
+  if (line.entry) {
+    keep_lanes(line, wanted);
+  }
+}
+
+void Switchboard::review(Trunk& trunk) {
+  for (const auto& [number, line] : trunk.lines) {
+    review(*line);
+  }
+}
+
+void Switchboard::refresh(Trunk& trunk) {
+  const Peer& peer = *trunk.peer;
+  trunk.probes.clear();
+  trunk.paths.refresh(parts_.rails.visible(peer.route()), peer.card(), peer.route(),
+                      parts_.loop.now());
+  review(trunk);
+}
+
+void Switchboard::on_card(Peer& peer) { refresh(*trunk_of(peer)); }
+
+void Switchboard::on_rails_changed() {
+  for (const auto& [key, trunk] : trunks_) {
+    refresh(*trunk);
+  }
+}
+
+void Switchboard::note_failure(Trunk& trunk, Pair& pair, const Error& failure) {
+  const Deadline now = parts_.loop.now();
+  const Errc code = failure.code();
+  const bool is_news = !pair.health.broken();
+  // A peer that exits closes its lanes, and most hosts advertise some interface that leads nowhere.
+  const bool usual =
+      code == Errc::peer_lost || (!pair.tried && pair.local.nid.net.type == NetType::tcp);
+  pair.health.on_failure(now);
+  pair.tried = true;
+  pair.last_failure = failure;
+  if (is_news) {
+    log(usual ? LogLevel::info : LogLevel::warning, "the path from {} ({}) has failed: {}",
+        pair.name(), trunk.peer->address(), failure.detail());
+    pair.next_probe = now + pair.health.next_wait(now, random_value<std::uint64_t>());
+  }
+  if (code == Errc::no_memory || code == Errc::mapping_failed || code == Errc::incompatible) {
+    pair.next_probe = now + slow_probe_wait;
+  }
+}
+
+void Switchboard::on_answer(const SessionCore& session, LaneId lane) {
+  Line* const line = find(session);
+  if (line == nullptr || line->verdict || !line->lanes.contains(lane)) {
+    return;
+  }
+  line->need = Line::Need::none;
+  line->end_timer.reset();
+  LaneRecord& record = line->lanes.at(lane);
+  Pair& pair = *line->trunk->paths.find(record.rails);
+  const bool is_first = !std::exchange(record.answered, true);
+  const LaneOrders before = pair.orders();
+  if (pair.health.broken()) {
+    log(LogLevel::info, "the path from {} works again", pair.name());
+  }
+  const bool was_broken = pair.health.broken();
+  pair.health.on_answer(parts_.loop.now());
+  if (was_broken || pair.orders() != before) {
+    review(*line->trunk);
+  } else if (is_first) {
+    review(*line);
+  }
+}
+
+void Switchboard::on_closed(const SessionCore& session, LaneId lane,
+                            const std::optional<Error>& failure) {
+  Line* const line = find(session);
+  if (line == nullptr || !line->lanes.contains(lane)) {
+    return;
+  }
+  Trunk& trunk = *line->trunk;
+  const LaneRecord record = std::move(line->lanes.extract(lane).mapped());
+  Pair& pair = *trunk.paths.find(record.rails);
+  --pair.lanes;
+  if (line->verdict) {
+    if (line->lanes.empty()) {
+      end(line->session, *line->verdict);
+    }
+    return;
+  }
+  // A lane that closes before it has answered must not be dialled again without a pause.
+  const bool stillborn =
+      line->entry && !record.answered && record.orders.duty == LaneOrders::Duty::serve;
+  if (failure || stillborn) {
+    note_failure(trunk, pair, failure.value_or(Errc::peer_lost));
+  }
+  if (failure && line->need == Line::Need::overdue) {
+    end_for_want_of_lanes(*line);
+  }
+  if (failure || stillborn) {
+    review(trunk);
+  } else {
+    review(*line);
+  }
+}
+
+void Switchboard::park(const SessionCore& session) {
+  Line* const line = find(session);
+  // Without the discovery channel, the peer could not ask for a lane again.
+  if (line != nullptr && !line->verdict && !line->trunk->peer->channel_silent()) {
+    line->parked = true;
+    review(*line);
+  }
+}
+
+void Switchboard::reopen(const SessionCore& session) {
+  Line* const line = find(session);
+  if (line == nullptr || line->verdict) {
+    return;
+  }
+  if (line->need == Line::Need::none) {
+    line->need = Line::Need::waiting;
+    const Duration patience = parts_.settings.discovery.peer_timeout + time_to_redial;
+    line->end_timer = parts_.loop.after(patience, [this, line] {
+      // A lane that has connected may only be waiting for the peer's worker to be polled.
+      line->need = Line::Need::overdue;
+      if (line->lanes.empty()) {
+        end_for_want_of_lanes(*line);
+      }
+    });
+  }
+  if (line->entry) {
+    line->parked = false;
+    review(*line);
+  } else {
+    line->trunk->peer->signal(ControlType::reopen, line->number);
+  }
+}
+
+void Switchboard::end_for_want_of_lanes(Line& line) {
+  std::vector<std::string> causes;
+  for (const NodeStatus::Path& path : status_of(*line.trunk->peer).paths) {
+    if (path.state == "failed") {
+      causes.push_back(fmt::format("{} to {}: {}", path.local_nid, path.peer_nid, path.reason));
+    }
+  }
+  line.verdict =
+      fail(Errc::peer_lost, "no rail has reached {} for {} (peer-timeout): {}",
+           line.trunk->peer->address(), format_duration(parts_.settings.discovery.peer_timeout),
+           causes.empty() ? "they have no net in common; add one with `railyard net add`"
+                          : join(causes, "; "));
+  line.dials.clear();
+  line.dial_timer.reset();
+  line.session->on_worker([reason = *line.verdict](SessionCore& core) { core.abort(reason); });
+}
+
+/// Asks the peer's slow path, over every rail, whether it lives. That shows it that we do.
+void Switchboard::on_silence(Peer& peer) {
+  Trunk& trunk = *trunk_of(peer);
+  if (peer.side() != Side::dialler || trunk.lines.empty()) {
+    return;
+  }
+  for (const auto& [number, line] : trunk.lines) {
+    if (std::exchange(line->parked, false)) {
+      review(*line);
+    }
+  }
+  if (parts_.loop.now() < trunk.probes_rest_until) {
+    return;
+  }
+  const auto& worker = parts_.workers.at(trunk.lines.begin()->second->session->host().index());
+  for (const RailPair rails : trunk.paths.wanted({})) {
+    // The oldest stays, in case the path is only slow.
+    trunk.probes.remove_if(
+        [rails, seen = 0](const Dial& dial) mutable { return dial.rails == rails && seen++ != 0; });
+    Dial& dial = trunk.probes.emplace_back();
+    dial.rails = rails;
+    start(dial, trunk, worker->host(),
+          [this, &trunk, &dial](const Result<pmd::Connection>& answer) {
+            if (!answer && answer.error().code() == alive_refusal) {
+              trunk.peer->heard()->store(true);
+              trunk.probes_rest_until = parts_.loop.now() + parts_.settings.discovery.keepalive / 2;
+              trunk.probes.clear();
+            } else {
+              trunk.probes.remove_if([&dial](const Dial& other) { return &other == &dial; });
+            }
+          });
+  }
+}
+
+}  // namespace railyard

@@ -1,0 +1,118 @@
+#include "rails/plan.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+namespace railyard {
+namespace {
+
+/// What the lanes chosen so far serve.
+class Cover {
+ public:
+  void add(const Candidate& pair) {
+    ++local_[pair.rails.local];
+    ++remote_[pair.rails.remote];
+    corners_.insert(corner_of(pair));
+  }
+  [[nodiscard]] bool empty() const { return corners_.empty(); }
+  [[nodiscard]] bool lacks(const Candidate& pair) const {
+    return !local_.contains(pair.rails.local) || !remote_.contains(pair.rails.remote) ||
+           !corners_.contains(corner_of(pair));
+  }
+  [[nodiscard]] unsigned load(const Candidate& pair) const {
+    return count(local_, pair.rails.local) + count(remote_, pair.rails.remote);
+  }
+
+ private:
+  using Counts = std::map<std::uint16_t, unsigned>;
+  using Corner = std::tuple<NetType, int, int>;
+
+  static Corner corner_of(const Candidate& pair) {
+    return {pair.standing.type, pair.standing.local.numa_node, pair.standing.peer_numa_node};
+  }
+  static unsigned count(const Counts& counts, std::uint16_t rail) {
+    const auto found = counts.find(rail);
+    return found == counts.end() ? 0 : found->second;
+  }
+
+  Counts local_;
+  Counts remote_;
+  std::set<Corner> corners_;
+};
+
+enum class Failures : bool { ignored, heeded };
+
+/// Turns pairs of this `kind` into lanes, nearest and least loaded first, while any adds something.
+void extend_cover(Cover& cover, std::span<const Candidate> candidates, std::span<Use> uses,
+                  Use kind, Failures failures) {
+  for (std::size_t round = 0; round < candidates.size(); ++round) {
+    std::optional<std::tuple<unsigned, unsigned, unsigned, std::size_t>> best;
+    for (std::size_t index = 0; index < candidates.size(); ++index) {
+      const Candidate& pair = candidates[index];
+      if (uses[index] == kind && cover.lacks(pair)) {
+        const std::tuple order(pair.distance, pair.standing.priority, cover.load(pair), index);
+        best = std::min(best.value_or(order), order);
+      }
+    }
+    if (!best) {
+      return;
+    }
+    const std::size_t index = std::get<std::size_t>(*best);
+    uses[index] = Use::lane;
+    if (failures == Failures::ignored || !candidates[index].standing.failed) {
+      cover.add(candidates[index]);
+    }
+  }
+}
+
+std::vector<Use> mark_detours(std::span<const Candidate> candidates) {
+  std::map<std::uint16_t, unsigned> local;
+  std::map<std::uint16_t, unsigned> remote;
+  const auto note = [](auto& nearest, std::uint16_t rail, unsigned distance) {
+    unsigned& known = nearest.try_emplace(rail, distance).first->second;
+    known = std::min(known, distance);
+  };
+  for (const Candidate& pair : candidates) {
+    note(local, pair.rails.local, pair.distance);
+    note(remote, pair.rails.remote, pair.distance);
+  }
+  std::vector<Use> uses;
+  for (const Candidate& pair : candidates) {
+    const bool detour =
+        pair.distance > std::max(local[pair.rails.local], remote[pair.rails.remote]);
+    uses.push_back(detour ? Use::detour : Use::redundant);
+  }
+  return uses;
+}
+
+}  // namespace
+
+std::vector<Use> plan_lanes(std::span<const Candidate> candidates) {
+  const auto best = std::ranges::min_element(
+      candidates, {}, [](const Candidate& pair) { return merit_of(pair.standing, {}); });
+  if (best != candidates.end() && best->standing.type == NetType::shm && !best->standing.failed) {
+    std::vector uses(candidates.size(), Use::not_needed);
+    uses[static_cast<std::size_t>(best - candidates.begin())] = Use::lane;
+    return uses;
+  }
+
+  // First as if all worked, so that a failure does not shuffle the partners of the others.
+  std::vector<Use> uses = mark_detours(candidates);
+  Cover ideal;
+  extend_cover(ideal, candidates, uses, Use::redundant, Failures::ignored);
+  Cover working;
+  for (std::size_t index = 0; index < candidates.size(); ++index) {
+    if (uses[index] == Use::lane && !candidates[index].standing.failed) {
+      working.add(candidates[index]);
+    }
+  }
+  extend_cover(working, candidates, uses, Use::redundant, Failures::heeded);
+  if (working.empty()) {
+    extend_cover(working, candidates, uses, Use::detour, Failures::heeded);
+  }
+  return uses;
+}
+
+}  // namespace railyard

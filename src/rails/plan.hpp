@@ -1,0 +1,39 @@
+#pragma once
+
+// Which pairs of rails a session keeps a lane on.
+
+#include <span>
+#include <vector>
+
+#include "rails/selection.hpp"
+
+namespace railyard {
+
+/// A local rail and a rail of the peer, by their ids.
+struct RailPair {
+  std::uint16_t local = 0;
+  std::uint16_t remote = 0;
+
+  auto operator<=>(const RailPair&) const = default;
+};
+
+/// A pair that is up at both ends.
+struct Candidate {
+  RailPair rails{};
+  unsigned distance = 0;  ///< the driver's: how unlikely the two are to be cabled as partners
+  Standing standing{};
+};
+
+enum class Use : std::uint8_t {
+  lane,       ///< or, while the pair has failed, attempts at one
+  redundant,  ///< both rails have a lane with another partner
+  detour,     ///< both rails have a nearer partner
+  not_needed  ///< the best pair is shared memory, which fails only with the peer
+};
+
+/// One for each candidate. Every rail of either side gets a lane with its nearest working partner,
+/// and so does every combination of NUMA nodes. A pair that fails stays in the plan, and takes no
+/// working pair out of it.
+std::vector<Use> plan_lanes(std::span<const Candidate> candidates);
+
+}  // namespace railyard

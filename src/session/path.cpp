@@ -1,0 +1,32 @@
+#include "session/path.hpp"
+
+namespace railyard {
+
+Path::Path(SessionCore& owner, LaneBinding&& binding)
+    : session(owner),
+      traffic(*binding.port.traffic),
+      id(binding.id),
+      order(binding.order),
+      port(std::move(binding.port)),
+      info(std::move(binding.info)) {
+  outlet = lane = &port.port->attach(std::move(binding.lane), *this);
+  trailer_size = binding.checksums || !lane->capabilities().checked ? sizeof(wire::Trailer) : 0;
+  keeps_frames = !durable();
+  gate = lane->gate();
+}
+
+void Path::set_fault(const Fault& fault, PollLoop& loop) {
+  faulty = fault == Fault{} ? nullptr : std::make_unique<FaultyLane>(*lane, fault, loop, id);
+  outlet = faulty ? faulty.get() : lane;
+  keeps_frames = !outlet->capabilities().durable;
+}
+
+void Path::close(std::optional<Error> blame) {
+  if (state != State::closing) {
+    state = State::closing;
+    failure = std::move(blame);
+    lane->close();
+  }
+}
+
+}  // namespace railyard

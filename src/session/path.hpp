@@ -1,0 +1,112 @@
+#pragma once
+
+#include <memory>
+
+#include "memory/region.hpp"
+#include "session/faulty_lane.hpp"
+#include "session/gauge.hpp"
+#include "session/grants.hpp"
+
+namespace railyard {
+
+/// What became of a frame of bulk data. Its bytes land as they come, and this waits for its turn.
+struct Landing {
+  wire::Data where{};
+  std::size_t size = 0;
+  std::size_t moved = 0;
+  std::optional<Errc> refusal{};
+};
+
+/// A session's end of one lane, and all that the session knows about it.
+struct Path final : pmd::LaneUser {
+  enum class State : std::uint8_t {
+    unheard,   ///< accepted; the side that connected sends the first frame
+    unproven,  ///< has not yet answered a full-size probe
+    working,
+    suspect,  ///< silent while another answered; its frames have gone by others
+    closing,
+  };
+
+  /// Bulk bytes on their way into memory, perhaps over several polls.
+  struct Inflow {
+    std::uint32_t number = 0;
+    wire::Kind kind{};
+    std::uint8_t flags = 0;
+    Landing landing{};
+  };
+
+  /// The lookout's notes.
+  struct Vigil {
+    Deadline alarm_for{};  ///< the `silent_since` that raised the alarm
+    Deadline next_probe{};
+    std::uint32_t first_round = 0;     ///< of probes, in this alarm
+    std::uint32_t deciding_round = 0;  ///< the first after another lane had answered
+    Deadline verdict_after{};
+    Deadline suspect_since{};
+    Deadline answered_at{};
+    bool owes_probe = false;
+    std::optional<wire::Probe> to_answer{};
+    bool answer_in_full = false;
+  };
+
+  /// The orderly close: neither side lets go until both have nothing on the lane.
+  struct Drain {
+    std::uint32_t after_last_frame = 0;
+    bool told_peer = false;
+    bool peer_is_done = false;
+  };
+
+  Path(SessionCore& owner, LaneBinding&& binding);
+  virtual ~Path() = default;
+
+  [[nodiscard]] bool usable() const {
+    return (state == State::working || state == State::unproven) && !drain;
+  }
+  [[nodiscard]] bool durable() const { return lane->capabilities().durable; }
+  [[nodiscard]] std::size_t overhead() const { return sizeof(wire::Header) + trailer_size; }
+  [[nodiscard]] std::size_t longest_body() const {
+    return outlet->capabilities().frame_size - overhead();
+  }
+  void set_fault(const Fault& fault, PollLoop& loop);
+  /// Null if the region cannot be used one-sided on this rail.
+  [[nodiscard]] std::optional<pmd::MemoryHandle> handle_of(const RegionCore& region) const {
+    return port.needs_registration ? region.handle(port.rail) : pmd::MemoryHandle{};
+  }
+  /// Fences the lane. The first call says whether its rails are to blame.
+  void close(std::optional<Error> blame);
+
+  void on_frame(Bytes frame, std::size_t tail_size) override;
+  void on_tail() override;
+  void on_copied(std::uint64_t cookie) override;
+  void on_closed(const Error& reason) override;
+
+  // What each message touches.
+  SessionCore& session;
+  pmd::Lane* outlet = nullptr;  ///< where frames go: `lane`, or `faulty`
+  Traffic& traffic;
+  unsigned trailer_size = 0;
+  bool keeps_frames = false;  ///< for replay
+  bool unflushed = false;
+  Gauge gauge;
+
+  pmd::Lane* lane = nullptr;
+  const LaneId id;
+  State state = State::unproven;
+  std::uint32_t arrived_serial = 0;  ///< what was sent before this and has not arrived is lost
+  unsigned posted_copies = 0;
+  std::optional<Inflow> inflow;
+  Vigil vigil;
+  std::optional<Drain> drain;
+  std::optional<Error> failure;
+
+  LaneOrders orders;
+  const std::uint32_t order;
+  const RailPort port;
+  const SessionInfo info;
+  std::unique_ptr<FaultyLane> faulty;
+  std::shared_ptr<pmd::Gate> gate;
+  Grants grants;
+  std::shared_ptr<Borrower> borrower;  ///< once the peer has been granted something
+};
+
+}  // namespace railyard

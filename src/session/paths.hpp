@@ -1,0 +1,58 @@
+#pragma once
+
+#include <vector>
+
+#include "session/path.hpp"
+
+namespace railyard {
+
+/// A session's lanes, and the choice among them for each frame and copy.
+class Paths : Immovable {
+ public:
+  /// Small messages stay on their lane while less than this is on its way.
+  static constexpr std::size_t keeping_up = 64 * kib;
+
+  explicit Paths(int numa_node) : home_{.numa_node = numa_node} {}
+
+  [[nodiscard]] auto begin() const { return paths_.begin(); }
+  [[nodiscard]] auto end() const { return paths_.end(); }
+  [[nodiscard]] std::size_t size() const { return paths_.size(); }
+  [[nodiscard]] bool empty() const { return paths_.empty(); }
+  /// Null if it has gone, or has not come yet.
+  [[nodiscard]] Path* find(std::uint64_t id) const;
+
+  Path& add(std::unique_ptr<Path> path, std::uint32_t turn);
+  std::unique_ptr<Path> remove(Path& path);
+  /// After a change to any path's state or standing.
+  void elect();
+
+  /// The lane for small messages. Null, like the two below, if none is usable.
+  [[nodiscard]] Path* primary() const { return primary_; }
+  /// For a frame that is built in the worker's own memory.
+  [[nodiscard]] Path* for_frame(std::size_t size) const {
+    if (primary_ == nullptr || primary_->gauge.in_flight() < keeping_up) [[likely]] {
+      return primary_;
+    }
+    return for_slice(size, home_).path;
+  }
+
+  struct Choice {
+    Path* path = nullptr;
+    unsigned equals = 0;  ///< how many lanes share the transfer
+  };
+  /// Of the best-ranked lanes, the one that would be done with `size` more bytes soonest.
+  [[nodiscard]] Choice for_slice(std::size_t size, const Placement& buffers) const;
+
+  /// Whether it matters where a buffer lies.
+  [[nodiscard]] bool differ_in_position() const { return differ_in_position_; }
+  [[nodiscard]] const Placement& home() const { return home_; }
+
+ private:
+  Path* primary_ = nullptr;
+  std::vector<std::unique_ptr<Path>> paths_;  ///< by `order`
+  Placement home_;
+  std::uint32_t turn_ = 0;
+  bool differ_in_position_ = false;
+};
+
+}  // namespace railyard

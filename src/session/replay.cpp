@@ -1,0 +1,124 @@
+#include "session/replay.hpp"
+
+namespace railyard {
+namespace {
+
+// How far a frame may be overtaken on an unordered lane before it counts as lost.
+constexpr std::uint32_t reordering_allowed = 16;
+
+bool has_bit(Bytes bitmap, std::uint32_t bit) {
+  return bit / 8 < bitmap.size() && (bitmap[bit / 8] >> (bit % 8) & std::byte{1}) != std::byte{0};
+}
+
+std::size_t weight_of(const Replay::Frame& frame) { return sizeof(wire::Header) + frame.size(); }
+
+}  // namespace
+
+bool Replay::keep(BlockPool& pool, Path& path, const wire::Header& header, Bytes body,
+                  const Source& source) {
+  Frame* const frame = frames_.add(pool, body);
+  if (frame == nullptr) {
+    return false;
+  }
+  frame->number = header.number;
+  frame->kind = header.kind;
+  frame->flags = header.flags;
+  frame->source = source;
+  frame->path = &path;
+  frame->serial = path.gauge.on_sent(weight_of(*frame));
+  if (source.op != nullptr) {
+    ++source.op->frames_in_replay;
+  }
+  return true;
+}
+
+void Replay::on_received(std::uint32_t received, Deadline now) {
+  for (Frame* frame = frames_.front(); frame != nullptr && wire::before(frame->number, received);
+       frame = frames_.front()) {
+    on_arrived(*frame, now);
+  }
+}
+
+void Replay::on_selective(std::uint32_t received, Bytes bitmap, Deadline now) {
+  for (Frame* next = frames_.front(); next != nullptr;) {
+    Frame& frame = *std::exchange(next, frames_.next(*next));
+    if (has_bit(bitmap, frame.number - received)) {
+      on_arrived(frame, now);
+    }
+  }
+  for (Frame* frame = frames_.front(); frame != nullptr; frame = frames_.next(*frame)) {
+    if (frame->path != nullptr && !wire::before(frame->path->arrived_serial, frame->serial)) {
+      make_due(*frame);
+    }
+  }
+}
+
+void Replay::on_arrived(Frame& frame, Deadline now) {
+  if (Path* const path = frame.path) {
+    path->gauge.on_arrived(frame.serial, weight_of(frame), now);
+    // Of a frame that was sent twice, nobody knows which copy came.
+    const std::uint32_t passed =
+        frame.serial - (path->lane->capabilities().ordered ? 0 : reordering_allowed);
+    if (!frame.replayed && wire::before(path->arrived_serial, passed)) {
+      path->arrived_serial = passed;
+    }
+  }
+  erase(frame);
+}
+
+void Replay::make_due(Frame& frame) {
+  std::exchange(frame.path, nullptr)->gauge.on_written_off(frame.serial, weight_of(frame));
+  ++due_;
+}
+
+void Replay::erase(Frame& frame) {
+  due_ -= frame.path == nullptr ? 1 : 0;
+  if (frame.source.op != nullptr) {
+    --frame.source.op->frames_in_replay;
+  }
+  Parcels<Frame>::erase(frame);
+}
+
+void Replay::write_off(const Path& path) {
+  for (Frame* frame = frames_.front(); frame != nullptr; frame = frames_.next(*frame)) {
+    if (frame->path == &path) {
+      make_due(*frame);
+    }
+  }
+}
+
+void Replay::forget_source(Op& op) {
+  for (Frame* frame = frames_.front(); op.frames_in_replay != 0; frame = frames_.next(*frame)) {
+    if (frame->source.op == &op) {
+      frame->source.op = nullptr;
+      frame->disowned = true;
+      --op.frames_in_replay;
+    }
+  }
+}
+
+void Replay::clear() {
+  while (Frame* const frame = frames_.front()) {
+    erase(*frame);
+  }
+}
+
+Replay::Frame* Replay::next_due(const Frame* previous) const {
+  if (!has_due()) {
+    return nullptr;
+  }
+  Frame* frame = previous == nullptr ? frames_.front() : frames_.next(*previous);
+  while (frame != nullptr && frame->path != nullptr) {
+    frame = frames_.next(*frame);
+  }
+  return frame;
+}
+
+void Replay::on_resent(Frame& frame, Path& path) {
+  frame.replayed = true;
+  frame.path = &path;
+  frame.serial = path.gauge.on_sent(weight_of(frame));
+  --due_;
+}
+
+}  // namespace railyard
