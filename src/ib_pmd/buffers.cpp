@@ -25,4 +25,16 @@ ReceivePool::ReceivePool(const Queues& queues)
   }
 }
 
+void ReceivePool::reclaim(std::uint64_t turn) {
+  constexpr std::uint64_t one_more_time = std::uint64_t{1} << 32U;
+  const std::uint64_t end = std::min(turn, latest_used_);
+  for (Buffer& buffer : buffers_) {
+    if (buffer.turn < end) {
+      buffer.request.wr_id = (buffer.request.wr_id + one_more_time) | receive_flag;
+      give(buffer.request.wr_id);
+    }
+  }
+  reclaimed_at_ = turns_;
+}
+
 }  // namespace railyard::ib

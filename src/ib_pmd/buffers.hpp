@@ -2,6 +2,7 @@
 
 // A port's buffers, as its worker keeps track of them. Each has a ready-made work request.
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -11,7 +12,8 @@
 namespace railyard::ib {
 
 // A failed completion does not say what it was for, so its `wr_id` must. That of a send, read or
-// write is its number on its lane.
+// write is its number on its lane. That of a receive holds its buffer's index, and above that
+// how often the buffer was reclaimed.
 inline constexpr std::uint64_t receive_flag = std::uint64_t{1} << 63U;
 inline constexpr std::uint64_t drain_marker = receive_flag - 1;
 
@@ -85,12 +87,21 @@ class ReceivePool : Immovable {
   explicit ReceivePool(const Queues& queues);
 
   [[nodiscard]] Bytes frame(const ibv_wc& completion) const {
-    const Buffer& buffer = buffers_[completion.wr_id & ~receive_flag];
+    const Buffer& buffer = buffers_[index_of(completion.wr_id)];
     return {reinterpret_cast<const std::byte*>(buffer.piece.addr), completion.byte_len};
   }
-  void give(std::uint64_t id) {
-    ibv_recv_wr& request = buffers_[id & ~receive_flag].request;
-    request.next = std::exchange(unposted_, &request);
+  /// Says which turn the buffer had: they count from 1, in the order of posting.
+  std::uint64_t give(std::uint64_t id) {
+    Buffer& buffer = buffers_[index_of(id)];
+    buffer.request.next = nullptr;
+    (unposted_ == nullptr ? unposted_ : last_unposted_->next) = &buffer.request;
+    last_unposted_ = &buffer.request;
+    latest_used_ = std::max(latest_used_, buffer.turn);
+    return std::exchange(buffer.turn, ++turns_);
+  }
+  /// False for a completion that comes after its buffer was reclaimed.
+  [[nodiscard]] bool expects(std::uint64_t id) const {
+    return buffers_[index_of(id)].request.wr_id == id;
   }
   /// Returns an errno. What the device refused is tried again by the next call.
   int post() {
@@ -103,15 +114,28 @@ class ReceivePool : Immovable {
     return error;
   }
 
+  /// Whether as many buffers as there are have been used since the last `reclaim`.
+  [[nodiscard]] bool lap_ended() const { return turns_ - reclaimed_at_ >= buffers_.size(); }
+  /// For a device that takes buffers in turn: gives back those that it took and never completed,
+  /// if they came before `turn`.
+  void reclaim(std::uint64_t turn);
+
  private:
   struct Buffer {
     ibv_recv_wr request{};
     ibv_sge piece{};
+    std::uint64_t turn = 0;
   };
+
+  static std::uint32_t index_of(std::uint64_t id) { return static_cast<std::uint32_t>(id); }
 
   ibv_srq* queue_;
   std::vector<Buffer> buffers_;
   ibv_recv_wr* unposted_ = nullptr;
+  ibv_recv_wr* last_unposted_ = nullptr;
+  std::uint64_t turns_ = 0;
+  std::uint64_t latest_used_ = 0;
+  std::uint64_t reclaimed_at_ = 0;
 };
 
 }  // namespace railyard::ib

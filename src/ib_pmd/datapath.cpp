@@ -193,7 +193,7 @@ void Port::handle(const ibv_wc& completion) {
     if (completion.opcode == IBV_WC_RECV && completion.byte_len != 0 &&
         member->stage != Stage::unattached) [[likely]] {
       member->lane->deliver(receive_pool_.frame(completion));
-      receive_pool_.give(completion.wr_id);
+      member->last_turn = receive_pool_.give(completion.wr_id);
       return;
     }
   }
@@ -209,6 +209,9 @@ std::size_t Port::poll(Deadline now) {
   const unsigned count = std::exchange(fetched_, 0);
   for (const ibv_wc& completion : std::span(completions_).first(count)) {
     handle(completion);
+  }
+  if (may_have_lost_buffers_ && receive_pool_.lap_ended()) [[unlikely]] {
+    reclaim_buffers();
   }
   receive_pool_.post();
   if (!draining_.empty()) [[unlikely]] {

@@ -12,6 +12,7 @@ using namespace std::chrono_literals;
 constexpr Duration receives_end_within = 100ms;
 // A device that has died completes nothing.
 constexpr Duration marker_returns_within = 2s;
+constexpr std::uint32_t soft_roce_vendor = 0xffffff;
 
 bool post_marker(ibv_qp* pair) {
   ibv_send_wr request{};
@@ -96,7 +97,7 @@ void Port::handle_unusual(const ibv_wc& completion, Member* member) {
   } else if (member->lane) {
     member->link->fail({Errc::protocol, "the peer sent something that is not a frame"});
   }
-  if (received) {
+  if (received && receive_pool_.expects(completion.wr_id)) {
     receive_pool_.give(completion.wr_id);
   }
 }
@@ -144,10 +145,23 @@ std::size_t Port::drain(Deadline now, bool queue_is_empty) {
       }
       const std::uint32_t number = pair->qp_num;
       members_.erase(number);
+      may_have_lost_buffers_ = queues_->device->limits().vendor_id == soft_roce_vendor;
       ++work;
     }
   }
   return work;
+}
+
+/// Soft-RoCE never completes a receive that a queue pair's failure cuts short. But it takes buffers
+/// in turn, so no living queue pair holds one from before its latest frame. Hardware promises no
+/// such order, and needs none.
+void Port::reclaim_buffers() {
+  adopt_newcomers();
+  std::uint64_t earliest_held = UINT64_MAX;
+  for (const auto& [number, member] : members_) {
+    earliest_held = std::min(earliest_held, member.last_turn);
+  }
+  receive_pool_.reclaim(earliest_held);
 }
 
 }  // namespace railyard::ib

@@ -47,6 +47,7 @@ class Port final : public pmd::Port {
     std::shared_ptr<Link> link;
     ibv_wc_status failure = IBV_WC_SUCCESS;
     Deadline stage_ends{};
+    std::uint64_t last_turn = 0;  ///< that of the buffer of its latest frame
   };
 
   void fetch_completions();
@@ -57,12 +58,14 @@ class Port final : public pmd::Port {
   void adopt_newcomers();
   std::size_t review(Deadline now);
   std::size_t drain(Deadline now, bool queue_is_empty);
+  void reclaim_buffers();
 
   std::shared_ptr<Queues> queues_;
   SendPool send_pool_;
   ReceivePool receive_pool_;
   std::array<ibv_wc, 32> completions_{};
   unsigned fetched_ = 0;
+  bool may_have_lost_buffers_ = false;
 
   /// By queue pair number.
   std::unordered_map<std::uint32_t, Member> members_;

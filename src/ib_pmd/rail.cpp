@@ -43,6 +43,7 @@ class Rail final : public pmd::Rail, public verbs::CmUser {
   void read_device_events(std::uint32_t ready);
   void on_device_event(const ibv_async_event& event);
   void refresh();
+  void look_at_port();
   Status check_port() const;
   Status follow_address();
   Status listen(const SocketAddress& ip);
@@ -53,6 +54,7 @@ class Rail final : public pmd::Rail, public verbs::CmUser {
   std::shared_ptr<pmd::Registrar> registrar_;
   verbs::CmId listener_;
   Status state_;
+  pmd::RailInfo described_;  ///< as the node last heard
   bool dead_ = false;
   Subscription cm_events_;
   Subscription device_events_;
@@ -72,7 +74,8 @@ Rail::Rail(Net net, std::string interface, std::shared_ptr<LocalEnd> local)
       });
   device_events_ = loop.watch(local_->device->event_fd(), EPOLLIN,
                               [this](std::uint32_t ready) { read_device_events(ready); });
-  refresh();
+  look_at_port();
+  described_ = describe();
 }
 
 pmd::RailInfo Rail::describe() const {
@@ -182,6 +185,17 @@ void Rail::on_device_event(const ibv_async_event& event) {
 }
 
 void Rail::refresh() {
+  look_at_port();
+  const pmd::RailInfo now = describe();
+  const pmd::RailInfo before = std::exchange(described_, now);
+  const bool changed = now.up != before.up || now.nid.address != before.nid.address ||
+                       now.metadata != before.metadata;
+  if (changed && local_->context.on_change) {
+    local_->context.on_change();
+  }
+}
+
+void Rail::look_at_port() {
   next_refresh_ = local_->context.loop.after(refresh_interval, [this] { refresh(); });
   const Status active = check_port();
   const Status addressed = follow_address();

@@ -85,8 +85,7 @@ Error await_close(Rig& rig, const End& end) {
   return *end.closed;
 }
 
-/// Too long to go inline, but one packet: Soft-RoCE never gives back the buffer of a receive that a
-/// queue pair's failure cuts short.
+/// Too long to go inline, but one packet, so that no failure can cut its receive short.
 constexpr std::size_t buffered_size = 2000;
 
 /// Sends as many frames as the lane gets buffers for.
@@ -96,6 +95,16 @@ std::size_t send_without_polling(const End& from) {
     ++count;
   }
   return count;
+}
+
+/// A lane that is not attached keeps its frames, so it takes one for each receive buffer. Only then
+/// does the sender get enough of its own buffers back.
+void expect_all_receive_buffers(Rig& rig) {
+  End& near = rig.connector.attach(must(rig.connect()).lane);
+  const std::size_t share = send_without_polling(near);
+  for (std::size_t index = 0; index < queues_of(rig.acceptor).receive_buffers; ++index) {
+    rig.send(near, pattern(share + index, buffered_size));
+  }
 }
 
 TEST(IbRail, IsNamedByDevicePortOrInterface) {
@@ -164,6 +173,8 @@ TEST(IbRail, PeerThatHasGoneIsUnreachable) {
 TEST(IbRail, FollowsItsPortDownAndUp) {
   Rig rig(between("rxe1a;timeout=15;retry_count=3", "rxe1b"));
   const Link link = rig.link();
+  std::vector<bool> reported;
+  rig.acceptor.context.on_change = [&] { reported.push_back(rig.acceptor.rail->describe().up); };
   {
     const Fault cable("ip link set s1b down", "ip link set s1b up");
     rig.until("the rail to go down", [&] { return !rig.acceptor.rail->describe().up; });
@@ -173,6 +184,7 @@ TEST(IbRail, FollowsItsPortDownAndUp) {
     EXPECT_THAT(await_close(rig, link.near).message(), HasSubstr("stopped answering on rxe1a"));
   }
   rig.until("the rail to come up", [&] { return rig.acceptor.rail->describe().up; });
+  EXPECT_THAT(reported, testing::ElementsAre(false, true));
   rig.link();
 }
 
@@ -245,11 +257,44 @@ TEST(IbPort, LeaksNothingOverManyLanes) {
       return queues_of(rig.connector).lanes == 0 && queues_of(rig.acceptor).lanes == 0;
     });
   }
-  // A lane that is not attached keeps its frames, so it takes one for each receive buffer.
-  End& near = rig.connector.attach(must(rig.connect()).lane);
-  for (std::size_t index = 0; index < queues_of(rig.acceptor).receive_buffers + *share; ++index) {
-    rig.send(near, pattern(index, buffered_size));
+  expect_all_receive_buffers(rig);
+}
+
+TEST(IbPort, ReclaimsTheBuffersOfFramesThatWereCutShort) {
+  Rig rig(between("rxe1a;retry_count=7", "rxe1b"));
+  const Link busy = rig.link();
+  const Link slow = rig.link();
+  const std::array doomed = {rig.link(), rig.link(), rig.link()};
+  const auto use_every_buffer_twice = [&] {
+    for (std::size_t index = 0; index < 2UL * queues_of(rig.acceptor).receive_buffers; ++index) {
+      rig.send(busy.near, pattern(index, 100));
+      ASSERT_TRUE(rig.receive(busy.far) == pattern(index, 100));
+    }
+  };
+  const std::string_view two_packets = pattern(1, 4096 + 1000);
+  {
+    const Fault second_packets(
+        "nft 'add table ip cut; add chain ip cut c { type filter hook input priority 0; }; "
+        "add rule ip cut c meta length 1000-1100 drop'",
+        "nft delete table ip cut");
+    for (const Link& link : doomed) {
+      rig.send(link.near, two_packets);
+    }
+    rig.send(busy.near, "behind their first packets");
+    rig.receive(busy.far);
+    for (const Link& link : doomed) {
+      link.far.lane->close();
+      await_close(rig, link.far);
+      await_close(rig, link.near);
+      EXPECT_TRUE(link.far.frames.empty());
+    }
+    // A living lane's half frame must be left alone.
+    rig.send(slow.near, two_packets);
+    use_every_buffer_twice();
   }
+  EXPECT_TRUE(rig.receive(slow.far) == two_packets);
+  use_every_buffer_twice();
+  expect_all_receive_buffers(rig);
 }
 
 TEST(IbPort, OutlivesItsRailAndTheLoop) {
