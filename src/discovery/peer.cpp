@@ -11,8 +11,8 @@ namespace {
 constexpr std::size_t longest_hello = 1 * kib;
 constexpr std::size_t longest_message = 64 * kib;
 constexpr std::size_t most_unconfirmed_signals = 4096;
-// With `keepalive` at most a quarter of `peer-timeout`, a cut channel fails before its peer does.
-constexpr int rounds_until_lost = 3;
+// With `keepalive` at most a quarter of `peer-timeout`, this leaves time to resume.
+constexpr int rounds_until_lost = 2;
 constexpr Duration longest_search_interval = std::chrono::milliseconds(250);
 
 }  // namespace
