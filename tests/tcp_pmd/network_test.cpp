@@ -144,9 +144,6 @@ struct Loss {
   const char* hook;
   const char* packets;
 };
-void PrintTo(const Loss& loss, std::ostream* out) {
-  *out << loss.hook << ' ' << loss.packets;
-}  // NOLINT(*-identifier-naming)
 
 class TcpLoss : public TcpNetwork, public testing::WithParamInterface<Loss> {};
 INSTANTIATE_TEST_SUITE_P(Each, TcpLoss,
