@@ -6,11 +6,11 @@
 
 int main(int argc, char** argv) {
   using namespace railyard::apps;
-  const std::array commands = {ping_command(), discover_command(), status_command(), cp_command(),
-                               topo_command()};
+  const std::array commands = {ping_command(),  discover_command(), status_command(), net_command(),
+                               fault_command(), cp_command(),       topo_command()};
   return run_program(
       "railyard",
-      "Looks at Railyard nodes, and copies files between them.\n"
-      "The commands are ping, discover, status, cp and topo; each has its own --help.",
+      "Looks at Railyard nodes, changes their rails, and copies files between them.\n"
+      "Each command has its own --help.",
       commands, argc, argv);
 }

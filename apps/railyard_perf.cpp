@@ -9,34 +9,17 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "common/command_line.hpp"
-#include "common/output.hpp"
-#include "perf/client.hpp"
 #include "perf/own_peer.hpp"
+#include "perf/series.hpp"
 
 namespace railyard::perf {
 namespace {
 
 using apps::Arguments;
+using apps::parse_choice;
 
 /// In the order of `Test`.
 constexpr auto default_sizes = std::to_array<std::string_view>({"8", "8", "1M", "4K"});
-
-/// A row that misses one of these fails the run.
-struct Thresholds {
-  std::uint64_t min_bandwidth = 0;
-  Duration max_p99 = Duration::max();
-};
-
-template <class Enum>
-Result<Enum> parse_choice(std::string_view text, std::span<const std::string_view> names) {
-  const auto found = std::ranges::find(names, text);
-  if (found == names.end()) {
-    const std::vector<std::string> choices(names.begin(), names.end());
-    return fail(Errc::bad_config, "{} is not one of {}{}", quote(text), join(choices),
-                did_you_mean(text, names));
-  }
-  return static_cast<Enum>(found - names.begin());
-}
 
 Result<MemoryKind> parse_memory(std::string_view text) {
   if (text.starts_with("cuda")) {
@@ -67,9 +50,7 @@ std::vector<Request> read_requests(Arguments& arguments) {
     return static_cast<std::uint32_t>(arguments.number(name, 1, most));
   };
   const auto test = arguments.take("TEST", parse_choice<Test>(arguments.text("TEST"), test_names));
-  if (test != Test::pages && arguments.has("--pages")) {
-    arguments.refuse("--pages goes only with the test pages");
-  }
+  arguments.only_with("--pages", test == Test::pages, "the test pages");
   Plan plan{.test = test,
             .op = arguments.take("--op", parse_choice<Op>(arguments.text("--op"), op_names)),
             .verify = arguments.has("--verify"),
@@ -111,52 +92,9 @@ Thresholds read_thresholds(Arguments& arguments) {
   }
   if (arguments.has("--max-p99")) {
     thresholds.max_p99 = arguments.take("--max-p99", parse_duration(arguments.text("--max-p99")));
-    if (arguments.text("TEST") != "lat") {
-      arguments.refuse("--max-p99 goes only with the test lat");
-    }
   }
+  arguments.only_with("--max-p99", arguments.text("TEST") == "lat", "the test lat");
   return thresholds;
-}
-
-/// Adds what is wrong with the row.
-void judge(const Row& row, const Thresholds& thresholds, std::vector<std::string>& complaints) {
-  const std::string size = format_size(row.plan.size);
-  if (row.faults != Faults()) {
-    complaints.push_back(fmt::format("at {}, payloads went wrong: {}", size, describe(row.faults)));
-  }
-  if (row.bytes_per_s() < static_cast<double>(thresholds.min_bandwidth)) {
-    complaints.push_back(fmt::format("at {}, {} is below --min-bandwidth", size,
-                                     apps::format_bandwidth(row.bytes_per_s())));
-  }
-  const Duration p99(row.latency ? static_cast<Duration::rep>(row.latency->p99) : 0);
-  if (p99 > thresholds.max_p99) {
-    complaints.push_back(fmt::format("at {}, {} is above --max-p99", size, format_duration(p99)));
-  }
-}
-
-Status measure_all(Node& node, const std::vector<Request>& requests, const Thresholds& thresholds,
-                   bool json) {
-  const auto worker = node.attach();
-  if (!worker) {
-    return worker.error();
-  }
-  std::vector<std::string> complaints;
-  std::optional<unsigned> first_peer_worker;
-  for (Request request : requests) {
-    // Each size has a session of its own, but all must meet the same worker.
-    request.peer_worker = first_peer_worker ? first_peer_worker : request.peer_worker;
-    const auto row = measure(node, *worker, request);
-    if (!row) {
-      return row.error();
-    }
-    if (!json && !first_peer_worker) {
-      apps::print_line(table_heading(row->plan));
-    }
-    first_peer_worker = row->peer_worker;
-    apps::print_line(json ? to_json(*row) : table_line(*row));
-    judge(*row, thresholds, complaints);
-  }
-  return complaints.empty() ? Status() : Error(Errc::application, join(complaints, "; "));
 }
 
 /// Messages that queue for credits leave packed together, which would flatter a test of one message
@@ -194,7 +132,10 @@ Status run(Arguments& arguments) {
       request.peer_worker = node->worker_count() - 1;
     }
   }
-  return measure_all(*node, requests, thresholds, arguments.has("--json"));
+  return measure_series(*node, {.requests = std::move(requests),
+                                .thresholds = thresholds,
+                                .each_rail = arguments.has("--each-rail"),
+                                .json = arguments.has("--json")});
 }
 
 }  // namespace
@@ -210,7 +151,7 @@ int main(int argc, char** argv) {
            {"PEER", "", "A railyardd (default: a second process on this host)"},
            {"--op", "OP", "send, call, put or get", "send"},
            {"--size", "LIST", "As in 8,4K,1M (default: 8; for bw 1M; for pages 4K)"},
-           {"--seconds", "S", "How long to measure each size", "1"},
+           {"--seconds", "S", "How long to measure each size; Ctrl-C ends it early", "1"},
            {"--iters", "N", "How many operations to measure, instead"},
            {"--burst", "N", "Messages per call, for sends of up to 8 KiB", "1"},
            {"--depth", "N", "Operations in flight; lowered to hold them within 128 MiB", "32"},
@@ -220,6 +161,7 @@ int main(int argc, char** argv) {
            apps::peer_worker_option,
            {"--bidirectional", "", "The peer does the same at the same time"},
            {"--verify", "", "Number and fill each payload, and check it at the other end"},
+           {"--each-rail", "", "A row for each pair of rails, alone and with no fallback"},
            {"--min-bandwidth", "RATE", "Fail if a row moves fewer bytes a second, as in 5G"},
            {"--max-p99", "TIME", "Fail if a row's 99th percentile is longer, as in 20us"},
            apps::json_option},

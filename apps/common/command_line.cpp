@@ -90,7 +90,8 @@ class Parser {
     CLI::App* app = &app_;
     if (!command.name.empty()) {
       app = app_.add_subcommand(std::string(command.name), std::string(command.help));
-      app->footer(fmt::format("'{} --help' lists the node options.", app_.get_name()));
+      app->footer(fmt::format("{}{}'{} --help' lists the node options.", command.details,
+                              command.details.empty() ? "" : "\n\n", app_.get_name()));
     }
     for (const Option& option : command.options) {
       declare(*app, option);
@@ -182,6 +183,22 @@ void Arguments::refuse(std::string reason) {
   if (status_) {
     status_ = Error(Errc::bad_config, std::move(reason));
   }
+}
+
+void Arguments::only_with(std::string_view name, bool allowed, std::string_view company) {
+  if (!allowed && has(name)) {
+    refuse(fmt::format("{} goes only with {}", name, company));
+  }
+}
+
+Result<std::size_t> find_choice(std::string_view text, std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, text);
+  if (found == names.end()) {
+    const std::vector<std::string> choices(names.begin(), names.end());
+    return fail(Errc::bad_config, "{} is not one of {}{}", quote(text), join(choices),
+                did_you_mean(text, names));
+  }
+  return static_cast<std::size_t>(found - names.begin());
 }
 
 int run_program(std::string_view name, std::string_view summary, std::span<const Command> commands,

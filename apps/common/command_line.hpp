@@ -65,6 +65,8 @@ class Arguments {
   }
   /// Records wrong usage.
   void refuse(std::string reason);
+  /// Refuses `name` if it was given although it is not `allowed`.
+  void only_with(std::string_view name, bool allowed, std::string_view company);
   Status status() const { return status_; }
 
  private:
@@ -73,11 +75,22 @@ class Arguments {
   Status status_;
 };
 
+/// The position of `text` among `names`.
+Result<std::size_t> find_choice(std::string_view text, std::span<const std::string_view> names);
+
+/// `names` are in the order of the enumerators.
+template <class Enum>
+Result<Enum> parse_choice(std::string_view text, std::span<const std::string_view> names) {
+  const auto index = find_choice(text, names);
+  return index ? Result<Enum>(static_cast<Enum>(*index)) : index.error();
+}
+
 struct Command {
   std::string_view name;  ///< empty for a program's only command
   std::string_view help;
   std::vector<Option> options;
   Status (*run)(Arguments&) = nullptr;
+  std::string_view details{};  ///< ends the command's own `--help`
 };
 
 /// Runs the command that was named, reports its error, and returns the exit status: 2 for

@@ -25,19 +25,24 @@ Row::Latency latency_of(const Histogram& rounds, const Plan& plan) {
   return {share * rounds.mean(), at(0.5), at(0.99), at(0.999), at(1)};
 }
 
-/// The rails that carried anything, and the session's own in any case.
+/// The rails that carried anything, or else the session's own.
 std::vector<Row::Rail> rails_used(const NodeStatus& before, const NodeStatus& after,
-                                  std::string_view session_nid) {
+                                  const SessionInfo& session) {
+  const auto total = [](const NodeStatus::Rail& rail) { return rail.tx_bytes + rail.rx_bytes; };
   std::vector<Row::Rail> used;
   for (const NodeStatus::Rail& rail : after.rails) {
-    std::uint64_t bytes = rail.tx_bytes + rail.rx_bytes;
+    std::uint64_t bytes = total(rail);
     const auto earlier = std::ranges::find(before.rails, rail.nid, &NodeStatus::Rail::nid);
-    if (earlier != before.rails.end()) {
-      bytes -= earlier->tx_bytes + earlier->rx_bytes;
+    // A rail that was removed and added again counts from zero.
+    if (earlier != before.rails.end() && total(*earlier) <= bytes) {
+      bytes -= total(*earlier);
     }
-    if (bytes > 0 || rail.nid == session_nid) {
+    if (bytes > 0) {
       used.push_back({rail.nid, rail.driver, bytes});
     }
+  }
+  if (used.empty()) {
+    used.push_back({session.local_nid, session.driver});
   }
   return used;
 }
@@ -45,11 +50,13 @@ std::vector<Row::Rail> rails_used(const NodeStatus& before, const NodeStatus& af
 /// One plan on one session.
 class Measurement {
  public:
-  Measurement(Node& node, const Worker& worker, const Request& request, const Session& session)
+  Measurement(Node& node, const Worker& worker, const Request& request, const Session& session,
+              const std::atomic<bool>& interrupted)
       : node_(node),
         worker_(worker),
         request_(request),
         session_(session),
+        interrupted_(interrupted),
         side_(std::make_shared<Side>(request.plan, Role::client, worker, session)) {}
 
   Result<Row> perform() {
@@ -74,9 +81,10 @@ class Measurement {
     }
     const SessionInfo info = session_.info();
     Row row{.plan = request_.plan,
+            .pair = request_.pair,
             .peer_worker = info.peer_worker,
             .tally = *tally,
-            .rails = rails_used(*before, *after, info.local_nid),
+            .rails = rails_used(*before, *after, info),
             .faults = *faults};
     if (request_.plan.test == Test::lat) {
       row.latency = latency_of(side_->run().rounds(), request_.plan);
@@ -123,6 +131,9 @@ class Measurement {
     }
     while (forward.active()) {
       forward.step();
+      if (interrupted_.load(std::memory_order_relaxed)) [[unlikely]] {
+        forward.stop();
+      }
       if (request_.plan.ping_pong() && forward.active()) {
         worker_.poll_or_sleep(forward.next_look());
       } else {
@@ -133,8 +144,9 @@ class Measurement {
       return forward.status().error();
     }
 
-    while (!reverse->has_value()) {
-      worker_.poll_or_sleep();
+    for (bool told = false; !reverse->has_value();) {
+      told = told || (interrupted_ && session_.send(handler::stop, {}));
+      worker_.poll_or_sleep(after(100ms));
     }
     const Result<Tally>& theirs = **reverse;
     if (!theirs) {
@@ -157,19 +169,24 @@ class Measurement {
   const Worker& worker_;
   const Request& request_;
   const Session& session_;
+  const std::atomic<bool>& interrupted_;
   std::shared_ptr<Side> side_;
 };
 
 }  // namespace
 
-Result<Row> measure(Node& node, const Worker& worker, const Request& request) {
+Result<Row> measure(Node& node, const Worker& worker, const Request& request,
+                    const std::atomic<bool>& interrupted) {
   Side::install(worker);
   worker.on_session(Side::on_session);
-  const auto session = worker.connect(request.peer, {.worker = request.peer_worker});
+  const RailPair pair = request.pair.value_or(RailPair());
+  const auto session = worker.connect(
+      request.peer,
+      {.worker = request.peer_worker, .local_nid = pair.local_nid, .peer_nid = pair.peer_nid});
   if (!session) {
     return session.error();
   }
-  const auto row = Measurement(node, worker, request, *session).perform();
+  const auto row = Measurement(node, worker, request, *session, interrupted).perform();
 
   // Both sides give back their buffers when the session is down.
   const Deadline deadline = after(row ? 1s : 0s);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <string>
 
@@ -13,6 +14,7 @@ namespace railyard::perf {
 struct Request {
   std::string peer;
   std::optional<unsigned> peer_worker;
+  std::optional<RailPair> pair{};  ///< the only one that may be used
   Plan plan;
   Limit limit;
   MemoryKind memory = MemoryKind::heap;
@@ -20,7 +22,8 @@ struct Request {
 };
 
 /// Connects, warms up, measures and closes. `worker` must be the calling thread's; its handlers
-/// are replaced.
-Result<Row> measure(Node& node, const Worker& worker, const Request& request);
+/// are replaced. Once `interrupted` is set, the row covers what has been issued.
+Result<Row> measure(Node& node, const Worker& worker, const Request& request,
+                    const std::atomic<bool>& interrupted);
 
 }  // namespace railyard::perf

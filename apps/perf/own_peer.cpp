@@ -89,6 +89,7 @@ Result<std::string> OwnPeer::start(const Config& config) {
   if (child_ == 0) {
     socket_.reset();
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // had the parent died already, the socket would say so
+    (void)std::signal(SIGINT, SIG_IGN);  // Ctrl-C reaches both, and the parent ends the test
     try {
       serve(*peer_config, child_end);
     } catch (const std::exception& exception) {

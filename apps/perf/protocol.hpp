@@ -25,6 +25,8 @@ inline constexpr HandlerId ping = apps::perf_handlers + 4;  ///< a message that 
 inline constexpr HandlerId pong = apps::perf_handlers + 5;
 inline constexpr HandlerId moved = apps::perf_handlers + 6;  ///< the number of a put or get
 
+inline constexpr HandlerId stop = apps::perf_handlers + 7;  ///< a message that ends `run` early
+
 }  // namespace handler
 
 struct Setup {

@@ -26,6 +26,21 @@ std::string columns(const std::vector<std::string>& cells, std::string_view last
 
 std::string microseconds(double nanoseconds) { return fmt::format("{:.3f}", nanoseconds / 1e3); }
 
+std::string notes_on(const Row& row) {
+  std::vector<std::string> notes;
+  if (row.pair) {
+    notes.push_back(describe(*row.pair));
+  } else {
+    std::ranges::transform(row.rails, std::back_inserter(notes), &Row::Rail::nid);
+  }
+  if (row.error) {
+    notes.emplace_back("failed");
+  } else if (row.plan.verify) {
+    notes.push_back(row.faults == Faults() ? "verified" : describe(row.faults));
+  }
+  return printable(join(notes));
+}
+
 }  // namespace
 
 double Row::messages_per_s() const {
@@ -57,6 +72,10 @@ std::string to_json(const Row& row) {
       {"bytes_per_s", row.bytes_per_s()},
       {"longest_stall_ms", static_cast<double>(row.tally.longest_stall.count()) / 1e6},
       {"rails", Json::array(rails)}};
+  if (row.pair) {
+    fields.insert(fields.end(),
+                  {{"local_nid", row.pair->local_nid}, {"peer_nid", row.pair->peer_nid}});
+  }
   if (const auto& latency = row.latency) {
     fields.emplace_back("latency_ns", Json::object({{"mean", latency->mean},
                                                     {"p50", latency->p50},
@@ -64,7 +83,9 @@ std::string to_json(const Row& row) {
                                                     {"p999", latency->p999},
                                                     {"max", latency->max}}));
   }
-  if (row.plan.verify) {
+  if (row.error) {
+    fields.emplace_back("error", row.error->detail());
+  } else if (row.plan.verify) {
     fields.insert(fields.end(), {{"lost", row.faults.lost},
                                  {"duplicated", row.faults.duplicated},
                                  {"reordered", row.faults.reordered},
@@ -81,31 +102,32 @@ std::string table_heading(const Plan& plan) {
 }
 
 std::string table_line(const Row& row) {
-  std::vector<std::string> notes;
-  notes.reserve(row.rails.size() + 1);
-  for (const Row::Rail& rail : row.rails) {
-    notes.push_back(rail.nid);
-  }
-  if (row.plan.verify) {
-    notes.push_back(row.faults == Faults() ? "verified" : describe(row.faults));
-  }
   const std::string size =
       (row.plan.pages > 1 ? fmt::format("{} x ", row.plan.pages) : "") + format_size(row.plan.size);
+  if (row.error) {
+    std::vector<std::string> cells(row.plan.test == Test::lat ? 6 : 5, "-");
+    cells.front() = size;
+    return columns(cells, notes_on(row));
+  }
   if (const auto& latency = row.latency) {
     return columns(
         {size, microseconds(latency->mean), microseconds(latency->p50), microseconds(latency->p99),
          microseconds(latency->p999), microseconds(latency->max)},
-        join(notes));
+        notes_on(row));
   }
   return columns(
       {size, std::to_string(row.tally.messages), fmt::format("{:.0f}", row.messages_per_s()),
        apps::format_bandwidth(row.bytes_per_s()), format_duration(row.tally.longest_stall)},
-      join(notes));
+      notes_on(row));
 }
 
 std::string describe(const Faults& faults) {
   return fmt::format("{} lost, {} duplicated, {} reordered, {} corrupt", faults.lost,
                      faults.duplicated, faults.reordered, faults.corrupt);
+}
+
+std::string describe(const RailPair& pair) {
+  return fmt::format("{} -> {}", pair.local_nid, pair.peer_nid);
 }
 
 }  // namespace railyard::perf

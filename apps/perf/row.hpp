@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,6 +10,13 @@
 #include "perf/plan.hpp"
 
 namespace railyard::perf {
+
+struct RailPair {
+  std::string local_nid;
+  std::string peer_nid;
+
+  auto operator<=>(const RailPair&) const = default;
+};
 
 /// The result for one size. With `bidirectional`, it covers both directions.
 struct Row {
@@ -27,6 +35,8 @@ struct Row {
   };
 
   Plan plan;
+  std::optional<RailPair> pair{};  ///< if the session was kept to one
+  std::optional<Error> error{};    ///< why nothing below was measured
   unsigned peer_worker = 0;
   Tally tally{};
   std::optional<Latency> latency{};
@@ -42,5 +52,6 @@ std::string to_json(const Row& row);
 std::string table_heading(const Plan& plan);
 std::string table_line(const Row& row);
 std::string describe(const Faults& faults);
+std::string describe(const RailPair& pair);
 
 }  // namespace railyard::perf

@@ -78,7 +78,7 @@ void Run::sample() {
     rounds_.record(static_cast<std::uint64_t>(wait.count()));
   }
   if (now - started_ >= time_limit_) [[unlikely]] {
-    last_ = sender_.issued();
+    stop();
   }
 }
 

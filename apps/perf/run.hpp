@@ -23,6 +23,8 @@ class Run : Immovable {
   /// Only while it is not active and has not failed.
   void start(const Limit& limit);
   void step();
+  /// Issues no more, as if the limit had been reached.
+  void stop() { last_ = sender_.issued(); }
   /// Starts the next round at once, and then times the last.
   void on_pong() {
     ++pongs_;

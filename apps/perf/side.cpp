@@ -25,6 +25,7 @@ void Side::install(const Worker& worker) {
   worker.on_message(handler::ping, [](const Message& ping) { dispatch<&Side::on_ping>(ping); });
   worker.on_message(handler::pong, [](const Message& pong) { dispatch<&Side::on_pong>(pong); });
   worker.on_message(handler::moved, [](const Message& note) { dispatch<&Side::on_moved>(note); });
+  worker.on_message(handler::stop, [](const Message& stop) { dispatch<&Side::on_stop>(stop); });
   worker.on_call(handler::data, [](const Message& data, Responder responder) {
     dispatch<&Side::on_data>(data);
     (void)responder.reply();  // fails only with the session
@@ -154,6 +155,12 @@ void Side::on_moved(Bytes payload) {
     }
   }
   arrivals_.record(number, intact);
+}
+
+void Side::on_stop(Bytes /*payload*/) {
+  if (background_) {
+    run_->stop();
+  }
 }
 
 MutableBytes Side::target_page(std::uint64_t number, std::size_t page) const {

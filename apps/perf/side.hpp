@@ -52,6 +52,7 @@ class Side : Immovable {
   void on_ping(Bytes payload);
   void on_pong(Bytes payload);
   void on_moved(Bytes payload);
+  void on_stop(Bytes payload);
   template <void (Side::*Handler)(Bytes)>
   static void dispatch(const Message& message);
 

@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "common/interrupts.hpp"
 #include "common/json.hpp"
 #include "common/output.hpp"
 #include "files/client.hpp"
@@ -37,21 +38,6 @@ Result<Remote> parse_remote(std::string_view url) {
     return fail(Errc::bad_config, "{} is incomplete; write ry://PEER/EXPORT/PATH", quote(url));
   }
   return remote;
-}
-
-/// Turns the first SIGINT, SIGTERM or SIGHUP into a flag, so that the copy can clean up.
-const std::atomic<bool>& catch_interrupts() {
-  static std::atomic<bool> interrupted;
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    struct sigaction action{};
-    ::sigaction(number, nullptr, &action);
-    if (number != SIGHUP || action.sa_handler != SIG_IGN) {  // as under nohup
-      action.sa_handler = [](int) { interrupted = true; };
-      action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-      ::sigaction(number, &action, nullptr);
-    }
-  }
-  return interrupted;
 }
 
 Error cannot_open(const fs::path& path) {
@@ -135,7 +121,7 @@ Status copy(Arguments& arguments) {
   if (!session) {
     return session.error();
   }
-  files::Client client(*worker, *session, catch_interrupts());
+  files::Client client(*worker, *session, catch_interrupts({SIGINT, SIGTERM, SIGHUP}));
   const auto bytes =
       uploading ? upload(client, source, *remote) : download(client, destination, *remote);
   if (!bytes) {

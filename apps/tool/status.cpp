@@ -1,16 +1,11 @@
-#include <railyard/status.hpp>
-
 #include "base/text.hpp"
-#include "base/units.hpp"
-#include "common/json.hpp"
 #include "common/output.hpp"
 #include "tool/commands.hpp"
+#include "tool/local_node.hpp"
 
 namespace railyard::apps {
 namespace {
 
-std::string as_is(const Json& value) { return value.text(); }
-std::string as_size(const Json& value) { return format_size(value.number()); }
 std::string as_list(const Json& value) {
   std::vector<std::string> items;
   for (const Json& item : value.items()) {
@@ -19,71 +14,73 @@ std::string as_list(const Json& value) {
   return join(items, ",");
 }
 
-struct Column {
-  std::string_view heading;
-  std::string_view field;
-  std::string (*format)(const Json&) = as_is;
-};
-
-void print_section(const Json& list, const std::vector<Column>& columns) {
-  Table table(1);
-  for (const Column& column : columns) {
-    table.front().emplace_back(column.heading);
-  }
-  for (const Json& item : list.items()) {
-    auto& row = table.emplace_back();
-    for (const Column& column : columns) {
-      row.push_back(column.format(item[column.field]));
-    }
-  }
-  if (table.size() > 1) {
+void print_section(const std::vector<Json>& items, const std::vector<Column>& columns) {
+  if (!items.empty()) {
     print_line();
-    print_table(std::move(table));
+    print_columns(items, columns);
   }
 }
 
-void print_tables(const Json& status) {
+void print_workers(const std::vector<Json>& workers) {
+  print_section(workers, {{"WORKER", "index"},
+                          {"CPUS", "cpus", as_list},
+                          {"NUMA", "numa"},
+                          {"STATE", "state"},
+                          {"SESSIONS", "sessions"},
+                          {"LANES", "lanes"},
+                          {"SENT", "messages_sent"},
+                          {"RECEIVED", "messages_received"}});
+  print_section(workers, {{"WORKER", "index"},
+                          {"FAILOVERS", "failovers"},
+                          {"REPLAYED", "replayed_frames"},
+                          {"DUPLICATES", "duplicate_frames"},
+                          {"UNHANDLED", "unhandled_messages"},
+                          {"EXCEPTIONS", "callback_exceptions"},
+                          {"MALFORMED", "protocol_errors"}});
+}
+
+void print_peer(const Json& peer) {
+  print_section({peer}, {{"PEER", "address"},
+                         {"NAME", "name"},
+                         {"INCARNATION", "incarnation"},
+                         {"SESSIONS", "sessions"}});
+  print_section(peer["rails"].items(), {{"ITS RAIL", "nid"},
+                                        {"DRIVER", "driver"},
+                                        {"STATE", "state"},
+                                        {"HEALTH", "health"},
+                                        {"WHY NOT IN USE", "reason"}});
+  print_section(peer["paths"].items(), {{"PATH FROM", "local_nid"},
+                                        {"TO", "peer_nid"},
+                                        {"STATE", "state"},
+                                        {"HEALTH", "health"},
+                                        {"LANES", "lanes"},
+                                        {"WHY NOT ACTIVE", "reason"}});
+}
+
+void print_status(const Json& status) {
   print_table({{"name", status["name"].text()},
                {"address", status["address"].text()},
                {"incarnation", status["incarnation"].text()},
                {"huge pages", status["huge_pages"].text()},
                {"discoveries", status["discoveries"].text()},
                {"refused connections", status["refused_connections"].text()}});
-  print_section(status["rails"], {{"RAIL", "nid"},
-                                  {"DRIVER", "driver"},
-                                  {"DEVICE", "device"},
-                                  {"STATE", "state"},
-                                  {"HEALTH", "health"},
-                                  {"SENT", "tx_bytes", as_size},
-                                  {"RECEIVED", "rx_bytes", as_size}});
-  print_section(status["workers"], {{"WORKER", "index"},
-                                    {"CPUS", "cpus", as_list},
-                                    {"NUMA", "numa"},
-                                    {"STATE", "state"},
-                                    {"SESSIONS", "sessions"},
-                                    {"LANES", "lanes"},
-                                    {"SENT", "messages_sent"},
-                                    {"RECEIVED", "messages_received"},
-                                    {"UNHANDLED", "unhandled_messages"},
-                                    {"EXCEPTIONS", "callback_exceptions"},
-                                    {"MALFORMED", "protocol_errors"}});
-  print_section(status["peers"], {{"PEER", "address"},
-                                  {"NAME", "name"},
-                                  {"INCARNATION", "incarnation"},
-                                  {"SESSIONS", "sessions"}});
+  print_line();
+  print_rails(status["rails"].items());
+  print_workers(status["workers"].items());
+  for (const Json& peer : status["peers"].items()) {
+    print_peer(peer);
+  }
 }
 
 Status show_status(Arguments& arguments) {
-  const Config& config = arguments.config();
-  const auto text = query_status(config.is_set("name") ? config.get("name") : default_node_name);
-  const auto status = text ? Json::parse(*text) : text.error();
+  const auto status = local_status(arguments);
   if (!status) {
     return status.error();
   }
   if (arguments.has("--json")) {
     print_line(status->dump());
   } else {
-    print_tables(*status);
+    print_status(*status);
   }
   return {};
 }

@@ -112,6 +112,12 @@ class Reports(ProgramTest):
             self.assertGreaterEqual(row["seconds"], 0.1)
             self.assertNotIn("latency_ns", row)
 
+    def test_each_rail_of_its_own_peer(self) -> None:
+        words: list[Word] = ["lat", "--each-rail", "--net", "shm,tcp0(lo)", "--iters", 5]
+        text = self.succeeds("railyard-perf", *words)
+        self.assertRegex(text, r"rails\n.*@shm -> .*@shm\n.*127.0.0.1@tcp -> 127.0.0.1@tcp\n$")
+        self.fails(1, "@shm, .* is above.*@tcp, ", "railyard-perf", *words, "--max-p99", "1ns")
+
     def test_the_table(self) -> None:
         words: list[Word] = ["--iters", 5, "--name", self.scratch.name.replace("_", "-")]
         text = self.succeeds("railyard-perf", "lat", "--size", "8,4K", "--verify", *words)
@@ -161,6 +167,17 @@ class Deaths(ProgramTest):
         client = self.start("railyard-perf", *words, daemon.address, "--seconds", 600)
         self.wait_until(lambda: received() > before + 10, "the test runs")
         return client
+
+    def test_an_interrupt_ends_the_row_early(self) -> None:
+        daemon = self.daemon()
+        for test, sizes, status in (("lat", "8", 0), ("bw", "64K", 0), ("rate", "8,16", 1)):
+            client = self.begin(
+                daemon, test, "--size", sizes, "--bidirectional", "--verify", "--json"
+            )
+            client.send_signal(signal.SIGINT)
+            output, errors = self.finish(client, status)
+            self.assertGreater(json.loads(output)["messages"], 0)
+            self.assertEqual("interrupted" in errors, status == 1)
 
     def test_a_killed_peer_is_an_error(self) -> None:
         for net, test in itertools.product(("shm", "tcp0(lo)"), ("lat", "rate", "bw")):

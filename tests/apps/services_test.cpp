@@ -180,5 +180,45 @@ TEST_F(Services, ReportAPutThatDidNotLand) {
   EXPECT_EQ(faults_after(1), perf::Faults{.corrupt = 1});
 }
 
+TEST_F(Services, ReportWhatStripingCouldGetWrong) {
+  constexpr std::size_t page = 256;
+  constexpr std::size_t half = page / 2;
+  const perf::Plan plan{
+      .test = perf::Test::pages, .op = perf::Op::put, .verify = true, .size = page, .pages = 2};
+  const Key key = must(perf::decode_key(must(prepare(plan)).bytes()));
+  const Region source = must(client.allocate(page));
+  // Each put is four slices. Slice `n` is half of page `n / 2`.
+  const auto land = [&](std::uint64_t number, std::size_t slice, std::size_t place) {
+    perf::fill_page(source.bytes().first(page), number, slice / 2);
+    const std::size_t offset = plan.remote_offset(0, place / 2) + place % 2 * half;
+    must(session.put_and_wait({&source, slice % 2 * half, &key, offset, half}, soon()));
+  };
+  const auto land_all = [&](std::uint64_t number, std::size_t slices = 4) {
+    for (std::size_t slice = 0; slice < slices; ++slice) {
+      land(number, slice, slice);
+    }
+  };
+  const auto notify = [&](std::uint64_t number) {
+    must(session.send_and_wait(perf::handler::moved, bytes_of(number), soon()));
+    return faults_after(number);
+  };
+  land_all(1);
+  EXPECT_EQ(notify(1), perf::Faults());
+  land_all(2, 3);
+  EXPECT_EQ(notify(2), perf::Faults{.corrupt = 1}) << "a slice is lost, or comes too late";
+  land_all(3);
+  land(2, 3, 3);
+  EXPECT_EQ(notify(3), perf::Faults{.corrupt = 2}) << "a slice of an earlier put lands late";
+  land_all(4);
+  land(4, 0, 1);
+  EXPECT_EQ(notify(4), perf::Faults{.corrupt = 3}) << "a slice lands at another offset";
+  land_all(5);
+  land(5, 0, 2);
+  EXPECT_EQ(notify(5), perf::Faults{.corrupt = 4}) << "a slice lands in another page";
+  land_all(7);
+  EXPECT_EQ(notify(7), (perf::Faults{.lost = 1, .corrupt = 4}));
+  EXPECT_EQ(notify(7), (perf::Faults{.lost = 1, .duplicated = 1, .corrupt = 4}));
+}
+
 }  // namespace
 }  // namespace railyard

@@ -1,9 +1,10 @@
-"""railyard ping, discover and status."""
+"""railyard ping, discover, status, net and fault."""
 
 import json
 import socket
+from typing import Any
 
-from harness import ProgramTest
+from harness import ProgramTest, Word
 
 
 class Ping(ProgramTest):
@@ -75,3 +76,89 @@ class Inspection(ProgramTest):
     def test_status_of_no_node(self) -> None:
         name = self.scratch.name.replace("_", "-")
         self.assertEqual(self.fails(1, name, "railyard", "status", "--name", name, "--json"), "")
+
+
+class RailChanges(ProgramTest):
+    def setUp(self) -> None:
+        super().setUp()
+        self.node = self.daemon("--net", "shm")
+
+    def rails(self, *words: Word) -> dict[str, Any]:
+        rails = self.json_of("railyard", *words, "--name", self.node.name)["rails"]
+        return {rail["driver"]: rail for rail in rails}
+
+    def text(self, *words: Word) -> str:
+        return self.succeeds("railyard", *words, "--name", self.node.name)
+
+    def test_net(self) -> None:
+        self.assertEqual(self.rails("net", "add", "tcp1(lo;priority=3)")["tcp"]["priority"], 3)
+        self.assertEqual(self.rails("net", "set", "lo", "--priority", 4)["tcp"]["priority"], 4)
+        rails = self.rails("net", "set", "--net", "tcp1(lo;priority=0),shm(;priority=7)")
+        self.assertEqual((rails["tcp"]["priority"], rails["shm"]["priority"]), (0, 7))
+        self.assertRegex(self.text("net", "show"), r"127.0.0.1@tcp1 +tcp +lo +up +1000 +0 ")
+        ping = self.json_of("railyard", "ping", self.node.address, "--net", "tcp1(lo)")
+        self.assertEqual(ping["nid"], "127.0.0.1@tcp1")
+        self.assertEqual(list(self.rails("net", "del", "--net", "127.0.0.1@tcp1")), ["shm"])
+
+    def test_a_config_file_gives_the_name_and_not_the_rails(self) -> None:
+        (self.scratch / "node.yaml").write_text(f"name: {self.node.name}\nnet: shm\n")
+        self.fails(2, "name the rails", "railyard", "net", "del", "--config", "node.yaml")
+        self.assertIn("@shm", self.succeeds("railyard", "net", "show", "--config", "node.yaml"))
+
+    def test_fault(self) -> None:
+        self.text("net", "add", "tcp0(lo)")
+        self.assertEqual(self.text("fault", "show"), "no rail has a fault\n")
+        for rate in ("0.1", "10%"):
+            self.assertIn("10%", self.rails("fault", "drop", "lo", "--rate", rate)["tcp"]["fault"])
+        self.assertRegex(self.text("fault", "delay", "tcp0", "--by", "5ms"), r"@tcp .*5 ms")
+        self.assertRegex(self.text("status"), r"@tcp .*5 ms")
+        self.assertEqual(self.rails("fault", "fail", "tcp0(lo)")["tcp"]["state"], "down")
+        self.assertEqual(self.rails("fault", "clear"), {})
+        self.text("fault", "fail", "lo", "--for", "10ms")
+        self.wait_until(lambda: not self.rails("fault", "show"), "the fault ends")
+
+    def test_the_node_refuses(self) -> None:
+        for line, complaint in {
+            "net add tcp1(absent0)": "absent0",
+            "net add shm": "shm",
+            "net del tcp7": "tcp7.*@shm",
+            "net set eth9 --health 5": "eth9.*@shm",
+            "fault drop eth9": "eth9.*@shm",
+        }.items():
+            tool = self.start("railyard", *line.split(), "--name", self.node.name)
+            output, errors = tool.communicate()
+            self.assertEqual((output, tool.returncode in (1, 2)), ("", True), line)
+            self.assertRegex(errors, complaint)
+        self.assertEqual(list(self.rails("net", "show")), ["shm"])
+        self.fails(1, "no node", "railyard", "net", "del", "shm", "--name", f"{self.node.name}x")
+
+    def test_wrong_usage(self) -> None:
+        for line, complaint in {
+            "net": "ACTION is missing",
+            "net ad tcp1": "did you mean 'add'",
+            "net add": "name the rails",
+            "net add tcp1 --net tcp2": "name the rails once",
+            "net add tpc1(lo)": "tpc1",
+            "net add tcp1 --priority 1": "--priority goes only with net set",
+            "net show shm": "RAILS goes only",
+            "net set shm": "nothing to set",
+            "net set shm --health 1001": "--health",
+            "net set shm --priority 65536": "--priority",
+            "net set tcp1(lo;port=1)": "a priority and nothing else",
+            "net set tcp1(lo;priority=1,eth1)": "give each device",
+            "net set tcp1(lo;priority=1) --health 5": "settings of its own",
+            "fault brake shm": "not one of drop, delay",
+            "fault drop": "RAILS is missing",
+            "fault delay shm": "--by 5ms",
+            "fault delay shm --by 5": "--by: .*unit",
+            "fault drop shm --by 5ms": "--by goes only",
+            "fault fail shm --rate 1": "--rate goes only",
+            "fault fail shm --for 0": "--for must be more",
+            "fault clear --for 1s": "--for goes only",
+            "fault show shm": "RAILS goes only",
+            **{f"fault drop shm --rate={rate}": "--rate" for rate in ("0", "10", "%", "nan", "1x")},
+        }.items():
+            words = [*line.split(), "--name", self.node.name]
+            self.assertEqual(self.fails(2, complaint, "railyard", *words), "")
+        for command in ("net", "fault"):
+            self.assertIn(f"Examples:\n  railyard {command} ", self.text(command, "--help"))

@@ -1,0 +1,30 @@
+#pragma once
+
+// What the commands share that talk to a running node of this host.
+
+#include <string>
+#include <vector>
+
+#include <railyard/rails.hpp>
+
+#include "common/command_line.hpp"
+#include "common/json.hpp"
+
+namespace railyard::apps {
+
+/// Of the node that `--name` names.
+Result<Json> local_status(Arguments& arguments);
+/// Makes the changes in turn, and returns the node's rails as they then are.
+Result<std::vector<Json>> change_local_rails(Arguments& arguments,
+                                             const std::vector<RailChange>& changes);
+
+struct Column {
+  std::string_view heading;
+  std::string_view field;
+  std::string (*format)(const Json&) = nullptr;
+};
+
+void print_columns(const std::vector<Json>& items, const std::vector<Column>& columns);
+void print_rails(const std::vector<Json>& rails);
+
+}  // namespace railyard::apps
