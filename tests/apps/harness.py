@@ -18,6 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+sys.path.append(str(Path(__file__).resolve().parent.parent / "rigs"))
+
 PROGRAMS = Path(os.environ["PROGRAMS"]).absolute()
 SANITIZED = os.environ.get("SANITIZERS", "none") != "none"
 PATIENCE_S = 120

@@ -13,7 +13,7 @@ test(
 
 # These run the programs themselves, whose workers spin: so one at a time.
 python = find_program('python3')
-foreach subject : ['daemon', 'tool', 'cp', 'perf', 'topo']
+foreach subject : ['daemon', 'tool', 'cp', 'perf', 'topo', 'rails']
   test(
     'programs-' + subject,
     python,

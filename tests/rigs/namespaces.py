@@ -1,0 +1,157 @@
+"""Two hosts, each a network namespace, joined by links that can be cut, slowed and unplugged.
+
+    near                                far
+    eth0 10.0.0.1/24 ---- veth ---- eth0 10.0.0.2/24
+    eth1 10.1.0.1/24 ---- veth ---- eth1 10.1.0.2/24
+
+The namespaces have no names and no way out. They, and what runs in them, end with this process,
+even if it is killed. Without root they are made inside a user namespace.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Literal
+
+MTU = 1500
+PATIENCE_S = 30
+PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+PACKAGES = {"ip": "iproute2", "tc": "iproute2", "nft": "nftables", "setpriv": "util-linux"}
+
+Loss = Literal["all", "outward", "inward", "full-size"]
+
+
+class UnavailableError(Exception):
+    """This machine cannot make the rig."""
+
+
+class Host:
+    def __init__(self, stack: ExitStack, number: int, unshare: Sequence[str], user: bool) -> None:
+        self.number = number
+        # It holds the namespace until its standard input is closed.
+        holder = stack.enter_context(
+            subprocess.Popen(
+                [*unshare, "--net", "sh", "-c", "echo ready; exec cat"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+            )
+        )
+        assert holder.stdout
+        if (line := holder.stdout.readline().strip()) != "ready":
+            raise UnavailableError(f"cannot make a network namespace: {line}")
+        self.pid = holder.pid
+        identity = ["--user", "--preserve-credentials"] if user else []
+        self.enter = ["nsenter", f"--target={self.pid}", "--net", *identity]
+
+    @property
+    def wrapper(self) -> list[str]:
+        """Goes before a command that is to run on this host."""
+        return [*self.enter, "setpriv", "--pdeathsig=KILL"]
+
+    def address(self, link: int) -> str:
+        return f"10.{link}.0.{self.number}"
+
+    def nid(self, link: int) -> str:
+        return f"{self.address(link)}@tcp{link or ''}"
+
+    def run(self, command: str, *script: str) -> str:
+        done = subprocess.run(
+            [*self.enter, *command.split()],
+            input="".join(f"{line}\n" for line in script),
+            env=dict(os.environ, PATH=PATH),
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if done.returncode != 0:
+            raise OSError(f"'{command}' failed on {script}: {done.stderr.strip()}")
+        return done.stdout
+
+    def ip(self, *commands: str) -> None:
+        self.run("ip -batch -", *commands)
+
+    def wait_for_links(self, count: int) -> None:
+        """The kernel takes up to a second to put a new link to use."""
+        deadline = time.monotonic() + PATIENCE_S
+        shows = [f"link show eth{link}" for link in range(count)]
+        while self.run("ip -batch -", *shows).count("state UP") < count:
+            if time.monotonic() > deadline:
+                raise OSError("the rig's links did not come up")
+            time.sleep(0.02)
+
+    def nft(self, *commands: str) -> None:
+        self.run("nft -f -", *commands)
+
+
+def nets(*links: int) -> str:
+    """For --net: link N is the net tcpN."""
+    return ",".join(f"tcp{link}(eth{link})" for link in links)
+
+
+class Rig:
+    """Close `stack` to take it down."""
+
+    def __init__(self, stack: ExitStack, links: int = 2) -> None:
+        for tool, package in PACKAGES.items():
+            if not shutil.which(tool, path=PATH):
+                raise UnavailableError(f"{tool} is missing; install {package}")
+        plain = subprocess.run(["unshare", "--net", "true"], capture_output=True, check=False)
+        user = plain.returncode != 0
+        self.near = Host(stack, 1, ["unshare", *(["--map-root-user"] if user else [])], user)
+        self.far = Host(stack, 2, [*self.near.enter, "unshare"], user)
+        self.hosts = (self.near, self.far)
+        try:
+            for link in range(links):
+                self.add_link(link)
+        except OSError as error:
+            raise UnavailableError(f"the kernel needs veth and nf_tables: {error}") from error
+        for host in self.hosts:
+            host.wait_for_links(links)
+
+    def add_link(self, link: int) -> None:
+        end = f"name eth{link} mtu {MTU}"
+        self.near.ip(f"link add {end} type veth peer {end} netns {self.far.pid}")
+        for host in self.hosts:
+            host.ip(
+                "link set lo up",
+                f"address add {host.address(link)}/24 dev eth{link}",
+                f"link set eth{link} up",
+            )
+            # On arrival, so that the sender sees no error; and below IP, so that ARP is lost too.
+            hook = f"type filter hook ingress device eth{link} priority 0;"
+            host.nft("add table netdev rig", f"add chain netdev rig eth{link} {{ {hook} }}")
+
+    def cut(self, link: int, loss: Loss = "all") -> None:
+        """Drops packets silently. `outward` is from near to far."""
+        # A veth carries a run of segments as one long packet. It is as long as the MTU only if at
+        # least one of them is full.
+        match = f"meta length >= {MTU}" if loss == "full-size" else ""
+        for host in {"outward": [self.far], "inward": [self.near]}.get(loss, self.hosts):
+            host.nft(f"add rule netdev rig eth{link} {match} counter drop")
+
+    def restore(self, link: int) -> None:
+        for host in self.hosts:
+            host.nft(f"flush chain netdev rig eth{link}")
+
+    def dropped(self, link: int) -> int:
+        """Packets, since the link was cut."""
+        listings = (host.run(f"nft -j list chain netdev rig eth{link}") for host in self.hosts)
+        return sum(
+            int(statement["counter"]["packets"])
+            for listing in listings
+            for item in json.loads(listing)["nftables"]
+            for statement in item.get("rule", {}).get("expr", [])
+            if "counter" in statement
+        )
+
+    def limit(self, link: int, mbit_per_s: int) -> None:
+        """In each direction. The bucket holds a run of segments, and the queue never drops."""
+        shape = f"tbf rate {mbit_per_s}mbit burst 256k limit 64m"
+        for host in self.hosts:
+            host.run(f"tc qdisc replace dev eth{link} root {shape}")
