@@ -12,6 +12,7 @@ node_test = executable(
   'discovery_test.cpp',
   'faults_test.cpp',
   'messages_test.cpp',
+  'rails_test.cpp',
   'sessions_test.cpp',
   'transfers_test.cpp',
   dependencies: test_dep,

@@ -1,9 +1,10 @@
 test(
-  'topology',
+  'rails',
   executable(
-    'topology_test',
+    'rails_test',
     'gpu_nics_test.cpp',
     'machine_xml_test.cpp',
+    'selection_test.cpp',
     'topology_test.cpp',
     dependencies: test_dep,
     build_by_default: false,

@@ -1,0 +1,185 @@
+#include "rails/selection.hpp"
+
+#include <gmock/gmock.h>
+
+#include "rails/health.hpp"
+#include "rails/plan.hpp"
+
+namespace railyard::test {
+namespace {
+
+using namespace std::chrono_literals;
+using enum NetType;
+
+const Position on_node_0{.numa_node = 0, .numa_distances = {10, 21}, .gpu_distances = {3, 0}};
+const Position on_node_1{.numa_node = 1, .numa_distances = {21, 10}, .gpu_distances = {0, 3}};
+const Position within_range{.numa_node = 1, .numa_distances = {21, 21}};
+
+struct Contest {
+  std::string_view reason;  ///< empty for a tie
+  Standing winner;
+  Standing loser;
+  Placement buffers{};
+};
+
+// In each row the loser is the better at every later step.
+const std::vector<Contest> contests = {
+    {"failed", {.priority = 9, .degraded = true}, {.failed = true, .type = shm}},
+    {"priority", {.priority = 1, .degraded = true}, {.priority = 2, .type = shm}},
+    {"faster driver", {.type = shm, .degraded = true}, {.type = o2ib}},
+    {"faster driver", {.type = o2ib, .degraded = true}, {.type = tcp}},
+    {"faster driver", {.type = efa, .degraded = true}, {.type = dpdk}},
+    {"faster driver", {.type = dpdk, .degraded = true}, {.type = tcp}},
+    {"degraded", {.local = on_node_0}, {.degraded = true, .local = on_node_1}, {1, -1, 0}},
+    {"GPU", {.local = on_node_1}, {.local = on_node_0}, {0, -1, 0}},
+    {"GPU", {.local = on_node_0}, {}, {-1, -1, 0}},
+    {"nearer NUMA",
+     {.local = on_node_0, .peer_numa_node = 0},
+     {.local = on_node_1, .peer_numa_node = 1},
+     {0, 1}},
+    {"nearer NUMA", {.local = on_node_1}, {.local = on_node_0}, {1}},
+    {"peer's rails", {.peer_numa_node = 1}, {.peer_numa_node = 0}, {0, 1}},
+    {"", {.local = on_node_0}, {.local = on_node_1}},
+    {"", {.local = on_node_0}, {.local = on_node_1}, {7}},
+    {"", {.local = on_node_0}, {.local = within_range}, {0}},
+    {"", {.local = on_node_0}, {}, {0}},
+    {"", {.peer_numa_node = 1}, {}, {0, 1}},
+};
+
+TEST(Selection, EachStepOnlyBreaksTheTiesOfThoseBefore) {
+  for (const Contest& contest : contests) {
+    SCOPED_TRACE(&contest - contests.data());
+    const Merit winner = merit_of(contest.winner, contest.buffers);
+    const Merit loser = merit_of(contest.loser, contest.buffers);
+    EXPECT_TRUE(contest.reason.empty() ? winner == loser : winner < loser);
+    EXPECT_THAT(why_outranked(loser, winner), testing::HasSubstr(std::string(contest.reason)));
+    EXPECT_EQ(why_outranked(loser, winner).empty(), contest.reason.empty());
+  }
+}
+
+/// Rails of one net, a row for each local one. A digit is the distance; `x` and `y` are 0 and 1 for
+/// a pair that has failed. In the answer `L` is a lane, `d` a detour and `.` redundant.
+std::string plan_for(std::string_view distances, const std::vector<int>& numa_nodes = {}) {
+  std::vector<Candidate> candidates;
+  RailPair next;
+  for (const char cell : distances) {
+    if (cell == ' ') {
+      next = {static_cast<std::uint16_t>(next.local + 1), 0};
+      continue;
+    }
+    const bool failed = cell >= 'x';
+    Candidate& pair = candidates.emplace_back(next, cell - (failed ? 'x' : '0'), Standing{failed});
+    if (!numa_nodes.empty()) {
+      pair.standing.local.numa_node = numa_nodes.at(next.local);
+      pair.standing.peer_numa_node = numa_nodes.at(next.remote);
+    }
+    ++next.remote;
+  }
+  const std::vector<Use> uses = plan_lanes(candidates);
+  std::string answer;
+  auto use = uses.begin();
+  for (const char cell : distances) {
+    answer += cell == ' ' ? ' ' : std::string_view("L.d-").at(static_cast<unsigned>(*use++));
+  }
+  return answer;
+}
+
+TEST(Plan, GivesEveryRailItsNearestWorkingPartner) {
+  EXPECT_EQ(plan_for("00 00"), "L. .L");
+  EXPECT_EQ(plan_for("000 000 000"), "L.. .L. ..L");
+  EXPECT_EQ(plan_for("10 01"), "dL Ld");
+  EXPECT_EQ(plan_for("000"), "LLL");
+  EXPECT_EQ(plan_for("0 0"), "L L");
+  EXPECT_EQ(plan_for("01 11"), "L. .L");  // routed
+  EXPECT_EQ(plan_for(""), "");
+}
+
+TEST(Plan, AFailureAddsStandInsAndMovesNothing) {
+  EXPECT_EQ(plan_for("x0 00"), "LL LL");
+  EXPECT_EQ(plan_for("xx 00"), "LL LL");
+  EXPECT_EQ(plan_for("x1 10"), "Ld dL");
+  EXPECT_EQ(plan_for("x1 1x"), "LL LL");
+}
+
+TEST(Plan, ReachesEachOfThePeersNumaNodesFromEachOfOurs) {
+  EXPECT_EQ(plan_for("00 00", {0, 1}), "LL LL");
+  EXPECT_EQ(plan_for("00 00", {1, 1}), "L. .L");
+  EXPECT_EQ(plan_for("01 10", {0, 1}), "Ld dL");
+}
+
+TEST(Plan, SharedMemoryNeedsNoStandby) {
+  const auto plan = [](const Standing& shared_memory) {
+    return plan_lanes(std::vector<Candidate>{{{0, 0}, 0, {.type = tcp}}, {{1, 1}, 0, shared_memory}});
+  };
+  EXPECT_THAT(plan({.type = shm}), testing::ElementsAre(Use::not_needed, Use::lane));
+  EXPECT_THAT(plan({.failed = true, .type = shm}), testing::Each(Use::lane));
+  EXPECT_THAT(plan({.priority = 1, .type = shm}), testing::Each(Use::lane));
+}
+
+struct HealthTest : testing::Test {
+  /// Answers every probe until the score is full, and says how long that took.
+  Duration recover() {
+    const Deadline start = now;
+    while (health.score() != Health::full && now < start + 1min) {
+      EXPECT_TRUE(health.degraded());
+      health.on_answer(now += Health::probe_interval);
+    }
+    return now - start;
+  }
+
+  Health health;
+  Deadline now{1h};
+};
+
+TEST_F(HealthTest, AFailureLastsUntilAnAnswerAndDegradesUntilTheScoreIsFull) {
+  health.on_failure(now);
+  EXPECT_EQ(health.score(), 600);
+  EXPECT_TRUE(health.failed());
+  health.on_answer(now);
+  EXPECT_FALSE(health.failed());
+  health.on_answer(now);
+  EXPECT_EQ(health.score(), 650) << "a second session's answer counts for nothing";
+  EXPECT_EQ(recover(), 175ms);
+  EXPECT_FALSE(health.degraded());
+  health.force(700);
+  EXPECT_FALSE(health.degraded()) << "the same score is degraded only on the way up";
+}
+
+TEST_F(HealthTest, ALongOutageIsForgivenInHalfASecond) {
+  health.on_answer(now);
+  for (int probe = 0; probe < 1000; ++probe) {
+    health.on_failure(now);
+    const Duration wait = health.next_wait(now, 12345U * static_cast<unsigned>(probe));
+    EXPECT_LE(wait, probe == 0 ? 20ms : 500ms);
+    EXPECT_GE(wait, probe < 6 ? 10ms : 250ms);
+    now += wait;
+  }
+  EXPECT_EQ(health.score(), 0);
+  EXPECT_EQ(recover(), 500ms);
+}
+
+TEST_F(HealthTest, WhatHasNeverWorkedIsProbedRarely) {
+  for (int probe = 0; probe < 300; ++probe) {
+    health.on_failure(now);
+    now += health.next_wait(now, 0);
+  }
+  EXPECT_GE(health.next_wait(now, 0), 15s);
+}
+
+TEST_F(HealthTest, FlappingKeepsItFailedForLongerEachTime) {
+  std::vector<bool> trusted;
+  for (int flap = 0; flap < 7; ++flap) {
+    health.on_failure(now += 200ms);
+    health.on_answer(now += 200ms);
+    trusted.push_back(!health.failed());
+  }
+  EXPECT_THAT(trusted, testing::ElementsAre(true, true, true, false, false, false, false));
+  EXPECT_GT(recover(), 8s);
+  EXPECT_FALSE(health.failed());
+  health.on_failure(now);
+  health.on_answer(now);
+  EXPECT_FALSE(health.failed()) << "a steady spell wipes the slate";
+}
+
+}  // namespace
+}  // namespace railyard::test
