@@ -13,6 +13,7 @@ constexpr Duration longest_timeout = 2s;
 // With less than this on its way, a lane shows its round trip and not its rate.
 constexpr std::size_t bulk_in_flight = 16 * kib;
 constexpr Duration rate_sample_time = 2ms;
+constexpr std::size_t least_backlog = 256 * kib;
 
 }  // namespace
 
@@ -48,6 +49,7 @@ void Gauge::on_probe() {
 }
 
 void Gauge::on_answer(Deadline now) {
+  last_progress_ = now;
   if (probing_) {
     needs_answer_ = false;
     probing_ = false;
@@ -69,7 +71,12 @@ void Gauge::on_progress(Deadline now) {
     }
     gap_deviation_ += (std::chrono::abs(gap - mean_gap_) - gap_deviation_) / 4;
     mean_gap_ += (gap - mean_gap_) / 8;
+    if (was_idle_ && (least_round_trip_ == Duration{} || gap < least_round_trip_)) {
+      least_round_trip_ = gap;
+    }
   }
+  was_idle_ = false;
+  last_progress_ = now;
   since_ = waiting() ? now : unstamped;
 }
 
@@ -92,6 +99,7 @@ void Gauge::measure_rate(std::size_t bytes, Deadline now) {
 void Gauge::stamp(Deadline now) {
   if (since_ == unstamped && waiting()) {
     since_ = now;
+    was_idle_ = true;
   }
   if (in_flight_ < bulk_in_flight) {
     busy_since_ = unstamped;
@@ -106,6 +114,13 @@ void Gauge::age() {
     constexpr double beyond_any_nic = 1000;
     rate_ = std::min(2 * rate_, beyond_any_nic);
   }
+}
+
+bool Gauge::is_full() const {
+  const auto wanted = [this] {
+    return rate_ * static_cast<double>((2 * least_round_trip_ + timeout()).count());
+  };
+  return in_flight_ >= least_backlog && static_cast<double>(in_flight_) >= wanted();
 }
 
 Duration Gauge::timeout() const {

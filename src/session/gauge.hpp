@@ -54,7 +54,10 @@ class Gauge {
   [[nodiscard]] bool waiting() const { return items_ != 0 || probing_; }
   /// Once stamped: when the lane last showed progress, or was given something to show it with.
   [[nodiscard]] Deadline silent_since() const { return since_; }
+  [[nodiscard]] Deadline last_progress() const { return last_progress_; }
   [[nodiscard]] Duration timeout() const;
+  /// Whether it has work for a round trip and a timeout. More would only delay a replay.
+  [[nodiscard]] bool is_full() const;
   /// In bytes per nanosecond; 0 if it has not been measured.
   [[nodiscard]] double rate() const { return rate_; }
 
@@ -81,6 +84,9 @@ class Gauge {
   Duration mean_gap_{};
   Duration gap_deviation_{};
   Duration patience_{};
+  Deadline last_progress_{};
+  bool was_idle_ = true;  ///< at `since_`, so the next gap is a round trip
+  Duration least_round_trip_{};
 
   double rate_ = 0;
   bool rate_is_fresh_ = false;

@@ -117,9 +117,9 @@ bool Link::signal(Path& path, wire::Kind kind, Bytes body, std::size_t padded_si
   return true;
 }
 
-bool Link::send_ack(Path& path, const wire::Probe& answers, std::size_t padded_size) {
+bool Link::send_ack(Path& path, const wire::Probe* answered, std::size_t padded_size) {
   const std::size_t bitmap_size = early_.bitmap_size(expected_);
-  const bool bare = answers.round == 0 && bitmap_size == 0;
+  const bool bare = answered == nullptr && bitmap_size == 0;
   const std::size_t used = bare ? 0 : sizeof(wire::Ack) + bitmap_size;
   const std::size_t size = std::max(used, padded_size);
   std::byte* const room = claim(path, size);
@@ -127,7 +127,9 @@ bool Link::send_ack(Path& path, const wire::Probe& answers, std::size_t padded_s
     return false;
   }
   if (!bare) {
-    store(room, wire::Ack{answers.round, answers.serial, static_cast<std::uint32_t>(bitmap_size)});
+    const auto bytes = static_cast<std::uint32_t>(bitmap_size);
+    store(room,
+          answered != nullptr ? wire::Ack{1, answered->serial, bytes} : wire::Ack{0, 0, bytes});
     early_.write_bitmap(expected_, room + sizeof(wire::Ack));
     std::fill(room + used, room + size, std::byte{0});
   }

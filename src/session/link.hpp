@@ -114,7 +114,7 @@ class Link : Immovable {
 
   /// The body is padded with zeros to `padded_size`.
   bool signal(Path& path, wire::Kind kind, Bytes body, std::size_t padded_size = 0);
-  bool send_ack(Path& path, const wire::Probe& answers = {}, std::size_t padded_size = 0);
+  bool send_ack(Path& path, const wire::Probe* answered = nullptr, std::size_t padded_size = 0);
   /// By the lane that the peer last used, since that is one that it trusts.
   void send_ack();
 

@@ -36,6 +36,11 @@ bool is_alarmed(const Path& path) {
          path.vigil.alarm_for == path.gauge.silent_since();
 }
 
+Duration time_as_suspect(const Path& path) {
+  const Duration least = path.posted_copies != 0 ? least_suspect_time_with_copies : suspect_time;
+  return std::max(least, 2 * path.gauge.timeout());
+}
+
 Error silence_on(const Path& path, Duration silence) {
   return fail(Errc::unreachable, "{} was silent for {}; check the cable and the switch",
               path.info.peer_nid,
@@ -150,7 +155,7 @@ void Lookout::pump() {
 bool Lookout::on_probe(Path& path, Bytes body) {
   Decoder decoder(body);
   const auto probe = decoder.get<wire::Probe>();
-  if (!decoder.ok() || probe.round == 0) {
+  if (!decoder.ok()) {
     return false;
   }
   on_duty_ = true;
@@ -175,21 +180,21 @@ bool Lookout::on_ack(Path& path, Bytes body) {
   Decoder decoder(body);
   const auto ack = decoder.get<wire::Ack>();
   const Bytes bitmap = decoder.take(ack.bitmap_size);
-  if (!decoder.ok() || (ack.round != 0 && wire::before(path.gauge.serial(), ack.serial))) {
+  if (!decoder.ok() || (ack.answers != 0 && wire::before(path.gauge.serial(), ack.serial))) {
     return false;
   }
-  if (ack.round != 0 && wire::before(path.arrived_serial, ack.serial)) {
+  if (ack.answers != 0 && wire::before(path.arrived_serial, ack.serial)) {
     path.arrived_serial = ack.serial;
   }
   link_.on_selective_ack(bitmap);
   // A lane that is in doubt must show that it carries full-size frames.
-  if (ack.round != 0 && (path.state == State::working || !decoder.rest().empty())) {
-    on_answer(path, ack.round);
+  if (ack.answers != 0 && (path.state == State::working || !decoder.rest().empty())) {
+    on_answer(path);
   }
   return true;
 }
 
-void Lookout::on_answer(Path& path, std::uint32_t round) {
+void Lookout::on_answer(Path& path) {
   const State before = std::exchange(path.state, State::working);
   if (before == State::suspect) {
     path.gauge.on_false_alarm();
@@ -202,21 +207,32 @@ void Lookout::on_answer(Path& path, std::uint32_t round) {
   if (before != State::working || path.orders.recovering) {
     session_.host().control().on_answer(SessionRef(session_), path.id);
   }
-  for (const auto& other : link_.paths()) {
-    Path::Vigil& vigil = other->vigil;
-    if (!is_alarmed(*other) || other->state >= State::suspect ||
-        wire::before(round, vigil.first_round)) {
-      continue;
+}
+
+Path* Lookout::witness(const Path& path, Deadline time) const {
+  const auto found = std::ranges::find_if(link_.paths(), [&](const auto& other) {
+    return other.get() != &path && other->state == State::working &&
+           other->gauge.last_progress() > time;
+  });
+  return found == link_.paths().end() ? nullptr : found->get();
+}
+
+/// For a lane that is overdue. The peer may be interrupted between its words on two lanes, so it
+/// takes two words on another, some time apart, to show that the fault is this lane's.
+void Lookout::judge(Path& path, Deadline now) {
+  Path::Vigil& vigil = path.vigil;
+  if (path.state == State::suspect) {
+    if (!path.durable() && witness(path, vigil.suspect_since + time_as_suspect(path)) != nullptr) {
+      close(path, silence_on(path, now - path.gauge.silent_since()));
     }
-    // The peer may have been interrupted between two answers. It cannot be between two rounds.
-    if (vigil.deciding_round == 0) {
-      vigil.deciding_round = round_ + 1;
-      vigil.verdict_after = vigil.next_probe = now() + other->gauge.timeout() / 2;
-    } else if (!wire::before(round, vigil.deciding_round) && now() >= vigil.verdict_after) {
-      suspect(*other);
-      to_denounce_ = other->id;
-      probe(path);
+  } else if (vigil.verdict_after == Deadline{}) {
+    if (witness(path, vigil.alarm_at) != nullptr) {
+      vigil.verdict_after = vigil.next_probe = now + path.gauge.timeout() / 2;
     }
+  } else if (Path* const other = witness(path, vigil.verdict_after)) {
+    suspect(path);
+    to_denounce_ = path.id;
+    probe(*other);
   }
 }
 
@@ -242,7 +258,6 @@ void Lookout::probe(Path& path) {
 }
 
 void Lookout::probe_all() {
-  round_ = std::max(round_ + 1, 1U);
   for (const auto& path : link_.paths()) {
     // One that is alarmed already keeps its own pace.
     if (!is_alarmed(*path)) {
@@ -298,43 +313,24 @@ Deadline Lookout::watch_silence(Path& path, Deadline now) {
     return no_deadline;
   }
   const Duration silence = now - path.gauge.silent_since();
-  const Deadline give_up = time_to_give_up(path);
-  if (now >= give_up) {
-    close(path, silence_on(path, silence));
-    return no_deadline;
-  }
   if (!is_alarmed(path)) {
     if (silence < path.gauge.timeout()) {
-      return give_up;
-    }
-    vigil.alarm_for = path.gauge.silent_since();
-    vigil.first_round = round_ + 1;
-    vigil.deciding_round = 0;
-
-    vigil.next_probe = now;
-  }
-  if (now >= vigil.next_probe) {
-    if (silence >= ask_driver_after && path.lane->is_cut()) {
-      close(path, silence_on(path, silence));
       return no_deadline;
     }
-    if (path.state != State::suspect) {
-      probe_all();
+    vigil.alarm_for = path.gauge.silent_since();
+    vigil.alarm_at = vigil.next_probe = now;
+    vigil.verdict_after = {};
+  }
+  judge(path, now);
+  if (path.state != State::closing && now >= vigil.next_probe) {
+    if (silence >= ask_driver_after && path.lane->is_cut()) {
+      close(path, silence_on(path, silence));
     }
+    probe_all();
     probe(path);
     vigil.next_probe = now + pause_after(silence, path.gauge.timeout() / 2);
   }
-  return std::min(vigil.next_probe, give_up);
-}
-
-Deadline Lookout::time_to_give_up(const Path& path) const {
-  const auto works = [](const auto& other) { return other->state == State::working; };
-  if (path.state != State::suspect || path.durable() ||
-      std::ranges::none_of(link_.paths(), works)) {
-    return no_deadline;
-  }
-  const Duration least = path.posted_copies != 0 ? least_suspect_time_with_copies : suspect_time;
-  return path.vigil.suspect_since + std::max(least, 2 * path.gauge.timeout());
+  return path.state != State::closing ? vigil.next_probe : no_deadline;
 }
 
 /// Probes earn a rail its health back. During a drill they also repeat what a lost acknowledgement
@@ -379,8 +375,12 @@ Deadline Lookout::watch_for_lost_ack(Deadline now) {
 }
 
 void Lookout::advance_drain(Path& path) {
-  if (!path.drain || path.state == State::closing || !path.gauge.empty() ||
-      (path.durable() && !link_.received_up_to(path.drain->after_last_frame))) {
+  if (!path.drain || path.state == State::closing || !path.gauge.empty()) {
+    return;
+  }
+  // Neither side has a copy of what it sent on a durable lane.
+  if (path.durable() &&
+      (path.state == State::unheard || !link_.received_up_to(path.drain->after_last_frame))) {
     return;
   }
   if (path.drain->peer_is_done || path.state == State::unheard) {
@@ -398,15 +398,14 @@ void Lookout::send_owed(Path& path) {
     return;
   }
   if (vigil.to_answer &&
-      link_.send_ack(path, *vigil.to_answer, vigil.answer_in_full ? full_size_on(path) : 0)) {
+      link_.send_ack(path, &*vigil.to_answer, vigil.answer_in_full ? full_size_on(path) : 0)) {
     vigil.to_answer.reset();
   }
   if (!vigil.owes_probe) {
     return;
   }
   const bool denounces = path.state == State::working;
-  const wire::Probe probe{.round = round_,
-                          .serial = path.gauge.serial(),
+  const wire::Probe probe{.serial = path.gauge.serial(),
                           .suspect = denounces ? to_denounce_ : 0,
                           .drained = path.drain && path.drain->told_peer ? 1U : 0U};
   const bool in_full = path.state != State::working || path.orders.recovering ||

@@ -49,7 +49,10 @@ class Lookout : Immovable {
  private:
   [[nodiscard]] Deadline now() const;
   void begin_proof(Path& path);
-  void on_answer(Path& path, std::uint32_t round);
+  void on_answer(Path& path);
+  /// Another lane that has shown progress after `time`.
+  [[nodiscard]] Path* witness(const Path& path, Deadline time) const;
+  void judge(Path& path, Deadline now);
   void suspect(Path& path);
   void begin_drain(Path& path);
   void reconsider();
@@ -60,7 +63,7 @@ class Lookout : Immovable {
   Deadline watch_silence(Path& path, Deadline now);
   Deadline watch_recovery(Path& path, Deadline now);
   Deadline watch_for_lost_ack(Deadline now);
-  [[nodiscard]] Deadline time_to_give_up(const Path& path) const;
+
   void advance_drain(Path& path);
   void send_owed(Path& path);
   void on_timer();
@@ -68,8 +71,8 @@ class Lookout : Immovable {
   SessionCore& session_;
   Link& link_;
   bool on_duty_ = false;
-  std::uint32_t round_ = 1;  ///< of probes. An answer names its round, which tells how old it is.
-  LaneId to_denounce_ = 0;   ///< a suspect that the peer has not been told of
+
+  LaneId to_denounce_ = 0;  ///< a suspect that the peer has not been told of
 
   std::uint32_t word_mark_ = 0;
   Deadline word_awaited_since_{};

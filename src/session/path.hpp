@@ -39,9 +39,8 @@ struct Path final : pmd::LaneUser {
   struct Vigil {
     Deadline alarm_for{};  ///< the `silent_since` that raised the alarm
     Deadline next_probe{};
-    std::uint32_t first_round = 0;     ///< of probes, in this alarm
-    std::uint32_t deciding_round = 0;  ///< the first after another lane had answered
-    Deadline verdict_after{};
+    Deadline alarm_at{};
+    Deadline verdict_after{};  ///< set once another lane has shown life
     Deadline suspect_since{};
     Deadline answered_at{};
     bool owes_probe = false;

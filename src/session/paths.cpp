@@ -5,6 +5,9 @@
 namespace railyard {
 namespace {
 
+// Answers and other small frames must not wait for room behind bulk data.
+constexpr std::size_t least_bulk = 4 * kib;
+
 using Rank = std::pair<Merit, bool>;
 
 Rank rank_of(const Path& path, const Placement& buffers) {
@@ -93,7 +96,8 @@ Paths::Choice Paths::for_slice(std::size_t size, const Placement& buffers) const
       soonest = time;
     }
   }
-  return choice;
+  const bool waits = choice.equals > 1 && size >= least_bulk && choice.path->gauge.is_full();
+  return waits ? Choice{} : choice;
 }
 
 }  // namespace railyard

@@ -40,7 +40,8 @@ class Paths : Immovable {
     Path* path = nullptr;
     unsigned equals = 0;  ///< how many lanes share the transfer
   };
-  /// Of the best-ranked lanes, the one that would be done with `size` more bytes soonest.
+  /// Of the best-ranked lanes, the one that would be done with `size` more bytes soonest. While
+  /// several share the work and that one is full, none, unless `size` is small.
   [[nodiscard]] Choice for_slice(std::size_t size, const Placement& buffers) const;
 
   /// Whether it matters where a buffer lies.

@@ -90,14 +90,13 @@ using Trailer = std::uint32_t;
 
 /// Asks for an `ack` on the same lane; a padded one if the probe is padded.
 struct Probe {
-  std::uint32_t round = 0;  ///< never 0. It and `serial` are echoed
-  std::uint32_t serial = 0;
+  std::uint32_t serial = 0;   ///< to be echoed
   std::uint32_t suspect = 0;  ///< another lane, which the sender has stopped using; or 0
   std::uint32_t drained = 0;  ///< 1: the sender is done with this lane; close it when you are
 };
 
 struct Ack {
-  std::uint32_t round;  ///< 0 unless it answers a probe
+  std::uint32_t answers;  ///< 1 if it answers a probe, whose `serial` follows
   std::uint32_t serial;
   std::uint32_t bitmap_size;  ///< bit `n` says that frame `received + n` has arrived
 };
