@@ -146,9 +146,11 @@ void Switchboard::start(Dial& dial, Trunk& trunk, const std::shared_ptr<SessionH
            : port.error();
   dial.timer = parts_.loop.after(port ? patience : Duration{}, [finish, error] { finish(error); });
   if (port) {
+    pmd::RailInfo remote = trunk.paths.find(dial.rails)->remote;
+    remote.up = true;  // The attempt will show.
     dial.port = *port;
     dial.attempt =
-        rail.driver->connect(port->port, trunk.paths.find(dial.rails)->remote, peer.route(),
+        rail.driver->connect(port->port, remote, peer.route(),
                              dial.ticket.sign(peer.handshake().secret(), Side::dialler), finish);
   }
 }

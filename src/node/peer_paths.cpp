@@ -75,12 +75,15 @@ void PeerPaths::refresh(std::span<LocalRail* const> rails, const NodeCard& card,
       const bool was_up = known && pair.up();
       take_local(pair, *rail);
       pair.remote = remote;
+      pair.remote.up = remote.up || pair.revived;
       pair.on_card = true;
-      pair.distance = rail->driver->distance_to(remote, route);
+      if (remote.up || !pair.tried) {
+        pair.distance = rail->driver->distance_to(remote, route);
+      }
       if (was_up && !pair.up() && pair.tried) {
         pair.health.on_failure(now);
         pair.last_failure.reset();
-      } else if (!was_up) {
+      } else if (!was_up && pair.up()) {
         pair.next_probe = now;
       }
     }
@@ -94,6 +97,12 @@ void PeerPaths::refresh(std::span<LocalRail* const> rails, const NodeCard& card,
       pair.remote.leaving = pair.on_card;
       pairs_[ids] = std::move(pair);
     }
+  }
+}
+
+void PeerPaths::on_new_card() {
+  for (auto& [ids, pair] : pairs_) {
+    pair.revived = false;
   }
 }
 
@@ -134,7 +143,9 @@ std::map<RailPair, Use> PeerPaths::plan(const RailPins& pins) const {
 std::vector<RailPair> PeerPaths::wanted(const RailPins& pins) const {
   std::vector<RailPair> wanted;
   for (const auto& [ids, use] : plan(pins)) {
-    if (const Pair& pair = pairs_.at(ids); use == Use::lane && pair.up() && !pair.leaving()) {
+    // One that the peer said was down is probed too: word of its return may have no way to come.
+    const Pair& pair = pairs_.at(ids);
+    if (use == Use::lane && pair.local.up && (pair.remote.up || pair.tried) && !pair.leaving()) {
       wanted.push_back(ids);
     }
   }

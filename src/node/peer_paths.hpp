@@ -30,6 +30,8 @@ class PeerPaths {
     Health link{};  ///< the local rail's own
     Fault fault{};
     bool on_card = false;
+    /// A lane has connected since the last card, so the peer's rail is up whatever that said.
+    bool revived = false;
 
     Health health{};
     bool tried = false;
@@ -41,6 +43,7 @@ class PeerPaths {
   /// Follows a change to either side's rails.
   void refresh(std::span<LocalRail* const> rails, const NodeCard& card, const pmd::Route& route,
                Deadline now);
+  void on_new_card();
   /// For an accepted lane, which may have overtaken the card that tells of its rail.
   Pair& ensure(const LocalRail& rail, std::uint16_t remote);
   [[nodiscard]] Pair* find(RailPair rails);

@@ -134,7 +134,7 @@ void Switchboard::hand_over(Line& line, const Ticket& ticket, RailPair rails, co
   const Peer& peer = *line.trunk->peer;
   const NodeCard& card = peer.card();
   Pair& pair = *line.trunk->paths.find(rails);
-  pair.tried = true;
+  pair.tried = pair.revived = pair.remote.up = true;
   ++pair.lanes;
   line.lanes[ticket.epoch] = {rails, pair.orders()};
   SessionHost& host = line.session->host();

@@ -63,7 +63,11 @@ void Switchboard::refresh(Trunk& trunk) {
   review(trunk);
 }
 
-void Switchboard::on_card(Peer& peer) { refresh(*trunk_of(peer)); }
+void Switchboard::on_card(Peer& peer) {
+  Trunk& trunk = *trunk_of(peer);
+  trunk.paths.on_new_card();
+  refresh(trunk);
+}
 
 void Switchboard::on_rails_changed() {
   for (const auto& [key, trunk] : trunks_) {

@@ -27,7 +27,9 @@ class Rails : public testing::Test {
     near = must(client->node.allocate(2 * mib));
     far = must(server->node.allocate(2 * mib));
   }
-  void until(const std::function<bool()>& condition) { poll_until({&*client, &*server}, condition); }
+  void until(const std::function<bool()>& condition) {
+    poll_until({&*client, &*server}, condition);
+  }
 
   static NodeStatus::Rail rail_of(const End& end, const std::string& nid) {
     const auto rails = must(end.node.status()).rails;
@@ -83,6 +85,9 @@ class Rails : public testing::Test {
   void TearDown() override {
     for (std::optional<End>* const end : {&client, &server}) {
       if (end->has_value()) {
+        if (HasFailure()) {
+          ADD_FAILURE() << to_json(must((*end)->node.status()));
+        }
         EXPECT_EQ((*end)->counters().protocol_errors, 0);
         std::ignore = (*end)->node.shutdown(Clock::now());
       }
@@ -216,13 +221,17 @@ TEST_F(Rails, AreAddedAndRemovedUnderTraffic) {
 
 TEST_F(Rails, ABadChangeNamesItsCauseAndChangesNothing) {
   start(two_rails);
-  const auto attempt = [&](const RailChange& change) { return change_rails(client->node.name(), change); };
+  const auto attempt = [&](const RailChange& change) {
+    return change_rails(client->node.name(), change);
+  };
   EXPECT_THAT(attempt({Change::remove, "eth9"}), FailsWith(Errc::no_device, rail_1));
   EXPECT_THAT(attempt({Change::remove, "all"}), FailsWith(Errc::invalid_argument, "no rail"));
   EXPECT_THAT(attempt({Change::add, "tcp1(127.0.0.2)"}), FailsWith(Errc::in_use, "already"));
-  EXPECT_THAT(attempt({Change::add, "tcp2(127.0.0.3),tcp3(eth9)"}), FailsWith(Errc::no_device, "eth9"));
+  EXPECT_THAT(attempt({Change::add, "tcp2(127.0.0.3),tcp3(eth9)"}),
+              FailsWith(Errc::no_device, "eth9"));
   EXPECT_THAT(attempt({Change::add, std::string(mib, 'x')}), FailsWith(Errc::too_large));
-  EXPECT_THAT(attempt({Change::set_health, "all", 1001}), FailsWith(Errc::invalid_argument, "1000"));
+  EXPECT_THAT(attempt({Change::set_health, "all", 1001}),
+              FailsWith(Errc::invalid_argument, "1000"));
   EXPECT_THAT(attempt({Change::drop, "all", 0, NAN}), FailsWith(Errc::invalid_argument, "share"));
   EXPECT_THAT(attempt({Change::delay, "all"}), FailsWith(Errc::invalid_argument, "delay"));
   EXPECT_EQ(must(client->node.status()).rails.size(), 2);
@@ -233,8 +242,8 @@ TEST_F(Rails, APinnedSessionHasNoFallback) {
   start(two_rails, {}, {.peer_nid = rail_1});
   exchange();
   EXPECT_EQ(sent_on(rail_0), 0);
-  const Session impossible =
-      must(client->worker.connect(server->node.address(), {.local_nid = rail_0, .peer_nid = rail_1}));
+  const Session impossible = must(
+      client->worker.connect(server->node.address(), {.local_nid = rail_0, .peer_nid = rail_1}));
   EXPECT_THAT(impossible.flush_and_wait(after(patience)), FailsWith(Errc::incompatible, "NIDs"));
 }
 
@@ -258,8 +267,9 @@ TEST(Topology, AWorkerFarFromAllItsRailsGetsAWarning) {
              R"("/>)" + devices + "</object>";
     };
     const unsigned own = End({}).counters().numa;
-    const std::string file = scratch.file_with(R"(<topology><object type="Machine">)" +
-        package(own, far ? "" : nic) + package(own + 1, far ? nic : "") + "</object></topology>");
+    const std::string file =
+        scratch.file_with(R"(<topology><object type="Machine">)" + package(own, far ? "" : nic) +
+                          package(own + 1, far ? nic : "") + "</object></topology>");
     std::string said;
     set_log_sink([&said](LogLevel /*level*/, std::string_view line) { said += line; });
     const End end({{"topology-file", file}, {"net", "shm,tcp0(lo)"}, {"log-level", "warning"}});

@@ -109,7 +109,8 @@ TEST(Plan, ReachesEachOfThePeersNumaNodesFromEachOfOurs) {
 
 TEST(Plan, SharedMemoryNeedsNoStandby) {
   const auto plan = [](const Standing& shared_memory) {
-    return plan_lanes(std::vector<Candidate>{{{0, 0}, 0, {.type = tcp}}, {{1, 1}, 0, shared_memory}});
+    return plan_lanes(
+        std::vector<Candidate>{{{0, 0}, 0, {.type = tcp}}, {{1, 1}, 0, shared_memory}});
   };
   EXPECT_THAT(plan({.type = shm}), testing::ElementsAre(Use::not_needed, Use::lane));
   EXPECT_THAT(plan({.failed = true, .type = shm}), testing::Each(Use::lane));
