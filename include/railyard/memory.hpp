@@ -36,7 +36,7 @@ class RAILYARD_API Key {
 /// Registered memory, valid on every worker of its node and usable from any thread.
 ///
 /// Destroying a region deregisters it without waiting for any peer; from then on no peer can reach
-/// the memory. An RDMA peer caught in mid-transfer loses its session: revoke `key()` first to
+/// the memory. An RDMA peer caught in mid-transfer loses a lane: revoke `key()` first to
 /// spare it.
 class RAILYARD_API Region {
  public:

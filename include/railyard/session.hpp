@@ -25,6 +25,7 @@ struct SessionInfo {
   std::uint64_t peer_incarnation = 0;
   unsigned peer_worker = 0;
   unsigned peer_workers = 0;
+  // Of the lane that small messages take. They change with a failover.
   std::string local_nid;
   std::string peer_nid;
   std::string driver;

@@ -17,8 +17,8 @@ struct Ticket {
   std::uint16_t connector_rail = 0;  ///< a rail's `id`
   std::uint16_t acceptor_rail = 0;
   std::uint64_t exchange = 0;
-  std::uint32_t epoch = 0;
-  std::uint32_t session = 0;  ///< the epoch of the session's first lane; 0 probes the slow path
+  std::uint32_t epoch = 0;    ///< the lane's number
+  std::uint32_t session = 0;  ///< 0 probes the slow path
 
   [[nodiscard]] Buffer sign(const Digest& secret, Side signer) const;
   /// Unchecked: only to find the exchange.
