@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <sys/sysinfo.h>
 
+#include <bit>
+
 #include "base/errors.hpp"
 #include "base/units.hpp"
 #include "rails/topology.hpp"
@@ -50,13 +52,21 @@ Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core) {
     return pins.error();
   }
   core->pins_ = std::move(*pins);
-  core->numa_node_ = core->bytes_.empty() ? unknown_numa_node : numa_node_of(core->bytes_.data());
+
   const auto key = core->publish(core->bytes_, core->rights_, core->shared_file_.get());
   if (!key) {
     return key.error();
   }
   core->own_key_ = *key;
   return Region(core);
+}
+
+/// Ever more rarely, since it takes a system call and the answer may never come.
+int RegionCore::look_for_numa_node() const {
+  if (bytes_.empty() || !std::has_single_bit(++numa_questions_)) {
+    return unknown_numa_node;
+  }
+  return numa_node_ = numa_node_of(bytes_.data());
 }
 
 RegionCore::~RegionCore() {
@@ -76,7 +86,7 @@ Result<Key> RegionCore::publish(MutableBytes bytes, Rights rights, int shared_fi
     return added.error();
   }
   const KeyFields fields{.rights = rights,
-                         .numa_node_plus_one = static_cast<std::uint16_t>(numa_node_ + 1),
+                         .numa_node_plus_one = static_cast<std::uint16_t>(numa_node() + 1),
                          .incarnation = domain_->incarnation,
                          .size = bytes.size(),
                          .name = entry->name};

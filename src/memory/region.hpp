@@ -38,8 +38,11 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   [[nodiscard]] const MemoryDomain& domain() const { return *domain_; }
   [[nodiscard]] MutableBytes bytes() const { return bytes_; }
   [[nodiscard]] const Key& own_key() const { return own_key_; }
-  /// Of its first page, when it was registered.
-  [[nodiscard]] int numa_node() const { return numa_node_; }
+  /// Of its first page; unknown until that has been written.
+  [[nodiscard]] int numa_node() const {
+    const int known = numa_node_.load(std::memory_order_relaxed);
+    return known != unknown_numa_node ? known : look_for_numa_node();
+  }
   [[nodiscard]] std::optional<pmd::MemoryHandle> handle(unsigned rail) const {
     return pins_->handle(rail);
   }
@@ -50,6 +53,7 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   void deregister();
 
  private:
+  int look_for_numa_node() const;
   static Result<Region> open(const std::shared_ptr<RegionCore>& core);
   Result<Key> publish(MutableBytes bytes, Rights rights, int shared_file);
 
@@ -58,7 +62,8 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   Rights rights_;
   Fd shared_file_;
   Mapping mapping_;
-  int numa_node_ = unknown_numa_node;
+  mutable std::atomic<int> numa_node_ = unknown_numa_node;
+  mutable std::atomic<std::uint64_t> numa_questions_ = 0;
   std::shared_ptr<Pins> pins_;
   Key own_key_;
 

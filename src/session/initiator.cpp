@@ -20,8 +20,8 @@ bool all_started(const Transfer& transfer) {
   return transfer.segment == transfer.segments.all().size();
 }
 
-Placement placement_of(const Segment& segment) {
-  return {segment.region->numa_node(), segment.peer_numa_node};
+Placement placement_of(const Segment& segment, const Paths& paths) {
+  return {paths.numa_node_of(*segment.region), segment.peer_numa_node};
 }
 
 /// A place in a transfer, which can be moved without committing the transfer to it.
@@ -124,8 +124,9 @@ Initiator::Step Initiator::step(Op& op) {
     return transfer.awaits_done ? request(op, wire::Kind::get) : 0;
   }
   const Cursor cursor(transfer);
-  const Paths::Choice choice = link_.paths().for_slice(
-      std::min(transfer.segments.total_bytes(), shared_batch), placement_of(cursor.segment()));
+  const Paths::Choice choice =
+      link_.paths().for_slice(std::min(transfer.segments.total_bytes(), shared_batch),
+                              placement_of(cursor.segment(), link_.paths()));
   if (choice.path == nullptr) {
     return std::nullopt;
   }
@@ -177,10 +178,11 @@ Initiator::Step Initiator::copy(Op& op, const Paths::Choice& choice) {
   std::size_t total = 0;
   pmd::GroupMask groups = 0;
   Cursor cursor(transfer);
-  const Placement buffers = placement_of(cursor.segment());
+  const Placement buffers = placement_of(cursor.segment(), link_.paths());
   for (bool unknown = false; !cursor.at_end() && count < copies.size() && total < most;) {
     const Grants::Grant* const grant = usable_grant(path, transfer, cursor.segment(), unknown);
-    if (grant == nullptr || (count != 0 && placement_of(cursor.segment()) != buffers)) {
+    if (grant == nullptr ||
+        (count != 0 && placement_of(cursor.segment(), link_.paths()) != buffers)) {
       break;
     }
     const MutableBytes local = cursor.local(most - total);
@@ -283,9 +285,9 @@ Initiator::Step Initiator::send_put(Op& op) {
   const wire::Data where{static_cast<std::uint64_t>(op.id), cursor.remote_offset(), 0,
                          cursor.segment().key};
   const bool last_segment = cursor.index() + 1 == transfer.segments.all().size();
-  const Step sent =
-      link_.send_data(wire::Kind::put, where, {cursor.local(), &op}, placement_of(cursor.segment()),
-                      last_segment ? wire::flag::last : 0);
+  const Step sent = link_.send_data(wire::Kind::put, where, {cursor.local(), &op},
+                                    placement_of(cursor.segment(), link_.paths()),
+                                    last_segment ? wire::flag::last : 0);
   if (sent) {
     cursor.advance(*sent);
     cursor.commit(transfer);

@@ -44,9 +44,15 @@ class Paths : Immovable {
   /// several share the work and that one is full, none, unless `size` is small.
   [[nodiscard]] Choice for_slice(std::size_t size, const Placement& buffers) const;
 
-  /// Whether it matters where a buffer lies.
-  [[nodiscard]] bool differ_in_position() const { return differ_in_position_; }
-  [[nodiscard]] const Placement& home() const { return home_; }
+  /// `find_node` is asked only if it matters. A buffer on no known node counts as the worker's.
+  template <class Finder>
+  [[nodiscard]] int numa_node_by(const Finder& find_node) const {
+    const int node = differ_in_position_ ? find_node() : unknown_numa_node;
+    return node != unknown_numa_node ? node : home_.numa_node;
+  }
+  [[nodiscard]] int numa_node_of(const RegionCore& region) const {
+    return numa_node_by([&region] { return region.numa_node(); });
+  }
 
  private:
   Path* primary_ = nullptr;

@@ -159,8 +159,7 @@ bool Sender::on_pull(std::uint32_t number) {
     if (op->frame_number == number) {
       op->exposed = false;
       op->pulled = true;
-      op->numa_node = link_.paths().differ_in_position() ? numa_node_of(op->payload.data())
-                                                         : link_.paths().home().numa_node;
+      op->numa_node = link_.paths().numa_node_by([op] { return numa_node_of(op->payload.data()); });
       streaming_.push_back(*op);
       return true;
     }

@@ -159,7 +159,8 @@ std::optional<std::size_t> Target::send_piece(Job& job) {
   }
   const wire::Data where{job.operation, piece.place_offset + job.offset, piece.place, {}};
   const KeyEntry* const entry = keys.find(piece.key);
-  const Placement buffers{entry != nullptr ? entry->region->numa_node() : unknown_numa_node};
+  const Placement buffers{entry != nullptr ? link_.paths().numa_node_of(*entry->region)
+                                           : unknown_numa_node};
   const auto sent =
       source->empty() ? 0
                       : link_.send_data(wire::Kind::get_data, where,
