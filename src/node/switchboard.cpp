@@ -208,8 +208,7 @@ void Switchboard::on_signal(Peer& peer, ControlType type, std::uint32_t number) 
   } else if (type == ControlType::closed) {
     end_as_closed(*found->second);
   } else {
-    found->second->parked = false;
-    review(*found->second);
+    rouse(*found->second);
   }
 }
 

@@ -135,6 +135,8 @@ class Switchboard : Immovable {
   void review(Line& line);
   void review(Trunk& trunk);
   void refresh(Trunk& trunk);
+  /// Makes sure that a connector has a lane, in case its peer has work.
+  void rouse(Line& line);
   void note_failure(Trunk& trunk, Pair& pair, const Error& failure);
   void end_for_want_of_lanes(Line& line);
 

@@ -63,6 +63,14 @@ void Switchboard::refresh(Trunk& trunk) {
   review(trunk);
 }
 
+void Switchboard::rouse(Line& line) {
+  if (std::exchange(line.parked, false)) {
+    review(line);
+  } else {
+    line.session->on_worker([](SessionCore& core) { core.check_lanes(); });
+  }
+}
+
 void Switchboard::on_card(Peer& peer) {
   Trunk& trunk = *trunk_of(peer);
   trunk.paths.on_new_card();
@@ -206,13 +214,11 @@ void Switchboard::on_silence(Peer& peer) {
   if (peer.side() != Side::dialler || trunk.lines.empty()) {
     return;
   }
-  for (const auto& [number, line] : trunk.lines) {
-    if (std::exchange(line->parked, false)) {
-      review(*line);
-    }
-  }
   if (parts_.loop.now() < trunk.probes_rest_until) {
     return;
+  }
+  for (const auto& [number, line] : trunk.lines) {
+    rouse(*line);
   }
   const auto& worker = parts_.workers.at(trunk.lines.begin()->second->session->host().index());
   for (const RailPair rails : trunk.paths.wanted({})) {

@@ -106,6 +106,11 @@ void SessionCore::give_orders(LaneId lane, LaneOrders orders) {
   }
 }
 
+void SessionCore::check_lanes() {
+  lookout_.probe_all();
+  schedule();
+}
+
 void SessionCore::elect_primary() {
   link_.paths().elect();
   schedule();
@@ -205,7 +210,7 @@ void SessionCore::on_tick() {
     heard_->store(true, std::memory_order_relaxed);
   }
   const bool in_use = initiator_.take_activity() || heard || sent || !quiet();
-  lookout_.on_tick(in_use);
+  lookout_.on_tick(in_use, heard);
   if (in_use || !direct_ || closing_) {
     quiet_for_ = {};
     return;

@@ -266,11 +266,12 @@ void Lookout::probe_all() {
   }
 }
 
-void Lookout::on_tick(bool in_use) {
+void Lookout::on_tick(bool in_use, bool heard) {
   for (const auto& path : link_.paths()) {
     path->gauge.age();
   }
-  if (in_use && link_.paths().size() > 1) {
+  const bool may_fail = std::ranges::any_of(link_.paths(), &Path::keeps_frames);
+  if (in_use && may_fail && (!heard || link_.paths().size() > 1)) {
     probe_all();
     session_.schedule();
   }

@@ -42,8 +42,9 @@ class Lookout : Immovable {
   void pump();
   /// At the end of each service.
   void watch(Deadline now);
-  /// About once a second. A session in use checks its idle lanes, too.
-  void on_tick(bool in_use);
+  /// About once a second. A session in use probes its lanes, unless its traffic shows them to work.
+  void on_tick(bool in_use, bool heard);
+  void probe_all();
   void stop() { timer_.stop(); }
 
  private:
@@ -57,7 +58,6 @@ class Lookout : Immovable {
   void begin_drain(Path& path);
   void reconsider();
   void probe(Path& path);
-  void probe_all();
 
   // Each returns when it next needs to run.
   Deadline watch_silence(Path& path, Deadline now);

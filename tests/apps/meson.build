@@ -47,3 +47,15 @@ test(
   is_parallel: false,
   timeout: 2000,
 )
+
+idle_peer = executable('idle_peer', 'idle_peer.cpp', dependencies: core_dep, build_by_default: false)
+test(
+  'programs-idle',
+  python,
+  args: ['-B', files('harness.py'), 'idle_test'],
+  env: {'PROGRAMS': meson.project_build_root() / 'apps', 'IDLE_PEER': idle_peer.full_path()},
+  depends: [programs, idle_peer],
+  protocol: 'tap',
+  is_parallel: false,
+  timeout: 1200,
+)
