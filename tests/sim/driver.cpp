@@ -1,0 +1,315 @@
+#include "sim/driver.hpp"
+
+#include <algorithm>
+
+namespace railyard::sim {
+namespace {
+
+struct KindNote {
+  wire::Kind kind;
+  std::string_view name;
+  std::optional<Seen> counts_as{};
+};
+
+const KindNote& note_on(wire::Kind kind) {
+  using enum wire::Kind;
+  static constexpr auto notes = std::to_array<KindNote>({
+      {ack, "ack"},
+      {messages, "messages"},
+      {probe, "probe"},
+      {close, "close"},
+      {fragment, "fragment", Seen::fragments},
+      {offer, "offer"},
+      {put, "put"},
+      {put_from, "put_from"},
+      {get, "get"},
+      {look_up, "look_up"},
+      {hello, "hello"},
+      {welcome, "welcome"},
+      {fence, "fence"},
+      {fenced, "fenced", Seen::fences},
+      {give_back, "give_back"},
+      {pull, "pull"},
+      {withdrawn, "withdrawn", Seen::withdrawals},
+      {chunk, "chunk"},
+      {get_data, "get_data"},
+      {done, "done"},
+      {grant, "grant"},
+      {recall, "recall"},
+      {recalled, "recalled", Seen::recalls},
+      {{}, "unknown"},
+  });
+  return *std::ranges::find(notes.begin(), notes.end() - 1, kind, &KindNote::kind);
+}
+
+class Registration final : public pmd::Registration {
+ public:
+  explicit Registration(Nic& nic) : nic_(nic), key_(nic.registered.size()) {
+    nic.registered.push_back(true);
+  }
+  ~Registration() override { nic_.registered[key_] = false; }
+  [[nodiscard]] pmd::MemoryHandle handle() const override { return {key_, key_}; }
+
+ private:
+  Nic& nic_;
+  std::size_t key_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<pmd::Registration>> Registrar::register_memory(MutableBytes /*memory*/,
+                                                                      Rights /*rights*/) {
+  return std::make_unique<Registration>(nic_);
+}
+
+std::byte* Lane::claim(std::size_t size) {
+  world_.require(size != 0 && size <= capabilities().frame_size,
+                 "the driver contract: a claim of {} bytes", size);
+  if (!end_->has_room()) {
+    return nullptr;
+  }
+  claimed_.size = size;
+  claimed_.data = std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(*-c-arrays)
+  return claimed_.data.get();
+}
+
+void Lane::commit(std::size_t size, pmd::Flush flush) {
+  world_.require(size <= claimed_.size, "the driver contract: more was committed than claimed");
+  claimed_.size = size;
+  inspect(claimed_);
+  end_->hold(std::exchange(claimed_, {}));
+  if (flush == pmd::Flush::now) {
+    end_->flush();
+  }
+}
+
+void Lane::commit_with_tail(std::size_t size, Bytes tail) {
+  world_.require(!tail.empty() && tail.size() <= capabilities().tail_size,
+                 "the driver contract: a tail of {} bytes", tail.size());
+  world_.count(Seen::tails);
+  claimed_.tail_size = tail.size();
+  commit(size, pmd::Flush::later);
+  while (!tail.empty()) {
+    Packet piece{.type = Packet::Type::tail};
+    piece.fill(
+        tail.first(world_.random.chance(40) ? tail.size() : world_.random.between(1, tail.size())));
+    tail = tail.subspan(piece.size);
+    end_->hold(std::move(piece));
+  }
+  end_->flush();
+}
+
+void Lane::inspect(const Packet& frame) {
+  const auto header = load<wire::Header>(frame.data.get());
+  const bool tombstone = (header.flags & wire::flag::tombstone) != 0;
+  world_.record((std::uint64_t{header.number} << 32U) + (frame.size << 8U) + end_->id);
+  world_.count(Seen::tombstones, tombstone ? 1 : 0);
+  if (const auto seen = note_on(header.kind).counts_as) {
+    world_.count(*seen);
+  }
+  trace("sends", frame);
+  // A drill delays frames past their choice of lane, and a tombstone may end a replay in fragments.
+  if (wire::is_numbered(header.kind) && !path_->faulty && !tombstone) {
+    check_selection();
+  }
+}
+
+void Lane::trace(std::string_view verb, const Packet& frame) const {
+  if (world_.tracing()) {
+    const auto header = load<wire::Header>(frame.data.get());
+    world_.trace(
+        "{} lane {} {} {} #{}, {}+{} bytes (received {}, delivered {}, credits {}, flags {})",
+        end_->nic.name, end_->id, verb, note_on(header.kind).name, header.number, frame.size,
+        frame.tail_size, header.received, header.delivered, header.credits, header.flags);
+  }
+}
+
+void Lane::check_selection() const {
+  const Merit merit = merit_of(path_->orders.standing, {});
+  for (const auto& lane : port_->lanes_) {
+    const Path* const other = lane->path_;
+    if (other != nullptr && other != path_ && &other->session == &path_->session &&
+        other->state == Path::State::working && !other->drain) {
+      world_.require(merit <= merit_of(other->orders.standing, {}),
+                     "selection: lane {} was used while the better lane {} worked", path_->id,
+                     other->id);
+    }
+  }
+}
+
+std::size_t Lane::take_tail(std::size_t most, std::byte* into) {
+  std::size_t taken = 0;
+  while (taken < most && !end_->inbox.empty() && end_->inbox.front().type == Packet::Type::tail) {
+    const Bytes rest = end_->inbox.front().bytes().subspan(taken_of_piece_);
+    const std::size_t size = std::min(rest.size(), most - taken);
+    if (into != nullptr) {
+      copy_bytes(into + taken, rest.first(size));
+    }
+    taken += size;
+    taken_of_piece_ += size;
+    if (size == rest.size()) {
+      taken_of_piece_ = 0;
+      end_->consume();
+    }
+  }
+  return taken;
+}
+
+std::size_t Lane::receive_tail(MutableBytes into) {
+  const std::size_t size = closed_ ? 0 : take_tail(std::min(into.size(), tail_left_), into.data());
+  tail_left_ -= size;
+  world_.trace("{} lane {} reads {} bytes of a tail; {} are left", end_->nic.name, end_->id, size,
+               tail_left_);
+  return size;
+}
+
+void Lane::skip_tail() {
+  world_.count(Seen::tails_skipped);
+  tail_unwanted_ += std::exchange(tail_left_, 0);
+}
+
+std::optional<pmd::RemoteMemory> Lane::expose(const pmd::LocalMemory& memory) {
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.bytes.data());
+  if (capabilities().reads && end_->rail.is(NetType::shm)) {
+    const std::uint64_t generation = end_->generations[memory.group];
+    return {{address, generation * pmd::exposure_groups + memory.group,
+             static_cast<std::uint64_t>(Rights::read)}};
+  }
+  if (capabilities().reads && memory.handle != nullptr) {
+    return {{address, memory.handle->remote, static_cast<std::uint64_t>(memory.rights)}};
+  }
+  return std::nullopt;
+}
+
+std::optional<pmd::Import> Lane::import(const pmd::RemoteMemory& memory, std::size_t /*size*/) {
+  return memory.rights != 0 ? std::optional(pmd::Import{memory}) : std::nullopt;
+}
+
+pmd::CopyState Lane::read(std::span<const pmd::Copy> copies, std::uint64_t cookie) {
+  return end_->rail.is(NetType::shm) ? read_at_once(copies)
+                                     : post(Packet::Type::read, copies, cookie);
+}
+
+pmd::CopyState Lane::write(std::span<const pmd::Copy> copies, std::uint64_t cookie) {
+  return post(Packet::Type::write, copies, cookie);
+}
+
+pmd::CopyState Lane::read_at_once(std::span<const pmd::Copy> copies) {
+  const End& owner = *end_->peer;
+  const bool exposed = !owner.fenced && std::ranges::all_of(copies, [&](const pmd::Copy& copy) {
+    return owner.generations[copy.remote_key % pmd::exposure_groups] ==
+           copy.remote_key / pmd::exposure_groups;
+  });
+  world_.count(exposed ? Seen::lent_reads : Seen::reads_refused);
+  world_.trace("{} lane {} reads {} ranges{}", end_->nic.name, end_->id, copies.size(),
+               exposed ? "" : ", and is refused");
+  if (!exposed) {
+    return pmd::CopyState::refused;
+  }
+  for (const pmd::Copy& copy : copies) {
+    copy_bytes(copy.local, {reinterpret_cast<const std::byte*>(copy.remote), copy.size});
+  }
+  return pmd::CopyState::done;
+}
+
+pmd::CopyState Lane::post(Packet::Type type, std::span<const pmd::Copy> copies,
+                          std::uint64_t cookie) {
+  world_.require(end_->rail.is(NetType::o2ib) && !copies.empty(),
+                 "the driver contract: a copy that the lane cannot make");
+  if (!end_->has_room()) {
+    return pmd::CopyState::busy;
+  }
+  check_selection();
+  world_.count(Seen::posted_copies);
+  world_.record(copies.size() + end_->id);
+  world_.trace("{} lane {} posts a {} of {} ranges", end_->nic.name, end_->id,
+               type == Packet::Type::read ? "read" : "write", copies.size());
+  for (const pmd::Copy& copy : copies) {
+    const bool last = &copy == &copies.back();
+    end_->hold({.type = type,
+                .size = copy.size,
+                .copy = copy,
+                .cookie = last ? std::optional(cookie) : std::nullopt});
+  }
+  end_->flush();
+  return pmd::CopyState::posted;
+}
+
+void Lane::close() {
+  closed_ = true;
+  end_->stop(Errc::closed);
+}
+
+std::size_t Lane::serve(std::size_t most) {
+  std::size_t work = std::exchange(end_->room_returned, false) ? 1 : 0;
+  for (; work < most && !closed_ && !end_->inbox.empty(); ++work) {
+    take_packet();
+  }
+  if (end_->stopped && (closed_ || end_->inbox.empty())) {
+    world_.trace("{} lane {} has closed", end_->nic.name, end_->id);
+    std::exchange(path_, nullptr)->on_closed(closed_ ? Errc::closed : *end_->reason);
+    ++work;
+  }
+  return work;
+}
+
+void Lane::take_packet() {
+  Packet& first = end_->inbox.front();
+  if (first.type == Packet::Type::tail && tail_unwanted_ != 0) {
+    tail_unwanted_ -= take_tail(tail_unwanted_, nullptr);
+    return;
+  }
+  if (first.type == Packet::Type::tail) {
+    path_->on_tail();
+    return;
+  }
+  const Packet packet{first.type,      first.size, std::move(first.data),
+                      first.tail_size, {},         first.cookie};
+  end_->consume();
+  if (packet.type == Packet::Type::copied) {
+    world_.trace("{} lane {}: a batch of copies is complete", end_->nic.name, end_->id);
+    path_->on_copied(*packet.cookie);
+  } else if (packet.type == Packet::Type::hang_up) {
+    end_->stop({Errc::peer_lost, "the peer closed the lane"});
+  } else {
+    trace("hears", packet);
+    tail_left_ = packet.tail_size;
+    path_->on_frame(packet.bytes(), packet.tail_size);
+  }
+}
+
+pmd::Lane& Port::attach(std::unique_ptr<pmd::Lane> lane, pmd::LaneUser& user) {
+  Lane& attached = *lanes_.emplace_back(static_cast<Lane*>(lane.release()));
+  attached.port_ = this;
+  attached.path_ = static_cast<Path*>(&user);
+  return attached;
+}
+
+std::size_t Port::poll(Deadline /*now*/) {
+  std::size_t work = 0;
+  const std::size_t first = lanes_.size() > 1 ? world_.random.below(lanes_.size()) : 0;
+  for (std::size_t turn = first; turn < first + lanes_.size(); ++turn) {
+    work += lanes_[turn < lanes_.size() ? turn : turn - lanes_.size()]->serve(burst_);
+  }
+  if (work != 0) {
+    std::erase_if(lanes_, [](const auto& lane) { return lane->path_ == nullptr; });
+  }
+  return work;
+}
+
+const Path* Port::find(LaneId id) const {
+  const auto found = std::ranges::find(lanes_, id, [](const auto& lane) { return lane->end_->id; });
+  return found == lanes_.end() ? nullptr : (*found)->path_;
+}
+
+void Port::trace_lanes() const {
+  constexpr std::array states = {"unheard", "unproven", "working", "suspect", "closing"};
+  for (const auto& lane : lanes_) {
+    const Path& path = *lane->path_;
+    world_.trace("{} lane {} is {}{}, with {} bytes on their way{}", lane->end_->nic.name, path.id,
+                 states.at(static_cast<std::size_t>(path.state)), path.drain ? ", draining" : "",
+                 path.gauge.in_flight(), path.gauge.probing() ? " and a probe" : "");
+  }
+}
+
+}  // namespace railyard::sim

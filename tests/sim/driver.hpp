@@ -1,0 +1,88 @@
+#pragma once
+
+// The driver contract, over the simulated fabric.
+
+#include "pmd/rail.hpp"
+#include "session/path.hpp"
+#include "sim/fabric.hpp"
+
+namespace railyard::sim {
+
+class Port;
+
+class Lane final : public pmd::Lane {
+ public:
+  Lane(World& world, std::shared_ptr<End> end)
+      : pmd::Lane(end->rail.capabilities), world_(world), end_(std::move(end)) {}
+  ~Lane() override { end_->stop(Errc::closed); }
+
+  std::byte* claim(std::size_t size) override;
+  void commit(std::size_t size, pmd::Flush flush) override;
+  void flush() override { end_->flush(); }
+  void commit_with_tail(std::size_t size, Bytes tail) override;
+  std::size_t receive_tail(MutableBytes into) override;
+  void skip_tail() override;
+  std::optional<pmd::RemoteMemory> expose(const pmd::LocalMemory& memory) override;
+  std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size) override;
+  pmd::CopyState read(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
+  pmd::CopyState write(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
+  std::shared_ptr<pmd::Gate> gate() override { return capabilities().reads ? end_ : nullptr; }
+  bool is_cut() override { return end_->retries_in_vain(); }
+  void close() override;
+
+ private:
+  friend class Port;
+
+  std::size_t serve(std::size_t most);
+  void take_packet();
+  std::size_t take_tail(std::size_t most, std::byte* into);
+  pmd::CopyState post(Packet::Type type, std::span<const pmd::Copy> copies, std::uint64_t cookie);
+  pmd::CopyState read_at_once(std::span<const pmd::Copy> copies);
+  void inspect(const Packet& frame);
+  void trace(std::string_view verb, const Packet& frame) const;
+  void check_selection() const;
+
+  World& world_;
+  std::shared_ptr<End> end_;
+  const Port* port_ = nullptr;
+  Path* path_ = nullptr;
+  Packet claimed_;
+  std::size_t tail_left_ = 0;
+  std::size_t tail_unwanted_ = 0;
+  std::size_t taken_of_piece_ = 0;
+  bool closed_ = false;
+};
+
+/// All of a process's lanes, whatever their rails.
+class Port final : public pmd::Port {
+ public:
+  explicit Port(World& world) : world_(world), burst_(world.random.one_of({1U, 4U, 64U, 64U})) {}
+
+  pmd::Lane& attach(std::unique_ptr<pmd::Lane> lane, pmd::LaneUser& user) override;
+  std::size_t poll(Deadline now) override;
+  [[nodiscard]] int fd() const override { return -1; }
+  bool prepare_wait() override { return true; }
+
+  /// Null unless the lane is attached.
+  [[nodiscard]] const Path* find(LaneId id) const;
+  void trace_lanes() const;
+
+ private:
+  friend class Lane;
+
+  World& world_;
+  std::size_t burst_;
+  std::vector<std::unique_ptr<Lane>> lanes_;
+};
+
+class Registrar final : public pmd::Registrar {
+ public:
+  explicit Registrar(Nic& nic) : nic_(nic) {}
+  Result<std::unique_ptr<pmd::Registration>> register_memory(MutableBytes memory,
+                                                             Rights rights) override;
+
+ private:
+  Nic& nic_;
+};
+
+}  // namespace railyard::sim

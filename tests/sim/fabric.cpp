@@ -1,0 +1,297 @@
+#include "sim/fabric.hpp"
+
+#include <algorithm>
+
+namespace railyard::sim {
+namespace {
+
+constexpr std::size_t small_packet = 1400;
+constexpr std::size_t packet_overhead = 64;
+constexpr unsigned rc_retries = 7;
+constexpr unsigned slowdown = 30;
+constexpr Duration latest_write = 100ms;
+
+std::size_t weight_of(const Packet& packet) { return packet.size + packet_overhead; }
+
+Duration latency_of(const Rail& from, const Rail& to) {
+  return (from.latency + to.latency) * (from.slow + to.slow != 0 ? slowdown : 1);
+}
+
+}  // namespace
+
+bool passes(const Rail& from, const Rail& to, std::size_t size) {
+  return from.is(NetType::shm) || (from.mute + from.down + to.deaf + to.down == 0 &&
+                                   (size <= small_packet || from.narrow + to.narrow == 0));
+}
+
+void Packet::fill(Bytes from) {
+  size = from.size();
+  data = std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(*-c-arrays)
+  copy_bytes(data.get(), from);
+}
+
+bool End::withdraw(pmd::GroupMask groups) {
+  for (; groups != 0; groups &= groups - 1) {
+    ++generations[static_cast<unsigned>(std::countr_zero(groups))];
+  }
+  return rail.is(NetType::shm);
+}
+
+void End::fence() {
+  world_.count(Seen::forced_revocations);
+  stop(Errc::closed);
+  cut_off();
+}
+
+bool End::is_full() const {
+  const bool waits_for_reader = rail.is(NetType::shm) || rail.is(NetType::tcp);
+  return bytes_out_ + (waits_for_reader ? peer->bytes_in_ : 0) >= rail.room;
+}
+
+bool End::has_room() {
+  if (!reason && is_full()) {
+    world_.count(Seen::full_lanes);
+    flush();
+    starved_ = true;
+    return false;
+  }
+  return !reason;
+}
+
+void End::offer_room() {
+  if (starved_ && !is_full()) {
+    starved_ = false;
+    room_returned = nic.has_work = true;
+  }
+}
+
+void End::hold(Packet packet) {
+  bytes_out_ += weight_of(packet);
+  held_.push_back(std::move(packet));
+}
+
+void End::flush() {
+  while (!held_.empty() && !reason) {
+    Packet& packet = held_.front();
+    const Duration on_wire(weight_of(packet) * 1000 / rail.bytes_per_microsecond);
+    rail.busy_until = std::max(rail.busy_until, world_.now()) + on_wire;
+    packet.due = rail.busy_until + latency_of(rail, peer->rail);
+    if (rail.is(NetType::efa)) {
+      launch_datagram();
+    } else {
+      flying_.splice(flying_.end(), held_, held_.begin());
+    }
+  }
+  plan();
+}
+
+void End::launch_datagram() {
+  Random& random = world_.random;
+  const bool noisy = rail.noisy != 0;
+  Packet& packet = held_.front();
+  if (noisy && random.chance(10)) {
+    Packet twin;
+    twin.fill(packet.bytes());
+    hold(std::move(twin));
+  }
+  if (noisy && !rail.capabilities.checked && random.chance(2)) {
+    world_.count(Seen::frames_corrupted);
+    packet.data[random.below(packet.size)] ^= std::byte{1} << random.below(8);
+  }
+  packet.due += noisy && random.chance(10) ? random.scale(10us, 50ms) : random.up_to(rail.latency);
+  auto place = flying_.end();
+  while (place != flying_.begin() && std::prev(place)->due > packet.due) {
+    --place;
+  }
+  flying_.splice(place, held_, held_.begin());
+}
+
+void End::consume() {
+  bytes_in_ -= weight_of(inbox.front());
+  inbox.pop_front();
+  peer->offer_room();
+}
+
+void End::release(std::list<Packet>& list) {
+  bytes_out_ -= weight_of(list.front());
+  list.pop_front();
+}
+
+void End::advance() {
+  const Deadline now = world_.now();
+  while (!unacknowledged_.empty() && unacknowledged_.front().due <= now) {
+    acknowledge();
+  }
+  while (!flying_.empty() && flying_.front().due <= now) {
+    arrive();
+  }
+  if (stops_at_ <= now) {
+    cut_off();
+    stops_at_ = no_deadline;
+    stopped = nic.has_work = true;
+  }
+  offer_room();
+  plan();
+}
+
+void End::plan() {
+  due_ = std::min({stops_at_, flying_.empty() ? no_deadline : flying_.front().due,
+                   unacknowledged_.empty() ? no_deadline : unacknowledged_.front().due});
+}
+
+void End::arrive() {
+  Packet& packet = flying_.front();
+  const bool is_copy = packet.type == Packet::Type::write || packet.type == Packet::Type::read;
+  const bool reliable = rail.is(NetType::o2ib) || rail.is(NetType::tcp);
+  // What an RC end leaves behind is somewhere past the fault.
+  const bool is_late = fenced && rail.is(NetType::o2ib) && packet.type != Packet::Type::hang_up;
+  const bool through =
+      is_late || passes(rail, peer->rail, packet.type == Packet::Type::read ? 0 : packet.size);
+  const bool lost =
+      rail.is(NetType::efa) && world_.random.chance(rail.noisy != 0 ? 20 : rail.loss_percent);
+  if (is_late && packet.type == Packet::Type::write) {
+    world_.count(peer->fenced ? Seen::late_writes_fenced : Seen::late_writes);
+  }
+
+  const bool resets = rail.is(NetType::tcp) || rail.is(NetType::efa);
+  if (resets && through && !lost && peer->fenced && !reason && passes(peer->rail, rail)) {
+    stop({Errc::peer_lost, "the connection was reset"});
+    return;
+  }
+  if (!through || lost || peer->fenced) {
+    if (!reliable) {
+      world_.count(Seen::frames_lost);
+      world_.trace("{} lane {}: a packet of {} bytes is lost", nic.name, id, packet.size);
+      release(flying_);
+    } else if (fenced) {
+      flying_.clear();
+    } else {
+      retry(packet);
+    }
+    return;
+  }
+  if (is_copy && !touch_memory(packet)) {
+    flying_.clear();
+    return;
+  }
+  if (!is_copy) {
+    peer->bytes_in_ += weight_of(packet);
+    peer->inbox.push_back({packet.type, packet.size, std::move(packet.data), packet.tail_size});
+    peer->nic.has_work = true;
+  }
+  if (reliable && !fenced) {
+    packet.due = world_.now() + latency_of(rail, peer->rail);
+    packet.retries = 0;
+    unacknowledged_.splice(unacknowledged_.end(), flying_, flying_.begin());
+  } else {
+    release(flying_);
+  }
+}
+
+/// A write reads its source at the last moment, so that a buffer which was handed back shows.
+bool End::touch_memory(Packet& packet) {
+  const pmd::Copy& copy = packet.copy;
+  if (!peer->nic.registered[copy.remote_key]) {
+    stop({Errc::bad_key, "the peer's NIC refused a copy"});
+    peer->stop({Errc::bad_key, "the peer used a key after deregistration"});
+    return false;
+  }
+  auto* const remote = reinterpret_cast<std::byte*>(copy.remote);
+  if (packet.type == Packet::Type::write) {
+    world_.trace("{} lane {}: a write of {} bytes lands{}", nic.name, id, copy.size,
+                 fenced ? " late" : "");
+    copy_bytes(remote, packet.data ? packet.bytes() : Bytes(copy.local, copy.size));
+  } else {
+    packet.fill({remote, copy.size});
+  }
+  return true;
+}
+
+void End::acknowledge() {
+  Packet& packet = unacknowledged_.front();
+  const bool is_read = packet.type == Packet::Type::read;
+  if (!passes(peer->rail, rail, is_read ? packet.size : 0)) {
+    retry(packet);
+    return;
+  }
+  if (is_read) {
+    copy_bytes(packet.copy.local, packet.bytes());
+  }
+  if (packet.cookie) {
+    bytes_in_ += weight_of(inbox.emplace_back(Packet{.type = Packet::Type::copied}));
+    inbox.back().cookie = packet.cookie;
+    nic.has_work = true;
+  }
+  release(unacknowledged_);
+}
+
+void End::retry(Packet& packet) {
+  const unsigned doublings = rail.is(NetType::tcp) ? std::min(packet.retries, 4U) : 0;
+  packet.due = world_.now() + rail.retry_time * (1U << doublings);
+  if (++packet.retries > rc_retries && rail.is(NetType::o2ib)) {
+    stop({Errc::unreachable, "the retries ran out"});
+  }
+}
+
+bool End::retries_in_vain() const {
+  const auto stuck = [](const auto& list) { return !list.empty() && list.front().retries >= 2; };
+  return rail.is(NetType::tcp) && (stuck(flying_) || stuck(unacknowledged_));
+}
+
+void End::stop(const Error& why) {
+  if (reason) {
+    return;
+  }
+  world_.trace("{} lane {} stops: {}", nic.name, id, why.detail());
+  reason = why;
+  stops_at_ = world_.now() + world_.random.up_to(rail.longest_fence);
+  if (rail.longest_fence == Duration{}) {
+    cut_off();
+  }
+  plan();
+}
+
+/// Some of what is on its way goes on, and word of the end may follow it.
+void End::cut_off() {
+  if (std::exchange(fenced, true)) {
+    return;
+  }
+  Random& random = world_.random;
+  unacknowledged_.clear();
+  if (!rail.is(NetType::shm) && random.chance(50)) {
+    flying_.resize(random.between(0, flying_.size()));
+  }
+  const Deadline late = world_.now() + random.scale(1us, latest_write);
+  for (Packet& packet : flying_) {
+    if (packet.type == Packet::Type::write) {
+      packet.fill({packet.copy.local, packet.size});
+      packet.due = late;
+    }
+  }
+  if (rail.is(NetType::shm) || random.chance(75)) {
+    flying_.push_back(
+        {.type = Packet::Type::hang_up, .due = world_.now() + latency_of(rail, peer->rail)});
+  }
+  plan();
+}
+
+void Fabric::connect(const std::shared_ptr<End>& one, const std::shared_ptr<End>& other) {
+  one->peer = other.get();
+  other->peer = one.get();
+  ends_.insert(ends_.end(), {one, other});
+  live_.insert(live_.end(), {one.get(), other.get()});
+}
+
+End* Fabric::next() const {
+  const auto first = std::ranges::min_element(live_, {}, &End::due);
+  return first == live_.end() || (*first)->due() == no_deadline ? nullptr : *first;
+}
+
+void Fabric::advance(End& end) {
+  end.advance();
+  if (end.is_over()) {
+    std::erase(live_, &end);
+  }
+}
+
+}  // namespace railyard::sim

@@ -1,0 +1,153 @@
+#include "sim/process.hpp"
+
+namespace railyard::sim {
+namespace {
+
+template <class T>
+T or_throw(Result<T> result) {
+  if (!result) {
+    throw std::runtime_error(result.error().message());
+  }
+  return std::move(*result);
+}
+
+// clang-format off
+constexpr std::array<SessionSettings, Worker::profiles> profile_settings = {{
+  // credits, pool, high water, reserve, depth, operations, budgets, largest, close, fence, idle, tick
+  {512, 2048, 25, 2, 1024, 2048, 64 * mib,  256 * mib, gib, 10s, 1s,    0s,    1s},
+  {512, 2048, 25, 2, 1024, 2048, 64 * mib,  256 * mib, gib, 10s, 20ms,  200ms, 50ms},
+  {64,  64,   50, 2, 64,   256,  mib,       mib,       gib, 10s, 100ms, 0s,    250ms},
+  {32,  2048, 25, 1, 16,   64,   64 * kib,  64 * kib,  gib, 10s, 2ms,   20ms,  5ms},
+  {16,  16,   1,  4, 256,  512,  256 * kib, 16 * kib,  gib, 10s, 10ms,  0s,    100ms},
+  {8,   16,   50, 2, 4,    16,   0,         0,         gib, 10s, 5ms,   40ms,  10ms},
+}};
+// clang-format on
+
+/// A host keeps its control for life, and each run brings its own.
+class Forwarder final : public SessionControl {
+ public:
+  explicit Forwarder(Worker& worker) : to_(worker.slow_path) {}
+
+  void on_answer(SessionRef session, LaneId lane) override {
+    to_->on_answer(std::move(session), lane);
+  }
+  void on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) override {
+    to_->on_closed(std::move(session), lane, std::move(failure));
+  }
+  void park(SessionRef session) override { to_->park(std::move(session)); }
+  void reopen(SessionRef session) override { to_->reopen(std::move(session)); }
+  void forget(SessionRef session, bool tell_peer) override {
+    to_->forget(std::move(session), tell_peer);
+  }
+
+ private:
+  SessionControl*& to_;
+};
+
+}  // namespace
+
+Worker::Worker(std::size_t profile)
+    : host(or_throw(SessionHost::create(
+          {0, profile_settings.at(profile), memory, std::make_shared<Forwarder>(*this)}, 0))) {
+  host->adopt();
+  Handlers& handlers = host->handlers();
+  handlers.set(AcceptHandler([this](const Session& session, Bytes greeting) {
+    application->on_accept(session, greeting);
+    return Status();
+  }));
+  handlers.set(SessionHandler([this](const Session& session, SessionEvent event) {
+    application->on_session(session, event);
+  }));
+  for (HandlerId id = 0; id < most_operations; ++id) {
+    handlers.set(id, MessageHandler([this, id](const Message& message) {
+                   application->on_message(id, message);
+                 }));
+    handlers.set(id, CallHandler([this, id](const Message& message, Responder responder) {
+                   application->on_call(id, message, std::move(responder));
+                 }));
+  }
+}
+
+Worker::~Worker() { host->stop(); }
+
+Process::Process(World& world, char name, Worker& its_worker, std::vector<Rail> its_rails)
+    : worker(its_worker),
+      nic{name},
+      rails(std::move(its_rails)),
+      port(std::make_shared<Port>(world)),
+      world_(world),
+      lag_(world.random.one_of<Duration>({1us, 1us, 20us, 300us})) {
+  // A new table, because a key's id decides which others are recalled with it.
+  worker.memory->keys = or_throw(KeyTable::create(1));
+  worker.memory->incarnation = static_cast<std::uint64_t>(name) << 8U;
+  worker.memory->registry = std::make_shared<Registry>();
+  for (const Rail& rail : rails) {
+    if (rail.is(NetType::o2ib)) {
+      std::ignore = worker.memory->registry->add_rail(rail.id, std::make_shared<Registrar>(nic));
+    }
+  }
+  host().loop().add(port);
+  host().poll(world.now());
+}
+
+Process::~Process() {
+  WorkerCounters& counters = host().counters();
+  for (const auto& [seen, counter] : {std::pair(Seen::failovers, &counters.failovers),
+                                      {Seen::replays, &counters.replayed_frames},
+                                      {Seen::duplicates_dropped, &counters.duplicate_frames}}) {
+    world_.count(seen, counter->get());
+    counter->set(0);
+  }
+  host().loop().drop_ports();
+}
+
+Deadline Process::next_poll() {
+  if (std::exchange(nic.has_work, false) && wakes_at_ == no_deadline) {
+    wakes_at_ = world_.now() + world_.random.up_to(lag_);
+  }
+  return std::max(std::min(wakes_at_, host().loop().timers().next()), paused_until_);
+}
+
+void Process::poll() {
+  const bool worked = host().poll(world_.now()) != 0;
+  wakes_at_ = worked ? world_.now() + 100ns + world_.random.up_to(lag_) : no_deadline;
+}
+
+void Process::pause(Duration time) { paused_until_ = std::max(paused_until_, world_.now() + time); }
+
+Deadline Process::polled_after(Deadline time) const {
+  constexpr int polls = 16;
+  return std::max(time, paused_until_) + polls * (lag_ + 100ns);
+}
+
+void Process::post(Function<void()> task) {
+  host().loop().mailbox().post(std::move(task));
+  nic.has_work = true;
+}
+
+void Process::set_owner(bool is_caller) const {
+  // Not `SessionHost::adopt`, which would deliver the mail at once.
+  for (Owner* const owner : {&const_cast<Owner&>(host().owner()), &host().blocks()->owner}) {
+    is_caller ? owner->become() : owner->resign();
+  }
+}
+
+bool Process::check_for_leaks() {
+  bool all_clean = true;
+  SessionHost& left = host();
+  const auto check = [&](bool clean, std::string_view what) {
+    all_clean = all_clean && clean;
+    world_.require(clean, "promise 5: {} leaked {}", name(), what);
+  };
+  check(left.counters().sessions.get() == 0 && worker.host.use_count() == 1, "a session");
+  check(left.counters().lanes.get() == 0, "a lane");
+  check(left.ops().free_count() == left.settings().operations, "an operation");
+  check(left.credit_pool() == left.settings().credit_pool, "credits");
+  check(left.blocks()->sending.used == 0 && left.blocks()->receiving.used == 0, "budget");
+  check(left.loop().timers().next() == no_deadline, "a timer");
+  check(left.loop().mailbox().empty(), "mail");
+  check(left.counters().callback_exceptions.get() == 0, "an exception");
+  return all_clean;
+}
+
+}  // namespace railyard::sim

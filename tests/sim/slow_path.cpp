@@ -1,0 +1,384 @@
+#include "sim/slow_path.hpp"
+
+#include <algorithm>
+
+#include "session/session_core.hpp"
+
+namespace railyard::sim {
+namespace {
+
+using Duty = LaneOrders::Duty;
+
+constexpr Duration grace_for_lanes = 200ms;
+
+}  // namespace
+
+SlowPath::SlowPath(World& world, Fabric& fabric, Process& process)
+    : world_(world),
+      fabric_(fabric),
+      process_(process),
+      delay_(world.random.one_of<Duration>({20us, 200us, 5ms})),
+      last_lane_(process.name() == 'A' ? 0 : 500),
+      checksums_(world.random.chance(5)) {
+  process.worker.slow_path = this;
+  process.worker.memory->await = [this](std::unique_ptr<Revocation> revocation) {
+    ++revocations_;
+    await(std::move(revocation), world_.now() + process_.host().settings().fence_timeout);
+  };
+}
+
+void SlowPath::introduce(SlowPath& one, SlowPath& other) {
+  for (const auto& [self, peer] : {std::pair(&one, &other), {&other, &one}}) {
+    self->peer_ = peer;
+    for (const Rail& local : self->process_.rails) {
+      for (const Rail& remote : peer->process_.rails) {
+        if (local.net == remote.net) {
+          Pair& pair = self->pairs_[{local.id, remote.id}];
+          pair.local.id = local.id;
+          pair.remote.id = remote.id;
+          pair.local.nid.net = local.net;
+          pair.distance = local.id == remote.id ? 0 : local.net.number % 2;
+        }
+      }
+    }
+    self->refresh(self->process_.rails, &Pair::local);
+    self->refresh(peer->process_.rails, &Pair::remote);
+  }
+}
+
+template <class Task>
+void SlowPath::hear(const SessionRef& session, Task task) {
+  const auto found = std::ranges::find_if(lines_, [&](const auto& entry) {
+    return entry.second.session && &**entry.second.session == &*session;
+  });
+  last_heard_ = std::max(last_heard_, world_.now() + world_.random.up_to(delay_));
+  world_.at(last_heard_, [&line = found->second, task = std::move(task)] { task(line); });
+}
+
+void SlowPath::signal_peer(Function<void()> task) {
+  last_told_ = std::max(last_told_, world_.now() + world_.random.scale(10us, 4 * delay_));
+  world_.at(last_told_, std::move(task));
+}
+
+SlowPath::Line& SlowPath::line_of(std::uint32_t number) {
+  return lines_.try_emplace(number, number).first->second;
+}
+
+Session SlowPath::connect(std::uint32_t number) {
+  Line& line = line_of(number);
+  line.session = SessionCore::create(process_.worker.host, SessionCore::Role::connector, "the peer",
+                                     bytes_of(number));
+  line.dials = true;
+  line.peer_incarnation = peer_->process_.worker.memory->incarnation;
+  peer_->line_of(number).peer_incarnation = process_.worker.memory->incarnation;
+  (*line.session)->join();
+  process_.nic.has_work = true;
+  review(line);
+  return Session(**line.session);
+}
+
+void SlowPath::on_rails_changed() {
+  refresh(process_.rails, &Pair::local);
+  signal_peer([peer = peer_, card = process_.rails] { peer->refresh(card, &Pair::remote); });
+}
+
+void SlowPath::refresh(const std::vector<Rail>& rails, pmd::RailInfo Pair::* side) {
+  for (auto& [ids, pair] : pairs_) {
+    const bool was_up = pair.up();
+    pmd::RailInfo& info = pair.*side;
+    info.up = rails[info.id].down == 0;
+    info.leaving = rails[info.id].removed != 0;
+    info.priority = rails[info.id].priority;
+    pair.fault = process_.rails[ids.local].drill;
+    if (was_up && !pair.up() && pair.tried) {
+      pair.health.on_failure(world_.now());
+    } else if (!was_up) {
+      pair.next_probe = world_.now();
+    }
+  }
+  review();
+}
+
+std::vector<RailPair> SlowPath::wanted() const {
+  const auto available = [](const Pair& pair) { return pair.up() && !pair.leaving(); };
+  std::vector<Candidate> candidates;
+  candidates.reserve(pairs_.size());
+  for (const auto& [ids, pair] : pairs_) {
+    candidates.emplace_back(ids, *pair.distance, pair.orders().standing).standing.failed |=
+        !available(pair);
+  }
+  const std::vector<Use> uses = plan_lanes(candidates);
+  std::vector<RailPair> chosen;
+  for (std::size_t index = 0; index < uses.size(); ++index) {
+    if (uses[index] == Use::lane && available(pairs_.at(candidates[index].rails))) {
+      chosen.push_back(candidates[index].rails);
+    }
+  }
+  return chosen;
+}
+
+void SlowPath::review() {
+  for (auto& [number, line] : lines_) {
+    review(line);
+  }
+}
+
+void SlowPath::review(Line& line) {
+  if (line.ending || !line.session) {
+    return;
+  }
+  const auto plan = line.dials && !line.parked ? wanted() : std::vector<RailPair>();
+  const auto is_wanted = [&](const LaneRecord& lane) {
+    return std::ranges::count(plan, lane.rails) != 0;
+  };
+  const bool can_spare =
+      line.parked || std::ranges::any_of(line.lanes, [&](const auto& entry) {
+        const LaneRecord& lane = entry.second;
+        return is_wanted(lane) && lane.answered && lane.orders.duty == Duty::serve;
+      });
+  for (auto& [id, lane] : line.lanes) {
+    LaneOrders orders = pairs_.at(lane.rails).orders();
+    orders.duty = std::max(
+        {orders.duty, lane.orders.duty, can_spare && !is_wanted(lane) ? Duty::drain : Duty::serve});
+    world_.count(Seen::drains,
+                 orders.duty == Duty::drain && lane.orders.duty == Duty::serve ? 1 : 0);
+    if (std::exchange(lane.orders, orders) != orders) {
+      constexpr std::array duties = {"serve", "drain", "close"};
+      world_.trace("{} lane {} is told to {} (priority {}, failed {}, degraded {}, recovering {})",
+                   process_.name(), id, duties.at(static_cast<std::size_t>(orders.duty)),
+                   orders.standing.priority, orders.standing.failed, orders.standing.degraded,
+                   orders.recovering);
+      process_.post(
+          [session = *line.session, which = id, orders] { session->give_orders(which, orders); });
+    }
+  }
+  for (const RailPair rails : plan) {
+    const auto serves = [rails](const auto& lane) {
+      return lane.second.rails == rails && lane.second.orders.duty == Duty::serve;
+    };
+    if (std::ranges::none_of(line.lanes, serves) && !line.dialling.contains(rails)) {
+      dial_if_due(line, rails);
+    }
+  }
+}
+
+void SlowPath::dial_if_due(Line& line, RailPair rails) {
+  const Pair& pair = pairs_.at(rails);
+  if (!pair.health.broken() || pair.next_probe <= world_.now()) {
+    line.dialling.insert(rails);
+    world_.after(world_.random.scale(10us, 4 * delay_),
+                 [this, &line, rails] { knock(line, rails); });
+  } else if (pair.next_probe < line.next_review) {
+    line.next_review = pair.next_probe;
+    world_.at(pair.next_probe, [this, &line] {
+      if (line.next_review <= world_.now()) {
+        line.next_review = no_deadline;
+        review(line);
+      }
+    });
+  }
+}
+
+/// The request for a lane reaches the peer, or does not. Either end may be handed over first.
+void SlowPath::knock(Line& line, RailPair rails) {
+  Rail& ours = process_.rails[rails.local];
+  Rail& theirs = peer_->process_.rails[rails.remote];
+  Line& far = peer_->line_of(line.number);
+  if (!passes(ours, theirs) || theirs.down + theirs.removed != 0 || far.ending) {
+    on_dial_failed(line, rails, world_.random.scale(1ms, 300ms));
+    return;
+  }
+  if (!far.session) {
+    far.session = SessionCore::create(peer_->process_.worker.host, SessionCore::Role::acceptor,
+                                      "the peer", {});
+    peer_->process_.post([session = *far.session] { session->join(); });
+  }
+  const auto near_end = std::make_shared<End>(world_, process_.nic, ours, ++last_lane_);
+  const auto far_end = std::make_shared<End>(world_, peer_->process_.nic, theirs, last_lane_);
+  fabric_.connect(near_end, far_end);
+  world_.after(ours.is(NetType::o2ib) ? world_.random.up_to(peer_->delay_) : Duration{},
+               [peer = peer_, &far, rails, far_end] {
+                 peer->hand_over(far, {rails.remote, rails.local}, far_end);
+               });
+  world_.after(world_.random.up_to(delay_), [this, &line, rails, near_end] {
+    if (passes(near_end->peer->rail, near_end->rail)) {
+      line.dialling.erase(rails);
+      hand_over(line, rails, near_end);
+      review(line);
+    } else {
+      near_end->stop(Errc::closed);
+      on_dial_failed(line, rails, world_.random.scale(1ms, 300ms));
+    }
+  });
+}
+
+void SlowPath::on_dial_failed(Line& line, RailPair rails, Duration wait) {
+  world_.after(wait, [this, &line, rails] {
+    line.dialling.erase(rails);
+    if (!line.ending) {
+      world_.trace("{} cannot connect rail {} to {}", process_.name(), rails.local, rails.remote);
+      note_failure(pairs_.at(rails));
+      review();
+    }
+  });
+}
+
+void SlowPath::hand_over(Line& line, RailPair rails, const std::shared_ptr<End>& end) {
+  auto lane = std::make_unique<Lane>(world_, end);
+  if (line.ending) {
+    return;
+  }
+  world_.trace("{} session {} gets lane {}, from rail {} to {}", process_.name(), line.number,
+               end->id, rails.local, rails.remote);
+  Pair& pair = pairs_.at(rails);
+  pair.tried = true;
+  line.lanes[end->id] = {rails, pair.orders()};
+  const RailPair dialled = line.dials ? rails : RailPair{rails.remote, rails.local};
+  LaneBinding binding{
+      .id = end->id,
+      .port = {rails.local, process_.port, process_.traffic, end->rail.is(NetType::o2ib)},
+      .lane = std::move(lane),
+      .orders = pair.orders(),
+      .order = std::uint32_t{dialled.local} << 16U | dialled.remote,
+      .turn = line.number,
+      .checksums = checksums_ || peer_->checksums_,
+      .peer_max_message_size = max_message_size,
+      .heard = std::make_shared<std::atomic<bool>>()};
+  binding.info.peer_incarnation = line.peer_incarnation;
+  process_.post([session = *line.session, binding = std::move(binding)]() mutable {
+    session->attach(std::move(binding));
+  });
+}
+
+void SlowPath::note_failure(Pair& pair) {
+  pair.tried = true;
+  pair.health.on_failure(world_.now());
+  pair.next_probe = world_.now() + pair.health.next_wait(world_.now(), world_.random.next());
+}
+
+void SlowPath::on_answer(SessionRef session, LaneId lane) {
+  hear(session, [this, lane](Line& line) {
+    if (line.ending) {
+      return;
+    }
+    line.needs_lane = false;
+    LaneRecord& record = line.lanes.at(lane);
+    Pair& pair = pairs_.at(record.rails);
+    const LaneOrders before = pair.orders();
+    const bool was_broken = pair.health.broken();
+    const bool is_first = !std::exchange(record.answered, true);
+    world_.count(Seen::recoveries, was_broken ? 1 : 0);
+    pair.health.on_answer(world_.now());
+    if (is_first || was_broken || pair.orders() != before) {
+      review();
+    }
+  });
+}
+
+void SlowPath::on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) {
+  world_.trace("{} lane {} is given up: {}", process_.name(), lane,
+               failure ? failure->detail() : "no blame");
+  hear(session, [this, lane, failed = failure.has_value()](Line& line) {
+    const LaneRecord record = line.lanes.extract(lane).mapped();
+    const bool stillborn = line.dials && !record.answered && record.orders.duty == Duty::serve;
+    if (!line.ending && (failed || stillborn)) {
+      note_failure(pairs_.at(record.rails));
+    }
+    review();
+  });
+}
+
+void SlowPath::park(SessionRef session) {
+  hear(session, [this](Line& line) {
+    world_.trace("{} session {} is parked", process_.name(), line.number);
+    world_.count(Seen::parks);
+    line.parked = true;
+    review(line);
+  });
+}
+
+void SlowPath::reopen(SessionRef session) {
+  hear(session, [this](Line& line) {
+    world_.trace("{} session {} asks for a lane", process_.name(), line.number);
+    line.needs_lane = true;
+    SlowPath* const dialler = line.dials ? this : peer_;
+    const auto wake = [dialler, number = line.number] {
+      dialler->line_of(number).parked = false;
+      dialler->review(dialler->line_of(number));
+    };
+    line.dials ? wake() : signal_peer(wake);
+  });
+}
+
+void SlowPath::forget(SessionRef session, bool tell_peer) {
+  hear(session, [this, tell_peer](Line& line) {
+    line.ending = true;
+    line.session.reset();
+    // Otherwise a peer that dials again is refused, which comes to the same.
+    Line& far = peer_->line_of(line.number);
+    if ((tell_peer && !line.silenced) || !far.session) {
+      signal_peer([peer = peer_, &far] { peer->end(far, Errc::closed, grace_for_lanes); });
+    }
+  });
+}
+
+void SlowPath::end(Line& line, Errc reason, Duration grace) {
+  if (std::exchange(line.ending, true)) {
+    return;
+  }
+  world_.after(line.lanes.empty() ? Duration{} : grace, [this, &line, reason] {
+    if (line.session) {
+      process_.post([session = *line.session, reason] { session->on_peer_gone(reason); });
+    }
+  });
+}
+
+void SlowPath::declare_dead(std::uint32_t number) { end(line_of(number), Errc::peer_lost, {}); }
+
+void SlowPath::kill(std::uint32_t number) {
+  Line& line = line_of(number);
+  line.ending = line.silenced = true;
+  if (line.session) {
+    process_.post([session = *line.session] { session->abort(Errc::shut_down); });
+  }
+}
+
+void SlowPath::await(std::unique_ptr<Revocation> revocation, Deadline give_up) {
+  const Duration wait = world_.random.scale(10us, 10ms);
+  world_.after(wait, [this, give_up, pending = std::move(revocation)]() mutable {
+    if (pending->confirmed() || world_.now() >= give_up) {
+      --revocations_;
+      pending.reset();
+    } else {
+      await(std::move(pending), give_up);
+    }
+  });
+}
+
+bool SlowPath::is_gone(std::uint32_t number) const { return !lines_.at(number).session; }
+
+bool SlowPath::is_waiting() const {
+  return revocations_ != 0 || std::ranges::any_of(lines_, [](const auto& entry) {
+           return entry.second.needs_lane && !entry.second.ending;
+         });
+}
+
+bool SlowPath::has_recovered() const {
+  const auto works = [](const Path* path) {
+    return path != nullptr && path->state == Path::State::working && !path->drain &&
+           !path->orders.standing.failed;
+  };
+  const std::vector<RailPair> plan = wanted();
+  return std::ranges::all_of(lines_, [&](const auto& entry) {
+    const Line& line = entry.second;
+    const auto is_served = [&](RailPair rails) {
+      return std::ranges::any_of(line.lanes, [&](const auto& lane) {
+        return lane.second.rails == rails && works(process_.port->find(lane.first)) &&
+               works(peer_->process_.port->find(lane.first));
+      });
+    };
+    return !line.dials || line.ending || line.parked || std::ranges::all_of(plan, is_served);
+  });
+}
+
+}  // namespace railyard::sim

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <set>
+
+#include "node/peer_paths.hpp"
+#include "sim/process.hpp"
+
+namespace railyard::sim {
+
+/// Stands in for a node's switchboard, with the real health and the real plan. It hears of things
+/// late, and its discovery channel is slow but never lost.
+class SlowPath final : public SessionControl {
+ public:
+  SlowPath(World& world, Fabric& fabric, Process& process);
+  static void introduce(SlowPath& one, SlowPath& other);
+
+  /// The number is also the greeting.
+  Session connect(std::uint32_t number);
+  void on_rails_changed();
+  /// Discovery has given up on the peer, as far as this session goes.
+  void declare_dead(std::uint32_t number);
+  /// The session ends without a word to the peer.
+  void kill(std::uint32_t number);
+
+  /// Whether this side has no such session, or none any more.
+  [[nodiscard]] bool is_gone(std::uint32_t number) const;
+  /// Whether something is under way that would end a session or fence a lane if it lasted.
+  [[nodiscard]] bool is_waiting() const;
+  /// Whether every lane of the plan works at both ends, and its rails are trusted again.
+  [[nodiscard]] bool has_recovered() const;
+
+  void on_answer(SessionRef session, LaneId lane) override;
+  void on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) override;
+  void park(SessionRef session) override;
+  void reopen(SessionRef session) override;
+  void forget(SessionRef session, bool tell_peer) override;
+
+ private:
+  using Pair = PeerPaths::Pair;
+
+  struct LaneRecord {
+    RailPair rails{};
+    LaneOrders orders{};
+    bool answered = false;
+  };
+
+  struct Line {
+    std::uint32_t number = 0;
+    std::optional<SessionRef> session{};
+    bool dials = false;
+    bool parked = false;
+    bool needs_lane = false;
+    bool ending = false;
+    bool silenced = false;
+    std::uint64_t peer_incarnation = 0;
+    std::map<LaneId, LaneRecord> lanes{};
+    std::set<RailPair> dialling{};
+    Deadline next_review = no_deadline;
+  };
+
+  /// Runs `task` on the session's line, after what the worker has said before.
+  template <class Task>
+  void hear(const SessionRef& session, Task task);
+  void signal_peer(Function<void()> task);
+  Line& line_of(std::uint32_t number);
+
+  void refresh(const std::vector<Rail>& rails, pmd::RailInfo Pair::* side);
+  [[nodiscard]] std::vector<RailPair> wanted() const;
+  void review();
+  void review(Line& line);
+  void dial_if_due(Line& line, RailPair rails);
+  void knock(Line& line, RailPair rails);
+  void on_dial_failed(Line& line, RailPair rails, Duration wait);
+  void hand_over(Line& line, RailPair rails, const std::shared_ptr<End>& end);
+  void note_failure(Pair& pair);
+  void end(Line& line, Errc reason, Duration grace);
+  void await(std::unique_ptr<Revocation> revocation, Deadline give_up);
+
+  World& world_;
+  Fabric& fabric_;
+  Process& process_;
+  SlowPath* peer_ = nullptr;
+  Duration delay_;
+  Deadline last_heard_{};
+  Deadline last_told_{};
+  std::map<RailPair, Pair> pairs_;
+  std::map<std::uint32_t, Line> lines_;
+  LaneId last_lane_;
+  unsigned revocations_ = 0;
+  bool checksums_;
+};
+
+}  // namespace railyard::sim

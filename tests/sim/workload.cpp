@@ -1,0 +1,359 @@
+#include "sim/workload.hpp"
+
+#include <algorithm>
+
+namespace railyard::sim {
+namespace {
+
+constexpr std::size_t longest_burst = 40;
+// Every call may need a record for its reply.
+constexpr std::size_t least_room = most_operations / 2;
+
+std::size_t draw_largest(Random& random) {
+  if (random.below(200) == 0) {
+    return 2500 * kib;
+  }
+  return random.chance(6) ? 400 * kib : random.one_of<std::size_t>({300, 20 * kib, 80 * kib});
+}
+
+}  // namespace
+
+Workload::Workload(World& world, Ledger& ledger)
+    : world_(world),
+      random_(world.random),
+      ledger_(ledger),
+      largest_(draw_largest(random_)),
+      bytes_left_(std::max(4 * largest_, 64 * kib)),
+      follow_ups_(random_.one_of({0U, 10U, 30U})),
+      deadline_percent_(random_.one_of({0U, 10U, 50U})),
+      cancel_percent_(random_.one_of({0U, 5U, 30U})),
+      retain_percent_(random_.one_of({0U, 0U, 20U})),
+      other_thread_percent_(random_.one_of({0U, 0U, 30U, 100U})) {
+  // Leaving some deeds out of a run makes the others meet more often.
+  for (const Deed deed : {Deed::send, Deed::call, Deed::put, Deed::get}) {
+    deeds_.insert(deeds_.end(), random_.one_of({0U, 2U, 8U}), deed);
+  }
+  deeds_.insert(deeds_.end(), 2, random_.one_of({Deed::send, Deed::put}));
+  for (const Deed deed : {Deed::burst, Deed::flush, Deed::take_back}) {
+    deeds_.insert(deeds_.end(), random_.below(2), deed);
+  }
+}
+
+Party& Workload::add_session(Process& connector, Memory& its_memory, Process& acceptor,
+                             Memory& other_memory) {
+  const auto number = static_cast<std::uint32_t>(parties.size() / 2);
+  Party& one = parties.emplace_back(number, &connector, &its_memory);
+  Party& other = parties.emplace_back(number, &acceptor, &other_memory, &one);
+  one.other = &other;
+  one.peer_incarnation = acceptor.worker.memory->incarnation;
+  other.peer_incarnation = connector.worker.memory->incarnation;
+  return one;
+}
+
+void Workload::act() {
+  constexpr int tries = 4;
+  for (int tried = 0; tried < tries; ++tried) {
+    if (Party& party = random_.among(parties); party.session && !party.down) {
+      const bool by_worker = !random_.chance(other_thread_percent_);
+      party.process->act(by_worker, [&] { act(party, by_worker); });
+      return;
+    }
+  }
+}
+
+void Workload::act(Party& party, bool by_worker) {
+  if (ledger_.room() < least_room + longest_burst) {
+    return;
+  }
+  switch (random_.among(deeds_)) {
+    case Deed::send:
+      return send(party, by_worker);
+    case Deed::burst:
+      return send_burst(party, by_worker);
+    case Deed::call:
+      return call(party, by_worker);
+    case Deed::flush:
+      return flush(party, by_worker);
+    case Deed::put:
+      return transfer(party, by_worker, Operation::Kind::put, nullptr);
+    case Deed::get:
+      return transfer(party, by_worker, Operation::Kind::get, nullptr);
+    case Deed::take_back:
+      return take_back(party);
+  }
+}
+
+std::size_t Workload::draw_size() {
+  const std::size_t most = std::clamp<std::size_t>(bytes_left_, 300, largest_);
+  std::size_t size = random_.chance(25) ? random_.between(0, most) : random_.scale(0, most);
+  if (most > 2 * small_message_size && random_.chance(5)) {
+    size = random_.between(small_message_size - 24, wire::credit_size + 24);
+  }
+  bytes_left_ -= std::min(size, bytes_left_);
+  return size;
+}
+
+Operation& Workload::draft(Operation::Kind kind, Party& party, bool by_worker, std::size_t size) {
+  Operation& op = ledger_.add(kind, party, by_worker);
+  op.message = party.memory->fresh_content(size);
+  op.buffer = party.memory->copy_of(op.message);
+  return op;
+}
+
+void Workload::draw_deadline(Operation& op) {
+  if (random_.chance(deadline_percent_)) {
+    op.deadline = world_.now() + random_.scale(1us, 100ms);
+  }
+}
+
+Options Workload::options_for(Operation& op) {
+  if (!op.watched) {
+    return {};
+  }
+  draw_deadline(op);
+  return {[this, &op](const Status& status) { on_ended(op, status); }, op.deadline};
+}
+
+void Workload::on_submitted(Operation& op, const Result<OperationId>& result) {
+  if (!result) {
+    ledger_.on_refused(op, result.error());
+    return;
+  }
+  ledger_.on_accepted(op);
+  op.handle = *result;
+  if (!op.is_transfer() && (!op.watched || op.buffer.size() <= small_message_size)) {
+    op.party->memory->scribble(std::exchange(op.buffer, {}), Scribble::handed_back);
+  }
+  if (op.watched && op.handle != OperationId::none && random_.chance(cancel_percent_)) {
+    world_.after(random_.scale(1us, 30ms), [this, &op] {
+      if (!op.ended) {
+        ledger_.on_cancel(op);
+      }
+      op.party->process->act(op.by_worker, [&] { op.party->session.cancel(op.handle); });
+    });
+  }
+}
+
+void Workload::on_ended(Operation& op, const Status& status) {
+  ledger_.on_ended(op, status);
+  if (follow_ups_ == 0 || ledger_.room() < least_room || !random_.chance(status ? 40 : 80)) {
+    return;
+  }
+  --follow_ups_;
+  if (op.kind == Operation::Kind::put) {
+    // The same pages at once, where any late byte of the first put does harm.
+    transfer(*op.party, true, Operation::Kind::put, &op);
+  } else {
+    act(*op.party, true);
+  }
+}
+
+void Workload::send(Party& party, bool by_worker) {
+  Operation& op = draft(Operation::Kind::send, party, by_worker, draw_size());
+  op.watched = random_.chance(60);
+  if (op.watched) {
+    on_submitted(op, party.session.send(op.id, op.buffer, options_for(op)));
+  } else if (random_.chance(20)) {
+    const std::size_t half = op.buffer.size() / 2;
+    const std::array<Bytes, 2> parts = {op.buffer.first(half), op.buffer.subspan(half)};
+    on_submitted(op, party.session.send_gather(op.id, parts));
+  } else {
+    const Status sent = party.session.send(op.id, op.buffer);
+    on_submitted(op, sent ? Result<OperationId>(OperationId::none) : sent.error());
+  }
+}
+
+void Workload::send_burst(Party& party, bool by_worker) {
+  std::vector<OutgoingMessage> messages(random_.scale(1, longest_burst));
+  for (OutgoingMessage& message : messages) {
+    Operation& op = draft(Operation::Kind::send, party, by_worker, random_.scale(0, 2 * kib));
+    op.watched = false;
+    message = {op.id, op.buffer};
+  }
+  const bool one_by_one = random_.chance(50);
+  for (std::span rest(messages); !rest.empty();) {
+    const auto taken = party.session.send_burst(one_by_one ? rest.first(1) : rest);
+    if (!taken) {
+      on_submitted(ledger_[rest.front().handler], taken.error());
+      return;
+    }
+    for (const OutgoingMessage& message : rest.first(*taken)) {
+      on_submitted(ledger_[message.handler], OperationId::none);
+    }
+    rest = rest.subspan(*taken);
+  }
+}
+
+void Workload::call(Party& party, bool by_worker) {
+  Operation& op = draft(Operation::Kind::call, party, by_worker, draw_size());
+  draw_deadline(op);
+  const auto on_reply = [this, &op](const Result<Message>& reply) { ledger_.on_reply(op, reply); };
+  on_submitted(op, party.session.call(op.id, op.buffer, on_reply, op.deadline));
+}
+
+void Workload::answer(Operation& call) {
+  Party& party = *call.party->other;
+  if (random_.chance(5)) {
+    call.refusal = Errc::no_reply;
+    call.responder = {};
+    return;
+  }
+  if (random_.chance(5) || ledger_.room() == 0) {
+    call.refusal = Errc::application;
+    std::ignore = call.responder.fail(1, "no");
+    return;
+  }
+  const bool by_worker = party.process->host().owner().is_caller();
+  Operation& op = draft(Operation::Kind::reply, party, by_worker, draw_size());
+  op.partner = &call;
+  call.partner = &op;
+  op.watched = random_.chance(40);
+  const Status sent = call.responder.reply(op.buffer, options_for(op));
+  on_submitted(op, sent ? Result<OperationId>(OperationId::none) : sent.error());
+  if (sent.try_again()) {
+    answer(call);
+  }
+}
+
+void Workload::flush(Party& party, bool by_worker) {
+  Operation& op = ledger_.add(Operation::Kind::flush, party, by_worker);
+  on_submitted(op, party.session.flush(options_for(op)));
+}
+
+Window& Workload::choose_window(Memory& memory) {
+  if (!memory.windows.empty()) {
+    Window& window = random_.among(memory.windows);
+    if (memory.windows.size() >= 6 ||
+        random_.chance(window.state == Window::State::open ? 90 : 30)) {
+      return window;
+    }
+  }
+  const std::size_t pages = random_.chance(10) ? random_.between(60, 150) : random_.between(1, 8);
+  const std::size_t size = random_.chance(50) ? largest_ : random_.scale(1, largest_);
+  return memory.open_window(pages, std::max<std::size_t>(size / pages, 1));
+}
+
+void Workload::transfer(Party& party, bool by_worker, Operation::Kind kind,
+                        const Operation* after) {
+  Window& window = after != nullptr ? *after->window : choose_window(*party.other->memory);
+  const std::size_t count = window.pages.size();
+  std::vector<std::size_t> pages = after != nullptr ? after->pages : std::vector<std::size_t>();
+  if (after == nullptr) {
+    // Forwards, neighbours merge into one range. Backwards, each is a range of its own.
+    const bool backwards = random_.chance(30);
+    const std::size_t first = random_.below(count);
+    pages.resize(random_.between(1, count));
+    for (std::size_t place = 0; place < pages.size(); ++place) {
+      pages[place] = (backwards ? first + count - place : first + place) % count;
+    }
+  }
+  std::erase_if(pages, [&](std::size_t index) {
+    const Window::Page& page = window.pages[index];
+    return page.busy || (page.spoilt_by != nullptr && page.spoilt_by != &party);
+  });
+  pages.resize(std::min(pages.size(), (bytes_left_ + 20 * kib) / window.page_size));
+  if (pages.empty()) {
+    return;
+  }
+  const std::size_t size = pages.size() * window.page_size;
+  bytes_left_ -= std::min(size, bytes_left_);
+
+  Memory& memory = *party.memory;
+  Operation& op = ledger_.add(kind, party, by_worker);
+  op.window = &window;
+  op.pages = std::move(pages);
+  op.content = memory.fresh_content(size);
+  op.buffer = memory.copy_of(op.content);
+  std::vector<Range> ranges;
+  for (const std::size_t index : op.pages) {
+    ranges.push_back({&memory.region(),
+                      memory.offset_of(op.buffer) + ranges.size() * window.page_size, &window.key,
+                      index * window.page_size, window.page_size});
+  }
+  Options plain = options_for(op);
+  TransferOptions options{std::move(plain.on_done), plain.deadline};
+  op.notifies = random_.chance(30);
+  if (op.notifies) {
+    op.message = memory.fresh_content(random_.scale(0, 100));
+    options.notify = {op.id, op.message};
+  }
+  on_submitted(op, kind == Operation::Kind::put ? party.session.put(ranges, std::move(options))
+                                                : party.session.get(ranges, std::move(options)));
+}
+
+void Workload::take_back(Party& party) {
+  if (!party.memory->windows.empty()) {
+    if (Window& window = random_.among(party.memory->windows);
+        window.state == Window::State::open) {
+      party.memory->take_back(window);
+    }
+  }
+}
+
+void Workload::on_accept(const Session& session, Bytes greeting) {
+  Party& party = parties.at(2 * std::size_t{load<std::uint32_t>(greeting.data())} + 1);
+  world_.require(!party.session, "a session was accepted twice");
+  party.session = session;
+}
+
+void Workload::on_session(const Session& session, SessionEvent event) {
+  Party& party = *std::ranges::find(parties, session, &Party::session);
+  if (event == SessionEvent::down) {
+    ledger_.on_down(party);
+    return;
+  }
+  party.awaits_writable = party.awaits_writable && event != SessionEvent::writable;
+  if (follow_ups_ != 0) {
+    --follow_ups_;
+    act(party, true);
+  }
+}
+
+void Workload::on_message(HandlerId id, const Message& message) {
+  ledger_.on_delivered(ledger_[id], message);
+  retain(ledger_[id], message);
+  if (follow_ups_ != 0 && random_.chance(10)) {
+    --follow_ups_;
+    act(*ledger_[id].party->other, true);
+  }
+}
+
+void Workload::on_call(HandlerId id, const Message& message, Responder responder) {
+  Operation& op = ledger_[id];
+  ledger_.on_delivered(op, message);
+  retain(op, message);
+  op.responder = std::move(responder);
+  if (random_.chance(60)) {
+    answer(op);
+    return;
+  }
+  world_.after(random_.scale(1us, 20ms), [this, &op] {
+    op.party->other->process->act(!random_.chance(other_thread_percent_), [&] { answer(op); });
+  });
+}
+
+void Workload::retain(const Operation& op, const Message& message) {
+  if (random_.chance(retain_percent_)) {
+    world_.after(random_.scale(10us, 10ms), [this, &op, payload = *message.retain()] {
+      world_.require(same(payload.bytes(), op.message), "promise 2: {} changed while retained", op);
+    });
+  }
+}
+
+bool Workload::awaits_writable() const {
+  return std::ranges::any_of(parties, [](const Party& party) {
+    return party.awaits_writable && party.safe_until == no_deadline;
+  });
+}
+
+/// A session may always hold one message, or what it retains of one frame.
+void Workload::check_budgets(const Process& process) const {
+  const std::size_t allowance = parties.size() / 2 * std::max(2 * largest_, 512 * kib);
+  const BlockPool& blocks = *process.host().blocks();
+  for (const Budget* const budget : {&blocks.sending, &blocks.receiving}) {
+    world_.require(budget->used.load(std::memory_order_relaxed) <= budget->limit + allowance,
+                   "promise 5: {} is over a budget", process.name());
+  }
+}
+
+}  // namespace railyard::sim

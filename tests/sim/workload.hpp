@@ -1,0 +1,65 @@
+#pragma once
+
+#include "sim/ledger.hpp"
+
+namespace railyard::sim {
+
+/// The applications of both processes. Each run draws its own mix of operations and sizes.
+class Workload final : public Application {
+ public:
+  Workload(World& world, Ledger& ledger);
+
+  /// Returns the connector's party.
+  Party& add_session(Process& connector, Memory& its_memory, Process& acceptor,
+                     Memory& other_memory);
+  /// One party does one thing.
+  void act();
+  /// Callbacks start nothing more.
+  void wind_down() { follow_ups_ = 0; }
+  [[nodiscard]] bool awaits_writable() const;
+  /// Between polls.
+  void check_budgets(const Process& process) const;
+
+  void on_accept(const Session& session, Bytes greeting) override;
+  void on_session(const Session& session, SessionEvent event) override;
+  void on_message(HandlerId id, const Message& message) override;
+  void on_call(HandlerId id, const Message& message, Responder responder) override;
+
+  /// Session `n` has parties `2n`, which connected, and `2n + 1`.
+  std::deque<Party> parties;
+
+ private:
+  enum class Deed : std::uint8_t { send, burst, call, flush, put, get, take_back };
+
+  void act(Party& party, bool by_worker);
+  void send(Party& party, bool by_worker);
+  void send_burst(Party& party, bool by_worker);
+  void call(Party& party, bool by_worker);
+  void answer(Operation& call);
+  void flush(Party& party, bool by_worker);
+  void transfer(Party& party, bool by_worker, Operation::Kind kind, const Operation* after);
+  Window& choose_window(Memory& memory);
+  void take_back(Party& party);
+
+  std::size_t draw_size();
+  Operation& draft(Operation::Kind kind, Party& party, bool by_worker, std::size_t size);
+  Options options_for(Operation& op);
+  void draw_deadline(Operation& op);
+  void on_submitted(Operation& op, const Result<OperationId>& result);
+  void on_ended(Operation& op, const Status& status);
+  void retain(const Operation& op, const Message& message);
+
+  World& world_;
+  Random& random_;
+  Ledger& ledger_;
+  std::vector<Deed> deeds_;
+  std::size_t largest_;
+  std::size_t bytes_left_;
+  unsigned follow_ups_;
+  unsigned deadline_percent_;
+  unsigned cancel_percent_;
+  unsigned retain_percent_;
+  unsigned other_thread_percent_;
+};
+
+}  // namespace railyard::sim
