@@ -24,6 +24,8 @@ class Gauge {
     ++items_;
     return ++serial_;
   }
+  /// A serial number for nothing, which only later probes carry.
+  std::uint32_t take_serial() { return ++serial_; }
   void on_arrived(std::uint32_t serial, std::size_t bytes, Deadline now);
   /// It will not arrive, or no longer matters.
   void on_written_off(std::uint32_t serial, std::size_t bytes);

@@ -69,7 +69,8 @@ void Lookout::begin_proof(Path& path) {
   probe(path);
   // An earlier attempt that the peer gave up, over a link too broken to say so.
   for (const auto& other : link_.paths()) {
-    if (other->state == State::unheard && other->order == path.order && other->id < path.id) {
+    if (other->state == State::unheard && !other->durable() && other->order == path.order &&
+        other->id < path.id) {
       close(*other, {});
     }
   }
@@ -93,7 +94,7 @@ void Lookout::obey(Path& path, LaneOrders orders) {
 
 void Lookout::begin_drain(Path& path) {
   if (!path.drain) {
-    path.drain = {.after_last_frame = link_.next_number()};
+    path.drain = {.last_serial = path.gauge.take_serial()};
     reconsider();
   }
 }
@@ -379,9 +380,14 @@ void Lookout::advance_drain(Path& path) {
   if (!path.drain || path.state == State::closing || !path.gauge.empty()) {
     return;
   }
-  // Neither side has a copy of what it sent on a durable lane.
-  if (path.durable() &&
-      (path.state == State::unheard || !link_.received_up_to(path.drain->after_last_frame))) {
+  // Neither side has a copy of what it sent on a durable lane, so a probe must follow that through.
+  // The count of frames received would not do: it may wait for a replay, which waits for a lane.
+  if (path.durable() && wire::before(path.arrived_serial, path.drain->last_serial)) {
+    if (path.state != State::unheard && !path.gauge.probing()) {
+      path.gauge.demand_answer();
+      probe(path);
+      send_owed(path);
+    }
     return;
   }
   if (path.drain->peer_is_done || path.state == State::unheard) {

@@ -50,7 +50,7 @@ struct Path final : pmd::LaneUser {
 
   /// The orderly close: neither side lets go until both have nothing on the lane.
   struct Drain {
-    std::uint32_t after_last_frame = 0;
+    std::uint32_t last_serial = 0;
     bool told_peer = false;
     bool peer_is_done = false;
   };
