@@ -115,7 +115,9 @@ void SessionCore::elect_primary() {
   link_.paths().elect();
   schedule();
   const Path* const primary = link_.paths().primary();
-  asked_for_lanes_ = asked_for_lanes_ && primary == nullptr;
+  asked_for_lanes_ = asked_for_lanes_ && std::ranges::none_of(link_.paths(), [](const auto& path) {
+                       return path->usable() && path->state == Path::State::working;
+                     });
   if (primary != nullptr && std::exchange(described_lane_, primary->id) != primary->id) {
     const std::lock_guard lock(mutex_);
     info_ = primary->info;
@@ -199,10 +201,14 @@ void SessionCore::start_ticking() {
 
 void SessionCore::on_tick() {
   const SessionSettings& settings = host_->settings();
-  if (link_.paths().empty()) {
+  if (link_.paths().empty() && !asked_for_lanes_) {
     return;
   }
   host_->loop().timers().start(tick_timer_, host_->loop().now() + settings.tick);
+  // The request may have been lost, or have crossed the connector's decision to park.
+  if (asked_for_lanes_ && link_.paths().primary() == nullptr) {
+    host_->control().reopen(SessionRef(*this));
+  }
   const std::uint32_t news = link_.expected() + link_.word_mark();
   const bool heard = std::exchange(heard_at_tick_, news) != news;
   const bool sent = std::exchange(frames_at_tick_, link_.next_number()) != link_.next_number();
@@ -211,7 +217,7 @@ void SessionCore::on_tick() {
   }
   const bool in_use = initiator_.take_activity() || heard || sent || !quiet();
   lookout_.on_tick(in_use, heard);
-  if (in_use || !direct_ || closing_) {
+  if (in_use || asked_for_lanes_ || !direct_ || closing_) {
     quiet_for_ = {};
     return;
   }
@@ -256,6 +262,7 @@ void SessionCore::review_state() {
   } else if (state_ != State::connecting && link_.paths().primary() == nullptr && !quiet() &&
              !std::exchange(asked_for_lanes_, true)) {
     host_->control().reopen(SessionRef(*this));
+    start_ticking();
   }
 }
 

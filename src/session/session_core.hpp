@@ -300,7 +300,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   LaneId described_lane_ = 0;         ///< in `info_`
   std::optional<wire::Kind> signal_;  ///< a lifecycle frame that must go next
   bool was_up_ = false;
-  bool asked_for_lanes_ = false;
+  bool asked_for_lanes_ = false;  ///< and none has answered since
   std::optional<Error> verdict_;  ///< the slow path's, while the lanes are read once more
   bool peer_knows_end_ = false;
   std::optional<Errc> closing_;
