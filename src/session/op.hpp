@@ -38,7 +38,7 @@ struct Transfer {
   std::size_t offset = 0;
   std::size_t awaited_bytes = 0;  ///< asked for in `get` frames
   unsigned posted_copies = 0;
-  unsigned frames = 0;
+  unsigned frames = 0;  ///< with replays, since the first copy may have landed in part
   bool copied = false;  ///< some of it went one-sided
   bool sent_last = false;
   bool awaits_done = false;

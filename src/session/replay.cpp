@@ -116,6 +116,9 @@ Replay::Frame* Replay::next_due(const Frame* previous) const {
 
 void Replay::on_resent(Frame& frame, Path& path) {
   frame.replayed = true;
+  if (frame.kind == wire::Kind::put && frame.source.op != nullptr) {
+    ++frame.source.op->transfer->frames;
+  }
   frame.path = &path;
   frame.serial = path.gauge.on_sent(weight_of(frame));
   --due_;
