@@ -22,3 +22,6 @@ sources = files(
   'submit.cpp',
   'target.cpp',
 )
+
+# For the simulator's mutant.
+session_sources = sources

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "base/units.hpp"
+#include "pmd/rail.hpp"
+
 namespace railyard::sim {
 namespace {
 
@@ -17,7 +20,40 @@ Duration latency_of(const Rail& from, const Rail& to) {
   return (from.latency + to.latency) * (from.slow + to.slow != 0 ? slowdown : 1);
 }
 
+pmd::Capabilities draw_capabilities(Random& random, NetType type) {
+  pmd::Capabilities lane{
+      .frame_size = pmd::standard_frame_size, .ordered = true, .lossless = true, .checked = true};
+  if (type == NetType::shm) {
+    lane.frame_size = 64 * kib;
+    lane.durable = true;
+    lane.reads = random.chance(80);
+  } else if (type == NetType::o2ib) {
+    lane.reads = true;
+    lane.writes = random.chance(90);
+  } else if (type == NetType::efa) {
+    lane.ordered = lane.lossless = false;
+    lane.checked = random.chance(50);
+  } else {
+    lane.frame_size = 64 * kib;
+    lane.tail_size = random.one_of({32 * kib, 256 * kib, mib});
+  }
+  return lane;
+}
+
 }  // namespace
+
+Rail Rail::draw(Random& random, NetType type, std::uint16_t id) {
+  using enum NetType;
+  return {.id = id,
+          .net = {type, id},
+          .capabilities = draw_capabilities(random, type),
+          .latency = type == shm ? 100ns : random.scale(1us, 500us),
+          .retry_time = type == tcp ? random.one_of({5ms, 200ms}) : random.one_of({1ms, 8ms, 67ms}),
+          .longest_fence = type == o2ib ? random.scale(10us, 20ms) : Duration{},
+          .bytes_per_microsecond = random.scale(30, 20'000),
+          .room = random.one_of({kib, 32 * kib, 256 * kib, 4 * mib}),
+          .loss_percent = type == efa ? random.one_of({0U, 0U, 2U}) : 0};
+}
 
 bool passes(const Rail& from, const Rail& to, std::size_t size) {
   return from.is(NetType::shm) || (from.mute + from.down + to.deaf + to.down == 0 &&
@@ -44,7 +80,7 @@ void End::fence() {
 }
 
 bool End::is_full() const {
-  const bool waits_for_reader = rail.is(NetType::shm) || rail.is(NetType::tcp);
+  const bool waits_for_reader = (rail.is(NetType::shm) || rail.is(NetType::tcp)) && !peer->fenced;
   return bytes_out_ + (waits_for_reader ? peer->bytes_in_ : 0) >= rail.room;
 }
 
@@ -258,6 +294,7 @@ void End::cut_off() {
   }
   Random& random = world_.random;
   unacknowledged_.clear();
+  peer->offer_room();
   if (!rail.is(NetType::shm) && random.chance(50)) {
     flying_.resize(random.between(0, flying_.size()));
   }

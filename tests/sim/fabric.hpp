@@ -16,6 +16,7 @@ namespace railyard::sim {
 /// One NIC and its cable. The type says how its lanes behave: as shared memory, as an RC queue pair
 /// (`o2ib`), as datagrams (`efa`) or as a byte stream (`tcp`).
 struct Rail {
+  static Rail draw(Random& random, NetType type, std::uint16_t id);
   [[nodiscard]] bool is(NetType type) const { return net.type == type; }
 
   std::uint16_t id = 0;

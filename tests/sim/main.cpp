@@ -1,13 +1,11 @@
 // Runs seeds of the simulator. docs/simulator.md is its manual.
 
 #include <getopt.h>
-#include <malloc.h>
 
-#include <railyard/log.hpp>
+#include <algorithm>
 
 #include "base/units.hpp"
-#include "lcore/eal.hpp"
-#include "sim/run.hpp"
+#include "sim/director.hpp"
 
 namespace railyard::sim {
 namespace {
@@ -46,9 +44,8 @@ int simulate(const Request& request) {
   for (; seeds <= request.last - request.first && (failures == 0 || request.keeps_going); ++seeds) {
     const std::uint64_t seed = request.first + seeds;
     World world(seed, request.trace, coverage);
-    Run run(world, equipment);
-    run.play();
-    const bool clean = run.clear_up();
+    Director director(world, equipment);
+    const bool clean = director.play();
     if (request.fingerprints) {
       fmt::print("seed {} has fingerprint {:016x}\n", seed, world.fingerprint());
     }
@@ -107,13 +104,6 @@ int run_program(int count, char** arguments) {
     fmt::print(stderr, "{}", usage);
     return 2;
   }
-  set_log_level(LogLevel::error);
-  if (const Status started = start_eal(); !started) {
-    throw std::runtime_error(started.error().message());
-  }
-  // Each run has new key tables. Mapped afresh, their pages need no zeroing.
-  ::mallopt(M_MMAP_THRESHOLD, 6 * mib);
-  ::mallopt(M_TRIM_THRESHOLD, 6 * mib);
   return simulate(*request);
 }
 

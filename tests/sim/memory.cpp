@@ -62,9 +62,12 @@ Window& Memory::open_window(std::size_t pages, std::size_t page_size) {
   if (world_.random.chance(30)) {
     window.region =
         *RegionCore::register_memory(process_.worker.memory, window.bytes, Rights::read_write);
-    window.key = window.region.key();
+    window.keys.push_back(window.region.key());
   } else {
-    window.key = *region_.issue_key(offset_of(window.bytes), content.size(), Rights::read_write);
+    for (int count = world_.random.chance(25) ? 2 : 1; count > 0; --count) {
+      window.keys.push_back(
+          or_throw(region_.issue_key(offset_of(window.bytes), content.size(), Rights::read_write)));
+    }
   }
   window.incarnation = process_.worker.memory->incarnation;
   return window;
@@ -72,8 +75,7 @@ Window& Memory::open_window(std::size_t pages, std::size_t page_size) {
 
 void Memory::take_back(Window& window) {
   window.state = Window::State::revoking;
-  const bool has_region = window.region.core() != nullptr;
-  if (has_region && world_.random.chance(70)) {
+  if (window.region.core() != nullptr && world_.random.chance(70)) {
     world_.trace("{} deregisters window {}", process_.name(), window.number);
     world_.count(Seen::deregistrations);
     window.region = {};
@@ -81,11 +83,15 @@ void Memory::take_back(Window& window) {
   } else {
     world_.trace("{} revokes window {}", process_.name(), window.number);
     world_.count(Seen::revocations);
-    const Status begun = (has_region ? window.region : region_).revoke(window.key, [this, &window] {
-      on_revoked(window);
-    });
-    world_.require(begun.has_value(), "a live key could not be revoked");
+    revoke(window, 0);
   }
+}
+
+void Memory::revoke(Window& window, std::size_t first_key) {
+  const Region& region = window.region.core() != nullptr ? window.region : region_;
+  or_throw(region.revoke(window.keys[first_key], [this, &window, next = first_key + 1] {
+    next == window.keys.size() ? on_revoked(window) : revoke(window, next);
+  }));
 }
 
 void Memory::on_revoked(Window& window) {

@@ -12,7 +12,7 @@ namespace railyard::sim {
 /// What an application writes over memory as soon as it has it back.
 enum class Scribble : std::uint8_t { handed_back = 0xdd, revoked = 0xee };
 
-/// Equal pages behind one key. One transfer at a time uses a page, so its content is known.
+/// Equal pages that peers can reach. One transfer at a time uses a page, so its content is known.
 struct Window {
   struct Page {
     /// Null after a put whose outcome is unknown.
@@ -33,8 +33,8 @@ struct Window {
   std::vector<Page> pages{};
   MutableBytes bytes{};
   Bytes last_seen{};
-  Region region{};  ///< if it has one to itself
-  Key key{};
+  Region region{};          ///< if it has one to itself
+  std::vector<Key> keys{};  ///< each opens all of it; pages use them in turn
   std::uint64_t incarnation = 0;
   enum class State : std::uint8_t { open, revoking, revoked } state = State::open;
 };
@@ -69,6 +69,7 @@ class Memory : Immovable {
   std::deque<Window> windows;
 
  private:
+  void revoke(Window& window, std::size_t first_key);
   void on_revoked(Window& window);
 
   World& world_;

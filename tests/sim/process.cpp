@@ -3,14 +3,6 @@
 namespace railyard::sim {
 namespace {
 
-template <class T>
-T or_throw(Result<T> result) {
-  if (!result) {
-    throw std::runtime_error(result.error().message());
-  }
-  return std::move(*result);
-}
-
 // clang-format off
 constexpr std::array<SessionSettings, Worker::profiles> profile_settings = {{
   // credits, pool, high water, reserve, depth, operations, budgets, largest, close, fence, idle, tick

@@ -1,9 +1,21 @@
 #pragma once
 
+#include <stdexcept>
+
 #include "session/host.hpp"
 #include "sim/driver.hpp"
 
 namespace railyard::sim {
+
+template <class T>
+T or_throw(Result<T> result) {
+  if (!result) {
+    throw std::runtime_error(result.error().message());
+  }
+  if constexpr (!std::is_void_v<T>) {
+    return std::move(*result);
+  }
+}
 
 /// Each operation of a run has a handler to itself, so that even an empty message says which it is.
 inline constexpr std::size_t most_operations = 2048;

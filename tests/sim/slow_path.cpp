@@ -301,13 +301,21 @@ void SlowPath::reopen(SessionRef session) {
   hear(session, [this](Line& line) {
     world_.trace("{} session {} asks for a lane", process_.name(), line.number);
     line.needs_lane = true;
-    SlowPath* const dialler = line.dials ? this : peer_;
-    const auto wake = [dialler, number = line.number] {
-      dialler->line_of(number).parked = false;
-      dialler->review(dialler->line_of(number));
-    };
-    line.dials ? wake() : signal_peer(wake);
+    if (line.dials) {
+      line.parked = false;
+      review(line);
+    } else {
+      signal_peer([peer = peer_, number = line.number] { peer->rouse(peer->line_of(number)); });
+    }
   });
+}
+
+void SlowPath::rouse(Line& line) {
+  if (std::exchange(line.parked, false)) {
+    review(line);
+  } else if (line.session) {
+    process_.post([session = *line.session] { session->check_lanes(); });
+  }
 }
 
 void SlowPath::forget(SessionRef session, bool tell_peer) {

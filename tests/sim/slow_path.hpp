@@ -68,6 +68,7 @@ class SlowPath final : public SessionControl {
   [[nodiscard]] std::vector<RailPair> wanted() const;
   void review();
   void review(Line& line);
+  void rouse(Line& line);
   void dial_if_due(Line& line, RailPair rails);
   void knock(Line& line, RailPair rails);
   void on_dial_failed(Line& line, RailPair rails, Duration wait);

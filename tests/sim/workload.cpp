@@ -18,26 +18,31 @@ std::size_t draw_largest(Random& random) {
 
 }  // namespace
 
-Workload::Workload(World& world, Ledger& ledger)
+Mix Mix::draw(Random& random) {
+  Mix mix{.largest = draw_largest(random),
+          .follow_ups = random.one_of({0U, 10U, 30U}),
+          .deadline_percent = random.one_of({0U, 10U, 50U}),
+          .cancel_percent = random.one_of({0U, 5U, 30U}),
+          .retain_percent = random.one_of({0U, 0U, 20U}),
+          .other_thread_percent = random.one_of({0U, 0U, 30U, 100U})};
+  // Leaving some deeds out of a run makes the others meet more often.
+  using enum Deed;
+  mix.deeds.assign(2, random.one_of({send, put}));
+  for (const Deed deed : {send, call, put, get}) {
+    mix.deeds.insert(mix.deeds.end(), random.one_of({0U, 2U, 8U}), deed);
+  }
+  for (const Deed deed : {burst, flush, take_back}) {
+    mix.deeds.insert(mix.deeds.end(), random.below(2), deed);
+  }
+  return mix;
+}
+
+Workload::Workload(World& world, Ledger& ledger, Mix mix)
     : world_(world),
       random_(world.random),
       ledger_(ledger),
-      largest_(draw_largest(random_)),
-      bytes_left_(std::max(4 * largest_, 64 * kib)),
-      follow_ups_(random_.one_of({0U, 10U, 30U})),
-      deadline_percent_(random_.one_of({0U, 10U, 50U})),
-      cancel_percent_(random_.one_of({0U, 5U, 30U})),
-      retain_percent_(random_.one_of({0U, 0U, 20U})),
-      other_thread_percent_(random_.one_of({0U, 0U, 30U, 100U})) {
-  // Leaving some deeds out of a run makes the others meet more often.
-  for (const Deed deed : {Deed::send, Deed::call, Deed::put, Deed::get}) {
-    deeds_.insert(deeds_.end(), random_.one_of({0U, 2U, 8U}), deed);
-  }
-  deeds_.insert(deeds_.end(), 2, random_.one_of({Deed::send, Deed::put}));
-  for (const Deed deed : {Deed::burst, Deed::flush, Deed::take_back}) {
-    deeds_.insert(deeds_.end(), random_.below(2), deed);
-  }
-}
+      mix_(std::move(mix)),
+      bytes_left_(std::max(std::min(12 * mix_.largest, 4 * mix_.largest + 512 * kib), 64 * kib)) {}
 
 Party& Workload::add_session(Process& connector, Memory& its_memory, Process& acceptor,
                              Memory& other_memory) {
@@ -54,18 +59,22 @@ void Workload::act() {
   constexpr int tries = 4;
   for (int tried = 0; tried < tries; ++tried) {
     if (Party& party = random_.among(parties); party.session && !party.down) {
-      const bool by_worker = !random_.chance(other_thread_percent_);
-      party.process->act(by_worker, [&] { act(party, by_worker); });
+      act(party);
       return;
     }
   }
+}
+
+void Workload::act(Party& party) {
+  const bool by_worker = !random_.chance(mix_.other_thread_percent);
+  party.process->act(by_worker, [&] { act(party, by_worker); });
 }
 
 void Workload::act(Party& party, bool by_worker) {
   if (ledger_.room() < least_room + longest_burst) {
     return;
   }
-  switch (random_.among(deeds_)) {
+  switch (random_.among(mix_.deeds)) {
     case Deed::send:
       return send(party, by_worker);
     case Deed::burst:
@@ -84,7 +93,7 @@ void Workload::act(Party& party, bool by_worker) {
 }
 
 std::size_t Workload::draw_size() {
-  const std::size_t most = std::clamp<std::size_t>(bytes_left_, 300, largest_);
+  const std::size_t most = std::clamp<std::size_t>(bytes_left_, 300, mix_.largest);
   std::size_t size = random_.chance(25) ? random_.between(0, most) : random_.scale(0, most);
   if (most > 2 * small_message_size && random_.chance(5)) {
     size = random_.between(small_message_size - 24, wire::credit_size + 24);
@@ -101,7 +110,7 @@ Operation& Workload::draft(Operation::Kind kind, Party& party, bool by_worker, s
 }
 
 void Workload::draw_deadline(Operation& op) {
-  if (random_.chance(deadline_percent_)) {
+  if (random_.chance(mix_.deadline_percent)) {
     op.deadline = world_.now() + random_.scale(1us, 100ms);
   }
 }
@@ -124,7 +133,7 @@ void Workload::on_submitted(Operation& op, const Result<OperationId>& result) {
   if (!op.is_transfer() && (!op.watched || op.buffer.size() <= small_message_size)) {
     op.party->memory->scribble(std::exchange(op.buffer, {}), Scribble::handed_back);
   }
-  if (op.watched && op.handle != OperationId::none && random_.chance(cancel_percent_)) {
+  if (op.watched && op.handle != OperationId::none && random_.chance(mix_.cancel_percent)) {
     world_.after(random_.scale(1us, 30ms), [this, &op] {
       if (!op.ended) {
         ledger_.on_cancel(op);
@@ -136,10 +145,10 @@ void Workload::on_submitted(Operation& op, const Result<OperationId>& result) {
 
 void Workload::on_ended(Operation& op, const Status& status) {
   ledger_.on_ended(op, status);
-  if (follow_ups_ == 0 || ledger_.room() < least_room || !random_.chance(status ? 40 : 80)) {
+  if (mix_.follow_ups == 0 || ledger_.room() < least_room || !random_.chance(status ? 40 : 80)) {
     return;
   }
-  --follow_ups_;
+  --mix_.follow_ups;
   if (op.kind == Operation::Kind::put) {
     // The same pages at once, where any late byte of the first put does harm.
     transfer(*op.party, true, Operation::Kind::put, &op);
@@ -229,7 +238,7 @@ Window& Workload::choose_window(Memory& memory) {
     }
   }
   const std::size_t pages = random_.chance(10) ? random_.between(60, 150) : random_.between(1, 8);
-  const std::size_t size = random_.chance(50) ? largest_ : random_.scale(1, largest_);
+  const std::size_t size = random_.chance(50) ? mix_.largest : random_.scale(1, mix_.largest);
   return memory.open_window(pages, std::max<std::size_t>(size / pages, 1));
 }
 
@@ -266,9 +275,14 @@ void Workload::transfer(Party& party, bool by_worker, Operation::Kind kind,
   op.buffer = memory.copy_of(op.content);
   std::vector<Range> ranges;
   for (const std::size_t index : op.pages) {
-    ranges.push_back({&memory.region(),
-                      memory.offset_of(op.buffer) + ranges.size() * window.page_size, &window.key,
-                      index * window.page_size, window.page_size});
+    ranges.push_back(
+        {&memory.region(), memory.offset_of(op.buffer) + ranges.size() * window.page_size,
+         &window.keys[index % window.keys.size()], index * window.page_size, window.page_size});
+  }
+  if (random_.chance(5)) {
+    Range empty = ranges.front();
+    empty.size = 0;
+    ranges.insert(random_.chance(50) ? ranges.begin() : ranges.end(), empty);
   }
   Options plain = options_for(op);
   TransferOptions options{std::move(plain.on_done), plain.deadline};
@@ -303,8 +317,8 @@ void Workload::on_session(const Session& session, SessionEvent event) {
     return;
   }
   party.awaits_writable = party.awaits_writable && event != SessionEvent::writable;
-  if (follow_ups_ != 0) {
-    --follow_ups_;
+  if (mix_.follow_ups != 0) {
+    --mix_.follow_ups;
     act(party, true);
   }
 }
@@ -312,8 +326,8 @@ void Workload::on_session(const Session& session, SessionEvent event) {
 void Workload::on_message(HandlerId id, const Message& message) {
   ledger_.on_delivered(ledger_[id], message);
   retain(ledger_[id], message);
-  if (follow_ups_ != 0 && random_.chance(10)) {
-    --follow_ups_;
+  if (mix_.follow_ups != 0 && random_.chance(10)) {
+    --mix_.follow_ups;
     act(*ledger_[id].party->other, true);
   }
 }
@@ -328,12 +342,12 @@ void Workload::on_call(HandlerId id, const Message& message, Responder responder
     return;
   }
   world_.after(random_.scale(1us, 20ms), [this, &op] {
-    op.party->other->process->act(!random_.chance(other_thread_percent_), [&] { answer(op); });
+    op.party->other->process->act(!random_.chance(mix_.other_thread_percent), [&] { answer(op); });
   });
 }
 
 void Workload::retain(const Operation& op, const Message& message) {
-  if (random_.chance(retain_percent_)) {
+  if (random_.chance(mix_.retain_percent)) {
     world_.after(random_.scale(10us, 10ms), [this, &op, payload = *message.retain()] {
       world_.require(same(payload.bytes(), op.message), "promise 2: {} changed while retained", op);
     });
@@ -348,7 +362,7 @@ bool Workload::awaits_writable() const {
 
 /// A session may always hold one message, or what it retains of one frame.
 void Workload::check_budgets(const Process& process) const {
-  const std::size_t allowance = parties.size() / 2 * std::max(2 * largest_, 512 * kib);
+  const std::size_t allowance = parties.size() / 2 * std::max(2 * mix_.largest, 512 * kib);
   const BlockPool& blocks = *process.host().blocks();
   for (const Budget* const budget : {&blocks.sending, &blocks.receiving}) {
     world_.require(budget->used.load(std::memory_order_relaxed) <= budget->limit + allowance,

@@ -4,18 +4,34 @@
 
 namespace railyard::sim {
 
-/// The applications of both processes. Each run draws its own mix of operations and sizes.
+enum class Deed : std::uint8_t { send, burst, call, flush, put, get, take_back };
+
+/// What the applications of one run do.
+struct Mix {
+  static Mix draw(Random& random);
+
+  std::vector<Deed> deeds{};  ///< each entry is as likely as any other
+  std::size_t largest = 300;
+  unsigned follow_ups = 0;  ///< how many more operations callbacks may start
+  unsigned deadline_percent = 0;
+  unsigned cancel_percent = 0;
+  unsigned retain_percent = 0;
+  unsigned other_thread_percent = 0;
+};
+
+/// The applications of both processes.
 class Workload final : public Application {
  public:
-  Workload(World& world, Ledger& ledger);
+  Workload(World& world, Ledger& ledger, Mix mix);
 
   /// Returns the connector's party.
   Party& add_session(Process& connector, Memory& its_memory, Process& acceptor,
                      Memory& other_memory);
   /// One party does one thing.
   void act();
+  void act(Party& party);
   /// Callbacks start nothing more.
-  void wind_down() { follow_ups_ = 0; }
+  void wind_down() { mix_.follow_ups = 0; }
   [[nodiscard]] bool awaits_writable() const;
   /// Between polls.
   void check_budgets(const Process& process) const;
@@ -29,8 +45,6 @@ class Workload final : public Application {
   std::deque<Party> parties;
 
  private:
-  enum class Deed : std::uint8_t { send, burst, call, flush, put, get, take_back };
-
   void act(Party& party, bool by_worker);
   void send(Party& party, bool by_worker);
   void send_burst(Party& party, bool by_worker);
@@ -52,14 +66,8 @@ class Workload final : public Application {
   World& world_;
   Random& random_;
   Ledger& ledger_;
-  std::vector<Deed> deeds_;
-  std::size_t largest_;
+  Mix mix_;
   std::size_t bytes_left_;
-  unsigned follow_ups_;
-  unsigned deadline_percent_;
-  unsigned cancel_percent_;
-  unsigned retain_percent_;
-  unsigned other_thread_percent_;
 };
 
 }  // namespace railyard::sim

@@ -1,0 +1,218 @@
+#include "sim/director.hpp"
+
+#include <algorithm>
+
+namespace railyard::sim {
+namespace {
+
+constexpr std::size_t most_sessions = 5;
+
+/// Rails of one net can also reach each other crosswise.
+std::vector<Rail> draw_rails(Random& random) {
+  using enum NetType;
+  std::vector<Rail> rails;
+  const unsigned count = random.one_of({1U, 2U, 2U, 2U, 3U, 3U, 4U});
+  for (std::uint16_t id = 0; id < count; ++id) {
+    const bool twin = id != 0 && !rails.back().is(shm) && random.chance(40);
+    const NetType type =
+        id == 0 && random.chance(20) ? shm : random.one_of({o2ib, o2ib, efa, tcp, tcp});
+    Rail rail = Rail::draw(random, twin ? rails.back().net.type : type, id);
+    if (twin && random.chance(50)) {
+      rail.net = rails.back().net;
+      rail.capabilities = rails.back().capabilities;
+    }
+    rails.push_back(rail);
+  }
+  return rails;
+}
+
+}  // namespace
+
+Director::Director(World& world, Equipment& equipment)
+    : world_(world),
+      random_(world.random),
+      rails_(draw_rails(random_)),
+      rig_(world, equipment, rails_, Mix::draw(random_)),
+      mishap_percent_(random_.one_of({3U, 8U, 15U, 25U})),
+      longest_mishap_(random_.one_of<Duration>({10ms, 100ms, 100ms, 1s})),
+      turns_left_(random_.between(10, 80)) {
+  using enum Mishap;
+  mishaps_ = {random_.one_of({cut, one_way, link_down})};
+  for (const Mishap mishap : {cut, one_way, narrow, noise, slowness, link_down, removal, priority,
+                              Mishap::drill, pause}) {
+    mishaps_.insert(mishaps_.end(), random_.one_of({0U, 0U, 2U}), mishap);
+  }
+  for (const Mishap mishap : {Mishap::close, death, Mishap::restart}) {
+    mishaps_.insert(mishaps_.end(), random_.chance(15) ? 1 : 0, mishap);
+  }
+}
+
+bool Director::play() {
+  for (int count = random_.chance(15) ? 2 : 1; count > 0; --count) {
+    rig_.open_session(random_.below(2));
+  }
+  world_.after(random_.scale(10us, 30ms), [this] { take_turn(); });
+  world_.require(rig_.run_until([this] { return turns_left_ == 0 && unhealed_ == 0; }),
+                 "liveness: the workers spin");
+  turns_left_ = 0;
+  world_.trace("all is well from here on");
+  rig_.await_calm();
+  if (random_.chance(20)) {
+    await_recovery();
+    rig_.workload.act();
+    rig_.await_calm();
+  }
+
+  rig_.workload.wind_down();
+  for (std::size_t index = 0; index < rig_.workload.parties.size(); index += 2) {
+    Party& party = rig_.workload.parties[index + random_.below(2)];
+    rig_.close(party.session ? party : *party.other, 2 * Rig::patience);
+  }
+  rig_.await_calm();
+  return rig_.clear_up();
+}
+
+/// Most turns follow closely, so that mishaps strike while something is on its way.
+void Director::take_turn() {
+  if (turns_left_ == 0) {
+    return;
+  }
+  random_.chance(mishap_percent_) ? strike() : rig_.workload.act();
+  if (--turns_left_ != 0) {
+    const Duration longest = random_.chance(85) ? 200us : random_.chance(85) ? 10ms : 150ms;
+    world_.after(random_.scale(longest / 200, longest), [this] { take_turn(); });
+  }
+}
+
+void Director::await_recovery() {
+  const auto has_recovered = [this] {
+    return rig_.sides[0].slow_path.has_recovered() && rig_.sides[1].slow_path.has_recovered();
+  };
+  // A look costs more than a step does.
+  Deadline next_look{};
+  rig_.run_until([&] {
+    if (world_.now() < next_look) {
+      return false;
+    }
+    next_look = world_.now() + 20ms;
+    return has_recovered();
+  });
+  world_.require(has_recovered(), "liveness: a rail that works again got no lane");
+}
+
+void Director::strike() {
+  Side& side = random_.among(rig_.sides);
+  Rail& rail = random_.chance(50)
+                   ? *std::ranges::max_element(side.process.rails, {}, &Rail::busy_until)
+                   : random_.among(side.process.rails);
+  Party& party = random_.among(rig_.workload.parties);
+  const bool can_end = rig_.workload.parties.size() < 2 * most_sessions;
+  switch (random_.among(mishaps_)) {
+    case Mishap::cut:
+      return impair(side, rail, "cut", {&Rail::mute, &Rail::deaf}, false);
+    case Mishap::one_way:
+      return impair(side, rail, "mute", {&Rail::mute}, false);
+    case Mishap::narrow:
+      return impair(side, rail, "narrow", {&Rail::narrow}, false);
+    case Mishap::noise:
+      return impair(side, rail, "noisy", {&Rail::noisy}, false);
+    case Mishap::slowness:
+      return impair(side, rail, "slow", {&Rail::slow}, false);
+    case Mishap::link_down:
+      return impair(side, rail, "down", {&Rail::down}, true);
+    case Mishap::removal:
+      return impair(side, rail, "removed", {&Rail::removed}, true);
+    case Mishap::priority:
+      rail.priority = random_.one_of({0U, 1U, 2U});
+      world_.trace("{} rail {} has priority {}", side.process.name(), rail.id, rail.priority);
+      return side.slow_path.on_rails_changed();
+    case Mishap::drill:
+      return drill(side, rail);
+    case Mishap::pause: {
+      const Duration time = random_.scale(100us, longest_mishap_);
+      world_.trace("{} pauses for {} us", side.process.name(), time / 1us);
+      world_.count(Seen::pauses);
+      return side.process.pause(time);
+    }
+    case Mishap::close:
+      if (can_end && party.session) {
+        world_.count(Seen::closes);
+        rig_.close(party, random_.chance(50) ? random_.scale(1us, 100ms) : 10s);
+        reconnect();
+      }
+      return;
+    case Mishap::death:
+      return can_end ? declare_dead(party) : void();
+    case Mishap::restart:
+      return can_end ? restart(side) : void();
+  }
+}
+
+void Director::heal_later(Function<void()> cure) {
+  ++unhealed_;
+  world_.after(random_.scale(longest_mishap_ / 100, longest_mishap_),
+               [this, task = std::move(cure)] {
+                 --unhealed_;
+                 task();
+               });
+}
+
+void Director::impair(Side& side, Rail& rail, std::string_view what,
+                      std::initializer_list<unsigned Rail::*> faults, bool noticed) {
+  const auto change = [this, &side, &rail, what, noticed, all = std::vector(faults)](bool begins) {
+    world_.trace("{} rail {} is {}{}", side.process.name(), rail.id, begins ? "" : "no longer ",
+                 what);
+    for (const auto fault : all) {
+      begins ? ++(rail.*fault) : --(rail.*fault);
+    }
+    if (noticed) {
+      side.slow_path.on_rails_changed();
+    }
+  };
+  change(true);
+  heal_later([change] { change(false); });
+}
+
+void Director::drill(Side& side, Rail& rail) {
+  const auto set = [this, &side, &rail](const Fault& fault) {
+    world_.trace("{} rail {} drops {} and delays by {} us", side.process.name(), rail.id,
+                 fault.drop_share, fault.delay / 1us);
+    rail.drill = fault;
+    side.slow_path.on_rails_changed();
+  };
+  set({random_.one_of({0.0, 0.1, 0.5, 1.0}),
+       random_.chance(50) ? random_.scale(10us, 20ms) : Duration{}});
+  heal_later([set] { set({}); });
+}
+
+void Director::declare_dead(Party& party) {
+  world_.trace("{} takes its peer in session {} for dead", party.process->name(), party.number);
+  world_.count(Seen::deaths);
+  party.safe_until = party.other->safe_until = world_.now();
+  rig_.side_of(party).slow_path.declare_dead(party.number);
+  heal_later([this, &party] { rig_.side_of(*party.other).slow_path.declare_dead(party.number); });
+  reconnect();
+}
+
+void Director::restart(Side& side) {
+  world_.trace("{} restarts", side.process.name());
+  world_.count(Seen::restarts);
+  for (Party& party : rig_.workload.parties) {
+    party.safe_until = world_.now();
+    if (party.process == &side.process) {
+      side.slow_path.kill(party.number);
+      heal_later(
+          [this, &party] { rig_.side_of(*party.other).slow_path.declare_dead(party.number); });
+    }
+  }
+  ++side.process.worker.memory->incarnation;
+  reconnect();
+}
+
+void Director::reconnect() {
+  if (random_.chance(90)) {
+    rig_.open_session(random_.below(2));
+  }
+}
+
+}  // namespace railyard::sim

@@ -1,0 +1,157 @@
+#include "sim/rig.hpp"
+
+#include <malloc.h>
+
+#include <algorithm>
+
+#include <railyard/log.hpp>
+
+#include "lcore/eal.hpp"
+
+namespace railyard::sim {
+namespace {
+
+constexpr std::size_t most_steps = 2'000'000;
+
+}  // namespace
+
+Equipment::Equipment() {
+  set_log_level(LogLevel::error);
+  or_throw(start_eal());
+  // Each run has new key tables. Mapped afresh, their pages need no zeroing.
+  ::mallopt(M_MMAP_THRESHOLD, 6 * mib);
+  ::mallopt(M_TRIM_THRESHOLD, 6 * mib);
+  for (Mapping& arena : arenas_) {
+    arena = or_throw(Mapping::of(or_throw(create_shared_memory("arena", Memory::arena_size)),
+                                 Memory::arena_size));
+  }
+}
+
+Worker& Equipment::worker(std::size_t side, std::size_t profile) {
+  std::optional<Worker>& worker = workers_.at(side).at(profile);
+  return worker ? *worker : worker.emplace(profile);
+}
+
+Side::Side(World& world, Fabric& fabric, Equipment& equipment, std::size_t index,
+           std::vector<Rail> rails)
+    : process(world, index == 0 ? 'A' : 'B',
+              equipment.worker(index, world.random.below(Worker::profiles)), std::move(rails)),
+      slow_path(world, fabric, process),
+      memory(world, process, equipment.arena(index)) {}
+
+Rig::Rig(World& world, Equipment& equipment, const std::vector<Rail>& rails, Mix mix)
+    : world_(world), ledger(world), workload(world, ledger, std::move(mix)) {
+  for (const Rail& rail : rails) {
+    world.trace("rail {} is on {}: {} ns, {} MB/s, room for {} bytes, {}% loss", rail.id,
+                rail.net.to_string(), rail.latency.count(), rail.bytes_per_microsecond, rail.room,
+                rail.loss_percent);
+  }
+  for (const std::size_t index : {0U, 1U}) {
+    Side& side = sides.emplace_back(world, fabric_, equipment, index, rails);
+    side.process.worker.application = &workload;
+  }
+  SlowPath::introduce(sides[0].slow_path, sides[1].slow_path);
+}
+
+Side& Rig::side_of(const Party& party) { return sides[party.process == &sides[0].process ? 0 : 1]; }
+
+Party& Rig::open_session(std::size_t connector) {
+  Side& from = sides[connector];
+  Side& to = sides[1 - connector];
+  Party& party = workload.add_session(from.process, from.memory, to.process, to.memory);
+  world_.trace("{} opens session {}", from.process.name(), party.number);
+  party.session = from.slow_path.connect(party.number);
+  return party;
+}
+
+/// What the closing side has accepted is still owed its time, unless the other side ends first.
+void Rig::close(Party& party, Duration time) {
+  world_.trace("{} closes session {}", party.process->name(), party.number);
+  party.safe_until = std::min(party.safe_until, world_.now() + time);
+  party.other->safe_until = std::min(party.other->safe_until, world_.now());
+  party.process->act(true, [&] { party.session.close(world_.now() + time); });
+}
+
+/// Jumps to whatever is next, and does it. False if nothing ever is.
+bool Rig::step() {
+  End* const end = fabric_.next();
+  const std::array times = {world_.next_event(), end != nullptr ? end->due() : no_deadline,
+                            sides[0].process.next_poll(), sides[1].process.next_poll()};
+  const auto* const first = std::ranges::min_element(times);
+  if (*first == no_deadline) {
+    return false;
+  }
+  world_.advance_to(*first);
+  if (first == times.data()) {
+    world_.run_event();
+  } else if (first == &times[1]) {
+    fabric_.advance(*end);
+  } else {
+    Process& process = sides[first == &times[2] ? 0 : 1].process;
+    process.poll();
+    workload.check_budgets(process);
+  }
+  // A stray write stays until the end of the run, so only a replay needs to know its moment.
+  if (world_.tracing() && !world_.broken()) {
+    sides[0].memory.check_all();
+    sides[1].memory.check_all();
+  }
+  return true;
+}
+
+bool Rig::run_until(const Function<bool()>& condition) {
+  const Deadline limit = world_.now() + patience;
+  for (std::size_t steps = 0; !world_.broken() && !condition(); ++steps) {
+    if (world_.now() > limit || steps > most_steps || !step()) {
+      for (const Side& side : sides) {
+        side.process.port->trace_lanes();
+      }
+      return false;
+    }
+  }
+  return true;
+}
+
+/// Null if nothing is.
+const char* Rig::unfinished() {
+  const auto lingers = [this](const Party& party) {
+    return party.safe_until != no_deadline && !side_of(party).slow_path.is_gone(party.number);
+  };
+  if (ledger.first_open() != nullptr) {
+    return "an operation never ended";
+  }
+  if (std::ranges::any_of(workload.parties, lingers)) {
+    return "a session never went down";
+  }
+  if (sides[0].slow_path.is_waiting() || sides[1].slow_path.is_waiting()) {
+    return "a session asked for a lane, and never said that it had one";
+  }
+  return workload.awaits_writable() ? "no `writable` followed \"try again\"" : nullptr;
+}
+
+void Rig::await_calm() {
+  if (!run_until([this] { return unfinished() == nullptr; })) {
+    if (const Operation* const op = ledger.first_open()) {
+      world_.require(false, "liveness: {} never ended", *op);
+    }
+    world_.require(false, "liveness: {}", unfinished());
+  }
+}
+
+bool Rig::clear_up() {
+  workload.wind_down();
+  for (Party& party : workload.parties) {
+    party.safe_until = World::epoch;
+    side_of(party).slow_path.kill(party.number);
+  }
+  // To the last packet, which may be a late write.
+  for (std::size_t steps = 0; steps < most_steps && step(); ++steps) {
+  }
+  for (const Side& side : sides) {
+    side.memory.check_all();
+  }
+  workload.parties.clear();
+  return std::ranges::all_of(sides, [](Side& side) { return side.process.check_for_leaks(); });
+}
+
+}  // namespace railyard::sim

@@ -1,0 +1,121 @@
+// Faults that the seeds have found, each set up on purpose. What is left to chance is drawn from
+// many seeds, and the ledger judges the outcome.
+
+#include <algorithm>
+
+#include <gtest/gtest.h>
+
+#include "session/session_core.hpp"
+#include "sim/rig.hpp"
+
+namespace railyard::sim {
+namespace {
+
+using enum NetType;
+
+/// One session that is up, and has had time to prove its lanes.
+class Scene : public Rig {
+ public:
+  Scene(World& its_world, Equipment& equipment, const std::vector<Rail>& rails, Mix mix)
+      : Rig(its_world, equipment, rails, std::move(mix)),
+        world(its_world),
+        connector(open_session(0)),
+        acceptor(*connector.other) {
+    run_until([this] { return acceptor.session && sides[0].slow_path.has_recovered(); });
+  }
+
+  void wait(Duration time) {
+    bool over = false;
+    world.after(time, [&over] { over = true; });
+    run_until([&over] { return over; });
+  }
+  Rail& rail(std::size_t id) { return acceptor.process->rails.at(id); }
+  /// As the acceptor's slow path does when it knows more, or less, than the connector's.
+  void order_acceptor(LaneId lane, LaneOrders::Duty duty) const {
+    acceptor.process->act(true, [&] { acceptor.session.core()->give_orders(lane, {duty}); });
+  }
+
+  World& world;
+  Party& connector;
+  Party& acceptor;
+};
+
+void play(std::initializer_list<NetType> types, const Mix& mix,
+          const Function<void(Scene&)>& script) {
+  static Equipment equipment;
+  constexpr std::uint64_t seeds = 100;
+  for (std::uint64_t seed = 1; seed <= seeds && !testing::Test::HasFailure(); ++seed) {
+    Coverage coverage;
+    World world(seed, false, coverage);
+    std::vector<Rail> rails;
+    for (const NetType type : types) {
+      rails.push_back(Rail::draw(world.random, type, static_cast<std::uint16_t>(rails.size())));
+    }
+    Scene scene(world, equipment, rails, mix);
+    script(scene);
+    scene.await_calm();
+    scene.clear_up();
+    EXPECT_EQ(world.broken().value_or(""), "") << "with seed " << seed;
+  }
+}
+
+TEST(Scenario, ADurableLaneDrainsWhileAReplayWaitsForItsSuccessor) {
+  play({shm}, {{Deed::send}}, [](Scene& scene) {
+    // The drill's frames are kept, and the answer to the next probe makes the lost one due.
+    scene.rail(0).drill.drop_share = 1;
+    scene.sides[1].slow_path.on_rails_changed();
+    scene.wait(1ms);
+    scene.workload.act(scene.acceptor);
+    scene.wait(1ms);
+    scene.order_acceptor(1, LaneOrders::Duty::drain);
+    scene.rail(0).drill = {};
+    scene.sides[1].slow_path.on_rails_changed();
+  });
+}
+
+TEST(Scenario, TheAcceptorsRequestForALaneMayCrossTheDecisionToPark) {
+  play({tcp}, {{Deed::send}}, [](Scene& scene) {
+    ++scene.rail(0).deaf;
+    scene.order_acceptor(1, LaneOrders::Duty::close);
+    scene.workload.act(scene.acceptor);
+    scene.wait(100ms);
+    scene.sides[0].slow_path.park(SessionRef(*scene.connector.session.core()));
+    scene.wait(400ms);
+    --scene.rail(0).deaf;
+  });
+}
+
+TEST(Scenario, AnIdleConnectorLearnsThatTheAcceptorHasClosedItsLane) {
+  for (const NetType type : {o2ib, efa, tcp}) {
+    play({type}, {{Deed::send}}, [](Scene& scene) {
+      scene.wait(10ms);
+      ++scene.rail(0).mute;
+      scene.order_acceptor(1, LaneOrders::Duty::close);
+      scene.wait(30ms);
+      --scene.rail(0).mute;
+      scene.workload.act(scene.acceptor);
+    });
+  }
+}
+
+TEST(Scenario, APutThatLandedInPartAndIsRefusedOnReplayHasAnUnknownOutcome) {
+  unsigned cut_short = 0;
+  play({tcp, tcp}, {{Deed::put}, 50 * kib}, [&cut_short](Scene& scene) {
+    scene.workload.act(scene.connector);
+    Window& window = scene.acceptor.memory->windows.front();
+    const Buffer before(window.bytes.begin(), window.bytes.end());
+    const Operation& put = scene.ledger[0];
+    scene.run_until([&] { return put.ended || !same(window.bytes, before); });
+    const std::vector<Rail>& sending = scene.connector.process->rails;
+    Rail& busy = scene.rail(std::ranges::max_element(sending, {}, &Rail::busy_until)->id);
+    ++busy.deaf;
+    scene.acceptor.memory->take_back(window);
+    scene.run_until([&] { return put.ended; });
+    --busy.deaf;
+    cut_short += put.error ? 1U : 0U;
+  });
+  EXPECT_GT(cut_short, 0);
+}
+
+}  // namespace
+}  // namespace railyard::sim
