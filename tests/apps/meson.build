@@ -39,6 +39,7 @@ test(
     '-B',
     files('harness.py'),
     'ib_test',
+    'ib_rails_test',
   ],
   env: guest_limits,
   depends: programs,

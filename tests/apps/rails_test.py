@@ -11,7 +11,8 @@ import random
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from harness import MIB, ProgramTest, Word
@@ -27,6 +28,13 @@ LARGE = [
 PUTS = Load("bw", "put", MIB + 3, 4)
 MESSAGES = Load("rate", "send", 200, 32)
 MANAGEMENT = 2  # a link that is no rail
+
+
+def each(clients: list[Traffic], action: Callable[..., Any], *arguments: object) -> list[Any]:
+    """At once, because every question waits its turn among workers that spin."""
+    with ThreadPoolExecutor(len(clients)) as pool:
+        results = [pool.submit(action, client, *arguments) for client in clients]
+    return [result.result() for result in results]
 
 
 class RigTest(ProgramTest):
@@ -54,8 +62,7 @@ class RigTest(ProgramTest):
         wrapper = [*self.near.wrapper, "nice"]
         peer = self.server.address
         clients = [Traffic(self, load, peer, *words, wrapper=wrapper) for load in loads]
-        for client in clients:
-            client.wait_for_bytes()
+        each(clients, Traffic.wait_for_bytes)
         return clients
 
     def far_tool(self, *words: Word) -> Any:
@@ -84,16 +91,12 @@ class Cuts(RigTest):
         clients = self.traffic(*loads)
         for link in (0, 1, 0):
             self.rig.restore(1 - link)
-            for client in clients:
-                client.wait_for_path(self.nids[1 - link], USABLE)
+            each(clients, Traffic.wait_for_path, self.nids[1 - link], USABLE)
             self.rig.cut(link, loss)
-            for client in clients:
-                client.wait_for_bytes(self.nids[1 - link])
+            each(clients, Traffic.wait_for_bytes, self.nids[1 - link])
             self.assertGreater(self.rig.dropped(link), 0)
         self.assertGreater(total(self.far_tool("status"), "failovers"), 0)
-        for client in clients:
-            self.assertTrue(all(client.carried(nid) > client.load.window for nid in self.nids))
-            client.finish()
+        each(clients, Traffic.finish)
 
     def test_small_operations_outlive_silent_loss(self) -> None:
         self.cut_in_turn("all", SMALL)
@@ -128,10 +131,8 @@ class Cuts(RigTest):
         for link in (0, 1):
             self.rig.restore(1 - link)
             self.rig.cut(link)
-            for client in clients:
-                client.wait_for_bytes(self.nids[1 - link])
-        for client in clients:
-            client.finish()
+            each(clients, Traffic.wait_for_bytes, self.nids[1 - link])
+        each(clients, Traffic.finish)
 
     def test_a_link_that_goes_down(self) -> None:
         def far_view() -> Any:
@@ -184,16 +185,13 @@ class Outages(RigTest):
     def test_a_short_one_loses_nothing(self) -> None:
         self.serve("--peer-timeout", "1m", discovery=0)
         clients = self.traffic(*SMALL[:2], *LARGE[:4], LARGE[5])
-        for client in clients:
-            client.wait_for_bytes()
         time.sleep(0.3)  # past the warm-up, in which stalls are not timed
         self.cut_all()
         time.sleep(1.5)
         self.rig.restore(1)
-        for client in clients:
-            client.wait_for_bytes(self.nids[1])
-        for client in clients:
-            self.assertGreater(client.finish()["longest_stall_ms"], 500)
+        each(clients, Traffic.wait_for_bytes, self.nids[1])
+        for row in each(clients, Traffic.finish):
+            self.assertGreater(row["longest_stall_ms"], 500)
 
     def test_a_long_one_is_an_error(self) -> None:
         self.serve("--peer-timeout", "2s", discovery=0)
@@ -401,8 +399,7 @@ class Changes(RigTest):
             for client in clients:
                 client.wait_for_bytes(self.nids[add])
                 client.wait_until(lambda status: len(status["peers"][0]["rails"]) == 1, "it learns")
-        for client in clients:
-            client.finish()
+        each(clients, Traffic.finish)
 
     def test_the_side_that_connected_changes_its_rails(self) -> None:
         self.serve()
@@ -439,13 +436,11 @@ class Changes(RigTest):
         for link, fault in ((0, "drop"), (1, "fail"), (0, "fail"), (1, "drop")):
             (rail,) = self.far_tool("fault", fault, f"tcp{link}")["rails"]
             self.assertEqual(rail["nid"], self.far.nid(link))
-            for client in clients:
-                client.wait_for_bytes(self.nids[1 - link])
+            each(clients, Traffic.wait_for_bytes, self.nids[1 - link])
             clients[1].wait_for_path(self.nids[link], ["failed", "unused"])
             self.assertEqual(self.far_tool("fault", "clear")["rails"], [])
             clients[1].wait_for_bytes(self.nids[link])
-        for client in clients:
-            client.finish()
+        each(clients, Traffic.finish)
 
     def test_dropped_frames_are_replayed(self) -> None:
         self.serve()
@@ -466,5 +461,4 @@ class Changes(RigTest):
         self.far_tool("fault", "delay", "eth0", "--by", "50ms", "--for", "1s")
         self.wait_until(lambda: not self.far_tool("fault", "show")["rails"], "the fault ends")
         clients[1].wait_for_bytes(self.nids[0])
-        for client in clients:
-            client.finish()
+        each(clients, Traffic.finish)

@@ -63,13 +63,16 @@ class Traffic:
         words = [*load.words, peer, *more, "--name", self.name, "--seconds", "1h"]
         self.process = test.start("railyard-perf", *words, "--verify", "--json", wrapper=wrapper)
 
+    def assert_running(self) -> None:
+        if self.process.poll() is not None:
+            self.test.fail(f"{self.load} ended: {self.process.communicate()}")
+
     def tool(self, *words: Word) -> Any:
         """Runs `railyard` on this node, once it has started."""
         answers = []
 
         def answered() -> bool:
-            if self.process.poll() is not None:
-                self.test.fail(f"{self.load} ended: {self.process.communicate()}")
+            self.assert_running()
             tool = self.test.start(
                 "railyard", *words, "--name", self.name, "--json", wrapper=self.wrapper
             )
@@ -104,8 +107,17 @@ class Traffic:
 
     def wait_until(self, condition: Callable[[Any], object], what: str) -> None:
         """`condition` is given the node's status."""
+        self.wait_beside(lambda: condition(self.status()), what)
+
+    def wait_beside(self, condition: Callable[[], object], what: str) -> None:
+        """For a condition that needs no status. A failure shows one."""
+
+        def holds() -> object:
+            self.assert_running()
+            return condition()
+
         try:
-            self.test.wait_until(lambda: condition(self.status()), f"{self.load}: {what}")
+            self.test.wait_until(holds, f"{self.load}: {what}")
         except AssertionError as failure:
             if self.process.poll() is None:
                 failure.add_note(json.dumps(self.status()))
