@@ -18,15 +18,32 @@ void Path::on_tail() { session.on_tail(*this); }
 void Path::on_copied(std::uint64_t cookie) { session.on_copied(*this, cookie); }
 void Path::on_closed(const Error& reason) { session.on_closed(*this, reason); }
 
-/// A prediction lasts only until the next service or change of state. So while there is one, the
-/// session is open and scheduled, and holds no frames back.
+/// Any other frame, and any change of state, closes the short way. So while it is open, the session
+/// is too, and holds no frames back.
 inline void SessionCore::on_frame(Path& path, Bytes frame, std::size_t tail_size) {
-  if (tail_size != 0 || receive_account_->used() != 0 || !link_.accept_predicted(path, frame)) {
+  wire::Header header;
+  if (tail_size != 0 || receive_account_->used() != 0 ||
+      !link_.take_short_way(path, frame, header)) {
     on_any_frame(path, frame, tail_size);
     return;
   }
-  receiver_.deliver_records(frame.subspan(sizeof(wire::Header)));
-  link_.deliver_predicted();
+  receiver_.deliver_records(frame.subspan(sizeof header));
+  if (link_.end_short_way(path, header, frame.size()) || !scheduled_) {
+    read_rest_of(path, header);
+  }
+}
+
+[[gnu::noinline]] void SessionCore::read_rest_of(Path& path, wire::Header header) {
+  host_->counters().other_activity.add();
+  schedule();
+  if (const char* const fault = link_.take_counts(header)) [[unlikely]] {
+    protocol_error(fault);
+    return;
+  }
+  sender_.review();
+  path.gauge.on_heard(host_->loop().now());
+  link_.feed(header.flags);
+  link_.set_delivered(link_.expected(), (header.flags & wire::flag::ack_now) != 0);
 }
 
 [[gnu::noinline]] void SessionCore::on_any_frame(Path& path, Bytes frame, std::size_t tail_size) {
@@ -222,7 +239,7 @@ void SessionCore::on_copied(Path& path, std::uint64_t cookie) {
 void SessionCore::service() {
   // `scheduled_` stays set meanwhile, since all that is asked for before the pump is done by it.
   scheduled_ = true;
-  link_.stop_predicting();
+  link_.heed_all_flags();
   bool again = !receiver_.idle() && receiving() && receiver_.advance();
   if (!ended_.empty()) {
     run_callbacks();

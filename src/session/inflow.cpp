@@ -77,7 +77,7 @@ void SessionCore::end_inflow(Path& path) {
   const Path::Inflow inflow = *std::exchange(path.inflow, std::nullopt);
   const Bytes landing = std::as_bytes(std::span(&inflow.landing, 1));
   schedule();
-  link_.stop_predicting();
+  link_.close_short_way();
   link_.on_traffic(path, 0);
   sequence({landing.data(), landing.size(), inflow.number,
             credits_for(sizeof(wire::Data) + inflow.landing.size), inflow.kind, inflow.flags});

@@ -127,7 +127,7 @@ void SessionCore::elect_primary() {
 void SessionCore::become(State state, std::optional<wire::Kind> signal) {
   state_ = state;
   signal_ = signal;
-  link_.stop_predicting();
+  link_.close_short_way();
   direct_ = state == State::open && !signal;
   if (state >= State::lingering) {
     tick_timer_.stop();

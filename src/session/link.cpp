@@ -22,7 +22,7 @@ std::uint32_t checksum(Bytes bytes) {
 std::unique_ptr<Path> Link::remove(Path& path) {
   replay_.write_off(path);
   heard_on_ = heard_on_ == &path ? nullptr : heard_on_;
-  predicting_ = nullptr;
+  short_way_ = nullptr;
   return paths_.remove(path);
 }
 
@@ -71,31 +71,31 @@ std::optional<std::size_t> Link::send_data(wire::Kind kind, const wire::Data& wh
   std::uint8_t flags = size == source.bytes.size() ? flags_at_end : 0;
   flags |= equals > 1 ? wire::flag::ack_now : std::uint8_t{0};
   source.bytes = source.bytes.first(size);
-  const wire::Header header = number_frame(kind, sizeof where + size, flags);
+  number_frame(kind, sizeof where + size, flags);
   if (path->keeps_frames) {
     store(body, where);
-    keep(header, sizeof where, source);
+    keep(sizeof where, &source);
   }
-  send_claimed(header, bytes_of(where), source.bytes, as_tail);
+  send_claimed(bytes_of(where), source.bytes, as_tail);
   return size;
 }
 
-void Link::send_claimed(const wire::Header& header, Bytes head, Bytes data, bool as_tail) {
-  std::byte* const body = frame_ + sizeof header;
+void Link::send_claimed(Bytes head, Bytes data, bool as_tail) {
+  std::byte* const body = frame_ + sizeof(wire::Header);
   copy_bytes(body, head);
-  path_->traffic.tx_bytes.add(sizeof header + head.size() + data.size());
+  path_->traffic.tx_bytes.add(sizeof(wire::Header) + head.size() + data.size());
   if (as_tail) {
-    store(frame_, header);
-    path_->outlet->commit_with_tail(sizeof header + head.size(), data);
+    path_->outlet->commit_with_tail(sizeof(wire::Header) + head.size(), data);
   } else {
     copy_bytes(body + head.size(), data);
-    send_claimed(header, head.size() + data.size(), pmd::Flush::later);
+    send_claimed(head.size() + data.size());
   }
 }
 
-[[gnu::noinline]] void Link::keep(const wire::Header& header, std::size_t size,
-                                  const Source& source) {
-  if (!replay_.keep(*host_.blocks(), *path_, header, {frame_ + sizeof header, size}, source)) {
+[[gnu::noinline]] void Link::keep(std::size_t size, const Source* source) {
+  const auto header = load<wire::Header>(frame_);
+  if (!replay_.keep(*host_.blocks(), *path_, header, {frame_ + sizeof header, size},
+                    source != nullptr ? *source : Source{})) {
     out_of_memory_ = true;
   }
   // Its next service sets the clock by which a silent lane is found.
@@ -112,7 +112,8 @@ bool Link::signal(Path& path, wire::Kind kind, Bytes body, std::size_t padded_si
   std::fill(room + body.size(), room + size, std::byte{0});
   // Its lane may be a doubtful one, so what this header tells stays owed.
   const bool was_owed = owes_ack() || ack_ == Ack::urgent;
-  send_claimed(header_for(next_number_, kind, 0), size, pmd::Flush::later);
+  write_header(next_number_, kind, 0);
+  send_claimed(size);
   ack_ = was_owed ? Ack::urgent : ack_;
   return true;
 }
@@ -134,7 +135,8 @@ bool Link::send_ack(Path& path, const wire::Probe* answered, std::size_t padded_
     std::fill(room + used, room + size, std::byte{0});
   }
   owes_bitmap_ = false;
-  send_claimed(header_for(next_number_, wire::Kind::ack, 0), size, pmd::Flush::later);
+  write_header(next_number_, wire::Kind::ack, 0);
+  send_claimed(size);
   return true;
 }
 

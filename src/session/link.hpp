@@ -49,13 +49,14 @@ class Link : Immovable {
   /// Sends the first `size` bytes of what `begin` gave, and returns the frame's number.
   std::uint32_t commit(wire::Kind kind, std::size_t size, std::uint8_t flags = 0,
                        pmd::Flush flush = pmd::Flush::later) {
-    const wire::Header header = number_frame(kind, size, flags);
+    const std::uint32_t number = next_number_;
+    number_frame(kind, size, flags);
     if (path_->keeps_frames) {
-      keep(header, size, {});
+      keep(size);
     }
-    path_->traffic.tx_bytes.add(sizeof header + size);
-    send_claimed(header, size, flush);
-    return header.number;
+    path_->traffic.tx_bytes.add(sizeof(wire::Header) + size);
+    send_claimed(size, flush);
+    return number;
   }
 
   /// A whole small frame, if there is room.
@@ -125,7 +126,7 @@ class Link : Immovable {
            (path.trailer_size == 0 || (tail_size == 0 && verify(frame)));
   }
   /// Takes in an intact frame's header. Null, or what is wrong with it.
-  const char* accept(Path& path, Bytes frame, Arrival& arrival) {
+  const char* accept(const Path& path, Bytes frame, Arrival& arrival) {
     const auto header = load<wire::Header>(frame.data());
     // Field by field: a wide copy of narrow stores would wait for the whole store buffer.
     arrival.number = header.number;
@@ -134,7 +135,10 @@ class Link : Immovable {
     arrival.bytes = frame.data() + sizeof header;
     arrival.size = frame.size() - path.overhead();
     arrival.credits = 0;
-    predicting_ = nullptr;
+    short_way_ = nullptr;
+    return take_counts(header);
+  }
+  const char* take_counts(const wire::Header& header) {
     told_received_by_ = header.received;
     if (wire::before(next_number_, header.received) ||
         wire::before(header.received, header.delivered) ||
@@ -173,39 +177,46 @@ class Link : Immovable {
   /// The expected frame is about to be dealt with.
   void advance(const Arrival& arrival) {
     ++expected_;
-    grew_ = (arrival.flags & wire::flag::hungry) != 0 &&
-            receiving_.grow(host_.settings().credits, host_.credit_pool());
+    feed(arrival.flags);
   }
-
-  // Header prediction, as in TCP: in a stream of messages each header is the last one with the next
-  // number, so it tells nothing new and needs none of the checks above.
-
-  /// Expects more frames like this one, which has been accepted and delivered.
-  void predict(const Arrival& arrival) {
-    predicted_ = {
-        0, peer_received_, peer_delivered_, sending_.granted(), arrival.kind, arrival.flags};
-    const bool plain = heard_on_->trailer_size == 0 && (arrival.flags & wire::flag::ack_now) == 0;
-    predicting_ = plain && !grew_ && early_.empty() && fragments_.empty() ? heard_on_ : nullptr;
+  /// Grows the window of a hungry peer. If it cannot, the short way stops asking for this poll.
+  void feed(std::uint8_t flags) {
+    if ((flags & wire::flag::hungry) != 0 &&
+        !receiving_.grow(host_.settings().credits, host_.credit_pool())) {
+      heeded_flags_ = wire::flag::ack_now;
+    }
   }
-  void stop_predicting() { predicting_ = nullptr; }
-  /// If so, it is accepted, and must be followed by `deliver_predicted`.
-  bool accept_predicted(Path& path, Bytes frame) {
-    if (predicting_ != &path || frame.size() - sizeof predicted_ > wire::credit_size) {
+  void heed_all_flags() { heeded_flags_ = wire::flag::ack_now | wire::flag::hungry; }
+
+  // The short way in. While a lane brings messages in order and none is held back, the next needs
+  // only its number checked. Its handler runs first, and the rest of its header is read afterwards.
+
+  /// After a frame of messages that was delivered at once.
+  void open_short_way() {
+    const bool plain = heard_on_->trailer_size == 0 && early_.empty() && fragments_.empty();
+    short_way_ = plain ? heard_on_ : nullptr;
+  }
+  void close_short_way() { short_way_ = nullptr; }
+  /// If so, it is accepted, and must be followed by `end_short_way`.
+  bool take_short_way(const Path& path, Bytes frame, wire::Header& header) {
+    if (short_way_ != &path || frame.size() - sizeof header > wire::credit_size) {
       return false;
     }
-    const std::byte* const predicted = bytes_of(predicted_).data();
-    if (load<std::uint64_t>(frame.data()) != (load<std::uint64_t>(predicted) | expected_) ||
-        load<std::uint64_t>(frame.data() + 8) != load<std::uint64_t>(predicted + 8) ||
+    header = load<wire::Header>(frame.data());
+    if (header.number != expected_ || header.kind != wire::Kind::messages ||
         !receiving_.charge(1)) {
       return false;
     }
     ++expected_;
-    path.traffic.rx_bytes.add(frame.size());
     return true;
   }
-  void deliver_predicted() {
+  /// Whether the header has news, which in a one-way stream it rarely has.
+  bool end_short_way(const Path& path, const wire::Header& header, std::size_t size) {
+    path.traffic.rx_bytes.add(size);
     receiving_.release(1);
     delivered_ = expected_;
+    return ((header.received ^ peer_received_) | (header.delivered ^ peer_delivered_) |
+            (unsigned{header.credits} ^ sending_.granted()) | (header.flags & heeded_flags_)) != 0;
   }
 
   /// The counterpart of `spend`. These two give false if the peer did not have the credits.
@@ -254,28 +265,28 @@ class Link : Immovable {
     return frame_ + sizeof(wire::Header);
   }
 
-  /// Tells the peer all that it is owed.
-  wire::Header header_for(std::uint32_t number, wire::Kind kind, std::uint8_t flags) {
+  /// Tells the peer all that it is owed. Straight into the claimed frame: a copy from the stack
+  /// would wait for the whole store buffer.
+  void write_header(std::uint32_t number, wire::Kind kind, std::uint8_t flags) {
     told_expected_ = expected_;
     told_delivered_ = delivered_;
     ack_ = Ack::none;
-    return {number, expected_, delivered_, receiving_.announce(), kind, flags};
+    store(frame_, wire::Header{number, expected_, delivered_, receiving_.announce(), kind, flags});
   }
 
   /// Numbers a new frame with `size` bytes of body and tail, and pays for it.
-  wire::Header number_frame(wire::Kind kind, std::size_t size, std::uint8_t flags) {
+  void number_frame(wire::Kind kind, std::size_t size, std::uint8_t flags) {
     const std::uint32_t number = next_number_++;
     after_last_message_ = kind == wire::Kind::messages ? next_number_ : after_last_message_;
     sending_.spend(credits_for(size));
     flags |= sending_.running_low() ? wire::flag::hungry : std::uint8_t{0};
-    return header_for(number, kind, flags);
+    write_header(number, kind, flags);
   }
 
-  void send_claimed(const wire::Header& header, std::size_t size, pmd::Flush flush) {
+  void send_claimed(std::size_t size, pmd::Flush flush = pmd::Flush::later) {
     Path& path = *path_;
-    store(frame_, header);
     if (path.trailer_size != 0) [[unlikely]] {
-      add_trailer(sizeof header + size);
+      add_trailer(sizeof(wire::Header) + size);
     }
     path.outlet->commit(path.overhead() + size, flush);
     if (flush == pmd::Flush::later) {
@@ -283,8 +294,8 @@ class Link : Immovable {
     }
   }
 
-  void keep(const wire::Header& header, std::size_t size, const Source& source);
-  void send_claimed(const wire::Header& header, Bytes head, Bytes data, bool as_tail);
+  void keep(std::size_t size, const Source* source = nullptr);
+  void send_claimed(Bytes head, Bytes data, bool as_tail);
   [[nodiscard]] static bool goes_as_tail(const Path& path, std::size_t size);
   bool resend(Replay::Frame& frame, Path& path);
   bool resend_whole(const Replay::Frame& frame, Path& path, Bytes data, std::uint8_t flags);
@@ -297,7 +308,7 @@ class Link : Immovable {
   Path* path_ = nullptr;  ///< of the last claim
   std::byte* frame_ = nullptr;
   Path* heard_on_ = nullptr;
-  Path* predicting_ = nullptr;
+  Path* short_way_ = nullptr;
   SendCredits sending_;
   ReceiveCredits receiving_;
   std::uint32_t next_number_ = 0;
@@ -310,10 +321,10 @@ class Link : Immovable {
   std::uint32_t told_expected_ = 0;
   std::uint32_t told_delivered_ = 0;
   unsigned reserve_;
-  alignas(8) wire::Header predicted_{};
+  unsigned heeded_flags_ = wire::flag::ack_now | wire::flag::hungry;
   Ack ack_ = Ack::none;
   bool owes_bitmap_ = false;
-  bool grew_ = false;  ///< the window, at the last frame; so it may again at the next
+
   bool unflushed_ = false;
   bool stalled_ = false;
   bool out_of_memory_ = false;

@@ -17,7 +17,7 @@ void Receiver::on_messages(const Arrival& arrival) {
     link_.release(arrival.credits);
     link_.set_delivered(link_.expected(), (arrival.flags & wire::flag::ack_now) != 0);
     if (session_.receiving()) {
-      link_.predict(arrival);
+      link_.open_short_way();
     }
   } else {
     hold(arrival, arrival.body());

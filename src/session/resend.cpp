@@ -43,8 +43,8 @@ bool Link::resend_whole(const Replay::Frame& frame, Path& path, Bytes data, std:
   if (claim(path, frame.bytes.size() + (as_tail ? 0 : data.size())) == nullptr) {
     return false;
   }
-  send_claimed(header_for(frame.number, frame.kind, frame.flags | flags), frame.bytes, data,
-               as_tail);
+  write_header(frame.number, frame.kind, frame.flags | flags);
+  send_claimed(frame.bytes, data, as_tail);
   return true;
 }
 
@@ -71,8 +71,8 @@ bool Link::resend_in_fragments(const Replay::Frame& frame, Path& path) {
     copy_bytes(body + sizeof(wire::Fragment), head);
     copy_bytes(body + sizeof(wire::Fragment) + head.size(), data);
     path.traffic.tx_bytes.add(sizeof(wire::Header) + size);
-    send_claimed(header_for(frame.number, wire::Kind::fragment, frame.flags), size,
-                 pmd::Flush::later);
+    write_header(frame.number, wire::Kind::fragment, frame.flags);
+    send_claimed(size);
   }
   return true;
 }

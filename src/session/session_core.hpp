@@ -215,6 +215,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   // frames.cpp.
   void on_frame(Path& path, Bytes frame, std::size_t tail_size);
   void on_copied(Path& path, std::uint64_t cookie);
+  void read_rest_of(Path& path, wire::Header header);
   void on_any_frame(Path& path, Bytes frame, std::size_t tail_size);
   void on_damaged_frame(Path& path, const char* what);
   void on_signal(Path& path, const Arrival& arrival, std::size_t tail_size);
