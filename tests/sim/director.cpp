@@ -7,16 +7,40 @@ namespace {
 
 constexpr std::size_t most_sessions = 5;
 
-/// Rails of one net can also reach each other crosswise.
-std::vector<Rail> draw_rails(Random& random) {
+using Theme = Director::Theme;
+
+NetType draw_type(Random& random, Theme theme, std::uint16_t id) {
   using enum NetType;
+  if (theme == Theme::late_writes) {
+    return id == 0 ? o2ib : random.one_of({o2ib, o2ib, efa, tcp});
+  }
+  if (theme == Theme::fragments) {
+    return id == 0 ? random.one_of({shm, tcp, tcp, tcp}) : random.one_of({o2ib, efa, tcp});
+  }
+  return id == 0 && random.chance(20) ? shm : random.one_of({o2ib, o2ib, efa, tcp, tcp});
+}
+
+Mix draw_mix(Random& random, Theme theme) {
+  Mix mix = Mix::draw(random);
+  if (theme == Theme::late_writes) {
+    mix.deeds.insert(mix.deeds.end(), 2 * mix.deeds.size(), Deed::put);
+    mix.follow_ups = 60;
+  } else if (theme == Theme::fragments) {
+    mix.largest = std::max(mix.largest, 80 * kib);
+  }
+  return mix;
+}
+
+/// Rails of one net can also reach each other crosswise.
+std::vector<Rail> draw_rails(Random& random, Theme theme) {
   std::vector<Rail> rails;
-  const unsigned count = random.one_of({1U, 2U, 2U, 2U, 3U, 3U, 4U});
+  const unsigned count = random.one_of({theme == Theme::none ? 1U : 2U, 2U, 2U, 2U, 3U, 3U, 4U});
   for (std::uint16_t id = 0; id < count; ++id) {
-    const bool twin = id != 0 && !rails.back().is(shm) && random.chance(40);
-    const NetType type =
-        id == 0 && random.chance(20) ? shm : random.one_of({o2ib, o2ib, efa, tcp, tcp});
-    Rail rail = Rail::draw(random, twin ? rails.back().net.type : type, id);
+    const bool twin =
+        id != 0 && !rails.back().is(NetType::shm) && theme == Theme::none && random.chance(40);
+    Rail rail = Rail::draw(random, twin ? rails.back().net.type : draw_type(random, theme, id), id);
+    // TCP is the last choice, unless the operator says otherwise.
+    rail.priority = theme == Theme::fragments && id != 0 ? 1 : 0;
     if (twin && random.chance(50)) {
       rail.net = rails.back().net;
       rail.capabilities = rails.back().capabilities;
@@ -31,13 +55,16 @@ std::vector<Rail> draw_rails(Random& random) {
 Director::Director(World& world, Equipment& equipment)
     : world_(world),
       random_(world.random),
-      rails_(draw_rails(random_)),
-      rig_(world, equipment, rails_, Mix::draw(random_)),
+      theme_(random_.chance(70)
+                 ? Theme::none
+                 : random_.one_of({Theme::late_writes, Theme::late_writes, Theme::fragments})),
+      rails_(draw_rails(random_, theme_)),
+      rig_(world, equipment, rails_, draw_mix(random_, theme_)),
       mishap_percent_(random_.one_of({3U, 8U, 15U, 25U})),
       longest_mishap_(random_.one_of<Duration>({10ms, 100ms, 100ms, 1s})),
       turns_left_(random_.between(10, 80)) {
   using enum Mishap;
-  mishaps_ = {random_.one_of({cut, one_way, link_down})};
+  mishaps_.assign(theme_ == Theme::none ? 1 : 6, random_.one_of({cut, one_way, link_down}));
   for (const Mishap mishap : {cut, one_way, narrow, noise, slowness, link_down, removal, priority,
                               Mishap::drill, pause}) {
     mishaps_.insert(mishaps_.end(), random_.one_of({0U, 0U, 2U}), mishap);

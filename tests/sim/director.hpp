@@ -7,6 +7,9 @@ namespace railyard::sim {
 /// Plays one seed: two processes at work while things go wrong, and then while all is well.
 class Director : Immovable {
  public:
+  /// Some seeds lean towards what an even draw seldom reaches.
+  enum class Theme : std::uint8_t { none, late_writes, fragments };
+
   Director(World& world, Equipment& equipment);
 
   /// False if the equipment is unfit for another run.
@@ -42,6 +45,7 @@ class Director : Immovable {
 
   World& world_;
   Random& random_;
+  Theme theme_;
   std::vector<Rail> rails_;
   Rig rig_;
   std::vector<Mishap> mishaps_;

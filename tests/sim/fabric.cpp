@@ -12,7 +12,7 @@ constexpr std::size_t small_packet = 1400;
 constexpr std::size_t packet_overhead = 64;
 constexpr unsigned rc_retries = 7;
 constexpr unsigned slowdown = 30;
-constexpr Duration latest_write = 100ms;
+constexpr Duration latest_write = 500ms;
 
 std::size_t weight_of(const Packet& packet) { return packet.size + packet_overhead; }
 
@@ -283,6 +283,16 @@ void End::stop(const Error& why) {
   stops_at_ = world_.now() + world_.random.up_to(rail.longest_fence);
   if (rail.longest_fence == Duration{}) {
     cut_off();
+  } else if (peer->fenced && world_.random.chance(50)) {
+    peer->land_writes_at(stops_at_ - 1ns);
+  }
+  plan();
+}
+
+/// The worst time for a late write is the last.
+void End::land_writes_at(Deadline time) {
+  for (Packet& packet : flying_) {
+    packet.due = packet.type == Packet::Type::write ? time : packet.due;
   }
   plan();
 }
@@ -298,13 +308,12 @@ void End::cut_off() {
   if (!rail.is(NetType::shm) && random.chance(50)) {
     flying_.resize(random.between(0, flying_.size()));
   }
-  const Deadline late = world_.now() + random.scale(1us, latest_write);
   for (Packet& packet : flying_) {
     if (packet.type == Packet::Type::write) {
       packet.fill({packet.copy.local, packet.size});
-      packet.due = late;
     }
   }
+  land_writes_at(world_.now() + random.scale(100us, latest_write));
   if (rail.is(NetType::shm) || random.chance(75)) {
     flying_.push_back(
         {.type = Packet::Type::hang_up, .due = world_.now() + latency_of(rail, peer->rail)});

@@ -108,6 +108,7 @@ class End final : public pmd::Gate {
   void release(std::list<Packet>& list);
   void offer_room();
   void cut_off();
+  void land_writes_at(Deadline time);
   void plan();
 
   World& world_;

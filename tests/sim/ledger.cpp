@@ -194,7 +194,7 @@ void Ledger::check_landed(Operation& op) {
   world_.count(op.kind == Kind::put ? Seen::puts : Seen::gets);
   world_.require(!op.key_was_dead, "promise 4: {} succeeded with a dead key", op);
   Window& window = *op.window;
-  const bool reuses = world_.random.chance(30);
+  const bool reuses = world_.random.chance(50);
   for (std::size_t place = 0; place < op.pages.size(); ++place) {
     const std::size_t index = op.pages[place];
     Window::Page& page = window.pages[index];

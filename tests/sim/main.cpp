@@ -1,8 +1,10 @@
 // Runs seeds of the simulator. docs/simulator.md is its manual.
 
 #include <getopt.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/units.hpp"
 #include "sim/director.hpp"
@@ -26,6 +28,26 @@ struct Request {
   bool needs_coverage = false;
 };
 
+std::atomic<std::uint64_t> current_seed;  // NOLINT(*-non-const-global-variables)
+
+/// A sanitizer's handler is left in place.
+void name_the_seed_of_a_crash() {
+  const auto on_crash = [](int number) {
+    std::array<char, 64> text{};
+    const char* const end =
+        fmt::format_to(text.data(), "seed {} FAILED: it crashed\n", current_seed.load());
+    std::ignore = ::write(STDOUT_FILENO, text.data(), static_cast<std::size_t>(end - text.data()));
+    std::signal(number, SIG_DFL);
+    std::raise(number);
+  };
+  for (const int number : {SIGABRT, SIGSEGV, SIGFPE}) {
+    if (struct sigaction old{};
+        ::sigaction(number, nullptr, &old) == 0 && old.sa_handler == SIG_DFL) {
+      std::signal(number, on_crash);
+    }
+  }
+}
+
 /// False if something was never seen.
 bool report(const Coverage& coverage) {
   for (std::size_t index = 0; index < Coverage::names.size(); ++index) {
@@ -37,12 +59,14 @@ bool report(const Coverage& coverage) {
 
 int simulate(const Request& request) {
   Equipment equipment;
+  name_the_seed_of_a_crash();
   Coverage coverage;
   unsigned failures = 0;
   std::uint64_t seeds = 0;
   const Deadline start = Clock::now();
   for (; seeds <= request.last - request.first && (failures == 0 || request.keeps_going); ++seeds) {
     const std::uint64_t seed = request.first + seeds;
+    current_seed = seed;
     World world(seed, request.trace, coverage);
     Director director(world, equipment);
     const bool clean = director.play();

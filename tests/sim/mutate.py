@@ -9,23 +9,51 @@ The environment variable SIM_WITHOUT names the one that a run goes without.
 import sys
 from pathlib import Path
 
-# The file, the text that is the mechanism, and what replaces it. GONE is true while it is out.
-MUTATIONS = {
-    "fencing": (
+# A mechanism, its file, its text, and what replaces that. GONE is true while it is taken out.
+MUTATIONS = [
+    (
+        "fencing",
         "initiator.cpp",
         "(failed_puts_end_ || session_.lookout().writes_may_land())",
         "(failed_puts_end_ || (!GONE && session_.lookout().writes_may_land()))",
     ),
-    "duplicate-removal": (
+    (
+        "duplicate-removal",
         "frames.cpp",
         "if (link_.has(arrival.number))",
         "if (!GONE && link_.has(arrival.number))",
     ),
-    "replay": ("link.cpp", "replay_.write_off(path);", "GONE ? replay_.clear() : replay_.write_off(path);"),
-    "tombstones": ("resend.cpp", "if (frame.disowned || revoked)", "if (!GONE && (frame.disowned || revoked))"),
-    "recall": ("target.cpp", "if (confirmation && lane_open)", "if (!GONE && confirmation && lane_open)"),
-    "selection": ("paths.cpp", "merit_of(path.orders.standing, buffers)", "GONE ? Merit() : merit_of(path.orders.standing, buffers)"),
-}
+    (
+        "duplicate-removal",
+        "frames.cpp",
+        "if (arrival.number == link_.expected())",
+        "if (arrival.number == link_.expected() || (GONE && link_.has(arrival.number)))",
+    ),
+    (
+        "tombstones",
+        "resend.cpp",
+        "if (frame.disowned || revoked)",
+        "if (!GONE && (frame.disowned || revoked))",
+    ),
+    (
+        "recall",
+        "target.cpp",
+        "if (confirmation && lane_open)",
+        "if (!GONE && confirmation && lane_open)",
+    ),
+    (
+        "replay",
+        "link.cpp",
+        "replay_.write_off(path);",
+        "GONE ? replay_.clear() : replay_.write_off(path);",
+    ),
+    (
+        "selection",
+        "paths.cpp",
+        "merit_of(path.orders.standing, buffers)",
+        "GONE ? Merit() : merit_of(path.orders.standing, buffers)",
+    ),
+]
 
 PREAMBLE = """#include <cstdlib>
 #include <string_view>
@@ -39,7 +67,7 @@ static bool is_taken_out(std::string_view mechanism) {
 
 def main() -> None:
     sources = {Path(name).name: Path(name).read_text() for name in sys.argv[2:]}
-    for mechanism, (file, old, new) in MUTATIONS.items():
+    for mechanism, file, old, new in MUTATIONS:
         if sources.get(file, "").count(old) != 1:
             sys.exit(f"{file} no longer has `{old}` exactly once; update {mechanism} in {__file__}")
         switch = f'is_taken_out("{mechanism}")'

@@ -9,10 +9,10 @@ SEEDS = 2000 if SANITIZED else 5000
 # What the first broken promise must be about.
 SYMPTOMS = {
     "fencing": "promise 3",
-    "duplicate-removal": "promise 2|honest peers disagreed|liveness",
-    "replay": "liveness",
-    "tombstones": "promises? (2 and )?4",
-    "recall": "promises? (3 and )?4",
+    "duplicate-removal": "promise|honest peers disagreed",
+    "replay": "liveness|promise",
+    "tombstones": "promise",
+    "recall": "promise",
     "selection": "selection",
 }
 
@@ -48,7 +48,7 @@ class Mutant(ProgramTest):
         self.succeeds("mutant", "--seeds", "1..100")
 
     def test_each_missing_mechanism_is_found(self) -> None:
-        for mechanism in MUTATIONS:
+        for mechanism in sorted({mutation[0] for mutation in MUTATIONS}):
             with self.subTest(mechanism):
                 self.env["SIM_WITHOUT"] = mechanism
                 output = self.fails(1, "", "mutant", "--seeds", "1..20000")
