@@ -136,15 +136,14 @@ void Switchboard::start(Dial& dial, Trunk& trunk, const std::shared_ptr<SessionH
 
   const auto finish = [done = std::make_shared<decltype(on_done)>(std::move(on_done))](
                           Result<pmd::Connection> connection) {
-    const auto keep = done;
-    (*keep)(std::move(connection));
+    // Through a copy, which outlives this closure.
+    (*std::shared_ptr(done))(std::move(connection));
   };
   const auto port = parts_.rails.port(rail, worker);
-  const Duration patience = parts_.settings.discovery.connect_timeout;
+  const Duration limit = parts_.settings.discovery.connect_timeout;
   const Error error =
-      port ? fail(Errc::unreachable, "no answer within {}", format_duration(patience))
-           : port.error();
-  dial.timer = parts_.loop.after(port ? patience : Duration{}, [finish, error] { finish(error); });
+      port ? fail(Errc::unreachable, "no answer within {}", format_duration(limit)) : port.error();
+  dial.timer = parts_.loop.after(port ? limit : Duration{}, [finish, error] { finish(error); });
   if (port) {
     pmd::RailInfo remote = trunk.paths.find(dial.rails)->remote;
     remote.up = true;  // The attempt will show.

@@ -16,7 +16,7 @@ constexpr std::string_view status_request = "status";
 constexpr std::string_view change_request = "rails";
 constexpr std::size_t longest_request = 64 * kib;
 constexpr std::size_t most_clients = 32;
-constexpr auto patience = std::chrono::seconds(10);
+constexpr auto patience_for_status = std::chrono::seconds(10);
 // A removal waits for the node's peer-timeout, and an addition for its regions to be registered.
 constexpr auto patience_for_rails = std::chrono::minutes(10);
 
@@ -136,7 +136,7 @@ void ControlSocket::on_request(std::uint64_t client, Bytes request) {
 }
 
 Result<std::string> query_status(std::string_view name) {
-  return ask(name, as_bytes(status_request), patience);
+  return ask(name, as_bytes(status_request), patience_for_status);
 }
 
 Status change_rails(std::string_view name, const RailChange& change) {

@@ -137,7 +137,7 @@ class Switchboard : Immovable {
   void refresh(Trunk& trunk);
   /// Makes sure that a connector has a lane, in case its peer has work.
   void rouse(Line& line);
-  void note_failure(Trunk& trunk, Pair& pair, const Error& failure);
+  void note_failure(Trunk& trunk, Pair& pair, const Error& failure) const;
   void end_for_want_of_lanes(Line& line);
 
   // switchboard.cpp.

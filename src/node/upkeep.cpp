@@ -83,7 +83,7 @@ void Switchboard::on_rails_changed() {
   }
 }
 
-void Switchboard::note_failure(Trunk& trunk, Pair& pair, const Error& failure) {
+void Switchboard::note_failure(Trunk& trunk, Pair& pair, const Error& failure) const {
   const Deadline now = parts_.loop.now();
   const Errc code = failure.code();
   const bool is_news = !pair.health.broken();
@@ -174,8 +174,8 @@ void Switchboard::reopen(const SessionCore& session) {
   }
   if (line->need == Line::Need::none) {
     line->need = Line::Need::waiting;
-    const Duration patience = parts_.settings.discovery.peer_timeout + time_to_redial;
-    line->end_timer = parts_.loop.after(patience, [this, line] {
+    const Duration limit = parts_.settings.discovery.peer_timeout + time_to_redial;
+    line->end_timer = parts_.loop.after(limit, [this, line] {
       // A lane that has connected may only be waiting for the peer's worker to be polled.
       line->need = Line::Need::overdue;
       if (line->lanes.empty()) {
