@@ -253,6 +253,17 @@ void Switchboard::report_failure(Line& line) {
   }
   const Peer* const peer = line.trunk ? line.trunk->peer : nullptr;
   if (causes.empty() && peer != nullptr) {
+    for (const auto& [rails, pair] : line.trunk->paths.all()) {
+      if (!pair.up() && line.pins.local.value_or(pair.local.nid) == pair.local.nid &&
+          line.pins.remote.value_or(pair.remote.nid) == pair.remote.nid) {
+        code = Errc::unreachable;
+        causes.push_back(fmt::format("{} rail {} is down; check its link",
+                                     pair.local.up ? "the peer's" : "this node's",
+                                     (pair.local.up ? pair.remote : pair.local).nid.to_string()));
+      }
+    }
+  }
+  if (causes.empty() && peer != nullptr) {
     std::vector<pmd::RailInfo> ours;
     for (const LocalRail* const rail : parts_.rails.visible(peer->route())) {
       ours.push_back(rail->describe());

@@ -314,6 +314,14 @@ class Choice(RigTest):
             for net in ("tcp3", "tcp4", "tcp5", "tcp6"):
                 self.assertIn(net, errors)
 
+    def test_a_rail_that_is_down_is_named_as_the_cause(self) -> None:
+        self.serve()
+        self.far_tool("fault", "fail", "eth0")
+        cause = f"the peer's rail {self.far.nid(0)} is down"
+        self.assertIn(cause, self.perf("lat", "--net", nets(0), status=1)[1])
+        rows, _ = self.perf("lat", "--net", nets(0, 1), "--each-rail", "--iters", 5, status=1)
+        self.assertEqual([cause in row.get("error", "") for row in rows], [True, False])
+
     def test_each_rail(self) -> None:
         self.serve()
         pairs = [(self.near.nid(link), self.far.nid(link)) for link in (0, 1)]
