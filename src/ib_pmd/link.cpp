@@ -28,6 +28,7 @@ void Link::stop() {
   attributes.qp_state = IBV_QPS_ERR;
   ibv_modify_qp(pair_->get(), &attributes, IBV_QP_STATE);
   stopped_ = true;
+  pair_->queues().device->settle_carrier();
   rdma_disconnect(id_.get());
   pair_->queues().bell.ring();
 }

@@ -6,6 +6,9 @@
 #include <span>
 
 #include "base/errors.hpp"
+#include "base/file.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
 
 namespace railyard::verbs {
 namespace {
@@ -72,7 +75,19 @@ Result<std::shared_ptr<Device>> Device::open(const std::string& name) {
 }
 
 Device::Device(Context context, ProtectionDomain domain, const ibv_device_attr& limits)
-    : context_(std::move(context)), domain_(std::move(domain)), limits_(limits) {}
+    : context_(std::move(context)), domain_(std::move(domain)), limits_(limits) {
+  const std::string folder = static_cast<const char*>(context_->device->ibdev_path);
+  if (const auto interface = read_small_file(folder + "/parent", 64 * kib)) {
+    carrier_file_ = fmt::format("/sys/class/net/{}/carrier", trim(*interface));
+  }
+}
+
+void Device::settle_carrier() const {
+  // Since Linux 6.8, reading it runs the interface's pending link event.
+  if (!carrier_file_.empty()) {
+    std::ignore = read_small_file(carrier_file_, 64 * kib);
+  }
+}
 
 Result<ibv_port_attr> Device::port(std::uint8_t number) const {
   ibv_port_attr attributes{};

@@ -36,6 +36,10 @@ class Device : Immovable {
   /// The entries of the port's GID table that are in use.
   [[nodiscard]] std::vector<ibv_gid_entry> gids(std::uint8_t port_number) const;
 
+  /// On Soft-RoCE, waits until the kernel has dealt with a carrier that has just been lost. Until
+  /// then, what rdma_cm sends is dropped, and that fails its queue pair for good.
+  void settle_carrier() const;
+
   /// Readable while `next_event` has something.
   [[nodiscard]] int event_fd() const { return context_->async_fd; }
   /// Already acknowledged, so the object that it names is safe only on the thread that destroys
@@ -46,6 +50,7 @@ class Device : Immovable {
   Context context_;
   ProtectionDomain domain_;
   ibv_device_attr limits_;
+  std::string carrier_file_;  ///< only on Soft-RoCE
 };
 
 }  // namespace railyard::verbs
