@@ -132,6 +132,7 @@ void End::launch_datagram() {
   }
   if (noisy && !rail.capabilities.checked && random.chance(2)) {
     world_.count(Seen::frames_corrupted);
+    ++peer->nic.corrupt_frames;
     packet.data[random.below(packet.size)] ^= std::byte{1} << random.below(8);
   }
   packet.due += noisy && random.chance(10) ? random.scale(10us, 50ms) : random.up_to(rail.latency);

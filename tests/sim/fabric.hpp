@@ -62,6 +62,7 @@ struct Packet {
 struct Nic {
   char name = '?';
   bool has_work = false;
+  unsigned corrupt_frames = 0;     ///< that were sent to it
   std::vector<bool> registered{};  ///< by remote key
 };
 

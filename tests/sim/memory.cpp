@@ -25,9 +25,12 @@ Memory::Memory(World& world, Process& process, MutableBytes arena)
       process_(process),
       arena_(arena),
       next_content_(static_cast<std::size_t>(process.name())),
-      region_(*RegionCore::register_memory(process.worker.memory, arena, Rights::read_write)) {}
+      region_(
+          or_throw(RegionCore::register_memory(process.worker.memory, arena, Rights::read_write))) {
+}
 
 Bytes Memory::fresh_content(std::size_t size) {
+  // An even step: one side starts at odd places, and the other at even ones.
   next_content_ = (next_content_ + 14) % content_starts;
   return noise().subspan(next_content_, size);
 }
@@ -60,8 +63,8 @@ Window& Memory::open_window(std::size_t pages, std::size_t page_size) {
     window.pages.push_back({&content[page * page_size]});
   }
   if (world_.random.chance(30)) {
-    window.region =
-        *RegionCore::register_memory(process_.worker.memory, window.bytes, Rights::read_write);
+    window.region = or_throw(
+        RegionCore::register_memory(process_.worker.memory, window.bytes, Rights::read_write));
     window.keys.push_back(window.region.key());
   } else {
     for (int count = world_.random.chance(25) ? 2 : 1; count > 0; --count) {

@@ -5,7 +5,7 @@ namespace {
 
 // clang-format off
 constexpr std::array<SessionSettings, Worker::profiles> profile_settings = {{
-  // credits, pool, high water, reserve, depth, operations, budgets, largest, close, fence, idle, tick
+  // credits, pool, high water, reserve, depth, ops, budgets, largest, close, fence, idle, tick
   {512, 2048, 25, 2, 1024, 2048, 64 * mib,  256 * mib, gib, 10s, 1s,    0s,    1s},
   {512, 2048, 25, 2, 1024, 2048, 64 * mib,  256 * mib, gib, 10s, 20ms,  200ms, 50ms},
   {64,  64,   50, 2, 64,   256,  mib,       mib,       gib, 10s, 100ms, 0s,    250ms},
@@ -90,6 +90,7 @@ Process::~Process() {
     world_.count(seen, counter->get());
     counter->set(0);
   }
+  counters.protocol_errors.set(0);
   host().loop().drop_ports();
 }
 
@@ -102,6 +103,8 @@ Deadline Process::next_poll() {
 
 void Process::poll() {
   const bool worked = host().poll(world_.now()) != 0;
+  world_.require(host().counters().protocol_errors.get() <= nic.corrupt_frames,
+                 "honest peers disagreed: {} found fault with a frame that was whole", name());
   wakes_at_ = worked ? world_.now() + 100ns + world_.random.up_to(lag_) : no_deadline;
 }
 
