@@ -54,7 +54,7 @@ class Pins : Immovable {
 class Registry : Immovable {
  public:
   Result<std::shared_ptr<Pins>> pin(MutableBytes bytes, Rights rights);
-  /// On an error, the regions that could not be registered travel in frames on that rail.
+  /// After an error some regions are registered with it and some not: remove it.
   Status add_rail(unsigned rail, const std::shared_ptr<pmd::Registrar>& registrar);
   void remove_rail(unsigned rail);
 

@@ -20,12 +20,19 @@ constexpr Duration wait_for_better_driver = 100ms;
 constexpr unsigned wait_in_connect_times = 4;
 // A kernel repeats a lost request ever more slowly, so a fresh one is quicker.
 constexpr Duration redial_after = 1s;
+constexpr Duration wait_after_shortage = 5s;
 
 /// Whether the node itself said no, so that another rail would fare no better.
 bool is_final(const Error& error) {
   const Errc code = error.code();
-  return code == Errc::invalid_argument || code == Errc::peer_limit || code == Errc::shut_down ||
-         code == Errc::closed;
+  return code == Errc::invalid_argument || code == Errc::shut_down || code == Errc::closed;
+}
+
+/// Whether one of the nodes is short of something. Other sessions may be doing well on that path.
+bool is_shortage(const Error& error) {
+  const Errc code = error.code();
+  return code == Errc::no_memory || code == Errc::mapping_failed || code == Errc::peer_limit ||
+         code == Errc::too_large;
 }
 
 }  // namespace
@@ -58,8 +65,9 @@ void Switchboard::begin(Line& line) {
     line.trunk = trunk_of(*peer);
     line.number = ++line.trunk->last_session;
     line.trunk->lines[line.number] = &line;
-    line.failures.clear();
+    line.refusals.clear();
   }
+  line.failures.clear();
   review(line);
 }
 
@@ -94,11 +102,15 @@ Deadline Switchboard::dial_if_due(Line& line, RailPair rails) {
       pending.push_back(&dial);
     }
   }
+  const bool probes = line.opened && pair.health.broken() && !pair.connects;
+  const auto refused = line.refusals.find(rails);
   if (!line.opened) {
     if (!pending.empty() || line.failures.contains(rails)) {
       return no_deadline;
     }
-  } else if (pair.health.broken()) {
+  } else if (refused != line.refusals.end() && now < refused->second) {
+    return refused->second;
+  } else if (probes) {
     // The sessions with one peer share their probes.
     if (now < pair.next_probe) {
       return pair.next_probe;
@@ -119,7 +131,7 @@ Deadline Switchboard::dial_if_due(Line& line, RailPair rails) {
   start(dial, trunk, worker, [this, &line, &dial](Result<pmd::Connection> connection) {
     on_dialled(line, dial, std::move(connection));
   });
-  return pair.health.broken() && line.opened ? pair.next_probe : now + redial_after;
+  return probes ? pair.next_probe : now + redial_after;
 }
 
 /// `on_done` runs later, once, and may destroy the dial.
@@ -169,7 +181,13 @@ void Switchboard::on_dialled(Line& line, Dial& dial, Result<pmd::Connection> con
     dial.waits_until = parts_.loop.now() + wait_in_connect_times * (parts_.loop.now() - dial.begun);
     dial.timer.reset();
     dial.attempt.reset();
-    review(line);
+    Pair& pair = *trunk->paths.find(rails);
+    // The others need not wait for this session's workers to prove the lane.
+    if (!std::exchange(pair.connects, true) && pair.health.broken()) {
+      review(*trunk);
+    } else {
+      review(line);
+    }
     return;
   }
 
@@ -181,15 +199,25 @@ void Switchboard::on_dialled(Line& line, Dial& dial, Result<pmd::Connection> con
     line.failures.insert_or_assign(
         rails, fail(cause.code(), "{}: {}", pair.remote.nid.to_string(), cause.detail()));
   }
-  if (!is_final(cause)) {
-    note_failure(*trunk, pair, cause);
-    review(*trunk);
+  if (is_shortage(cause)) {
+    note_refusal(line, rails, cause);
+  } else if (!is_final(cause)) {
+    note_failure(line, pair, cause);
   } else if (line.opened) {
     end_as_closed(line);
   } else {
     line.failures = {{rails, line.failures.at(rails)}};
     report_failure(line);
   }
+}
+
+void Switchboard::note_refusal(Line& line, RailPair rails, const Error& refusal) {
+  Pair& pair = *line.trunk->paths.find(rails);
+  if (!std::exchange(pair.last_refusal, refusal)) {
+    log(LogLevel::warning, "cannot open a lane from {}: {}", pair.name(), refusal.detail());
+  }
+  line.refusals[rails] = parts_.loop.now() + wait_after_shortage;
+  review(line);
 }
 
 /// Hands over the lanes that have connected. The first waits a moment while a better one is being
@@ -234,12 +262,15 @@ void Switchboard::give_up(Line& line) {
   line.awaits_ping = true;
   parts_.table.look_up(line.entry->endpoint(), PeerTable::Age::fresh,
                        [this, session = line.session](const auto&, const Status& found) {
-                         if (!found) {
-                           end(session, found.error());
-                         } else if (Line* const live = find(*session);
-                                    live != nullptr && !live->verdict) {
-                           live->awaits_ping = false;
+                         Line* const live = find(*session);
+                         if (live == nullptr || live->verdict || live->opened) {
+                           return;
+                         }
+                         live->awaits_ping = false;
+                         if (found) {
                            begin(*live);
+                         } else {
+                           end_soon(*live, found.error(), {});
                          }
                        });
 }

@@ -77,11 +77,13 @@ void PeerPaths::refresh(std::span<LocalRail* const> rails, const NodeCard& card,
       pair.remote = remote;
       pair.remote.up = remote.up || pair.revived;
       pair.on_card = true;
-      if (remote.up || !pair.tried) {
+      // A driver knows no distance while an end is down, but the pair must keep its place.
+      if ((remote.up && pair.local.up) || !pair.distance) {
         pair.distance = rail->driver->distance_to(remote, route);
       }
       if (was_up && !pair.up() && pair.tried) {
         pair.health.on_failure(now);
+        pair.connects = false;
         pair.last_failure.reset();
       } else if (!was_up && pair.up()) {
         pair.next_probe = now;
@@ -121,7 +123,7 @@ PeerPaths::Pair* PeerPaths::find(RailPair rails) {
   return found == pairs_.end() ? nullptr : &found->second;
 }
 
-std::map<RailPair, Use> PeerPaths::plan(const RailPins& pins) const {
+std::map<RailPair, Use> PeerPaths::plan(const RailPins& pins, const Refusals& refusals) const {
   std::vector<Candidate> candidates;
   for (const auto& [ids, pair] : pairs_) {
     const bool allowed = pins.local.value_or(pair.local.nid) == pair.local.nid &&
@@ -129,7 +131,8 @@ std::map<RailPair, Use> PeerPaths::plan(const RailPins& pins) const {
     if (allowed && pair.distance) {
       // One that is down takes part as a failure, so that the others keep their partners.
       Candidate& added = candidates.emplace_back(ids, *pair.distance, pair.orders().standing);
-      added.standing.failed = added.standing.failed || !pair.up() || pair.leaving();
+      added.standing.failed =
+          added.standing.failed || !pair.up() || pair.leaving() || refusals.contains(ids);
     }
   }
   const std::vector<Use> uses = plan_lanes(candidates);
@@ -140,9 +143,9 @@ std::map<RailPair, Use> PeerPaths::plan(const RailPins& pins) const {
   return by_pair;
 }
 
-std::vector<RailPair> PeerPaths::wanted(const RailPins& pins) const {
+std::vector<RailPair> PeerPaths::wanted(const RailPins& pins, const Refusals& refusals) const {
   std::vector<RailPair> wanted;
-  for (const auto& [ids, use] : plan(pins)) {
+  for (const auto& [ids, use] : plan(pins, refusals)) {
     // One that the peer said was down is probed too: word of its return may have no way to come.
     const Pair& pair = pairs_.at(ids);
     if (use == Use::lane && pair.local.up && (pair.remote.up || pair.tried) && !pair.leaving()) {
@@ -161,11 +164,15 @@ NodeStatus::Path PeerPaths::describe(const Pair& pair, std::optional<Use> use) c
                         .health = pair.up() ? std::min(pair.health.score(), pair.link.score()) : 0,
                         .lanes = pair.lanes};
   const Merit merit = merit_of(pair.orders().standing, {});
-  if (!pair.up() || merit.failed) {
+  // Nobody probes a stand-in that is no longer wanted, so its last failure is old news.
+  const bool dropped = pair.lanes == 0 && use.value_or(Use::lane) != Use::lane;
+  if (!pair.up() || (merit.failed && !dropped)) {
     path.state = "failed";
     path.reason = why_failed(pair);
   } else if (pair.leaving()) {
     path.reason = "a rail is being removed";
+  } else if (pair.lanes == 0 && pair.last_refusal) {
+    path.reason = pair.last_refusal->detail();
   } else if (pair.lanes != 0) {
     Merit best = merit;
     for (const auto& [ids, other] : pairs_) {
@@ -180,7 +187,7 @@ NodeStatus::Path PeerPaths::describe(const Pair& pair, std::optional<Use> use) c
 }
 
 void PeerPaths::describe(const NodeCard& card, NodeStatus::Peer& peer) const {
-  const auto uses = plan({});
+  const auto uses = plan({}, {});
   for (const pmd::RailInfo& remote : card.rails) {
     NodeStatus::PeerRail rail{remote.nid.to_string(), std::string(remote.nid.net.driver()),
                               remote.up ? "up" : "down", remote.up ? Health::full : 0,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "discovery/card.hpp"
 #include "node/rail_set.hpp"
 #include "rails/plan.hpp"
@@ -11,6 +13,10 @@ struct RailPins {
   std::optional<Nid> local{};
   std::optional<Nid> remote{};
 };
+
+/// Pairs on which one session was refused for want of memory or queues, which says nothing about
+/// the rails; and when it may ask again.
+using Refusals = std::map<RailPair, Deadline>;
 
 /// Every pair of a local rail and a rail of one peer on the same net, and how each has fared. All
 /// the sessions with that peer share it, so that one's failure warns the others.
@@ -37,6 +43,8 @@ class PeerPaths {
     bool tried = false;
     std::optional<Error> last_failure{};
     Deadline next_probe{};
+    bool connects = false;  ///< a lane has been connected since the last failure
+    std::optional<Error> last_refusal{};
     unsigned lanes = 0;
   };
 
@@ -50,11 +58,11 @@ class PeerPaths {
   [[nodiscard]] const std::map<RailPair, Pair>& all() const { return pairs_; }
 
   /// The pairs on which a session that this node opens should have a lane.
-  [[nodiscard]] std::vector<RailPair> wanted(const RailPins& pins) const;
+  [[nodiscard]] std::vector<RailPair> wanted(const RailPins& pins, const Refusals& refusals) const;
   void describe(const NodeCard& card, NodeStatus::Peer& peer) const;
 
  private:
-  [[nodiscard]] std::map<RailPair, Use> plan(const RailPins& pins) const;
+  [[nodiscard]] std::map<RailPair, Use> plan(const RailPins& pins, const Refusals& refusals) const;
   [[nodiscard]] NodeStatus::Path describe(const Pair& pair, std::optional<Use> use) const;
 
   std::map<RailPair, Pair> pairs_;

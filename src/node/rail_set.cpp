@@ -191,7 +191,7 @@ void RailSet::recover(LocalRail& rail) {
     if (rail.health.score() != Health::full) {
       recover(rail);
     }
-    if (before.failed() != rail.health.failed() || before.degraded() != rail.health.degraded()) {
+    if (before.failed() != rail.health.failed() || rail.health.score() == Health::full) {
       on_change_();
     }
   });

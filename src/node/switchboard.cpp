@@ -135,6 +135,8 @@ void Switchboard::hand_over(Line& line, const Ticket& ticket, RailPair rails, co
   const NodeCard& card = peer.card();
   Pair& pair = *line.trunk->paths.find(rails);
   pair.tried = pair.revived = pair.remote.up = true;
+  pair.last_refusal.reset();
+  line.refusals.erase(rails);
   ++pair.lanes;
   line.lanes[ticket.epoch] = {rails, pair.orders()};
   SessionHost& host = line.session->host();
@@ -208,7 +210,7 @@ void Switchboard::on_signal(Peer& peer, ControlType type, std::uint32_t number) 
   } else if (type == ControlType::closed) {
     end_as_closed(*found->second);
   } else {
-    rouse(*found->second);
+    on_peer_has_no_lane(*found->second);
   }
 }
 

@@ -93,7 +93,7 @@ class Switchboard : Immovable {
   struct LaneRecord {
     RailPair rails{};
     LaneOrders orders{};
-    bool answered = false;
+    std::optional<Deadline> first_answer{};
   };
 
   /// The slow path's side of a session.
@@ -116,6 +116,7 @@ class Switchboard : Immovable {
     bool refreshed = false;  ///< has pinged again after failing to open
     bool awaits_ping = false;
     std::map<RailPair, Error> failures{};  ///< until it is opened
+    Refusals refusals{};
     std::list<Dial> dials{};
     Subscription dial_timer{};
   };
@@ -127,6 +128,7 @@ class Switchboard : Immovable {
   void start(Dial& dial, Trunk& trunk, const std::shared_ptr<SessionHost>& worker,
              Function<void(Result<pmd::Connection>)> on_done);
   void on_dialled(Line& line, Dial& dial, Result<pmd::Connection> connection);
+  void note_refusal(Line& line, RailPair rails, const Error& refusal);
   Deadline release_connected(Line& line);
   void give_up(Line& line);
   void report_failure(Line& line);
@@ -137,7 +139,9 @@ class Switchboard : Immovable {
   void refresh(Trunk& trunk);
   /// Makes sure that a connector has a lane, in case its peer has work.
   void rouse(Line& line);
-  void note_failure(Trunk& trunk, Pair& pair, const Error& failure) const;
+  /// Reviews every line that this concerns.
+  void note_failure(Line& line, Pair& pair, const Error& failure);
+  void on_peer_has_no_lane(Line& line);
   void end_for_want_of_lanes(Line& line);
 
   // switchboard.cpp.

@@ -13,8 +13,8 @@ namespace {
 
 // Beyond `peer-timeout`: time for one more probe, so that any shorter cut is survived.
 constexpr auto time_to_redial = std::chrono::seconds(1);
-// After a failure that the network did not cause, such as a locked-memory limit.
-constexpr auto slow_probe_wait = std::chrono::seconds(5);
+// A peer's call for a lane may have crossed a lane that is newer than this.
+constexpr auto crossing_time = std::chrono::milliseconds(500);
 
 }  // namespace
 
@@ -24,7 +24,7 @@ void Switchboard::review(Line& line) {
   }
   PeerPaths& paths = line.trunk->paths;
   const auto wanted =
-      line.entry && !line.parked ? paths.wanted(line.pins) : std::vector<RailPair>();
+      line.entry && !line.parked ? paths.wanted(line.pins, line.refusals) : std::vector<RailPair>();
   const auto is_wanted = [&](const LaneRecord& lane) {
     return std::ranges::count(wanted, lane.rails) != 0;
   };
@@ -32,7 +32,7 @@ void Switchboard::review(Line& line) {
   const bool can_spare =
       line.parked || std::ranges::any_of(line.lanes, [&](const auto& entry) {
         const LaneRecord& lane = entry.second;
-        return is_wanted(lane) && lane.answered && lane.orders.duty == LaneOrders::Duty::serve;
+        return is_wanted(lane) && lane.first_answer && lane.orders.duty == LaneOrders::Duty::serve;
       });
   for (auto& [id, lane] : line.lanes) {
     LaneOrders orders = paths.find(lane.rails)->orders();
@@ -83,7 +83,8 @@ void Switchboard::on_rails_changed() {
   }
 }
 
-void Switchboard::note_failure(Trunk& trunk, Pair& pair, const Error& failure) const {
+void Switchboard::note_failure(Line& line, Pair& pair, const Error& failure) {
+  const LaneOrders before = pair.orders();
   const Deadline now = parts_.loop.now();
   const Errc code = failure.code();
   const bool is_news = !pair.health.broken();
@@ -95,11 +96,13 @@ void Switchboard::note_failure(Trunk& trunk, Pair& pair, const Error& failure) c
   pair.last_failure = failure;
   if (is_news) {
     log(usual ? LogLevel::info : LogLevel::warning, "the path from {} ({}) has failed: {}",
-        pair.name(), trunk.peer->address(), failure.detail());
+        pair.name(), line.trunk->peer->address(), failure.detail());
     pair.next_probe = now + pair.health.next_wait(now, random_value<std::uint64_t>());
   }
-  if (code == Errc::no_memory || code == Errc::mapping_failed || code == Errc::incompatible) {
-    pair.next_probe = now + slow_probe_wait;
+  if (std::exchange(pair.connects, false) || pair.orders() != before) {
+    review(*line.trunk);
+  } else {
+    review(line);
   }
 }
 
@@ -112,7 +115,8 @@ void Switchboard::on_answer(const SessionCore& session, LaneId lane) {
   line->end_timer.reset();
   LaneRecord& record = line->lanes.at(lane);
   Pair& pair = *line->trunk->paths.find(record.rails);
-  const bool is_first = !std::exchange(record.answered, true);
+  const bool is_first = !record.first_answer;
+  record.first_answer = record.first_answer.value_or(parts_.loop.now());
   const LaneOrders before = pair.orders();
   if (pair.health.broken()) {
     log(LogLevel::info, "the path from {} works again", pair.name());
@@ -144,18 +148,36 @@ void Switchboard::on_closed(const SessionCore& session, LaneId lane,
   }
   // A lane that closes before it has answered must not be dialled again without a pause.
   const bool stillborn =
-      line->entry && !record.answered && record.orders.duty == LaneOrders::Duty::serve;
-  if (failure || stillborn) {
-    note_failure(trunk, pair, failure.value_or(Errc::peer_lost));
+      line->entry && !record.first_answer && record.orders.duty == LaneOrders::Duty::serve;
+  if (line->need == Line::Need::overdue && line->lanes.empty()) {
+    // If the lanes were only closed, the worker asks again, and the wait starts afresh.
+    line->need = Line::Need::none;
+    if (failure) {
+      pair.last_failure = failure;
+      end_for_want_of_lanes(*line);
+    }
   }
-  if (failure && line->need == Line::Need::overdue) {
-    end_for_want_of_lanes(*line);
-  }
   if (failure || stillborn) {
-    review(trunk);
+    note_failure(*line, pair, failure.value_or(Errc::peer_lost));
   } else {
     review(*line);
   }
+}
+
+/// Lanes that only this side still believes in are replaced, even if its worker is not being
+/// polled.
+void Switchboard::on_peer_has_no_lane(Line& line) {
+  for (auto& [id, lane] : line.lanes) {
+    if (lane.orders.duty == LaneOrders::Duty::serve && lane.orders.standing.type != NetType::shm &&
+        lane.first_answer && parts_.loop.now() > *lane.first_answer + crossing_time) {
+      lane.orders.duty = LaneOrders::Duty::close;
+      line.session->on_worker([which = id, orders = lane.orders](SessionCore& core) {
+        core.give_orders(which, orders);
+      });
+    }
+  }
+  rouse(line);
+  review(line);
 }
 
 void Switchboard::park(const SessionCore& session) {
@@ -221,7 +243,7 @@ void Switchboard::on_silence(Peer& peer) {
     rouse(*line);
   }
   const auto& worker = parts_.workers.at(trunk.lines.begin()->second->session->host().index());
-  for (const RailPair rails : trunk.paths.wanted({})) {
+  for (const RailPair rails : trunk.paths.wanted({}, {})) {
     // The oldest stays, in case the path is only slow.
     trunk.probes.remove_if(
         [rails, seen = 0](const Dial& dial) mutable { return dial.rails == rails && seen++ != 0; });

@@ -16,7 +16,10 @@ class Cover {
     ++remote_[pair.rails.remote];
     corners_.insert(corner_of(pair));
   }
-  [[nodiscard]] bool empty() const { return corners_.empty(); }
+  [[nodiscard]] bool has(NetType type) const {
+    return std::ranges::any_of(
+        corners_, [type](const Corner& corner) { return std::get<NetType>(corner) == type; });
+  }
   [[nodiscard]] bool lacks(const Candidate& pair) const {
     return !local_.contains(pair.rails.local) || !remote_.contains(pair.rails.remote) ||
            !corners_.contains(corner_of(pair));
@@ -44,14 +47,14 @@ class Cover {
 
 enum class Failures : bool { ignored, heeded };
 
-/// Turns pairs of this `kind` into lanes, nearest and least loaded first, while any adds something.
+/// Turns redundant pairs into lanes, nearest and least loaded first, while any adds something.
 void extend_cover(Cover& cover, std::span<const Candidate> candidates, std::span<Use> uses,
-                  Use kind, Failures failures) {
+                  Failures failures) {
   for (std::size_t round = 0; round < candidates.size(); ++round) {
     std::optional<std::tuple<unsigned, unsigned, unsigned, std::size_t>> best;
     for (std::size_t index = 0; index < candidates.size(); ++index) {
       const Candidate& pair = candidates[index];
-      if (uses[index] == kind && cover.lacks(pair)) {
+      if (uses[index] == Use::redundant && cover.lacks(pair)) {
         const std::tuple order(pair.distance, pair.standing.priority, cover.load(pair), index);
         best = std::min(best.value_or(order), order);
       }
@@ -101,17 +104,22 @@ std::vector<Use> plan_lanes(std::span<const Candidate> candidates) {
   // First as if all worked, so that a failure does not shuffle the partners of the others.
   std::vector<Use> uses = mark_detours(candidates);
   Cover ideal;
-  extend_cover(ideal, candidates, uses, Use::redundant, Failures::ignored);
+  extend_cover(ideal, candidates, uses, Failures::ignored);
   Cover working;
   for (std::size_t index = 0; index < candidates.size(); ++index) {
     if (uses[index] == Use::lane && !candidates[index].standing.failed) {
       working.add(candidates[index]);
     }
   }
-  extend_cover(working, candidates, uses, Use::redundant, Failures::heeded);
-  if (working.empty()) {
-    extend_cover(working, candidates, uses, Use::detour, Failures::heeded);
+  extend_cover(working, candidates, uses, Failures::heeded);
+
+  // Detours are for when a driver has nothing else left.
+  for (std::size_t index = 0; index < candidates.size(); ++index) {
+    if (uses[index] == Use::detour && !working.has(candidates[index].standing.type)) {
+      uses[index] = Use::redundant;
+    }
   }
+  extend_cover(working, candidates, uses, Failures::heeded);
   return uses;
 }
 

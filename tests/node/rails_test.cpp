@@ -193,6 +193,27 @@ TEST_F(Rails, WithEveryRailDownForPeerTimeoutItEndsAndSaysWhy) {
               FailsWith(Errc::peer_lost, "this node's rail is down"));
 }
 
+TEST_F(Rails, AWaitForAnUnpolledPeerStillEndsWhenItsLanesGo) {
+  start("tcp0(lo)", {{"peer-timeout", "1s"}});
+  const auto alone_until = [&](const std::function<bool()>& done) { poll_until({&*client}, done); };
+  Ending flush;
+  must(session.flush({flush.callback()}));
+  must(client->node.change_rails({Change::fail, "all"}));
+  alone_until([&] { return client->counters().lanes == 0; });
+  must(client->node.change_rails({Change::clear, "all"}));
+  alone_until([end = after(3s)] { return Clock::now() > end; });
+  EXPECT_FALSE(flush.status) << "a lane has connected, and only waits for the peer's worker";
+  must(client->node.change_rails({Change::fail, "all"}));
+  alone_until([&] { return flush.status.has_value(); });
+  EXPECT_THAT(flush.status.value(), FailsWith(Errc::peer_lost, "no rail has reached"));
+}
+
+TEST_F(Rails, AForcedScoreRecoversOnItsPathsToo) {
+  start(two_rails);
+  must(client->node.change_rails({Change::set_health, rail_0, 800}));
+  until([&] { return path_of(*client, rail_0).health == 1000; });
+}
+
 TEST_F(Rails, TrafficFallsBackAcrossDriversAndReturns) {
   start("shm,tcp0(lo)");
   EXPECT_THAT(path_of(*client, rail_0).reason, HasSubstr("shared memory"));

@@ -107,6 +107,15 @@ TEST(Plan, ReachesEachOfThePeersNumaNodesFromEachOfOurs) {
   EXPECT_EQ(plan_for("01 10", {0, 1}), "Ld dL");
 }
 
+TEST(Plan, TriesADetourBeforeItLeavesRdmaToTcp) {
+  const Standing failed{.failed = true, .type = o2ib};
+  const std::vector<Candidate> candidates = {{{0, 0}, 0, failed},
+                                             {{1, 1}, 0, failed},
+                                             {{1, 0}, 1, {.type = o2ib}},
+                                             {{2, 2}, 0, {.type = tcp}}};
+  EXPECT_THAT(plan_lanes(candidates), testing::Each(Use::lane));
+}
+
 TEST(Plan, SharedMemoryNeedsNoStandby) {
   const auto plan = [](const Standing& shared_memory) {
     return plan_lanes(
