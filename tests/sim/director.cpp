@@ -35,7 +35,8 @@ Mix draw_mix(Random& random, Theme theme) {
 std::vector<Rail> draw_rails(Random& random, Theme theme) {
   std::vector<Rail> rails;
   const unsigned count = random.one_of({theme == Theme::none ? 1U : 2U, 2U, 2U, 2U, 3U, 3U, 4U});
-  for (std::uint16_t id = 0; id < count; ++id) {
+  while (rails.size() < count) {
+    const auto id = static_cast<std::uint16_t>(rails.size());
     const bool twin =
         id != 0 && !rails.back().is(NetType::shm) && theme == Theme::none && random.chance(40);
     Rail rail = Rail::draw(random, twin ? rails.back().net.type : draw_type(random, theme, id), id);
@@ -106,7 +107,10 @@ void Director::take_turn() {
   }
   random_.chance(mishap_percent_) ? strike() : rig_.workload.act();
   if (--turns_left_ != 0) {
-    const Duration longest = random_.chance(85) ? 200us : random_.chance(85) ? 10ms : 150ms;
+    Duration longest = 200us;
+    if (!random_.chance(85)) {
+      longest = random_.chance(85) ? 10ms : 150ms;
+    }
     world_.after(random_.scale(longest / 200, longest), [this] { take_turn(); });
   }
 }
@@ -136,30 +140,40 @@ void Director::strike() {
   const bool can_end = rig_.workload.parties.size() < 2 * most_sessions;
   switch (random_.among(mishaps_)) {
     case Mishap::cut:
-      return impair(side, rail, "cut", {&Rail::mute, &Rail::deaf}, false);
+      impair(side, rail, "cut", {&Rail::mute, &Rail::deaf}, false);
+      break;
     case Mishap::one_way:
-      return impair(side, rail, "mute", {&Rail::mute}, false);
+      impair(side, rail, "mute", {&Rail::mute}, false);
+      break;
     case Mishap::narrow:
-      return impair(side, rail, "narrow", {&Rail::narrow}, false);
+      impair(side, rail, "narrow", {&Rail::narrow}, false);
+      break;
     case Mishap::noise:
-      return impair(side, rail, "noisy", {&Rail::noisy}, false);
+      impair(side, rail, "noisy", {&Rail::noisy}, false);
+      break;
     case Mishap::slowness:
-      return impair(side, rail, "slow", {&Rail::slow}, false);
+      impair(side, rail, "slow", {&Rail::slow}, false);
+      break;
     case Mishap::link_down:
-      return impair(side, rail, "down", {&Rail::down}, true);
+      impair(side, rail, "down", {&Rail::down}, true);
+      break;
     case Mishap::removal:
-      return impair(side, rail, "removed", {&Rail::removed}, true);
+      impair(side, rail, "removed", {&Rail::removed}, true);
+      break;
     case Mishap::priority:
       rail.priority = random_.one_of({0U, 1U, 2U});
       world_.trace("{} rail {} has priority {}", side.process.name(), rail.id, rail.priority);
-      return side.slow_path.on_rails_changed();
+      side.slow_path.on_rails_changed();
+      break;
     case Mishap::drill:
-      return drill(side, rail);
+      drill(side, rail);
+      break;
     case Mishap::pause: {
       const Duration time = random_.scale(100us, longest_mishap_);
       world_.trace("{} pauses for {} us", side.process.name(), time / 1us);
       world_.count(Seen::pauses);
-      return side.process.pause(time);
+      side.process.pause(time);
+      break;
     }
     case Mishap::close:
       if (can_end && party.session) {
@@ -167,11 +181,17 @@ void Director::strike() {
         rig_.close(party, random_.chance(50) ? random_.scale(1us, 100ms) : 10s);
         reconnect();
       }
-      return;
+      break;
     case Mishap::death:
-      return can_end ? declare_dead(party) : void();
+      if (can_end) {
+        declare_dead(party);
+      }
+      break;
     case Mishap::restart:
-      return can_end ? restart(side) : void();
+      if (can_end) {
+        restart(side);
+      }
+      break;
   }
 }
 

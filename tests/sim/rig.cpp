@@ -19,6 +19,7 @@ Equipment::Equipment() {
   set_log_level(LogLevel::error);
   or_throw(start_eal());
   // Each run has new key tables. Mapped afresh, their pages need no zeroing.
+  ::mallopt(M_PERTURB, 0);  // Meson turns it on.
   ::mallopt(M_MMAP_THRESHOLD, 6 * mib);
   ::mallopt(M_TRIM_THRESHOLD, 6 * mib);
   for (Mapping& arena : arenas_) {

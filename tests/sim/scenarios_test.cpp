@@ -29,7 +29,7 @@ class Scene : public Rig {
     world.after(time, [&over] { over = true; });
     run_until([&over] { return over; });
   }
-  Rail& rail(std::size_t id) { return acceptor.process->rails.at(id); }
+  Rail& rail(std::size_t id) const { return acceptor.process->rails.at(id); }
   /// As the acceptor's slow path does when it knows more, or less, than the connector's.
   void order_acceptor(LaneId lane, LaneOrders::Duty duty) const {
     acceptor.process->act(true, [&] { acceptor.session.core()->give_orders(lane, {duty}); });

@@ -76,19 +76,26 @@ void Workload::act(Party& party, bool by_worker) {
   }
   switch (random_.among(mix_.deeds)) {
     case Deed::send:
-      return send(party, by_worker);
+      send(party, by_worker);
+      break;
     case Deed::burst:
-      return send_burst(party, by_worker);
+      send_burst(party, by_worker);
+      break;
     case Deed::call:
-      return call(party, by_worker);
+      call(party, by_worker);
+      break;
     case Deed::flush:
-      return flush(party, by_worker);
+      flush(party, by_worker);
+      break;
     case Deed::put:
-      return transfer(party, by_worker, Operation::Kind::put, nullptr);
+      transfer(party, by_worker, Operation::Kind::put, nullptr);
+      break;
     case Deed::get:
-      return transfer(party, by_worker, Operation::Kind::get, nullptr);
+      transfer(party, by_worker, Operation::Kind::get, nullptr);
+      break;
     case Deed::take_back:
-      return take_back(party);
+      take_back(party);
+      break;
   }
 }
 
@@ -274,6 +281,7 @@ void Workload::transfer(Party& party, bool by_worker, Operation::Kind kind,
   op.content = memory.fresh_content(size);
   op.buffer = memory.copy_of(op.content);
   std::vector<Range> ranges;
+  ranges.reserve(op.pages.size() + 1);
   for (const std::size_t index : op.pages) {
     ranges.push_back(
         {&memory.region(), memory.offset_of(op.buffer) + ranges.size() * window.page_size,
