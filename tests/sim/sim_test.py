@@ -27,7 +27,8 @@ class Simulator(ProgramTest):
         self.assertIn(f"{SEEDS} seeds, 0 failed", output)
 
     def test_too_few_seeds_fail_the_coverage(self) -> None:
-        self.assertIn("a count is zero", self.fails(1, "", "sim", "--seed", 1, "--coverage"))
+        output, _ = self.finish(self.start("sim", "--seed", 1, "--coverage"), 1)
+        self.assertIn("a count is zero", output)
 
     def test_a_seed_runs_the_same_alone_traced_or_after_others(self) -> None:
         together = fingerprints(self.succeeds("sim", "--seeds", "1..300", "--fingerprints"))
@@ -51,5 +52,5 @@ class Mutant(ProgramTest):
         for mechanism in sorted({mutation[0] for mutation in MUTATIONS}):
             with self.subTest(mechanism):
                 self.env["SIM_WITHOUT"] = mechanism
-                output = self.fails(1, "", "mutant", "--seeds", "1..20000")
+                output, _ = self.finish(self.start("mutant", "--seeds", "1..20000"), 1)
                 self.assertRegex(output, rf"seed \d+ FAILED: ({SYMPTOMS[mechanism]})")
