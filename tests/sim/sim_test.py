@@ -40,8 +40,8 @@ class Simulator(ProgramTest):
             self.assertEqual(alone, {seed: together[seed]})
 
     def test_a_bad_range_is_refused(self) -> None:
-        for words in ([], ["--seeds", "9..1"], ["--seed", "x"], ["--seed", "1", "--what"]):
-            self.fails(2, "usage", "sim", *words)
+        for words in ("", "--seeds 9..1", "--seed x", "--seed 1 --what"):
+            self.fails(2, "usage", "sim", *words.split())
 
 
 class Mutant(ProgramTest):
