@@ -21,6 +21,8 @@ constexpr unsigned wait_in_connect_times = 4;
 // A kernel repeats a lost request ever more slowly, so a fresh one is quicker.
 constexpr Duration redial_after = 1s;
 constexpr Duration wait_after_shortage = 5s;
+// The kernel takes up to a second to report a link that has just been set up.
+constexpr Duration wait_for_link = 2s;
 
 /// Whether the node itself said no, so that another rail would fare no better.
 bool is_final(const Error& error) {
@@ -49,6 +51,7 @@ void Switchboard::connect(const SessionRef& session, const std::shared_ptr<PeerE
   Line& line = lines_[&*session];
   line.session = session;
   line.entry = entry;
+  line.begun = parts_.loop.now();
   line.pins = destination.pins;
   line.peer_worker = static_cast<std::uint16_t>(destination.worker.value_or(Ticket::any_worker));
   begin(line);
@@ -85,8 +88,14 @@ void Switchboard::keep_lanes(Line& line, std::span<const RailPair> wanted) {
   }
   line.dial_timer.reset();
   if (!line.opened && line.dials.empty()) {
-    give_up(line);
-  } else if (next != no_deadline) {
+    const auto is_down = [](const auto& entry) { return !entry.second.up(); };
+    next = line.begun + std::min(wait_for_link, parts_.settings.discovery.connect_timeout);
+    if (parts_.loop.now() >= next || std::ranges::none_of(line.trunk->paths.all(), is_down)) {
+      give_up(line);
+      return;
+    }
+  }
+  if (next != no_deadline) {
     line.dial_timer = parts_.loop.after(next - parts_.loop.now(), [this, &line] { review(line); });
   }
 }

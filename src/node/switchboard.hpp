@@ -111,6 +111,7 @@ class Switchboard : Immovable {
     // A connector's.
     std::shared_ptr<PeerEntry> entry{};
     RailPins pins{};
+    Deadline begun{};
     bool opened = false;  ///< it has had a lane
     bool parked = false;
     bool refreshed = false;  ///< has pinged again after failing to open

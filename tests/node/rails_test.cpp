@@ -208,6 +208,12 @@ TEST_F(Rails, AWaitForAnUnpolledPeerStillEndsWhenItsLanesGo) {
   EXPECT_THAT(flush.status.value(), FailsWith(Errc::peer_lost, "no rail has reached"));
 }
 
+TEST_F(Rails, ANewSessionWaitsAMomentForALinkToComeUp) {
+  start("tcp0(lo)");
+  must(client->node.change_rails({.kind = Change::fail, .rails = "all", .lasts = 300ms}));
+  must(must(client->worker.connect(server->node.address())).flush_and_wait(after(patience)));
+}
+
 TEST_F(Rails, AForcedScoreRecoversOnItsPathsToo) {
   start(two_rails);
   must(client->node.change_rails({Change::set_health, rail_0, 800}));
