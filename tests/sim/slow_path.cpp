@@ -234,6 +234,8 @@ void SlowPath::hand_over(Line& line, RailPair rails, const std::shared_ptr<End>&
   pair.tried = true;
   line.lanes[end->id] = {rails, pair.orders()};
   const RailPair dialled = line.dials ? rails : RailPair{rails.remote, rails.local};
+  SessionInfo info;
+  info.peer_incarnation = line.peer_incarnation;
   LaneBinding binding{
       .id = end->id,
       .port = {rails.local, process_.port, process_.traffic, end->rail.is(NetType::o2ib)},
@@ -241,10 +243,11 @@ void SlowPath::hand_over(Line& line, RailPair rails, const std::shared_ptr<End>&
       .orders = pair.orders(),
       .order = std::uint32_t{dialled.local} << 16U | dialled.remote,
       .turn = line.number,
+      .info = info,
       .checksums = checksums_ || peer_->checksums_,
       .peer_max_message_size = max_message_size,
       .heard = std::make_shared<std::atomic<bool>>()};
-  binding.info.peer_incarnation = line.peer_incarnation;
+
   process_.post([session = *line.session, binding = std::move(binding)]() mutable {
     session->attach(std::move(binding));
   });
