@@ -109,11 +109,20 @@ bool Initiator::pump() {
   return false;
 }
 
-/// No put may start while bytes of an earlier attempt could still land on top of it.
-bool Initiator::must_wait(const Transfer& transfer) {
+bool Initiator::on_tick() {
+  forget_failed_puts();  // A mark that was left for 2^31 frames would seem to lie ahead again.
+  return std::exchange(serial_when_asked_, serial_) != serial_;
+}
+
+void Initiator::forget_failed_puts() {
   if (failed_puts_end_ && link_.received_up_to(*failed_puts_end_)) {
     failed_puts_end_.reset();
   }
+}
+
+/// No put may start while bytes of an earlier attempt could still land on top of it.
+bool Initiator::must_wait(const Transfer& transfer) {
+  forget_failed_puts();
   return is_put(transfer) && (failed_puts_end_ || session_.lookout().writes_may_land());
 }
 

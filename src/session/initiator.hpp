@@ -15,8 +15,8 @@ class Initiator : Immovable {
   [[nodiscard]] bool has_transfers() const { return transfers_ != 0; }
   [[nodiscard]] bool idle() const { return transfers_ == 0 && !owes_recalled_; }
 
-  /// Whether any has started since this was last asked. One-sided ones need no frames.
-  bool take_activity() { return std::exchange(serial_when_asked_, serial_) != serial_; }
+  /// Says whether a transfer has started since the last tick: one-sided ones need no frames.
+  bool on_tick();
 
   void start(Op& op);
   void start_flush(Op& op);
@@ -52,6 +52,7 @@ class Initiator : Immovable {
     std::uint32_t serial = 0;
   };
 
+  void forget_failed_puts();
   bool must_wait(const Transfer& transfer);
   Step step(Op& op);
   Step copy(Op& op, const Paths::Choice& choice);

@@ -215,7 +215,7 @@ void SessionCore::on_tick() {
   if (heard) {
     heard_->store(true, std::memory_order_relaxed);
   }
-  const bool in_use = initiator_.take_activity() || heard || sent || !quiet();
+  const bool in_use = initiator_.on_tick() || heard || sent || !quiet();
   lookout_.on_tick(in_use, heard);
   if (in_use || asked_for_lanes_ || !direct_ || closing_) {
     quiet_for_ = {};
