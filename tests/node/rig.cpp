@@ -16,7 +16,7 @@ std::vector<Nets> all_nets() {
   return {{"shm", "shm", "shm", "shm"},
           {"shm_copying", "shm(;attach=off)", "shm(;attach=off)", "shm"},
           {"tcp", "tcp0(lo)", "tcp0(lo)", "tcp"},
- {"two_tcp", "tcp0(lo),tcp1(lo)", "tcp0(lo),tcp1(lo)", "tcp"}};
+          {"two_tcp", "tcp0(lo),tcp1(lo)", "tcp0(lo),tcp1(lo)", "tcp"}};
 }
 
 Config config_with(const Overrides& overrides) {

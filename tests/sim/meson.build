@@ -26,6 +26,7 @@ sim = executable(
 mutant = executable(
   'mutant',
   custom_target(
+    'mutant_source',
     input: session_sources,
     output: 'mutant_session.cpp',
     command: [find_program('mutate.py'), '@OUTPUT@', '@INPUT@'],
