@@ -134,7 +134,7 @@ TEST_F(Rails, AWorsePriorityStandsByUntilItIsChanged) {
   must(server->node.change_rails({Change::set_priority, "tcp1", 5}));
   until([&] { return path_of(*client, rail_1).state == "standby"; });
   exchange_until_it_carries(rail_0);
-  EXPECT_EQ(session.info().local_nid, rail_0);
+  until([&] { return session.info().local_nid == rail_0; });
 }
 
 TEST_F(Rails, SilenceOnEachInTurnLosesNothing) {
@@ -196,14 +196,16 @@ TEST_F(Rails, WithEveryRailDownForPeerTimeoutItEndsAndSaysWhy) {
 TEST_F(Rails, AWaitForAnUnpolledPeerStillEndsWhenItsLanesGo) {
   start("tcp0(lo)", {{"peer-timeout", "1s"}});
   const auto alone_until = [&](const std::function<bool()>& done) { poll_until({&*client}, done); };
+  // By name, since the node's own call would poll both workers.
+  const std::string name = client->node.name();
   Ending flush;
   must(session.flush({flush.callback()}));
-  must(client->node.change_rails({Change::fail, "all"}));
+  must(change_rails(name, {Change::fail, "all"}));
   alone_until([&] { return client->counters().lanes == 0; });
-  must(client->node.change_rails({Change::clear, "all"}));
+  must(change_rails(name, {Change::clear, "all"}));
   alone_until([end = after(3s)] { return Clock::now() > end; });
   EXPECT_FALSE(flush.status) << "a lane has connected, and only waits for the peer's worker";
-  must(client->node.change_rails({Change::fail, "all"}));
+  must(change_rails(name, {Change::fail, "all"}));
   alone_until([&] { return flush.status.has_value(); });
   EXPECT_THAT(flush.status.value(), FailsWith(Errc::peer_lost, "no rail has reached"));
 }
