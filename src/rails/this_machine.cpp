@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <mutex>
 #include <set>
 
 #include <hwloc.h>
@@ -21,6 +22,9 @@ constexpr std::size_t max_stacked_devices = 256;
 
 /// Empty if hwloc fails.
 std::string export_this_machine() {
+  // hwloc uses libudev, whose globals are not safe to share between threads.
+  static std::mutex one_at_a_time;
+  const std::lock_guard lock(one_at_a_time);
   hwloc_topology_t topology = nullptr;
   if (::hwloc_topology_init(&topology) != 0) {
     return {};
