@@ -70,6 +70,7 @@ struct Admission {
   Function<void(std::unique_ptr<Lane>)> on_lane;
 };
 
+class PathRecords;
 class Rail;
 
 /// What a node lends its rails. It outlives them.
@@ -86,6 +87,8 @@ struct RailContext {
   Function<void()> on_change{};
   /// For the rails' own use: `LinkWatch::share` keeps one here for them all.
   std::weak_ptr<LinkWatch> link_watch{};
+  /// Where InfiniBand rails look for a path before they ask the subnet. It may be null.
+  PathRecords* path_records = nullptr;
 };
 
 /// Pins a range for one rail until destroyed, on any thread and perhaps after its rail. From then
