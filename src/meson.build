@@ -1,6 +1,6 @@
 public_headers = include_directories('../include')
 private_headers = include_directories('.')
-libraries = [dpdk, expat, fmt, hwloc, json, rdmacm, sodium, tbb, threads, verbs, yaml]
+libraries = [dpdk, efa, expat, fmt, hwloc, json, rdmacm, sodium, tbb, threads, verbs, yaml]
 
 # Each folder sets `sources`.
 layers = [
@@ -10,6 +10,7 @@ layers = [
   'slowpath',
   'verbs',
   'ib_pmd',
+  'efa_pmd',
   'shm_pmd',
   'tcp_pmd',
   'rails',

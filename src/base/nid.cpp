@@ -51,9 +51,12 @@ Result<Endpoint> endpoint_of_nid(std::string_view text) {
   if (!port) {
     return port.error();
   }
-  if (nid->net.type == NetType::efa) {
-    return fail(Errc::bad_config, "this build cannot reach {}; use the peer's host address",
+  if (nid->is_large_efa() && colon != std::string_view::npos) {
+    return fail(Errc::bad_config, "bad NID {}: a large one names its node already; remove the port",
                 quote(text));
+  }
+  if (nid->net.type == NetType::efa) {
+    return Endpoint{"", *port, *nid};
   }
   return Endpoint{nid->net.type == NetType::shm ? "127.0.0.1" : nid->address, *port};
 }
@@ -145,6 +148,9 @@ Result<Endpoint> Endpoint::parse_peer(std::string_view text) {
 }
 
 std::string Endpoint::to_string() const {
+  if (host.empty() && efa_nid) {
+    return efa_nid->to_string() + (efa_nid->is_large_efa() ? "" : fmt::format(":{}", port));
+  }
   return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
                                              : fmt::format("[{}]:{}", host, port);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -30,13 +31,18 @@ struct Nid {
 
   static Result<Nid> parse(std::string_view text);
   [[nodiscard]] std::string to_string() const;
+  /// An EFA NID of 16 bytes, which says where its rail is. One of 4 is small.
+  [[nodiscard]] bool is_large_efa() const {
+    return net.type == NetType::efa && address.find(':') != std::string::npos;
+  }
   bool operator==(const Nid&) const = default;
 };
 
 /// Where a node listens for discovery.
 struct Endpoint {
-  std::string host;
+  std::string host;  ///< empty for an EFA NID, until the peer table completes a small one
   std::uint16_t port = 0;
+  std::optional<Nid> efa_nid{};
 
   /// `HOST[:PORT]`, with an IPv6 address in brackets if a port follows.
   static Result<Endpoint> parse(std::string_view text, std::uint16_t port_if_absent);

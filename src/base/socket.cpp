@@ -11,6 +11,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <fstream>
 #include <memory>
 
 #include "base/errors.hpp"
@@ -177,6 +178,23 @@ std::vector<Interface> list_interfaces() {
   auto interfaces = list_all_interfaces().value_or(std::vector<Interface>());
   std::erase_if(interfaces, [](const Interface& interface) { return !interface.up; });
   return interfaces;
+}
+
+std::optional<SocketAddress> primary_address() {
+  // The kernel lists the routes to one destination best first.
+  std::ifstream routes("/proc/thread-self/net/route");
+  std::string outward;
+  for (std::string line; outward.empty() && std::getline(routes, line);) {
+    const auto fields = split(line, '\t');
+    const bool is_default = fields.size() > 7 && fields[1] == "00000000" && fields[7] == "00000000";
+    outward = is_default ? fields[0] : "";
+  }
+  std::vector<Interface> interfaces = list_interfaces();
+  std::erase_if(interfaces, [](const Interface& one) { return one.address.family() != AF_INET; });
+  const auto best = std::ranges::min_element(interfaces, {}, [&outward](const Interface& one) {
+    return std::pair(one.name != outward, one.address.is_loopback());
+  });
+  return best != interfaces.end() ? std::optional(best->address) : std::nullopt;
 }
 
 Result<std::vector<SocketAddress>> resolve(const std::string& host, std::uint16_t port) {

@@ -66,6 +66,10 @@ Result<std::vector<Interface>> list_all_interfaces();
 /// Those that are up; none, if they cannot be listed.
 std::vector<Interface> list_interfaces();
 
+/// The IPv4 address of the interface that has the default route; failing that, of any but loopback;
+/// failing that, loopback's.
+std::optional<SocketAddress> primary_address();
+
 /// Blocks unless `host` is numeric. IPv4 addresses come first.
 Result<std::vector<SocketAddress>> resolve(const std::string& host, std::uint16_t port);
 

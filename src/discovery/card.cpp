@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "base/text.hpp"
 
 namespace railyard {
 namespace {
@@ -11,6 +12,14 @@ constexpr unsigned rail_up = 1;
 constexpr unsigned rail_leaving = 2;
 
 }  // namespace
+
+std::string list_nids(std::span<const pmd::RailInfo> rails) {
+  std::vector<std::string> nids;
+  for (const pmd::RailInfo& rail : rails) {
+    nids.push_back(rail.nid.to_string() + (rail.up ? "" : " (down)"));
+  }
+  return nids.empty() ? "none" : join(nids);
+}
 
 Buffer NodeCard::encode() const {
   Encoder card;

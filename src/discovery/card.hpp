@@ -31,4 +31,7 @@ struct NodeCard {
   static Result<NodeCard> decode(Bytes bytes);
 };
 
+/// For messages: each NID, and whether it is down.
+std::string list_nids(std::span<const pmd::RailInfo> rails);
+
 }  // namespace railyard

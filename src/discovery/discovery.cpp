@@ -25,17 +25,17 @@ Discovery::Discovery(EventLoop& loop, const DiscoverySettings& settings, PeerTab
       settings_(settings),
       table_(table),
       hooks_(std::move(hooks)),
-      doorway_(
-          loop, std::move(listener), settings.connect_timeout,
-          [this](std::string_view magic, Fd socket) { on_visitor(magic, std::move(socket)); }) {}
+      doorway_(loop, std::move(listener), settings.connect_timeout,
+               [this](std::string_view magic, Fd socket, const std::string& origin) {
+                 on_visitor(magic, std::move(socket), origin);
+               }) {}
 
 Peer* Discovery::find(std::uint64_t key) const {
   const auto found = established_.find(key);
   return found == established_.end() ? nullptr : found->second;
 }
 
-void Discovery::on_visitor(std::string_view magic, Fd socket) {
-  const std::string address = SocketAddress::remote_of(socket).to_string();
+void Discovery::on_visitor(std::string_view magic, Fd socket, const std::string& address) {
   if (magic.empty()) {
     // Commonly an attempt at a lane that its node gave up.
     log(LogLevel::debug, "dropped a connection from {}: it said nothing", address);
@@ -80,10 +80,17 @@ void Discovery::resume(Fd socket) {
 Peer& Discovery::add(Side side, Fd socket, std::string address, Dial* dial) {
   PeerObserver& observer = *this;
   auto peer = std::make_unique<Peer>(loop_, settings_, observer, side, std::move(socket),
-                                     std::move(address));
+                                     std::move(address), patience_for(dial));
   Peer& added = *peer;
   connections_[&added] = {std::move(peer), dial};
   return added;
+}
+
+Duration Discovery::patience_for(const Dial* dial) const {
+  // LNet's operators are used to 30 s for these.
+  const bool by_small_nid =
+      dial != nullptr && dial->entry->endpoint().efa_nid && !dial->entry->endpoint().host.empty();
+  return (by_small_nid ? 3 : 1) * settings_.connect_timeout;
 }
 
 void Discovery::ping(const std::shared_ptr<PeerEntry>& entry) {
@@ -112,13 +119,13 @@ void Discovery::announce_card() {
 /// If the channel is lost, the card that follows a resume is the answer.
 void Discovery::ping_again(Dial& dial) {
   dial.peer->ping();
-  dial.timer = loop_.after(settings_.connect_timeout, [this, &dial] {
+  dial.timer = loop_.after(patience_for(&dial), [this, &dial] {
     dial.awaited = false;
     PeerTable::disappoint(
         dial.entry,
         fail(Errc::unreachable,
              "cannot reach {}: no answer within {}; check that it runs, and the network",
-             dial.peer->address(), format_duration(settings_.connect_timeout)));
+             dial.peer->address(), format_duration(patience_for(&dial))));
   });
 }
 
@@ -132,6 +139,10 @@ void Discovery::resolve_host(Dial& dial) {
     }
   };
   const Endpoint& endpoint = dial.entry->endpoint();
+  if (endpoint.host.empty()) {
+    dial_large_nid(dial);
+    return;
+  }
   if (SocketAddress::parse(endpoint.host)) {
     on_resolved(resolve(endpoint.host, endpoint.port));
     return;
@@ -142,6 +153,27 @@ void Discovery::resolve_host(Dial& dial) {
       on_resolved(addresses);
     });
   });
+}
+
+void Discovery::dial_large_nid(Dial& dial) {
+  const auto on_done = [this, &dial](Result<Fd> socket) {
+    const std::string address = dial.entry->endpoint().to_string();
+    if (socket) {
+      dial.peer = &add(Side::dialler, std::move(*socket), address, &dial);
+    } else {
+      const Error& failure = socket.error();
+      const bool absent = failure.code() == Errc::peer_lost;
+      give_up(dial, fail(absent ? Errc::unreachable : failure.code(), "cannot reach {}: {}{}",
+                         address, failure.detail(),
+                         absent ? ", and its large NID can change when it restarts" : ""));
+    }
+    dial.stream.reset();
+  };
+  if (auto attempt = hooks_.open_stream(*dial.entry->endpoint().efa_nid, on_done)) {
+    dial.stream = std::move(*attempt);
+  } else {
+    on_done(attempt.error());
+  }
 }
 
 void Discovery::dial_next(Dial& dial, Error last_error) {
@@ -156,7 +188,8 @@ void Discovery::dial_next(Dial& dial, Error last_error) {
     last_error = socket.error();
   }
   const bool no_node =
-      last_error.code() == Errc::unreachable || last_error.code() == Errc::protocol;
+      !dial.entry->endpoint().host.empty() &&
+      (last_error.code() == Errc::unreachable || last_error.code() == Errc::protocol);
   give_up(dial,
           fail(last_error.code(), "cannot reach {}: {}{}", dial.entry->endpoint().to_string(),
                last_error.detail(),

@@ -22,6 +22,9 @@ struct DiscoveryHooks {
   /// Called again and again while the peer's channel is silent or lost. If the peer can be reached
   /// in some other way, set its `heard`. It may be empty.
   Function<void(Peer&)> on_silence{};
+  /// Connects to the node with a large EFA NID. The answer comes later. Needed only for those.
+  Function<Result<std::unique_ptr<pmd::Attempt>>(const Nid&, Function<void(Result<Fd>)>)>
+      open_stream{};
 };
 
 /// Answers on the discovery port, dials for the peer table, and keeps the peers that result. The
@@ -34,6 +37,10 @@ class Discovery : PeerObserver {
 
   /// Settles the entry, in time.
   void ping(const std::shared_ptr<PeerEntry>& entry);
+  /// Takes the far end of a peer's `open_stream`.
+  void accept_stream(Fd socket, std::string origin) {
+    doorway_.receive(std::move(socket), std::move(origin));
+  }
   /// Sends this node's card to every established peer.
   void announce_card();
   /// Null if it has gone.
@@ -53,6 +60,7 @@ class Discovery : PeerObserver {
     Peer* peer = nullptr;
     bool awaited = false;
     std::vector<SocketAddress> untried;
+    std::unique_ptr<pmd::Attempt> stream;
     unsigned failures = 0;
     Deadline not_before{};
     Subscription timer;  ///< until the next dial, or for the answer to a ping
@@ -71,11 +79,13 @@ class Discovery : PeerObserver {
   void on_silence(Peer& peer) override;
   void on_end(Peer& peer, const Error& reason) override;
 
-  void on_visitor(std::string_view magic, Fd socket);
+  void on_visitor(std::string_view magic, Fd socket, const std::string& address);
   void resume(Fd socket);
   Peer& add(Side side, Fd socket, std::string address, Dial* dial);
   void ping_again(Dial& dial);
+  [[nodiscard]] Duration patience_for(const Dial* dial) const;
   void resolve_host(Dial& dial);
+  void dial_large_nid(Dial& dial);
   void dial_next(Dial& dial, Error last_error);
   void give_up(Dial& dial, const Error& reason);
   void review_expiry(Dial& dial);

@@ -14,20 +14,23 @@ constexpr std::size_t most_visitors = 256;
 
 }  // namespace
 
-Doorway::Doorway(EventLoop& loop, Fd socket, Duration patience,
-                 Function<void(std::string_view, Fd)> on_visitor)
+Doorway::Doorway(EventLoop& loop, Fd socket, Duration patience, OnVisitor on_visitor)
     : loop_(loop),
       patience_(patience),
       on_visitor_(std::move(on_visitor)),
-      listener_(loop, std::move(socket), [this](Fd accepted) { on_accept(std::move(accepted)); }) {}
+      listener_(loop, std::move(socket), [this](Fd accepted) {
+        std::string origin = SocketAddress::remote_of(accepted).to_string();
+        receive(std::move(accepted), std::move(origin));
+      }) {}
 
-void Doorway::on_accept(Fd socket) {
+void Doorway::receive(Fd socket, std::string origin) {
   if (visitors_.size() == most_visitors) {
     look(visitors_.begin()->first, EPOLLHUP);
   }
   const std::uint64_t id = ++last_id_;
   Visitor& visitor = visitors_[id];
   visitor.socket = std::move(socket);
+  visitor.origin = std::move(origin);
   // Edge-triggered, since a magic that is only part there stays readable.
   visitor.watch = loop_.watch(visitor.socket.get(), EPOLLIN | EPOLLRDHUP | EPOLLET,
                               [this, id](std::uint32_t events) { look(id, events); });
@@ -50,8 +53,9 @@ void Doorway::pass_on(std::uint64_t id, std::string_view magic) {
   Visitor& visitor = visitors_.at(id);
   visitor.watch.reset();
   Fd socket = std::move(visitor.socket);
+  const std::string origin = std::move(visitor.origin);
   visitors_.erase(id);
-  on_visitor_(magic, std::move(socket));
+  on_visitor_(magic, std::move(socket), origin);
 }
 
 }  // namespace railyard

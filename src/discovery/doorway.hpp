@@ -13,24 +13,28 @@ class Doorway : Immovable {
  public:
   static constexpr std::size_t magic_size = 4;
 
+  using OnVisitor = Function<void(std::string_view magic, Fd socket, const std::string& origin)>;
+
   /// `on_visitor` gets the socket with those bytes unread. If they never came, it gets none.
-  Doorway(EventLoop& loop, Fd socket, Duration patience,
-          Function<void(std::string_view magic, Fd socket)> on_visitor);
+  Doorway(EventLoop& loop, Fd socket, Duration patience, OnVisitor on_visitor);
+
+  /// Also for a connection that came some other way.
+  void receive(Fd socket, std::string origin);
 
  private:
   struct Visitor {
     Fd socket;
+    std::string origin;
     Subscription watch;
     Subscription timer;
   };
 
-  void on_accept(Fd socket);
   void look(std::uint64_t id, std::uint32_t events);
   void pass_on(std::uint64_t id, std::string_view magic);
 
   EventLoop& loop_;
   Duration patience_;
-  Function<void(std::string_view, Fd)> on_visitor_;
+  OnVisitor on_visitor_;
   std::map<std::uint64_t, Visitor> visitors_;  ///< oldest first
   std::uint64_t last_id_ = 0;
   Listener listener_;

@@ -6,5 +6,6 @@ sources = files(
   'handshake.cpp',
   'peer.cpp',
   'peer_table.cpp',
+  'small_nid.cpp',
   'ticket.cpp',
 )

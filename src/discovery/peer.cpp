@@ -18,7 +18,7 @@ constexpr Duration longest_search_interval = std::chrono::milliseconds(250);
 }  // namespace
 
 Peer::Peer(EventLoop& loop, const DiscoverySettings& settings, PeerObserver& observer, Side side,
-           Fd socket, std::string address)
+           Fd socket, std::string address, Duration patience)
     : loop_(loop),
       settings_(settings),
       observer_(observer),
@@ -26,9 +26,8 @@ Peer::Peer(EventLoop& loop, const DiscoverySettings& settings, PeerObserver& obs
       address_(std::move(address)),
       handshake_(side, settings.key, settings.versions),
       liveness_(settings.keepalive, settings.peer_timeout),
-      timer_(loop.after(settings.connect_timeout, [this] {
-        end(fail(Errc::unreachable, "no answer within {}",
-                 format_duration(settings_.connect_timeout)));
+      timer_(loop.after(patience, [this, patience] {
+        end(fail(Errc::unreachable, "no answer within {}", format_duration(patience)));
       })) {
   open_channel(std::move(socket));
   if (side == Side::dialler) {

@@ -48,9 +48,9 @@ class PeerObserver : Immovable {
 /// two, so there is no tie to break. The slow path owns it.
 class Peer : Immovable {
  public:
-  /// A listener's socket has had its magic read.
+  /// A listener's socket has had its magic read. `patience` is for the handshake.
   Peer(EventLoop& loop, const DiscoverySettings& settings, PeerObserver& observer, Side side,
-       Fd socket, std::string address);
+       Fd socket, std::string address, Duration patience);
 
   [[nodiscard]] Side side() const { return side_; }
   /// What was dialled, or where it came from.

@@ -4,6 +4,8 @@
 
 #include <oneapi/tbb/concurrent_hash_map.h>
 
+#include "discovery/small_nid.hpp"
+
 namespace railyard {
 
 struct PeerTable::Entries {
@@ -15,6 +17,9 @@ struct PeerTable::Entries {
   /// Shared by all but `close`, since the map cannot be walked while it changes.
   std::shared_mutex closing;
   bool closed = false;
+
+  std::mutex homes_mutex;
+  std::vector<std::pair<Net, SocketAddress>> homes;
 };
 
 std::optional<Sighting> PeerEntry::sighting() const {
@@ -33,7 +38,49 @@ PeerTable::PeerTable(Function<void(std::shared_ptr<PeerEntry>)> request_ping)
 
 PeerTable::~PeerTable() = default;
 
+void PeerTable::set_homes(std::vector<std::pair<Net, SocketAddress>> homes) {
+  const std::lock_guard lock(entries_->homes_mutex);
+  entries_->homes = std::move(homes);
+}
+
+std::optional<SocketAddress> PeerTable::home_on(Net net) {
+  std::unique_lock lock(entries_->homes_mutex);
+  for (const auto& [own, home] : entries_->homes) {
+    if (own == net) {
+      return home;
+    }
+  }
+  lock.unlock();
+  return primary_address();
+}
+
 void PeerTable::look_up(const Endpoint& endpoint, Age age, PeerEntry::Waiter waiter) {
+  if (endpoint.host.empty() && !endpoint.efa_nid->is_large_efa()) {
+    look_up_small_nid(endpoint, age, std::move(waiter));
+  } else {
+    look_up_entry(endpoint, age, std::move(waiter));
+  }
+}
+
+void PeerTable::look_up_small_nid(const Endpoint& endpoint, Age age, PeerEntry::Waiter waiter) {
+  const auto host = complete_small_nid(endpoint, home_on(endpoint.efa_nid->net));
+  if (!host) {
+    waiter({}, host.error());
+    return;
+  }
+  auto check = [this, endpoint, host = *host, age, waiter = std::move(waiter)](
+                   const std::shared_ptr<PeerEntry>& entry, const Status& found) mutable {
+    const Status answer = check_small_nid(host, found, found ? entry->sighting() : std::nullopt);
+    if (found && !answer && age == Age::any) {
+      look_up_small_nid(endpoint, Age::fresh, std::move(waiter));  // It may have restarted.
+    } else {
+      waiter(entry, answer);
+    }
+  };
+  look_up_entry(*host, age, std::move(check));
+}
+
+void PeerTable::look_up_entry(const Endpoint& endpoint, Age age, PeerEntry::Waiter waiter) {
   std::shared_lock open(entries_->closing);
   if (entries_->closed) {
     open.unlock();

@@ -51,8 +51,13 @@ class PeerTable : Immovable {
   ~PeerTable();
 
   /// `waiter` runs exactly once: in this call if the answer is known, or else on the thread that
-  /// settles the ping or closes the table.
+  /// settles the ping or closes the table. A small EFA NID leads to its host's entry, so one ping
+  /// serves all of a node's NIDs.
   void look_up(const Endpoint& endpoint, Age age, PeerEntry::Waiter waiter);
+
+  /// The addresses whose first two octets complete small NIDs. For any other net, that is the
+  /// host's primary one.
+  void set_homes(std::vector<std::pair<Net, SocketAddress>> homes);
 
   /// Updates the entry in place, and answers those who wait.
   static void settle(const std::shared_ptr<PeerEntry>& entry, Result<Sighting> result);
@@ -66,6 +71,10 @@ class PeerTable : Immovable {
 
  private:
   struct Entries;
+
+  std::optional<SocketAddress> home_on(Net net);
+  void look_up_small_nid(const Endpoint& endpoint, Age age, PeerEntry::Waiter waiter);
+  void look_up_entry(const Endpoint& endpoint, Age age, PeerEntry::Waiter waiter);
 
   std::unique_ptr<Entries> entries_;
   Function<void(std::shared_ptr<PeerEntry>)> request_ping_;

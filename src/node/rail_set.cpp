@@ -5,6 +5,7 @@
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "efa_pmd/rail.hpp"
 #include "ib_pmd/rail.hpp"
 #include "shm_pmd/rail.hpp"
 #include "tcp_pmd/rail.hpp"
@@ -21,6 +22,8 @@ pmd::OpenRails* driver_of(NetType type) {
       return shm::open_rails;
     case NetType::o2ib:
       return ib::open_rails;
+    case NetType::efa:
+      return efa::open_rails;
     case NetType::tcp:
       return tcp::open_rails;
     default:
@@ -45,14 +48,6 @@ std::string describe_fault(const LocalRail& rail) {
 }
 
 }  // namespace
-
-std::string list_nids(std::span<const pmd::RailInfo> rails) {
-  std::vector<std::string> nids;
-  for (const pmd::RailInfo& rail : rails) {
-    nids.push_back(rail.nid.to_string() + (rail.up ? "" : " (down)"));
-  }
-  return nids.empty() ? "none" : join(nids);
-}
 
 pmd::RailInfo LocalRail::describe() const {
   pmd::RailInfo info = driver->describe();
@@ -91,7 +86,7 @@ Status RailSet::open() {
                                  "`ibv_devices` and `ip link`, or leave --net out")
                           : Status();
   }
-  for (const NetType type : {NetType::shm, NetType::o2ib}) {
+  for (const NetType type : {NetType::shm, NetType::o2ib, NetType::efa}) {
     const Net net{type};
     if (const auto opened = open({.net = net, .device = {}, .settings = {}}); !opened) {
       log(LogLevel::warning, "not using {}: {}", net.to_string(), opened.error().detail());
@@ -106,7 +101,7 @@ Status RailSet::open() {
 Result<std::vector<LocalRail*>> RailSet::open(const RailSpec& spec) {
   pmd::OpenRails* const open_rails = driver_of(spec.net.type);
   if (open_rails == nullptr) {
-    return fail(Errc::no_device, "this build has no {} driver; use shm, tcp or o2ib",
+    return fail(Errc::no_device, "this build has no {} driver; use shm, tcp, o2ib or efa",
                 spec.net.driver());
   }
   auto opened = open_rails(spec, context_);
@@ -122,7 +117,11 @@ Result<std::vector<LocalRail*>> RailSet::open(const RailSpec& spec) {
   for (auto& driver : *opened) {
     const auto is_same = [&](const auto& entry) {
       const pmd::Rail& other = *entry.second.driver;
-      return other.describe().nid == driver->describe().nid && other.device() == driver->device();
+      // A large EFA NID is another each time that its device is opened.
+      const Nid nid = other.describe().nid;
+      return other.device() == driver->device() &&
+             (nid == driver->describe().nid ||
+              (nid.net == spec.net && spec.net.type == NetType::efa));
     };
     if (std::ranges::none_of(rails_, is_same)) {
       added.push_back(&add(std::move(driver), spec.priority));
@@ -237,7 +236,7 @@ Result<std::vector<LocalRail*>> RailSet::select(std::string_view text) {
 }
 
 std::vector<LocalRail*> RailSet::visible(const pmd::Route& route) {
-  const LocalRail* const followed = default_tcp_rail(route.local);
+  const LocalRail* const followed = route.is_tcp() ? default_tcp_rail(route.local) : nullptr;
   std::vector<LocalRail*> shown;
   for (auto& [id, rail] : rails_) {
     if (rail.stage != LocalRail::Stage::joining && (!rail.follows || &rail == followed)) {
@@ -273,6 +272,34 @@ bool RailSet::adopt(std::string_view magic, Fd socket) {
     }
   }
   return false;
+}
+
+std::vector<std::pair<Net, SocketAddress>> RailSet::efa_homes() const {
+  std::vector<std::pair<Net, SocketAddress>> homes;
+  for (const auto& [id, rail] : rails_) {
+    const Net net = rail.driver->describe().nid.net;
+    if (const auto home = net.type == NetType::efa ? efa::home_of(*rail.driver) : std::nullopt) {
+      homes.emplace_back(net, *home);
+    }
+  }
+  return homes;
+}
+
+Result<std::unique_ptr<pmd::Attempt>> RailSet::open_stream(const Nid& peer,
+                                                           Function<void(Result<Fd>)> on_done) {
+  std::vector<pmd::Rail*> usable;
+  for (const auto& [id, rail] : rails_) {
+    if (const pmd::RailInfo info = rail.describe();
+        info.nid.net == peer.net && info.up && !info.leaving) {
+      usable.push_back(rail.driver.get());
+    }
+  }
+  if (usable.empty()) {
+    return fail(Errc::no_device,
+                "this node has no rail on {}; add one with --net, or use the peer's host address",
+                peer.net.to_string());
+  }
+  return efa::open_stream(usable, peer, std::move(on_done));
 }
 
 void RailSet::warn_if_far(const SessionHost& worker) const {

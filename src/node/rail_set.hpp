@@ -66,6 +66,11 @@ class RailSet : Immovable {
   Result<RailPort> port(LocalRail& rail, const std::shared_ptr<SessionHost>& worker) const;
   /// Takes a connection to the discovery port if it is a TCP lane.
   bool adopt(std::string_view magic, Fd socket);
+  /// For `PeerTable::set_homes`.
+  [[nodiscard]] std::vector<std::pair<Net, SocketAddress>> efa_homes() const;
+  /// For `DiscoveryHooks::open_stream`.
+  Result<std::unique_ptr<pmd::Attempt>> open_stream(const Nid& peer,
+                                                    Function<void(Result<Fd>)> on_done);
 
   void warn_if_far(const SessionHost& worker) const;
   /// `worked` is how well the rail has done with its best peer, if it has any.
@@ -84,8 +89,5 @@ class RailSet : Immovable {
   std::uint16_t next_id_ = 0;
   bool follows_discovery_;
 };
-
-/// For messages: each NID, and whether it is down.
-std::string list_nids(std::span<const pmd::RailInfo> rails);
 
 }  // namespace railyard

@@ -227,7 +227,7 @@ void Switchboard::on_lost(Peer& peer, const Error& reason) {
            peer.address(), reason.detail());
   const bool silent = reason.code() == Errc::peer_lost;
   for (const auto& [number, line] : std::exchange(trunk.lines, {})) {
-    if (line->entry && !line->opened && !line->refreshed && !silent) {
+    if (line->entry && !line->opened && (!line->refreshed || line->awaits_ping) && !silent) {
       give_up(*line);  // Another run may have taken its place.
     } else {
       end_soon(*line, lost, silent ? Duration{} : grace_for_lanes);

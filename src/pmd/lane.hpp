@@ -29,6 +29,8 @@ struct Capabilities {
   /// Whether `read` and `write` can ever work. Each `RemoteMemory` has the last word.
   bool reads = false;
   bool writes = false;
+  /// A put of fewer bytes is quicker in frames.
+  std::size_t shortest_write = 0;
   /// Whether those copies can reach GPU memory.
   bool device_memory = false;
 };

@@ -2,6 +2,7 @@
 
 // The control half of the driver contract. The slow path owns rails, and no call on it blocks.
 
+#include <list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -43,6 +44,9 @@ struct RailInfo {
 
 /// The two ends of the connection over which a peer was discovered.
 struct Route {
+  /// False if that was a rail's own stream, which has no addresses.
+  [[nodiscard]] bool is_tcp() const { return remote.family() != AF_UNSPEC; }
+
   SocketAddress local;
   SocketAddress remote;
   /// The peer knows its end by another address or port than `remote`.
@@ -87,6 +91,11 @@ struct RailContext {
   Function<void()> on_change{};
   /// For the rails' own use: `LinkWatch::share` keeps one here for them all.
   std::weak_ptr<LinkWatch> link_watch{};
+  /// Takes a socket that leads to a node which has dialled a rail itself, for discovery without
+  /// TCP. It may be empty.
+  Function<void(Fd, std::string origin)> on_stream{};
+  /// What rails have left behind for the sake of their lanes. It must go before the loop does.
+  std::list<std::shared_ptr<void>> leftovers{};
   /// Where InfiniBand rails look for a path before they ask the subnet. It may be null.
   PathRecords* path_records = nullptr;
 };

@@ -159,8 +159,11 @@ Initiator::Step Initiator::step(Op& op) {
 const Grants::Grant* Initiator::usable_grant(Path& path, const Transfer& transfer,
                                              const Segment& segment, bool& unknown) {
   const pmd::Capabilities& lane = path.outlet->capabilities();
-  if (transfer.frames_only || segment.local.empty() ||
-      !(is_put(transfer) ? lane.writes : lane.reads) || !path.handle_of(*segment.region)) {
+  const bool offered = is_put(transfer)
+                           ? lane.writes && transfer.segments.total_bytes() >= lane.shortest_write
+                           : lane.reads;
+  if (transfer.frames_only || segment.local.empty() || !offered ||
+      !path.handle_of(*segment.region)) {
     return nullptr;
   }
   // Until the lane has answered, the peer's worker may not know it.

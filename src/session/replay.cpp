@@ -56,10 +56,12 @@ void Replay::on_selective(std::uint32_t received, Bytes bitmap, Deadline now) {
 void Replay::on_arrived(Frame& frame, Deadline now) {
   if (Path* const path = frame.path) {
     path->gauge.on_arrived(frame.serial, weight_of(frame), now);
-    // Of a frame that was sent twice, nobody knows which copy came.
-    const std::uint32_t passed =
-        frame.serial - (path->lane->capabilities().ordered ? 0 : reordering_allowed);
-    if (!frame.replayed && wire::before(path->arrived_serial, passed)) {
+    const pmd::Capabilities& lane = path->outlet->capabilities();
+    const std::uint32_t passed = frame.serial - (lane.ordered ? 0 : reordering_allowed);
+    // Of a frame that was sent twice, nobody knows which copy came. And on a lane that reorders
+    // but loses nothing, what has been overtaken is still coming.
+    const bool telling = !frame.replayed && (lane.ordered || !lane.lossless);
+    if (telling && wire::before(path->arrived_serial, passed)) {
       path->arrived_serial = passed;
     }
   }

@@ -97,8 +97,10 @@ class Rail final : public pmd::Rail {
     if (!address) {
       return std::nullopt;
     }
+    const bool found_here =
+        route.is_tcp() && (route.remote.is_loopback() || route.remote.same_host(route.local));
     const bool here = address->place.empty() || address_.place.empty()
-                          ? route.remote.is_loopback() || route.remote.same_host(route.local)
+                          ? found_here
                           : address->place == address_.place;
     return here ? std::optional(0U) : std::nullopt;
   }

@@ -28,7 +28,7 @@ std::optional<SocketAddress> destination_of(const pmd::RailInfo& peer, const pmd
   }
   if (contact.kind == Contact::Kind::as_discovered ||
       (contact.kind == Contact::Kind::discovery_port && route.translated)) {
-    return route.remote;
+    return route.is_tcp() ? std::optional(route.remote) : std::nullopt;
   }
   const auto address = SocketAddress::parse(peer.nid.address, contact.port);
   if (!address || address->is_wildcard() || contact.port == 0) {
@@ -40,7 +40,8 @@ std::optional<SocketAddress> destination_of(const pmd::RailInfo& peer, const pmd
 
 std::optional<unsigned> distance_between(const Interface& from, const SocketAddress& to,
                                          const pmd::Route& route, std::span<const Interface> own) {
-  const bool peer_is_local = route.remote.same_host(route.local) || is_own(route.remote, own);
+  const bool peer_is_local =
+      route.is_tcp() && (route.remote.same_host(route.local) || is_own(route.remote, own));
   // Another host's docker0, say, has the address of ours, and connecting would lead back here.
   if (from.address.family() != to.family() || (is_own(to, own) && !peer_is_local) ||
       (from.address.is_loopback() && !to.is_loopback())) {

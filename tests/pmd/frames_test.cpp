@@ -7,9 +7,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-bool reliable(const End& end) {
-  return end.lane->capabilities().ordered && end.lane->capabilities().lossless;
-}
+bool lossless(const End& end) { return end.lane->capabilities().lossless; }
 
 /// Sends a frame of each size as fast as the lane takes them, and checks them as they arrive.
 void stream(Rig& rig, End& from, End& to, const std::vector<std::size_t>& sizes, pmd::Flush flush) {
@@ -20,16 +18,18 @@ void stream(Rig& rig, End& from, End& to, const std::vector<std::size_t>& sizes,
         ++sent;
       }
       from.lane->flush();
-      return !to.frames.empty();
+      return to.has_candidate_for(pattern(index, sizes[index]));
     });
-    ASSERT_TRUE(rig.receive(to) == pattern(index, sizes[index])) << "size " << sizes[index];
+    ASSERT_TRUE(rig.receives(to, pattern(index, sizes[index]))) << "size " << sizes[index];
   }
+  EXPECT_TRUE(to.frames.empty());
 }
 
 void expect_filled(Rig& rig, End& at, std::size_t count, std::size_t size) {
   for (std::size_t index = 0; index < count; ++index) {
-    ASSERT_TRUE(rig.receive(at) == pattern(index, size)) << "frame " << index << " of " << count;
+    ASSERT_TRUE(rig.receives(at, pattern(index, size))) << "frame " << index << " of " << count;
   }
+  EXPECT_TRUE(at.frames.empty());
 }
 
 void fall_asleep(Rig& rig, Host& host) {
@@ -44,9 +44,9 @@ TEST_P(Conformance, EndsAgreeOnTheirLimits) {
   EXPECT_EQ(near.lane->capabilities().tail_size, far.lane->capabilities().tail_size);
 }
 
-TEST_P(Conformance, FramesOfEverySizeArriveWholeAndInOrder) {
+TEST_P(Conformance, FramesOfEverySizeArriveWholeAndInAnyOrderPromised) {
   const auto [near, far] = rig.link();
-  SKIP_UNLESS(reliable(near));
+  SKIP_UNLESS(lossless(near));
   const std::size_t longest = near.lane->capabilities().frame_size;
   const std::size_t short_stride = GetParam().slow ? 127 : 1;
   std::vector<std::size_t> sizes;
@@ -62,7 +62,7 @@ TEST_P(Conformance, FramesOfEverySizeArriveWholeAndInOrder) {
 
 TEST_P(Conformance, HeldFramesOfMixedSizesArriveBothWays) {
   const auto [near, far] = rig.link();
-  SKIP_UNLESS(reliable(near));
+  SKIP_UNLESS(lossless(near));
   const std::size_t longest = near.lane->capabilities().frame_size;
   std::vector<std::size_t> sizes(600);
   for (std::size_t index = 0; index < sizes.size(); ++index) {
@@ -74,12 +74,12 @@ TEST_P(Conformance, HeldFramesOfMixedSizesArriveBothWays) {
 
 TEST_P(Conformance, FlushedFrameTakesHeldOnesAlongWithoutAPoll) {
   const auto [near, far] = rig.link();
-  SKIP_UNLESS(reliable(near));
+  SKIP_UNLESS(lossless(near));
   rig.connector.mode = Host::Mode::stopped;
   rig.send(near, "held", pmd::Flush::later);
   rig.send(near, "flushed");
-  EXPECT_EQ(rig.receive(far), "held");
-  EXPECT_EQ(rig.receive(far), "flushed");
+  EXPECT_TRUE(rig.receives(far, "held"));
+  EXPECT_TRUE(rig.receives(far, "flushed"));
   rig.send(near, "held again", pmd::Flush::later);
   near.lane->flush();
   EXPECT_EQ(rig.receive(far), "held again");
@@ -87,7 +87,7 @@ TEST_P(Conformance, FlushedFrameTakesHeldOnesAlongWithoutAPoll) {
 
 TEST_P(Conformance, OnlyWhatIsCommittedIsSent) {
   const auto [near, far] = rig.link();
-  SKIP_UNLESS(reliable(near));
+  SKIP_UNLESS(lossless(near));
   const std::size_t longest = near.lane->capabilities().frame_size;
   const auto claim = [&, lane = near.lane](std::string_view contents) {
     std::byte* room = nullptr;
@@ -109,7 +109,7 @@ TEST_P(Conformance, OnlyWhatIsCommittedIsSent) {
 
 TEST_P(Conformance, CallbackCanSend) {
   const Link link = rig.link();
-  SKIP_UNLESS(reliable(link.near));
+  SKIP_UNLESS(lossless(link.near));
   link.far.after_frame = [&] { EXPECT_TRUE(link.far.try_send(link.far.frames.back())); };
   for (std::size_t round = 0; round < 10; ++round) {
     rig.send(link.near, pattern(round, 8));
@@ -119,7 +119,7 @@ TEST_P(Conformance, CallbackCanSend) {
 
 TEST_P(Conformance, FramesSentBeforeTheAcceptorAttachesAreKept) {
   End& near = rig.connector.attach(must(rig.connect()).lane);
-  SKIP_UNLESS(reliable(near));
+  SKIP_UNLESS(lossless(near));
   for (std::size_t index = 0; index < 8; ++index) {
     rig.send(near, pattern(index, 100));
   }
@@ -130,7 +130,7 @@ TEST_P(Conformance, FramesSentBeforeTheAcceptorAttachesAreKept) {
 
 TEST_P(Conformance, StoppedReceiverPushesBackAndLosesNothing) {
   const auto [near, far] = rig.link();
-  SKIP_UNLESS(reliable(near));
+  SKIP_UNLESS(lossless(near));
   for (const std::size_t size : {std::size_t{1000}, near.lane->capabilities().frame_size}) {
     rig.acceptor.mode = Host::Mode::stopped;
     const std::size_t count = rig.fill(near, size);
@@ -150,7 +150,7 @@ TEST_P(Conformance, ManyLanesShareAPort) {
   while (links.size() < lanes) {
     links.push_back(rig.link());
   }
-  SKIP_UNLESS(reliable(links[0].near));
+  SKIP_UNLESS(lossless(links[0].near));
   for (std::size_t round = 0; round < rounds; ++round) {
     for (std::size_t lane = 0; lane < lanes; ++lane) {
       rig.send(links[lane].near, pattern(round, 50 + lane));

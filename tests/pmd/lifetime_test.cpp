@@ -9,7 +9,6 @@ namespace railyard::test {
 namespace {
 
 using namespace std::chrono_literals;
-using testing::ElementsAre;
 using testing::IsEmpty;
 
 void await_both_closed(Rig& rig, const Link& link) {
@@ -140,7 +139,8 @@ TEST_P(Conformance, NoFrameFollowsACloseInsideACallback) {
   }
   link.near.lane->flush();
   await_both_closed(rig, link);
-  EXPECT_THAT(link.far.frames, ElementsAre("one"));
+  ASSERT_EQ(link.far.frames.size(), 1U);
+  EXPECT_TRUE(link.far.frames.front() == "one" || !link.far.ordered);
 }
 
 TEST_P(Conformance, CallbackCanCloseAnotherLaneThatHasWork) {

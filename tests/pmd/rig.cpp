@@ -68,6 +68,10 @@ bool End::try_send(std::string_view frame, std::string_view tail) const {
   return true;
 }
 
+bool End::has_candidate_for(std::string_view frame) const {
+  return ordered ? !frames.empty() : std::ranges::find(frames, frame) != frames.end();
+}
+
 void End::receive_tail() {
   while (tail_missing_ != 0) {
     const MutableBytes missing = std::as_writable_bytes(std::span(tail_)).last(tail_missing_);
@@ -130,6 +134,7 @@ Host::Host(EventLoop& loop, const Driver& driver, std::string_view net)
 End& Host::attach(std::unique_ptr<pmd::Lane> lane) {
   End& end = ends.emplace_back();
   end.lane = &port->attach(std::move(lane), end);
+  end.ordered = end.lane->capabilities().ordered;
   return end;
 }
 
@@ -235,6 +240,15 @@ std::string Rig::receive(End& at) {
   std::string frame = std::move(at.frames.front());
   at.frames.pop_front();
   return frame;
+}
+
+bool Rig::receives(End& at, std::string_view frame) {
+  until("a frame", [&] { return at.has_candidate_for(frame) || at.closed; });
+  if (!at.ordered && at.has_candidate_for(frame)) {
+    at.frames.erase(std::ranges::find(at.frames, frame));
+    return true;
+  }
+  return receive(at) == frame;
 }
 
 std::size_t Rig::fill(End& from, std::size_t size) {

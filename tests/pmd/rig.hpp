@@ -43,11 +43,14 @@ class End final : public pmd::LaneUser {
   /// False if there is no room.
   bool try_send(std::string_view frame, pmd::Flush flush = pmd::Flush::now) const;
   bool try_send(std::string_view frame, std::string_view tail) const;
+  /// On an ordered lane, whether any frame has come; on another, whether this one has.
+  [[nodiscard]] bool has_candidate_for(std::string_view frame) const;
   /// Takes up to `tail_piece` bytes at a time, until the lane has no more.
   void receive_tail();
   void skip_tail();
 
   pmd::Lane* lane = nullptr;  ///< null once closed
+  bool ordered = true;
   std::deque<std::string> frames;
   std::deque<std::string> tails;  ///< complete ones
   std::vector<std::uint64_t> cookies;
@@ -123,6 +126,8 @@ class Rig : Immovable {
   /// Waits for room.
   void send(End& from, std::string_view frame, pmd::Flush flush = pmd::Flush::now);
   std::string receive(End& at);
+  /// Whether `frame` is the next; on a lane that keeps no order, waits for it to come at all.
+  [[nodiscard]] bool receives(End& at, std::string_view frame);
   /// Sends `pattern(0, size)`, `pattern(1, size)`... until room stops returning. Says how many.
   std::size_t fill(End& from, std::size_t size);
 

@@ -1,0 +1,17 @@
+#pragma once
+
+// A small EFA NID has the last two octets of its host's address, and the peer shares the first two.
+
+#include "discovery/peer_table.hpp"
+
+namespace railyard {
+
+/// Where to ping for `endpoint`'s NID, from a host with the IPv4 address `home`.
+Result<Endpoint> complete_small_nid(const Endpoint& endpoint,
+                                    const std::optional<SocketAddress>& home);
+
+/// What the ping of a completed endpoint means for its NID.
+Status check_small_nid(const Endpoint& host, const Status& pinged,
+                       const std::optional<Sighting>& sighting);
+
+}  // namespace railyard

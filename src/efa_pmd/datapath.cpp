@@ -1,0 +1,120 @@
+// The per-message code of lanes and ports.
+
+#include "efa_pmd/port.hpp"
+
+namespace railyard::efa {
+
+Frame* Lane::take_frame() {
+  Frame* const frame = port_->frames_.take(frames_held_);
+  if (frame != nullptr) {
+    ++frames_held_;
+    frame->lane = this;
+  }
+  return frame;
+}
+
+void Lane::give_back(Frame& frame) {
+  --frames_held_;
+  port_->frames_.give(frame);
+}
+
+std::byte* Lane::claim(std::size_t /*size*/) {
+  if (posting_ && claimed_ == nullptr) [[likely]] {
+    claimed_ = take_frame();
+  }
+  if (!posting_ || claimed_ == nullptr) [[unlikely]] {
+    on_turned_away();
+    return nullptr;
+  }
+  return claimed_->data;
+}
+
+void Lane::commit(std::size_t size, pmd::Flush when) {
+  Frame& frame = *std::exchange(claimed_, nullptr);
+  frame.size = static_cast<std::uint32_t>(size);
+  frame.token = peer_token_;
+  unposted_.push_back(frame);
+  if (when == pmd::Flush::now) {
+    flush();
+  }
+}
+
+void Lane::flush() {
+  if (posting_ && !unposted_.empty()) {
+    post_frames(UINT_MAX);
+  }
+}
+
+void Lane::post_frames(unsigned most) {
+  Srd& srd = *port_->queue_.srd;
+  const std::uint32_t lkey = port_->queue_.buffers->lkey();
+  unsigned count = 0;
+  srd.begin_batch();
+  for (Frame* frame = unposted_.front(); frame != nullptr && count < most;
+       frame = unposted_.next(*frame), ++count) {
+    srd.add_send(reinterpret_cast<std::uintptr_t>(frame), frames_to_, frame->token,
+                 {frame->data, frame->size}, lkey);
+  }
+  if (const int error = srd.end_batch(); error != 0) [[unlikely]] {
+    on_post_refused(error);
+    return;
+  }
+  for (frames_in_flight_ += count; count > 0; --count) {
+    unposted_.pop_front();
+  }
+}
+
+void Lane::on_sent(Frame& frame, VendorError error, Deadline now) {
+  --frames_in_flight_;
+  tie_->last_use.store(now, std::memory_order_relaxed);
+  if (error == VendorError::none && calm_) [[likely]] {
+    give_back(frame);
+  } else {
+    on_unusual_send(frame, error, now);
+  }
+}
+
+void Port::receive(const Completion& completion) {
+  const Bytes frame = queue_.buffers->received(completion);
+  const auto found = members_.find(completion.token);
+  if (frame.empty() || found == members_.end() || !found->second.lane) [[unlikely]] {
+    receive_unusual(completion);
+    return;
+  }
+  found->second.lane->deliver(frame);
+  queue_.buffers->give_back(completion);
+}
+
+void Port::handle(const Completion& completion, Deadline now) {
+  if ((completion.id & receive_flag) != 0) {
+    receive(completion);
+  } else {
+    Frame& frame = *reinterpret_cast<Frame*>(completion.id);
+    frame.lane->on_sent(frame, completion.error, now);
+  }
+}
+
+std::size_t Port::poll(Deadline now) {
+  last_poll_ = now;
+  std::size_t work = 0;
+  if (mailroom_->has_mail()) [[unlikely]] {
+    work += read_mail();
+  }
+  const bool polls_afresh = fetched_.empty();
+  const auto completions =
+      polls_afresh ? queue_.srd->poll(completions_) : std::exchange(fetched_, {});
+  for (const Completion& completion : completions) {
+    handle(completion, now);
+  }
+  work += completions.size();
+  if (!copies_in_flight_.empty()) {
+    work += poll_copies(now);
+  }
+  if (now >= tend_at_) [[unlikely]] {
+    work += tend_lanes(now, polls_afresh && completions.size() < completions_.size());
+  }
+  queue_.buffers->repost(*queue_.srd);
+  return work;
+}
+
+}  // namespace railyard::efa

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <mutex>
+
+#include "efa_pmd/mailroom.hpp"
+#include "efa_pmd/srd.hpp"
+
+namespace railyard::efa {
+
+/// The queue pair through which all of a port's RDMA passes, in both directions. SRD has no
+/// connection to break, so the only way to stop a copy is to replace this queue pair with one of
+/// another number and qkey. Frames have their own, and never notice. Any thread may use it.
+class Door : Immovable {
+ public:
+  /// One lane's dealings with the door, which alone touches it. Generations count from 1.
+  struct Pass {
+    bool revoked = false;
+    std::uint64_t shown = 0;   ///< the generation that the peer was last told of
+    std::uint64_t pulled = 0;  ///< the one through which the lane last read for the peer
+  };
+
+  /// The worker's use of the queue pair. It keeps other threads from replacing it meanwhile.
+  class Access {
+   public:
+    explicit Access(Door& door) : lock_(door.mutex_), door_(door) {}
+
+    /// Null if there is none, and none could be made.
+    [[nodiscard]] Srd* srd() const { return door_.srd_.get(); }
+    [[nodiscard]] std::uint64_t generation() const { return door_.generation_; }
+    Status open() { return door_.open(); }
+    void replace() { door_.replace(); }
+
+   private:
+    std::scoped_lock<std::mutex> lock_;
+    Door& door_;
+  };
+
+  Door(std::shared_ptr<const Nic> nic, std::shared_ptr<Mailroom> mailroom);
+
+  [[nodiscard]] unsigned depth() const { return depth_; }
+
+  /// Where the peer may aim its copies. `Errc::closed` if the pass has been revoked.
+  Result<QueueAddress> show(Pass& pass);
+  /// Says whether the peer knows the present queue pair.
+  bool revoke(Pass& pass);
+  /// Revokes the pass, and replaces the queue pair if the peer could still use it.
+  void fence(Pass& pass);
+  /// For good.
+  void shut();
+
+ private:
+  Status open();
+  void replace();
+  std::unique_ptr<Srd> retire();
+
+  std::shared_ptr<const Nic> nic_;
+  std::shared_ptr<Mailroom> mailroom_;
+  unsigned depth_;
+  std::mutex mutex_;
+  std::unique_ptr<Srd> srd_;  ///< made on first use
+  std::uint64_t generation_ = 1;
+  bool shut_ = false;
+};
+
+}  // namespace railyard::efa

@@ -1,0 +1,172 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "efa_pmd/pools.hpp"
+#include "efa_pmd/tie.hpp"
+
+namespace railyard::efa {
+
+class Port;
+
+/// The worker's half of a lane: an address on its port's queue pairs, and what is waiting to go
+/// there. A frame needs an address handle here. A copy also needs the peer to hold one for us, and
+/// to say where its door is. Either may be taken back when a table is full, and is then asked for
+/// again.
+///
+/// datapath.cpp has frames, copies.cpp has copies, and lane.cpp the rest.
+class Lane final : public pmd::Lane, public ListHook<> {
+ public:
+  Lane(std::shared_ptr<Tie> tie, const Gid& peer, const LaneOffer& offer, CommonAbilities common,
+       Handle handle);
+  ~Lane() override;
+
+  std::byte* claim(std::size_t size) override;
+  void commit(std::size_t size, pmd::Flush when) override;
+  void flush() override;
+
+  std::optional<pmd::RemoteMemory> expose(const pmd::LocalMemory& memory) override;
+  std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size) override;
+  pmd::CopyState read(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
+  pmd::CopyState write(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
+  std::shared_ptr<pmd::Gate> gate() override { return tie_; }
+
+  bool is_cut() override;
+  void close() override;
+
+  // For the port.
+
+  [[nodiscard]] std::uint32_t token() const { return tie_->token; }
+  [[nodiscard]] bool is_open() const { return stage_ == Stage::open; }
+  /// It has ended, and the device holds nothing of it.
+  [[nodiscard]] bool is_spent() const { return stage_ == Stage::ended && frames_in_flight_ == 0; }
+  void start(Port& port, pmd::LaneUser& user);
+
+  void deliver(Bytes frame) {
+    if (listening_) [[likely]] {
+      user_->on_frame(frame, 0);
+    }
+  }
+  void on_errand(Bytes packet);
+  void on_sent(Frame& frame, VendorError error, Deadline now);
+  void on_copy_done(CopyRequest& request, VendorError error, Deadline now);
+  /// The door was replaced under it.
+  void on_copy_lost(CopyRequest& request);
+  void on_notice(Notice& notice);
+
+  /// Does what is rare, after `Port::attend`. Says when it next needs to. `caught_up`: every frame
+  /// that came before the latest notice has been delivered.
+  Deadline tend(Deadline now, bool caught_up);
+  /// The peer closes its end with `peer_code`.
+  void fail(Error reason, Errc peer_code = Errc::peer_lost);
+
+ private:
+  enum class Stage : std::uint8_t { open, closing, ended };
+
+  /// Something that the slow path gets for the lane, and may want back.
+  struct Loan {
+    enum class State : std::uint8_t {
+      none,
+      asked,
+      held,
+      returning,  ///< once nothing in flight uses it
+    };
+
+    [[nodiscard]] bool held() const { return state == State::held; }
+
+    State state = State::none;
+    bool wanted = false;
+    bool recalled = false;
+    bool fresh = false;  ///< the user has not had a poll in which to use it
+  };
+
+  static constexpr unsigned most_batches = 64;
+  /// Of this lane's own copies, and of those that it reads for the peer.
+  struct Batches {
+    std::uint64_t busy = 0;  ///< a bit for each
+    std::array<std::uint8_t, most_batches> copies_left{};
+  };
+  struct Copying {
+    Batches own;
+    Batches pulls;
+    std::array<std::uint64_t, most_batches> cookies{};
+    std::uint64_t sent_as_pulls = 0;  ///< of `own`
+    std::uint64_t to_confirm = 0;     ///< of `pulls`
+  };
+
+  // datapath.cpp
+  Frame* take_frame();
+  void give_back(Frame& frame);
+  void post_frames(unsigned most);
+
+  // lane.cpp
+  void on_turned_away();
+  void on_unusual_send(Frame& frame, VendorError error, Deadline now);
+  void on_post_refused(int number);
+  void review_loans();
+  void review_loan(Loan& loan, bool needed, bool in_use, void (Link::*ask)(), void (Link::*give)());
+  void update_posting();
+  Deadline wind_down(Deadline now, bool caught_up);
+  [[nodiscard]] Error error_of(VendorError error) const;
+
+  // copies.cpp
+  Copying& copying();
+  pmd::CopyState copy(CopyRequest::Kind kind, std::span<const pmd::Copy> copies,
+                      std::uint64_t cookie);
+  pmd::CopyState ask_to_pull(std::span<const pmd::Copy> copies, std::uint64_t cookie);
+  void queue_copy(const CopyOrder& order);
+  void queue_errand(Frame& frame, Errand errand, std::size_t body_size);
+  unsigned begin_batch(std::size_t copies, std::uint64_t cookie);
+  void end_batch(unsigned batch);
+  void on_pull(unsigned batch, Decoder pulls);
+  void confirm_pulls();
+  void post_copies();
+  void on_copy_failed(CopyRequest& request, VendorError error);
+  void on_copy_cancelled(const CopyRequest& request);
+  void fail_for_copy(CopyRequest::Kind kind, VendorError error);
+  void on_door(QueueAddress door);
+
+  // What each frame touches.
+  Port* port_ = nullptr;
+  pmd::LaneUser* user_ = nullptr;
+  bool posting_ = false;
+  bool listening_ = false;
+  bool calm_ = true;  ///< a frame's completion needs no more than its buffer given back
+  std::uint32_t peer_token_;
+  Destination frames_to_;
+  Frame* claimed_ = nullptr;
+  List<Frame> unposted_;
+  unsigned frames_held_ = 0;
+  unsigned frames_in_flight_ = 0;
+  std::shared_ptr<Tie> tie_;
+
+  Gid peer_;
+  Handle handle_;
+  Loan handle_loan_;
+
+  /// After receiver-not-ready, one frame goes again at `retry_at_`, and the rest once one succeeds.
+  unsigned retries_ = 0;
+  Deadline retry_at_ = no_deadline;
+
+  bool writes_by_nic_;
+  Loan door_loan_;
+  QueueAddress peer_door_{};
+  std::unique_ptr<Copying> copying_;  ///< made on first use
+  List<CopyRequest> waiting_copies_;
+  unsigned copies_in_flight_ = 0;
+  /// A copy that the peer refused. That is final only if its door has not moved.
+  std::optional<std::pair<CopyRequest::Kind, VendorError>> refusal_;
+  unsigned refusals_in_a_row_ = 0;
+  /// By lkey: the ranges that the peer may have this lane read into.
+  std::unordered_map<std::uint32_t, std::pair<std::uint64_t, std::uint64_t>> writable_;
+
+  Stage stage_ = Stage::open;
+  std::optional<Error> reason_;
+  Errc peer_code_ = Errc::peer_lost;
+  std::optional<Deadline> patience_ends_;
+  bool said_farewell_ = false;
+  bool writes_may_land_ = false;
+  bool peer_is_quiet_ = false;
+};
+
+}  // namespace railyard::efa

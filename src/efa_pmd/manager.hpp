@@ -1,0 +1,44 @@
+#pragma once
+
+#include "efa_pmd/link.hpp"
+#include "efa_pmd/tunnel.hpp"
+
+namespace railyard::efa {
+
+/// All that the slow path does for one rail. Lanes need it for as long as they last, so it may
+/// outlive its rail.
+class Manager : Immovable {
+ public:
+  Manager(pmd::RailContext& context, std::shared_ptr<const Nic> nic, MessageQueue queue,
+          unsigned most_handles);
+
+  [[nodiscard]] Metadata metadata() const { return dialogues_.metadata(); }
+  void serve(pmd::Rail& rail) { rail_ = &rail; }
+  /// The rail is going. Keeps the manager in the context until its lanes have gone too.
+  static void retire(std::shared_ptr<Manager> self);
+
+  std::unique_ptr<pmd::Attempt> connect(const Metadata& peer, std::shared_ptr<Port> port,
+                                        Bytes ticket,
+                                        Function<void(Result<pmd::Connection>)> on_done);
+  /// `on_open` runs later, unless the manager is destroyed first.
+  void open_stream(const Station& peer, Function<void(Result<Fd>)> on_open);
+
+ private:
+  void on_visitor(Dialogue::Ref dialogue, Word word, Decoder fields);
+  void admit(Dialogue::Ref dialogue, Decoder fields);
+  std::shared_ptr<Link> add_link(const Gid& peer);
+  Tunnel& add_tunnel();
+  void leave_when_done();
+
+  pmd::RailContext& context_;
+  pmd::Rail* rail_ = nullptr;
+  std::shared_ptr<const Nic> nic_;
+  HandleTable handles_;
+  Dialogues dialogues_;
+  Link::Parts link_parts_;
+  std::unordered_map<std::uint32_t, std::shared_ptr<Link>> links_;  ///< by token
+  std::unordered_map<const Tunnel*, std::unique_ptr<Tunnel>> tunnels_;
+  Subscription leave_timer_;
+};
+
+}  // namespace railyard::efa

@@ -1,0 +1,163 @@
+#include "efa_pmd/nic.hpp"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include <infiniband/efadv.h>
+
+#include "base/errors.hpp"
+#include "base/units.hpp"
+#include "verbs/memory.hpp"
+
+namespace railyard::efa {
+namespace {
+
+// Named since rdma-core 46, and never reported by a library before that. So a program that was
+// built against an older one still writes when it runs with a newer.
+constexpr unsigned can_write = 1U << 3U;
+#ifdef RAILYARD_EFADV_HAS_WRITE
+static_assert(can_write == EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE);
+#endif
+
+constexpr std::uint16_t first_part = 0xefa0;
+
+std::optional<std::array<std::uint8_t, 2>> slot_of(const verbs::Device& device) {
+  const std::filesystem::path folder =
+      static_cast<const char*>(device.context()->device->ibdev_path);
+  std::error_code ignored;
+  const std::string address = std::filesystem::canonical(folder / "device", ignored).filename();
+  unsigned bus = 0;
+  unsigned slot = 0;
+  unsigned function = 0;
+  if (std::sscanf(address.c_str(), "%*8x:%2x:%2x.%1x", &bus, &slot, &function) != 3) {
+    return std::nullopt;
+  }
+  return {{static_cast<std::uint8_t>(bus), static_cast<std::uint8_t>(slot << 3U | function)}};
+}
+
+/// Null for a device of another kind.
+Result<std::shared_ptr<const Nic>> open_nic(const std::string& name) {
+  const auto device = verbs::Device::open(name);
+  if (!device) {
+    return device.error();
+  }
+  ibv_context* const context = (*device)->context();
+  efadv_device_attr limits{};
+  const int error = efadv_query_device(context, &limits, sizeof limits);
+  if (error == EOPNOTSUPP) {
+    return std::shared_ptr<const Nic>();
+  }
+  if (error != 0) {
+    return system_error("query " + name, error);
+  }
+  const auto port = (*device)->port(1);
+  if (!port) {
+    return port.error();
+  }
+  ibv_gid gid{};
+  if (ibv_query_gid(context, 1, 0, &gid) != 0) {
+    return system_error("read the address of " + name);
+  }
+  const auto has = [&limits](unsigned capability) {
+    return (limits.device_caps & capability) != 0;
+  };
+  const bool copies =
+      has(EFADV_DEVICE_ATTR_CAPS_RDMA_READ) && limits.max_rdma_size >= pmd::max_copy_size;
+  return std::make_shared<const Nic>(
+      Nic{.device = *device,
+          .name = name,
+          .gid = std::bit_cast<Gid>(gid),
+          .abilities = {.reads = static_cast<std::uint8_t>(copies),
+                        .writes = static_cast<std::uint8_t>(copies && has(can_write)),
+                        .part = static_cast<std::uint16_t>((*device)->limits().vendor_part_id)},
+          .retries_rnr = has(EFADV_DEVICE_ATTR_CAPS_RNR_RETRY),
+          .inline_size = limits.inline_buf_size,
+          .most_sends = limits.max_sq_wr,
+          .most_receives = limits.max_rq_wr,
+          .longest_send = port->max_msg_sz,
+          .slot = slot_of(**device)});
+}
+
+class Registration final : public pmd::Registration {
+ public:
+  Registration(std::shared_ptr<const Nic> nic, verbs::MemoryRegion region)
+      : nic_(std::move(nic)), region_(std::move(region)) {}
+
+  [[nodiscard]] pmd::MemoryHandle handle() const override {
+    const std::uint64_t keys = join_keys(region_->lkey, region_->rkey);
+    return {.local = keys, .remote = keys};
+  }
+
+ private:
+  std::shared_ptr<const Nic> nic_;
+  verbs::MemoryRegion region_;
+};
+
+class Registrar final : public pmd::Registrar {
+ public:
+  explicit Registrar(std::shared_ptr<const Nic> nic) : nic_(std::move(nic)) {}
+
+  Result<std::unique_ptr<pmd::Registration>> register_memory(MutableBytes memory,
+                                                             Rights rights) override {
+    // Any region may be the source of a put that its target reads. The device refuses a right that
+    // it has no operation for.
+    const bool peers_write = rights == Rights::write || rights == Rights::read_write;
+    const bool by_nic = peers_write && nic_->abilities.writes != 0;
+    auto region = pin(*nic_, memory, by_nic ? Rights::read_write : Rights::read);
+    if (!region) {
+      return region.error();
+    }
+    return std::make_unique<Registration>(nic_, std::move(*region));
+  }
+
+ private:
+  std::shared_ptr<const Nic> nic_;
+};
+
+}  // namespace
+
+FoundNics find_nics() {
+  // An EFA names no transport. Old kernels have no word even for that.
+  std::vector<std::string> names = verbs::list_devices(IBV_TRANSPORT_UNSPECIFIED);
+  std::ranges::move(verbs::list_devices(IBV_TRANSPORT_UNKNOWN), std::back_inserter(names));
+  FoundNics found;
+  for (const std::string& name : names) {
+    if (auto nic = open_nic(name); !nic) {
+      found.failures.emplace_back(name, nic.error());
+    } else if (*nic) {
+      found.nics.push_back(std::move(*nic));
+    }
+  }
+  return found;
+}
+
+Result<verbs::MemoryRegion> pin(const Nic& nic, MutableBytes memory, Rights rights) {
+  auto region = verbs::pin(*nic.device, memory, rights);
+  if (!region && region.error().code() == Errc::mapping_failed && errno == ENOMEM) {
+    return fail(Errc::no_memory,
+                "cannot register {} on {}: the device holds {} registrations, for all processes "
+                "together; register fewer, larger regions",
+                format_size(memory.size()), nic.name, nic.device->limits().max_mr);
+  }
+  return region;
+}
+
+std::shared_ptr<pmd::Registrar> make_registrar(std::shared_ptr<const Nic> nic) {
+  return nic->abilities.reads != 0 ? std::make_shared<Registrar>(std::move(nic)) : nullptr;
+}
+
+CommonAbilities in_common(Abilities one, Abilities other) {
+  // The first part's RDMA does not work with that of any later one.
+  const bool reads =
+      one.reads != 0 && other.reads != 0 && (one.part == first_part) == (other.part == first_part);
+  return {.reads = reads, .writes = reads && one.writes != 0 && other.writes != 0};
+}
+
+std::string to_string(const Gid& gid) {
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  return ::inet_ntop(AF_INET6, gid.data(), text.data(), text.size());
+}
+
+}  // namespace railyard::efa

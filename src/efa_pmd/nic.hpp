@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "efa_pmd/wire.hpp"
+#include "pmd/rail.hpp"
+#include "verbs/device.hpp"
+
+namespace railyard::efa {
+
+/// An open EFA device, and what it has said about itself. Any thread may use it.
+struct Nic {
+  std::shared_ptr<verbs::Device> device;
+  std::string name;
+  Gid gid{};
+  Abilities abilities{};
+  bool retries_rnr = false;
+  unsigned inline_size = 0;
+  unsigned most_sends = 0;
+  unsigned most_receives = 0;
+  std::size_t longest_send = 0;
+  /// The PCI bus and devfn, if sysfs shows them.
+  std::optional<std::array<std::uint8_t, 2>> slot{};
+};
+
+struct FoundNics {
+  /// By name.
+  std::vector<std::shared_ptr<const Nic>> nics;
+  /// Devices that may be EFAs, and could not be asked.
+  std::vector<std::pair<std::string, Error>> failures;
+};
+
+FoundNics find_nics();
+
+Result<verbs::MemoryRegion> pin(const Nic& nic, MutableBytes memory, Rights rights);
+/// Null if the device has no RDMA.
+std::shared_ptr<pmd::Registrar> make_registrar(std::shared_ptr<const Nic> nic);
+
+/// The copies that two devices can make between them.
+struct CommonAbilities {
+  bool reads = false;
+  bool writes = false;
+};
+CommonAbilities in_common(Abilities one, Abilities other);
+
+std::string to_string(const Gid& gid);
+
+}  // namespace railyard::efa

@@ -1,0 +1,83 @@
+#pragma once
+
+// What a port's lanes share in order to send, as its worker keeps track of it.
+
+#include <deque>
+#include <vector>
+
+#include "base/list.hpp"
+#include "efa_pmd/buffers.hpp"
+
+namespace railyard::efa {
+
+class Lane;
+
+/// A send buffer. It is kept until its completion, inline or not, since it may have to go again.
+struct Frame : ListHook<> {
+  std::byte* data = nullptr;
+  Lane* lane = nullptr;
+  std::uint32_t size = 0;
+  std::uint32_t token = 0;
+};
+
+/// One buffer for each entry of the send queue, so that the queue is never full.
+class FramePool : Immovable {
+ public:
+  FramePool(const Buffers& buffers, unsigned count) : frames_(count), reserve_(count / 4) {
+    for (unsigned index = 0; index < count; ++index) {
+      frames_[index].data = buffers.send_buffer(index);
+      free_.push_back(&frames_[index]);
+    }
+  }
+
+  /// For a lane that has `held` already. It must leave more than it has, and a reserve for lanes
+  /// that have none: the device takes seconds to give up on a dead peer.
+  Frame* take(unsigned held) {
+    if (free_.size() <= (held == 0 ? 0 : held + reserve_)) {
+      return nullptr;
+    }
+    Frame* const frame = free_.back();
+    free_.pop_back();
+    return frame;
+  }
+  void give(Frame& frame) { free_.push_back(&frame); }
+
+ private:
+  std::vector<Frame> frames_;
+  std::vector<Frame*> free_;
+  unsigned reserve_;
+};
+
+/// One RDMA operation.
+struct CopyOrder {
+  enum class Kind : std::uint8_t {
+    read,
+    write,
+    pull,  ///< a read that stands in for the peer's write
+  };
+
+  Lane* lane = nullptr;
+  std::byte* local = nullptr;
+  std::uint64_t remote = 0;
+  std::uint32_t lkey = 0;
+  std::uint32_t rkey = 0;
+  std::uint32_t size = 0;
+  std::uint8_t batch = 0;
+  Kind kind{};
+};
+
+/// It waits in its lane, or is in flight in its port.
+struct CopyRequest : CopyOrder, ListHook<> {};
+
+/// Grows to the most that were ever wanted at once, which each lane bounds.
+class CopyPool : Immovable {
+ public:
+  CopyRequest& take() { return free_.empty() ? all_.emplace_back() : *free_.pop_front(); }
+  void give(CopyRequest& request) { free_.push_back(request); }
+
+ private:
+  std::deque<CopyRequest> all_;
+  List<CopyRequest> free_;
+};
+
+}  // namespace railyard::efa

@@ -1,0 +1,23 @@
+#pragma once
+
+// The driver for AWS's Elastic Fabric Adapter. docs/efa.md describes it.
+
+#include "pmd/rail.hpp"
+
+namespace railyard::efa {
+
+/// One rail per device.
+Result<std::vector<std::unique_ptr<pmd::Rail>>> open_rails(const RailSpec& spec,
+                                                           pmd::RailContext& context);
+
+// The rails given to these are this driver's.
+
+/// The IPv4 address whose first two octets complete the small NIDs on its net.
+std::optional<SocketAddress> home_of(const pmd::Rail& rail);
+
+/// Connects a socket to the node that has the large NID `peer`, through the first of `rails` that
+/// reaches it. There the other end goes to `RailContext::on_stream`.
+std::unique_ptr<pmd::Attempt> open_stream(std::span<pmd::Rail* const> rails, const Nid& peer,
+                                          Function<void(Result<Fd>)> on_done);
+
+}  // namespace railyard::efa

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+
+#include "efa_pmd/statuses.hpp"
+
+namespace railyard::efa {
+
+struct Completion {
+  std::uint64_t id;
+  VendorError error;
+  // Of a receive.
+  std::uint32_t size;
+  std::uint32_t token;
+};
+
+/// In a receive's id. A completion's opcode is no guide: a failure has none, and rdma-core 44 calls
+/// a read a send.
+inline constexpr std::uint64_t receive_flag = 1;
+
+using Completions = std::array<Completion, 32>;
+
+/// Where a work request goes.
+struct Destination {
+  ibv_ah* handle = nullptr;
+  QueueAddress queue{};
+};
+
+/// An SRD queue pair, ready to send, with a completion queue of its own. They go together, because
+/// completions that outlive their queue pair are blamed on the next one to get its number.
+/// One thread at a time may use it.
+class Srd : Immovable {
+ public:
+  struct Shape {
+    unsigned sends = 1;
+    unsigned receives = 1;
+    bool copies = false;
+    /// Random unless given, so that what was meant for an earlier owner of the number is refused.
+    std::optional<std::uint32_t> qkey{};
+  };
+
+  static Result<std::unique_ptr<Srd>> create(std::shared_ptr<const Nic> nic, const Shape& shape);
+
+  [[nodiscard]] QueueAddress address() const { return address_; }
+  [[nodiscard]] ibv_qp* pair() const { return pair_.get(); }
+  /// Asks the device.
+  [[nodiscard]] bool works() const;
+
+  // A batch of work requests shares a doorbell. Nothing may poll in the middle of one.
+
+  void begin_batch() { ibv_wr_start(sender_); }
+  void add_send(std::uint64_t id, const Destination& to, std::uint32_t token, Bytes data,
+                std::uint32_t lkey) {
+    sender_->wr_id = id;
+    ibv_wr_send_imm(sender_, token);
+    if (data.size() <= inline_size_) {
+      ibv_wr_set_inline_data(sender_, const_cast<std::byte*>(data.data()), data.size());
+    } else {
+      set_memory(data, lkey);
+    }
+    set_destination(to);
+  }
+  void add_copy(std::uint64_t id, const Destination& to, bool write, Bytes local,
+                std::uint32_t lkey, std::uint64_t remote, std::uint32_t rkey) {
+    sender_->wr_id = id;
+    (write ? ibv_wr_rdma_write : ibv_wr_rdma_read)(sender_, rkey, remote);
+    set_memory(local, lkey);
+    set_destination(to);
+  }
+  /// An errno, after which none of the batch was posted; or 0.
+  [[nodiscard]] int end_batch() { return ibv_wr_complete(sender_); }
+
+  /// The places of these completions in their queues are free on return.
+  std::span<const Completion> poll(Completions& into) {
+    ibv_poll_cq_attr none{};
+    if (ibv_start_poll(completions_.get(), &none) != 0) [[likely]] {
+      return {};
+    }
+    return read_completions(into);
+  }
+
+  /// Readable once something has completed after `arm`; -1 if the device cannot tell.
+  [[nodiscard]] int fd() const { return channel_ ? channel_->fd : -1; }
+  /// Poll once more afterwards.
+  void arm();
+
+ private:
+  struct CompletionsDeleter {
+    void operator()(ibv_cq_ex* queue) const { ibv_destroy_cq(ibv_cq_ex_to_cq(queue)); }
+  };
+
+  explicit Srd(std::shared_ptr<const Nic> nic) : nic_(std::move(nic)) {}
+
+  Status create_completions(unsigned entries);
+  Status create_pair(const Shape& shape);
+  Status make_ready();
+
+  void set_memory(Bytes data, std::uint32_t lkey) {
+    ibv_wr_set_sge(sender_, lkey, reinterpret_cast<std::uintptr_t>(data.data()),
+                   static_cast<std::uint32_t>(data.size()));
+  }
+  void set_destination(const Destination& to) {
+    ibv_wr_set_ud_addr(sender_, to.handle, to.queue.number, to.queue.qkey);
+  }
+  std::span<const Completion> read_completions(Completions& into);
+
+  std::shared_ptr<const Nic> nic_;
+  verbs::CompletionChannel channel_;
+  std::unique_ptr<ibv_cq_ex, CompletionsDeleter> completions_;
+  verbs::QueuePair pair_;
+  ibv_qp_ex* sender_ = nullptr;
+  unsigned inline_size_ = 0;
+  QueueAddress address_{};
+};
+
+}  // namespace railyard::efa

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "base/fd.hpp"
+#include "efa_pmd/dialogue.hpp"
+
+namespace railyard::efa {
+
+/// A byte stream over a dialogue, with a local socket for an end. Discovery runs over it as it does
+/// over TCP. It waits out any cut, so the socket ends only when the peer has closed its own, or has
+/// gone. The slow path owns it.
+class Tunnel final : public Dialogue::User {
+ public:
+  /// `on_over` must destroy it.
+  Tunnel(EventLoop& loop, Function<void(Tunnel&)> on_over)
+      : loop_(loop), on_over_(std::move(on_over)) {}
+  virtual ~Tunnel();
+
+  /// `on_open` runs once the peer's manager has answered, or failed to.
+  void dial(Dialogues& dialogues, const Station& peer, Function<void(Result<Fd>)> on_open);
+  Result<Fd> accept(Dialogue::Ref dialogue);
+
+ private:
+  void on_message(Word word, Decoder fields) override;
+  void on_idle() override;
+  void on_end(const Error& reason) override;
+
+  Result<Fd> open_sockets();
+  void on_ready(std::uint32_t events);
+  /// As `recv` returns.
+  ssize_t forward();
+  void finish();
+
+  EventLoop& loop_;
+  Function<void(Tunnel&)> on_over_;
+  Function<void(Result<Fd>)> on_open_;
+  Dialogue::Ref dialogue_;
+  Fd socket_;
+  Subscription watch_;
+};
+
+}  // namespace railyard::efa

@@ -1,0 +1,150 @@
+#pragma once
+
+// What the driver tells its peers, little-endian. docs/efa.md explains it.
+
+#include <array>
+#include <compare>
+#include <cstdint>
+
+#include "base/codec.hpp"
+
+namespace railyard::efa {
+
+/// A device's address.
+using Gid = std::array<std::uint8_t, 16>;
+
+struct QueueAddress {
+  std::uint32_t qkey = 0;
+  std::uint32_t number = 0;
+
+  bool operator==(const QueueAddress&) const = default;
+};
+
+/// Where a rail's manager queue pair is.
+struct Station {
+  Gid gid{};
+  QueueAddress queue{};
+
+  bool operator==(const Station&) const = default;
+};
+
+/// The same in every run, so that a node that has restarted hears its peers and can say so.
+inline constexpr std::uint32_t manager_qkey = 0x5259;
+
+/// A rail, as discovery describes it.
+struct Metadata {
+  Station manager{};
+  std::uint64_t incarnation = 0;  ///< of the rail; 0 if any will do
+};
+
+// Between managers.
+
+struct Versions {
+  std::uint8_t oldest = 1;
+  std::uint8_t newest = 1;
+
+  [[nodiscard]] bool has(std::uint8_t version) const {
+    return oldest <= version && version <= newest;
+  }
+};
+
+enum class PacketKind : std::uint8_t {
+  probe = 1,
+  probe_answer,
+  message,  ///< a `Word`, and what goes with it
+  ack,
+  reset,  ///< the sender knows no such dialogue
+};
+
+inline constexpr std::uint32_t packet_magic = 0x4645'5952;  // "RYEF"
+
+/// Begins every packet, in every version.
+struct Packet {
+  std::uint32_t magic = packet_magic;
+  std::uint8_t version = 0;
+  PacketKind kind{};
+  Versions speaks{};
+  Station from{};  ///< since a completion names its sender only to one who has a handle for it
+  std::uint64_t from_incarnation = 0;
+  std::uint64_t to_incarnation = 0;
+  /// As the receiver names it: even for the side that began it, and one more for the other.
+  std::uint64_t dialogue = 0;
+  std::uint32_t number = 0;    ///< of a message
+  std::uint32_t received = 0;  ///< how many messages the sender has had
+};
+static_assert(sizeof(Packet) == 64);
+
+inline constexpr std::size_t packet_size = 2048;
+inline constexpr std::size_t longest_message = packet_size - sizeof(Packet);
+
+/// The first byte of a message. Unknown ones are skipped.
+enum class Word : std::uint8_t {
+  request = 1,  ///< begins a lane: `LaneOffer`, ticket
+  accept,       ///< the same
+  refusal,      ///< an `Errc` and a text
+  hold,         ///< the sender has no copy under way: hold a handle for it, and say where copies go
+  held,         ///< the `QueueAddress` for copies
+  recall,       ///< the handle is wanted for another peer
+  released,
+  closed,  ///< `Farewell`
+  ping,
+
+  stream = 32,  ///< begins a byte stream
+  bytes,
+  end,
+};
+
+/// What a device, and the library above it, can do.
+struct Abilities {
+  std::uint8_t reads = 0;
+  std::uint8_t writes = 0;
+  std::uint16_t part = 0;  ///< the PCI device id
+};
+
+struct LaneOffer {
+  /// Names the lane at the sender: it is the immediate data of each frame. Random, and even.
+  std::uint32_t token = 0;
+  QueueAddress frames{};
+  Abilities abilities{};
+};
+static_assert(sizeof(LaneOffer) == 16);
+
+struct Farewell {
+  std::uint8_t code = 0;   ///< the `Errc` with which the other end should close
+  std::uint8_t quiet = 0;  ///< 1: no copy of the sender's can still reach the receiver's memory
+};
+
+// Between workers. A packet whose token has this bit is the driver's own, and not a frame.
+
+inline constexpr std::uint32_t errand_flag = 1;
+
+/// Stands in for RDMA write: the target reads instead.
+struct Errand {
+  enum class Kind : std::uint32_t {
+    pull = 1,  ///< `Pull`...
+    pulled,
+  };
+
+  Kind kind{};
+  std::uint32_t batch = 0;
+};
+
+struct Pull {
+  std::uint64_t source = 0;
+  std::uint64_t destination = 0;
+  std::uint32_t source_rkey = 0;
+  std::uint32_t destination_lkey = 0;
+  std::uint64_t size = 0;
+};
+static_assert(sizeof(Pull) == 32);
+
+/// With pulls, each end needs both of a registration's keys. So they travel together.
+constexpr std::uint64_t join_keys(std::uint32_t lkey, std::uint32_t rkey) {
+  return std::uint64_t{lkey} << 32U | rkey;
+}
+constexpr std::uint32_t lkey_of(std::uint64_t keys) {
+  return static_cast<std::uint32_t>(keys >> 32U);
+}
+constexpr std::uint32_t rkey_of(std::uint64_t keys) { return static_cast<std::uint32_t>(keys); }
+
+}  // namespace railyard::efa
