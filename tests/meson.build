@@ -17,6 +17,7 @@ guest_limits = {'VM_TIMEOUT': '900'}
 
 # Each folder adds its programs. The suite `threads` also runs under ThreadSanitizer, and the suite
 # `guest` boots a Soft-RoCE guest.
+subdir('rigs/vnic')
 subdir('base')
 subdir('lcore')
 subdir('rails')

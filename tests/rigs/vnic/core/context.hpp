@@ -1,0 +1,88 @@
+// An open device file. This class does what the kernel's verbs core does; a model adds the driver.
+#pragma once
+
+#include "core/command.hpp"
+#include "core/fabric.hpp"
+#include "core/objects.hpp"
+#include "core/traps.hpp"
+
+namespace vnic {
+
+/// What the contexts of one process share.
+struct Machine {
+  explicit Machine(Settings settings) : fabric(std::move(settings)) {}
+
+  Fabric fabric;
+  /// By the descriptor that the program holds.
+  std::map<int, std::shared_ptr<Channel>> channels;
+  /// How often each entry of a device's table of registrations has been used.
+  std::map<std::pair<Place, std::uint32_t>, std::uint32_t> mr_uses;
+  Engine engine;
+};
+
+class Context {
+ public:
+  static constexpr std::uint64_t file_size = std::uint64_t{1} << 44;  // sparse
+  static constexpr std::uint32_t completion_vectors = 4;
+
+  Context(Machine& machine, Place place, int file);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  virtual ~Context() = default;
+
+  /// Throws std::system_error to refuse.
+  virtual void execute(const Command& command);
+
+  [[nodiscard]] Machine& machine() const { return machine_; }
+  [[nodiscard]] Place place() const { return place_; }
+  [[nodiscard]] DeviceState& device() const { return device_; }
+  [[nodiscard]] const ProviderCalls& calls() const { return calls_; }
+  Region allocate(std::size_t size);
+
+ protected:
+  /// The IBV_ACCESS flags that a registration may have.
+  [[nodiscard]] virtual std::uint32_t supported_rights() const = 0;
+
+  /// Call this for each new CQ, with the address that the command gives for it.
+  void trap_calls(std::uint64_t cq);
+  void respond_with_context(const Command& command, Bytes driver);
+  [[nodiscard]] std::shared_ptr<Channel> find_channel(int fd) const;
+
+  std::uint32_t add(std::shared_ptr<Object> object) {
+    return add(std::move(object), ++last_handle_);
+  }
+  std::uint32_t add(std::shared_ptr<Object> object, std::uint32_t handle);
+
+  template <class T>
+  [[nodiscard]] std::shared_ptr<T> find(std::uint32_t handle) const {
+    const auto found = objects_.find(handle);
+    require(found != objects_.end());
+    auto object = std::dynamic_pointer_cast<T>(found->second);
+    require(object != nullptr);
+    return object;
+  }
+
+  /// Returns the last reference.
+  template <class T>
+  std::shared_ptr<T> remove(std::uint32_t handle) {
+    auto object = find<T>(handle);
+    require(object.use_count() == 2, EBUSY);
+    objects_.erase(handle);
+    return object;
+  }
+
+ private:
+  void reg_mr(const Command& command);
+  void create_channel(const Command& command);
+
+  Machine& machine_;
+  Place place_;
+  DeviceState& device_;
+  int file_;  // the program's
+  std::uint64_t next_key_;
+  ProviderCalls calls_;
+  std::uint32_t last_handle_ = Trap::max_handles;
+  std::map<std::uint32_t, std::shared_ptr<Object>> objects_;
+};
+
+}  // namespace vnic

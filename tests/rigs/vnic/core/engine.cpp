@@ -1,0 +1,171 @@
+#include "core/engine.hpp"
+
+#include <sched.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <csignal>
+#include <thread>
+
+// Present only in a program built with ThreadSanitizer.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+[[gnu::weak, gnu::visibility("default")]] void AnnotateIgnoreWritesBegin(const char*, int);
+[[gnu::weak, gnu::visibility("default")]] void AnnotateIgnoreWritesEnd(const char*, int);
+[[gnu::weak, gnu::visibility("default")]] void AnnotateIgnoreSyncBegin(const char*, int);
+[[gnu::weak, gnu::visibility("default")]] void AnnotateIgnoreSyncEnd(const char*, int);
+}
+// NOLINTEND(readability-identifier-naming)
+
+namespace vnic {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr unsigned polls_of_a_spinner = 32;
+constexpr auto stand_by_time = 1ms;
+/// After this long without work, a spinner offers its core: the peer may be waiting for one.
+constexpr auto patience = 50us;
+/// Doorbells that are rung without a verbs call are found by looking, ever more rarely.
+constexpr std::chrono::nanoseconds shortest_watch = 1ms;
+constexpr std::chrono::nanoseconds longest_watch = 250ms;
+
+void use_any_core() {
+  cpu_set_t all;
+  std::memset(&all, 0xff, sizeof all);
+  sched_setaffinity(0, sizeof all, &all);
+}
+
+}  // namespace
+
+Unseen::Unseen() {
+  if (AnnotateIgnoreSyncBegin) {
+    AnnotateIgnoreWritesBegin(__FILE__, __LINE__);  // and reads
+    AnnotateIgnoreSyncBegin(__FILE__, __LINE__);
+  }
+}
+
+Unseen::~Unseen() {
+  if (AnnotateIgnoreSyncEnd) {
+    AnnotateIgnoreSyncEnd(__FILE__, __LINE__);
+    AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+  }
+}
+
+Engine::Lock::Lock(Engine& engine) : lock_(engine.mutex_) {}
+
+Engine::Engine() : alarm_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd") {
+  // The thread must never take a signal that is meant for the program.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  std::thread([this] { run(); }).detach();
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+void Engine::add(Transport& transport) {
+  transports_.push_back(&transport);
+  wake();
+}
+
+void Engine::after(Clock::duration delay, std::function<void()> action) {
+  timers_.emplace(now_ + delay, std::move(action));
+}
+
+bool Engine::step() {
+  now_ = Clock::now();
+  bool worked = false;
+  try {
+    for (Transport* transport : transports_) {
+      worked |= transport->step();
+    }
+    while (!timers_.empty() && timers_.begin()->first <= now_) {
+      timers_.extract(timers_.begin()).mapped()();
+      worked = true;
+    }
+  } catch (const std::exception& error) {
+    die(std::string("the device cannot go on: ") + error.what());
+  }
+  if (worked) {
+    last_work_ = now_;
+  }
+  return worked;
+}
+
+void Engine::on_poll() {
+  const Unseen unseen;
+  const int program_errno = errno;
+  const bool spinning = recent_polls_.fetch_add(1, std::memory_order_relaxed) >= polls_of_a_spinner;
+  bool stuck = true;
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+    if (step()) {
+      on_doorbell();  // there may be new timers, and this poll may be the last
+    }
+    stuck = now_ - last_work_ > patience;
+  }
+  if (spinning && stuck) {
+    sched_yield();
+  }
+  errno = program_errno;
+}
+
+// The exchange orders the doorbell before it. It pairs with the one in run().
+void Engine::on_doorbell() {
+  if (on_watch_.exchange(false)) {
+    wake();
+  }
+}
+
+// A program that arms is about to stop spinning.
+void Engine::on_arm() {
+  recent_polls_ = 0;
+  if (standing_by_.exchange(false)) {
+    wake();
+  }
+}
+
+void Engine::wake() const {
+  const Unseen unseen;
+  eventfd_write(alarm_.get(), 1);
+}
+
+void Engine::run() {
+  const Unseen unseen;
+  pthread_setname_np(pthread_self(), "vnic");
+  prctl(PR_SET_TIMERSLACK, 1);
+  use_any_core();
+  std::vector<pollfd> descriptors;
+  for (;;) {
+    descriptors.assign(1, {alarm_.get(), POLLIN, 0});
+    Clock::duration limit = stand_by_time;
+    standing_by_ = true;
+    if (recent_polls_.exchange(0) < polls_of_a_spinner) {
+      standing_by_ = false;
+      const Lock lock(*this);
+      on_watch_.exchange(true);
+      step();
+      limit = std::clamp(3 * (now_ - last_work_), shortest_watch, longest_watch);
+      if (!timers_.empty()) {
+        limit = std::min(limit, timers_.begin()->first - now_);
+      }
+      for (const Transport* transport : transports_) {
+        descriptors.push_back({transport->descriptor(), POLLIN, 0});
+      }
+    }
+    sleep(descriptors, limit);
+    on_watch_ = false;
+  }
+}
+
+void Engine::sleep(std::span<pollfd> descriptors, Clock::duration limit) const {
+  const timespec timeout{.tv_sec = 0, .tv_nsec = std::chrono::nanoseconds(limit).count()};
+  ppoll(descriptors.data(), descriptors.size(), &timeout, nullptr);
+  if (descriptors.front().revents != 0) {
+    eventfd_t ignored = 0;
+    eventfd_read(alarm_.get(), &ignored);
+  }
+}
+
+}  // namespace vnic

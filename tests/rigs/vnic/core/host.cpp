@@ -1,0 +1,96 @@
+#include "core/host.hpp"
+
+#include <fcntl.h>
+
+namespace vnic {
+namespace {
+
+constexpr off_t table_size = off_t{1} << 20;
+
+off_t table_of(std::uint32_t device, Resource resource) {
+  return (off_t{device} * 256 + static_cast<off_t>(resource)) * table_size;
+}
+
+struct flock byte_range(short type, off_t begin, off_t length) {
+  return {.l_type = type, .l_whence = SEEK_SET, .l_start = begin, .l_len = length, .l_pid = 0};
+}
+
+Fd open_shared(const std::filesystem::path& path) {
+  return Fd(open(path.c_str(), O_RDWR | O_CLOEXEC), path);
+}
+
+}  // namespace
+
+// Link-local, with the EUI-64 of the locally administered MAC address 02:76:HH:HH:DD:DD.
+Gid Place::gid() const {
+  const auto high = [](std::uint16_t value) { return static_cast<std::uint8_t>(value >> 8); };
+  const auto low = [](std::uint16_t value) { return static_cast<std::uint8_t>(value); };
+  return {0xfe,      0x80,         0,          0, 0, 0, 0, 0, 0x00, 0x76, high(host), 0xff, 0xfe,
+          low(host), high(device), low(device)};
+}
+
+std::optional<Place> Place::of(const Gid& gid) {
+  const Place place{.host = static_cast<std::uint16_t>(gid[10] << 8 | gid[13]),
+                    .device = static_cast<std::uint16_t>(gid[14] << 8 | gid[15])};
+  return place.gid() == gid ? std::optional(place) : std::nullopt;
+}
+
+std::uint32_t Hardware::vendor() const { return 0x1d0f; }
+
+std::uint32_t Hardware::part() const { return generation == Generation::write ? 0xefa1 : 0xefa0; }
+
+std::filesystem::path Host::folder(const std::filesystem::path& fabric, std::uint32_t number) {
+  return fabric / ("host" + std::to_string(number));
+}
+
+Host::Host(const std::filesystem::path& folder)
+    : file_(open_shared(folder / "state").get(), 0, sizeof(HostState)) {
+  if (std::filesystem::file_size(folder / "state") != sizeof(HostState)) {
+    die(folder.string() + " was made by another version of the model; use a new fabric");
+  }
+}
+
+Claims::Claims(const std::filesystem::path& host_folder)
+    : file_(open_shared(host_folder / "claims")) {}
+
+std::optional<Claims::Claim> Claims::take(std::uint32_t device, Resource resource,
+                                          std::uint32_t limit) {
+  const off_t table = table_of(device, resource);
+  auto& own = own_[table];
+  own.resize(limit);
+  for (std::uint32_t number = 0; number < limit; ++number) {
+    auto lock = byte_range(F_WRLCK, table + number, 1);
+    if (!own[number] && fcntl(file_.get(), F_SETLK, &lock) == 0) {
+      own[number] = true;
+      return Claim(*this, table, number);
+    }
+  }
+  return std::nullopt;
+}
+
+Claims::Claim::~Claim() {
+  if (claims_) {
+    auto lock = byte_range(F_UNLCK, table_ + number_, 1);
+    fcntl(claims_->file_.get(), F_SETLK, &lock);
+    claims_->own_[table_][number_] = false;
+  }
+}
+
+std::uint64_t Claims::held_by_others(std::uint32_t device, Resource resource) const {
+  const off_t table = table_of(device, resource);
+  return locked_between(table, table + table_size);
+}
+
+// The kernel names any one lock in a range, not the first.
+std::uint64_t Claims::locked_between(off_t begin, off_t end) const {
+  auto lock = byte_range(F_WRLCK, begin, end - begin);
+  if (begin >= end || fcntl(file_.get(), F_GETLK, &lock) < 0 || lock.l_type == F_UNLCK) {
+    return 0;
+  }
+  const off_t first = std::max(begin, lock.l_start);
+  const off_t last = std::min(end, lock.l_start + lock.l_len);
+  return locked_between(begin, first) + static_cast<std::uint64_t>(last - first) +
+         locked_between(last, end);
+}
+
+}  // namespace vnic

@@ -1,0 +1,95 @@
+// The kernel objects that are the same on every device.
+#pragma once
+
+#include <memory>
+
+#include <rdma/ib_user_verbs.h>
+
+#include "core/host.hpp"
+
+namespace vnic {
+
+/// One object depends on another by sharing it, and cannot be destroyed while it is shared.
+class Object {
+ public:
+  Object() = default;
+  Object(const Object&) = delete;
+  Object& operator=(const Object&) = delete;
+  virtual ~Object() = default;
+};
+
+class Mr;
+
+class Pd : public Object {
+ public:
+  /// The memory that a key grants, if it grants all of it with these rights.
+  [[nodiscard]] std::optional<std::span<std::byte>> translate(std::uint32_t key,
+                                                              std::uint64_t address,
+                                                              std::uint64_t length,
+                                                              std::uint32_t rights) const;
+
+ private:
+  friend Mr;
+
+  struct Grant {
+    std::byte* memory;
+    std::uint64_t address;  // as work requests name it
+    std::uint64_t length;
+    std::uint32_t rights;
+  };
+
+  std::map<std::uint32_t, Grant> grants_;
+};
+
+class Mr : public Object {
+ public:
+  /// Faults the pages in, as pinning does. Refuses memory that is absent or protected.
+  static void pin(const ib_uverbs_reg_mr& request);
+
+  Mr(std::shared_ptr<Pd> pd, Claims::Claim claim, std::uint32_t key,
+     const ib_uverbs_reg_mr& request);
+  ~Mr() override;
+
+ private:
+  std::shared_ptr<Pd> pd_;
+  Claims::Claim claim_;
+  std::uint32_t key_;
+};
+
+/// A completion channel: a pipe of the addresses of the CQs that have fired.
+class Channel {
+ public:
+  explicit Channel(Fd writer);
+
+  /// False if thousands of events are unread already.
+  bool post(std::uint64_t cq);
+  /// Takes back the events of a CQ that the program has not read, and counts them.
+  std::uint32_t withdraw(std::uint64_t cq);
+
+ private:
+  Fd writer_;
+  Fd reader_;  // opened anew, so that it does not share the program's O_NONBLOCK
+};
+
+/// Queue memory or a register. The provider maps it from the device file, at the offset key().
+class Region {
+ public:
+  Region(int device_file, std::uint64_t key, std::size_t size)
+      : key_(key), mapping_(device_file, key, size) {}
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+  ~Region() { madvise(mapping_.data(), mapping_.size(), MADV_REMOVE); }
+
+  [[nodiscard]] std::uint64_t key() const { return key_; }
+  [[nodiscard]] std::size_t size() const { return mapping_.size(); }
+  [[nodiscard]] std::byte* data() const { return mapping_.data(); }
+  [[nodiscard]] std::atomic_ref<std::uint32_t> word() const {
+    return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(data()));
+  }
+
+ private:
+  std::uint64_t key_;
+  Mapping mapping_;
+};
+
+}  // namespace vnic

@@ -1,0 +1,134 @@
+// The C library's functions through which libibverbs reaches the kernel. They have names of their
+// own here, because the headers declare or redirect the real ones in ways that vary.
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <linux/netlink.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <cstdarg>
+
+#include "core/host.hpp"
+#include "kernel.hpp"
+
+#define INTERPOSES(name) __asm__(#name) __attribute__((visibility("default")))
+
+// Has no guard, because a sanitizer calls some of these before its own guards work.
+#define NEXT(name, type)                                   \
+  [] {                                                     \
+    static constinit std::atomic<void*> next;              \
+    if (!next) {                                           \
+      next = dlsym(RTLD_NEXT, #name);                      \
+    }                                                      \
+    return reinterpret_cast<decltype(type)*>(next.load()); \
+  }()
+
+namespace vnic {
+
+int on_open(const char* path, int flags, ...) INTERPOSES(open);
+int on_open64(const char* path, int flags, ...) INTERPOSES(open64);
+int on_stat(const char* path, struct stat* status) INTERPOSES(stat);
+int on_stat64(const char* path, struct stat* status) INTERPOSES(stat64);
+int on_fstat(int fd, struct stat* status) INTERPOSES(fstat);
+int on_fstat64(int fd, struct stat* status) INTERPOSES(fstat64);
+// For libraries that were built against glibc 2.32 or older.
+int on_xstat(int version, const char* path, struct stat* status) INTERPOSES(__xstat);
+int on_fxstat(int version, int fd, struct stat* status) INTERPOSES(__fxstat);
+int on_access(const char* path, int mode) INTERPOSES(access);
+ssize_t on_write(int fd, const void* data, std::size_t size) INTERPOSES(write);
+int on_close(int fd) INTERPOSES(close);
+int on_socket(int domain, int type, int protocol) INTERPOSES(socket);
+// ioctl needs nothing: the device file answers ENOTTY, so the library falls back to write.
+
+namespace {
+
+int open_with(decltype(on_open)* next, const char* path, int flags, std::va_list rest) {
+  if (const auto device = kernel::device_at(path)) {
+    return kernel::open_device(*device);
+  }
+  const bool creates = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
+  return next(path, flags, creates ? va_arg(rest, mode_t) : 0);
+}
+
+bool describe(std::optional<unsigned> device, struct stat* status) {
+  if (device) {
+    *status = {};
+    status->st_mode = S_IFCHR | 0666;
+    status->st_rdev = makedev(uverbs_major, first_uverbs_minor + *device);
+  }
+  return device.has_value();
+}
+
+std::optional<unsigned> device_open_as(int fd) {
+  return role_of(fd) == Role::device ? std::optional(kernel::device_of(fd)) : std::nullopt;
+}
+
+}  // namespace
+
+int on_open(const char* path, int flags, ...) {
+  std::va_list rest;
+  va_start(rest, flags);
+  const int fd = open_with(NEXT(open, on_open), path, flags, rest);
+  va_end(rest);
+  return fd;
+}
+
+int on_open64(const char* path, int flags, ...) {
+  std::va_list rest;
+  va_start(rest, flags);
+  const int fd = open_with(NEXT(open64, on_open), path, flags, rest);
+  va_end(rest);
+  return fd;
+}
+
+int on_stat(const char* path, struct stat* status) {
+  return describe(kernel::device_at(path), status) ? 0 : NEXT(stat, on_stat)(path, status);
+}
+
+int on_stat64(const char* path, struct stat* status) {
+  return describe(kernel::device_at(path), status) ? 0 : NEXT(stat64, on_stat)(path, status);
+}
+
+int on_fstat(int fd, struct stat* status) {
+  return describe(device_open_as(fd), status) ? 0 : NEXT(fstat, on_fstat)(fd, status);
+}
+
+int on_fstat64(int fd, struct stat* status) {
+  return describe(device_open_as(fd), status) ? 0 : NEXT(fstat64, on_fstat)(fd, status);
+}
+
+int on_xstat(int /*version*/, const char* path, struct stat* status) {
+  return on_stat(path, status);
+}
+
+int on_fxstat(int /*version*/, int fd, struct stat* status) { return on_fstat(fd, status); }
+
+int on_access(const char* path, int mode) {
+  return kernel::device_at(path) ? 0 : NEXT(access, on_access)(path, mode);
+}
+
+ssize_t on_write(int fd, const void* data, std::size_t size) {
+  if (const Role role = role_of(fd); role == Role::device || role == Role::inherited_device) {
+    return kernel::execute(fd, {static_cast<const std::byte*>(data), size});
+  }
+  return NEXT(write, on_write)(fd, data, size);
+}
+
+int on_close(int fd) {
+  if (const Role role = role_of(fd); role != Role::none && role != Role::internal) {
+    kernel::release(fd);
+  }
+  return NEXT(close, on_close)(fd);
+}
+
+// Where the real kernel lists its devices by netlink, the library never reads the simulated sysfs.
+int on_socket(int domain, int type, int protocol) {
+  if (domain == AF_NETLINK && protocol == NETLINK_RDMA && kernel::present()) {
+    errno = EPROTONOSUPPORT;
+    return -1;
+  }
+  return NEXT(socket, on_socket)(domain, type, protocol);
+}
+
+}  // namespace vnic

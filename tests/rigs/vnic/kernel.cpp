@@ -1,0 +1,131 @@
+#include "kernel.hpp"
+
+#include <pthread.h>
+
+#include <charconv>
+#include <string_view>
+
+#include "efa/context.hpp"
+
+namespace vnic::kernel {
+namespace {
+
+struct Process {
+  explicit Process(Settings settings) : machine(std::move(settings)) {}
+
+  pid_t id = getpid();
+  Machine machine;
+  std::optional<efa::Srd> srd;
+  std::map<int, std::unique_ptr<Context>> contexts;
+};
+
+/// Made when a device is first opened, and never destroyed: its thread outlives main().
+constinit Process* process = nullptr;
+constinit std::mutex creation;
+
+// A child must not keep its parent's sockets open, or the parent's death would go unnoticed. It
+// starts afresh if it opens a device.
+void leave_parent() {
+  for (int fd = 0; std::cmp_less(fd, roles.size()); ++fd) {
+    const Role role = role_of(fd);
+    if (role == Role::device) {
+      set_role(fd, Role::inherited_device);
+    } else if (role == Role::internal || role == Role::channel) {
+      set_role(fd, Role::none);
+    }
+    if (role == Role::internal) {
+      close(fd);
+    }
+  }
+  Trap::forget_engine();
+  process = nullptr;
+}
+
+Process& this_process() {
+  const std::scoped_lock lock(creation);
+  if (!process) {
+    [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, leave_parent);
+    process = new Process(*Settings::from_environment());
+  }
+  return *process;
+}
+
+template <class Call>
+auto as_system_call(Call call) -> decltype(call()) {
+  const Unseen unseen;
+  try {
+    return call();
+  } catch (const std::system_error& refusal) {
+    errno = refusal.code().value();
+    return -1;
+  }
+}
+
+}  // namespace
+
+bool present() { return std::getenv("VNIC_FABRIC") != nullptr; }
+
+std::optional<unsigned> device_at(const char* path) {
+  constexpr std::string_view prefix = "/dev/infiniband/uverbs";
+  const std::string_view name = path ? path : "";
+  unsigned device = 0;
+  if (name.starts_with(prefix) && present() &&
+      std::from_chars(name.begin() + prefix.size(), name.end(), device).ptr == name.end()) {
+    return device;
+  }
+  return std::nullopt;
+}
+
+unsigned device_of(int fd) {
+  const Engine::Lock lock(process->machine.engine);
+  return process->contexts.at(fd)->place().device;
+}
+
+int open_device(unsigned device) {
+  return as_system_call([device] {
+    Process& self = this_process();
+    Machine& machine = self.machine;
+    const Engine::Lock lock(machine.engine);
+    const Place place{machine.fabric.settings().host, static_cast<std::uint16_t>(device)};
+    require(device < max_devices && machine.fabric.find(place), ENOENT);
+    // A real file, so that the provider's mmap calls need no help.
+    Fd file(memfd_create("vnic", MFD_CLOEXEC), "memfd_create");
+    checked(ftruncate(file.get(), Context::file_size), "ftruncate");
+    if (!self.srd) {
+      machine.engine.add(self.srd.emplace(machine));
+    }
+    self.contexts[file.get()] =
+        std::make_unique<efa::EfaContext>(machine, place, file.get(), *self.srd);
+    return file.release(Role::device);
+  });
+}
+
+ssize_t execute(int fd, Bytes written) {
+  return as_system_call([&] {
+    require(role_of(fd) == Role::device, EACCES);
+    const Command command(written);
+    if (command.opcode() == IB_USER_VERBS_CMD_REG_MR) {
+      Mr::pin(command.request<ib_uverbs_reg_mr>());  // slow, so the device runs meanwhile
+    }
+    Engine& engine = process->machine.engine;
+    const Engine::Lock lock(engine);
+    if (engine.step()) {  // a doorbell that was rung before the command is seen before it
+      engine.on_doorbell();
+    }
+    process->contexts.at(fd)->execute(command);
+    return std::ssize(written);
+  });
+}
+
+void release(int fd) {
+  if (role_of(fd) == Role::inherited_device) {
+    set_role(fd, Role::none);
+  } else if (process->id == getpid()) {  // a child of vfork shares this memory
+    const Engine::Lock lock(process->machine.engine);
+    set_role(fd, Role::none);
+    process->contexts.erase(fd);
+    process->machine.channels.erase(fd);
+  }
+}
+
+}  // namespace vnic::kernel

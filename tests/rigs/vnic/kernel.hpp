@@ -1,0 +1,25 @@
+// Stands in for the kernel behind /dev/infiniband. This is the one place that knows every model.
+// Each call returns what its system call would, and sets errno.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+
+#include "core/system.hpp"
+
+namespace vnic::kernel {
+
+/// Whether this process runs on a simulated host.
+bool present();
+
+/// The number of the device that a path names, if it is a verbs device file.
+std::optional<unsigned> device_at(const char* path);
+unsigned device_of(int fd);
+
+int open_device(unsigned device);
+ssize_t execute(int fd, Bytes written);
+/// The program is about to close a device file or a completion channel.
+void release(int fd);
+
+}  // namespace vnic::kernel

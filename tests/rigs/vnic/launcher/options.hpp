@@ -1,0 +1,38 @@
+// The command line of tools/vnic.
+#pragma once
+
+#include "core/fabric.hpp"
+
+namespace vnic {
+
+struct Options {
+  enum class Action : std::uint8_t { run, cut, restore, stats, help };
+
+  static const char* const usage;
+
+  /// Throws std::invalid_argument, with the cause and the remedy.
+  Options(int count, char** words);
+
+  /// `devices` as the options change them. For a new host, pass none.
+  [[nodiscard]] std::vector<Hardware> apply_to(std::vector<Hardware> devices) const;
+
+  Action action = Action::run;
+  Settings settings;
+  std::string target;  // the device to cut or restore
+  char** command = nullptr;
+
+ private:
+  void set(std::string_view option, const std::string& value);
+  void choose(Action chosen);
+
+  std::optional<std::uint32_t> device_count_;
+  std::optional<Generation> generation_;
+  std::optional<std::uint32_t> max_ah_;
+  std::optional<std::uint32_t> max_mr_;
+  std::vector<std::string> names_;
+  std::vector<std::string> addresses_;
+};
+
+inline constexpr std::array<std::string_view, 3> generation_names{"send", "read", "write"};
+
+}  // namespace vnic
