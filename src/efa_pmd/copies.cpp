@@ -182,11 +182,11 @@ void Lane::on_copy_failed(CopyRequest& request, VendorError error) {
     on_copy_cancelled(request);
   } else if (is_local(error) || is_silence(error)) {
     writes_may_land_ = writes_may_land_ || request.kind == Kind::write;
-    fail_for_copy(request.kind, error);
+    fail_for_copy(request, error);
   } else {
     // The peer may only have replaced its door, or dropped its handle. Ask it.
     if (!refusal_ || refusal_->second == VendorError::no_handle_at_peer) {
-      refusal_ = {request.kind, error};
+      refusal_.emplace(request, error);
     }
     door_loan_.state = Loan::State::returning;
   }
@@ -204,16 +204,24 @@ void Lane::on_door(QueueAddress door) {
 }
 
 /// A fault of memory is blamed on the operation's own side, and not on the rails.
-void Lane::fail_for_copy(Kind kind, VendorError error) {
+void Lane::fail_for_copy(const CopyOrder& copy, VendorError error) {
   const Error reason = error_of(error);
   if (error != VendorError::bad_lkey && error != VendorError::bad_rkey) {
     fail(reason);
-  } else if (kind != Kind::pull) {
-    fail(reason, Errc::closed);
+  } else if (copy.kind != Kind::pull) {
+    batch_at_fault_ = is_open() ? copy.batch : batch_at_fault_;
+    fail(reason, {Errc::closed});
   } else {
     fail({Errc::closed, std::string(reason.detail())},
-         error == VendorError::bad_lkey ? Errc::bad_key : Errc::mapping_failed);
+         {.code = error == VendorError::bad_lkey ? Errc::bad_key : Errc::mapping_failed,
+          .batch = copy.batch});
   }
+}
+
+std::optional<std::uint64_t> Lane::batch_at_fault() const {
+  const bool posted = copying_ && batch_at_fault_ < most_batches &&
+                      (copying_->own.busy & bit_of(batch_at_fault_)) != 0;
+  return posted ? std::optional(copying_->cookies[batch_at_fault_]) : std::nullopt;
 }
 
 void Lane::on_copy_lost(CopyRequest& request) {
@@ -227,7 +235,7 @@ void Lane::on_copy_lost(CopyRequest& request) {
 void Lane::on_copy_cancelled(const CopyRequest& request) {
   if (request.kind == Kind::write) {
     writes_may_land_ = true;
-    fail({Errc::closed, "another lane's fence cancelled a write of this one"}, Errc::closed);
+    fail({Errc::closed, "another lane's fence cancelled a write of this one"}, {Errc::closed});
   }
 }
 
@@ -286,7 +294,7 @@ void Lane::on_pull(unsigned batch, Decoder pulls) {
         pull.destination < range->second.first || pull.destination > range->second.second ||
         pull.size > range->second.second - pull.destination) {
       fail({Errc::closed, "the peer tried to write to memory that it has not been shown"},
-           Errc::bad_key);
+           {Errc::bad_key});
     } else {
       queue_copy({this, reinterpret_cast<std::byte*>(pull.destination), pull.source,
                   pull.destination_lkey, pull.source_rkey, static_cast<std::uint32_t>(pull.size),

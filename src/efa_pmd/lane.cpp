@@ -107,7 +107,8 @@ Error Lane::error_of(VendorError error) const { return explain(error, *port_->ni
 
 void Lane::on_notice(Notice& notice) {
   if (notice.kind == Notice::Kind::ended) {
-    peer_is_quiet_ = peer_is_quiet_ || notice.peer_is_quiet;
+    peer_is_quiet_ = peer_is_quiet_ || notice.farewell.quiet == 1;
+    batch_at_fault_ = is_open() ? notice.farewell.batch : batch_at_fault_;
     fail(*notice.reason);
   } else if (notice.kind == Notice::Kind::handle) {
     handle_ = std::move(notice.handle);
@@ -190,10 +191,10 @@ void Lane::close() {
   fail(Errc::closed);
 }
 
-void Lane::fail(Error reason, Errc peer_code) {
+void Lane::fail(Error reason, Farewell farewell) {
   if (is_open()) {
     reason_ = std::move(reason);
-    peer_code_ = peer_code;
+    farewell_ = farewell;
     stage_ = Stage::closing;
     update_posting();
     port_->attend(*this);
@@ -219,9 +220,8 @@ Deadline Lane::wind_down(Deadline now, bool caught_up) {
   // After the frames, so that the peer has them first.
   if (copies_in_flight_ == 0 && (frames_in_flight_ == 0 || overdue) &&
       !std::exchange(said_farewell_, true)) {
-    tie_->tell_link([code = peer_code_, quiet = !writes_may_land_](Link& link) {
-      link.say_farewell(code, quiet);
-    });
+    farewell_.quiet = writes_may_land_ ? 0 : 1;
+    tie_->tell_link([farewell = farewell_](Link& link) { link.say_farewell(farewell); });
   }
   if (overdue && (copies_in_flight_ != 0 || peer_can_reach)) {
     port_->replace_door_soon(now);

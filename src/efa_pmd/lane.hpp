@@ -29,6 +29,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size) override;
   pmd::CopyState read(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
   pmd::CopyState write(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
+  [[nodiscard]] std::optional<std::uint64_t> batch_at_fault() const override;
   std::shared_ptr<pmd::Gate> gate() override { return tie_; }
 
   bool is_cut() override;
@@ -57,8 +58,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   /// Does what is rare, after `Port::attend`. Says when it next needs to. `caught_up`: every frame
   /// that came before the latest notice has been delivered.
   Deadline tend(Deadline now, bool caught_up);
-  /// The peer closes its end with `peer_code`.
-  void fail(Error reason, Errc peer_code = Errc::peer_lost);
+  void fail(Error reason, Farewell farewell = {});
 
  private:
   enum class Stage : std::uint8_t { open, closing, ended };
@@ -123,7 +123,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   void post_copies();
   void on_copy_failed(CopyRequest& request, VendorError error);
   void on_copy_cancelled(const CopyRequest& request);
-  void fail_for_copy(CopyRequest::Kind kind, VendorError error);
+  void fail_for_copy(const CopyOrder& copy, VendorError error);
   void on_door(QueueAddress door);
 
   // What each frame touches.
@@ -155,14 +155,15 @@ class Lane final : public pmd::Lane, public ListHook<> {
   List<CopyRequest> waiting_copies_;
   unsigned copies_in_flight_ = 0;
   /// A copy that the peer refused. That is final only if its door has not moved.
-  std::optional<std::pair<CopyRequest::Kind, VendorError>> refusal_;
+  std::optional<std::pair<CopyOrder, VendorError>> refusal_;
   unsigned refusals_in_a_row_ = 0;
   /// By lkey: the ranges that the peer may have this lane read into.
   std::unordered_map<std::uint32_t, std::pair<std::uint64_t, std::uint64_t>> writable_;
 
   Stage stage_ = Stage::open;
   std::optional<Error> reason_;
-  Errc peer_code_ = Errc::peer_lost;
+  Farewell farewell_{};
+  unsigned batch_at_fault_ = 0;
   std::optional<Deadline> patience_ends_;
   bool said_farewell_ = false;
   bool writes_may_land_ = false;

@@ -36,7 +36,7 @@ Link::Link(const Parts& parts, std::uint32_t token, const Gid& peer)
                       {[this](const Status& answer) { on_handle_for_peer(answer); },
                        [this] { recall_from_peer(); }, [this] { return lent_at_; }}) {}
 
-Link::~Link() { say_farewell(Errc::peer_lost, !tie_); }
+Link::~Link() { say_farewell({.quiet = static_cast<std::uint8_t>(!tie_)}); }
 
 // The handshake.
 
@@ -146,7 +146,7 @@ void Link::on_handle_for_peer(const Status& answer) {
     lent_at_ = Clock::now();
     dialogue_->send(Word::held, bytes_of(*address));
   } else if (address.error().code() != Errc::closed) {
-    say_farewell(address.error().code(), false);
+    say_farewell({address.error().code()});
     on_end(address.error());
   }
 }
@@ -164,24 +164,23 @@ void Link::check_peer() {
 
 // The end.
 
-void Link::say_farewell(Errc code, bool quiet) {
+void Link::say_farewell(Farewell farewell) {
   if (dialogue_ && !std::exchange(said_farewell_, true)) {
-    dialogue_->send(Word::closed, bytes_of(Farewell{static_cast<std::uint8_t>(code),
-                                                    static_cast<std::uint8_t>(quiet)}));
+    dialogue_->send(Word::closed, bytes_of(farewell));
   }
 }
 
 void Link::on_farewell(Farewell farewell) {
   claim_for_peer_.release();
   if (!std::exchange(ended_, true)) {
-    const Errc code = errc_from_wire(farewell.code);
+    const Errc code = errc_from_wire(static_cast<unsigned>(farewell.code));
     const bool memory = code == Errc::bad_key || code == Errc::mapping_failed;
     tie_->tell_lane(
         {.kind = Notice::Kind::ended,
          .reason = Error(code, memory ? "a copy failed, since its region had been deregistered; "
                                         "keep regions until their operations and keys have ended"
                                       : "the peer closed the EFA lane"),
-         .peer_is_quiet = farewell.quiet == 1});
+         .farewell = farewell});
   }
 }
 

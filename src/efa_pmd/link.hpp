@@ -38,7 +38,7 @@ class Link final : public Dialogue::User, public std::enable_shared_from_this<Li
   /// Ends the lane if its far end has gone.
   void check_peer();
   /// Only the first counts.
-  void say_farewell(Errc code, bool quiet);
+  void say_farewell(Farewell farewell);
   void on_lane_gone() { parts_.forget(token_); }
 
  private:

@@ -26,7 +26,7 @@ struct Notice {
   Handle handle{};
   QueueAddress door{};
   std::optional<Error> reason{};
-  bool peer_is_quiet = false;
+  Farewell farewell{};
 };
 
 /// How other threads reach a port, and the descriptor on which its worker sleeps.

@@ -24,7 +24,7 @@ void Tie::fence() {
        .reason = Error(Errc::closed,
                        "the lane was fenced, to take back memory that the peer could reach")});
   // Not through the lane, whose worker may not be polled.
-  tell_link([](Link& link) { link.say_farewell(Errc::peer_lost, false); });
+  tell_link([](Link& link) { link.say_farewell({}); });
 }
 
 }  // namespace railyard::efa

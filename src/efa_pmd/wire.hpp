@@ -6,6 +6,8 @@
 #include <compare>
 #include <cstdint>
 
+#include <railyard/result.hpp>
+
 #include "base/codec.hpp"
 
 namespace railyard::efa {
@@ -110,8 +112,9 @@ struct LaneOffer {
 static_assert(sizeof(LaneOffer) == 16);
 
 struct Farewell {
-  std::uint8_t code = 0;   ///< the `Errc` with which the other end should close
+  Errc code = Errc::peer_lost;  ///< with which the other end should close
   std::uint8_t quiet = 0;  ///< 1: no copy of the sender's can still reach the receiver's memory
+  std::uint8_t batch = 0;  ///< with `mapping_failed`: the pull whose source could not be read
 };
 
 // Between workers. A packet whose token has this bit is the driver's own, and not a frame.

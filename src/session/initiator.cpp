@@ -437,9 +437,10 @@ void Initiator::fence(const Op& op) {
   }
 }
 
-bool Initiator::on_lane_closed(const Path& path, const Error& reason) {
-  bool wrote = false;
-  // The NIC stops at the oldest batch. If its buffer is at fault, every other lane would fail too.
+Op* Initiator::op_at_fault(const Path& path) const {
+  if (const auto cookie = path.lane->batch_at_fault()) {
+    return posted_[*cookie].op;
+  }
   Op* oldest = nullptr;
   std::uint32_t oldest_serial = path.gauge.serial() + 1;
   for (const Posted& batch : posted_) {
@@ -448,8 +449,14 @@ bool Initiator::on_lane_closed(const Path& path, const Error& reason) {
       oldest_serial = batch.serial;
     }
   }
-  if (oldest != nullptr && reason.code() == Errc::mapping_failed) {
-    session_.fail(*oldest, reason);
+  return oldest;
+}
+
+bool Initiator::on_lane_closed(const Path& path, const Error& reason) {
+  bool wrote = false;
+  // If its buffer is at fault, every other lane would fail too.
+  if (Op* const culprit = reason.code() == Errc::mapping_failed ? op_at_fault(path) : nullptr) {
+    session_.fail(*culprit, reason);
   }
   for (std::size_t cookie = 0; cookie < posted_.size(); ++cookie) {
     if (posted_[cookie].path != &path) {

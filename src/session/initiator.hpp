@@ -63,6 +63,7 @@ class Initiator : Immovable {
   const Grants::Grant* usable_grant(Path& path, const Transfer& transfer, const Segment& segment,
                                     bool& unknown);
   Op* find(std::uint64_t id);
+  [[nodiscard]] Op* op_at_fault(const Path& path) const;
   void settle(Op& op);
   void end(Op& op);
 

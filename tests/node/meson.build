@@ -21,6 +21,7 @@ node_test = executable(
 )
 test('node', node_test, depends: server_process, workdir: meson.project_source_root(), timeout: 600)
 
+node_programs = {}
 foreach name, suite : {'steady_state': [], 'threads': ['threads']}
   program = executable(
     name + '_test',
@@ -29,6 +30,7 @@ foreach name, suite : {'steady_state': [], 'threads': ['threads']}
     link_with: node_rig,
     build_by_default: false,
   )
+  node_programs += {name: program}
   test('node_' + name, program, suite: suite, timeout: 300)
 endforeach
 

@@ -11,7 +11,8 @@ std::vector<Nets> all_nets() {
   const char* const client = std::getenv("RAILYARD_TEST_CLIENT_NET");
   const char* const server = std::getenv("RAILYARD_TEST_SERVER_NET");
   if (client != nullptr && server != nullptr) {
-    return {{"ib", client, server, "ib"}};
+    const std::string driver = std::string_view(client).starts_with("efa") ? "efa" : "ib";
+    return {{driver, client, server, driver}};
   }
   return {{"shm", "shm", "shm", "shm"},
           {"shm_copying", "shm(;attach=off)", "shm(;attach=off)", "shm"},

@@ -81,8 +81,10 @@ class Pair : public testing::TestWithParam<Nets> {
   void alone_until(const std::function<bool()>& condition) { poll_until({&*client}, condition); }
   Status wait(const Ending& ending);
 
-  [[nodiscard]] static bool on_rdma() { return GetParam().driver == "ib"; }
-  /// Soft-RoCE is too slow for more.
+  [[nodiscard]] static bool on_rdma() {
+    return GetParam().driver == "ib" || GetParam().driver == "efa";
+  }
+  /// Emulated devices are too slow for more.
   [[nodiscard]] static std::size_t large() { return on_rdma() ? 2 * mib : 12 * mib; }
 
   void TearDown() override;

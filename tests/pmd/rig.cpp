@@ -116,6 +116,7 @@ void End::on_copied(std::uint64_t cookie) {
 void End::on_closed(const Error& reason) {
   EXPECT_FALSE(closed) << "on_closed came twice";
   closed = reason;
+  batch_at_fault = lane->batch_at_fault();
   lane = nullptr;
 }
 

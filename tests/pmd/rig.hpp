@@ -55,6 +55,7 @@ class End final : public pmd::LaneUser {
   std::deque<std::string> tails;  ///< complete ones
   std::vector<std::uint64_t> cookies;
   std::optional<Error> closed;
+  std::optional<std::uint64_t> batch_at_fault;
 
   std::size_t tail_piece = SIZE_MAX;
   /// Each runs inside the callback, after the recording.

@@ -10,6 +10,7 @@ build_packages=(
 check_packages=(
   libgtest-dev libgmock-dev librapidcheck-dev
   clang-format-19 clang-tidy-19 clang-tools-19 shellcheck mypy mold git jq iproute2 nftables
+  ibverbs-utils perftest libfabric-bin python3-pyverbs
 )
 guest_packages=(qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils zstd)
 

@@ -1,0 +1,163 @@
+// More peers than address handles.
+
+#include "efa_pmd/handles.hpp"
+
+#include "base/units.hpp"
+#include "efa_pmd/devices.hpp"
+#include "pmd/memory.hpp"
+
+namespace railyard::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A claim that gives its handle back when it is asked to, unless it is stubborn.
+struct Borrower {
+  Borrower(EventLoop& loop, efa::HandleTable& table, std::size_t device)
+      : claim(table, nic(device)->gid,
+              {[this](const Status& answer) { grants += answer ? 1U : 0U; },
+               [this, &loop] {
+                 ++recalls;
+                 timer = loop.after({}, [this] { give_back(); });
+               },
+               [this] { return busy ? no_deadline - 1h : last_use; }}) {}
+
+  void give_back() {
+    if (!stubborn) {
+      claim.release();
+      grants += busy && claim.request() ? 1U : 0U;
+    }
+  }
+
+  bool busy = false;
+  bool stubborn = false;
+  Deadline last_use{};
+  unsigned grants = 0;
+  unsigned recalls = 0;
+  Subscription timer;
+  efa::HandleTable::Claim claim;
+};
+
+class Handles : public testing::Test {
+ protected:
+  Borrower& holder(std::size_t device) {
+    Borrower& added = borrowers.emplace_back(*rig.loop, table, device);
+    added.claim.request();
+    rig.until("a handle", [&] { return added.claim.handle() != nullptr; });
+    return added;
+  }
+  void outlast_first_turns() {
+    bool over = false;
+    const Subscription timer = rig.loop->after(50ms, [&] { over = true; });
+    rig.until("the turns to end", [&] { return over; });
+  }
+
+  Rig rig{between("efa_0", "efa_0")};
+  efa::HandleTable table{*rig.loop, nic(7), 3};
+  std::deque<Borrower> borrowers;
+};
+
+TEST_F(Handles, AreSharedByAllWhoReachOneDevice) {
+  EXPECT_EQ(holder(1).claim.handle(), holder(1).claim.handle());
+  EXPECT_NE(holder(1).claim.handle(), holder(2).claim.handle());
+  EXPECT_EQ(counter("efa_7", "ahs"), 2U);
+}
+
+TEST_F(Handles, TheLongestIdleGoesFirstAndKeepalivesAreNotUse) {
+  Borrower& busy = holder(1);
+  Borrower& idle = holder(2);
+  Borrower& idlest = holder(3);
+  busy.busy = true;
+  idle.last_use = Clock::now() - 1s;
+  idlest.last_use = Clock::now() - 2s;
+  outlast_first_turns();
+  efa::HandleTable::Claim keepalive(table, nic(3)->gid, {[](const Status&) {}});
+  ASSERT_TRUE(keepalive.request());
+  keepalive.release();
+
+  holder(4).busy = true;
+  EXPECT_EQ(std::tie(busy.recalls, idle.recalls, idlest.recalls), std::tuple(0U, 0U, 1U));
+  holder(5);
+  EXPECT_EQ(std::tie(busy.recalls, idle.recalls), std::tuple(0U, 1U));
+  EXPECT_EQ(counter("efa_7", "ahs"), 3U);
+}
+
+TEST_F(Handles, BusyPeersTakeTurnsEvenBesideOneThatNeverLetsGo) {
+  Borrower& stuck = holder(0);
+  stuck.stubborn = true;
+  for (std::size_t device = 1; device < 7; ++device) {
+    Borrower& added = borrowers.emplace_back(*rig.loop, table, device);
+    added.busy = true;
+    added.claim.request();
+  }
+  rig.until("three turns each", [&] {
+    return std::ranges::all_of(borrowers,
+                               [](const Borrower& one) { return one.stubborn || one.grants >= 3; });
+  });
+  EXPECT_EQ(stuck.recalls, 1U);
+  EXPECT_NE(stuck.claim.handle(), nullptr);
+}
+
+/// Every host has one handle, and lanes to two others.
+TEST(OneHandle, ServesFramesAndCopiesToSeveralPeersAtBothEnds) {
+  const Driver driver = between("efa_0;max_handles=1", "efa_1;max_handles=1");
+  Rig rig(driver);
+  Host third(*rig.loop, driver, "efa0(efa_2;max_handles=1)");
+  const std::array hosts{&rig.connector, &rig.acceptor, &third};
+  const auto until = [&](std::string_view what, const std::function<bool()>& condition) {
+    rig.until(what, [&] {
+      third.step(Clock::now());
+      return condition();
+    });
+  };
+  struct Flow {
+    End* near = nullptr;
+    End* far = nullptr;
+    std::optional<Memory> local;
+    std::optional<Memory> remote;
+    std::optional<pmd::Import> import;
+    std::size_t sent = 0;
+    std::size_t posted = 0;
+  };
+  constexpr std::size_t rounds = 12;
+  constexpr std::size_t piece = 32 * kib;
+  std::array<Flow, 3> flows;
+  for (std::size_t index = 0; index < flows.size(); ++index) {
+    Flow& flow = flows.at(index);
+    Host& from = *hosts.at(index);
+    Host& to = *hosts.at((index + 1) % hosts.size());
+    to.context.admit = [&](pmd::Rail&, Bytes) -> Result<pmd::Admission> {
+      return pmd::Admission{
+          to.port, {}, [&](auto lane) { flow.far = &to.attach(std::move(lane)); }};
+    };
+    const auto attempt = from.rail->connect(from.port, to.rail->describe(), {}, {}, [&](auto made) {
+      flow.near = &from.attach(must(std::move(made)).lane);
+    });
+    until("a lane", [&] { return flow.near != nullptr; });
+    flow.local.emplace(from, pattern(1, rounds * piece));
+    flow.remote.emplace(to, pattern(2, rounds * piece));
+    flow.import = flow.remote->share({*flow.near, *flow.far}, Memory::Kind::plain, Rights::write);
+  }
+  const auto advance = [&](Flow& flow) {
+    const std::size_t copies = flow.import ? rounds : 0;
+    if (flow.sent < rounds && flow.sent == flow.far->frames.size()) {
+      flow.sent += flow.near->try_send("frame") ? 1U : 0U;
+    }
+    if (flow.posted < copies && flow.posted == flow.near->cookies.size()) {
+      const std::array one{
+          flow.local->copy(flow.posted * piece, *flow.import, flow.posted * piece, piece)};
+      const auto state =
+          flow.posted % 2 == 0 ? flow.near->lane->read(one, 0) : flow.near->lane->write(one, 0);
+      flow.posted += state == pmd::CopyState::posted ? 1 : 0;
+    }
+    return flow.far->frames.size() == rounds && flow.near->cookies.size() == copies;
+  };
+  until("all the work", [&] { return std::ranges::count_if(flows, advance) == 3; });
+  for (const Flow& flow : flows) {
+    EXPECT_TRUE(!flow.import || flow.local->text() == flow.remote->text());
+    EXPECT_FALSE(flow.near->closed);
+  }
+}
+
+}  // namespace
+}  // namespace railyard::test

@@ -1,0 +1,273 @@
+// The manager queue pair: dialogues, restarts and streams.
+
+#include <sys/socket.h>
+
+#include <set>
+
+#include "base/units.hpp"
+#include "efa_pmd/devices.hpp"
+#include "efa_pmd/dialogue.hpp"
+#include "efa_pmd/names.hpp"
+
+namespace railyard::test {
+namespace {
+
+using namespace std::chrono_literals;
+using efa::Word;
+using testing::ElementsAre;
+
+/// One end of a dialogue, which records what it is told.
+struct Speaker final : efa::Dialogue::User {
+  virtual ~Speaker() = default;
+  void on_message(Word /*word*/, Decoder fields) override {
+    heard.emplace_back(as_text(fields.rest()));
+  }
+  void on_end(const Error& reason) override { ended = reason; }
+  void say(std::string_view text) const { dialogue->send(Word::bytes, as_bytes(text)); }
+
+  std::vector<std::string> heard;
+  std::optional<Error> ended;
+  efa::Dialogue::Ref dialogue;
+};
+
+/// A manager with nothing above its dialogues.
+struct Office {
+  Office(EventLoop& loop, std::size_t device, efa::Versions versions = {})
+      : own(nic(device)),
+        handles(loop, own, UINT_MAX),
+        dialogues(loop, own, handles, must(efa::Courier::open_queue(own)), {60s, versions},
+                  [this](efa::Dialogue::Ref dialogue, Word word, Decoder fields) {
+                    Speaker& visitor = speakers.emplace_back();
+                    dialogue->report_to(visitor);
+                    visitor.dialogue = std::move(dialogue);
+                    visitor.on_message(word, fields);
+                  }) {}
+
+  Speaker& call(const efa::Metadata& peer, std::string_view first) {
+    Speaker& caller = speakers.emplace_back();
+    caller.dialogue = dialogues.begin(peer, caller);
+    caller.say(first);
+    return caller;
+  }
+
+  std::shared_ptr<const efa::Nic> own;
+  efa::HandleTable handles;
+  efa::Dialogues dialogues;
+  std::deque<Speaker> speakers;
+};
+
+class Managers : public testing::Test {
+ protected:
+  Rig rig{between("efa_0;nid=large", "efa_1;nid=large")};
+  EventLoop& loop = *rig.loop;
+};
+
+TEST_F(Managers, StepDownToAVersionThatBothSpeak) {
+  Office newer(loop, 2, {1, 5});
+  Office older(loop, 3, {2, 3});
+  const Speaker& caller = newer.call(older.dialogues.metadata(), "hello");
+  rig.until("the message", [&] { return !older.speakers.empty() || caller.ended; });
+  ASSERT_FALSE(caller.ended);
+  EXPECT_THAT(older.speakers.front().heard, ElementsAre("hello"));
+}
+
+TEST_F(Managers, WithNoVersionInCommonSaySo) {
+  Office newer(loop, 2, {4, 5});
+  Office older(loop, 3, {1, 3});
+  for (const auto& [from, to] : {std::pair(&newer, &older), std::pair(&older, &newer)}) {
+    const Speaker& caller = from->call(to->dialogues.metadata(), "hello");
+    rig.until("the end", [&] { return caller.ended.has_value(); });
+    EXPECT_THAT(Status(*caller.ended), FailsWith(Errc::incompatible, "4 to 5"));
+  }
+}
+
+TEST_F(Managers, RepeatWhatAFullReceiveQueueRefusesAndDeliverItOnce) {
+  const auto late_loop = must(EventLoop::create());
+  Office late(*late_loop, 3);
+  Office eager(loop, 2);
+  constexpr std::size_t calls = 300;  // more than the receive queue holds
+  const std::uint64_t before = counter("efa_2", "10");
+  for (std::size_t index = 0; index < calls; ++index) {
+    eager.call(late.dialogues.metadata(), std::to_string(index)).say("second");
+  }
+  rig.until("a refusal", [&] { return counter("efa_2", "10") > before; });
+  rig.until("every message", [&] {
+    late_loop->run_once({});
+    return std::ranges::all_of(eager.speakers,
+                               [](const auto& one) { return one.dialogue->idle(); });
+  });
+  std::set<std::string> firsts;
+  for (const Speaker& visitor : late.speakers) {
+    ASSERT_THAT(visitor.heard, ElementsAre(testing::_, "second"));
+    firsts.insert(visitor.heard.front());
+  }
+  EXPECT_EQ(late.speakers.size(), calls);
+  EXPECT_EQ(firsts.size(), calls);
+}
+
+TEST_F(Managers, KnowARestartedPeerByItsIncarnation) {
+  Office office(loop, 2);
+  std::optional<Office> peer(std::in_place, loop, 3);
+  const efa::Metadata earlier = peer->dialogues.metadata();
+  const Speaker& open = office.call(earlier, "hello");
+  rig.until("the acknowledgement", [&] { return open.dialogue->idle(); });
+  peer.emplace(loop, 3);
+  ASSERT_EQ(peer->dialogues.metadata().manager, earlier.manager);
+
+  open.say("to the earlier run");
+  const Speaker& stale = office.call(earlier, "to the earlier run");
+  rig.until("both to end", [&] { return open.ended && stale.ended; });
+  EXPECT_EQ(open.ended->code(), Errc::peer_restarted);
+  EXPECT_EQ(stale.ended->code(), Errc::peer_restarted);
+  EXPECT_TRUE(peer->speakers.empty());
+
+  office.call(peer->dialogues.metadata(), "to this run");
+  rig.until("the message", [&] { return !peer->speakers.empty(); });
+  EXPECT_THAT(peer->speakers.front().heard, ElementsAre("to this run"));
+}
+
+TEST_F(Managers, DropPacketsThatAreNotWhatTheyClaim) {
+  Office office(loop, 2);
+  const auto own = nic(3);
+  efa::HandleTable own_handles(loop, own, UINT_MAX);
+  std::vector<efa::Packet> answers;
+  efa::Courier raw(loop, own, own_handles, must(efa::Courier::open_queue(own)),
+                   {[&](const efa::Packet& packet, Bytes) { answers.push_back(packet); },
+                    [](std::uint64_t, const Error& reason) { ADD_FAILURE() << reason.message(); }});
+  const efa::Metadata target = office.dialogues.metadata();
+  const efa::Packet first{.version = 1,
+                          .kind = efa::PacketKind::message,
+                          .from = raw.station(),
+                          .from_incarnation = 5,
+                          .to_incarnation = target.incarnation,
+                          .dialogue = 11};
+  // Each is followed by a probe, whose answer shows that the packet has left.
+  const auto deliver = [&](const efa::Packet& packet, std::string_view text) {
+    const std::uint64_t before = counter("efa_2", "receives");
+    raw.send(target.manager, packet, Encoder().put(Word::bytes).append(as_bytes(text)).bytes());
+    rig.until("it to arrive", [&] { return counter("efa_2", "receives") > before; });
+    raw.send(target.manager, {.kind = efa::PacketKind::probe, .from = raw.station()});
+    rig.until("an answer", [&] {
+      return std::erase_if(answers, [](const auto& one) {
+               return one.kind == efa::PacketKind::probe_answer;
+             }) != 0;
+    });
+  };
+  deliver(first, "first");
+  efa::Packet second = first;
+  second.number = 1;
+  for (const auto& spoil : std::to_array<void (*)(efa::Packet&)>(
+           {[](efa::Packet& packet) { packet.from_incarnation = 4; },
+            [](efa::Packet& packet) { packet.to_incarnation += 2; },
+            [](efa::Packet& packet) { packet.magic = 0; },
+            [](efa::Packet& packet) { packet.number = 0; },
+            [](efa::Packet& packet) { packet.number = 2; },
+            [](efa::Packet& packet) { packet.kind = efa::PacketKind{99}; },
+            [](efa::Packet& packet) { packet.dialogue = 13; }})) {
+    efa::Packet spoilt = second;
+    spoil(spoilt);
+    deliver(spoilt, "spoilt");
+  }
+  deliver(second, "second");
+  ASSERT_EQ(office.speakers.size(), 1U);
+  EXPECT_THAT(office.speakers.front().heard, ElementsAre("first", "second"));
+}
+
+TEST_F(Managers, SayWhyAPeerCannotBeReached) {
+  {
+    const Cut cut("efa_1");
+    EXPECT_THAT(rig.connect(), FailsWith(Errc::unreachable, "security group"));
+  }
+  const pmd::RailInfo gone = rig.acceptor.rail->describe();
+  rig.acceptor.rail.reset();
+  std::optional<Result<pmd::Connection>> result;
+  const auto attempt = rig.connector.rail->connect(
+      rig.connector.port, gone, {}, {}, [&](auto outcome) { result.emplace(std::move(outcome)); });
+  rig.until("the attempt to end", [&] { return result.has_value(); });
+  EXPECT_THAT(*result, FailsWith(Errc::peer_lost, "exited"));
+}
+
+TEST_F(Managers, EndALaneWhosePeerHasForgottenIt) {
+  const Link link = rig.link();
+  {
+    const Cut cut("efa_0");
+    const std::uint64_t before = counter("efa_1", "13");
+    link.far.lane->close();
+    rig.until("its farewell to be lost", [&] { return counter("efa_1", "13") > before; });
+    rig.until("every repeat to be", [&] { return counter("efa_1", "ahs") == 0; });
+  }
+  ASSERT_FALSE(link.near.closed);
+  rig.until("the lane to end", [&] { return link.near.closed || link.near.lane->is_cut(); });
+  EXPECT_EQ(link.near.closed.value().code(), Errc::peer_lost);
+}
+
+class Streams : public Managers {
+ protected:
+  void SetUp() override {
+    rig.acceptor.context.on_stream = [this](Fd socket, std::string from) {
+      far = std::move(socket);
+      origin = std::move(from);
+    };
+  }
+  void open(const std::vector<pmd::Rail*>& rails) {
+    const auto attempt = efa::open_stream(rails, rig.acceptor.rail->describe().nid,
+                                          [this](Result<Fd> end) { near = must(std::move(end)); });
+    rig.until("both ends", [&] { return near && far; });
+  }
+  void carry(const Fd& from, const Fd& to, std::string_view text) {
+    std::string_view unsent = text;
+    std::string received(text.size(), '?');
+    std::size_t count = 0;
+    rig.until("the bytes", [&] {
+      const auto moved = [](ssize_t size) { return static_cast<std::size_t>(std::max(size, 0L)); };
+      unsent.remove_prefix(moved(::send(from.get(), unsent.data(), unsent.size(), 0)));
+      count += moved(::recv(to.get(), &received[count], text.size() - count, 0));
+      return count == text.size();
+    });
+    EXPECT_TRUE(received == text);
+  }
+  void expect_end(const Fd& socket) {
+    rig.until("the end", [&] { return is_readable(socket.get()); });
+    char byte = 0;
+    EXPECT_EQ(::recv(socket.get(), &byte, 1, 0), 0);
+  }
+
+  Fd near;
+  Fd far;
+  std::string origin;
+};
+
+TEST_F(Streams, CarryBytesBothWaysAndThenTheirEnd) {
+  open({rig.connector.rail.get()});
+  EXPECT_EQ(origin, rig.connector.rail->describe().nid.to_string());
+  carry(near, far, pattern(1, 300 * kib));
+  carry(far, near, pattern(2, 5));
+  const std::string_view last = pattern(3, 10 * kib);
+  ASSERT_EQ(::send(near.get(), last.data(), last.size(), 0), std::ssize(last));
+  near.reset();
+  carry({}, far, last);
+  expect_end(far);
+}
+
+TEST_F(Streams, WaitOutACut) {
+  open({rig.connector.rail.get()});
+  carry(near, far, "before");
+  {
+    const Cut cut("efa_1");
+    const std::uint64_t before = counter("efa_0", "13");
+    ASSERT_EQ(::send(near.get(), "during", 6, 0), 6);
+    rig.until("the device to give up", [&] { return counter("efa_0", "13") > before + 1; });
+  }
+  carry({}, far, "during");
+}
+
+TEST_F(Streams, OpenThroughAnotherRailIfTheFirstIsCut) {
+  const Host other(loop, between("", ""), "efa0(efa_2;nid=large)");
+  const Cut cut("efa_0");
+  open({rig.connector.rail.get(), other.rail.get()});
+  EXPECT_EQ(origin, other.rail->describe().nid.to_string());
+  carry(near, far, "hello");
+}
+
+}  // namespace
+}  // namespace railyard::test

@@ -1,0 +1,58 @@
+efa_test = executable(
+  'efa_pmd_test',
+  'conformance_test.cpp',
+  'fences_test.cpp',
+  'handles_test.cpp',
+  'manager_test.cpp',
+  'rail_test.cpp',
+  dependencies: conformance_dep,
+  build_by_default: false,
+)
+on_model = find_program('on-model')
+efa_nets = {'RAILYARD_TEST_CLIENT_NET': 'efa0(efa_0)', 'RAILYARD_TEST_SERVER_NET': 'efa0(efa_1)'}
+
+# rdma-core 44 has no RDMA write, so the newest devices get a current one.
+foreach generation, library : {'send': 'system', 'read': 'system', 'write': 'current'}
+  host = [library, '--device', 'efa:8', '--generation', generation, '--']
+  test('efa_pmd_' + generation, on_model, args: [host, efa_test], env: vnic_env, depends: vnic_model, timeout: 600)
+  test(
+    'node_efa_' + generation,
+    on_model,
+    args: [host, node_test, '--gtest_filter=On/*'],
+    env: vnic_env + efa_nets,
+    depends: [vnic_model, server_process],
+    timeout: 600,
+  )
+endforeach
+
+test(
+  'efa_nodes',
+  on_model,
+  args: [
+    ['system', '--device', 'efa:65', '--generation', 'read', '--max-ah', '8', '--'],
+    executable(
+      'efa_nodes_test',
+      'nodes_test.cpp',
+      dependencies: test_dep,
+      link_with: node_rig,
+      build_by_default: false,
+    ),
+  ],
+  env: vnic_env,
+  depends: vnic_model,
+  timeout: 600,
+)
+
+test(
+  'programs-efa',
+  python,
+  args: ['-B', files('../apps/harness.py'), 'efa_test'],
+  env: vnic_env + {
+    'PROGRAMS': meson.project_build_root() / 'apps',
+    'SANITIZERS': get_option('b_sanitize'),
+  },
+  depends: [programs, vnic_model],
+  protocol: 'tap',
+  is_parallel: false,
+  timeout: 1200,
+)
