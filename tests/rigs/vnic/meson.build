@@ -42,3 +42,5 @@ vnic_model = shared_library(
   link_depends: vnic_launcher,
 )
 vnic_env = {'VNIC_MODEL': vnic_model.full_path()}
+
+subdir('tests')

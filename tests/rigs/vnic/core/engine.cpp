@@ -25,11 +25,17 @@ using namespace std::chrono_literals;
 
 constexpr unsigned polls_of_a_spinner = 32;
 constexpr auto stand_by_time = 1ms;
-/// After this long without work, a spinner offers its core: the peer may be waiting for one.
+/// After this long without work, a spinner naps for as long: the peer may be waiting for its core.
+/// Yielding instead would give a whole time slice to any other busy program.
 constexpr auto patience = 50us;
 /// Doorbells that are rung without a verbs call are found by looking, ever more rarely.
 constexpr std::chrono::nanoseconds shortest_watch = 1ms;
 constexpr std::chrono::nanoseconds longest_watch = 250ms;
+
+void sleep(std::span<pollfd> descriptors, std::chrono::nanoseconds limit) {
+  const timespec timeout{.tv_sec = 0, .tv_nsec = limit.count()};
+  ppoll(descriptors.data(), descriptors.size(), &timeout, nullptr);
+}
 
 void use_any_core() {
   cpu_set_t all;
@@ -53,7 +59,11 @@ Unseen::~Unseen() {
   }
 }
 
-Engine::Lock::Lock(Engine& engine) : lock_(engine.mutex_) {}
+Engine::Lock::Lock(Engine& engine) : lock_(engine.mutex_, std::defer_lock) {
+  ++engine.waiters_;
+  lock_.lock();
+  --engine.waiters_;
+}
 
 Engine::Engine() : alarm_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd") {
   // The thread must never take a signal that is meant for the program.
@@ -96,17 +106,25 @@ bool Engine::step() {
 
 void Engine::on_poll() {
   const Unseen unseen;
+  static thread_local Clock::time_point idle_since;
   const int program_errno = errno;
   const bool spinning = recent_polls_.fetch_add(1, std::memory_order_relaxed) >= polls_of_a_spinner;
-  bool stuck = true;
-  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+  std::unique_lock lock(mutex_, std::defer_lock);
+  if (waiters_ == 0 && lock.try_lock()) {
     if (step()) {
       on_doorbell();  // there may be new timers, and this poll may be the last
     }
-    stuck = now_ - last_work_ > patience;
+    idle_since = std::max(idle_since, last_work_);
   }
-  if (spinning && stuck) {
-    sched_yield();
+  if (spinning && Clock::now() - idle_since > patience) {
+    std::vector<pollfd> descriptors;
+    Clock::duration limit = patience;
+    if (lock) {
+      limit = prepare_sleep(descriptors, limit);
+      lock.unlock();
+    }
+    sleep(descriptors, limit);
+    idle_since = Clock::now();
   }
   errno = program_errno;
 }
@@ -146,26 +164,24 @@ void Engine::run() {
       const Lock lock(*this);
       on_watch_.exchange(true);
       step();
-      limit = std::clamp(3 * (now_ - last_work_), shortest_watch, longest_watch);
-      if (!timers_.empty()) {
-        limit = std::min(limit, timers_.begin()->first - now_);
-      }
-      for (const Transport* transport : transports_) {
-        descriptors.push_back({transport->descriptor(), POLLIN, 0});
-      }
+      limit = prepare_sleep(descriptors,
+                            std::clamp(3 * (now_ - last_work_), shortest_watch, longest_watch));
     }
     sleep(descriptors, limit);
     on_watch_ = false;
+    if (descriptors.front().revents != 0) {
+      eventfd_t ignored = 0;
+      eventfd_read(alarm_.get(), &ignored);
+    }
   }
 }
 
-void Engine::sleep(std::span<pollfd> descriptors, Clock::duration limit) const {
-  const timespec timeout{.tv_sec = 0, .tv_nsec = std::chrono::nanoseconds(limit).count()};
-  ppoll(descriptors.data(), descriptors.size(), &timeout, nullptr);
-  if (descriptors.front().revents != 0) {
-    eventfd_t ignored = 0;
-    eventfd_read(alarm_.get(), &ignored);
+Engine::Clock::duration Engine::prepare_sleep(std::vector<pollfd>& descriptors,
+                                              Clock::duration limit) const {
+  for (const Transport* transport : transports_) {
+    descriptors.push_back({transport->descriptor(), POLLIN, 0});
   }
+  return timers_.empty() ? limit : std::min(limit, timers_.begin()->first - now_);
 }
 
 }  // namespace vnic

@@ -47,7 +47,7 @@ class Engine {
 
    private:
     Unseen unseen_;
-    std::scoped_lock<std::mutex> lock_;
+    std::unique_lock<std::mutex> lock_;
   };
 
   Engine();
@@ -67,10 +67,12 @@ class Engine {
 
  private:
   [[noreturn]] void run();
-  void sleep(std::span<pollfd> descriptors, Clock::duration limit) const;
+  /// Adds what to wait for, and shortens `limit` to the next timer.
+  Clock::duration prepare_sleep(std::vector<pollfd>& descriptors, Clock::duration limit) const;
   void wake() const;
 
   std::mutex mutex_;
+  std::atomic<unsigned> waiters_ = 0;  // spinners give way to them
   std::vector<Transport*> transports_;
   std::multimap<Clock::time_point, std::function<void()>> timers_;
   Clock::time_point now_ = Clock::now();

@@ -59,8 +59,9 @@ Cq::Cq(Context& context, Shape wanted, std::shared_ptr<Channel> channel)
 
 // The register alone will not do: libefa leaves it stale when a poll runs until the CQ is empty.
 std::uint32_t Cq::unpolled() const {
-  const auto by_calls = static_cast<std::int32_t>(produced_ - trap.polled());
-  return static_cast<std::uint32_t>(std::max(by_calls, 0));
+  const std::uint32_t by_calls = produced_ - trap.polled();
+  const std::uint32_t by_register = (produced_ - doorbell.word()) & 0xffff;
+  return shape.depth > 0xffff ? by_calls : std::min(by_calls, by_register);
 }
 
 void Cq::push(Cqe entry) {

@@ -106,6 +106,9 @@ void Srd::launch_next(Work& work) {
 void Srd::transmit(Work& work, Packet::Kind kind, std::uint32_t offset) {
   Qp& qp = *work.qp;
   const SendWqe& wqe = work.wqe;
+  if (work.unanswered == 0) {
+    return;  // another piece has failed
+  }
   if (!connected(work)) {
     if (qp.shape.reliable) {
       work.stalled.emplace_back([=, this](Work& resumed) { transmit(resumed, kind, offset); });
