@@ -26,6 +26,7 @@
 
 namespace vnic {
 
+// NOLINTBEGIN(misc-use-internal-linkage)
 int on_open(const char* path, int flags, ...) INTERPOSES(open);
 int on_open64(const char* path, int flags, ...) INTERPOSES(open64);
 int on_stat(const char* path, struct stat* status) INTERPOSES(stat);
@@ -39,6 +40,7 @@ int on_access(const char* path, int mode) INTERPOSES(access);
 ssize_t on_write(int fd, const void* data, std::size_t size) INTERPOSES(write);
 int on_close(int fd) INTERPOSES(close);
 int on_socket(int domain, int type, int protocol) INTERPOSES(socket);
+// NOLINTEND(misc-use-internal-linkage)
 // ioctl needs nothing: the device file answers ENOTTY, so the library falls back to write.
 
 namespace {

@@ -45,7 +45,7 @@ class Context {
 
   /// Call this for each new CQ, with the address that the command gives for it.
   void trap_calls(std::uint64_t cq);
-  void respond_with_context(const Command& command, Bytes driver);
+  static void respond_with_context(const Command& command, Bytes driver);
   [[nodiscard]] std::shared_ptr<Channel> find_channel(int fd) const;
 
   std::uint32_t add(std::shared_ptr<Object> object) {

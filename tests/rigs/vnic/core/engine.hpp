@@ -60,7 +60,8 @@ class Engine {
   /// Actions that are due together run in the order given.
   void after(Clock::duration delay, std::function<void()> action);
 
-  // From the program's threads, without the lock.
+  // From the program's threads.
+  /// Takes the lock if it is free.
   void on_poll();
   void on_doorbell();
   void on_arm();

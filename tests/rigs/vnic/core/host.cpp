@@ -35,8 +35,6 @@ std::optional<Place> Place::of(const Gid& gid) {
   return place.gid() == gid ? std::optional(place) : std::nullopt;
 }
 
-std::uint32_t Hardware::vendor() const { return 0x1d0f; }
-
 std::uint32_t Hardware::part() const { return generation == Generation::write ? 0xefa1 : 0xefa0; }
 
 std::filesystem::path Host::folder(const std::filesystem::path& fabric, std::uint32_t number) {

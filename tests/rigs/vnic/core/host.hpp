@@ -37,12 +37,12 @@ enum class Generation : std::uint8_t { send, read, write };
 struct Hardware {
   std::array<char, 64> name{};
   std::array<char, 16> pci{};
+  std::uint32_t vendor = 0x1d0f;
   Generation generation = Generation::write;
   std::uint32_t max_ah = 4096;
   std::uint32_t max_mr = most_mrs;
 
   bool operator==(const Hardware&) const = default;
-  [[nodiscard]] std::uint32_t vendor() const;
   [[nodiscard]] std::uint32_t part() const;
 };
 

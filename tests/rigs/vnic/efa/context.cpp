@@ -105,7 +105,7 @@ void EfaContext::get_context(const Command& command) {
 ib_uverbs_query_device_resp EfaContext::attributes() const {
   const Hardware& hardware = device().hardware;
   ib_uverbs_query_device_resp device{};
-  device.vendor_id = hardware.vendor();
+  device.vendor_id = hardware.vendor;
   device.vendor_part_id = hardware.part();
   device.max_mr_size = std::uint64_t{1} << 40;
   device.page_size_cap = 0xffff'f000;

@@ -19,7 +19,7 @@ class Cq : public Object {
     bool with_source;
   };
 
-  Cq(Context& context, Shape shape, std::shared_ptr<Channel> channel);
+  Cq(Context& context, Shape wanted, std::shared_ptr<Channel> channel);
 
   void push(Cqe entry);
   /// Takes back unread events, and returns how many the program has read.
@@ -92,7 +92,7 @@ class Qp : public Object {
     std::shared_ptr<Cq> receive_cq;
   };
 
-  Qp(Context& context, Srd& srd, Shape shape, Claims::Claim claim);
+  Qp(Context& context, Srd& srd, Shape wanted, Claims::Claim claim);
   ~Qp() override;
 
   [[nodiscard]] std::uint16_t number() const { return static_cast<std::uint16_t>(claim_.number()); }

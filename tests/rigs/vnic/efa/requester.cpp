@@ -242,7 +242,7 @@ void Srd::finish(Work& work, Status status) {
     counters.bytes += work.length;
   }
   qp.complete_send(work.wqe, status);
-  works_.erase(std::uint64_t{work.id});
+  works_.erase(works_.find(work.id));
   if (is_local_fault(status)) {
     qp.fail();
   }

@@ -34,11 +34,11 @@ void add_to_sysfs(const fs::path& sys, Place place, const Hardware& hardware) {
   const std::string name = hardware.name.data();
   const std::string address = hardware.pci.data();
   const fs::path pci = sys / "devices" / ("pci" + address.substr(0, 7)) / address;
-  put(pci / "vendor", printed("0x%04x", hardware.vendor()));
+  put(pci / "vendor", printed("0x%04x", hardware.vendor));
   put(pci / "device", printed("0x%04x", hardware.part()));
   put(pci / "numa_node", "0");
-  put(pci / "modalias", printed("pci:v%08Xd%08Xsv%08Xsd%08Xbc02sc00i00", hardware.vendor(),
-                                hardware.part(), hardware.vendor(), hardware.part()));
+  put(pci / "modalias", printed("pci:v%08Xd%08Xsv%08Xsd%08Xbc02sc00i00", hardware.vendor,
+                                hardware.part(), hardware.vendor, hardware.part()));
   create_directories(sys / "bus/pci/drivers/efa");
   link(pci / "driver", sys / "bus/pci/drivers/efa");
   link(sys / "bus/pci/devices" / address, pci);

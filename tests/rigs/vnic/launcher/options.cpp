@@ -110,7 +110,7 @@ Options::Options(int count, char** words) {
   }
   expect(given.contains("--fabric") && given.contains("--host"),
          "--fabric DIR and --host N are required; see --help");
-  expect((action == Action::run) == (command && *command),
+  expect((action == Action::run) == (command != nullptr && *command != nullptr),
          "give either a command after --, or one of --cut, --restore and --stats");
 }
 

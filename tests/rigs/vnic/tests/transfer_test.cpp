@@ -1,6 +1,7 @@
 // What arrives, in what order, and with which error if it does not.
 #include <numeric>
 
+#include "core/chance.hpp"
 #include "tests/fixture.hpp"
 
 namespace vnic::test {
@@ -65,6 +66,18 @@ TEST_F(Sends, ArriveOnceEachButOutOfOrder) {
   std::vector<std::uint32_t> all(256);
   std::iota(all.begin(), all.end(), 0);
   EXPECT_EQ(order, all);
+}
+
+TEST(Disorder, FollowsTheSeedAndTheQp) {
+  const auto draws = [](std::uint64_t seed, std::uint32_t qp) {
+    Chance chance({.fabric = {}, .seed = seed}, {}, qp);
+    std::vector<std::chrono::microseconds> delays(100);
+    std::ranges::generate(delays, [&] { return chance.delay(); });
+    return delays;
+  };
+  EXPECT_EQ(draws(7, 0), draws(7, 0));
+  EXPECT_NE(draws(7, 0), draws(8, 0));
+  EXPECT_NE(draws(7, 0), draws(7, 1));
 }
 
 TEST_F(InOrder, NothingIsOvertaken) {
@@ -229,6 +242,9 @@ TEST_F(Rdma, TheResponderNeedsAHandleInItsOwnPd) {
 }
 
 TEST_F(Rdma, KeyRangeAndRightsAreChecked) {
+  const auto register_anew = [&](unsigned rights) {
+    far.mr.reset(ibv_reg_mr(far.pd.get(), far.memory.data(), 64, rights));
+  };
   std::ranges::fill(near.memory, 0);
   near.peer.memory += 1;
   EXPECT_EQ(near.outcome(IBV_WR_RDMA_READ, far.memory.size()), 7);
@@ -238,9 +254,9 @@ TEST_F(Rdma, KeyRangeAndRightsAreChecked) {
   near.peer = far.address();
   far.mr.reset();
   EXPECT_EQ(near.outcome(IBV_WR_RDMA_READ), 7);
-  far.mr.reset(ibv_reg_mr(far.pd.get(), far.memory.data(), 64, IBV_ACCESS_REMOTE_READ));
+  register_anew(IBV_ACCESS_REMOTE_READ);
   EXPECT_EQ(near.outcome(IBV_WR_RDMA_READ), 7) << "the old key";
-  far.mr.reset(ibv_reg_mr(far.pd.get(), far.memory.data(), 64, IBV_ACCESS_LOCAL_WRITE));
+  register_anew(IBV_ACCESS_LOCAL_WRITE);
   near.peer = far.address();
   EXPECT_EQ(near.outcome(IBV_WR_RDMA_READ), 7);
   EXPECT_EQ(std::ranges::max(near.memory), 0);

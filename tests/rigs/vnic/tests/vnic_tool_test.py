@@ -57,8 +57,8 @@ class Tool(FabricTest):
         )
 
     def test_many_can_make_one_host_at_once(self) -> None:
-        count = ["--device", "efa:64", "--", "sh", "-c", 'ls "$SYSFS_PATH/class/infiniband" | wc -l']
-        for process in [self.tool(1023, *count) for _ in range(8)]:
+        count = ["sh", "-c", 'ls "$SYSFS_PATH/class/infiniband" | wc -l']
+        for process in [self.tool(1023, "--device", "efa:64", "--", *count) for _ in range(8)]:
             self.assertEqual(self.finish(process)[0], "64\n")
         self.assertEqual(os.listdir(self.fabric), ["host1023"])
         self.assertEqual(
