@@ -56,10 +56,10 @@ class OneHost(DebianTest):
         self.assertGreater(device["reads"], 0)
 
     def test_rdma_cores_general_tests(self) -> None:
-        """Most of them need RC, or something else that EFA lacks."""
-        subjects = ("addr", "cq", "cq_events", "cqex", "device", "mr", "pd", "qp", "qpex")
+        """Most need RC, or something else that EFA lacks. A few draw such a feature at random."""
+        subjects = ("addr", "cq", "cq_events", "cqex", "device", "mr.MRTest", "pd", "qp", "qpex")
         ran, skipped = self.rdma_core_tests(*(f"test_{subject}" for subject in subjects))
-        self.assertGreaterEqual(ran - skipped, 40)
+        self.assertGreaterEqual(ran - skipped, 35)
         self.assertGreater(self.stats(0)["efa_0"]["events"], 0)
 
 
