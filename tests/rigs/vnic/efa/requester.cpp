@@ -106,6 +106,9 @@ void Srd::launch_next(Work& work) {
 void Srd::transmit(Work& work, Packet::Kind kind, std::uint32_t offset) {
   Qp& qp = *work.qp;
   const SendWqe& wqe = work.wqe;
+  if (work.unanswered == 0) {
+    return;  // another piece has failed
+  }
   if (!connected(work)) {
     if (qp.shape.reliable) {
       work.stalled.emplace_back([=, this](Work& resumed) { transmit(resumed, kind, offset); });
@@ -239,7 +242,7 @@ void Srd::finish(Work& work, Status status) {
     counters.bytes += work.length;
   }
   qp.complete_send(work.wqe, status);
-  works_.erase(std::uint64_t{work.id});
+  works_.erase(works_.find(work.id));
   if (is_local_fault(status)) {
     qp.fail();
   }
