@@ -178,10 +178,11 @@ void Lane::on_copy_done(CopyRequest& request, VendorError error, Deadline now) {
 
 void Lane::on_copy_failed(CopyRequest& request, VendorError error) {
   waiting_copies_.push_back(request);
+  // Its other packets may still be on their way.
+  writes_may_land_ = writes_may_land_ || request.kind == Kind::write;
   if (error == VendorError::flushed) {
     on_copy_cancelled(request);
   } else if (is_local(error) || is_silence(error)) {
-    writes_may_land_ = writes_may_land_ || request.kind == Kind::write;
     fail_for_copy(request, error);
   } else {
     // The peer may only have replaced its door, or dropped its handle. Ask it.
@@ -196,10 +197,17 @@ void Lane::on_door(QueueAddress door) {
   const bool moved = std::exchange(peer_door_, door) != door;
   door_loan_ = {.state = Loan::State::held, .fresh = true};
   const auto refusal = std::exchange(refusal_, std::nullopt);
-  if (refusal && !moved &&
-      (refusal->second != VendorError::no_handle_at_peer ||
-       ++refusals_in_a_row_ == most_refusals_in_a_row)) {
+  if (!refusal || !is_open()) {
+    return;
+  }
+  if (moved) {
+    writes_may_land_ = false;
+  } else if (refusal->second != VendorError::no_handle_at_peer ||
+             ++refusals_in_a_row_ == most_refusals_in_a_row) {
     fail_for_copy(refusal->first, refusal->second);
+  } else if (writes_may_land_) {
+    fail({Errc::closed, "the peer dropped its address handle in the middle of a write"},
+         {Errc::closed});
   }
 }
 

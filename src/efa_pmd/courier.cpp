@@ -71,6 +71,11 @@ void Courier::send(const Station& to, const Packet& packet, Bytes body) {
   post_soon();
 }
 
+bool Courier::lacks_handle_for(const Gid& gid) const {
+  const auto found = outboxes_.find(gid);
+  return found != outboxes_.end() && !found->second.claim->handle();
+}
+
 void Courier::on_answer(const Gid& gid, const Status& answer) {
   if (!answer) {
     const auto letters = std::exchange(outboxes_.at(gid).letters, {});
@@ -92,8 +97,10 @@ void Courier::post_letters() {
   will_post_ = false;
   for (auto place = outboxes_.begin(); place != outboxes_.end();) {
     auto& [gid, outbox] = *place;
+    // Half of the places are for devices that have none, so that silent ones cannot take them all.
     while (!outbox.letters.empty() && outbox.in_flight < most_in_flight_to_one &&
-           !free_slots_.empty() && outbox.claim->request()) {
+           free_slots_.size() > (outbox.in_flight == 0 ? 0 : slots_.size() / 2) &&
+           outbox.claim->request()) {
       post_first(gid, outbox);
     }
     place =

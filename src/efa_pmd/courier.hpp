@@ -25,6 +25,8 @@ class Courier : Immovable {
   [[nodiscard]] Station station() const { return {nic_->gid, queue_.srd->address()}; }
   /// Takes the place of a packet of the same dialogue and kind that has not left yet.
   void send(const Station& to, const Packet& packet, Bytes body = {});
+  /// Whether packets for that device are waiting for room in the table.
+  [[nodiscard]] bool lacks_handle_for(const Gid& gid) const;
 
  private:
   struct Letter {

@@ -69,6 +69,11 @@ void Dialogue::transmit() {
     const auto self = all_.dialogues_.at(id_);
     if (endures_ || all_.loop_.now() < first_try_ + all_.settings_.patience) {
       transmit();
+    } else if (all_.courier_.lacks_handle_for(peer().gid)) {
+      end(fail(Errc::no_memory,
+               "there was no room for an address handle for {} within {}; other processes fill the "
+               "device's table, so give each a max_handles in --net",
+               to_string(peer().gid), format_duration(all_.settings_.patience)));
     } else {
       end(fail(Errc::unreachable,
                "the node at {} gave no answer within {}; check that it runs, and that the security "

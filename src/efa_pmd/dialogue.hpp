@@ -38,6 +38,7 @@ class Dialogue : Immovable {
 
   [[nodiscard]] const Station& peer() const { return peer_.manager; }
   [[nodiscard]] bool idle() const { return stage_ == Stage::open && outgoing_.empty(); }
+  [[nodiscard]] std::size_t backlog() const { return outgoing_.size(); }
   void report_to(User& user) { user_ = &user; }
   /// From now on silence does not end it. The peer's exit or restart still does.
   void endure() { endures_ = true; }

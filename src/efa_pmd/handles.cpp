@@ -19,6 +19,10 @@ constexpr Duration recall_takes = 50ms;
 constexpr Duration retry_when_full = 5ms;
 // An unheld handle outlasts the gap between keepalives, and then goes back to the other processes.
 constexpr Duration unheld_lasts = 5s;
+// Another process that finds the table full has no way to say so. Well within `connect-timeout`.
+constexpr Duration look_for_shortage_every = 2s;
+
+}  // namespace
 
 Result<Handle> create_handle(const Nic& nic, const Gid& gid) {
   ibv_ah_attr wanted{};
@@ -38,8 +42,6 @@ Result<Handle> create_handle(const Nic& nic, const Gid& gid) {
   }
   return system_error("create an address handle on " + nic.name);
 }
-
-}  // namespace
 
 bool HandleTable::Claim::take_if_ready() {
   const auto found = table_.entries_.find(gid_);
@@ -143,7 +145,9 @@ bool HandleTable::serve(const Gid& gid, Entry& entry) {
     if (made) {
       entry.handle = std::move(*made);
       entry.made = entry.last_release = loop_.now();
-      ++count_;
+      if (++count_ == 1) {
+        look_for_shortage_later();
+      }
     } else {
       answer = made.error();
     }
@@ -179,11 +183,7 @@ void HandleTable::make_room() {
     wanted += !entry.handle && !entry.waiters.empty() ? 1U : 0U;
     returning += entry.recalled ? 1U : 0U;
     if (entry.handle && !entry.recalled && now >= entry.made + shortest_turn) {
-      Deadline used = entry.last_use;
-      for (Claim* claim = entry.holders.front(); claim != nullptr;
-           claim = entry.holders.next(*claim)) {
-        used = claim->callbacks_.last_use ? std::max(used, claim->callbacks_.last_use()) : used;
-      }
+      const Deadline used = last_use_of(entry);
       const bool busy = used + idle_after > Clock::now();
       victims.emplace(std::pair(busy, busy ? entry.made : used), &entry);
     }
@@ -195,6 +195,36 @@ void HandleTable::make_room() {
     recall(*entry, now);
     review_within(entry->holders.empty() ? Duration{} : retry_when_full);
   }
+}
+
+Deadline HandleTable::last_use_of(const Entry& entry) {
+  Deadline used = entry.last_use;
+  for (Claim* claim = entry.holders.front(); claim != nullptr; claim = entry.holders.next(*claim)) {
+    used = claim->callbacks_.last_use ? std::max(used, claim->callbacks_.last_use()) : used;
+  }
+  return used;
+}
+
+void HandleTable::look_for_shortage_later() {
+  shortage_timer_ = loop_.after(look_for_shortage_every, [this] {
+    std::vector<Entry*> idle;
+    for (auto& [gid, entry] : entries_) {
+      if (entry.handle && last_use_of(entry) + look_for_shortage_every < Clock::now()) {
+        idle.push_back(&entry);
+      }
+    }
+    // Only making one more shows whether there is room.
+    if (const auto spare = idle.empty() ? Error(Errc::closed) : create_handle(*nic_, nic_->gid);
+        spare && !*spare) {
+      for (Entry* const entry : idle) {
+        recall(*entry, loop_.now());
+      }
+      review_within({});
+    }
+    if (count_ != 0) {
+      look_for_shortage_later();
+    }
+  });
 }
 
 void HandleTable::recall(Entry& entry, Deadline now) {

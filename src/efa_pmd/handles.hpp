@@ -12,6 +12,9 @@ namespace railyard::efa {
 /// An address handle. Destroying one fails the requests that use it, so they keep it alive.
 using Handle = std::shared_ptr<ibv_ah>;
 
+/// Null if the device's table is full. It sleeps on the firmware.
+Result<Handle> create_handle(const Nic& nic, const Gid& gid);
+
 /// A rail's address handles, one for each remote device. The device's table is small, and other
 /// processes use it too. When it is full, peers queue for the place of the one that has been idle
 /// longest; if none is idle, they take turns. The slow path owns it.
@@ -75,6 +78,9 @@ class HandleTable : Immovable {
   bool serve(const Gid& gid, Entry& entry);
   static void grant(Entry& entry, const Status& answer);
   void make_room();
+  static Deadline last_use_of(const Entry& entry);
+  /// Gives idle handles back if the device is full, for the sake of other processes.
+  void look_for_shortage_later();
   static void recall(Entry& entry, Deadline now);
 
   EventLoop& loop_;
@@ -85,6 +91,7 @@ class HandleTable : Immovable {
   std::list<Gid> queue_;
   Deadline review_due_ = no_deadline;
   Subscription timer_;
+  Subscription shortage_timer_;
   bool warned_ = false;
 };
 

@@ -9,6 +9,7 @@ namespace {
 
 // A peer that takes longer finds that its copies are refused, and asks again.
 constexpr auto peer_releases_within = std::chrono::milliseconds(40);
+constexpr std::size_t longest_backlog = 16;
 constexpr std::size_t longest_refusal = 1024;
 
 }  // namespace
@@ -127,12 +128,18 @@ void Link::on_own_handle(const Status& answer) {
 }
 
 void Link::want_door() {
+  // Here, so that the worker need not sleep on the firmware. It finds any failure for itself.
+  std::ignore = Door::Access(*tie_->door).open();
   awaits_door_ = true;
   has_door_ = false;
   dialogue_->send(Word::hold);
 }
 
 void Link::on_hold() {
+  if (dialogue_->backlog() > longest_backlog) {
+    on_end({Errc::protocol, "the peer asks for more than it listens to"});
+    return;
+  }
   recall_timer_.reset();
   claim_for_peer_.release();
   if (!said_farewell_ && claim_for_peer_.request()) {

@@ -30,11 +30,14 @@ class FramePool : Immovable {
     }
   }
 
-  /// For a lane that has `held` already. It must leave more than it has, and a reserve for lanes
-  /// that have none: the device takes seconds to give up on a dead peer.
+  /// For a lane that has `held` already. The device takes seconds to give up on a dead peer, so a
+  /// lane must leave more than it has, and a reserve: half for lanes that have few, and half for
+  /// those that have none.
   Frame* take(unsigned held) {
-    if (free_.size() <= (held == 0 ? 0 : held + reserve_)) {
-      return nullptr;
+    if (free_.size() <= held + reserve_) [[unlikely]] {
+      if (held >= few || free_.size() <= (held == 0 ? 0 : reserve_ / 2)) {
+        return nullptr;
+      }
     }
     Frame* const frame = free_.back();
     free_.pop_back();
@@ -43,6 +46,8 @@ class FramePool : Immovable {
   void give(Frame& frame) { free_.push_back(&frame); }
 
  private:
+  static constexpr unsigned few = 8;
+
   std::vector<Frame> frames_;
   std::vector<Frame*> free_;
   unsigned reserve_;

@@ -7,7 +7,7 @@ namespace {
 
 // A receiver that falls this far behind makes its senders wait, and loses nothing. So a buffer for
 // every credit is not needed, which counts on a host with 32 devices.
-constexpr unsigned most_receive_buffers = 1024;
+constexpr unsigned most_receive_buffers = 576;
 // For frames that need no credit, and for buffers that wait to be posted again.
 constexpr unsigned spare_receive_buffers = 64;
 

@@ -8,6 +8,7 @@
 #include "efa_pmd/manager.hpp"
 #include "efa_pmd/names.hpp"
 #include "efa_pmd/port.hpp"
+#include "efa_pmd/qkey_check.hpp"
 #include "efa_pmd/settings.hpp"
 
 namespace railyard::efa {
@@ -164,7 +165,7 @@ Result<Nid> name_rail(Net net, const Nic& nic, const Station& station, const Fou
               nic.name, to_string(nic.gid));
 }
 
-Result<std::unique_ptr<pmd::Rail>> open_rail(Net net, const std::shared_ptr<const Nic>& nic,
+Result<std::unique_ptr<pmd::Rail>> open_rail(Net net, std::shared_ptr<const Nic> nic,
                                              const FoundNics& found, const Settings& settings,
                                              pmd::RailContext& context) {
   if (nic->longest_send < pmd::standard_frame_size) {
@@ -176,6 +177,14 @@ Result<std::unique_ptr<pmd::Rail>> open_rail(Net net, const std::shared_ptr<cons
                    : queue.error();
   if (!nid) {
     return nid.error();
+  }
+  if (nic->abilities.reads != 0 && ignores_qkeys(nic)) {
+    log(LogLevel::warning,
+        "{} does not check qkeys, so its RDMA could not be fenced; puts and gets go in frames",
+        nic->name);
+    Nic limited = *nic;
+    limited.abilities.reads = limited.abilities.writes = 0;
+    nic = std::make_shared<const Nic>(std::move(limited));
   }
   return std::make_unique<Rail>(
       context.loop, nic, std::move(*nid), settings.home,

@@ -85,6 +85,7 @@ class VerifiedByRead(FabricTest):
 
     def test_every_operation(self) -> None:
         peer = self.daemon("--net", EFA, wrapper=self.on(1)).address
+        self.verify(peer, "rate", "--size", "8,8192", "--burst", 32, "--iters", 3000)
         sizes = ",".join(map(str, SIZES))
         for op in OPS:
             with self.subTest(op):
@@ -92,12 +93,13 @@ class VerifiedByRead(FabricTest):
                 rows = self.verify(peer, "bw", "--op", op, "--size", sizes, "--iters", 2)
                 self.assertEqual([(row["size"], row["messages"]) for row in rows], [(size, 2) for size in SIZES])
                 self.assertEqual(len(rows[-1]["rails"]), self.devices)
-                grown = {name for name, count in self.copies().items() if count > before[name]}
-                self.assertLessEqual(self.moved_by(op), grown)
+                # Beyond the one read with which a node tries each device.
+                now = self.copies()
+                grown = {name for name in now if now[name] > before[name] + self.devices}
+                self.assertEqual(grown, self.moved_by(op))
                 self.verify(peer, "lat", "--op", op, "--size", "8,64K", "--iters", 20, "--bidirectional", "--mem", "lib")
         for op in OPS[2:]:
             self.verify(peer, "pages", "--op", op, "--size", "0,1,4096", "--pages", 301, "--iters", 2)
-        self.verify(peer, "rate", "--size", "8,8192", "--burst", 32, "--iters", 3000)
         self.assertGreater(self.total(0, "reordered") + self.total(1, "reordered"), 0)
 
 
@@ -126,7 +128,9 @@ class Mixtures(FabricTest):
         peer = self.daemon("--net", EFA, wrapper=self.on(1, "--generation", "write")).address
         for op in OPS[2:]:
             self.verify(peer, "bw", "--op", op, "--size", MIB, "--iters", 2)
-        self.assertEqual(self.total(0, "reads") + self.total(1, "reads"), 0)
+        self.assertGreater(min(self.total(0, "sends"), self.total(1, "sends")), 2 * MIB // 8900)
+        for host in (0, 1):
+            self.assertNotIn("18", json.loads(self.control(host, "--stats"))["efa_0"]["errors"])
 
     def test_devices_are_found_by_default_whatever_their_names(self) -> None:
         self.devices = 2

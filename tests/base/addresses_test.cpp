@@ -10,7 +10,8 @@ TEST(Addresses, APeerIsAHostOrANid) {
       {"Node-7.example", "node-7.example:7988"}, {" 10.0.0.5:9 ", "10.0.0.5:9"},
       {"[FD00:0::5]:9", "[fd00::5]:9"},          {"fd00::5", "[fd00::5]:7988"},
       {"10.0.0.5@o2ib1", "10.0.0.5:7988"},       {"10.0.0.5@TCP0:9", "10.0.0.5:9"},
-      {"fd00::5@tcp:9", "[fd00::5]:9"},          {"0@shm:9", "127.0.0.1:9"}};
+      {"fd00::5@tcp:9", "[fd00::5]:9"},          {"0@shm:9", "127.0.0.1:9"},
+      {"23.4.0.79@efa0", "23.4.0.79@efa:7988"},  {"5:BEEF::a:d@efa", "5:beef::a:d@efa"}};
   for (const auto& [text, endpoint] : cases) {
     EXPECT_EQ(must(Endpoint::parse_peer(text)).to_string(), endpoint);
   }
@@ -18,10 +19,19 @@ TEST(Addresses, APeerIsAHostOrANid) {
 
 TEST(Addresses, ABadOneSaysWhatIsWrong) {
   const std::vector<std::pair<const char*, const char*>> cases = {
-      {"", "not an address"},       {"10.0.5", "not an address"},       {"a b", "not an address"},
-      {"host:", "bad port"},        {"host:65536", "bad port"},         {"host:0", "bad port"},
-      {"10.0.0.5@ib", "not a net"}, {"10.0.0.5@tcp70000", "not a net"}, {"10.0.0.5@", "not a net"},
-      {"host@tcp", "not an IP"},    {"10.0.0.256@tcp", "not an IP"},    {"1@shm", "always 0@shm"}};
+      {"", "not an address"},
+      {"10.0.5", "not an address"},
+      {"a b", "not an address"},
+      {"host:", "bad port"},
+      {"host:65536", "bad port"},
+      {"host:0", "bad port"},
+      {"10.0.0.5@ib", "not a net"},
+      {"10.0.0.5@tcp70000", "not a net"},
+      {"10.0.0.5@", "not a net"},
+      {"host@tcp", "not an IP"},
+      {"10.0.0.256@tcp", "not an IP"},
+      {"1@shm", "always 0@shm"},
+      {"5:beef::a:d@efa:9", "remove the port"}};
   for (const auto& [text, complaint] : cases) {
     EXPECT_THAT(Endpoint::parse_peer(text), FailsWith(Errc::bad_config, complaint)) << text;
   }

@@ -4,6 +4,7 @@
 
 #include "base/units.hpp"
 #include "efa_pmd/devices.hpp"
+#include "efa_pmd/pools.hpp"
 #include "pmd/memory.hpp"
 
 namespace railyard::test {
@@ -96,6 +97,33 @@ TEST_F(Handles, BusyPeersTakeTurnsEvenBesideOneThatNeverLetsGo) {
   });
   EXPECT_EQ(stuck.recalls, 1U);
   EXPECT_NE(stuck.claim.handle(), nullptr);
+}
+
+TEST_F(Handles, IdleOnesGoBackWhenAnotherProcessHasFilledTheDevice) {
+  const Borrower& idle = holder(1);
+  Borrower& busy = holder(2);
+  busy.busy = true;
+  const auto other = nic(7);
+  std::vector<efa::Handle> rest;
+  for (efa::Gid gid = other->gid; rest.empty() || rest.back(); ++gid.back()) {
+    rest.push_back(must(efa::create_handle(*other, gid)));
+  }
+  rig.until("the idle one to go", [&] { return idle.recalls != 0 && !idle.claim.handle(); });
+  rig.until("its place", [&] { return must(efa::create_handle(*nic(7), other->gid)) != nullptr; });
+  EXPECT_EQ(busy.recalls, 0U);
+}
+
+TEST(FramePool, StuckLanesLeaveEveryOtherAWindow) {
+  const auto own = nic(0);
+  const auto buffers = must(efa::Buffers::create(own, {512, 1, 64}));
+  efa::FramePool pool(*buffers, 512);
+  for (int lane = 0; lane < 12; ++lane) {
+    unsigned held = 0;
+    while (pool.take(held) != nullptr) {
+      ++held;
+    }
+    EXPECT_GE(held, 8U) << "lane " << lane;
+  }
 }
 
 /// Every host has one handle, and lanes to two others.

@@ -105,6 +105,25 @@ TEST_F(Managers, RepeatWhatAFullReceiveQueueRefusesAndDeliverItOnce) {
   EXPECT_EQ(firsts.size(), calls);
 }
 
+/// On a fabric whose devices never give up.
+TEST(EndlessSilence, DoesNotHoldUpAManager) {
+  Rig rig(between("efa_0", "efa_1"));
+  EventLoop& loop = *rig.loop;
+  Office office(loop, 2);
+  Office healthy(loop, 3);
+  efa::Metadata nowhere = healthy.dialogues.metadata();
+  for (std::uint8_t host = 1; host <= 20; ++host) {
+    nowhere.manager.gid.at(13) = host;
+    for (int call = 0; call < 16; ++call) {
+      office.call(nowhere, "is anyone there?");
+    }
+  }
+  rig.until("their handles", [&] { return counter("efa_2", "ahs") == 20; });
+  const Speaker& caller = office.call(healthy.dialogues.metadata(), "hello");
+  rig.until("the acknowledgement", [&] { return caller.dialogue->idle(); });
+  EXPECT_THAT(healthy.speakers.front().heard, ElementsAre("hello"));
+}
+
 TEST_F(Managers, KnowARestartedPeerByItsIncarnation) {
   Office office(loop, 2);
   std::optional<Office> peer(std::in_place, loop, 3);

@@ -1,0 +1,100 @@
+// For tools/instructions: two nodes on one thread pass 8-byte messages, through functions that
+// callgrind is told to count. Arguments: the two nodes' `--net`.
+
+#include <array>
+#include <iostream>
+#include <thread>
+
+#include <railyard/railyard.hpp>
+
+using namespace railyard;
+
+namespace {
+
+constexpr HandlerId handler = 1;
+constexpr int rounds = 41;
+constexpr std::array<std::byte, 8> payload{};
+
+template <class T>
+T must(Result<T> result) {
+  if (!result) {
+    throw std::runtime_error(result.error().message());
+  }
+  if constexpr (!std::is_void_v<T>) {
+    return std::move(*result);
+  }
+}
+
+Node start(const char* net) {
+  Config config;
+  for (const auto& [name, value] : {std::pair("net", net),
+                                    {"no-auth", "true"},
+                                    {"peer-timeout", "10m"},
+                                    {"connect-timeout", "5m"}}) {
+    must(config.set(name, value));
+  }
+  return must(Node::start(config));
+}
+
+}  // namespace
+
+extern "C" {
+[[gnu::noinline]] bool counted_send(const Session& session) {
+  return session.send(handler, payload).has_value();
+}
+[[gnu::noinline]] bool counted_burst(const Session& session,
+                                     std::span<const OutgoingMessage> burst) {
+  return session.send_burst(burst).value_or(0) == burst.size();
+}
+[[gnu::noinline]] bool counted_poll(const Worker& worker) { return worker.poll() != 0; }
+[[gnu::noinline]] void on_arrival(std::size_t& received) { ++received; }
+[[gnu::noinline]] void end_of_sample() { asm volatile(""); }
+}
+
+int main(int argc, char** argv) try {
+  if (argc != 3) {
+    throw std::runtime_error("usage: one_message NET NET");
+  }
+  Node client = start(argv[1]);
+  Node server = start(argv[2]);
+  const Worker sender = must(client.attach(Pinning::leave));
+  const Worker receiver = must(server.attach(Pinning::leave));
+  std::size_t received = 0;
+  std::size_t sent = 0;
+  receiver.on_message(handler, [&received](const Message&) { on_arrival(received); });
+  const Session session = must(sender.connect(server.address()));
+  const Deadline deadline = after(std::chrono::minutes(5));
+  // Until all has arrived and been acknowledged, so that each sample starts from the same state.
+  const auto settle = [&] {
+    bool flushed = false;
+    must(session.flush(
+        {.on_done = [&flushed](const Status& status) { flushed = status.has_value(); }}));
+    while (!flushed || received != sent) {
+      if (sender.poll() + receiver.poll() == 0) {
+        std::this_thread::yield();
+      }
+      if (Clock::now() > deadline) {
+        throw std::runtime_error("the messages did not arrive");
+      }
+    }
+  };
+  settle();
+  const std::vector<OutgoingMessage> burst(32, {handler, payload});
+  for (int round = 0; round < rounds; ++round) {
+    sent += counted_send(session) ? 1U : 0U;
+    end_of_sample();
+    while (received != sent && Clock::now() < deadline) {
+      sender.poll();
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+      counted_poll(receiver);
+      end_of_sample();
+    }
+    settle();
+    sent += counted_burst(session, burst) ? burst.size() : 0U;
+    end_of_sample();
+    settle();
+  }
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
