@@ -46,6 +46,7 @@ programs = [
     'tool/fault.cpp',
     'tool/local_node.cpp',
     'tool/net.cpp',
+    'tool/paths.cpp',
     'tool/ping.cpp',
     'tool/status.cpp',
     'tool/topo.cpp',

@@ -29,11 +29,16 @@ sigset_t block_stop_signals() {
   return signals;
 }
 
-/// Unlike other nodes, the daemon has a port and a name that people can guess.
+/// Unlike other nodes, the daemon has a port and a name that people can guess, and it keeps the
+/// host's InfiniBand paths.
 Result<Node> start_node(Config config) {
   const auto listen =
       Endpoint::parse(config.is_set("listen") ? config.get("listen") : "127.0.0.1", default_port);
   if (auto set = listen ? config.set("listen", listen->to_string()) : listen.error(); !set) {
+    return set.error();
+  }
+  if (auto set = config.is_set("share-paths") ? Status() : config.set("share-paths", "true");
+      !set) {
     return set.error();
   }
   if (config.is_set("name")) {
@@ -103,8 +108,9 @@ int main(int argc, char** argv) {
       .options = {{"--export", "NAME=DIR[,rw]|NAME=mem:SIZE",
                    "Serve a directory, read-only unless rw, or memory; may be repeated"}},
       .run = serve};
-  return run_program("railyardd",
-                     "A Railyard node that answers pings and railyard-perf, and serves exports.\n"
-                     "Unless told otherwise, its port is 7988 and its name 'default'.",
-                     {&command, 1}, argc, argv);
+  return run_program(
+      "railyardd",
+      "A Railyard node that answers pings and railyard-perf, and serves exports.\n"
+      "Unless told otherwise, its port is 7988, its name 'default', and it has --share-paths.",
+      {&command, 1}, argc, argv);
 }

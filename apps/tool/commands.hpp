@@ -18,5 +18,6 @@ Command net_command();
 Command fault_command();
 Command cp_command();
 Command topo_command();
+Command paths_command();
 
 }  // namespace railyard::apps

@@ -8,17 +8,17 @@
 namespace railyard::apps {
 namespace {
 
-std::string local_name(Arguments& arguments) {
-  const Config& config = arguments.config();
-  return config.is_set("name") ? config.get("name") : default_node_name;
-}
-
 std::string as_size(const Json& value) { return format_size(value.number()); }
 std::string as_numa(const Json& value) {
   return value.text().starts_with('-') ? "-" : value.text();
 }
 
 }  // namespace
+
+std::string local_name(Arguments& arguments) {
+  const Config& config = arguments.config();
+  return config.is_set("name") ? config.get("name") : default_node_name;
+}
 
 Result<Json> local_status(Arguments& arguments) {
   const auto text = query_status(local_name(arguments));

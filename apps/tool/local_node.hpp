@@ -12,7 +12,9 @@
 
 namespace railyard::apps {
 
-/// Of the node that `--name` names.
+/// `--name`, or railyardd's default.
+std::string local_name(Arguments& arguments);
+/// Of the node that has that name.
 Result<Json> local_status(Arguments& arguments);
 /// Makes the changes in turn, and returns the node's rails as they then are.
 Result<std::vector<Json>> change_local_rails(Arguments& arguments,

@@ -6,6 +6,7 @@
 
 #include <railyard/config.hpp>
 #include <railyard/memory.hpp>
+#include <railyard/paths.hpp>
 #include <railyard/rails.hpp>
 #include <railyard/status.hpp>
 #include <railyard/worker.hpp>
@@ -61,6 +62,8 @@ class RAILYARD_API Node {
   [[nodiscard]] Result<NodeStatus> status() const;
   /// Blocks until the change is made, and polls the calling thread's workers meanwhile.
   Status change_rails(const RailChange& change);
+  /// The cache of InfiniBand path records, which the node's own connections use.
+  [[nodiscard]] PathCache paths() const;
 
   /// Refuses new sessions, gives accepted operations until `deadline` to end, fails the rest and
   /// stops. Gives `Errc::timed_out` if anything had to be cut short.

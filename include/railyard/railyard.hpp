@@ -5,6 +5,7 @@
 #include <railyard/memory.hpp>
 #include <railyard/message.hpp>
 #include <railyard/node.hpp>
+#include <railyard/paths.hpp>
 #include <railyard/rails.hpp>
 #include <railyard/result.hpp>
 #include <railyard/session.hpp>

@@ -9,6 +9,7 @@ namespace railyard::ib {
 namespace {
 
 constexpr int resolve_timeout_ms = 5000;
+constexpr Duration cache_poll_interval = std::chrono::milliseconds(10);
 constexpr int most_reads_in_flight = 16;
 // A peer's worker may not poll for a long time, and is no less alive for that.
 constexpr std::uint8_t retry_for_ever = 7;
@@ -110,7 +111,7 @@ Status send_acceptance(const LocalEnd& local, const Link& link, ibv_mtu peer_mtu
   return {};
 }
 
-/// Resolves the address, then the route, then asks.
+/// Resolves the address, then takes a route from the path cache or resolves one, then asks.
 class Connector final : public pmd::Attempt, public verbs::CmUser {
  public:
   Connector(std::shared_ptr<LocalEnd> local, std::shared_ptr<Port> port, Bytes ticket,
@@ -118,16 +119,23 @@ class Connector final : public pmd::Attempt, public verbs::CmUser {
       : local_(std::move(local)),
         port_(std::move(port)),
         offer_(Offer{.mtu = local_->settings.mtu, .ticket = ticket}.encode()),
-        on_done_(std::move(on_done)) {}
+        on_done_(std::move(on_done)),
+        path_(local_->context.path_records, local_->address.fabric, local_->settings),
+        cache_deadline_(local_->context.loop.now() + local_->context.connect_timeout / 4) {}
+
+  /// rdma_cm takes over a minute to give up on a silent path, so the caller does that first.
+  ~Connector() override { blame_path_if_unanswered(); }
 
   void start(const Result<SocketAddress>& peer) {
     if (const Status started = peer ? resolve_address(*peer) : peer.error(); !started) {
-      early_failure_ =
-          local_->context.loop.after({}, [this, error = started.error()] { finish(error); });
+      timer_ = local_->context.loop.after({}, [this, error = started.error()] { finish(error); });
     }
   }
 
   void on_cm_event(verbs::CmEvent& event) override {
+    if (event.type == RDMA_CM_EVENT_CONNECT_RESPONSE || event.type == RDMA_CM_EVENT_REJECTED) {
+      awaits_peer_ = false;
+    }
     if (event.type == RDMA_CM_EVENT_CONNECT_RESPONSE) {
       finish(establish(event.private_data));
     } else if (const Status going = advance(event); !going) {
@@ -178,10 +186,29 @@ class Connector final : public pmd::Attempt, public verbs::CmUser {
         return system_error("set a connection's traffic class");
       }
     }
-    if (rdma_resolve_route(id_.get(), resolve_timeout_ms) != 0) {
+    return find_route();
+  }
+
+  Status find_route() {
+    EventLoop& loop = local_->context.loop;
+    const Status cached = path_.hand_over(*id_.get());
+    // The connections that start a job would otherwise all miss, and flood the SA.
+    if (cached.try_again() && loop.now() < cache_deadline_) {
+      timer_ = loop.after(cache_poll_interval, [this] {
+        if (const Status going = find_route(); !going) {
+          finish(going.error());
+        }
+      });
+    } else if (!cached && rdma_resolve_route(id_.get(), resolve_timeout_ms) != 0) {
       return unreachable(errno_text(errno));
     }
     return {};
+  }
+
+  void blame_path_if_unanswered() {
+    if (std::exchange(awaits_peer_, false)) {
+      path_.report_failure();
+    }
   }
 
   Status request() {
@@ -190,6 +217,7 @@ class Connector final : public pmd::Attempt, public verbs::CmUser {
       return pair.error();
     }
     pair_ = std::move(*pair);
+    awaits_peer_ = true;
     rdma_conn_param parameters =
         parameters_of(*local_, *pair_, read_depths_of(*local_->device), offer_);
     if (rdma_connect(id_.get(), &parameters) != 0) {
@@ -204,6 +232,7 @@ class Connector final : public pmd::Attempt, public verbs::CmUser {
       return offer.error();
     }
     auto lane = make_lane(*local_, *port_, std::move(pair_), std::move(id_));
+    lane->link().set_path(path_);
     if (const auto ready = bring_up(*local_, lane->link(), offer->mtu); !ready) {
       return ready.error();
     }
@@ -223,6 +252,8 @@ class Connector final : public pmd::Attempt, public verbs::CmUser {
 
   /// The callback may destroy this.
   void finish(Result<pmd::Connection> result) {
+    blame_path_if_unanswered();
+    timer_.reset();
     id_ = {};
     pair_.reset();
     port_.reset();
@@ -234,10 +265,13 @@ class Connector final : public pmd::Attempt, public verbs::CmUser {
   std::shared_ptr<Port> port_;
   Buffer offer_;
   Function<void(Result<pmd::Connection>)> on_done_;
+  CachedPath path_;
+  Deadline cache_deadline_;
+  bool awaits_peer_ = false;
   SocketAddress peer_;
   verbs::CmId id_;
   std::unique_ptr<QueuePair> pair_;
-  Subscription early_failure_;
+  Subscription timer_;
 };
 
 }  // namespace

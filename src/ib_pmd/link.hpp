@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/list.hpp"
+#include "ib_pmd/cached_path.hpp"
 #include "ib_pmd/queues.hpp"
 #include "slowpath/inbox.hpp"
 #include "verbs/cm.hpp"
@@ -40,12 +41,14 @@ class Link final : public verbs::CmUser, public ListHook<> {
 
   // For the slow path.
 
+  void set_path(CachedPath path) { path_ = std::move(path); }
   void on_cm_event(verbs::CmEvent& event) override;
   void on_device_event(ibv_event_type type);
 
  private:
   verbs::CmId id_;
   std::unique_ptr<QueuePair> pair_;
+  std::optional<CachedPath> path_;  ///< on the side that connected
   mutable std::mutex mutex_;
   std::optional<Error> reason_;
   std::atomic<bool> stopped_ = false;

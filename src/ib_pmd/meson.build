@@ -1,6 +1,9 @@
+libraries += dependency('libibumad', include_type: 'system')
+
 sources = files(
   'address.cpp',
   'buffers.cpp',
+  'cached_path.cpp',
   'connect.cpp',
   'datapath.cpp',
   'devices.cpp',
@@ -9,6 +12,19 @@ sources = files(
   'port.cpp',
   'queues.cpp',
   'rail.cpp',
+  'sa/api.cpp',
+  'sa/cache.cpp',
+  'sa/directory.cpp',
+  'sa/fetcher.cpp',
+  'sa/mad.cpp',
+  'sa/one_shot.cpp',
+  'sa/port_cache.cpp',
+  'sa/record.cpp',
+  'sa/report.cpp',
+  'sa/sharing.cpp',
+  'sa/table.cpp',
+  'sa/umad.cpp',
+  'sa/updater.cpp',
   'settings.cpp',
   'wire.cpp',
 )

@@ -178,6 +178,19 @@ void Rail::on_device_event(const ibv_async_event& event) {
       device_events_.reset();
       refresh();
       break;
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_GID_CHANGE:
+    case IBV_EVENT_SM_CHANGE:
+    case IBV_EVENT_PKEY_CHANGE:
+    case IBV_EVENT_CLIENT_REREGISTER:
+      if (pmd::PathRecords* const records = local_->context.path_records;
+          records != nullptr && event.element.port_num == local_->port_number) {
+        records->on_port_event(device());
+      }
+      refresh();
+      break;
     default:
       refresh();
       break;

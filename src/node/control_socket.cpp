@@ -8,6 +8,7 @@
 #include "base/socket.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "ib_pmd/sa/report.hpp"
 
 namespace railyard {
 namespace {
@@ -130,6 +131,8 @@ void ControlSocket::on_request(std::uint64_t client, Bytes request) {
         clients_.at(client)->send(answer.bytes());
       }
     });
+  } else if (const auto paths = ib::sa::decode_request(request)) {
+    clients_.at(client)->send(ib::sa::encode_report(services_.paths(*paths)));
   } else {
     clients_.at(client)->close();
   }
@@ -137,6 +140,11 @@ void ControlSocket::on_request(std::uint64_t client, Bytes request) {
 
 Result<std::string> query_status(std::string_view name) {
   return ask(name, as_bytes(status_request), patience_for_status);
+}
+
+Result<PathReport> control_paths(std::string_view name, const PathRequest& request) {
+  const auto answer = ask(name, ib::sa::encode_request(request), patience_for_status);
+  return answer ? ib::sa::decode_report(as_bytes(*answer)) : answer.error();
 }
 
 Status change_rails(std::string_view name, const RailChange& change) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 
+#include <railyard/paths.hpp>
 #include <railyard/rails.hpp>
 
 #include "slowpath/channel.hpp"
@@ -10,13 +11,14 @@
 
 namespace railyard {
 
-/// Answers `railyard status`, `net` and `fault`, for the node's own user and root. The slow path
-/// owns it.
+/// Answers `railyard status`, `net`, `fault` and `paths`, for the node's own user and root. The
+/// slow path owns it.
 class ControlSocket : Immovable {
  public:
   struct Services {
     Function<std::string()> status;
     Function<void(const RailChange&, Function<void(const Status&)> on_done)> change_rails;
+    Function<Result<PathReport>(const PathRequest&)> paths;
   };
 
   static Result<std::unique_ptr<ControlSocket>> open(EventLoop& loop, const std::string& node_name,

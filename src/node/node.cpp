@@ -141,6 +141,8 @@ Status Node::change_rails(const RailChange& change) {
   return result;
 }
 
+PathCache Node::paths() const { return PathCache(core_->paths()); }
+
 Region& Region::operator=(Region&& other) noexcept {
   const Region old(std::exchange(core_, std::move(other.core_)));
   return *this;

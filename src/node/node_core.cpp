@@ -68,6 +68,7 @@ Status NodeCore::assemble(bool lcores_from_eal) {
   slow_path_ = std::move(*slow_path);
   link_ = slow_path_->link();
   address_ = slow_path_->address();
+  paths_ = slow_path_->path_cache().directory();
 
   auto keys = KeyTable::create(static_cast<unsigned>(lcores.size()));
   if (!keys) {

@@ -1,5 +1,7 @@
 #include "node/settings.hpp"
 
+#include <pwd.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -64,6 +66,20 @@ Result<std::string> node_name(Value text) {
                 longest_name);
   }
   return std::string(text);
+}
+
+Result<std::uint64_t> user_id(Value text) {
+  if (auto number = parse_number(text, 0, UINT32_MAX - 1)) {
+    return number;
+  }
+  passwd entry{};
+  passwd* found = nullptr;
+  std::vector<char> room(64 * kib);
+  ::getpwnam_r(printable(trim(text)).c_str(), &entry, room.data(), room.size(), &found);
+  if (found == nullptr) {
+    return fail(Errc::bad_config, "there is no user {}; give a name or a number", quote(text));
+  }
+  return found->pw_uid;
 }
 
 // An empty default means that the setting is not applied unless it is given.
@@ -139,6 +155,22 @@ constexpr auto rules = std::to_array<SettingRule>({
    [](Settings& s, Value v) { return assign(s.session.send_budget, size_between(v, 0, 1024 * gib)); }},
   {{"receive-budget", "SIZE", "256M", "A worker's memory for messages being assembled or retained"},
    [](Settings& s, Value v) { return assign(s.session.receive_budget, size_between(v, 0, 1024 * gib)); }},
+  {{"paths-per-dest", "N", "127", "The most InfiniBand paths cached for one destination; 0 turns the cache off"},
+   [](Settings& s, Value v) { return assign(s.paths.paths_per_dest, parse_number(v, 0, max_paths_per_dest)); }},
+  {{"path-lookup", "least-used|random", "least-used", "How a connection's path is chosen among those cached"},
+   [](Settings& s, Value v) { return assign(s.paths.lookup, one_of(v, {"least-used", "random"})); }},
+  {{"path-refresh", "TIME", "15m", "How often all paths are fetched again; four times this while the SA reports changes"},
+   [](Settings& s, Value v) { return assign(s.paths.refresh, some_time(v)); }},
+  {{"path-renewal", "TIME", "1m", "How often the subscriptions to the SA's reports are checked, or tried again"},
+   [](Settings& s, Value v) { return assign(s.paths.renewal, some_time(v)); }},
+  {{"path-retry-min", "TIME", "4s", "How long the SA has to answer a query"},
+   [](Settings& s, Value v) { return assign(s.paths.retry_min, some_time(v)); }},
+  {{"path-retry-max", "TIME", "256s", "The most; the wait doubles with each failure, with jitter"},
+   [](Settings& s, Value v) { return assign(s.paths.retry_max, some_time(v)); }},
+  {{"share-paths", "", "false", "Cache the paths of every InfiniBand port from the start, for all nodes of the host"},
+   [](Settings& s, Value v) { return assign(s.paths.share, parse_switch(v)); }},
+  {{"paths-user", "USER", "", "A user whose shared paths are trusted, besides root and the node's own"},
+   [](Settings& s, Value v) { return assign(s.paths.trusted_user, user_id(v)); }},
 });
 // clang-format on
 
@@ -171,12 +203,7 @@ void derive(Settings& settings) {
 
 std::span<const SettingRule> setting_rules() { return rules; }
 
-Result<Settings> resolve_settings(Config config) {
-  if (config.is_set("config")) {
-    if (const Status loaded = config.load(config.get("config")); !loaded) {
-      return loaded.error();
-    }
-  }
+Result<Settings> apply_settings(const Config& config) {
   Settings settings;
   for (const auto& [setting, apply] : rules) {
     const bool given = config.is_set(setting.name) || !setting.default_value.empty();
@@ -192,10 +219,24 @@ Result<Settings> resolve_settings(Config config) {
   if (settings.discovery.reconnect_min > settings.discovery.reconnect_max) {
     return fail(Errc::bad_config, "reconnect-min is longer than reconnect-max; change one of them");
   }
-  if (const Status found = find_key(settings); !found) {
-    return found.error();
+  if (settings.paths.retry_min > settings.paths.retry_max) {
+    return fail(Errc::bad_config,
+                "path-retry-min is longer than path-retry-max; change one of them");
   }
   derive(settings);
+  return settings;
+}
+
+Result<Settings> resolve_settings(Config config) {
+  if (config.is_set("config")) {
+    if (const Status loaded = config.load(config.get("config")); !loaded) {
+      return loaded.error();
+    }
+  }
+  auto settings = apply_settings(config);
+  if (const Status found = settings ? find_key(*settings) : Status(); !found) {
+    return found.error();
+  }
   return settings;
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/net_spec.hpp"
 #include "discovery/peer.hpp"
+#include "ib_pmd/sa/settings.hpp"
 #include "lcore/idler.hpp"
 #include "rails/topology.hpp"
 #include "session/settings.hpp"
@@ -32,6 +33,7 @@ struct Settings {
   DiscoverySettings discovery;
   SessionSettings session;
   TopologySettings topology;
+  ib::sa::CacheSettings paths;
 };
 
 struct SettingRule {
@@ -42,6 +44,8 @@ struct SettingRule {
 /// The one table behind flags, YAML, `--help` and the manual.
 std::span<const SettingRule> setting_rules();
 
+/// Reads no file, so the cluster key may be missing.
+Result<Settings> apply_settings(const Config& config);
 /// Also reads the configuration file and the cluster key.
 Result<Settings> resolve_settings(Config config);
 

@@ -99,12 +99,13 @@ Result<std::unique_ptr<SlowPath>> SlowPath::create(const Settings& settings,
   }
   auto self = std::make_unique<SlowPath>(settings, incarnation, std::move(*topology),
                                          std::move(*loop), std::move(*listener));
-  auto control =
-      ControlSocket::open(*self->loop_, settings.name,
-                          {[&slow = *self] { return to_json(slow.status()); },
-                           [&slow = *self](const RailChange& change, RailKeeper::Done on_done) {
-                             slow.rail_keeper_.apply(change, std::move(on_done));
-                           }});
+  auto control = ControlSocket::open(
+      *self->loop_, settings.name,
+      {[&slow = *self] { return to_json(slow.status()); },
+       [&slow = *self](const RailChange& change, RailKeeper::Done on_done) {
+         slow.rail_keeper_.apply(change, std::move(on_done));
+       },
+       [&slow = *self](const PathRequest& request) { return slow.path_cache_.control(request); }});
   if (!control) {
     return control.error();
   }
@@ -131,9 +132,14 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, Topology
       loop_(std::move(loop)),
       link_(std::make_shared<SlowPathLink>(*this, loop_->inbox())),
       address_(advertised_address(settings, SocketAddress::local_of(listener))),
+      path_cache_(*loop_, settings.paths),
       rails_(settings, std::move(topology),
-             {*loop_, SocketAddress::local_of(listener), settings.discovery.connect_timeout,
-              [this](pmd::Rail& rail, Bytes ticket) { return switchboard_.admit(rail, ticket); }},
+             {.loop = *loop_,
+              .discovery_address = SocketAddress::local_of(listener),
+              .connect_timeout = settings.discovery.connect_timeout,
+              .admit = [this](pmd::Rail& rail,
+                              Bytes ticket) { return switchboard_.admit(rail, ticket); },
+              .path_records = path_cache_.directory().get()},
              [this] {
                discovery_.announce_card();
                switchboard_.on_rails_changed();

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "ib_pmd/sa/cache.hpp"
 #include "memory/revoker.hpp"
 #include "node/control_socket.hpp"
 #include "node/rail_keeper.hpp"
@@ -52,6 +53,7 @@ class SlowPath : Immovable {
   Discovery& discovery() { return discovery_; }
   Switchboard& switchboard() { return switchboard_; }
   Revoker& revoker() { return revoker_; }
+  ib::sa::Cache& path_cache() { return path_cache_; }
   NodeStatus status();
 
  private:
@@ -64,6 +66,7 @@ class SlowPath : Immovable {
   std::shared_ptr<SlowPathLink> link_;
   std::string address_;
   std::vector<std::shared_ptr<WorkerCore>> workers_;
+  ib::sa::Cache path_cache_;
   RailSet rails_;
   Discovery discovery_;
   Switchboard switchboard_;

@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstdlib>
 
 #include <fmt/core.h>
 
 #include "base/units.hpp"
+#include "ib_pmd/guest_fault.hpp"
 #include "ib_pmd/port.hpp"
 #include "ib_pmd/rail.hpp"
 #include "lcore/eal.hpp"
@@ -38,20 +38,6 @@ Driver between(std::string_view connector, std::string_view acceptor) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Ib, Conformance, testing::Values(between("rxe0a", "rxe0b")));
-
-/// Changes the guest's network until it is destroyed.
-class Fault : Immovable {
- public:
-  Fault(const std::string& command, std::string undo) : undo_(std::move(undo)) { run(command); }
-  ~Fault() { run(undo_); }
-
- private:
-  static void run(const std::string& command) {
-    EXPECT_EQ(std::system(command.c_str()), 0) << command;
-  }
-
-  std::string undo_;
-};
 
 /// Takes root's exemption from the locked-memory limit away until it is destroyed.
 class Unprivileged : Immovable {

@@ -1,0 +1,49 @@
+#pragma once
+
+// The cache of InfiniBand path records. docs/path-cache.md describes it.
+
+#include <map>
+#include <memory>
+
+#include "ib_pmd/sa/directory.hpp"
+#include "ib_pmd/sa/settings.hpp"
+#include "slowpath/event_loop.hpp"
+
+namespace railyard::ib::sa {
+
+class PortCache;
+
+/// Keeps a table for each port that is needed or shared, and nothing, not even a timer, while there
+/// is none. The loop's thread owns it.
+class Cache final : public Directory::Keeper {
+ public:
+  static constexpr std::size_t most_ports = 256;
+
+  Cache(EventLoop& loop, const CacheSettings& settings);
+  ~Cache();
+
+  [[nodiscard]] const std::shared_ptr<Directory>& directory() const { return directory_; }
+  Result<PathReport> control(const PathRequest& request);
+
+ private:
+  void on_need(const Gid& source) override;
+  void on_failure(const Gid& source, const Gid& destination) override;
+  void on_port_event(const std::string& port) override;
+
+  [[nodiscard]] Status check(const PathRequest& request) const;
+  void set_limit(unsigned paths_per_dest);
+  void need(const Gid& source);
+  /// With `every_port`, those that the host shows count as needed.
+  void review(bool every_port, const std::string& port_with_event = {});
+  void review_later();
+  void publish();
+
+  EventLoop& loop_;
+  CacheSettings settings_;
+  std::shared_ptr<Directory> directory_;
+  std::map<Gid, std::unique_ptr<PortCache>> ports_;
+  bool shares_ports_ = false;  ///< it is to share, and the host has had an InfiniBand port
+  std::optional<Subscription> next_review_;
+};
+
+}  // namespace railyard::ib::sa

@@ -1,0 +1,222 @@
+// What the kernel's umad device does and the fabric simulator, ibsim, does not. It is preloaded,
+// before libumad2sim, into OpenSM and every client.
+//
+// - ibsim carries only 224 bytes of a MAD. A longer answer goes through a file, while its header
+//   crosses the fabric and can be lost there. So RMPP itself is not simulated.
+// - ibsim gives Reports only to a subnet manager. Whoever registers for them poses as one that is
+//   not active. As in the kernel, only one process of a port can.
+// - libumad2sim crashes when a MAD comes for a port that has been closed, so none is.
+//
+// UMAD_SHIM_FOLDER   for those files, and for `requests`: a line for each that reaches the SA
+// UMAD_SHIM_DENY     if set, the device cannot be opened
+// UMAD_SHIM_DEAF     if set, registering for Reports succeeds but brings none. OpenSM then has no
+//                    new manager to sweep the subnet for, which would distort a benchmark
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <vector>
+
+#include <infiniband/umad.h>
+#include <infiniband/umad_sa.h>
+#include <infiniband/umad_sm.h>
+
+namespace {
+
+constexpr int whole_mad = 256;
+constexpr int carried_by_ibsim = 224;
+constexpr int sa_header = offsetof(umad_sa_packet, data);
+/// In place of the RMPP type. The file's number follows the SA header.
+constexpr std::uint8_t in_a_file = 0xee;
+
+/// The process's pose as a manager.
+struct Pose {
+  int port = -1;
+  int lock = -1;
+  int issm = -1;
+  __be64 guid = 0;
+} pose;
+
+/// A long answer that has not found a buffer to fit it yet.
+thread_local std::vector<char> waiting;
+
+template <class Function>
+Function* next(Function* /*ours*/, const char* name) {
+  return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
+}
+
+std::string variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::filesystem::path in_folder(const std::string& name) {
+  return std::filesystem::path(variable("UMAD_SHIM_FOLDER")) / name;
+}
+
+std::filesystem::path answer_file(std::uint64_t number) {
+  return in_folder("answer-" + std::to_string(number));
+}
+
+umad_sa_packet& packet_in(void* umad) { return *static_cast<umad_sa_packet*>(umad_get_mad(umad)); }
+
+bool take_reports(int port) {
+  const auto lock_file = in_folder("reports-" + variable("SIM_HOST"));
+  const int lock = ::open(lock_file.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0600);
+  if (::flock(lock, LOCK_EX | LOCK_NB) != 0) {
+    ::close(lock);
+    return false;
+  }
+  pose = {.port = port, .lock = lock};
+  umad_port_t attributes{};
+  std::array<char, 256> issm{};
+  if (variable("UMAD_SHIM_DEAF").empty() && umad_get_port(nullptr, 0, &attributes) == 0 &&
+      umad_get_issm_path(nullptr, 0, issm.data(), issm.size()) == 0) {
+    pose.guid = attributes.port_guid;
+    umad_release_port(&attributes);
+    umad_register(port, UMAD_CLASS_SUBN_LID_ROUTED, 1, 0, nullptr);
+    umad_register(port, UMAD_CLASS_SUBN_DIRECTED_ROUTE, 1, 0, nullptr);
+    // By name, since the header would make it open64, which libumad2sim does not replace.
+    pose.issm = next(::open, "open")(issm.data(), O_RDWR);
+  }
+  return true;
+}
+
+/// OpenSM's sweep waits for this.
+bool answer_as_inactive_manager(int port, int agent, void* umad) {
+  auto& smp = *static_cast<umad_smp*>(umad_get_mad(umad));
+  const bool directed = smp.mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
+  if (port != pose.port || (!directed && smp.mgmt_class != UMAD_CLASS_SUBN_LID_ROUTED) ||
+      (smp.method & UMAD_METHOD_RESP_MASK) != 0) {
+    return false;
+  }
+  smp.method = UMAD_METHOD_GET_RESP;
+  smp.status = htobe16(directed ? UMAD_SMP_DIRECTION : 0);
+  // An SMInfo: the GUID, OpenSM's default key, and zero for the priority and the state.
+  const std::array<__be64, UMAD_LEN_SMP_DATA / 8> info{pose.guid, htobe64(1)};
+  std::memcpy(static_cast<void*>(smp.data), info.data(), sizeof info);
+  umad_send(port, agent, umad, whole_mad, 0, 0);
+  return true;
+}
+
+void note_request(const umad_sa_packet& packet) {
+  std::ofstream(in_folder("requests"), std::ios::app)
+      << unsigned{packet.mad_hdr.method} << ' ' << be16toh(packet.mad_hdr.attr_id) << ' '
+      << be64toh(packet.comp_mask) << '\n';
+}
+
+void read_answer(void* umad) {
+  std::uint64_t number = 0;
+  std::memcpy(&number, static_cast<void*>(packet_in(umad).data), sizeof number);
+  const auto file = answer_file(number);
+  const auto size = static_cast<std::streamsize>(std::filesystem::file_size(file));
+  waiting.resize(umad_size() + static_cast<std::size_t>(size));
+  std::ifstream(file, std::ios::binary).read(&waiting[umad_size()], size);
+  std::filesystem::remove(file);
+  // The simulator has filled in the sender, and changed the transaction's number.
+  std::memcpy(waiting.data(), umad, umad_size() + sizeof(umad_hdr));
+}
+
+/// As the kernel does: a buffer that is too short gets the first MAD, and the length to ask for.
+int deliver_answer(void* umad, int& length) {
+  const auto size = static_cast<int>(waiting.size() - umad_size());
+  const bool fits = length >= size;
+  std::memcpy(umad, waiting.data(), fits ? waiting.size() : umad_size() + whole_mad);
+  length = size;
+  if (!fits) {
+    errno = ENOSPC;
+    return -ENOSPC;
+  }
+  waiting = {};
+  return static_cast<int>(static_cast<ib_user_mad_t*>(umad)->agent_id);
+}
+
+}  // namespace
+
+int umad_open_port(const char* ca_name, int portnum) {
+  if (!variable("UMAD_SHIM_DENY").empty()) {
+    errno = EACCES;
+    return -EIO;
+  }
+  return next(umad_open_port, "umad_open_port")(ca_name, portnum);
+}
+
+int umad_close_port(int portid) {
+  if (portid == pose.port) {
+    ::close(pose.issm);
+    ::close(pose.lock);
+    pose = {};
+  }
+  return 0;
+}
+
+// NOLINTNEXTLINE(modernize-avoid-c-arrays): as libibumad declares it
+int umad_register(int portid, int mgmt_class, int mgmt_version, uint8_t rmpp_version,
+                  long method_mask[16 / sizeof(long)]) {
+  const bool wants_reports = mgmt_class == UMAD_CLASS_SUBN_ADM && method_mask != nullptr &&
+                             (method_mask[0] & (1L << UMAD_METHOD_REPORT)) != 0;
+  if (wants_reports && !take_reports(portid)) {
+    errno = EINVAL;
+    return -EPERM;
+  }
+  return next(umad_register, "umad_register")(portid, mgmt_class, mgmt_version, rmpp_version,
+                                              method_mask);
+}
+
+int umad_send(int portid, int agentid, void* umad, int length, int timeout_ms, int retries) {
+  static const auto send = next(umad_send, "umad_send");
+  const umad_hdr& header = packet_in(umad).mad_hdr;
+  if (length <= carried_by_ibsim || header.mgmt_class != UMAD_CLASS_SUBN_ADM ||
+      header.method != UMAD_SA_METHOD_GET_TABLE_RESP) {
+    return send(portid, agentid, umad, length, timeout_ms, retries);
+  }
+  static std::atomic<std::uint64_t> last_number = static_cast<std::uint64_t>(::getpid()) << 32U;
+  const std::uint64_t number = ++last_number;
+  std::ofstream(answer_file(number), std::ios::binary)
+      .write(static_cast<const char*>(umad_get_mad(umad)), length);
+  std::vector<char> note(umad_size() + whole_mad);
+  std::memcpy(note.data(), umad, umad_size() + sa_header);
+  packet_in(note.data()).rmpp_hdr.rmpp_type = in_a_file;
+  std::memcpy(static_cast<void*>(packet_in(note.data()).data), &number, sizeof number);
+  return send(portid, agentid, note.data(), sa_header + sizeof number, 0, 0);
+}
+
+int umad_recv(int portid, void* umad, int* length, int timeout_ms) {
+  static const auto receive = next(umad_recv, "umad_recv");
+  const int room = *length;
+  while (waiting.empty()) {
+    *length = room;
+    const int agent = receive(portid, umad, length, timeout_ms);
+    if (agent < 0 || umad_status(umad) != 0) {
+      return agent;
+    }
+    if (answer_as_inactive_manager(portid, agent, umad)) {
+      continue;
+    }
+    const umad_sa_packet& packet = packet_in(umad);
+    if (packet.mad_hdr.mgmt_class != UMAD_CLASS_SUBN_ADM) {
+      return agent;
+    }
+    if (packet.rmpp_hdr.rmpp_type != in_a_file) {
+      const std::uint8_t method = packet.mad_hdr.method;
+      if ((method & UMAD_METHOD_RESP_MASK) == 0 && method != UMAD_METHOD_REPORT) {
+        note_request(packet);
+      }
+      return agent;
+    }
+    read_answer(umad);
+  }
+  *length = room;
+  return deliver_answer(umad, *length);
+}
