@@ -111,6 +111,9 @@ void Lane::finish(ibv_wc_status status) {
     }
   }
   set_progress(issued_, issued_);
+  if (status == IBV_WC_RETRY_EXC_ERR) {
+    link_->blame_path();
+  }
   user_->on_closed(closing_reason(status));
 }
 

@@ -35,9 +35,6 @@ void Link::stop() {
 
 void Link::fail(Error reason) {
   if (const std::scoped_lock lock(mutex_); !reason_) {
-    if (path_ && !stopped_ && reason.code() == Errc::unreachable) {
-      path_->report_failure();
-    }
     reason_ = std::move(reason);
   }
   stop();

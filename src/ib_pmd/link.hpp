@@ -32,6 +32,12 @@ class Link final : public verbs::CmUser, public ListHook<> {
   void fail(Error reason);
   /// Also stops. Says that the lane has gone, attached or not.
   void abandon();
+  /// The peer has stopped answering, so the next connection should take another path.
+  void blame_path() const {
+    if (path_) {
+      path_->report_failure();
+    }
+  }
 
   [[nodiscard]] bool stopped() const { return stopped_; }
   [[nodiscard]] bool abandoned() const { return abandoned_; }

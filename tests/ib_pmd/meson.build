@@ -48,6 +48,12 @@ path_client = executable(
   dependencies: [railyard_dep, threads],
   build_by_default: false,
 )
+port_event_probe = executable(
+  'port_event_probe',
+  'port_event_probe.cpp',
+  dependencies: core_dep,
+  build_by_default: false,
+)
 # For tools/path-bench.
 executable(
   'path_bench',
@@ -64,9 +70,10 @@ test(
     'PYTHONPATH': meson.current_source_dir(),
     'PROGRAMS': meson.project_build_root() / 'apps',
     'PATH_CLIENT': path_client.full_path(),
+    'PORT_EVENT_PROBE': port_event_probe.full_path(),
     'UMAD_SHIM': umad_shim.full_path(),
   },
-  depends: [programs, path_client, umad_shim],
+  depends: [programs, path_client, port_event_probe, umad_shim],
   protocol: 'tap',
   is_parallel: false,
   timeout: 1200,

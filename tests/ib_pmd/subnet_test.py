@@ -258,6 +258,12 @@ class Ports(SubnetTest):
         self.wait_until(is_active, "the port is active")
         self.await_agreement(client, HOSTS)
 
+    def test_an_event_brings_a_refresh_of_its_own_port(self) -> None:
+        probe, wrapper = os.environ["PORT_EVENT_PROBE"], self.subnet.wrapper(HOST)
+        for port, tables in (("ibsim0:2", 1), ("ibsim0:1", 2)):
+            output = self.succeeds(probe, self.subnet.gid(HOST), port, wrapper=wrapper)
+            self.assertEqual(int(output), tables)
+
     def test_a_device_goes_and_comes(self) -> None:
         daemon = self.cache()
         device = self.subnet.sysfs(daemon.process.pid) / "ibsim0"
@@ -330,6 +336,9 @@ class Sharing(SubnetTest):
         self.assertNotIn("miss", self.ask(client, "find", 9, count=1000))
         self.assertEqual(self.subnet.queries(), Queries(tables=1, destinations=0))
         self.await_agreement(client, HOSTS)
+
+        self.cache()
+        self.wait_until(lambda: self.ask(denied, "find", 9) != ["miss"], "it finds the daemon")
 
     def test_when_the_daemon_dies_its_table_is_not_used(self) -> None:
         daemon = self.cache()

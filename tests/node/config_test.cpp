@@ -35,6 +35,15 @@ TEST(Config, NamesEachMistake) {
               FailsWith(Errc::bad_config, "one worker per lcore"));
 }
 
+TEST(Config, ThePathCacheTrustsAUserByNameOrNumber) {
+  const auto trusted = [](const char* option) {
+    return must(apply_settings(must(parse({option})))).paths.trusted_user;
+  };
+  EXPECT_EQ(trusted("--paths-user=root"), 0U);
+  EXPECT_EQ(trusted("--paths-user=4242"), 4242U);
+  EXPECT_EQ(trusted("--share-paths"), std::nullopt);
+}
+
 TEST(Config, AFileFillsInWhatIsNotSet) {
   const Scratch scratch;
   Config config = must(parse({"--workers=3"}));

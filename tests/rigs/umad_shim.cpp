@@ -138,7 +138,7 @@ int deliver_answer(void* umad, int& length) {
     errno = ENOSPC;
     return -ENOSPC;
   }
-  waiting = {};
+  waiting = std::vector<char>();  // and its memory, which a benchmark would count
   return static_cast<int>(static_cast<ib_user_mad_t*>(umad)->agent_id);
 }
 

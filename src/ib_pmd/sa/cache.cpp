@@ -46,9 +46,9 @@ void Cache::need(const Gid& source) {
 }
 
 void Cache::review(bool every_port, const std::string& port_with_event) {
-  const bool all_borrowed =
-      std::ranges::all_of(ports_, [](const auto& port) { return port.second->borrows(); });
-  if (settings_.paths_per_dest != 0 && (every_port || !all_borrowed)) {
+  const bool any_watched =
+      std::ranges::any_of(ports_, [](const auto& port) { return port.second->watches_port(); });
+  if (settings_.paths_per_dest != 0 && (every_port || any_watched)) {
     const std::vector<PortInfo> present = list_ports();
     for (const PortInfo& port : every_port ? present : std::vector<PortInfo>()) {
       need(port.gid);
@@ -72,6 +72,9 @@ void Cache::review_later() {
     next_review_.reset();
     // Each has said since the last review that it has no paths.
     std::erase_if(ports_, [](const auto& port) { return port.second->unknown(); });
+    for (const auto& [source, cache] : ports_) {
+      cache->rest();
+    }
     review(settings_.share);
   });
 }

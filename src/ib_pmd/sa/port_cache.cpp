@@ -1,5 +1,7 @@
 #include "ib_pmd/sa/port_cache.hpp"
 
+#include <utility>
+
 #include "base/log.hpp"
 #include "base/socket.hpp"
 #include "ib_pmd/sa/report.hpp"
@@ -9,6 +11,12 @@ namespace railyard::ib::sa {
 PortCache::PortCache(EventLoop& loop, const CacheSettings& settings, const Gid& source,
                      Function<void()> on_change)
     : loop_(loop), settings_(settings), source_(source), on_change_(std::move(on_change)) {}
+
+void PortCache::need() {
+  if (!std::exchange(needed_, true)) {
+    obstacle_.clear();
+  }
+}
 
 void PortCache::review(const PortInfo* port, bool event) {
   if (fetcher_ && (port == nullptr || port->name() != port_->name() || fetcher_->broken())) {
@@ -165,7 +173,7 @@ Contents PortCache::contents() const {
 
 Directory::Entry PortCache::entry() const {
   Contents now = contents();
-  return {source_, now.state, std::move(now.table), tally_};
+  return {source_, needed_ ? now.state : PathReport::State::idle, std::move(now.table), tally_};
 }
 
 PathReport::Port PortCache::report(bool with_records) const {

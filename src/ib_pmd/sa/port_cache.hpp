@@ -21,7 +21,9 @@ class PortCache : Immovable {
             Function<void()> on_change);
 
   /// Takes effect at the next `review`.
-  void need() { needed_ = true; }
+  void need();
+  /// If it has nowhere to get a table from, it stops looking until it is needed again.
+  void rest() { needed_ = fetcher_ || borrower_; }
   /// `port` is null if the host does not show it. `event` is as for `Updater::on_port`.
   void review(const PortInfo* port, bool event = false);
   void refresh();
@@ -29,6 +31,7 @@ class PortCache : Immovable {
   void on_failure(const Gid& destination);
 
   [[nodiscard]] bool borrows() const { return borrower_ && borrower_->contents(); }
+  [[nodiscard]] bool watches_port() const { return needed_ && !borrows(); }
   /// Neither the host nor a lender knows the port.
   [[nodiscard]] bool unknown() const { return !port_ && !borrower_; }
   [[nodiscard]] Directory::Entry entry() const;
