@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <thread>
+#include <tuple>
 
 #include <railyard/paths.hpp>
 
@@ -185,7 +186,9 @@ Status show_paths(Arguments& arguments) {
   for (PathReport::Port& port : report->ports) {
     std::erase_if(port.paths,
                   [&](const PathRecord& path) { return filtered && path.dgid != wanted; });
-    std::ranges::stable_sort(port.paths, {}, &PathRecord::dgid);
+    std::ranges::sort(port.paths, {}, [](const PathRecord& path) {
+      return std::tie(path.dgid, path.preference, path.slid, path.dlid);
+    });
   }
   if (arguments.has("--json")) {
     print_paths_as_json(*report, action == PathsAction::show);

@@ -229,8 +229,8 @@ class Managers(SubnetTest):
         self.wait_until(lambda: self.port(daemon)["table_queries"] >= 3, "it has tried again")
         self.assertRegex(self.port(daemon)["problem"], complaint)
         self.assertEqual(self.ask(self.client(), "find", 2), ["miss"])
-        words = ("paths", "refresh", "--timeout", "200ms", "--name", daemon.name)
-        self.fails(1, complaint, "railyard", *words)
+        refresh = ("paths", "refresh", "--timeout", "200ms", "--name", daemon.name)
+        self.fails(1, complaint, "railyard", *refresh)
 
         self.subnet.start_manager(0)
         self.await_agreement(daemon, HOSTS)

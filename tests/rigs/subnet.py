@@ -1,4 +1,4 @@
-"""An InfiniBand subnet for tests and benchmarks: the real OpenSM, on a fat tree that ibsim simulates.
+"""An InfiniBand subnet: the real OpenSM, on a fat tree that ibsim simulates.
 
 It needs no privilege and no kernel driver. A program joins as host N when it is started under
 `wrapper(N)` in `folder`, and then has the one port ibsim0:1. ibsim takes ten programs at once,
@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 PATIENCE_S = 120
 LMC = 2
@@ -133,7 +133,7 @@ class Subnet(ExitStack):
         self.managers_started = 0
         self.commands_given = 0
 
-    def __enter__(self) -> "Subnet":
+    def __enter__(self) -> Self:
         (self.folder / "fabric").write_text(self.topology)
         (self.folder / "requests").touch()
         (self.folder / "opensm.conf").write_text(MANAGER_OPTIONS)
