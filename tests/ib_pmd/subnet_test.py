@@ -171,10 +171,11 @@ class Updates(SubnetTest):
         daemon.process.send_signal(signal.SIGSTOP)
         self.addCleanup(daemon.process.send_signal, signal.SIGCONT)
         lose(0)
+        sweeps = self.manager.sweeps()
         self.subnet.command('Unlink "L2"')
-        size = len(whole) - 4 * PATHS - 4
-        self.wait_until(lambda: len(self.oracle()) == size, "the leaf has gone")
+        self.wait_until(lambda: self.manager.sweeps() > sweeps, "the sweep has ended")
         without_leaf = self.oracle()
+        self.assertEqual(len(without_leaf), len(whole) - 4 * PATHS - 4)
         lose(20)
         daemon.process.send_signal(signal.SIGCONT)
         expect(without_leaf)

@@ -69,6 +69,9 @@ class Manager:
     process: "subprocess.Popen[bytes]"
     log: Path
 
+    def sweeps(self) -> int:
+        return self.log.read_text(errors="replace").count("SUBNET UP")
+
 
 def tool(name: str) -> str:
     found = shutil.which(name, path=SEARCH_PATH)
@@ -136,7 +139,6 @@ class Subnet(ExitStack):
     def __enter__(self) -> Self:
         (self.folder / "fabric").write_text(self.topology)
         (self.folder / "requests").touch()
-        (self.folder / "opensm.conf").write_text(MANAGER_OPTIONS)
         # libumad2sim reads past the end of its own buffers.
         (self.folder / "asan.supp").write_text("interceptor_via_lib:libumad2sim.so\n")
         self.console_log = self.folder / "ibsim.log"
@@ -192,25 +194,29 @@ class Subnet(ExitStack):
         self.callback(process.kill)
         return process
 
-    def command(self, line: str) -> None:
-        """Returns once ibsim has obeyed: it echoes comments."""
+    def command(self, line: str) -> str:
+        """Returns what ibsim prints, once it has obeyed: it echoes comments."""
         assert self.console.stdin
+        earlier = len(self.console_log.read_text())
         self.commands_given += 1
         mark = f"# done {self.commands_given}."
         self.console.stdin.write(f"{line}\n{mark}\n".encode())
         self.console.stdin.flush()
         wait_for(lambda: mark in self.console_log.read_text(), f"ibsim obeys '{line}'")
+        return self.console_log.read_text()[earlier:]
 
     def start_manager(self, host: int, priority: int = 5, partitions: str = "") -> Manager:
         """Returns once it is the master or a standby. It remembers its host's earlier LIDs."""
         home = self.folder / f"opensm-{host}"
         home.mkdir(exist_ok=True)
         (home / "partitions").write_text(partitions or "Default=0x7fff : ALL=full ;\n")
+        options = home / "options"
+        options.write_text(f"{MANAGER_OPTIONS}sm_priority {priority}\n")
         self.managers_started += 1
         log = home / f"{self.managers_started}.log"
         words = self.wrapper(host, f"OSM_TMP_DIR={home}", f"OSM_CACHE_DIR={home}")
-        words += [self.tools["opensm"], "-F", "opensm.conf", "-P", str(home / "partitions")]
-        words += ["-l", str(LMC), "-p", str(priority), "-d2", "-f", str(log)]
+        words += [self.tools["opensm"], "-F", str(options), "-P", str(home / "partitions")]
+        words += ["-l", str(LMC), "-d2", "-f", str(log)]
         manager = Manager(self.spawn(words, log), log)
         self.await_log(manager, "SUBNET UP|Entering STANDBY")
         return manager
@@ -219,9 +225,8 @@ class Subnet(ExitStack):
         """Also tells ibsim, which would go on giving packets to what has died."""
         process.kill()
         process.wait()
-        self.command("Attached")
-        found = re.findall(rf"Client (\d+): pid {process.pid} ", self.console_log.read_text())
-        self.command(f"X {found[-1]}")
+        for number in re.findall(rf"Client (\d+): pid {process.pid} ", self.command("Attached")):
+            self.command(f"X {number}")
 
     def await_log(self, manager: Manager, pattern: str) -> None:
         def logged() -> bool:

@@ -5,6 +5,8 @@
 //   crosses the fabric and can be lost there. So RMPP itself is not simulated.
 // - ibsim gives Reports only to a subnet manager. Whoever registers for them poses as one that is
 //   not active. As in the kernel, only one process of a port can.
+// - libumad2sim neither repeats a request nor times it out, so one that is not answered would hang
+//   OpenSM's sweeps for good. That happens when two managers meet.
 // - libumad2sim crashes when a MAD comes for a port that has been closed, so none is.
 //
 // UMAD_SHIM_FOLDER   for those files, and for `requests`: a line for each that reaches the SA
@@ -21,10 +23,13 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <map>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -40,6 +45,8 @@ constexpr int sa_header = offsetof(umad_sa_packet, data);
 /// In place of the RMPP type. The file's number follows the SA header.
 constexpr std::uint8_t in_a_file = 0xee;
 
+constexpr std::chrono::milliseconds repeat_interval(500);
+
 /// The process's pose as a manager.
 struct Pose {
   int port = -1;
@@ -50,6 +57,15 @@ struct Pose {
 
 /// A long answer that has not found a buffer to fit it yet.
 thread_local std::vector<char> waiting;
+
+struct Unanswered {
+  int port;
+  int agent;
+  std::vector<char> request;
+  std::chrono::steady_clock::time_point due;
+};
+std::mutex unanswered_mutex;
+std::map<std::uint32_t, Unanswered> unanswered;
 
 template <class Function>
 Function* next(Function* /*ours*/, const char* name) {
@@ -70,6 +86,71 @@ std::filesystem::path answer_file(std::uint64_t number) {
 }
 
 umad_sa_packet& packet_in(void* umad) { return *static_cast<umad_sa_packet*>(umad_get_mad(umad)); }
+
+int plain_send(int port, int agent, void* umad, int length, int timeout_ms = 0, int retries = 0) {
+  static const auto send = next(umad_send, "umad_send");
+  return send(port, agent, umad, length, timeout_ms, retries);
+}
+
+bool is_smp(const umad_hdr& header) {
+  return header.mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE ||
+         header.mgmt_class == UMAD_CLASS_SUBN_LID_ROUTED;
+}
+
+bool is_response(const umad_hdr& header) { return (header.method & UMAD_METHOD_RESP_MASK) != 0; }
+
+std::uint32_t number_of(const umad_hdr& header) {
+  return static_cast<std::uint32_t>(be64toh(header.tid));
+}
+
+void await_answer(int port, int agent, void* umad, int length) {
+  const auto* const bytes = static_cast<const char*>(umad);
+  const std::scoped_lock lock(unanswered_mutex);
+  unanswered[number_of(packet_in(umad).mad_hdr)] = {
+      port,
+      agent,
+      {bytes, bytes + umad_size() + length},
+      std::chrono::steady_clock::now() + repeat_interval};
+}
+
+/// Returns the agent of a trap that it has put in `umad` as timed out, or else -ETIMEDOUT. No trap
+/// is ever answered, since ibsim drops the answers.
+int chase_unanswered(void* umad, int& length) {
+  const auto now = std::chrono::steady_clock::now();
+  const std::scoped_lock lock(unanswered_mutex);
+  for (auto& [number, sent] : unanswered) {
+    if (sent.due > now) {
+      continue;
+    }
+    const auto size = static_cast<int>(sent.request.size() - umad_size());
+    if (packet_in(sent.request.data()).mad_hdr.method == UMAD_METHOD_TRAP) {
+      std::memcpy(umad, sent.request.data(), sent.request.size());
+      static_cast<ib_user_mad_t*>(umad)->status = ETIMEDOUT;
+      length = size;
+      return sent.agent;
+    }
+    sent.due = now + repeat_interval;
+    plain_send(sent.port, sent.agent, sent.request.data(), size);
+  }
+  return -ETIMEDOUT;
+}
+
+/// Only OpenSM waits without a limit, and only it needs its requests chased.
+int receive_and_chase(int port, void* umad, int& length, int timeout_ms) {
+  static const auto receive = next(umad_recv, "umad_recv");
+  constexpr int slice_ms = 100;
+  int agent = 0;
+  do {
+    agent = receive(port, umad, &length, timeout_ms < 0 ? slice_ms : timeout_ms);
+    agent = timeout_ms < 0 && agent == -ETIMEDOUT ? chase_unanswered(umad, length) : agent;
+  } while (timeout_ms < 0 && agent == -ETIMEDOUT);
+  const umad_hdr& header = packet_in(umad).mad_hdr;
+  if (agent >= 0 && is_smp(header) && (is_response(header) || umad_status(umad) != 0)) {
+    const std::scoped_lock lock(unanswered_mutex);
+    unanswered.erase(number_of(header));
+  }
+  return agent;
+}
 
 bool take_reports(int port) {
   const auto lock_file = in_folder("reports-" + variable("SIM_HOST"));
@@ -95,18 +176,18 @@ bool take_reports(int port) {
 
 /// OpenSM's sweep waits for this.
 bool answer_as_inactive_manager(int port, int agent, void* umad) {
-  auto& smp = *static_cast<umad_smp*>(umad_get_mad(umad));
-  const bool directed = smp.mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
-  if (port != pose.port || (!directed && smp.mgmt_class != UMAD_CLASS_SUBN_LID_ROUTED) ||
-      (smp.method & UMAD_METHOD_RESP_MASK) != 0) {
+  const umad_hdr& header = packet_in(umad).mad_hdr;
+  if (port != pose.port || !is_smp(header) || is_response(header)) {
     return false;
   }
+  const bool directed = header.mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
+  auto& smp = *static_cast<umad_smp*>(umad_get_mad(umad));
   smp.method = UMAD_METHOD_GET_RESP;
   smp.status = htobe16(directed ? UMAD_SMP_DIRECTION : 0);
   // An SMInfo: the GUID, OpenSM's default key, and zero for the priority and the state.
   const std::array<__be64, UMAD_LEN_SMP_DATA / 8> info{pose.guid, htobe64(1)};
   std::memcpy(static_cast<void*>(smp.data), info.data(), sizeof info);
-  umad_send(port, agent, umad, whole_mad, 0, 0);
+  plain_send(port, agent, umad, whole_mad);
   return true;
 }
 
@@ -175,11 +256,13 @@ int umad_register(int portid, int mgmt_class, int mgmt_version, uint8_t rmpp_ver
 }
 
 int umad_send(int portid, int agentid, void* umad, int length, int timeout_ms, int retries) {
-  static const auto send = next(umad_send, "umad_send");
   const umad_hdr& header = packet_in(umad).mad_hdr;
+  if (is_smp(header) && timeout_ms > 0) {
+    await_answer(portid, agentid, umad, length);
+  }
   if (length <= carried_by_ibsim || header.mgmt_class != UMAD_CLASS_SUBN_ADM ||
       header.method != UMAD_SA_METHOD_GET_TABLE_RESP) {
-    return send(portid, agentid, umad, length, timeout_ms, retries);
+    return plain_send(portid, agentid, umad, length, timeout_ms, retries);
   }
   static std::atomic<std::uint64_t> last_number = static_cast<std::uint64_t>(::getpid()) << 32U;
   const std::uint64_t number = ++last_number;
@@ -189,15 +272,14 @@ int umad_send(int portid, int agentid, void* umad, int length, int timeout_ms, i
   std::memcpy(note.data(), umad, umad_size() + sa_header);
   packet_in(note.data()).rmpp_hdr.rmpp_type = in_a_file;
   std::memcpy(static_cast<void*>(packet_in(note.data()).data), &number, sizeof number);
-  return send(portid, agentid, note.data(), sa_header + sizeof number, 0, 0);
+  return plain_send(portid, agentid, note.data(), sa_header + sizeof number);
 }
 
 int umad_recv(int portid, void* umad, int* length, int timeout_ms) {
-  static const auto receive = next(umad_recv, "umad_recv");
   const int room = *length;
   while (waiting.empty()) {
     *length = room;
-    const int agent = receive(portid, umad, length, timeout_ms);
+    const int agent = receive_and_chase(portid, umad, *length, timeout_ms);
     if (agent < 0 || umad_status(umad) != 0) {
       return agent;
     }
@@ -209,8 +291,7 @@ int umad_recv(int portid, void* umad, int* length, int timeout_ms) {
       return agent;
     }
     if (packet.rmpp_hdr.rmpp_type != in_a_file) {
-      const std::uint8_t method = packet.mad_hdr.method;
-      if ((method & UMAD_METHOD_RESP_MASK) == 0 && method != UMAD_METHOD_REPORT) {
+      if (!is_response(packet.mad_hdr) && packet.mad_hdr.method != UMAD_METHOD_REPORT) {
         note_request(packet);
       }
       return agent;
