@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/list.hpp"
+#include "ib_pmd/cached_path.hpp"
 #include "ib_pmd/queues.hpp"
 #include "slowpath/inbox.hpp"
 #include "verbs/cm.hpp"
@@ -31,6 +32,12 @@ class Link final : public verbs::CmUser, public ListHook<> {
   void fail(Error reason);
   /// Also stops. Says that the lane has gone, attached or not.
   void abandon();
+  /// The peer has stopped answering, so the next connection should take another path.
+  void blame_path() const {
+    if (path_) {
+      path_->report_failure();
+    }
+  }
 
   [[nodiscard]] bool stopped() const { return stopped_; }
   [[nodiscard]] bool abandoned() const { return abandoned_; }
@@ -40,12 +47,14 @@ class Link final : public verbs::CmUser, public ListHook<> {
 
   // For the slow path.
 
+  void set_path(CachedPath path) { path_ = std::move(path); }
   void on_cm_event(verbs::CmEvent& event) override;
   void on_device_event(ibv_event_type type);
 
  private:
   verbs::CmId id_;
   std::unique_ptr<QueuePair> pair_;
+  std::optional<CachedPath> path_;  ///< on the side that connected
   mutable std::mutex mutex_;
   std::optional<Error> reason_;
   std::atomic<bool> stopped_ = false;
