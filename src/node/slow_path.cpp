@@ -118,6 +118,7 @@ Result<std::unique_ptr<SlowPath>> SlowPath::create(const Settings& settings,
 
 Status SlowPath::open_rails() {
   Status status = rails_.open();
+  link_->table().set_homes(rails_.efa_homes());
   for (const auto& [id, rail] : rails_.all()) {
     const auto registrar = rail.driver->registrar();
     status = status && registrar ? registry_->add_rail(id, registrar) : status;
@@ -139,8 +140,13 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, Topology
               .connect_timeout = settings.discovery.connect_timeout,
               .admit = [this](pmd::Rail& rail,
                               Bytes ticket) { return switchboard_.admit(rail, ticket); },
+              .on_stream =
+                  [this](Fd socket, std::string origin) {
+                    discovery_.accept_stream(std::move(socket), std::move(origin));
+                  },
               .path_records = path_cache_.directory().get()},
              [this] {
+               link_->table().set_homes(rails_.efa_homes());
                discovery_.announce_card();
                switchboard_.on_rails_changed();
              }),
@@ -154,7 +160,10 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, Topology
                     return rails_.adopt(magic, std::move(socket));
                   },
                   [this](Peer& peer) { switchboard_.on_card(peer); },
-                  [this](Peer& peer) { switchboard_.on_silence(peer); }}),
+                  [this](Peer& peer) { switchboard_.on_silence(peer); },
+                  [this](const Nid& peer, Function<void(Result<Fd>)> on_done) {
+                    return rails_.open_stream(peer, std::move(on_done));
+                  }}),
       switchboard_({*loop_, settings, rails_, discovery_, link_->table(), workers_}),
       rail_keeper_({*loop_, settings, rails_, switchboard_, registry_}),
       revoker_(*loop_, settings.session.fence_timeout) {}
