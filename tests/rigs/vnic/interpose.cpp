@@ -1,5 +1,6 @@
 // The C library's functions through which libibverbs reaches the kernel. They have names of their
 // own here, because the headers declare or redirect the real ones in ways that vary.
+#include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
@@ -10,6 +11,7 @@
 #include <cstdarg>
 
 #include "core/host.hpp"
+#include "ipoib.hpp"
 #include "kernel.hpp"
 
 #define INTERPOSES(name) __asm__(#name) __attribute__((visibility("default")))
@@ -29,6 +31,11 @@ namespace vnic {
 // NOLINTBEGIN(misc-use-internal-linkage)
 int on_open(const char* path, int flags, ...) INTERPOSES(open);
 int on_open64(const char* path, int flags, ...) INTERPOSES(open64);
+int on_openat(int folder, const char* path, int flags, ...) INTERPOSES(openat);
+DIR* on_opendir(const char* path) INTERPOSES(opendir);
+std::FILE* on_fopen(const char* path, const char* mode) INTERPOSES(fopen);
+std::FILE* on_fopen64(const char* path, const char* mode) INTERPOSES(fopen64);
+int on_getifaddrs(ifaddrs** list) INTERPOSES(getifaddrs);
 int on_stat(const char* path, struct stat* status) INTERPOSES(stat);
 int on_stat64(const char* path, struct stat* status) INTERPOSES(stat64);
 int on_fstat(int fd, struct stat* status) INTERPOSES(fstat);
@@ -45,12 +52,19 @@ int on_socket(int domain, int type, int protocol) INTERPOSES(socket);
 
 namespace {
 
+mode_t mode_in(int flags, std::va_list rest) {
+  const bool creates = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
+  return creates ? va_arg(rest, mode_t) : 0;
+}
+
 int open_with(decltype(on_open)* next, const char* path, int flags, std::va_list rest) {
   if (const auto device = kernel::device_at(path)) {
     return kernel::open_device(*device);
   }
-  const bool creates = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
-  return next(path, flags, creates ? va_arg(rest, mode_t) : 0);
+  if (kernel::is_cm(path)) {
+    return kernel::open_cm();
+  }
+  return next(ipoib::SysfsPath(path).get(), flags, mode_in(flags, rest));
 }
 
 bool describe(std::optional<unsigned> device, struct stat* status) {
@@ -63,6 +77,9 @@ bool describe(std::optional<unsigned> device, struct stat* status) {
 }
 
 std::optional<unsigned> device_open_as(int fd) {
+  if (role_of(fd) == Role::cm) {
+    return max_devices;  // any character device will do
+  }
   return role_of(fd) == Role::device ? std::optional(kernel::device_of(fd)) : std::nullopt;
 }
 
@@ -84,12 +101,38 @@ int on_open64(const char* path, int flags, ...) {
   return fd;
 }
 
+int on_openat(int folder, const char* path, int flags, ...) {
+  std::va_list rest;
+  va_start(rest, flags);
+  const mode_t mode = mode_in(flags, rest);
+  va_end(rest);
+  return NEXT(openat, on_openat)(folder, ipoib::SysfsPath(path).get(), flags, mode);
+}
+
+DIR* on_opendir(const char* path) { return NEXT(opendir, on_opendir)(ipoib::SysfsPath(path).get()); }
+
+std::FILE* on_fopen(const char* path, const char* mode) {
+  return NEXT(fopen, on_fopen)(ipoib::SysfsPath(path).get(), mode);
+}
+
+std::FILE* on_fopen64(const char* path, const char* mode) {
+  return NEXT(fopen64, on_fopen)(ipoib::SysfsPath(path).get(), mode);
+}
+
+int on_getifaddrs(ifaddrs** list) {
+  const int result = NEXT(getifaddrs, on_getifaddrs)(list);
+  if (result == 0 && *list) {
+    ipoib::append_interfaces(**list);
+  }
+  return result;
+}
+
 int on_stat(const char* path, struct stat* status) {
-  return describe(kernel::device_at(path), status) ? 0 : NEXT(stat, on_stat)(path, status);
+  return describe(kernel::device_at(path), status) ? 0 : NEXT(stat, on_stat)(ipoib::SysfsPath(path).get(), status);
 }
 
 int on_stat64(const char* path, struct stat* status) {
-  return describe(kernel::device_at(path), status) ? 0 : NEXT(stat64, on_stat)(path, status);
+  return describe(kernel::device_at(path), status) ? 0 : NEXT(stat64, on_stat)(ipoib::SysfsPath(path).get(), status);
 }
 
 int on_fstat(int fd, struct stat* status) {
@@ -107,11 +150,11 @@ int on_xstat(int /*version*/, const char* path, struct stat* status) {
 int on_fxstat(int /*version*/, int fd, struct stat* status) { return on_fstat(fd, status); }
 
 int on_access(const char* path, int mode) {
-  return kernel::device_at(path) ? 0 : NEXT(access, on_access)(path, mode);
+  return kernel::device_at(path) ? 0 : NEXT(access, on_access)(ipoib::SysfsPath(path).get(), mode);
 }
 
 ssize_t on_write(int fd, const void* data, std::size_t size) {
-  if (const Role role = role_of(fd); role == Role::device || role == Role::inherited_device) {
+  if (const Role role = role_of(fd); role == Role::device || role == Role::cm || role == Role::inherited_device) {
     return kernel::execute(fd, {static_cast<const std::byte*>(data), size});
   }
   return NEXT(write, on_write)(fd, data, size);

@@ -1,11 +1,14 @@
 #include "kernel.hpp"
 
+#include <fcntl.h>
 #include <pthread.h>
 
 #include <charconv>
 #include <string_view>
 
+#include "cm/manager.hpp"
 #include "efa/context.hpp"
+#include "mlx5/context.hpp"
 
 namespace vnic::kernel {
 namespace {
@@ -13,9 +16,19 @@ namespace {
 struct Process {
   explicit Process(Settings settings) : machine(std::move(settings)) {}
 
+  template <class T>
+  T& started(std::optional<T>& transport) {
+    if (!transport) {
+      machine.engine.add(transport.emplace(machine));
+    }
+    return *transport;
+  }
+
   pid_t id = getpid();
   Machine machine;
   std::optional<efa::Srd> srd;
+  std::optional<mlx5::Adapters> adapters;
+  std::optional<cm::Manager> manager;
   std::map<int, std::unique_ptr<Context>> contexts;
 };
 
@@ -28,7 +41,7 @@ constinit std::mutex creation;
 void leave_parent() {
   for (int fd = 0; std::cmp_less(fd, roles.size()); ++fd) {
     const Role role = role_of(fd);
-    if (role == Role::device) {
+    if (role == Role::device || role == Role::cm) {
       set_role(fd, Role::inherited_device);
     } else if (role == Role::internal || role == Role::channel) {
       set_role(fd, Role::none);
@@ -61,6 +74,26 @@ auto as_system_call(Call call) -> decltype(call()) {
   }
 }
 
+// Waits for an event without the lock.
+void execute_cm(int fd, Bytes written) {
+  for (;;) {
+    {
+      Engine& engine = process->machine.engine;
+      const Engine::Lock lock(engine);
+      const bool worked = engine.step();
+      if (worked) {
+        engine.on_doorbell();
+      }
+      if (process->started(process->manager).execute(fd, written)) {
+        return;
+      }
+    }
+    require((fcntl(fd, F_GETFL) & O_NONBLOCK) == 0, EAGAIN);
+    pollfd channel{fd, POLLIN, 0};
+    poll(&channel, 1, -1);
+  }
+}
+
 }  // namespace
 
 bool present() { return std::getenv("VNIC_FABRIC") != nullptr; }
@@ -76,6 +109,10 @@ std::optional<unsigned> device_at(const char* path) {
   return std::nullopt;
 }
 
+bool is_cm(const char* path) {
+  return path && std::strcmp(path, "/dev/infiniband/rdma_cm") == 0 && present();
+}
+
 unsigned device_of(int fd) {
   const Engine::Lock lock(process->machine.engine);
   return process->contexts.at(fd)->place().device;
@@ -87,21 +124,38 @@ int open_device(unsigned device) {
     Machine& machine = self.machine;
     const Engine::Lock lock(machine.engine);
     const Place place{machine.fabric.settings().host, static_cast<std::uint16_t>(device)};
-    require(device < max_devices && machine.fabric.find(place), ENOENT);
+    const DeviceState* state = machine.fabric.find(place);
+    require(device < max_devices && state && !state->removed, ENOENT);
     // A real file, so that the provider's mmap calls need no help.
-    Fd file(memfd_create("vnic", MFD_CLOEXEC), "memfd_create");
+    Fd file(memfd_create("vnic", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create");
     checked(ftruncate(file.get(), Context::file_size), "ftruncate");
-    if (!self.srd) {
-      machine.engine.add(self.srd.emplace(machine));
+    if (state->hardware.model == Model::efa) {
+      self.contexts[file.get()] =
+          std::make_unique<efa::EfaContext>(machine, place, file.get(), self.started(self.srd));
+    } else {
+      self.contexts[file.get()] = std::make_unique<mlx5::Mlx5Context>(machine, place, file.get(),
+                                                                      self.started(self.adapters));
     }
-    self.contexts[file.get()] =
-        std::make_unique<efa::EfaContext>(machine, place, file.get(), *self.srd);
     return file.release(Role::device);
+  });
+}
+
+int open_cm() {
+  return as_system_call([] {
+    Process& self = this_process();
+    Fabric& fabric = self.machine.fabric;
+    const Engine::Lock lock(self.machine.engine);
+    require(fabric.find({fabric.settings().host, 0})->hardware.model == Model::mlx5, ENOENT);
+    return self.started(self.manager).open_channel();
   });
 }
 
 ssize_t execute(int fd, Bytes written) {
   return as_system_call([&] {
+    if (role_of(fd) == Role::cm) {
+      execute_cm(fd, written);
+      return std::ssize(written);
+    }
     require(role_of(fd) == Role::device, EACCES);
     const Command command(written);
     if (command.opcode() == IB_USER_VERBS_CMD_REG_MR) {
@@ -122,6 +176,9 @@ void release(int fd) {
     set_role(fd, Role::none);
   } else if (process->id == getpid()) {  // a child of vfork shares this memory
     const Engine::Lock lock(process->machine.engine);
+    if (role_of(fd) == Role::cm) {
+      process->started(process->manager).close_channel(fd);
+    }
     set_role(fd, Role::none);
     process->contexts.erase(fd);
     process->machine.channels.erase(fd);

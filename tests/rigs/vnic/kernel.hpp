@@ -17,9 +17,12 @@ bool present();
 std::optional<unsigned> device_at(const char* path);
 unsigned device_of(int fd);
 
+bool is_cm(const char* path);
+
 int open_device(unsigned device);
+int open_cm();
 ssize_t execute(int fd, Bytes written);
-/// The program is about to close a device file or a completion channel.
+/// The program is about to close a device file or a channel.
 void release(int fd);
 
 }  // namespace vnic::kernel

@@ -29,6 +29,8 @@ class Chance {
     return std::chrono::microseconds(1 + generator_() % (lot == 0 ? 3000 : ordinary_us));
   }
 
+  std::uint32_t below(std::uint32_t limit) { return static_cast<std::uint32_t>(generator_() % limit); }
+
   void shuffle(std::span<std::uint32_t> values) {
     if (!in_order_) {
       std::shuffle(values.begin(), values.end(), generator_);

@@ -1,11 +1,21 @@
 #include "core/context.hpp"
 
 #include <fcntl.h>
-#include <sys/eventfd.h>
 
 #include <rdma/ib_user_ioctl_verbs.h>
 
 namespace vnic {
+namespace {
+
+/// The program's end, and the model's.
+std::pair<Fd, std::shared_ptr<Channel>> open_channel(std::size_t event_size) {
+  std::array<int, 2> ends{};
+  checked(pipe2(ends.data(), O_CLOEXEC), "pipe2");
+  Fd reader(ends[0], "pipe2");
+  return {std::move(reader), std::make_shared<Channel>(Fd(ends[1], "pipe2"), event_size)};
+}
+
+}  // namespace
 
 Context::Context(Machine& machine, Place place, int file)
     : machine_(machine),
@@ -43,7 +53,8 @@ Region Context::allocate(std::size_t size) {
 void Context::trap_calls(std::uint64_t cq) { calls_.trap(*reinterpret_cast<ibv_cq*>(cq)->context); }
 
 void Context::respond_with_context(const Command& command, Bytes driver) {
-  Fd events(eventfd(0, EFD_CLOEXEC), "eventfd");  // no model raises an asynchronous event
+  auto [events, channel] = open_channel(Channel::async_event);
+  async_events_ = channel;
   ib_uverbs_get_context_resp response{};
   response.async_fd = static_cast<std::uint32_t>(events.release(Role::none));
   response.num_comp_vectors = completion_vectors;
@@ -76,6 +87,7 @@ void Context::reg_mr(const Command& command) {
   require(claim.has_value(), ENOMEM);
 
   // 24 bits: the entry, and a byte that tells its uses apart. A key comes round again in the end.
+  // That byte is never 0, so no key is the 0x100 that ends an mlx5 receive list.
   const std::uint32_t use = machine_.mr_uses[{place_, claim->number()}]++;
   ib_uverbs_reg_mr_resp response{};
   response.lkey = response.rkey = claim->number() << 8 | (1 + use % 255);
@@ -85,10 +97,8 @@ void Context::reg_mr(const Command& command) {
 }
 
 void Context::create_channel(const Command& command) {
-  std::array<int, 2> ends{};
-  checked(pipe2(ends.data(), O_CLOEXEC), "pipe2");
-  Fd reader(ends[0], "pipe2");
-  machine_.channels[reader.get()] = std::make_shared<Channel>(Fd(ends[1], "pipe2"));
+  auto [reader, channel] = open_channel(Channel::completion_event);
+  machine_.channels[reader.get()] = channel;
   command.respond(ib_uverbs_create_comp_channel_resp{
       .fd = static_cast<std::uint32_t>(reader.release(Role::channel))});
 }

@@ -1,6 +1,8 @@
 // An open device file. This class does what the kernel's verbs core does; a model adds the driver.
 #pragma once
 
+#include <set>
+
 #include "core/command.hpp"
 #include "core/fabric.hpp"
 #include "core/objects.hpp"
@@ -17,6 +19,8 @@ struct Machine {
   std::map<int, std::shared_ptr<Channel>> channels;
   /// How often each entry of a device's table of registrations has been used.
   std::map<std::pair<Place, std::uint32_t>, std::uint32_t> mr_uses;
+  /// The first PSNs that rdma_cm has chosen. A QP with another was connected by hand.
+  std::multiset<std::uint32_t> cm_psns;
   Engine engine;
 };
 
@@ -37,6 +41,7 @@ class Context {
   [[nodiscard]] Place place() const { return place_; }
   [[nodiscard]] DeviceState& device() const { return device_; }
   [[nodiscard]] const ProviderCalls& calls() const { return calls_; }
+  [[nodiscard]] const std::shared_ptr<Channel>& async_events() const { return async_events_; }
   Region allocate(std::size_t size);
 
  protected:
@@ -45,7 +50,8 @@ class Context {
 
   /// Call this for each new CQ, with the address that the command gives for it.
   void trap_calls(std::uint64_t cq);
-  static void respond_with_context(const Command& command, Bytes driver);
+  [[nodiscard]] int file() const { return file_; }
+  void respond_with_context(const Command& command, Bytes driver);
   [[nodiscard]] std::shared_ptr<Channel> find_channel(int fd) const;
 
   std::uint32_t add(std::shared_ptr<Object> object) {
@@ -81,6 +87,7 @@ class Context {
   int file_;  // the program's
   std::uint64_t next_key_;
   ProviderCalls calls_;
+  std::shared_ptr<Channel> async_events_;
   std::uint32_t last_handle_ = Trap::max_handles;
   std::map<std::uint32_t, std::shared_ptr<Object>> objects_;
 };

@@ -28,7 +28,6 @@ constexpr auto stand_by_time = 1ms;
 /// After this long without work, a spinner naps for as long: the peer may be waiting for its core.
 /// Yielding instead would give a whole time slice to any other busy program.
 constexpr auto patience = 50us;
-/// Doorbells that are rung without a verbs call are found by looking, ever more rarely.
 constexpr std::chrono::nanoseconds shortest_watch = 1ms;
 constexpr std::chrono::nanoseconds longest_watch = 250ms;
 
@@ -44,6 +43,10 @@ void use_any_core() {
 }
 
 }  // namespace
+
+std::chrono::nanoseconds Transport::watch(std::chrono::nanoseconds idle) const {
+  return std::clamp(3 * idle, shortest_watch, longest_watch);
+}
 
 Unseen::Unseen() {
   if (AnnotateIgnoreSyncBegin) {
@@ -164,8 +167,7 @@ void Engine::run() {
       const Lock lock(*this);
       on_watch_.exchange(true);
       step();
-      limit = prepare_sleep(descriptors,
-                            std::clamp(3 * (now_ - last_work_), shortest_watch, longest_watch));
+      limit = prepare_sleep(descriptors, longest_watch);
     }
     sleep(descriptors, limit);
     on_watch_ = false;
@@ -180,6 +182,7 @@ Engine::Clock::duration Engine::prepare_sleep(std::vector<pollfd>& descriptors,
                                               Clock::duration limit) const {
   for (const Transport* transport : transports_) {
     descriptors.push_back({transport->descriptor(), POLLIN, 0});
+    limit = std::min(limit, transport->watch(now_ - last_work_));
   }
   return timers_.empty() ? limit : std::min(limit, timers_.begin()->first - now_);
 }

@@ -21,6 +21,9 @@ class Transport {
   virtual bool step() = 0;
   /// Readable when something has arrived.
   [[nodiscard]] virtual int descriptor() const = 0;
+  /// How long to sleep, after being idle for so long. What changes only in memory, such as a
+  /// doorbell that is rung without a verbs call, is found by looking again.
+  [[nodiscard]] virtual std::chrono::nanoseconds watch(std::chrono::nanoseconds idle) const;
 };
 
 /// Hides the thread's work from ThreadSanitizer, as hardware is hidden. Otherwise DMA would look

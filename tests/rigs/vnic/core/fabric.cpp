@@ -18,6 +18,7 @@ std::optional<Settings> Settings::from_environment() {
                   .host = static_cast<std::uint16_t>(number("VNIC_HOST")),
                   .seed = number("VNIC_SEED"),
                   .in_order = number("VNIC_IN_ORDER") != 0,
+                  .cm_loss_percent = static_cast<std::uint32_t>(number("VNIC_CM_LOSS")),
                   .timeout = std::chrono::milliseconds(number("VNIC_TIMEOUT_MS"))};
 }
 
@@ -26,6 +27,7 @@ void Settings::to_environment() const {
   setenv("VNIC_HOST", std::to_string(host).c_str(), 1);
   setenv("VNIC_SEED", std::to_string(seed).c_str(), 1);
   setenv("VNIC_IN_ORDER", in_order ? "1" : "0", 1);
+  setenv("VNIC_CM_LOSS", std::to_string(cm_loss_percent).c_str(), 1);
   setenv("VNIC_TIMEOUT_MS", std::to_string(timeout.count()).c_str(), 1);
 }
 
@@ -52,7 +54,7 @@ DeviceState* Fabric::find(Place place) {
 bool Fabric::connected(Place one, Place other) {
   const auto plugged_in = [this](Place place) {
     const DeviceState* device = find(place);
-    return device && !device->cut;
+    return device && !device->cut && device->port_up();
   };
   return plugged_in(one) && plugged_in(other);
 }

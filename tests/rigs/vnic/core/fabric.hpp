@@ -13,6 +13,7 @@ struct Settings {
   std::uint16_t host = 0;
   std::uint64_t seed = 1;
   bool in_order = false;
+  std::uint32_t cm_loss_percent = 0;
   std::chrono::milliseconds timeout{500};
 
   static std::optional<Settings> from_environment();
@@ -30,6 +31,8 @@ class Fabric {
 
   /// Null if there is no such device, or not yet.
   DeviceState* find(Place place);
+  /// Of a host that find() has found.
+  [[nodiscard]] HostState& host_of(Place place) const { return hosts_.at(place.host).state(); }
   bool connected(Place one, Place other);
 
  private:

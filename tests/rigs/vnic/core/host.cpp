@@ -35,7 +35,40 @@ std::optional<Place> Place::of(const Gid& gid) {
   return place.gid() == gid ? std::optional(place) : std::nullopt;
 }
 
-std::uint32_t Hardware::part() const { return generation == Generation::write ? 0xefa1 : 0xefa0; }
+std::uint16_t Place::lid() const {
+  return static_cast<std::uint16_t>((1 + host * max_ib_devices + device) << lmc);
+}
+
+std::optional<Place> Place::of_lid(std::uint16_t lid) {
+  const std::uint32_t port = (std::uint32_t{lid} >> lmc) - 1;
+  if (port >= max_ib_hosts * max_ib_devices) {
+    return std::nullopt;
+  }
+  return Place{static_cast<std::uint16_t>(port / max_ib_devices),
+               static_cast<std::uint16_t>(port % max_ib_devices)};
+}
+
+std::uint32_t Place::ip() const {
+  return 10U << 24 | (64U + device) << 16 | (host / 250U) << 8 | (host % 250U + 1);
+}
+
+std::optional<Place> Place::of_ip(std::uint32_t ip) {
+  const Place place{.host = static_cast<std::uint16_t>((ip >> 8 & 0xff) * 250 + (ip & 0xff) - 1),
+                    .device = static_cast<std::uint16_t>((ip >> 16 & 0xff) - 64)};
+  return place.device < max_ib_devices && place.ip() == ip ? std::optional(place) : std::nullopt;
+}
+
+std::uint32_t Hardware::part() const {
+  if (model == Model::mlx5) {
+    return 0x1017;  // ConnectX-5
+  }
+  return generation == Generation::write ? 0xefa1 : 0xefa0;
+}
+
+void raise_to(Counter& peak, std::uint64_t value) {
+  for (std::uint64_t seen = peak; seen < value && !peak.compare_exchange_weak(seen, value);) {
+  }
+}
 
 std::filesystem::path Host::folder(const std::filesystem::path& fabric, std::uint32_t number) {
   return fabric / ("host" + std::to_string(number));
@@ -53,17 +86,29 @@ Claims::Claims(const std::filesystem::path& host_folder)
 
 std::optional<Claims::Claim> Claims::take(std::uint32_t device, Resource resource,
                                           std::uint32_t limit) {
-  const off_t table = table_of(device, resource);
-  auto& own = own_[table];
-  own.resize(limit);
+  const auto& own = own_[table_of(device, resource)];
   for (std::uint32_t number = 0; number < limit; ++number) {
-    auto lock = byte_range(F_WRLCK, table + number, 1);
-    if (!own[number] && fcntl(file_.get(), F_SETLK, &lock) == 0) {
-      own[number] = true;
-      return Claim(*this, table, number);
+    if (number < own.size() && own[number]) {
+      continue;
+    }
+    if (auto claim = take_number(device, resource, number)) {
+      return claim;
     }
   }
   return std::nullopt;
+}
+
+std::optional<Claims::Claim> Claims::take_number(std::uint32_t device, Resource resource,
+                                                 std::uint32_t number) {
+  const off_t table = table_of(device, resource);
+  auto& own = own_[table];
+  own.resize(std::max<std::size_t>(own.size(), number + 1));
+  auto lock = byte_range(F_WRLCK, table + number, 1);
+  if (own[number] || fcntl(file_.get(), F_SETLK, &lock) != 0) {
+    return std::nullopt;
+  }
+  own[number] = true;
+  return Claim(*this, table, number);
 }
 
 Claims::Claim::~Claim() {

@@ -13,7 +13,12 @@ namespace vnic {
 
 inline constexpr std::uint32_t max_hosts = 1 << 16;
 inline constexpr std::uint32_t max_devices = 256;
-inline constexpr std::uint32_t max_qps = 1024;
+inline constexpr std::uint32_t max_qps = 1024;  // of an EFA device
+inline constexpr std::uint32_t most_qps = 1 << 14;
+/// An InfiniBand port has four LIDs, and a subnet has 0xBFFF.
+inline constexpr std::uint32_t lmc = 2;
+inline constexpr std::uint32_t max_ib_devices = 8;
+inline constexpr std::uint32_t max_ib_hosts = (0xbfff >> lmc) / max_ib_devices;
 inline constexpr std::uint32_t most_ahs = 0xffff;  // the last number means "unknown"
 inline constexpr std::uint32_t most_mrs = 1 << 16;
 inline constexpr unsigned uverbs_major = 231;
@@ -29,38 +34,78 @@ struct Place {
   auto operator<=>(const Place&) const = default;
   [[nodiscard]] Gid gid() const;
   static std::optional<Place> of(const Gid& gid);
+  /// The first of an InfiniBand port's LIDs.
+  [[nodiscard]] std::uint16_t lid() const;
+  static std::optional<Place> of_lid(std::uint16_t lid);
+  /// Its IPoIB address, in host order.
+  [[nodiscard]] std::uint32_t ip() const;
+  static std::optional<Place> of_ip(std::uint32_t ip);
 };
 
+enum class Model : std::uint8_t { efa, mlx5 };
 enum class Generation : std::uint8_t { send, read, write };
 
 /// Fixed when the host is made.
 struct Hardware {
   std::array<char, 64> name{};
   std::array<char, 16> pci{};
-  std::uint32_t vendor = 0x1d0f;
+  Model model = Model::efa;
   Generation generation = Generation::write;
   std::uint32_t max_ah = 4096;
   std::uint32_t max_mr = most_mrs;
+  std::uint32_t max_qp = 4096;
+  bool ip = true;
+  bool xrc = true;
+  bool blueflame = true;
+  bool thread_domains = true;
 
   bool operator==(const Hardware&) const = default;
+  [[nodiscard]] std::uint32_t vendor() const { return model == Model::efa ? 0x1d0f : 0x15b3; }
   [[nodiscard]] std::uint32_t part() const;
 };
 
 using Counter = std::atomic<std::uint64_t>;
 
+void raise_to(Counter& peak, std::uint64_t value);
+
 struct Counters {
   Counter sends, receives, reads, writes, bytes;
   Counter rnrs, reordered, wrong_qkeys, events;
   Counter ahs_peak, ahs_refused, mrs_refused;
-  std::array<Counter, 32> errors;  // by vendor code
+  Counter qps_peak, doorbells, blueflames, inline_sends, scattered_to_cqe;
+  Counter cm_requests, sidr_requests, sidr_repeats, routes_resolved;
+  std::array<Counter, 32> errors;  // by vendor code or syndrome
+};
+
+/// The path of a connection that an InfiniBand port began.
+struct alignas(8) Path {
+  enum class Source : std::uint8_t { resolved, given, manual };
+
+  std::uint16_t dlid;
+  std::uint16_t slid;
+  std::uint16_t sl;
+  Source source;
+  bool sidr;
+};
+
+struct RecentPaths {
+  void add(Path path) { ring[count++ % ring.size()] = path; }
+
+  Counter count;
+  std::array<std::atomic<Path>, 256> ring;
 };
 
 struct DeviceState {
+  [[nodiscard]] bool port_up() const { return port_changes % 2 == 0 && !removed; }
+
   Hardware hardware;
   std::atomic<bool> cut;
+  std::atomic<bool> removed;
+  std::atomic<std::uint32_t> port_changes;
   Counters counters;
+  RecentPaths paths;
   /// The process that last made each QP, or 0. It may have died since.
-  std::array<std::atomic<std::uint32_t>, max_qps> qp_owners;
+  std::array<std::atomic<std::uint32_t>, most_qps> qp_owners;
 };
 
 /// The file `state`. Nothing in it needs a lock, so a stopped process holds up no other.
@@ -68,6 +113,9 @@ struct HostState {
   std::uint32_t device_count;
   std::atomic<std::uint32_t> last_process;
   std::array<DeviceState, max_devices> devices;
+  /// The process that last listened on each rdma_cm port, by device and port space.
+  std::array<std::array<std::array<std::atomic<std::uint32_t>, 1 << 16>, 2>, max_ib_devices>
+      listeners;
 };
 
 class Host {
@@ -85,7 +133,7 @@ class Host {
   Mapping file_;
 };
 
-enum class Resource : std::uint8_t { qp, ah, mr };
+enum class Resource : std::uint8_t { qp, ah, mr, rc_qp, xrc_send_qp, xrc_recv_qp, srq, cq, cm_id, tcp_port, udp_port };
 
 /// Shares out the numbered resources of a host's devices. Holding a number is holding a lock on one
 /// byte of the file `claims`, so the kernel takes it back however the process ends.
@@ -114,6 +162,7 @@ class Claims {
 
   /// The lowest free number below `limit`.
   std::optional<Claim> take(std::uint32_t device, Resource resource, std::uint32_t limit);
+  std::optional<Claim> take_number(std::uint32_t device, Resource resource, std::uint32_t number);
 
   [[nodiscard]] std::uint64_t held_by_others(std::uint32_t device, Resource resource) const;
 

@@ -44,22 +44,27 @@ Mr::Mr(std::shared_ptr<Pd> pd, Claims::Claim claim, std::uint32_t key,
 
 Mr::~Mr() { pd_->grants_.erase(key_); }
 
-Channel::Channel(Fd writer)
+Channel::Channel(Fd writer, std::size_t event_size)
     : writer_(std::move(writer)),
-      reader_(open(writer_.path().c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC), "channel") {
+      reader_(open(writer_.path().c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC), "channel"),
+      event_size_(event_size) {
   checked(fcntl(writer_.get(), F_SETFL, O_NONBLOCK), "fcntl");
 }
 
-bool Channel::post(std::uint64_t cq) { return write(writer_.get(), &cq, sizeof cq) == sizeof cq; }
+bool Channel::post(std::uint64_t object, std::uint32_t type) {
+  const ib_uverbs_async_event_desc event{.element = object, .event_type = type, .reserved = 0};
+  return write(writer_.get(), &event, event_size_) > 0;
+}
 
-std::uint32_t Channel::withdraw(std::uint64_t cq) {
-  std::vector<std::uint64_t> unread;
-  for (std::uint64_t event = 0; read(reader_.get(), &event, sizeof event) == sizeof event;) {
+std::uint32_t Channel::withdraw(std::uint64_t object) {
+  std::vector<ib_uverbs_async_event_desc> unread;
+  for (ib_uverbs_async_event_desc event{}; read(reader_.get(), &event, event_size_) > 0;) {
     unread.push_back(event);
   }
-  const auto withdrawn = std::erase(unread, cq);
-  for (const std::uint64_t event : unread) {
-    post(event);
+  const auto withdrawn =
+      std::erase_if(unread, [object](const auto& event) { return event.element == object; });
+  for (const auto& event : unread) {
+    post(event.element, event.event_type);
   }
   return static_cast<std::uint32_t>(withdrawn);
 }

@@ -56,19 +56,23 @@ class Mr : public Object {
   std::uint32_t key_;
 };
 
-/// A completion channel: a pipe of the addresses of the CQs that have fired.
+/// A pipe of events, each of which begins with the address of the program's object.
 class Channel {
  public:
-  explicit Channel(Fd writer);
+  static constexpr std::size_t completion_event = sizeof(ib_uverbs_comp_event_desc);
+  static constexpr std::size_t async_event = sizeof(ib_uverbs_async_event_desc);
+
+  Channel(Fd writer, std::size_t event_size);
 
   /// False if thousands of events are unread already.
-  bool post(std::uint64_t cq);
-  /// Takes back the events of a CQ that the program has not read, and counts them.
-  std::uint32_t withdraw(std::uint64_t cq);
+  bool post(std::uint64_t object, std::uint32_t type = 0);
+  /// Takes back the events of an object that the program has not read, and counts them.
+  std::uint32_t withdraw(std::uint64_t object);
 
  private:
   Fd writer_;
   Fd reader_;  // opened anew, so that it does not share the program's O_NONBLOCK
+  std::size_t event_size_;
 };
 
 /// Queue memory or a register. The provider maps it from the device file, at the offset key().

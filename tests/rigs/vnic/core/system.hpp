@@ -58,7 +58,7 @@ T checked(T result, const std::string& what) {
 }
 
 /// What each descriptor of the process is to the model. Every write and close looks here.
-enum class Role : std::uint8_t { none, internal, device, channel, inherited_device };
+enum class Role : std::uint8_t { none, internal, device, channel, cm, inherited_device };
 inline constinit std::array<std::atomic<Role>, std::size_t{1} << 16> roles{};
 
 inline Role role_of(int fd) {

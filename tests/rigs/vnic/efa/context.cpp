@@ -105,7 +105,7 @@ void EfaContext::get_context(const Command& command) {
 ib_uverbs_query_device_resp EfaContext::attributes() const {
   const Hardware& hardware = device().hardware;
   ib_uverbs_query_device_resp device{};
-  device.vendor_id = hardware.vendor;
+  device.vendor_id = hardware.vendor();
   device.vendor_part_id = hardware.part();
   device.max_mr_size = std::uint64_t{1} << 40;
   device.page_size_cap = 0xffff'f000;
@@ -269,10 +269,7 @@ std::shared_ptr<Route> EfaContext::route_to(const std::shared_ptr<EfaPd>& pd, Pl
   counters.ahs_refused += claim ? 0 : 1;
   require(claim.has_value(), ENOMEM);
   // Numbers are the lowest free, so all below this one are in use.
-  const std::uint64_t in_use = claim->number() + 1;
-  for (std::uint64_t peak = counters.ahs_peak;
-       peak < in_use && !counters.ahs_peak.compare_exchange_weak(peak, in_use);) {
-  }
+  raise_to(counters.ahs_peak, claim->number() + 1);
   auto route = std::make_shared<Route>(srd_, pd, place(), peer, std::move(*claim));
   pd->routes[peer] = route;
   return route;

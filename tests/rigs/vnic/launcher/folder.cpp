@@ -30,22 +30,60 @@ void link(const fs::path& name, const fs::path& target) {
   create_directory_symlink(target.lexically_relative(name.parent_path()), name);
 }
 
+fs::path interface_of(const fs::path& sys, Place place) {
+  return sys / "class/net" / ("ib" + std::to_string(place.device));
+}
+
+void put_port_state(const fs::path& sys, Place place, const Hardware& hardware, bool up) {
+  put(sys / "class/infiniband" / hardware.name.data() / "ports/1/state",
+      up ? "4: ACTIVE" : "1: DOWN");
+  if (hardware.ip) {
+    put(interface_of(sys, place) / "carrier", up ? "1" : "0");
+    put(interface_of(sys, place) / "operstate", up ? "up" : "down");
+  }
+}
+
+void add_ipoib(const fs::path& sys, Place place, const fs::path& pci) {
+  const fs::path interface = interface_of(sys, place);
+  std::string address = "00:00:00:48";  // flags and a QP number
+  for (const std::uint8_t byte : place.gid()) {
+    address += printed(":%02x", byte);
+  }
+  put(interface / "address", address);
+  put(interface / "pkey", "0xffff");
+  put(interface / "type", "32");
+  put(interface / "mtu", "4092");
+  link(interface / "device", pci);
+}
+
+/// So that a listing of the folder still shows them.
+void link_real_interfaces(const fs::path& sys) {
+  std::error_code ignored;
+  for (const auto& real : fs::directory_iterator("/sys/class/net", ignored)) {
+    if (const fs::path name = real.path().filename(); !name.native().starts_with("ib")) {
+      create_directory_symlink(real, sys / "class/net" / name, ignored);
+    }
+  }
+}
+
 void add_to_sysfs(const fs::path& sys, Place place, const Hardware& hardware) {
   const std::string name = hardware.name.data();
   const std::string address = hardware.pci.data();
   const fs::path pci = sys / "devices" / ("pci" + address.substr(0, 7)) / address;
-  put(pci / "vendor", printed("0x%04x", hardware.vendor));
+  put(pci / "vendor", printed("0x%04x", hardware.vendor()));
   put(pci / "device", printed("0x%04x", hardware.part()));
   put(pci / "numa_node", "0");
-  put(pci / "modalias", printed("pci:v%08Xd%08Xsv%08Xsd%08Xbc02sc00i00", hardware.vendor,
-                                hardware.part(), hardware.vendor, hardware.part()));
-  create_directories(sys / "bus/pci/drivers/efa");
-  link(pci / "driver", sys / "bus/pci/drivers/efa");
+  put(pci / "modalias", printed("pci:v%08Xd%08Xsv%08Xsd%08Xbc02sc00i00", hardware.vendor(),
+                                hardware.part(), hardware.vendor(), hardware.part()));
+  const bool efa = hardware.model == Model::efa;
+  const fs::path driver = sys / "bus/pci/drivers" / (efa ? "efa" : "mlx5_core");
+  create_directories(driver);
+  link(pci / "driver", driver);
   link(sys / "bus/pci/devices" / address, pci);
 
   const fs::path device = pci / "infiniband" / name;
   const Gid gid = place.gid();
-  put(device / "node_type", "7: unspecified");
+  put(device / "node_type", efa ? "7: unspecified" : "1: CA");
   put(device / "node_guid", to_text(std::span(gid).last(8)));
   put(device / "ports/1/gids/0", to_text(gid));
   put(device / "ports/1/pkeys/0", "0xffff");
@@ -60,6 +98,16 @@ void add_to_sysfs(const fs::path& sys, Place place, const Hardware& hardware) {
   put(verbs / "dev", printed("%u:%u", uverbs_major, first_uverbs_minor + place.device));
   create_directory_symlink("../../../" + address, verbs / "device");
   link(sys / "class/infiniband_verbs" / file, verbs);
+
+  if (!efa) {
+    put(sys / "class/misc/rdma_cm/abi_version", "4");
+    put(device / "ports/1/link_layer", "InfiniBand");
+    put(device / "ports/1/lid", printed("0x%x", place.lid()));
+    put_port_state(sys, place, hardware, true);
+    if (hardware.ip) {
+      add_ipoib(sys, place, pci);
+    }
+  }
 }
 
 }  // namespace
@@ -89,9 +137,21 @@ void create_host(const Settings& settings, const std::vector<Hardware>& devices)
     host.devices()[i].hardware = hardware;
     add_to_sysfs(draft / "sys", {settings.host, i++}, hardware);
   }
+  link_real_interfaces(draft / "sys");
   std::error_code lost_the_race;
   rename(draft, Host::folder(settings.fabric, settings.host), lost_the_race);
   remove_all(draft);
+}
+
+void show_port(const Settings& settings, Place place, const DeviceState& device) {
+  const fs::path sys = Host::folder(settings.fabric, settings.host) / "sys";
+  if (device.removed) {
+    remove(sys / "class/infiniband_verbs" / ("uverbs" + std::to_string(place.device)));
+    remove(sys / "class/infiniband" / device.hardware.name.data());
+    remove_all(interface_of(sys, place));
+  } else {
+    put_port_state(sys, place, device.hardware, device.port_up());
+  }
 }
 
 fs::path sysfs_of(const Settings& settings) {

@@ -46,6 +46,11 @@ int run(const Options& options) {
   }
   settings.to_environment();
   setenv("SYSFS_PATH", sysfs_of(settings).c_str(), 1);
+  if (const auto interfaces = sysfs_of(settings) / "class/net"; exists(interfaces)) {
+    setenv("VNIC_INTERFACES", interfaces.c_str(), 1);
+  } else {
+    unsetenv("VNIC_INTERFACES");
+  }
   prepend("LD_PRELOAD", model);
   prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
   execvp(options.command[0], options.command);
@@ -54,41 +59,102 @@ int run(const Options& options) {
   return error == ENOENT ? not_found : cannot_run;
 }
 
-void set_cut(const Options& options) {
+void change_device(const Options& options, Place place, DeviceState& device) {
+  using Action = Options::Action;
+  if (options.action == Action::cut || options.action == Action::restore) {
+    device.cut = options.action == Action::cut;
+    return;
+  }
+  if (device.hardware.model == Model::efa) {
+    throw std::runtime_error("an efa device raises no events; use --cut");
+  }
+  if (options.action == Action::remove) {
+    device.removed = true;
+  } else if (device.removed) {
+    throw std::runtime_error(options.target + " has been removed; use a new host");
+  } else if (device.port_up() != (options.action == Action::port_up)) {
+    ++device.port_changes;
+  }
+  show_port(options.settings, place, device);
+}
+
+void change_target(const Options& options) {
   const Host host(existing_folder(options.settings));
   std::string names;
-  for (DeviceState& device : host.devices()) {
+  for (std::uint16_t i = 0; DeviceState & device : host.devices()) {
     if (device.hardware.name.data() == options.target) {
-      device.cut = options.action == Options::Action::cut;
+      change_device(options, {options.settings.host, i}, device);
       return;
     }
     names += std::string(" ") + device.hardware.name.data();
+    ++i;
   }
   throw std::runtime_error("the host has no device '" + options.target + "'; it has" + names);
 }
 
-void print_device(const DeviceState& device, Place place, const Claims& claims) {
-  const Counters& counters = device.counters;
-  std::cout << "  \"" << device.hardware.name.data() << R"(": {"gid": ")" << to_text(place.gid())
-            << R"(", "cut": )" << (device.cut ? "true" : "false");
-  const std::initializer_list<std::pair<const char*, std::uint64_t>> figures{
-      {"sends", counters.sends},
-      {"receives", counters.receives},
-      {"reads", counters.reads},
-      {"writes", counters.writes},
-      {"bytes", counters.bytes},
-      {"rnrs", counters.rnrs},
-      {"reordered", counters.reordered},
-      {"wrong_qkeys", counters.wrong_qkeys},
-      {"events", counters.events},
-      {"qps", claims.held_by_others(place.device, Resource::qp)},
-      {"ahs", claims.held_by_others(place.device, Resource::ah)},
-      {"ahs_peak", counters.ahs_peak},
-      {"ahs_refused", counters.ahs_refused},
-      {"mrs", claims.held_by_others(place.device, Resource::mr)},
-      {"mrs_refused", counters.mrs_refused}};
+void print_figures(std::initializer_list<std::pair<const char*, std::uint64_t>> figures) {
   for (const auto& [name, value] : figures) {
     std::cout << ", \"" << name << "\": " << value;
+  }
+}
+
+void print_paths(const RecentPaths& paths) {
+  constexpr std::array sources{"resolved", "given", "manual"};
+  std::cout << R"(, "paths": [)";
+  const char* separator = "";
+  const std::uint64_t end = paths.count;
+  for (auto i = end - std::min<std::uint64_t>(end, paths.ring.size()); i < end; ++i) {
+    const Path path = paths.ring[i % paths.ring.size()];
+    std::cout << std::exchange(separator, ", ") << R"({"source": ")"
+              << sources.at(static_cast<std::size_t>(path.source)) << R"(", "sidr": )" << path.sidr;
+    print_figures({{"dlid", path.dlid}, {"slid", path.slid}, {"sl", path.sl}});
+    std::cout << '}';
+  }
+  std::cout << ']';
+}
+
+void print_device(const DeviceState& device, Place place, const Claims& claims) {
+  const Counters& counters = device.counters;
+  const auto held = [&](Resource resource) {
+    return claims.held_by_others(place.device, resource);
+  };
+  std::cout << std::boolalpha << "  \"" << device.hardware.name.data() << R"(": {"gid": ")"
+            << to_text(place.gid()) << R"(", "cut": )" << device.cut;
+  print_figures({{"sends", counters.sends},
+                 {"receives", counters.receives},
+                 {"reads", counters.reads},
+                 {"writes", counters.writes},
+                 {"bytes", counters.bytes},
+                 {"rnrs", counters.rnrs},
+                 {"wrong_qkeys", counters.wrong_qkeys},
+                 {"events", counters.events},
+                 {"qps", held(Resource::qp)},
+                 {"mrs", held(Resource::mr)},
+                 {"mrs_refused", counters.mrs_refused}});
+  if (device.hardware.model == Model::efa) {
+    print_figures({{"reordered", counters.reordered},
+                   {"ahs", held(Resource::ah)},
+                   {"ahs_peak", counters.ahs_peak},
+                   {"ahs_refused", counters.ahs_refused}});
+  } else {
+    std::cout << R"(, "port_up": )" << device.port_up() << R"(, "removed": )" << device.removed;
+    print_figures({{"lid", place.lid()},
+                   {"qps_peak", counters.qps_peak},
+                   {"rc_qps", held(Resource::rc_qp)},
+                   {"xrc_send_qps", held(Resource::xrc_send_qp)},
+                   {"xrc_recv_qps", held(Resource::xrc_recv_qp)},
+                   {"srqs", held(Resource::srq)},
+                   {"cqs", held(Resource::cq)},
+                   {"cm_ids", held(Resource::cm_id)},
+                   {"doorbells", counters.doorbells},
+                   {"blueflames", counters.blueflames},
+                   {"inline_sends", counters.inline_sends},
+                   {"scattered_to_cqe", counters.scattered_to_cqe},
+                   {"cm_requests", counters.cm_requests},
+                   {"sidr_requests", counters.sidr_requests},
+                   {"sidr_repeats", counters.sidr_repeats},
+                   {"routes_resolved", counters.routes_resolved}});
+    print_paths(device.paths);
   }
   std::cout << R"(, "errors": {)";
   const char* separator = "";
@@ -121,7 +187,10 @@ int main(int count, char** words) try {
       return vnic::run(options);
     case Action::cut:
     case Action::restore:
-      vnic::set_cut(options);
+    case Action::port_down:
+    case Action::port_up:
+    case Action::remove:
+      vnic::change_target(options);
       break;
     case Action::stats:
       vnic::print_stats(options.settings);

@@ -2,13 +2,21 @@
 
 #include <algorithm>
 #include <charconv>
-#include <set>
 #include <sstream>
 
 namespace vnic {
 namespace {
 
 constexpr unsigned first_devfn = 79;
+constexpr std::array<std::string_view, 4> missing_features{"--no-ip", "--no-xrc", "--no-blueflame",
+                                                           "--no-thread-domains"};
+constexpr auto device_actions = std::to_array<std::pair<std::string_view, Options::Action>>({
+    {"--cut", Options::Action::cut},
+    {"--restore", Options::Action::restore},
+    {"--port-down", Options::Action::port_down},
+    {"--port-up", Options::Action::port_up},
+    {"--remove", Options::Action::remove},
+});
 
 void expect(bool condition, const std::string& complaint) {
   if (!condition) {
@@ -71,28 +79,34 @@ void assign(std::array<char, size>& field, const std::string& text) {
 }  // namespace
 
 const char* const Options::usage =
-    R"(usage: tools/vnic --fabric DIR --host N --device efa[:COUNT] [OPTION]... -- COMMAND...
+    R"(usage: tools/vnic --fabric DIR --host N --device MODEL[:COUNT] [OPTION]... -- COMMAND...
        tools/vnic --fabric DIR --host N --cut DEVICE | --restore DEVICE | --stats
+       tools/vnic --fabric DIR --host N --port-down DEVICE | --port-up DEVICE | --remove DEVICE
 
 Runs a command on a simulated host, whose RDMA devices reach those of the other hosts in DIR.
 
 The host's hardware, fixed by the first command that runs on it:
-  --device efa[:COUNT]          one device, or up to 256
-  --generation send|read|write  the most that the devices can do (write)
-  --max-ah N, --max-mr N        address handles (4096) and registrations (65536) for each device
+  --device efa|mlx5[:COUNT]     one device, or up to 256 of efa or 8 of mlx5
+  --max-mr N                    registrations for each device (65536)
   --name NAME,...               one for each device (efa_0, efa_1, ...)
   --pci [DOMAIN:]BUS:DEV.FN,... one for each device (00:09.7, 00:0a.0, ...)
+Of efa:
+  --generation send|read|write  the most that the devices can do (write)
+  --max-ah N                    address handles for each device (4096)
+Of mlx5:
+  --max-qp N                    queue pairs for each device (4096)
+  --no-ip, --no-xrc, --no-blueflame, --no-thread-domains
 For this command and its children:
   --seed N                      seeds the reordering (1)
   --in-order                    turns it off
   --timeout MS                  how long work waits for a device that is cut (500)
+  --cm-loss PERCENT             how many of its rdma_cm messages are lost (0)
 )";
 
 Options::Options(int count, char** words) {
-  std::set<std::string_view> given;
   for (int i = 1; i < count && !command; ++i) {
     const std::string_view option = words[i];
-    given.insert(option);
+    given_.insert(option);
     if (option == "--help" || option == "-h") {
       action = Action::help;
       return;
@@ -103,23 +117,25 @@ Options::Options(int count, char** words) {
       settings.in_order = true;
     } else if (option == "--stats") {
       choose(Action::stats);
-    } else {
+    } else if (std::ranges::count(missing_features, option) == 0) {
       set(option, i + 1 < count ? words[i + 1] : "");
       ++i;
     }
   }
-  expect(given.contains("--fabric") && given.contains("--host"),
+  expect(given_.contains("--fabric") && given_.contains("--host"),
          "--fabric DIR and --host N are required; see --help");
   expect((action == Action::run) == (command != nullptr && *command != nullptr),
-         "give either a command after --, or one of --cut, --restore and --stats");
+         "give either a command after --, or an action such as --cut or --stats");
 }
 
 void Options::choose(Action chosen) {
-  expect(action == Action::run, "give only one of --cut, --restore and --stats");
+  expect(action == Action::run, "give only one action, such as --cut or --stats");
   action = chosen;
 }
 
 void Options::set(std::string_view option, const std::string& value) {
+  const auto* named = std::ranges::find_if(
+      device_actions, [option](const auto& entry) { return entry.first == option; });
   if (option == "--fabric") {
     expect(!value.empty(), "--fabric takes a folder");
     settings.fabric = std::filesystem::absolute(value);
@@ -129,13 +145,21 @@ void Options::set(std::string_view option, const std::string& value) {
     settings.seed = number_in<std::uint64_t>(option, value, 0, UINT64_MAX);
   } else if (option == "--timeout") {
     settings.timeout = std::chrono::milliseconds(number_in(option, value, 1, 3'600'000));
-  } else if (option == "--cut" || option == "--restore") {
-    choose(option == "--cut" ? Action::cut : Action::restore);
+  } else if (option == "--cm-loss") {
+    settings.cm_loss_percent = number_in(option, value, 0U, 100U);
+  } else if (named != device_actions.end()) {
+    choose(named->second);
     target = value;
   } else if (option == "--device") {
-    expect(value == "efa" || value.starts_with("efa:"),
-           "there is no device model '" + value + "'; use efa or efa:COUNT");
-    device_count_ = value == "efa" ? 1 : number_in("efa:COUNT", value.substr(4), 1U, max_devices);
+    const std::string name = value.substr(0, value.find(':'));
+    const auto* found = std::ranges::find(model_names, name);
+    expect(found != model_names.end(), "there is no device model '" + name + "'; use efa or mlx5");
+    model_ = static_cast<Model>(found - model_names.begin());
+    device_count_ = name == value ? 1
+                                  : number_in(name + ":COUNT", value.substr(name.size() + 1), 1U,
+                                              model_ == Model::efa ? max_devices : max_ib_devices);
+  } else if (option == "--max-qp") {
+    max_qp_ = number_in(option, value, 1U, most_qps);
   } else if (option == "--generation") {
     const auto* found = std::ranges::find(generation_names, value);
     expect(found != generation_names.end(),
@@ -160,19 +184,43 @@ void Options::set(std::string_view option, const std::string& value) {
   }
 }
 
+void Options::check_model(Model model) const {
+  const auto refuse = [&](std::string_view option) {
+    expect(!given_.contains(option), std::string(option) + " is not an option of " +
+                                         std::string(name_of(model)) + "; see --help");
+  };
+  if (model == Model::efa) {
+    refuse("--max-qp");
+    std::ranges::for_each(missing_features, refuse);
+  } else {
+    refuse("--generation");
+    refuse("--max-ah");
+    expect(settings.host < max_ib_hosts, "a subnet has LIDs for " + std::to_string(max_ib_hosts) +
+                                             " mlx5 hosts; use a lower --host");
+  }
+}
+
 std::vector<Hardware> Options::apply_to(std::vector<Hardware> devices) const {
-  expect(device_count_ || !devices.empty(), "a new host needs --device efa[:COUNT]");
+  expect(device_count_ || !devices.empty(), "a new host needs --device efa or --device mlx5");
+  const Model model = model_ ? *model_ : devices.front().model;
+  check_model(model);
   const std::size_t count = device_count_.value_or(devices.size());
   expect((names_.empty() || names_.size() == count) &&
              (addresses_.empty() || addresses_.size() == count),
          "--name and --pci take one item for each of the " + std::to_string(count) + " devices");
   for (auto i = static_cast<unsigned>(devices.size()); i < count; ++i) {
     Hardware& added = devices.emplace_back();
-    assign(added.name, "efa_" + std::to_string(i));
+    assign(added.name, std::string(name_of(model)) + "_" + std::to_string(i));
     assign(added.pci, pci_address(0, (first_devfn + i) / 256, (first_devfn + i) % 256));
   }
   devices.resize(count);
   for (std::size_t i = 0; Hardware & device : devices) {
+    device.model = model;
+    device.max_qp = max_qp_.value_or(device.max_qp);
+    device.ip &= !given_.contains("--no-ip");
+    device.xrc &= !given_.contains("--no-xrc");
+    device.blueflame &= !given_.contains("--no-blueflame");
+    device.thread_domains &= !given_.contains("--no-thread-domains");
     device.generation = generation_.value_or(device.generation);
     device.max_ah = max_ah_.value_or(device.max_ah);
     device.max_mr = max_mr_.value_or(device.max_mr);

@@ -1,12 +1,14 @@
 // The command line of tools/vnic.
 #pragma once
 
+#include <set>
+
 #include "core/fabric.hpp"
 
 namespace vnic {
 
 struct Options {
-  enum class Action : std::uint8_t { run, cut, restore, stats, help };
+  enum class Action : std::uint8_t { run, cut, restore, port_down, port_up, remove, stats, help };
 
   static const char* const usage;
 
@@ -18,21 +20,30 @@ struct Options {
 
   Action action = Action::run;
   Settings settings;
-  std::string target;  // the device to cut or restore
+  std::string target;  // the device that the action is for
   char** command = nullptr;
 
  private:
   void set(std::string_view option, const std::string& value);
+  void check_model(Model model) const;
   void choose(Action chosen);
 
+  std::set<std::string_view> given_;
+  std::optional<Model> model_;
   std::optional<std::uint32_t> device_count_;
   std::optional<Generation> generation_;
   std::optional<std::uint32_t> max_ah_;
   std::optional<std::uint32_t> max_mr_;
+  std::optional<std::uint32_t> max_qp_;
   std::vector<std::string> names_;
   std::vector<std::string> addresses_;
 };
 
+inline constexpr std::array<std::string_view, 2> model_names{"efa", "mlx5"};
 inline constexpr std::array<std::string_view, 3> generation_names{"send", "read", "write"};
+
+inline std::string_view name_of(Model model) {
+  return model_names.at(static_cast<std::size_t>(model));
+}
 
 }  // namespace vnic
