@@ -109,7 +109,9 @@ int on_openat(int folder, const char* path, int flags, ...) {
   return NEXT(openat, on_openat)(folder, ipoib::SysfsPath(path).get(), flags, mode);
 }
 
-DIR* on_opendir(const char* path) { return NEXT(opendir, on_opendir)(ipoib::SysfsPath(path).get()); }
+DIR* on_opendir(const char* path) {
+  return NEXT(opendir, on_opendir)(ipoib::SysfsPath(path).get());
+}
 
 std::FILE* on_fopen(const char* path, const char* mode) {
   return NEXT(fopen, on_fopen)(ipoib::SysfsPath(path).get(), mode);
@@ -128,11 +130,15 @@ int on_getifaddrs(ifaddrs** list) {
 }
 
 int on_stat(const char* path, struct stat* status) {
-  return describe(kernel::device_at(path), status) ? 0 : NEXT(stat, on_stat)(ipoib::SysfsPath(path).get(), status);
+  return describe(kernel::device_at(path), status)
+             ? 0
+             : NEXT(stat, on_stat)(ipoib::SysfsPath(path).get(), status);
 }
 
 int on_stat64(const char* path, struct stat* status) {
-  return describe(kernel::device_at(path), status) ? 0 : NEXT(stat64, on_stat)(ipoib::SysfsPath(path).get(), status);
+  return describe(kernel::device_at(path), status)
+             ? 0
+             : NEXT(stat64, on_stat)(ipoib::SysfsPath(path).get(), status);
 }
 
 int on_fstat(int fd, struct stat* status) {
@@ -154,7 +160,8 @@ int on_access(const char* path, int mode) {
 }
 
 ssize_t on_write(int fd, const void* data, std::size_t size) {
-  if (const Role role = role_of(fd); role == Role::device || role == Role::cm || role == Role::inherited_device) {
+  if (const Role role = role_of(fd);
+      role == Role::device || role == Role::cm || role == Role::inherited_device) {
     return kernel::execute(fd, {static_cast<const std::byte*>(data), size});
   }
   return NEXT(write, on_write)(fd, data, size);

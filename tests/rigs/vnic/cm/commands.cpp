@@ -263,7 +263,8 @@ void Manager::resolve_address(Id& id, const rdma_ucm_resolve_ip& request) {
   const std::uint32_t ip = ip_in(request.dst_addr);
   const auto peer = Place::of_ip(ip);
   // Without a source, the subnet chooses the device.
-  const Place own = id.device.value_or(Place{fabric_.settings().host, peer.value_or(Place{}).device});
+  const Place own =
+      id.device.value_or(Place{fabric_.settings().host, peer.value_or(Place{}).device});
   if (!peer || !has_address(own)) {
     post(id, Event::address_error, -ENODEV);
     return;
@@ -294,6 +295,7 @@ void Manager::listen(Id& id, std::uint32_t backlog) {
   id.backlog = backlog == 0 ? max_backlog : std::min(backlog, max_backlog);
   for (const Place device : devices_of(id.device)) {
     listener_at(device, id.sidr(), id.port) = fabric_.process();
+    count(id, device, Resource::listener);
   }
 }
 

@@ -88,10 +88,14 @@ void Manager::destroy(Id& id) {
   ids_.erase(std::uint32_t{id.number});
 }
 
-void Manager::attach(Id& id, Place device) {
-  auto claim = fabric_.claims().take(device.device, Resource::cm_id, 1 << 16);
+void Manager::count(Id& id, Place device, Resource resource) {
+  auto claim = fabric_.claims().take(device.device, resource, 1 << 16);
   require(claim.has_value(), ENOMEM);
   id.claims.push_back(std::move(*claim));
+}
+
+void Manager::attach(Id& id, Place device) {
+  count(id, device, Resource::cm_id);
   id.device = device;
 }
 

@@ -1,5 +1,5 @@
-// The kernel's rdma_cm for one process, over InfiniBand. manager.cpp keeps the ids and their events,
-// commands.cpp answers librdmacm, and protocol.cpp talks to the peers.
+// The kernel's rdma_cm for one process, over InfiniBand. manager.cpp keeps the ids and their
+// events, commands.cpp answers librdmacm, and protocol.cpp talks to the peers.
 #pragma once
 
 #include <deque>
@@ -37,6 +37,8 @@ class Manager : public Transport, private Wire::Receiver {
   Id& create(int channel, std::uint16_t space);
   Id& find(int channel, std::uint32_t number);
   void destroy(Id& id);
+  /// Makes it show in --stats.
+  void count(Id& id, Place device, Resource resource);
   void attach(Id& id, Place device);
   void bind(Id& id, std::optional<Place> device, std::uint16_t port);
   [[nodiscard]] std::vector<Place> devices_of(std::optional<Place> device) const;

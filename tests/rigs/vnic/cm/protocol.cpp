@@ -196,7 +196,8 @@ void Manager::on_hangup(LinkId link) {
 // With no process at the far end, this is what its kernel would say.
 void Manager::on_orphaned(Id& id, bool just_died) {
   if (id.sidr()) {
-    on_message(id, message_from(Id(), Kind::sidr_reply, just_died ? sidr_rejected : sidr_no_listener));
+    on_message(id,
+               message_from(Id(), Kind::sidr_reply, just_died ? sidr_rejected : sidr_no_listener));
   } else if (id.state <= State::reply_received) {
     const std::uint8_t unknown = id.state == State::request_sent ? no_listener : invalid_id;
     on_message(id, message_from(Id(), Kind::reject, just_died ? by_consumer : unknown));
@@ -217,8 +218,8 @@ void Manager::on_packet(LinkId link, Bytes packet) {
                          ? ids_.find(message.to_id)
                          : std::ranges::find_if(ids_, [&](const auto& entry) {
                              const Id& id = entry.second;
-                             return id.passive && id.link == link && id.peer_id == message.from_id &&
-                                    id.state < State::closed;
+                             return id.passive && id.link == link &&
+                                    id.peer_id == message.from_id && id.state < State::closed;
                            });
   if (found != ids_.end() && found->second.state < State::closed) {
     on_message(found->second, message);
@@ -233,7 +234,8 @@ void Manager::on_request(LinkId link, const Message& request) {
   const bool sidr = request.kind == Kind::sidr_request;
   const Id* listener = nullptr;
   for (const auto& [number, id] : ids_) {
-    if (id.passive && id.link == link && id.peer_id == request.from_id && id.state < State::closed) {
+    if (id.passive && id.link == link && id.peer_id == request.from_id &&
+        id.state < State::closed) {
       return;  // a repeat
     }
     if (id.state == State::listening && id.sidr() == sidr && id.port == request.to_port &&
@@ -246,8 +248,9 @@ void Manager::on_request(LinkId link, const Message& request) {
     turn_back(link, request, refusal, sidr ? sidr_no_listener : no_listener);
     return;
   }
-  if (std::cmp_greater_equal(std::ranges::count(channels_.at(listener->channel), listener->number, &Pending::owner),
-      listener->backlog)) {
+  if (std::cmp_greater_equal(
+          std::ranges::count(channels_.at(listener->channel), listener->number, &Pending::owner),
+          listener->backlog)) {
     turn_back(link, request, refusal, sidr ? sidr_rejected : by_consumer);
     return;
   }

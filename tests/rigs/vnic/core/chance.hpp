@@ -29,7 +29,9 @@ class Chance {
     return std::chrono::microseconds(1 + generator_() % (lot == 0 ? 3000 : ordinary_us));
   }
 
-  std::uint32_t below(std::uint32_t limit) { return static_cast<std::uint32_t>(generator_() % limit); }
+  std::uint32_t below(std::uint32_t limit) {
+    return static_cast<std::uint32_t>(generator_() % limit);
+  }
 
   void shuffle(std::span<std::uint32_t> values) {
     if (!in_order_) {

@@ -3,6 +3,8 @@
 #include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <csignal>
@@ -40,6 +42,20 @@ void use_any_core() {
   cpu_set_t all;
   std::memset(&all, 0xff, sizeof all);
   sched_setaffinity(0, sizeof all, &all);
+}
+
+/// From Linux 6.12, a thread with a short time slice preempts a spinning one as soon as it wakes.
+void ask_for_short_slices() {
+  struct {
+    std::uint32_t size = sizeof *this;
+    std::uint32_t policy = SCHED_OTHER;
+    std::uint64_t flags = 0;
+    std::int32_t nice = getpriority(PRIO_PROCESS, 0);
+    std::uint32_t priority = 0;
+    std::chrono::nanoseconds slice = 100us;
+    std::array<std::uint64_t, 2> unused{};
+  } attributes;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 }  // namespace
@@ -157,6 +173,7 @@ void Engine::run() {
   pthread_setname_np(pthread_self(), "vnic");
   prctl(PR_SET_TIMERSLACK, 1);
   use_any_core();
+  ask_for_short_slices();
   std::vector<pollfd> descriptors;
   for (;;) {
     descriptors.assign(1, {alarm_.get(), POLLIN, 0});

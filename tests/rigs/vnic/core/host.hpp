@@ -133,7 +133,20 @@ class Host {
   Mapping file_;
 };
 
-enum class Resource : std::uint8_t { qp, ah, mr, rc_qp, xrc_send_qp, xrc_recv_qp, srq, cq, cm_id, tcp_port, udp_port };
+enum class Resource : std::uint8_t {
+  qp,
+  ah,
+  mr,
+  rc_qp,
+  xrc_send_qp,
+  xrc_recv_qp,
+  srq,
+  cq,
+  cm_id,
+  listener,
+  tcp_port,
+  udp_port
+};
 
 /// Shares out the numbered resources of a host's devices. Holding a number is holding a lock on one
 /// byte of the file `claims`, so the kernel takes it back however the process ends.

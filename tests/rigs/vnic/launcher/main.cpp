@@ -146,6 +146,7 @@ void print_device(const DeviceState& device, Place place, const Claims& claims) 
                    {"srqs", held(Resource::srq)},
                    {"cqs", held(Resource::cq)},
                    {"cm_ids", held(Resource::cm_id)},
+                   {"listeners", held(Resource::listener)},
                    {"doorbells", counters.doorbells},
                    {"blueflames", counters.blueflames},
                    {"inline_sends", counters.inline_sends},

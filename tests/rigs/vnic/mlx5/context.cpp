@@ -35,7 +35,8 @@ bool gives_back(std::uint32_t opcode) {
 Mlx5Context::Mlx5Context(Machine& machine, Place place, int file, Adapters& adapters)
     : Context(machine, place, file),
       adapters_(adapters),
-      pages_(std::make_shared<Mapping>(file, 0, (first_dynamic_page + dynamic_pages) * page_size())),
+      pages_(
+          std::make_shared<Mapping>(file, 0, (first_dynamic_page + dynamic_pages) * page_size())),
       port_changes_(device().port_changes) {
   adapters_.attach(*this);
 }
@@ -335,7 +336,8 @@ std::shared_ptr<Doorbell> Mlx5Context::doorbell_for(const mlx5_ib_create_qp& wis
   const bool own = (wish.flags & MLX5_QP_FLAG_BFREG_INDEX) != 0;
   require(!own || wish.bfreg_index < dynamic_pages * registers_per_page);
   // The others take turns at the shared registers, but for the first, which has no BlueFlame.
-  const std::uint32_t number = own ? wish.bfreg_index : 1 + last_register_++ % (shared_registers_ - 1);
+  const std::uint32_t number =
+      own ? wish.bfreg_index : 1 + last_register_++ % (shared_registers_ - 1);
   const std::uint32_t page = number / registers_per_page;
   const std::uint32_t slot = number % registers_per_page;
   index = page * numbers_per_page + slot;
@@ -360,7 +362,8 @@ void Mlx5Context::create_qp(const Command& command) {
   require((wish.flags & MLX5_QP_FLAG_SIGNATURE) == 0, EOPNOTSUPP);
   require(wish.sq_wqe_count <= max_send_blocks && wish.rq_wqe_count <= max_queue);
   const bool scatters = rc && (wish.flags & MLX5_QP_FLAG_SCATTER_CQE) != 0;
-  const bool all_signalled = request.sq_sig_all || (wish.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE) != 0;
+  const bool all_signalled =
+      request.sq_sig_all || (wish.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE) != 0;
   Qp::Shape shape{
       .address = request.user_handle,
       .type = static_cast<ibv_qp_type>(request.qp_type),

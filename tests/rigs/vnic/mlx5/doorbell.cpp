@@ -5,7 +5,8 @@
 namespace vnic::mlx5 {
 
 std::atomic_ref<std::uint64_t> Doorbell::word(std::size_t half, std::size_t index) const {
-  return std::atomic_ref(reinterpret_cast<WqeWords*>(shape_.pages->data() + shape_.offset)[half][index]);
+  return std::atomic_ref(
+      reinterpret_cast<WqeWords*>(shape_.pages->data() + shape_.offset)[half][index]);
 }
 
 Qp& Doorbell::named_by(std::uint64_t doorbell) const {

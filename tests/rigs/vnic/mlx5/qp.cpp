@@ -14,7 +14,8 @@ struct Transition {
 
 constexpr std::uint32_t port = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
 constexpr std::uint32_t of_responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-constexpr std::uint32_t of_requester = IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+constexpr std::uint32_t of_requester =
+    IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
 constexpr std::uint32_t while_running =
     IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MIG_STATE;
 
@@ -61,7 +62,8 @@ constexpr std::size_t segment_size = 16;
 constexpr std::size_t largest_wqe = 64 * segment_size;
 
 std::uint16_t blocks_of(std::uint64_t segments) {
-  return static_cast<std::uint16_t>((segments * segment_size + MLX5_SEND_WQE_BB - 1) / MLX5_SEND_WQE_BB);
+  return static_cast<std::uint16_t>((segments * segment_size + MLX5_SEND_WQE_BB - 1) /
+                                    MLX5_SEND_WQE_BB);
 }
 
 }  // namespace
@@ -137,18 +139,20 @@ void Qp::store(const ib_uverbs_modify_qp& request, std::uint32_t mask) {
 }
 
 void Qp::modify(const ib_uverbs_modify_qp& request) {
-  const auto next = (request.attr_mask & IBV_QP_STATE) != 0
-                        ? static_cast<ibv_qp_state>(std::min<int>(request.qp_state, IBV_QPS_UNKNOWN))
-                        : state_;
+  const auto next =
+      (request.attr_mask & IBV_QP_STATE) != 0
+          ? static_cast<ibv_qp_state>(std::min<int>(request.qp_state, IBV_QPS_UNKNOWN))
+          : state_;
   const std::uint32_t mask = request.attr_mask & ~(IBV_QP_STATE | ignored_by(shape.type));
   check(request, next, mask);
   store(request, mask);
   if ((mask & IBV_QP_AV) != 0 && !machine_.cm_psns.contains(request.rq_psn)) {
-    device.paths.add({.dlid = request.dest.dlid,
-                      .slid = static_cast<std::uint16_t>(place.lid() | attributes_.dest.src_path_bits),
-                      .sl = request.dest.sl,
-                      .source = Path::Source::manual,
-                      .sidr = false});
+    device.paths.add(
+        {.dlid = request.dest.dlid,
+         .slid = static_cast<std::uint16_t>(place.lid() | attributes_.dest.src_path_bits),
+         .sl = request.dest.sl,
+         .source = Path::Source::manual,
+         .sidr = false});
   }
   if (next == IBV_QPS_ERR) {
     enter_error();
@@ -301,7 +305,8 @@ Qp::Work Qp::parse(Bytes wqe) const {
       malformed("the model takes inline data only before the data segments");
     }
     const std::size_t size = count & ~std::uint32_t{MLX5_INLINE_SEG};
-    const std::size_t padded = (sizeof count + size + segment_size - 1) / segment_size * segment_size;
+    const std::size_t padded =
+        (sizeof count + size + segment_size - 1) / segment_size * segment_size;
     const Bytes data = take(padded).subspan(sizeof count, size);
     work.inline_data.insert(work.inline_data.end(), data.begin(), data.end());
   }

@@ -126,7 +126,8 @@ class Qp : public Object {
   Syndrome refuse(Syndrome syndrome);
   void receive_datagram(const Packet& request, Bytes payload);
   [[nodiscard]] mlx5_cqe64 entry_for(const Target& target, const Receive& receive) const;
-  void deliver(const Target& target, const Receive& receive, const Packet& request, Bytes scattered);
+  void deliver(const Target& target, const Receive& receive, const Packet& request,
+               Bytes scattered);
   void fail_filling(Syndrome syndrome);
 
   Machine& machine_;

@@ -134,7 +134,8 @@ bool Qp::transmit(const Work& work) {
   adapters_.send(link, packet, *payload);
   ++packets_in_flight_;
   bytes_in_flight_ += packet.piece;
-  next_ = packet.is_last() ? Cursor{next_.work + 1, 0} : Cursor{next_.work, next_.offset + packet.piece};
+  next_ = packet.is_last() ? Cursor{next_.work + 1, 0}
+                           : Cursor{next_.work, next_.offset + packet.piece};
   return true;
 }
 

@@ -21,9 +21,8 @@ void Qp::on_request(LinkId link, const Packet& request, Bytes payload) {
     events.raise(IBV_EVENT_COMM_EST);
   }
   Bytes response;
-  const Syndrome syndrome = behind == 0 || request.is_read()
-                                ? serve(request, payload, response)
-                                : Syndrome::none;
+  const Syndrome syndrome =
+      behind == 0 || request.is_read() ? serve(request, payload, response) : Syndrome::none;
   if (syndrome == Syndrome::none && behind == 0) {
     attributes_.rq_psn = (request.psn + 1) & mask_24;
   }
@@ -66,9 +65,9 @@ Syndrome Qp::serve(const Packet& request, Bytes payload, Bytes& response) {
       (request.is_read() && attributes_.max_dest_rd_atomic == 0)) {
     return refuse(Syndrome::remote_request);
   }
-  const auto memory = request.length == 0
-                          ? std::span<std::byte>()
-                          : target->pd->translate(request.key, request.address, request.length, right);
+  const auto memory = request.length == 0 ? std::span<std::byte>()
+                                          : target->pd->translate(request.key, request.address,
+                                                                  request.length, right);
   if (!memory) {
     return refuse(Syndrome::remote_access);
   }
@@ -121,7 +120,8 @@ Syndrome Qp::serve_send(const Target& target, const Packet& request, Bytes paylo
 
 // No receive bears the blame, so an event tells the program.
 Syndrome Qp::refuse(Syndrome syndrome) {
-  events.raise(syndrome == Syndrome::remote_access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+  events.raise(syndrome == Syndrome::remote_access ? IBV_EVENT_QP_ACCESS_ERR
+                                                   : IBV_EVENT_QP_REQ_ERR);
   enter_error();
   return syndrome;
 }

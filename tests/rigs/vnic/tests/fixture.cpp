@@ -9,26 +9,6 @@
 
 namespace vnic::test {
 
-std::string tool(const std::string& arguments) {
-  const std::string command = R"("$VNIC" --fabric "$VNIC_FABRIC" --host 0 )" + arguments;
-  FILE* pipe = popen(command.c_str(), "r");
-  std::string output(4096, '\0');
-  output.resize(std::fread(output.data(), 1, output.size(), pipe));
-  EXPECT_EQ(pclose(pipe), 0) << command;
-  return output;
-}
-
-std::uint64_t figure(int device, const std::string& name) {
-  const std::string all = tool("--stats");
-  const std::size_t begin = all.find("efa_" + std::to_string(device));
-  const std::string line = all.substr(begin, all.find('\n', begin) - begin);
-  const std::string key = '"' + name + "\": ";
-  if (std::isdigit(name[0]) != 0 && line.find(key) == std::string::npos) {
-    return 0;
-  }
-  return std::stoull(line.substr(line.find(key)).substr(key.size()));
-}
-
 Peer::Peer(const std::string& options, const Address& partner) {
   std::array<int, 2> ends{};
   EXPECT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), 0);

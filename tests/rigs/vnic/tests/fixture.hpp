@@ -8,13 +8,9 @@
 #include <gtest/gtest.h>
 
 #include "tests/endpoint.hpp"
+#include "tests/tool.hpp"
 
 namespace vnic::test {
-
-/// Runs tools/vnic for this host, and returns its output.
-std::string tool(const std::string& arguments);
-/// A figure from --stats. A vendor error is named by its number.
-std::uint64_t figure(int device, const std::string& name);
 
 /// peer.cpp, in a process of its own.
 class Peer {

@@ -63,7 +63,7 @@ class OneHost(DebianTest):
         self.assertGreater(self.stats(0)["efa_0"]["events"], 0)
 
 
-class TwoHosts(DebianTest):
+class NamespaceTest(DebianTest):
     def setUp(self) -> None:
         super().setUp()
         try:
@@ -71,6 +71,8 @@ class TwoHosts(DebianTest):
         except UnavailableError as reason:
             self.skipTest(str(reason))
 
+
+class TwoHosts(NamespaceTest):
     def exchange(self, program: str, *words: Word, generation: str = "write") -> tuple[Any, Any]:
         """Returns the counters of the client's device and of the server's."""
         near, far = self.rig.hosts

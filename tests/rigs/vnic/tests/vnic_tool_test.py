@@ -71,6 +71,15 @@ class Tool(FabricTest):
             self.finish(self.tool(3, action, "efa_1"))
             self.assertEqual([device["cut"] for device in self.stats(3).values()], expected)
 
+    def test_an_infiniband_port_has_an_interface(self) -> None:
+        script = """ls /sys/class/net | grep -E '^(ib[0-9]|lo$)' | xargs
+            cat /sys/class/net/ib1/address /sys/class/net/ib1/carrier; hostname -I"""
+        report = self.shell(script, "--device", "mlx5:2")
+        self.assertRegex(report, r"^ib0 ib1 lo\n.*:00:76:00:ff:fe:03:00:01\n1\n")
+        self.assertIn("10.64.0.4 10.65.0.4", report)
+        self.finish(self.tool(3, "--port-down", "mlx5_1"))
+        self.assertEqual(self.shell("cat /sys/class/net/ib1/carrier"), "0\n")
+
     def test_mistakes_are_explained(self) -> None:
         self.shell("true", "--device", "efa")
         for words, complaint in {
@@ -80,6 +89,13 @@ class Tool(FabricTest):
             "--host 4 --device mlx4 -- true": "no device model 'mlx4'; use efa",
             "--host 4 --device efa:257 -- true": "from 1 to 256",
             "--host 4 --device efa:2 --name a -- true": "one item for each of the 2",
+            "--host 4 --device mlx5:9 -- true": "from 1 to 8",
+            "--host 2000 --device mlx5 -- true": "use a lower --host",
+            "--host 4 --device mlx5 --max-ah 1 -- true": "not an option of mlx5",
+            "--no-xrc -- true": "not an option of efa",
+            "--device mlx5 -- true": "exists with other hardware",
+            "--cm-loss 101 -- true": "from 0 to 100",
+            "--port-down efa_0": "use --cut",
             "--name ../a -- true": "letters, digits",
             "--pci 00:20.0 -- true": "such as 00:09.7",
             "--pci 0:9.7,00:09.7 -- true": "twice",
