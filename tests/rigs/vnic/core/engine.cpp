@@ -3,6 +3,8 @@
 #include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <csignal>
@@ -28,7 +30,6 @@ constexpr auto stand_by_time = 1ms;
 /// After this long without work, a spinner naps for as long: the peer may be waiting for its core.
 /// Yielding instead would give a whole time slice to any other busy program.
 constexpr auto patience = 50us;
-/// Doorbells that are rung without a verbs call are found by looking, ever more rarely.
 constexpr std::chrono::nanoseconds shortest_watch = 1ms;
 constexpr std::chrono::nanoseconds longest_watch = 250ms;
 
@@ -43,7 +44,25 @@ void use_any_core() {
   sched_setaffinity(0, sizeof all, &all);
 }
 
+/// From Linux 6.12, a thread with a short time slice preempts a spinning one as soon as it wakes.
+void ask_for_short_slices() {
+  struct {
+    std::uint32_t size = sizeof *this;
+    std::uint32_t policy = SCHED_OTHER;
+    std::uint64_t flags = 0;
+    std::int32_t nice = getpriority(PRIO_PROCESS, 0);
+    std::uint32_t priority = 0;
+    std::chrono::nanoseconds slice = 100us;
+    std::array<std::uint64_t, 2> unused{};
+  } attributes;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
 }  // namespace
+
+std::chrono::nanoseconds Transport::watch(std::chrono::nanoseconds idle) const {
+  return std::clamp(3 * idle, shortest_watch, longest_watch);
+}
 
 Unseen::Unseen() {
   if (AnnotateIgnoreSyncBegin) {
@@ -154,6 +173,7 @@ void Engine::run() {
   pthread_setname_np(pthread_self(), "vnic");
   prctl(PR_SET_TIMERSLACK, 1);
   use_any_core();
+  ask_for_short_slices();
   std::vector<pollfd> descriptors;
   for (;;) {
     descriptors.assign(1, {alarm_.get(), POLLIN, 0});
@@ -164,8 +184,7 @@ void Engine::run() {
       const Lock lock(*this);
       on_watch_.exchange(true);
       step();
-      limit = prepare_sleep(descriptors,
-                            std::clamp(3 * (now_ - last_work_), shortest_watch, longest_watch));
+      limit = prepare_sleep(descriptors, longest_watch);
     }
     sleep(descriptors, limit);
     on_watch_ = false;
@@ -180,6 +199,7 @@ Engine::Clock::duration Engine::prepare_sleep(std::vector<pollfd>& descriptors,
                                               Clock::duration limit) const {
   for (const Transport* transport : transports_) {
     descriptors.push_back({transport->descriptor(), POLLIN, 0});
+    limit = std::min(limit, transport->watch(now_ - last_work_));
   }
   return timers_.empty() ? limit : std::min(limit, timers_.begin()->first - now_);
 }
