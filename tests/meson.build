@@ -13,6 +13,7 @@ test_dep = declare_dependency(
 )
 
 in_guest = find_program('rigs/in-guest')
+on_model = find_program('rigs/on-model')
 guest_limits = {'VM_TIMEOUT': '900'}
 
 # Each folder adds its programs. The suite `threads` also runs under ThreadSanitizer, and the suite

@@ -48,6 +48,55 @@ inline void full_barrier() {
 #endif
 }
 
+// Barriers against a device. On x86-64, cached memory is ordered for devices as it is for cores.
+
+/// Orders earlier stores to memory before later ones.
+inline void dma_write_barrier() {
+#if defined(__x86_64__)
+  asm volatile("" : : : "memory");
+#else
+  asm volatile("dmb oshst" : : : "memory");
+#endif
+}
+
+/// Orders earlier loads from memory before later ones.
+inline void dma_read_barrier() {
+#if defined(__x86_64__)
+  asm volatile("" : : : "memory");
+#else
+  asm volatile("dmb oshld" : : : "memory");
+#endif
+}
+
+/// Orders earlier loads and stores before later stores.
+inline void dma_release_barrier() {
+#if defined(__x86_64__)
+  asm volatile("" : : : "memory");
+#else
+  asm volatile("dmb osh" : : : "memory");
+#endif
+}
+
+/// Orders earlier stores before later ones even in a write-combining mapping, and drains that.
+inline void flush_device_writes() {
+#if defined(__x86_64__)
+  asm volatile("sfence" : : : "memory");
+#else
+  asm volatile("dsb st" : : : "memory");
+#endif
+}
+
+/// 64 aligned bytes, each stored once and in order, which `memcpy` does not promise.
+inline void write_block_to_device(std::byte* to, const std::byte* from) {
+  using Piece [[gnu::vector_size(16), gnu::may_alias]] = long;
+  const auto* const source = reinterpret_cast<const Piece*>(from);
+  auto* const destination = reinterpret_cast<volatile Piece*>(to);
+  destination[0] = source[0];
+  destination[1] = source[1];
+  destination[2] = source[2];
+  destination[3] = source[3];
+}
+
 /// Tells threads apart in one instruction.
 inline const void* this_thread_tag() { return __builtin_thread_pointer(); }
 

@@ -55,6 +55,10 @@ Result<Endpoint> endpoint_of_nid(std::string_view text) {
     return fail(Errc::bad_config, "bad NID {}: a large one names its node already; remove the port",
                 quote(text));
   }
+  if (nid->net.type == NetType::o2ib && nid->address.starts_with("fe80:")) {
+    return fail(Errc::bad_config, "{} is a port with no IP address; use the peer's host address",
+                quote(text));
+  }
   if (nid->net.type == NetType::efa) {
     return Endpoint{"", *port, *nid};
   }

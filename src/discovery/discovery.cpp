@@ -231,6 +231,12 @@ void Discovery::on_signal(Peer& peer, ControlType type, std::uint32_t session) {
   hooks_.on_signal(peer, type, session);
 }
 
+void Discovery::on_note(Peer& peer, Bytes note) {
+  if (hooks_.on_note) {
+    hooks_.on_note(peer, note);
+  }
+}
+
 void Discovery::on_silence(Peer& peer) {
   if (hooks_.on_silence) {
     hooks_.on_silence(peer);

@@ -25,6 +25,8 @@ struct DiscoveryHooks {
   /// Connects to the node with a large EFA NID. The answer comes later. Needed only for those.
   Function<Result<std::unique_ptr<pmd::Attempt>>(const Nid&, Function<void(Result<Fd>)>)>
       open_stream{};
+  /// It may be empty.
+  Function<void(Peer&, Bytes note)> on_note{};
 };
 
 /// Answers on the discovery port, dials for the peer table, and keeps the peers that result. The
@@ -76,6 +78,7 @@ class Discovery : PeerObserver {
   Status on_proved(Peer& peer) override;
   void on_card(Peer& peer) override;
   void on_signal(Peer& peer, ControlType type, std::uint32_t session) override;
+  void on_note(Peer& peer, Bytes note) override;
   void on_silence(Peer& peer) override;
   void on_end(Peer& peer, const Error& reason) override;
 
@@ -102,14 +105,5 @@ class Discovery : PeerObserver {
   std::uint64_t refusals_ = 0;
   Doorway doorway_;
 };
-
-/// Names a peer in its node. It is the exchange's name, told apart by side, since a node that
-/// connects to itself has both.
-inline std::uint64_t key_of(std::uint64_t exchange, Side side) {
-  return side == Side::dialler ? exchange : ~exchange;
-}
-inline std::uint64_t key_of(const Peer& peer) {
-  return key_of(peer.handshake().exchange(), peer.side());
-}
 
 }  // namespace railyard

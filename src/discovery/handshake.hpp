@@ -25,6 +25,7 @@ enum class ControlType : std::uint8_t {
   reopen,   ///< a session's number: its acceptor has work for it
   closed,   ///< a session's number: it has ended with no lane to say so on
   resumed,  ///< a MAC: the listener's answer to a `ResumeRequest`
+  note,     ///< from one driver to another
 };
 
 Buffer encode_refusal(const Error& reason);

@@ -79,6 +79,8 @@ void Peer::on_control(ControlType type, Decoder fields) {
       return;
     }
     take_card(std::move(*card));
+  } else if (type == ControlType::note) {
+    observer_.on_note(*this, fields.rest());
   } else if (type == ControlType::reopen || type == ControlType::closed) {
     observer_.on_signal(*this, type, fields.get<std::uint32_t>());
   }
@@ -137,6 +139,7 @@ void Peer::limit_retries() {
 NodeCard Peer::own_card() {
   NodeCard card = observer_.own_card(route_);
   card.channel_end = route_.local.to_string();
+  route_.local_workers = card.workers;
   proof_is_stale_ = false;
   return card;
 }
@@ -144,6 +147,8 @@ NodeCard Peer::own_card() {
 void Peer::take_card(NodeCard card) {
   card_ = std::move(card);
   route_.translated = card_.channel_end != route_.remote.to_string();
+  route_.peer = key_of(*this);
+  route_.remote_workers = card_.workers;
   observer_.on_card(*this);
 }
 
@@ -162,6 +167,8 @@ void Peer::send_card() {
     proof_is_stale_ = true;
   }
 }
+
+void Peer::send_note(Bytes note) { send(Encoder().put(ControlType::note).append(note).bytes()); }
 
 void Peer::signal(ControlType type, std::uint32_t session) {
   if (unconfirmed_.size() == most_unconfirmed_signals) {

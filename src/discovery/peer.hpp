@@ -33,6 +33,7 @@ class PeerObserver : Immovable {
   /// Its card has come: first after the handshake, then whenever it sends one.
   virtual void on_card(Peer& peer) = 0;
   virtual void on_signal(Peer& peer, ControlType type, std::uint32_t session) = 0;
+  virtual void on_note(Peer& peer, Bytes note) = 0;
   /// Repeated while `channel_silent`.
   virtual void on_silence(Peer& peer) = 0;
   /// The last call.
@@ -69,6 +70,7 @@ class Peer : Immovable {
 
   void ping();
   void send_card();
+  void send_note(Bytes note);
   /// It may arrive twice.
   void signal(ControlType type, std::uint32_t session);
   /// For a listener: takes `socket` as its channel, if the request that came on it is good.
@@ -130,5 +132,14 @@ class Peer : Immovable {
   Subscription timer_;
   Subscription search_timer_;
 };
+
+/// Names a peer in its node. It is the exchange's name, told apart by side, since a node that
+/// connects to itself has both.
+inline std::uint64_t key_of(std::uint64_t exchange, Side side) {
+  return side == Side::dialler ? exchange : ~exchange;
+}
+inline std::uint64_t key_of(const Peer& peer) {
+  return key_of(peer.handshake().exchange(), peer.side());
+}
 
 }  // namespace railyard

@@ -4,17 +4,20 @@ namespace railyard::ib {
 
 SendPool::SendPool(const Queues& queues)
     : buffers_(queues.send_buffers), reserve_(queues.send_buffers / 4) {
-  for (unsigned index = queues.receive_buffers; SendBuffer & buffer : buffers_) {
+  for (unsigned index = queues.first_send_buffer(); SendBuffer & buffer : buffers_) {
     buffer.piece = queues.buffer(index++);
-    buffer.request.opcode = IBV_WR_SEND;
+    buffer.request.opcode = IBV_WR_SEND_WITH_IMM;
     buffer.request.sg_list = &buffer.piece;
     buffer.request.num_sge = 1;
     give(buffer);
   }
 }
 
-ReceivePool::ReceivePool(const Queues& queues)
-    : queue_(queues.receives.get()), buffers_(queues.receive_buffers) {
+ReceivePool::ReceivePool(Queues& queues)
+    : memory_(queues.memory.get()),
+      ring_(queues.direct() ? &*queues.receive_ring : nullptr),
+      queue_(queues.receives.get()),
+      buffers_(queues.direct() ? 0 : queues.receive_buffers) {
   for (unsigned index = 0; index < buffers_.size(); ++index) {
     Buffer& buffer = buffers_[index];
     buffer.piece = queues.buffer(index);

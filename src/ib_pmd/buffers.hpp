@@ -1,6 +1,6 @@
 #pragma once
 
-// A port's buffers, as its worker keeps track of them. Each has a ready-made work request.
+// A bay's buffers, as its worker keeps track of them. Each has a ready-made work request.
 
 #include <algorithm>
 #include <cstdint>
@@ -11,16 +11,13 @@
 
 namespace railyard::ib {
 
-// A failed completion does not say what it was for, so its `wr_id` must. That of a send, read or
-// write is its number on its lane. That of a receive holds its buffer's index, and above that
-// how often the buffer was reclaimed.
-inline constexpr std::uint64_t receive_flag = std::uint64_t{1} << 63U;
-inline constexpr std::uint64_t drain_marker = receive_flag - 1;
+class Lane;
 
 struct SendBuffer {
   ibv_send_wr request{};
   ibv_sge piece{};
   SendBuffer* next = nullptr;
+  Lane* lane = nullptr;
 
   [[nodiscard]] std::byte* data() const { return reinterpret_cast<std::byte*>(piece.addr); }
 };
@@ -44,7 +41,7 @@ class SendList {
   SendBuffer* back_ = nullptr;
 };
 
-/// What a port's lanes share in order to send: buffers, and entries of the completion queue.
+/// What a bay's lanes share in order to send: buffers, and entries of the completion queue.
 class SendPool : Immovable {
  public:
   explicit SendPool(const Queues& queues);
@@ -84,14 +81,17 @@ class SendPool : Immovable {
 class ReceivePool : Immovable {
  public:
   /// All of them wait for the first `post`.
-  explicit ReceivePool(const Queues& queues);
+  explicit ReceivePool(Queues& queues);
 
-  [[nodiscard]] Bytes frame(const ibv_wc& completion) const {
-    const Buffer& buffer = buffers_[index_of(completion.wr_id)];
-    return {reinterpret_cast<const std::byte*>(buffer.piece.addr), completion.byte_len};
+  [[nodiscard]] Bytes frame(const Completion& completion) const {
+    return {memory_ + index_of(completion.id) * pmd::standard_frame_size, completion.size};
   }
   /// Says which turn the buffer had: they count from 1, in the order of posting.
   std::uint64_t give(std::uint64_t id) {
+    if (ring_ != nullptr) {
+      ring_->give(index_of(id));
+      return 0;
+    }
     Buffer& buffer = buffers_[index_of(id)];
     buffer.request.next = nullptr;
     (unposted_ == nullptr ? unposted_ : last_unposted_->next) = &buffer.request;
@@ -101,10 +101,14 @@ class ReceivePool : Immovable {
   }
   /// False for a completion that comes after its buffer was reclaimed.
   [[nodiscard]] bool expects(std::uint64_t id) const {
-    return buffers_[index_of(id)].request.wr_id == id;
+    return ring_ != nullptr || buffers_[index_of(id)].request.wr_id == id;
   }
   /// Returns an errno. What the device refused is tried again by the next call.
   int post() {
+    if (ring_ != nullptr) {
+      ring_->ring();
+      return 0;
+    }
     ibv_recv_wr* const first = std::exchange(unposted_, nullptr);
     ibv_recv_wr* refused = nullptr;
     const int error = first != nullptr ? ibv_post_srq_recv(queue_, first, &refused) : 0;
@@ -129,6 +133,8 @@ class ReceivePool : Immovable {
 
   static std::uint32_t index_of(std::uint64_t id) { return static_cast<std::uint32_t>(id); }
 
+  const std::byte* memory_;
+  mlx5::ReceiveRing* ring_;  ///< null for verbs, which the rest is for
   ibv_srq* queue_;
   std::vector<Buffer> buffers_;
   ibv_recv_wr* unposted_ = nullptr;

@@ -19,21 +19,26 @@ CachedPath::CachedPath(pmd::PathRecords* records, Fabric fabric, const Settings&
   }
 }
 
-Status CachedPath::hand_over(rdma_cm_id& id) {
-  if (!records_) {
-    return Error(Errc::no_device);
+Result<PathRecord> CachedPath::choose(const Gid& source, const Gid& destination,
+                                      std::uint16_t pkey) {
+  auto path = records_ ? records_->find(source, destination, pkey) : Error(Errc::no_device);
+  if (path) {
+    path_ = *path;
   }
+  return path;
+}
+
+Status CachedPath::hand_over(rdma_cm_id& id) {
   const rdma_ib_addr& ends = id.route.addr.addr.ibaddr;
-  const auto path =
-      records_->find(sa::gid_from(ends.sgid), sa::gid_from(ends.dgid), be16toh(ends.pkey));
+  const auto path = choose(sa::gid_from(ends.sgid), sa::gid_from(ends.dgid), be16toh(ends.pkey));
   if (!path) {
     return path.error();
   }
   ibv_path_data data = path_data_of(*path);
   if (rdma_set_option(&id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &data, sizeof data) != 0) {
+    path_.reset();
     return system_error("give rdma_cm a cached path");
   }
-  path_ = *path;
   return {};
 }
 

@@ -20,6 +20,11 @@ class CachedPath {
   /// `records` may be null.
   CachedPath(pmd::PathRecords* records, Fabric fabric, const Settings& settings);
 
+  /// How often to ask again while the cache is filling.
+  static constexpr Duration poll_interval = std::chrono::milliseconds(10);
+
+  /// `try_again()` while the cache is filling.
+  Result<PathRecord> choose(const Gid& source, const Gid& destination, std::uint16_t pkey);
   /// Chooses a path to the address that `id` has resolved, and gives it to rdma_cm, which then
   /// reports the route as resolved. `try_again()` while the cache is filling. After any other
   /// error, resolve the route in the ordinary way.

@@ -1,39 +1,41 @@
 #pragma once
 
-// Making lanes. rdma_cm finds the path and carries the handshake, but the queue pairs are the
-// driver's own, so that it sets every attribute itself.
+// Making RC lanes over rdma_cm.
 
-#include <memory>
-
-#include "base/list.hpp"
-#include "ib_pmd/address.hpp"
-#include "ib_pmd/link.hpp"
-#include "pmd/rail.hpp"
+#include "ib_pmd/local_end.hpp"
+#include "ib_pmd/port.hpp"
 
 namespace railyard::ib {
 
-/// A rail's end of its connections. The slow path owns it.
-struct LocalEnd {
-  pmd::RailContext& context;
-  std::shared_ptr<verbs::Device> device;
-  std::uint8_t port_number;
-  Settings settings;
-  verbs::CmChannel channel;
-  /// The last one that the port had.
-  PortAddress address{};
-  List<Link> links{};
+using OnConnection = Function<void(Result<pmd::Connection>)>;
 
-  /// `mlx5_0:1`.
-  [[nodiscard]] std::string name() const;
+/// It ends in `error`, later.
+std::unique_ptr<pmd::Attempt> doomed_attempt(EventLoop& loop, Error error, OnConnection on_done);
+
+/// An RC queue pair on a port, and the lane that it is to be.
+class RcDraft : Immovable {
+ public:
+  static Result<std::unique_ptr<RcDraft>> create(std::shared_ptr<pmd::Port> port);
+  RcDraft(std::shared_ptr<pmd::Port> port, Bay& bay, std::unique_ptr<QueuePair> pair)
+      : port_(std::move(port)), bay_(bay), pair_(std::move(pair)), token_(next_token()) {}
+
+  [[nodiscard]] const QueuePair& pair() const { return *pair_; }
+  [[nodiscard]] std::uint32_t token() const { return token_; }
+  /// The queue pair has yet to be brought up.
+  std::unique_ptr<Lane> make_lane(LocalEnd& local, verbs::CmId id, std::uint32_t peer_token);
+
+ private:
+  std::shared_ptr<pmd::Port> port_;
+  Bay& bay_;
+  std::unique_ptr<QueuePair> pair_;
+  std::uint32_t token_;
 };
 
-/// If `peer` is an error, the attempt ends in it.
-std::unique_ptr<pmd::Attempt> connect_lane(const std::shared_ptr<LocalEnd>& local,
-                                           const std::shared_ptr<pmd::Port>& port,
-                                           const Result<SocketAddress>& peer, Bytes ticket,
-                                           Function<void(Result<pmd::Connection>)> on_done);
+std::unique_ptr<pmd::Attempt> connect_rc(std::shared_ptr<LocalEnd> local,
+                                         std::shared_ptr<pmd::Port> port, const SocketAddress& peer,
+                                         Bytes ticket, OnConnection on_done);
 
 /// Answers a connection request, with a lane or a refusal.
-void accept_lane(LocalEnd& local, pmd::Rail& rail, verbs::CmEvent& event);
+void accept_rc(LocalEnd& local, pmd::Rail& rail, verbs::CmId id, const Offer& offer);
 
 }  // namespace railyard::ib

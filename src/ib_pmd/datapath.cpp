@@ -1,92 +1,138 @@
-// The per-message code of lanes and ports.
+// The per-message code of lanes, send queues, bays and ports.
 
 #include <algorithm>
 
-#include "ib_pmd/lane.hpp"
+#include "base/units.hpp"
 #include "ib_pmd/port.hpp"
 
 namespace railyard::ib {
-namespace {
 
-// No more than a lane's own entries, so that one which is out of room always has a completion on
-// its way.
-constexpr unsigned signal_interval = own_entries;
-
-constexpr unsigned entries_to_borrow(std::uint64_t outstanding) {
-  return outstanding > own_entries ? static_cast<unsigned>(outstanding - own_entries) : 0;
+std::byte* Lane::claim(std::size_t size) {
+  claimed_image_ = size <= image_limit_ && queue_.has_spare_room();
+  return claimed_image_ ? image_.frame() : claim_otherwise(size);
 }
 
-}  // namespace
-
-bool Lane::has_room_for(unsigned requests) const {
-  const std::uint64_t outstanding = issued_ - completed_;
-  return outstanding + requests <= send_queue_depth &&
-         entries_to_borrow(outstanding + requests) <=
-             entries_to_borrow(outstanding) + pool_->spare_entries;
-}
-
-void Lane::set_progress(std::uint64_t issued, std::uint64_t completed) {
-  pool_->spare_entries += entries_to_borrow(issued_ - completed_);
-  pool_->spare_entries -= entries_to_borrow(issued - completed);
-  issued_ = issued;
-  completed_ = completed;
+[[gnu::noinline]] std::byte* Lane::claim_otherwise(std::size_t size) {
+  const bool fits_image = size <= image_limit_;
+  const auto has_room = [&] {
+    return stage_ == Stage::open && queue_.has_room(SendQueue::frame_places) &&
+           (fits_image || take_buffer());
+  };
+  if (!has_room()) [[unlikely]] {
+    queue_.flush();  // frames that are held back would never make room
+    if (!has_room()) {
+      pool_->note_shortage();
+      return nullptr;
+    }
+  }
+  claimed_image_ = fits_image;
+  return fits_image ? image_.frame() : claimed_->data();
 }
 
 bool Lane::take_buffer() {
-  if (!posting_ || !has_room_for(1)) {
-    return false;
-  }
   if (claimed_ == nullptr) {
     claimed_ = pool_->take(held_buffers_);
     if (claimed_ == nullptr) {
       return false;
     }
+    claimed_->lane = this;
     ++held_buffers_;
   }
   return true;
 }
 
-void Lane::give_back(SendBuffer& buffer) {
-  --held_buffers_;
-  pool_->give(buffer);
-}
-
-std::byte* Lane::claim(std::size_t /*size*/) {
-  if (!take_buffer()) [[unlikely]] {
-    flush();  // frames that are held back would never make room
-    if (!take_buffer()) {
-      pool_->note_shortage();
-      return nullptr;
-    }
-  }
-  return claimed_->data();
-}
-
 void Lane::commit(std::size_t size, pmd::Flush when) {
-  SendBuffer& buffer = *std::exchange(claimed_, nullptr);
-  set_progress(issued_ + 1, completed_);
+  if (!claimed_image_) [[unlikely]] {
+    commit_buffer(size, when);
+    return;
+  }
+  queue_.add_image(image_, size);
+  if (when == pmd::Flush::now) {
+    queue_.ring();
+  }
+}
+
+[[gnu::noinline]] void Lane::commit_buffer(std::size_t size, pmd::Flush when) {
+  queue_.add_frame(*std::exchange(claimed_, nullptr), size, target_);
+  if (when == pmd::Flush::now) {
+    queue_.flush();
+  }
+}
+
+pmd::CopyState Lane::read(std::span<const pmd::Copy> copies, std::uint64_t cookie) {
+  return copy(false, copies, cookie);
+}
+
+pmd::CopyState Lane::write(std::span<const pmd::Copy> copies, std::uint64_t cookie) {
+  return copy(true, copies, cookie);
+}
+
+pmd::CopyState Lane::copy(bool write, std::span<const pmd::Copy> copies, std::uint64_t cookie) {
+  if (copies.empty()) {
+    return pmd::CopyState::done;
+  }
+  if (stage_ != Stage::open || !queue_.send_copies(*this, target_, write, copies, cookie)) {
+    return pmd::CopyState::busy;
+  }
+  ++batches_;
+  return pmd::CopyState::posted;
+}
+
+void Lane::on_batch_done(std::uint64_t cookie) {
+  --batches_;
+  if (listening_) {
+    user_->on_copied(cookie);
+  }
+}
+
+bool SendQueue::borrow(unsigned places) {
+  const std::uint64_t wanted = issued_ + places - completed_;
+  if (stopped_ || wanted > depth_ || wanted > allowance_ + pool_->spare_entries) {
+    return false;
+  }
+  const auto more = static_cast<unsigned>(std::min<std::uint64_t>(
+      round_up(wanted - allowance_, signal_interval), pool_->spare_entries));
+  pool_->spare_entries -= more;
+  allowance_ += more;
+  limit_ = completed_ + std::min(allowance_, depth_);
+  return true;
+}
+
+void SendQueue::settle_allowance() {
+  const auto needed = static_cast<unsigned>(
+      std::clamp<std::uint64_t>(issued_ - completed_, own_entries, allowance_));
+  pool_->spare_entries += std::exchange(allowance_, needed) - needed;
+  limit_ = stopped_ ? 0 : completed_ + std::min(allowance_, depth_);
+}
+
+void SendQueue::add_frame(SendBuffer& buffer, std::size_t size, Target target) {
+  last_ = issued_++;
   buffer.piece.length = static_cast<std::uint32_t>(size);
   buffer.request.wr_id = issued_;
-  buffer.request.send_flags = size <= inline_size_ ? unsigned{IBV_SEND_INLINE} : 0U;
+  const bool goes_inline = !direct() && size <= inline_size_;
+  // A buffer comes back only with a completion, unless its bytes were copied inline.
+  signal_at_ = goes_inline ? signal_at_ : 0;
+  if (direct()) {
+    ring_->add_send(last_, target, buffer.piece);
+    in_flight_.push_back(buffer);
+    return;
+  }
+  buffer.request.send_flags = goes_inline ? unsigned{IBV_SEND_INLINE} : 0U;
+  buffer.request.imm_data = htobe32(target.token);
+  buffer.request.qp_type.xrc.remote_srqn = target.srq;
   buffer.request.next = nullptr;
   if (unposted_.front() != nullptr) {
     unposted_.back().request.next = &buffer.request;
   }
   unposted_.push_back(buffer);
-  // A buffer comes back only with a completion, unless its bytes were copied inline.
-  wants_signal_ = wants_signal_ || size > inline_size_;
-  if (when == pmd::Flush::now) {
-    flush();
-  }
 }
 
-void Lane::flush() {
-  if (unposted_.front() == nullptr || !posting_) {
+void SendQueue::post_frames() {
+  if (unposted_.front() == nullptr || stopped_) {
     return;
   }
-  if (std::exchange(wants_signal_, false) || issued_ - signalled_ >= signal_interval) {
+  if (take_signal()) {
     unposted_.back().request.send_flags |= IBV_SEND_SIGNALED;
-    signalled_ = issued_;
   }
   post(unposted_.front()->request);
   while (unposted_.front() != nullptr) {
@@ -99,129 +145,177 @@ void Lane::flush() {
   }
 }
 
-void Lane::post(ibv_send_wr& first) {
+int SendQueue::post(ibv_send_wr& first) {
   ibv_send_wr* refused = nullptr;
-  if (const int error = ibv_post_send(pair_, &first, &refused); error != 0) [[unlikely]] {
-    on_post_refused(error);
+  const int error = ibv_post_send(pair_, &first, &refused);
+  if (error != 0) [[unlikely]] {
+    stop();
+    on_refusal_(error);
   }
+  return error;
 }
 
-pmd::CopyState Lane::read(std::span<const pmd::Copy> copies, std::uint64_t cookie) {
-  return copy(IBV_WR_RDMA_READ, copies, cookie);
+void SendQueue::give_back(SendBuffer& buffer) {
+  buffer.lane->on_buffer_returned();
+  pool_->give(buffer);
 }
 
-pmd::CopyState Lane::write(std::span<const pmd::Copy> copies, std::uint64_t cookie) {
-  return copy(IBV_WR_RDMA_WRITE, copies, cookie);
+bool SendQueue::send_copies(Lane& lane, Target target, bool write,
+                            std::span<const pmd::Copy> copies, std::uint64_t cookie) {
+  flush();  // verbs must be given requests in the order of their numbers
+  if (batches_posted_ - batches_completed_ == batches_.size() ||
+      !has_room(static_cast<unsigned>(copies.size()))) {
+    return false;
+  }
+  batches_[batches_posted_++ % batches_.size()] = {
+      .first = issued_ + 1, .last = issued_ + copies.size(), .cookie = cookie, .lane = &lane};
+  signal_at_ = 0;
+  if (!direct()) {
+    post_copies(target, write, copies);
+    return true;
+  }
+  for (const pmd::Copy& one : copies) {
+    last_ = issued_++;
+    ring_->add_copy(last_, target, write, one);
+  }
+  ring();
+  return true;
 }
 
-pmd::CopyState Lane::copy(ibv_wr_opcode opcode, std::span<const pmd::Copy> copies,
-                          std::uint64_t cookie) {
-  if (copies.empty()) {
-    return pmd::CopyState::done;
-  }
-  flush();  // requests must be posted in the order of their numbers
-  const auto count = static_cast<unsigned>(copies.size());
-  if (!posting_ || !has_room_for(count) ||
-      batches_posted_ - batches_completed_ == batches_.size()) {
-    return pmd::CopyState::busy;
-  }
+void SendQueue::post_copies(Target target, bool write, std::span<const pmd::Copy> copies) {
   std::array<ibv_send_wr, pmd::max_copies> requests;
   std::array<ibv_sge, pmd::max_copies> pieces;
-  for (unsigned index = 0; index < count; ++index) {
+  for (std::size_t index = 0; index < copies.size(); ++index) {
     const pmd::Copy& one = copies[index];
     pieces[index] = {.addr = reinterpret_cast<std::uintptr_t>(one.local),
                      .length = static_cast<std::uint32_t>(one.size),
                      .lkey = static_cast<std::uint32_t>(one.local_key)};
-    const bool last = index + 1 == count;
+    const bool last = index + 1 == copies.size();
     ibv_send_wr& request = requests[index];
-    request.wr_id = issued_ + index + 1;
+    request.wr_id = ++issued_;
     request.next = last ? nullptr : &requests[index + 1];
     request.sg_list = &pieces[index];
     request.num_sge = 1;
-    request.opcode = opcode;
-    request.send_flags = last ? unsigned{IBV_SEND_SIGNALED} : 0U;
+    request.opcode = write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+    request.send_flags = last && take_signal() ? unsigned{IBV_SEND_SIGNALED} : 0U;
     request.wr.rdma = {.remote_addr = one.remote,
                        .rkey = static_cast<std::uint32_t>(one.remote_key)};
+    request.qp_type.xrc.remote_srqn = target.srq;
   }
-  set_progress(issued_ + count, completed_);
-  signalled_ = issued_;
-  batches_[batches_posted_++ % batches_.size()] = {.last_request = issued_, .cookie = cookie};
   post(requests.front());
-  return pmd::CopyState::posted;
 }
 
-void Lane::complete(std::uint64_t number) {
-  set_progress(issued_, number);
+void SendQueue::complete(const Completion& completion) {
+  // A ring reports only the low 16 bits of a request's first block.
+  const std::uint64_t number =
+      direct() ? completed_ + static_cast<std::uint16_t>(completion.id - completed_) + 1
+               : completion.id;
+  if (completion.status != IBV_WC_SUCCESS || number == marker_) [[unlikely]] {
+    marker_returned_ = marker_returned_ || number == marker_;
+    on_failure(number, number == marker_ ? IBV_WC_WR_FLUSH_ERR : completion.status);
+    return;
+  }
+  completed_ = number;
+  settle_allowance();
   while (in_flight_.front() != nullptr && in_flight_.front()->request.wr_id <= number) {
     give_back(in_flight_.pop_front());
   }
   // Every batch ends in a signalled request, so a completion ends at most one.
   const Batch& oldest = batches_[batches_completed_ % batches_.size()];
-  if (batches_completed_ != batches_posted_ && oldest.last_request == number) {
+  if (batches_completed_ != batches_posted_ && oldest.last == number) {
     ++batches_completed_;
-    if (!closed_) {
-      user_->on_copied(oldest.cookie);
-    }
+    oldest.lane->on_batch_done(oldest.cookie);
   }
 }
 
-void Port::fetch_completions() {
-  if (fetched_ == 0) {
-    const int count = ibv_poll_cq(queues_->completions.get(), static_cast<int>(completions_.size()),
-                                  completions_.data());
-    fetched_ = static_cast<unsigned>(std::max(count, 0));
+void Bay::fetch_completions() {
+  if (fetched_ != 0) {
+    return;
   }
-}
-
-Port::Member* Port::member_of(std::uint32_t pair_number) {
-  auto found = members_.find(pair_number);
-  if (found == members_.end()) [[unlikely]] {
-    adopt_newcomers();
-    found = members_.find(pair_number);
+  if (auto& ring = queues_->completion_ring) {
+    fetched_ = ring->poll(completions_);
+    return;
   }
-  return found != members_.end() ? &found->second : nullptr;
-}
-
-void Port::handle(const ibv_wc& completion) {
-  Member* const member = member_of(completion.qp_num);
-  if (member != nullptr && member->lane && completion.status == IBV_WC_SUCCESS) [[likely]] {
-    if (completion.wr_id < drain_marker) {
-      member->lane->complete(completion.wr_id);
-      return;
-    }
+  std::array<ibv_wc, std::tuple_size_v<decltype(completions_)>> entries;
+  const int count =
+      ibv_poll_cq(queues_->completions.get(), static_cast<int>(entries.size()), entries.data());
+  for (; static_cast<int>(fetched_) < count; ++fetched_) {
+    const ibv_wc& entry = entries[fetched_];
     // A write with immediate data also takes a buffer, and its length is not the buffer's.
-    if (completion.opcode == IBV_WC_RECV && completion.byte_len != 0 &&
-        member->stage != Stage::unattached) [[likely]] {
-      member->lane->deliver(receive_pool_.frame(completion));
-      member->last_turn = receive_pool_.give(completion.wr_id);
-      return;
-    }
+    const bool is_stray = entry.status == IBV_WC_SUCCESS && (entry.wr_id & receive_flag) != 0 &&
+                          (entry.opcode != IBV_WC_RECV || (entry.wc_flags & IBV_WC_WITH_IMM) == 0);
+    completions_[fetched_] = {entry.wr_id, entry.qp_num,
+                              is_stray ? IBV_WC_REM_INV_REQ_ERR : entry.status, entry.byte_len,
+                              be32toh(entry.imm_data)};
   }
-  handle_unusual(completion, member);
 }
 
-std::size_t Port::poll(Deadline now) {
-  std::size_t work = 0;
-  if (queues_->bell.rung()) [[unlikely]] {
-    work += review(now);
+Bay::Sender* Bay::sender_of(std::uint32_t pair_number) {
+  const auto found = senders_.find(pair_number);
+  return found != senders_.end() ? &found->second : nullptr;
+}
+
+void Bay::handle_send(const Completion& completion) {
+  // Null if it is late, from a queue pair whose marker was given up on.
+  if (const Sender* const sender = sender_of(completion.pair)) [[likely]] {
+    if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+      sender->link->stop();
+    }
+    sender->link->pair().sends().complete(completion);
   }
+}
+
+void Bay::handle(const Completion& completion) {
+  if ((completion.id & receive_flag) == 0) {
+    handle_send(completion);
+    return;
+  }
+  const auto found =
+      completion.status == IBV_WC_SUCCESS ? members_.find(completion.token) : members_.end();
+  if (found == members_.end() || found->second.receiving == nullptr || completion.size == 0)
+      [[unlikely]] {
+    handle_unusual_receive(completion);
+    return;
+  }
+  Member& member = found->second;
+  member.receiving->deliver(receive_pool_.frame(completion));
+  member.last_turn = receive_pool_.give(completion.id);
+}
+
+std::size_t Bay::poll(Deadline now) {
+  const bool polls_afresh = fetched_ == 0;
   fetch_completions();
   const unsigned count = std::exchange(fetched_, 0);
-  for (const ibv_wc& completion : std::span(completions_).first(count)) {
+  for (const Completion& completion : std::span(completions_).first(count)) {
     handle(completion);
   }
   if (may_have_lost_buffers_ && receive_pool_.lap_ended()) [[unlikely]] {
     reclaim_buffers();
   }
   receive_pool_.post();
+  std::size_t work = count;
   if (!draining_.empty()) [[unlikely]] {
     work += drain(now, count == 0);
+  }
+  if (!closing_.empty() || (work != 0 && !lingering_.empty())) [[unlikely]] {
+    work += end_lanes(now, polls_afresh && count < completions_.size());
   }
   if (send_pool_.room_returned()) [[unlikely]] {
     send_pool_.forget_shortage();
     ++work;
   }
-  return work + count;
+  return work;
+}
+
+std::size_t Port::poll(Deadline now) {
+  std::size_t work = 0;
+  if (spec_.bell->rung()) [[unlikely]] {
+    work += review(now);
+  }
+  for (Bay* const bay : polled_) {
+    work += bay != nullptr ? bay->poll(now) : 0;
+  }
+  return work;
 }
 
 }  // namespace railyard::ib

@@ -5,30 +5,40 @@
 namespace railyard::ib {
 namespace {
 
-constexpr pmd::Capabilities rc_capabilities{.frame_size = pmd::standard_frame_size,
-                                            .ordered = true,
-                                            .lossless = true,
-                                            .checked = true,
-                                            .reads = true,
-                                            .writes = true};
+constexpr pmd::Capabilities lane_capabilities{.frame_size = pmd::standard_frame_size,
+                                              .ordered = true,
+                                              .lossless = true,
+                                              .checked = true,
+                                              .reads = true,
+                                              .writes = true};
+
+// How long a closing XRC lane waits for its copies and for the peer's word.
+constexpr auto closing_patience = std::chrono::milliseconds(20);
+
+Error fenced() {
+  return {Errc::closed, "its queue pair was fenced, to take back memory that the peer could reach"};
+}
 
 class Gate final : public pmd::Gate {
  public:
-  explicit Gate(const std::shared_ptr<Link>& link) : link_(link) {}
+  explicit Gate(const Share& inbound) : inbound_(inbound) {}
 
   /// An rkey serves every peer, and lasts as long as its registration.
   bool withdraw(pmd::GroupMask /*groups*/) override { return false; }
 
   void fence() override {
-    // A link is stopped before its lane lets go of it.
-    if (const auto link = link_.lock()) {
-      link->fail(
-          {Errc::closed, "the lane was fenced, to take back memory that the peer could reach"});
+    // A lane that has been destroyed has fenced itself.
+    if (const auto link = inbound_.lock(); link && !retired_) {
+      link->fail(fenced());
     }
   }
 
+  /// The peer can no longer reach memory through this lane, and others may still use the link.
+  void retire() { retired_ = true; }
+
  private:
-  std::weak_ptr<Link> link_;
+  std::weak_ptr<Link> inbound_;
+  std::atomic<bool> retired_ = false;
 };
 
 Error completion_error(ibv_wc_status status, const std::string& device) {
@@ -59,25 +69,42 @@ Error completion_error(ibv_wc_status status, const std::string& device) {
 
 }  // namespace
 
-Lane::Lane(std::shared_ptr<Link> link)
-    : pmd::Lane(rc_capabilities),
-      pair_(link->pair().get()),
-      inline_size_(link->pair().inline_size()),
-      link_(std::move(link)),
-      gate_(std::make_shared<Gate>(link_)) {}
+Lane::Lane(std::shared_ptr<Tie> tie)
+    : pmd::Lane(lane_capabilities),
+      queue_(tie->out->pair().sends()),
+      image_(tie->target, tie->out->pair().is_shared()),
+      target_(tie->target),
+      tie_(std::move(tie)),
+      gate_(std::make_shared<Gate>(tie_->in)) {}
 
-Lane::~Lane() { link_->abandon(); }
+Lane::~Lane() {
+  shut_out_peer();
+  tie_->abandon();
+}
 
-void Lane::start(SendPool& pool, pmd::LaneUser& user) {
+void Lane::shut_out_peer() {
+  if (peer_can_reach_memory()) {
+    tie_->in->fail(fenced());
+  }
+  exposed_ = false;
+  static_cast<Gate&>(*gate_).retire();
+}
+
+void Lane::start(SendPool& pool, List<Lane>& closing, pmd::LaneUser* user) {
   pool_ = &pool;
-  user_ = &user;
-  posting_ = true;
+  closing_ = &closing;
+  user_ = user;
+  listening_ = user != nullptr;
+  stage_ = Stage::open;
+  image_limit_ = queue_.direct() ? mlx5::Image::longest_frame : 0;
 }
 
 std::optional<pmd::RemoteMemory> Lane::expose(const pmd::LocalMemory& memory) {
-  if (memory.handle == nullptr) {
+  // The peer may have said already that it has finished with this lane.
+  if (memory.handle == nullptr || stage_ != Stage::open) {
     return {};
   }
+  exposed_ = true;
   return pmd::RemoteMemory{.address = reinterpret_cast<std::uintptr_t>(memory.bytes.data()),
                            .key = memory.handle->remote,
                            .rights = static_cast<std::uint64_t>(memory.rights)};
@@ -91,42 +118,105 @@ std::optional<pmd::Import> Lane::import(const pmd::RemoteMemory& memory, std::si
 }
 
 void Lane::close() {
-  closed_ = true;
-  posting_ = false;
-  link_->stop();
+  listening_ = false;
+  begin_closing();
 }
 
-void Lane::on_post_refused(int number) {
-  posting_ = false;
-  link_->fail(system_error("post to a queue pair", number));
+void Lane::on_farewell(bool blameless) {
+  peers_farewell_ = blameless ? Errc::closed : Errc::peer_lost;
+  begin_closing();
 }
 
-void Lane::finish(ibv_wc_status status) {
+void Lane::close_if_stopped() {
+  if (tie_->out->stopped() || tie_->in->stopped()) {
+    begin_closing();
+  }
+}
+
+void Lane::begin_closing() {
+  if (stage_ != Stage::open) {
+    return;
+  }
+  stage_ = Stage::closing;
+  image_limit_ = 0;
+  closing_->push_back(*this);
+  if (!link().pair().is_shared()) {
+    link().stop();
+  }
+}
+
+void Lane::wind_down(Deadline now, bool caught_up) {
   if (claimed_ != nullptr) {
-    give_back(*std::exchange(claimed_, nullptr));
+    pool_->give(*std::exchange(claimed_, nullptr));
+    --held_buffers_;
   }
-  for (SendList* const list : {&unposted_, &in_flight_}) {
-    while (list->front() != nullptr) {
-      give_back(list->pop_front());
-    }
+  if (link().pair().is_shared() &&
+      !(leave_shared_pairs(now) && (caught_up || now >= *patience_ends_))) {
+    return;
   }
-  set_progress(issued_, issued_);
-  if (status == IBV_WC_RETRY_EXC_ERR) {
-    link_->blame_path();
+  // A stopped queue pair has yet to say why.
+  if (link().stopped() && !queue_.finished()) {
+    return;
   }
-  user_->on_closed(closing_reason(status));
+  shut_out_peer();
+  stage_ = Stage::ended;
+  if (std::exchange(listening_, false)) {
+    const Error reason = closing_reason();
+    const Errc code = reason.code();
+    blameless_ = code == Errc::closed || code == Errc::bad_key || code == Errc::mapping_failed;
+    user_->on_closed(reason);
+  } else if (user_ != nullptr) {
+    user_->on_closed(Errc::closed);
+  }
 }
 
-Error Lane::closing_reason(ibv_wc_status status) const {
-  if (closed_) {
-    return Errc::closed;
+/// False until neither side can touch this side's memory through the lane.
+bool Lane::leave_shared_pairs(Deadline now) {
+  patience_ends_ = patience_ends_.value_or(now + closing_patience);
+  const bool overdue = now >= *patience_ends_;
+  if (batches_ != 0) {
+    if (overdue) {
+      link().fail(fenced());
+    }
+    return false;
   }
+  say_farewell();
+  return overdue || !peer_can_reach_memory();
+}
+
+/// It follows all of the lane's requests, so it tells the peer that none is under way.
+void Lane::say_farewell() {
+  if (!said_farewell_ && link().pair().is_shared()) {
+    // Only the user's own close says anything about the rails.
+    const bool blameless = listening_ || blameless_;
+    said_farewell_ = queue_.send_token(
+        {target_.token | farewell_flag | (blameless ? blameless_flag : 0), target_.srq});
+  }
+}
+
+bool Lane::is_spent() {
+  say_farewell();
+  return held_buffers_ == 0 && (said_farewell_ || link().stopped());
+}
+
+bool Lane::peer_can_reach_memory() const {
+  return exposed_ && !peers_farewell_ && !tie_->in->stopped();
+}
+
+Error Lane::closing_reason() const {
   // A completion knows best: the peer's disconnection may be only its consequence.
-  const std::string device = link_->pair().queues().device->name();
-  if (status != IBV_WC_SUCCESS) {
-    return completion_error(status, device);
+  const std::string device = link().pair().device().name();
+  if (queue_.failed_for_other_than(*this)) {
+    return {Errc::closed, "another lane's copy has stopped the queue pair that they share"};
   }
-  return link_->reason().value_or(completion_error(IBV_WC_WR_FLUSH_ERR, device));
+  if (queue_.failure() != IBV_WC_SUCCESS) {
+    return completion_error(queue_.failure(), device);
+  }
+  if (peers_farewell_) {
+    return {*peers_farewell_, "the peer closed the RDMA lane"};
+  }
+  return link().reason().value_or(
+      tie_->in->reason().value_or(completion_error(IBV_WC_WR_FLUSH_ERR, device)));
 }
 
 }  // namespace railyard::ib

@@ -1,24 +1,25 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <memory>
 
-#include "ib_pmd/buffers.hpp"
-#include "ib_pmd/link.hpp"
+#include "ib_pmd/tie.hpp"
 #include "pmd/lane.hpp"
 
 namespace railyard::ib {
 
-/// The sending side of one RC queue pair. Its port receives for it, and drains it.
-class Lane final : public pmd::Lane {
+/// The sending side of a lane, and its end. Its bay receives for it.
+///
+/// On RC, closing it stops its queue pair. On XRC that would cost other lanes theirs, so each side
+/// lets its copies finish and then says so; only if that takes too long are queue pairs stopped.
+class Lane final : public pmd::Lane, public ListHook<> {
  public:
-  explicit Lane(std::shared_ptr<Link> link);
+  explicit Lane(std::shared_ptr<Tie> tie);
   ~Lane() override;
 
   std::byte* claim(std::size_t size) override;
   void commit(std::size_t size, pmd::Flush when) override;
-  void flush() override;
+  void flush() override { queue_.flush(); }
 
   std::optional<pmd::RemoteMemory> expose(const pmd::LocalMemory& memory) override;
   std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size) override;
@@ -28,61 +29,68 @@ class Lane final : public pmd::Lane {
 
   void close() override;
 
-  // For the port.
+  // For the bay.
 
-  [[nodiscard]] Link& link() const { return *link_; }
-  void start(SendPool& pool, pmd::LaneUser& user);
+  [[nodiscard]] const Tie& tie() const { return *tie_; }
+  [[nodiscard]] Link& link() const { return *tie_->out; }
+  /// It joins `closing` when it begins to close. `user` is null for one that was never attached.
+  void start(SendPool& pool, List<Lane>& closing, pmd::LaneUser* user);
   void deliver(Bytes frame) {
-    if (!closed_) [[likely]] {
+    if (listening_) [[likely]] {
       user_->on_frame(frame, 0);
     }
   }
-  /// Work request `number` has succeeded, and so have all before it.
-  void complete(std::uint64_t number);
-  void stop_posting() { posting_ = false; }
-  /// Once the queue pair is drained: gives back what the lane holds, and tells the user.
-  /// `status` is that of the first completion that failed other than by being flushed.
-  void finish(ibv_wc_status status);
+  void on_farewell(bool blameless);
+  void close_if_stopped();
+  /// Until it has ended. `caught_up`: the completion queue was found empty.
+  void wind_down(Deadline now, bool caught_up);
+  [[nodiscard]] bool has_ended() const { return stage_ == Stage::ended; }
+  /// After that: says its farewell if it still can, and whether nothing is left to do.
+  bool is_spent();
+
+  // For its send queue.
+
+  void on_buffer_returned() { --held_buffers_; }
+  void on_batch_done(std::uint64_t cookie);
+  void on_batch_abandoned() { --batches_; }
 
  private:
-  struct Batch {
-    std::uint64_t last_request;
-    std::uint64_t cookie;
-  };
+  enum class Stage : std::uint8_t { unstarted, open, closing, ended };
 
-  [[nodiscard]] bool has_room_for(unsigned requests) const;
-  void set_progress(std::uint64_t issued, std::uint64_t completed);
+  std::byte* claim_otherwise(std::size_t size);
+  void commit_buffer(std::size_t size, pmd::Flush when);
   bool take_buffer();
-  void give_back(SendBuffer& buffer);
-  void post(ibv_send_wr& first);
-  void on_post_refused(int number);
-  pmd::CopyState copy(ibv_wr_opcode opcode, std::span<const pmd::Copy> copies,
-                      std::uint64_t cookie);
-  [[nodiscard]] Error closing_reason(ibv_wc_status status) const;
+  pmd::CopyState copy(bool write, std::span<const pmd::Copy> copies, std::uint64_t cookie);
+  void begin_closing();
+  bool leave_shared_pairs(Deadline now);
+  void say_farewell();
+  void shut_out_peer();
+  [[nodiscard]] bool peer_can_reach_memory() const;
+  [[nodiscard]] Error closing_reason() const;
 
-  ibv_qp* pair_;
-  SendPool* pool_ = nullptr;
+  SendQueue& queue_;
+  /// Frames up to this size are built in `image_`. 0 unless it is open, and its queue direct.
+  std::size_t image_limit_ = 0;
+  bool claimed_image_ = false;
+  bool listening_ = false;
+  Stage stage_ = Stage::unstarted;
   pmd::LaneUser* user_ = nullptr;
-  unsigned inline_size_;
-  bool posting_ = false;
-  bool closed_ = false;  ///< by the user
+  mlx5::Image image_;
 
-  // Work requests are numbered from 1.
-  std::uint64_t issued_ = 0;
-  std::uint64_t signalled_ = 0;
-  std::uint64_t completed_ = 0;
-
+  Target target_;
+  SendPool* pool_ = nullptr;
   SendBuffer* claimed_ = nullptr;
-  SendList unposted_;
-  bool wants_signal_ = false;
-  SendList in_flight_;
   unsigned held_buffers_ = 0;
+  unsigned batches_ = 0;
 
-  std::uint64_t batches_posted_ = 0;
-  std::uint64_t batches_completed_ = 0;
-  std::array<Batch, 128> batches_{};
+  List<Lane>* closing_ = nullptr;
+  bool exposed_ = false;
+  bool said_farewell_ = false;
+  std::optional<Errc> peers_farewell_;
+  std::optional<Deadline> patience_ends_;
+  bool blameless_ = false;
 
-  std::shared_ptr<Link> link_;
+  std::shared_ptr<Tie> tie_;
   std::shared_ptr<pmd::Gate> gate_;
 };
 

@@ -1,5 +1,7 @@
 #include "ib_pmd/link.hpp"
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 
 namespace railyard::ib {
@@ -13,8 +15,17 @@ std::shared_ptr<Link> Link::create(std::unique_ptr<QueuePair> pair, verbs::CmId 
 
 Link::Link(std::unique_ptr<QueuePair> pair, verbs::CmId id)
     : id_(std::move(id)), pair_(std::move(pair)) {
-  id_.report_to(*this);
+  if (id_) {
+    id_.report_to(*this);
+  }
   pair_->get()->qp_context = this;
+}
+
+void Link::add_bell(const std::shared_ptr<Bell>& bell) {
+  const std::scoped_lock lock(mutex_);
+  if (std::ranges::find(bells_, bell) == bells_.end()) {
+    bells_.push_back(bell);
+  }
 }
 
 void Link::stop() {
@@ -28,9 +39,15 @@ void Link::stop() {
   attributes.qp_state = IBV_QPS_ERR;
   ibv_modify_qp(pair_->get(), &attributes, IBV_QP_STATE);
   stopped_ = true;
-  pair_->queues().device->settle_carrier();
-  rdma_disconnect(id_.get());
-  pair_->queues().bell.ring();
+  if (id_) {
+    pair_->device().settle_carrier();
+    rdma_disconnect(id_.get());
+  } else if (say_closed) {
+    say_closed();
+  }
+  for (const auto& bell : bells_) {
+    bell->ring();
+  }
 }
 
 void Link::fail(Error reason) {
@@ -40,27 +57,21 @@ void Link::fail(Error reason) {
   stop();
 }
 
-void Link::abandon() {
-  stop();
-  abandoned_ = true;
-  pair_->queues().bell.ring();
-}
-
 std::optional<Error> Link::reason() const {
   const std::scoped_lock lock(mutex_);
   return reason_;
 }
 
-void Link::on_cm_event(verbs::CmEvent& event) {
-  if (stopped_) {
-    if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
-      rdma_disconnect(id_.get());  // `stop` came too early for this
-    }
-    return;
-  }
-  switch (event.type) {
+void Link::on_peer_closed() {
+  // A shared one is closed to fence some one lane, which is no fault of the others' rails.
+  fail(pair_->is_shared() ? Error(Errc::closed, "the peer closed a shared XRC connection")
+                          : Error(Errc::peer_lost, "the peer closed the RDMA connection"));
+}
+
+void Link::follow(rdma_cm_event_type event) {
+  switch (event) {
     case RDMA_CM_EVENT_DISCONNECTED:
-      fail({Errc::peer_lost, "the peer closed the RDMA connection"});
+      on_peer_closed();
       break;
     case RDMA_CM_EVENT_REJECTED:
     case RDMA_CM_EVENT_UNREACHABLE:
@@ -70,10 +81,23 @@ void Link::on_cm_event(verbs::CmEvent& event) {
     case RDMA_CM_EVENT_ADDR_CHANGE:
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
       fail(railyard::fail(Errc::unreachable, "{} no longer serves the connection's address",
-                          pair_->queues().device->name()));
+                          pair_->device().name()));
       break;
     default:
       break;
+  }
+}
+
+void Link::on_cm_event(verbs::CmEvent& event) {
+  if (!stopped_) {
+    follow(event.type);
+  }
+  const bool established = event.type == RDMA_CM_EVENT_ESTABLISHED;
+  if (established && stopped_) {
+    rdma_disconnect(id_.get());  // `stop` came too early for this
+  }
+  if (on_established && (established || stopped_)) {
+    std::exchange(on_established, {})(!stopped_);
   }
 }
 
@@ -84,7 +108,9 @@ void Link::on_device_event(ibv_event_type type) {
       stop();  // the device may have failed the queue pair by itself
       break;
     case IBV_EVENT_COMM_EST:
-      rdma_notify(id_.get(), type);
+      if (id_) {
+        rdma_notify(id_.get(), type);
+      }
       break;
     case IBV_EVENT_QP_ACCESS_ERR:
       fail({Errc::bad_key,
@@ -92,8 +118,8 @@ void Link::on_device_event(ibv_event_type type) {
       break;
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
-      fail(railyard::fail(Errc::system, "the queue pair on {} failed: {}",
-                          pair_->queues().device->name(), ibv_event_type_str(type)));
+      fail(railyard::fail(Errc::system, "the queue pair on {} failed: {}", pair_->device().name(),
+                          ibv_event_type_str(type)));
       break;
     default:
       break;

@@ -1,17 +1,25 @@
 libraries += dependency('libibumad', include_type: 'system')
+libraries += dependency('libmlx5', include_type: 'system')
 
 sources = files(
   'address.cpp',
+  'bay.cpp',
+  'bell.cpp',
+  'bring_up.cpp',
   'buffers.cpp',
+  'by_note.cpp',
   'cached_path.cpp',
   'connect.cpp',
   'datapath.cpp',
   'devices.cpp',
   'lane.cpp',
   'link.cpp',
+  'mlx5/rings.cpp',
   'port.cpp',
+  'queue_pair.cpp',
   'queues.cpp',
   'rail.cpp',
+  'request.cpp',
   'sa/api.cpp',
   'sa/cache.cpp',
   'sa/directory.cpp',
@@ -25,6 +33,10 @@ sources = files(
   'sa/table.cpp',
   'sa/umad.cpp',
   'sa/updater.cpp',
+  'send_queue.cpp',
   'settings.cpp',
+  'tie.cpp',
   'wire.cpp',
+  'xrc/domain.cpp',
+  'xrc/setup.cpp',
 )

@@ -2,8 +2,11 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 
-#include "base/fd.hpp"
+#include "ib_pmd/bell.hpp"
+#include "ib_pmd/mlx5/receive_rings.hpp"
+#include "ib_pmd/settings.hpp"
 #include "pmd/rail.hpp"
 #include "rings/eal_memory.hpp"
 #include "verbs/device.hpp"
@@ -11,71 +14,60 @@
 namespace railyard::ib {
 
 // A queue pair that fails completes every work request, signalled or not, and a completion queue
-// that overruns is ruined. Rather than size it for all send queues being full, each lane owns a few
-// entries and borrows the rest from its port.
+// that overruns is ruined. Rather than size it for all send queues being full, each owns a few
+// entries and borrows the rest.
 
-/// The most work requests that a lane has outstanding, besides its drain marker.
+/// The most that a send queue has outstanding, besides its drain marker. Verbs counts work
+/// requests here, and mlx5 its blocks.
 inline constexpr unsigned send_queue_depth = 255;
-inline constexpr unsigned own_entries = 16;
+/// An XRC initiator serves many lanes.
+inline constexpr unsigned shared_send_queue_depth = 1023;
+inline constexpr unsigned own_entries = 24;
 inline constexpr unsigned shared_entries = 4096;
 
-/// Lets any thread tell a port's worker to look over its lanes.
-class Bell : Immovable {
- public:
-  Bell();
+/// A rail's XRC domain, which keeps its device open.
+using XrcDomain = std::shared_ptr<ibv_xrcd>;
 
-  void ring();
-  [[nodiscard]] bool rung() const { return rung_.load(std::memory_order_relaxed); }
-  /// What was done before `ring` is visible after this.
-  void answer() { rung_.exchange(false); }
-
-  [[nodiscard]] int fd() const { return signal_.get(); }
-  /// Makes `fd` unreadable until the next `ring`.
-  void clear_fd() const;
-
- private:
-  std::atomic<bool> rung_ = false;
-  Fd signal_;
-};
-
-/// The device's side of a port. Its queue pairs share it, so it lasts until they have all gone.
+/// A worker's completion queue, receive queue and buffers, for RC or for XRC. Its queue pairs share
+/// it, so it lasts until they have all gone.
 struct Queues : Immovable {
-  static Result<std::shared_ptr<Queues>> create(std::shared_ptr<verbs::Device> device,
-                                                const pmd::PortSpec& spec, unsigned max_lanes);
+  struct Spec {
+    std::shared_ptr<verbs::Device> device;
+    pmd::PortSpec port;
+    Settings settings;
+    XrcDomain xrc;  ///< null for RC
+    std::shared_ptr<Bell> bell;
+  };
 
-  /// Receive buffers come first, then send buffers.
+  static Result<std::shared_ptr<Queues>> create(const Spec& spec);
+
+  /// Receive buffers come first, with one to spare.
   [[nodiscard]] ibv_sge buffer(unsigned index) const;
+  [[nodiscard]] unsigned first_send_buffer() const { return receive_buffers + 1; }
+  /// Whether the driver writes and reads mlx5's queues itself.
+  [[nodiscard]] bool direct() const { return completion_ring.has_value(); }
 
   std::shared_ptr<verbs::Device> device;
+  XrcDomain xrc;
+  std::shared_ptr<Bell> bell;
   unsigned receive_buffers = 0;
   unsigned send_buffers = 0;
   unsigned max_lanes = 0;
+  std::atomic<unsigned> lanes = 0;
   EalMemory memory;
   verbs::MemoryRegion region;
   verbs::CompletionChannel channel;
   verbs::CompletionQueue completions;
   verbs::SharedReceiveQueue receives;
-  Bell bell;
-  /// Readable when `channel` or `bell` is.
-  Fd epoll;
-  std::atomic<unsigned> lanes = 0;
-};
+  std::uint32_t receives_number = 0;  ///< by which XRC initiators name it
 
-/// An RC queue pair, and its share of the completion queue.
-class QueuePair : Immovable {
- public:
-  static Result<std::unique_ptr<QueuePair>> create(std::shared_ptr<Queues> queues);
-  QueuePair(std::shared_ptr<Queues> queues, verbs::QueuePair pair, unsigned inline_size);
-  ~QueuePair();
-
-  [[nodiscard]] ibv_qp* get() const { return pair_.get(); }
-  [[nodiscard]] Queues& queues() const { return *queues_; }
-  [[nodiscard]] unsigned inline_size() const { return inline_size_; }
-
- private:
-  std::shared_ptr<Queues> queues_;
-  verbs::QueuePair pair_;
-  unsigned inline_size_;
+  // If direct. A thread domain gives the queue pairs a doorbell register that nobody else rings.
+  verbs::ThreadDomain thread_domain;
+  verbs::ProtectionDomain parent_domain;
+  // These three are the worker's.
+  std::optional<mlx5::ReceiveRing> receive_ring;
+  std::optional<mlx5::CompletionRing> completion_ring;
+  std::uint32_t doorbell_half = 0;
 };
 
 }  // namespace railyard::ib

@@ -1,11 +1,15 @@
 #include "ib_pmd/rail.hpp"
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 #include "base/log.hpp"
+#include "base/random.hpp"
 #include "base/text.hpp"
-#include "ib_pmd/connect.hpp"
+#include "ib_pmd/by_note.hpp"
 #include "ib_pmd/devices.hpp"
-#include "ib_pmd/port.hpp"
+#include "ib_pmd/sa/record.hpp"
+#include "ib_pmd/xrc/domain.hpp"
 #include "verbs/memory.hpp"
 
 namespace railyard::ib {
@@ -17,11 +21,21 @@ using namespace std::chrono_literals;
 constexpr Duration refresh_interval = 2s;
 constexpr int events_per_turn = 64;
 constexpr int listen_backlog = 1024;
+// For a port number that is free in both port spaces.
+constexpr int listen_tries = 16;
+
+/// All to all, RC takes a queue pair for each pair of workers, and XRC one for each worker.
+bool should_use_xrc(XrcWish ours, XrcWish theirs, const pmd::Route& route) {
+  const bool saves =
+      route.local_workers * route.remote_workers > route.local_workers + route.remote_workers;
+  return ours != XrcWish::cannot && theirs != XrcWish::cannot &&
+         (saves || ours == XrcWish::always || theirs == XrcWish::always);
+}
 
 class Rail final : public pmd::Rail, public verbs::CmUser {
  public:
   /// With an `interface`, only its addresses are used.
-  Rail(Net net, std::string interface, std::shared_ptr<LocalEnd> local);
+  Rail(Net net, std::string interface, std::shared_ptr<LocalEnd> local, XrcDomain domain);
 
   [[nodiscard]] pmd::RailInfo describe() const override;
   [[nodiscard]] std::string device() const override { return local_->name(); }
@@ -33,26 +47,39 @@ class Rail final : public pmd::Rail, public verbs::CmUser {
                                         Bytes ticket,
                                         Function<void(Result<pmd::Connection>)> on_done) override;
   std::shared_ptr<pmd::Registrar> registrar() override { return registrar_; }
+  void on_note(std::uint64_t node, Bytes note) override { notes_.on_note(node, note); }
 
   void on_cm_event(verbs::CmEvent& event) override;
   /// Why the rail is down, if it is.
   [[nodiscard]] const Status& state() const { return state_; }
 
  private:
-  [[nodiscard]] Result<SocketAddress> listener_of(const pmd::RailInfo& peer) const;
+  /// A peer's rail that this one can connect to.
+  struct Partner {
+    Metadata metadata;
+    std::optional<SocketAddress> listener;  ///< nothing if rdma_cm cannot be used
+  };
+
+  [[nodiscard]] Result<Partner> partner_of(const pmd::RailInfo& peer) const;
+  void on_request(verbs::CmEvent& event);
   void read_device_events(std::uint32_t ready);
   void on_device_event(const ibv_async_event& event);
   void refresh();
   void look_at_port();
   Status check_port() const;
   Status follow_address();
+  Status do_without_address();
   Status listen(const SocketAddress& ip);
+  Result<verbs::CmId> listen_in(rdma_port_space space, const SocketAddress& address);
 
   Net net_;
   std::string interface_;
   std::shared_ptr<LocalEnd> local_;
   std::shared_ptr<pmd::Registrar> registrar_;
+  NoteExchange notes_;
+  std::optional<xrc::Domain> xrc_;
   verbs::CmId listener_;
+  verbs::CmId sidr_listener_;
   Status state_;
   pmd::RailInfo described_;  ///< as the node last heard
   bool dead_ = false;
@@ -61,17 +88,24 @@ class Rail final : public pmd::Rail, public verbs::CmUser {
   Subscription next_refresh_;
 };
 
-Rail::Rail(Net net, std::string interface, std::shared_ptr<LocalEnd> local)
+Rail::Rail(Net net, std::string interface, std::shared_ptr<LocalEnd> local, XrcDomain domain)
     : net_(net),
       interface_(std::move(interface)),
       local_(std::move(local)),
-      registrar_(verbs::make_registrar(local_->device)) {
+      registrar_(verbs::make_registrar(local_->device)),
+      notes_(local_, *this) {
   EventLoop& loop = local_->context.loop;
-  cm_events_ =
-      loop.watch(local_->channel.fd(), EPOLLIN, [channel = local_->channel](std::uint32_t) {
-        for (int count = 0; count < events_per_turn && channel.dispatch(); ++count) {
-        }
-      });
+  if (domain) {
+    xrc_.emplace(local_, *this, std::move(domain));
+    local_->metadata.xrc = local_->settings.transport ? XrcWish::always : XrcWish::where_it_saves;
+  }
+  if (local_->channel) {
+    cm_events_ =
+        loop.watch(local_->channel->fd(), EPOLLIN, [channel = *local_->channel](std::uint32_t) {
+          for (int count = 0; count < events_per_turn && channel.dispatch(); ++count) {
+          }
+        });
+  }
   device_events_ = loop.watch(local_->device->event_fd(), EPOLLIN,
                               [this](std::uint32_t ready) { read_device_events(ready); });
   look_at_port();
@@ -79,14 +113,15 @@ Rail::Rail(Net net, std::string interface, std::shared_ptr<LocalEnd> local)
 }
 
 pmd::RailInfo Rail::describe() const {
-  const PortAddress& address = local_->address;
-  const std::uint16_t port = listener_ ? ntohs(rdma_get_src_port(listener_.get())) : 0;
-  return {.nid = {.address = address.ip ? address.ip->host() : "0.0.0.0", .net = net_},
-          .up = state_.has_value(),
-          .metadata = Metadata{.port = port, .fabric = address.fabric}.encode()};
+  const Metadata& metadata = local_->metadata;
+  const std::string without_ip = metadata.lid != 0 ? metadata.gid.to_string() : "0.0.0.0";
+  return {
+      .nid = {.address = local_->address.ip ? local_->address.ip->host() : without_ip, .net = net_},
+      .up = state_.has_value(),
+      .metadata = metadata.encode()};
 }
 
-Result<SocketAddress> Rail::listener_of(const pmd::RailInfo& peer) const {
+Result<Rail::Partner> Rail::partner_of(const pmd::RailInfo& peer) const {
   if (!state_) {
     return state_.error();
   }
@@ -96,30 +131,36 @@ Result<SocketAddress> Rail::listener_of(const pmd::RailInfo& peer) const {
     return fail(Errc::unreachable, "the peer's rail {} is not listening; check its port",
                 quote(peer.nid.to_string()));
   }
-  if (metadata->fabric != local_->address.fabric || ip->family() != local_->address.ip->family()) {
+  const bool by_cm =
+      metadata->port != 0 && listener_ && ip->family() == local_->address.ip->family();
+  if (metadata->fabric != local_->address.fabric ||
+      (!by_cm && metadata->fabric != Fabric::infiniband)) {
     return fail(Errc::unreachable,
                 "{} and {} differ in link layer, RoCE version or IP version; put them on different "
                 "nets, or set gid_index",
                 device(), quote(peer.nid.to_string()));
   }
-  return ip->with_port(metadata->port);
+  return Partner{*metadata, by_cm ? std::optional(ip->with_port(metadata->port)) : std::nullopt};
 }
 
 std::optional<unsigned> Rail::distance_to(const pmd::RailInfo& peer,
                                           const pmd::Route& /*route*/) const {
-  const auto listener = listener_of(peer);
-  if (!listener) {
+  const auto partner = partner_of(peer);
+  if (!partner) {
     return {};
   }
-  return local_->address.ip->same_subnet(*listener, local_->address.prefix_length) ? 0 : 1;
+  const PortAddress& own = local_->address;
+  // Without addresses, a GID's first half names the subnet.
+  const auto prefix_of = [](const Gid& gid) { return std::span(gid.bytes).first(8); };
+  const bool near = partner->listener ? own.ip->same_subnet(*partner->listener, own.prefix_length)
+                                      : std::ranges::equal(prefix_of(local_->metadata.gid),
+                                                           prefix_of(partner->metadata.gid));
+  return near ? 0 : 1;
 }
 
 Result<std::shared_ptr<pmd::Port>> Rail::open_port(const pmd::PortSpec& spec) {
-  auto queues = Queues::create(local_->device, spec, local_->settings.max_lanes);
-  if (!queues) {
-    return queues.error();
-  }
-  auto port = Port::create(std::move(*queues));
+  auto port = Port::create(
+      {local_->device, spec, local_->settings, xrc_ ? xrc_->handle() : nullptr, nullptr});
   if (!port) {
     return port.error();
   }
@@ -127,19 +168,43 @@ Result<std::shared_ptr<pmd::Port>> Rail::open_port(const pmd::PortSpec& spec) {
 }
 
 std::unique_ptr<pmd::Attempt> Rail::connect(const std::shared_ptr<pmd::Port>& port,
-                                            const pmd::RailInfo& peer, const pmd::Route& /*route*/,
-                                            Bytes ticket,
-                                            Function<void(Result<pmd::Connection>)> on_done) {
-  return connect_lane(local_, port, listener_of(peer), ticket, std::move(on_done));
+                                            const pmd::RailInfo& peer, const pmd::Route& route,
+                                            Bytes ticket, OnConnection on_done) {
+  const auto partner = partner_of(peer);
+  if (!partner) {
+    return doomed_attempt(local_->context.loop, partner.error(), std::move(on_done));
+  }
+  if (!partner->listener) {
+    return notes_.connect(port, route.peer, partner->metadata, ticket, std::move(on_done));
+  }
+  if (should_use_xrc(local_->metadata.xrc, partner->metadata.xrc, route)) {
+    return xrc_->connect(port, *partner->listener, ticket, std::move(on_done));
+  }
+  return connect_rc(local_, port, *partner->listener, ticket, std::move(on_done));
 }
 
 void Rail::on_cm_event(verbs::CmEvent& event) {
   if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
-    accept_lane(*local_, *this, event);
+    on_request(event);
   } else if (event.type == RDMA_CM_EVENT_ADDR_CHANGE ||
              event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
     listener_ = {};
+    sidr_listener_ = {};
     refresh();
+  }
+}
+
+void Rail::on_request(verbs::CmEvent& event) {
+  rdma_cm_id* const id = event.request.get();
+  const auto offer = Offer::decode(event.private_data);
+  if (!offer) {
+    refuse(id, offer.error());
+  } else if (offer->xrc && xrc_) {
+    xrc_->on_request(std::move(event.request), *offer);
+  } else if (!offer->xrc && id->ps == RDMA_PS_TCP) {
+    accept_rc(*local_, *this, std::move(event.request), *offer);
+  } else {
+    refuse(id, {Errc::incompatible, "the peer's rail does not take that kind of connection"});
   }
 }
 
@@ -245,36 +310,85 @@ Status Rail::check_port() const {
 }
 
 Status Rail::follow_address() {
+  const auto port = local_->device->port(local_->port_number);
+  ibv_gid gid{};
+  const bool on_infiniband =
+      port && port->link_layer != IBV_LINK_LAYER_ETHERNET &&
+      ibv_query_gid(local_->device->context(), local_->port_number, 0, &gid) == 0;
+  if (on_infiniband) {
+    local_->metadata.gid = sa::gid_from(gid);
+    local_->metadata.lid = port->lid;
+  }
   const auto address = choose_address(list_addresses(*local_->device, local_->port_number),
                                       interface_, local_->settings);
-  if (!address) {
-    return address.error();
+  Status listening = address ? Status() : address.error();
+  if (address && (!listener_ || !address->ip->same_host(*local_->address.ip))) {
+    listening = listen(*address->ip);
   }
-  if (!listener_ || !address->ip->same_host(*local_->address.ip)) {
-    if (const Status listening = listen(*address->ip); !listening) {
-      return listening.error();
-    }
+  if (!listening) {
+    // An operator who names an interface means its address.
+    return on_infiniband && interface_.empty() ? do_without_address() : listening;
   }
   local_->address = *address;
+  local_->metadata.fabric = address->fabric;
+  return {};
+}
+
+Status Rail::do_without_address() {
+  listener_ = {};
+  sidr_listener_ = {};
+  local_->address = {};
+  local_->metadata.port = 0;
   return {};
 }
 
 Status Rail::listen(const SocketAddress& ip) {
-  auto id = local_->channel.create_id(*this);
+  Status outcome;
+  for (int tries = 0; tries < listen_tries; ++tries) {
+    auto first = listen_in(RDMA_PS_TCP, ip);
+    if (!first) {
+      return first.error();
+    }
+    const std::uint16_t port = ntohs(rdma_get_src_port(first->get()));
+    auto second = xrc_ ? listen_in(RDMA_PS_UDP, ip.with_port(port)) : verbs::CmId();
+    if (second) {
+      listener_ = std::move(*first);
+      sidr_listener_ = std::move(*second);
+      local_->metadata.port = port;
+      return {};
+    }
+    outcome = second.error();
+  }
+  return outcome;
+}
+
+Result<verbs::CmId> Rail::listen_in(rdma_port_space space, const SocketAddress& address) {
+  auto id = local_->channel ? local_->channel->create_id(*this, space) : Error(Errc::no_device);
   if (!id) {
     return id.error();
   }
-  if (rdma_bind_addr(id->get(), const_cast<sockaddr*>(ip.data())) != 0) {
-    return system_error("bind rdma_cm to " + ip.host());
+  if (rdma_bind_addr(id->get(), const_cast<sockaddr*>(address.data())) != 0) {
+    return system_error("bind rdma_cm to " + address.host());
   }
   if (!id->is_bound_to(*local_->device, local_->port_number)) {
-    return fail(Errc::no_device, "{} leads to another port; give each its own address", ip.host());
+    return fail(Errc::no_device, "{} leads to another port; give each its own address",
+                address.host());
   }
   if (rdma_listen(id->get(), listen_backlog) != 0) {
-    return system_error("listen with rdma_cm on " + ip.host());
+    return system_error("listen with rdma_cm on " + address.host());
   }
-  listener_ = std::move(*id);
-  return {};
+  return id;
+}
+
+Result<XrcDomain> open_xrc(const FoundPort& port, const Settings& settings) {
+  auto domain = settings.transport == Transport::rc ? XrcDomain() : xrc::Domain::open(port.device);
+  if (settings.transport != Transport::xrc) {
+    return domain.value_or(XrcDomain());
+  }
+  if (domain && !*domain) {
+    return fail(Errc::bad_config, "{} has no XRC; remove qp=xrc", port.name);
+  }
+  return domain;
 }
 
 Result<std::unique_ptr<Rail>> open_rail(const FoundPort& port, const RailSpec& spec,
@@ -285,16 +399,22 @@ Result<std::unique_ptr<Rail>> open_rail(const FoundPort& port, const RailSpec& s
     return fail(fit.error().code(), "{}: {}", port.name, fit.error().detail());
   }
   auto channel = verbs::CmChannel::create();
-  if (!channel) {
+  if (!channel && attributes->link_layer == IBV_LINK_LAYER_ETHERNET) {
     return channel.error();
   }
-  std::shared_ptr<LocalEnd> local(new LocalEnd{.context = context,
-                                               .device = port.device,
-                                               .port_number = port.number,
-                                               .settings = settings,
-                                               .channel = std::move(*channel)});
+  auto domain = open_xrc(port, settings);
+  if (!domain) {
+    return domain.error();
+  }
+  std::shared_ptr<LocalEnd> local(
+      new LocalEnd{.context = context,
+                   .device = port.device,
+                   .port_number = port.number,
+                   .settings = settings,
+                   .channel = channel ? std::optional(*channel) : std::nullopt,
+                   .metadata = {.mailbox = random_value<std::uint64_t>()}});
   return std::make_unique<Rail>(spec.net, port.has_interface(spec.device) ? spec.device : "",
-                                std::move(local));
+                                std::move(local), std::move(*domain));
 }
 
 }  // namespace
@@ -310,7 +430,7 @@ Result<std::vector<std::unique_ptr<pmd::Rail>>> open_rails(const RailSpec& spec,
   std::vector<std::unique_ptr<pmd::Rail>> rails;
   for (const FoundPort& port : *ports) {
     auto rail = open_rail(port, spec, *settings, context);
-    if (!rail && named) {
+    if (!rail && (named || (settings->transport && rail.error().code() == Errc::bad_config))) {
       return rail.error();
     }
     if (!rail) {

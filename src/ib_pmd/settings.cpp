@@ -1,5 +1,7 @@
 #include "ib_pmd/settings.hpp"
 
+#include <array>
+
 #include "base/errors.hpp"
 #include "base/text.hpp"
 
@@ -34,11 +36,17 @@ Status read_mtu(const RailSpec& spec, ibv_mtu& into) {
               spec.net.to_string(), *bytes);
 }
 
-Status require(const RailSpec& spec, std::string_view name, std::string_view only_value) {
+/// `names` are those of the two values of `Choice`, in order.
+template <class Choice>
+Status read_choice(const RailSpec& spec, std::string_view name,
+                   std::array<std::string_view, 2> names, std::optional<Choice>& into) {
   const auto found = spec.settings.find(name);
-  if (found != spec.settings.end() && lower_case(found->second) != only_value) {
-    return fail(Errc::bad_config, "{0} on {1} cannot be {2}: this release has only {0}={3}", name,
-                spec.net.to_string(), quote(found->second), only_value);
+  const std::string value = found != spec.settings.end() ? lower_case(found->second) : "auto";
+  if (value == names[0] || value == names[1]) {
+    into = static_cast<Choice>(value == names[1]);
+  } else if (value != "auto") {
+    return fail(Errc::bad_config, "{} on {} cannot be {}; use {}, {} or auto", name,
+                spec.net.to_string(), quote(found->second), names[0], names[1]);
   }
   return {};
 }
@@ -60,8 +68,8 @@ Result<Settings> Settings::parse(const RailSpec& spec) {
            read<std::uint16_t>(spec, "pkey", 1, 0xffff, settings.pkey),
            read<unsigned>(spec, "max_lanes", 1, 1U << 17U, settings.max_lanes),
            read_mtu(spec, settings.mtu),
-           require(spec, "qp", "rc"),
-           require(spec, "path", "verbs"),
+           read_choice(spec, "qp", {"rc", "xrc"}, settings.transport),
+           read_choice(spec, "path", {"verbs", "direct"}, settings.path),
        }) {
     if (!step) {
       return step.error();

@@ -9,8 +9,12 @@
 
 namespace railyard::ib {
 
+enum class Transport : std::uint8_t { rc, xrc };
+
 /// What may follow a device in `--net`. docs/infiniband.md explains each.
 struct Settings {
+  enum class Path : std::uint8_t { verbs, direct };
+
   std::uint8_t timeout = 17;     ///< 4.096 us x 2^17: half a second
   std::uint8_t retry_count = 6;  ///< with 7, Soft-RoCE never gives up
   std::uint8_t rnr_timer = 12;   ///< 0.64 ms, where rdma_cm would leave 655 ms
@@ -20,6 +24,10 @@ struct Settings {
   std::optional<std::uint8_t> sl;
   std::optional<std::uint8_t> gid_index;
   std::optional<std::uint16_t> pkey;
+  /// Nothing: XRC where it saves queue pairs.
+  std::optional<Transport> transport;
+  /// Nothing: direct on an mlx5.
+  std::optional<Path> path;
 
   static Result<Settings> parse(const RailSpec& spec);
   /// Refuses what this kind of port cannot honour.

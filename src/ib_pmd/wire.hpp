@@ -7,6 +7,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <railyard/paths.hpp>
 #include <railyard/result.hpp>
 
 #include "base/codec.hpp"
@@ -16,20 +17,38 @@ namespace railyard::ib {
 /// Only ports of one kind reach each other.
 enum class Fabric : std::uint8_t { infiniband, roce_v1, roce_v2 };
 
+enum class XrcWish : std::uint8_t { cannot, where_it_saves, always };
+
 struct Metadata {
-  std::uint16_t port = 0;  ///< where rdma_cm listens
+  std::uint16_t port = 0;  ///< where rdma_cm listens; 0 on a port with no IP address
   Fabric fabric = Fabric::infiniband;
+  XrcWish xrc = XrcWish::cannot;
+  // On InfiniBand, for connecting without rdma_cm.
+  std::uint64_t mailbox = 0;  ///< random: names the rail in notes
+  Gid gid{};
+  std::uint16_t lid = 0;
 
   [[nodiscard]] Buffer encode() const;
   static std::optional<Metadata> decode(Bytes bytes);
 };
 
-/// The private data of a request, and of its acceptance.
+/// The private data of a request, and of its acceptance, in either port space.
 struct Offer {
+  bool xrc = false;
+  /// The acceptor is connecting back, for the other direction of an XRC lane.
+  bool reciprocal = false;
   /// The largest that the sender allows.
   ibv_mtu mtu = IBV_MTU_4096;
+  /// Where the sender listens.
+  std::uint16_t port = 0;
+  /// The lane's token at the sender; in the reciprocal exchange, at the side that began.
+  std::uint32_t tag = 0;
+  /// The XRC target queue pair that a SIDR request names, or that an acceptance has made.
+  std::uint32_t target = 0;
+  /// The sender's XRC receive queue.
+  std::uint32_t srq = 0;
   /// At most `pmd::max_ticket_size` bytes. A decoded one points into the input.
-  Bytes ticket;
+  Bytes ticket{};
 
   [[nodiscard]] Buffer encode() const;
   static Result<Offer> decode(Bytes private_data);
@@ -37,6 +56,7 @@ struct Offer {
 
 /// The private data of a rejection. A long detail is cut short.
 Buffer encode_refusal(const Error& error);
-Error decode_refusal(Bytes private_data);
+/// Nothing, if it is only padding: then the peer's kernel refused, and not its program.
+std::optional<Error> decode_refusal(Bytes private_data);
 
 }  // namespace railyard::ib

@@ -144,6 +144,12 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, Topology
                   [this](Fd socket, std::string origin) {
                     discovery_.accept_stream(std::move(socket), std::move(origin));
                   },
+              .send_note =
+                  [this](std::uint64_t key, Bytes note) {
+                    if (Peer* const peer = discovery_.find(key)) {
+                      peer->send_note(note);
+                    }
+                  },
               .path_records = path_cache_.directory().get()},
              [this] {
                link_->table().set_homes(rails_.efa_homes());
@@ -163,6 +169,11 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, Topology
                   [this](Peer& peer) { switchboard_.on_silence(peer); },
                   [this](const Nid& peer, Function<void(Result<Fd>)> on_done) {
                     return rails_.open_stream(peer, std::move(on_done));
+                  },
+                  [this](Peer& peer, Bytes note) {
+                    for (const auto& [id, rail] : rails_.all()) {
+                      rail.driver->on_note(key_of(peer), note);
+                    }
                   }}),
       switchboard_({*loop_, settings, rails_, discovery_, link_->table(), workers_}),
       rail_keeper_({*loop_, settings, rails_, switchboard_, registry_}),

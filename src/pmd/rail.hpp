@@ -51,6 +51,10 @@ struct Route {
   SocketAddress remote;
   /// The peer knows its end by another address or port than `remote`.
   bool translated = false;
+  /// Names the peer to `RailContext::send_note`.
+  std::uint64_t peer = 0;
+  unsigned local_workers = 1;
+  unsigned remote_workers = 1;
 };
 
 struct PortSpec {
@@ -94,6 +98,9 @@ struct RailContext {
   /// Takes a socket that leads to a node which has dialled a rail itself, for discovery without
   /// TCP. It may be empty.
   Function<void(Fd, std::string origin)> on_stream{};
+  /// Carries up to 4 KiB to `Rail::on_note` of every rail of a peer, over discovery. It is lost if
+  /// the peer or the connection is.
+  Function<void(std::uint64_t peer, Bytes note)> send_note{};
   /// What rails have left behind for the sake of their lanes. It must go before the loop does.
   std::list<std::shared_ptr<void>> leftovers{};
   /// Where InfiniBand rails look for a path before they ask the subnet. It may be null.
@@ -141,6 +148,9 @@ class Rail : Immovable {
   virtual std::unique_ptr<Attempt> connect(const std::shared_ptr<Port>& port, const RailInfo& peer,
                                            const Route& route, Bytes ticket,
                                            Function<void(Result<Connection>)> on_done) = 0;
+
+  /// It may be from any driver, and for any rail.
+  virtual void on_note(std::uint64_t /*peer*/, Bytes /*note*/) {}
 
   /// Null if the rail needs no registration.
   virtual std::shared_ptr<Registrar> registrar() { return {}; }

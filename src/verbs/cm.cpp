@@ -21,9 +21,9 @@ Result<CmChannel> CmChannel::create() {
   return CmChannel(channel);
 }
 
-Result<CmId> CmChannel::create_id(CmUser& user) const {
+Result<CmId> CmChannel::create_id(CmUser& user, rdma_port_space space) const {
   rdma_cm_id* id = nullptr;
-  if (rdma_create_id(channel_.get(), &id, &user, RDMA_PS_TCP) != 0) {
+  if (rdma_create_id(channel_.get(), &id, &user, space) != 0) {
     return system_error("create an rdma_cm id");
   }
   return CmId(channel_, id);
@@ -34,6 +34,7 @@ bool CmChannel::dispatch() const {
   if (rdma_get_cm_event(channel_.get(), &raw) != 0) {
     return false;
   }
+  // The private data has the same place in both kinds of parameters.
   const auto* const data = static_cast<const std::byte*>(raw->param.conn.private_data);
   const std::size_t size = data != nullptr ? raw->param.conn.private_data_len : 0;
   CmEvent event{

@@ -61,7 +61,7 @@ class CmChannel {
   static Result<CmChannel> create();
 
   [[nodiscard]] int fd() const { return channel_->fd; }
-  Result<CmId> create_id(CmUser& user) const;
+  Result<CmId> create_id(CmUser& user, rdma_port_space space = RDMA_PS_TCP) const;
   /// Gives the next event to its id's user. False if there is none.
   [[nodiscard]] bool dispatch() const;
 

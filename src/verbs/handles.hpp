@@ -13,8 +13,14 @@ struct Deleter {
   void operator()(auto* object) const { destroy(object); }
 };
 
+/// Its function is `static inline`, so it cannot be a template's argument.
+struct ThreadDomainDeleter {
+  void operator()(ibv_td* domain) const { ibv_dealloc_td(domain); }
+};
+
 using Context = std::unique_ptr<ibv_context, Deleter<ibv_close_device>>;
 using ProtectionDomain = std::unique_ptr<ibv_pd, Deleter<ibv_dealloc_pd>>;
+using ThreadDomain = std::unique_ptr<ibv_td, ThreadDomainDeleter>;
 using MemoryRegion = std::unique_ptr<ibv_mr, Deleter<ibv_dereg_mr>>;
 using CompletionChannel = std::unique_ptr<ibv_comp_channel, Deleter<ibv_destroy_comp_channel>>;
 using CompletionQueue = std::unique_ptr<ibv_cq, Deleter<ibv_destroy_cq>>;

@@ -31,7 +31,8 @@ TEST(Addresses, ABadOneSaysWhatIsWrong) {
       {"host@tcp", "not an IP"},
       {"10.0.0.256@tcp", "not an IP"},
       {"1@shm", "always 0@shm"},
-      {"5:beef::a:d@efa:9", "remove the port"}};
+      {"5:beef::a:d@efa:9", "remove the port"},
+      {"fe80::2:c903:1:2345@o2ib", "host address"}};
   for (const auto& [text, complaint] : cases) {
     EXPECT_THAT(Endpoint::parse_peer(text), FailsWith(Errc::bad_config, complaint)) << text;
   }

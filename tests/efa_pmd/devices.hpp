@@ -2,10 +2,10 @@
 
 // The eight modelled devices of the driver's own tests.
 
-#include "efa_pmd/model.hpp"
 #include "efa_pmd/nic.hpp"
 #include "efa_pmd/rail.hpp"
 #include "pmd/conformance.hpp"
+#include "support/model.hpp"
 
 namespace railyard::test {
 

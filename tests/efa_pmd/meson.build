@@ -8,7 +8,6 @@ efa_test = executable(
   dependencies: conformance_dep,
   build_by_default: false,
 )
-on_model = find_program('on-model')
 efa_nets = {'RAILYARD_TEST_CLIENT_NET': 'efa0(efa_0)', 'RAILYARD_TEST_SERVER_NET': 'efa0(efa_1)'}
 
 # rdma-core 44 has no RDMA write, so the newest devices get a current one.

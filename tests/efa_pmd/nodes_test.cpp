@@ -4,8 +4,8 @@
 #include <deque>
 
 #include "base/codec.hpp"
-#include "efa_pmd/model.hpp"
 #include "node/rig.hpp"
+#include "support/model.hpp"
 
 namespace railyard::test {
 namespace {

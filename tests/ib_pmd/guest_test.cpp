@@ -63,7 +63,7 @@ auto open(Rig& rig, std::string_view net) {
 }
 
 const ib::Queues& queues_of(const Host& host) {
-  return *static_cast<ib::Port&>(*host.port).queues();
+  return *must(static_cast<ib::Port&>(*host.port).bay(ib::Transport::rc))->queues();
 }
 
 Error await_close(Rig& rig, const End& end) {

@@ -78,3 +78,62 @@ test(
   is_parallel: false,
   timeout: 1200,
 )
+
+mlx5_test = executable(
+  'mlx5_test',
+  'direct_test.cpp',
+  'model_test.cpp',
+  'xrc_test.cpp',
+  dependencies: conformance_dep,
+  build_by_default: false,
+)
+# Each needs a host of its own: the library, the model's options, and the cases that run there.
+foreach name, host : {
+  'mlx5': ['system', [], 'Mlx5*'],
+  'mlx5_current': ['current', [], 'Mlx5/Conformance.*:Mlx5/Queues.*'],
+  'mlx5_no_blueflame': ['system', ['--no-blueflame'], 'Mlx5/Queues.*'],
+  'mlx5_no_ip': ['system', ['--no-ip'], 'NoIp*'],
+  'mlx5_plain': ['system', ['--no-xrc', '--no-thread-domains', '--max-qp', '4'], 'PlainDevice.*'],
+  'mlx5_lossy': ['system', ['--cm-loss', '30'], 'LossyCm.*'],
+}
+  test(
+    name,
+    on_model,
+    args: [host[0], '--device', 'mlx5:4', host[1], '--', mlx5_test, '--gtest_filter=' + host[2]],
+    env: vnic_env,
+    depends: vnic_model,
+    timeout: 600,
+  )
+endforeach
+
+test(
+  'mlx5_nodes',
+  on_model,
+  args: [
+    ['system', '--device', 'mlx5:2', '--'],
+    executable(
+      'mlx5_nodes_test',
+      'nodes_test.cpp',
+      dependencies: test_dep,
+      link_with: node_rig,
+      build_by_default: false,
+    ),
+  ],
+  env: vnic_env,
+  depends: [vnic_model, server_process],
+  timeout: 900,
+)
+
+foreach name, host : {'rc': [[], 'qp=rc'], 'xrc': [[], 'qp=xrc'], 'no_ip': [['--no-ip'], 'path=verbs']}
+  test(
+    'node_mlx5_' + name,
+    on_model,
+    args: ['system', '--device', 'mlx5:2', host[0], '--', node_test, '--gtest_filter=On/*'],
+    env: vnic_env + {
+      'RAILYARD_TEST_CLIENT_NET': 'o2ib0(mlx5_0;@0@)'.format(host[1]),
+      'RAILYARD_TEST_SERVER_NET': 'o2ib0(mlx5_1;@0@)'.format(host[1]),
+    },
+    depends: [vnic_model, server_process],
+    timeout: 600,
+  )
+endforeach

@@ -155,6 +155,15 @@ Rig::Rig(const Driver& driver)
     : loop(must(EventLoop::create())),
       connector(*loop, driver, driver.connector_net),
       acceptor(*loop, driver, driver.acceptor_net) {
+  for (auto [from, to] : {std::pair(&connector, &acceptor), std::pair(&acceptor, &connector)}) {
+    from->context.send_note = [this, receiver = to](std::uint64_t peer, Bytes note) {
+      loop->inbox()->post([receiver, peer, copy = Buffer(note.begin(), note.end())] {
+        if (receiver->rail) {
+          receiver->rail->on_note(peer, copy);
+        }
+      });
+    };
+  }
   acceptor.context.admit = [this](pmd::Rail& rail, Bytes ticket) -> Result<pmd::Admission> {
     EXPECT_EQ(&rail, acceptor.rail.get());
     tickets_shown.emplace_back(as_text(ticket));

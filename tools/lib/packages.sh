@@ -3,14 +3,15 @@
 
 build_packages=(
   build-essential meson ninja-build pkg-config ccache
-  libdpdk-dev libibverbs-dev librdmacm-dev ibverbs-providers libhwloc-dev libtbb-dev
+  libdpdk-dev libibverbs-dev librdmacm-dev libibumad-dev ibverbs-providers libhwloc-dev libtbb-dev
   libsodium-dev libexpected-dev libfmt-dev libcli11-dev libyaml-cpp-dev nlohmann-json3-dev
   libexpat1-dev
 )
 check_packages=(
   libgtest-dev libgmock-dev librapidcheck-dev
   clang-format-19 clang-tidy-19 clang-tools-19 shellcheck mypy mold git jq iproute2 nftables
-  ibverbs-utils perftest libfabric-bin python3-pyverbs
+  opensm ibsim-utils libumad2sim0 infiniband-diags
+  ibverbs-utils rdmacm-utils ucx-utils perftest libfabric-bin python3-pyverbs
 )
 guest_packages=(qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils zstd)
 

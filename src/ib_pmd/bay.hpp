@@ -1,0 +1,91 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "ib_pmd/lane.hpp"
+
+namespace railyard::ib {
+
+/// A port's lanes of one kind, RC or XRC, and the queues that they share. The two kinds cannot
+/// share a receive queue, and mlx5's completions do not say which one they took from.
+///
+/// A bay learns of a lane before it can receive, and holds a queue pair until it is drained. So no
+/// completion names a stranger or a reused number. Its per-message code is in datapath.cpp.
+class Bay : Immovable {
+ public:
+  static Result<std::unique_ptr<Bay>> create(const Queues::Spec& spec);
+  explicit Bay(std::shared_ptr<Queues> queues);
+  ~Bay();
+
+  Lane& attach(std::unique_ptr<Lane> lane, pmd::LaneUser& user);
+  /// Follows what has happened to the lanes outside `poll`. Returns how much work that was.
+  std::size_t review(Deadline now);
+  std::size_t poll(Deadline now);
+  bool prepare_wait();
+
+  // For the slow path.
+
+  [[nodiscard]] const std::shared_ptr<Queues>& queues() const { return queues_; }
+  std::shared_ptr<Tie> enrol_lane(std::uint32_t token);
+  void enrol(std::shared_ptr<Link> link);
+
+ private:
+  /// A queue pair that completes here.
+  struct Sender : ListHook<> {
+    enum class Stage : std::uint8_t {
+      running,
+      ending_receives,  ///< stopped; the device may still complete a receive
+      awaiting_marker,
+    };
+
+    std::shared_ptr<Link> link;
+    Stage stage = Stage::running;
+    Deadline stage_ends{};
+  };
+
+  struct Member {
+    Lane* receiving = nullptr;    ///< until this is set, its frames are kept
+    std::uint64_t last_turn = 0;  ///< that of the buffer of its latest frame
+    std::shared_ptr<Tie> tie;
+    std::unique_ptr<Lane> lane;
+  };
+
+  void fetch_completions();
+  void handle(const Completion& completion);
+  void handle_send(const Completion& completion);
+  void handle_unusual_receive(const Completion& completion);
+
+  void adopt_newcomers();
+  Sender* sender_of(std::uint32_t pair_number);
+  std::size_t review_lanes();
+  std::size_t drain(Deadline now, bool queue_is_empty);
+  std::size_t end_lanes(Deadline now, bool queue_is_empty);
+  void reclaim_buffers();
+
+  std::shared_ptr<Queues> queues_;
+  SendPool send_pool_;
+  ReceivePool receive_pool_;
+  std::array<Completion, 32> completions_{};
+  unsigned fetched_ = 0;
+  bool may_have_lost_buffers_ = false;
+
+  std::unordered_map<std::uint32_t, Sender> senders_;  ///< by queue pair number
+  std::unordered_map<std::uint32_t, Member> members_;  ///< by token
+  List<Sender> draining_;
+  List<Lane> closing_;
+  /// They have ended, and wait for completions on a queue pair that lives on.
+  List<Lane> lingering_;
+  /// Frames of lanes that are not attached yet.
+  std::vector<Completion> kept_;
+
+  std::mutex newcomers_mutex_;
+  std::vector<std::shared_ptr<Link>> new_links_;
+  std::vector<std::shared_ptr<Tie>> new_ties_;
+};
+
+}  // namespace railyard::ib

@@ -1,0 +1,296 @@
+#include "ib_pmd/by_note.hpp"
+
+#include <bit>
+
+#include "base/errors.hpp"
+#include "base/random.hpp"
+#include "base/text.hpp"
+#include "ib_pmd/bring_up.hpp"
+#include "ib_pmd/sa/record.hpp"
+
+namespace railyard::ib {
+
+/// Little-endian. A ticket follows a request or an acceptance, and a text a refusal.
+struct NoteExchange::Note {
+  enum class Kind : std::uint8_t { request = 1, accept, refusal, closed };
+
+  /// The same path from its other end.
+  [[nodiscard]] Note reply(Kind answer) const {
+    Note back = *this;
+    back.kind = answer;
+    std::swap(back.to, back.from);
+    std::swap(back.slid, back.dlid);
+    back.answers = tag;
+    return back;
+  }
+  void send(pmd::RailContext& context, std::uint64_t node, Bytes rest = {}) const {
+    context.send_note(node, Encoder().put(*this).append(rest).bytes());
+  }
+  /// Fills in the sender's end.
+  void describe(const LocalEnd& local, const RcDraft& draft);
+  /// Connects `link`, which `own` describes, to the sender's queue pair.
+  Status connect(const LocalEnd& local, Link& link, const Note& own, std::uint64_t node) const;
+
+  std::uint64_t to = 0;  ///< a rail's mailbox
+  std::uint64_t from = 0;
+  Gid gid{};                  ///< the sender's
+  std::uint32_t tag = 0;      ///< the lane's token at the sender
+  std::uint32_t answers = 0;  ///< the request's tag
+  std::uint32_t pair = 0;
+  std::uint32_t psn = 0;
+  std::uint16_t slid = 0;
+  std::uint16_t dlid = 0;
+  std::uint16_t pkey = 0;
+  Kind kind{};
+  std::uint8_t code = 0;  ///< a refusal's `Errc`
+  std::uint8_t mtu = 0;
+  std::uint8_t sl = 0;
+  std::uint8_t rate = 0;
+  std::uint8_t hop_limit = 0;
+  std::uint8_t traffic_class = 0;
+  std::uint8_t reads_served = 0;
+  std::uint16_t reserved = 0;
+};
+
+namespace {
+
+constexpr std::uint32_t psn_mask = 0xff'ffff;
+
+/// The first entry in that partition, or for `any_pkey` the first of all.
+Result<std::pair<std::uint16_t, std::uint16_t>> find_pkey(const LocalEnd& local,
+                                                          const ibv_port_attr& port,
+                                                          std::uint16_t wanted) {
+  for (std::uint16_t index = 0; index < port.pkey_tbl_len; ++index) {
+    __be16 entry = 0;
+    ibv_query_pkey(local.device->context(), local.port_number, index, &entry);
+    const std::uint16_t partition = sa::partition_of(be16toh(entry));
+    if (partition != 0 && (wanted == any_pkey || partition == sa::partition_of(wanted))) {
+      return std::pair(index, be16toh(entry));
+    }
+  }
+  return fail(Errc::unreachable,
+              "{} is not in partition {:#x}; set pkey to one that both ports have", local.name(),
+              sa::partition_of(wanted));
+}
+
+}  // namespace
+
+void NoteExchange::Note::describe(const LocalEnd& local, const RcDraft& draft) {
+  gid = local.metadata.gid;
+  tag = draft.token();
+  pair = draft.pair().get()->qp_num;
+  psn = random_value<std::uint32_t>() & psn_mask;
+  mtu = std::min<std::uint8_t>(mtu, local.settings.mtu);
+  reads_served = ReadDepths::of(*local.device).responder;
+}
+
+Status NoteExchange::Note::connect(const LocalEnd& local, Link& link, const Note& own,
+                                   std::uint64_t node) const {
+  link.peer_tag = tag;
+  Note closed = own;
+  closed.kind = Kind::closed;
+  link.say_closed = [&context = local.context, inbox = local.context.loop.inbox(), closed, node] {
+    // The context lasts for as long as the loop runs tasks.
+    inbox->post([&context, closed, node] { closed.send(context, node); });
+  };
+  const auto port = local.device->port(local.port_number);
+  const auto partition = port ? find_pkey(local, *port, own.pkey) : port.error();
+  if (!partition) {
+    return partition.error();
+  }
+  if (mtu < IBV_MTU_256 || mtu > IBV_MTU_4096 || (tag & token_flags) != 0) {
+    return Error(Errc::protocol, "the peer's description of its queue pair is malformed");
+  }
+  const auto source = [&](ibv_qp_attr& attributes) -> Result<int> {
+    if (attributes.qp_state == IBV_QPS_INIT) {
+      attributes.pkey_index = partition->first;
+      attributes.port_num = local.port_number;
+      return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+    }
+    if (attributes.qp_state == IBV_QPS_RTS) {
+      attributes.sq_psn = own.psn;
+      attributes.max_rd_atomic = reads_served;
+      return IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT |
+             IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT;
+    }
+    ibv_ah_attr& path = attributes.ah_attr;
+    path.dlid = own.dlid;
+    path.sl = own.sl;
+    path.src_path_bits = static_cast<std::uint8_t>(own.slid & ((1U << port->lmc) - 1));
+    path.static_rate = own.rate;
+    path.port_num = local.port_number;
+    path.is_global = own.hop_limit > 1 || (port->flags & IBV_QPF_GRH_REQUIRED) != 0 ? 1 : 0;
+    path.grh.dgid = sa::raw_gid(gid);
+    path.grh.hop_limit = own.hop_limit;
+    path.grh.traffic_class = own.traffic_class;
+    attributes.path_mtu = static_cast<ibv_mtu>(own.mtu);
+    attributes.dest_qp_num = pair;
+    attributes.rq_psn = psn & psn_mask;
+    attributes.max_dest_rd_atomic = own.reads_served;
+    return IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  };
+  const auto ready = bring_up(local, link.pair(), static_cast<ibv_mtu>(mtu), source);
+  return ready ? Status() : ready.error();
+}
+
+/// Finds a path, and asks.
+class NoteExchange::Caller final : public pmd::Attempt {
+ public:
+  Caller(const NoteExchange& exchange, std::unique_ptr<RcDraft> draft, std::uint64_t node,
+         const Metadata& peer, Bytes ticket, OnConnection on_done)
+      : local_(exchange.local_),
+        callers_(exchange.callers_),
+        draft_(std::move(draft)),
+        tag_(draft_->token()),
+        node_(node),
+        peer_(peer),
+        ticket_(ticket.begin(), ticket.end()),
+        on_done_(std::move(on_done)),
+        path_(local_->context.path_records, Fabric::infiniband, local_->settings),
+        cache_deadline_(local_->context.loop.now() + local_->context.connect_timeout / 4) {
+    (*callers_)[tag_] = this;
+    ask_after({});
+  }
+  ~Caller() override {
+    callers_->erase(tag_);
+    if (draft_ && request_.kind == Note::Kind::request) {
+      request_.kind = Note::Kind::closed;
+      request_.send(local_->context, node_);
+    }
+  }
+
+  void on_answer(std::uint64_t node, const Note& answer, Bytes rest) {
+    if (node != node_ || !draft_ || request_.kind != Note::Kind::request) {
+      return;
+    }
+    if (answer.kind == Note::Kind::refusal) {
+      finish(Error(errc_from_wire(answer.code), printable(as_text(rest))));
+      return;
+    }
+    auto lane = draft_->make_lane(*local_, {}, answer.tag);
+    lane->link().set_path(path_);
+    if (const Status ready = answer.connect(*local_, lane->link(), request_, node_); !ready) {
+      finish(ready.error());
+    } else {
+      finish(pmd::Connection{std::move(lane), {rest.begin(), rest.end()}});
+    }
+  }
+
+ private:
+  void ask_after(Duration wait) {
+    timer_ = local_->context.loop.after(wait, [this] {
+      if (const Status asked = ask(); !asked) {
+        finish(asked.error());
+      }
+    });
+  }
+
+  Status ask() {
+    const auto port = local_->device->port(local_->port_number);
+    const auto partition =
+        port ? find_pkey(*local_, *port, local_->settings.pkey.value_or(any_pkey)) : port.error();
+    if (!partition) {
+      return partition.error();
+    }
+    const auto cached = path_.choose(local_->metadata.gid, peer_.gid, partition->second);
+    if (cached.try_again() && local_->context.loop.now() < cache_deadline_) {
+      ask_after(CachedPath::poll_interval);
+      return {};
+    }
+    // With no record, the ports' own attributes describe the default path.
+    request_ = {.to = peer_.mailbox,
+                .from = local_->metadata.mailbox,
+                .slid = cached ? cached->slid : port->lid,
+                .dlid = cached ? cached->dlid : peer_.lid,
+                .pkey = partition->second,
+                .kind = Note::Kind::request,
+                .mtu = static_cast<std::uint8_t>(port->active_mtu)};
+    if (cached) {
+      request_.mtu = static_cast<std::uint8_t>(std::bit_width(cached->mtu / 256U));
+      request_.sl = cached->sl;
+      request_.rate = cached->rate;
+      request_.hop_limit = cached->hop_limit;
+      request_.traffic_class = cached->traffic_class;
+    }
+    request_.describe(*local_, *draft_);
+    request_.send(local_->context, node_, ticket_);
+    return {};
+  }
+
+  /// The callback may destroy this.
+  void finish(Result<pmd::Connection> result) {
+    draft_.reset();
+    const auto on_done = std::move(on_done_);
+    on_done(std::move(result));
+  }
+
+  std::shared_ptr<LocalEnd> local_;
+  std::shared_ptr<Callers> callers_;
+  std::unique_ptr<RcDraft> draft_;
+  std::uint32_t tag_;
+  std::uint64_t node_;
+  Metadata peer_;
+  Buffer ticket_;
+  OnConnection on_done_;
+  CachedPath path_;
+  Deadline cache_deadline_;
+  Note request_;
+  Subscription timer_;
+};
+
+std::unique_ptr<pmd::Attempt> NoteExchange::connect(std::shared_ptr<pmd::Port> port,
+                                                    std::uint64_t node, const Metadata& peer,
+                                                    Bytes ticket, OnConnection on_done) {
+  auto draft = RcDraft::create(std::move(port));
+  if (!draft) {
+    return doomed_attempt(local_->context.loop, draft.error(), std::move(on_done));
+  }
+  return std::make_unique<Caller>(*this, std::move(*draft), node, peer, ticket, std::move(on_done));
+}
+
+void NoteExchange::on_note(std::uint64_t node, Bytes bytes) {
+  static_assert(sizeof(Note) == 64);
+  Decoder decoder(bytes);
+  const auto note = decoder.get<Note>();
+  if (!decoder.ok() || note.to != local_->metadata.mailbox) {
+    return;
+  }
+  if (note.kind == Note::Kind::request) {
+    if (const Status accepted = accept(node, note, decoder.rest()); !accepted) {
+      Note refusal = note.reply(Note::Kind::refusal);
+      refusal.code = static_cast<std::uint8_t>(accepted.error().code());
+      refusal.send(local_->context, node, as_bytes(accepted.error().detail().substr(0, 1024)));
+    }
+  } else if (note.kind == Note::Kind::closed) {
+    for (Link* link = local_->links.front(); link != nullptr; link = local_->links.next(*link)) {
+      if (link->say_closed && link->peer_tag == note.tag) {
+        link->on_peer_closed();
+      }
+    }
+  } else if (const auto caller = callers_->find(note.answers);
+             caller != callers_->end() && note.kind <= Note::Kind::refusal) {
+    caller->second->on_answer(node, note, decoder.rest());
+  }
+}
+
+Status NoteExchange::accept(std::uint64_t node, const Note& request, Bytes ticket) {
+  const auto port = local_->device->port(local_->port_number);
+  const auto admission = port ? local_->context.admit(rail_, ticket) : port.error();
+  const auto draft = admission ? RcDraft::create(admission->port) : admission.error();
+  if (!draft) {
+    return draft.error();
+  }
+  Note answer = request.reply(Note::Kind::accept);
+  answer.mtu = std::min<std::uint8_t>(answer.mtu, port->active_mtu);
+  answer.describe(*local_, **draft);
+  auto lane = (*draft)->make_lane(*local_, {}, request.tag);
+  if (Status ready = request.connect(*local_, lane->link(), answer, node); !ready) {
+    return ready;
+  }
+  answer.send(local_->context, node, admission->ticket);
+  admission->on_lane(std::move(lane));
+  return {};
+}
+
+}  // namespace railyard::ib

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+
+#include <infiniband/verbs.h>
+
+namespace railyard::ib {
+
+/// A failed completion does not say what it was for, so its id must. That of a send, read or write
+/// is its number in its send queue. That of a receive has this flag and its buffer's index, and
+/// between them how often the buffer was reclaimed.
+inline constexpr std::uint64_t receive_flag = std::uint64_t{1} << 63U;
+
+/// The same from verbs and from mlx5's own queues.
+struct Completion {
+  std::uint64_t id;
+  std::uint32_t pair;  ///< the queue pair's number
+  ibv_wc_status status;
+  // Of a receive that succeeded.
+  std::uint32_t size;
+  std::uint32_t token;
+};
+
+// A frame's immediate data is the token of its lane at the receiver, since XRC lanes share their
+// queue pairs. Tokens are random multiples of four; the low bits mark a lane's last word.
+
+inline constexpr std::uint32_t farewell_flag = 1;
+/// The lane ended for no fault of its rails.
+inline constexpr std::uint32_t blameless_flag = 2;
+inline constexpr std::uint32_t token_flags = farewell_flag | blameless_flag;
+
+/// Where a lane's requests go, beyond its queue pair.
+struct Target {
+  std::uint32_t token = 0;
+  std::uint32_t srq = 0;  ///< for XRC
+};
+
+}  // namespace railyard::ib

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+
+#include "base/list.hpp"
+#include "ib_pmd/address.hpp"
+#include "ib_pmd/link.hpp"
+#include "pmd/rail.hpp"
+
+namespace railyard::ib {
+
+/// A rail's end of its connections. The slow path owns it.
+struct LocalEnd {
+  pmd::RailContext& context;
+  std::shared_ptr<verbs::Device> device;
+  std::uint8_t port_number;
+  Settings settings;
+  /// Nothing without rdma_cm, which an InfiniBand port can do without.
+  std::optional<verbs::CmChannel> channel;
+  /// The last one that the port had.
+  PortAddress address{};
+  Metadata metadata{};
+  List<Link> links{};
+
+  /// `mlx5_0:1`.
+  [[nodiscard]] std::string name() const {
+    return device->name() + ":" + std::to_string(port_number);
+  }
+
+  std::shared_ptr<Link> add_link(std::unique_ptr<QueuePair> pair, verbs::CmId id) {
+    auto link = Link::create(std::move(pair), std::move(id), context.loop.inbox());
+    links.push_back(*link);
+    return link;
+  }
+};
+
+/// How many RDMA reads a queue pair serves, and issues, at once.
+struct ReadDepths {
+  static ReadDepths of(const verbs::Device& device) {
+    const auto capped = [](int limit) { return static_cast<std::uint8_t>(std::min(limit, 16)); };
+    return {capped(device.limits().max_qp_rd_atom), capped(device.limits().max_qp_init_rd_atom)};
+  }
+
+  std::uint8_t responder;
+  std::uint8_t initiator;
+};
+
+/// A peer's worker may not poll for a long time, and is no less alive for that.
+inline constexpr std::uint8_t retry_for_ever = 7;
+
+}  // namespace railyard::ib

@@ -1,0 +1,139 @@
+// Taking the rings over from libmlx5, and what is rare on them.
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "ib_pmd/mlx5/receive_rings.hpp"
+#include "ib_pmd/mlx5/send_ring.hpp"
+
+namespace railyard::ib::mlx5 {
+namespace {
+
+std::size_t inline_header_of(bool xrc) {
+  return (xrc ? 2 : 1) * segment_size + sizeof(mlx5_wqe_inl_data_seg);
+}
+
+Error refused(std::string_view what, int number) {
+  return system_error(fmt::format("take over a {} from libmlx5", what), number);
+}
+
+}  // namespace
+
+Image::Image(Target target, bool xrc) {
+  static_assert(2 * segment_size + 4 + longest_frame <= most_blocks * block_size);
+  std::byte* const control = frame() - inline_header_of(xrc);
+  store(control + offsetof(mlx5_wqe_ctrl_seg, imm), htobe32(target.token));
+  if (xrc) {
+    store(control + segment_size, htobe32(target.srq));
+  }
+}
+
+Result<SendRing> SendRing::take_over(ibv_qp& pair, unsigned least_blocks, std::uint32_t& half) {
+  mlx5dv_qp layout{};
+  mlx5dv_obj objects{};
+  objects.qp = {.in = &pair, .out = &layout};
+  if (const int error = mlx5dv_init_obj(&objects, MLX5DV_OBJ_QP); error != 0) {
+    return refused("send queue", error);
+  }
+  if (layout.sq.stride != block_size || layout.sq.wqe_cnt < least_blocks) {
+    return refused("send queue", ERANGE);
+  }
+  SendRing ring;
+  ring.blocks_ = static_cast<std::byte*>(layout.sq.buf);
+  ring.mask_ = layout.sq.wqe_cnt - 1;
+  ring.number_field_ = std::uint64_t{pair.qp_num} << 8U;
+  ring.inline_header_ = inline_header_of(pair.qp_type == IBV_QPT_XRC_SEND);
+  ring.record_ = &layout.dbrec[MLX5_SND_DBR];
+  ring.register_ = static_cast<std::byte*>(layout.bf.reg);
+  ring.half_ = &half;
+  ring.half_size_ = layout.bf.size;  // 0 without BlueFlame
+  ring.blueflame_blocks_ = layout.bf.size / block_size;
+  return ring;
+}
+
+Result<ReceiveRing> ReceiveRing::take_over(ibv_srq& queue, const ibv_sge& first, unsigned count) {
+  mlx5dv_srq layout{};
+  mlx5dv_obj objects{};
+  objects.srq = {.in = &queue, .out = &layout};
+  if (const int error = mlx5dv_init_obj(&objects, MLX5DV_OBJ_SRQ); error != 0) {
+    return refused("receive queue", error);
+  }
+  if (layout.head != 0 || layout.tail < count) {
+    return refused("receive queue", ERANGE);
+  }
+  ReceiveRing ring;
+  ring.entries_ = static_cast<std::byte*>(layout.buf);
+  ring.stride_ = layout.stride;
+  ring.record_ = layout.dbrec;
+  for (std::uint32_t index = 0; index <= count; ++index) {
+    std::byte* const data = ring.entry(index) + sizeof(mlx5_wqe_srq_next_seg);
+    store(data, mlx5_wqe_data_seg{htobe32(first.length), htobe32(first.lkey),
+                                  htobe64(first.addr + std::uint64_t{index} * first.length)});
+    if (layout.stride > 2 * segment_size) {
+      store(data + segment_size, mlx5_wqe_data_seg{0, htobe32(MLX5_INVALID_LKEY), 0});
+    }
+    if (index != 0) {
+      ring.give(index);
+    }
+  }
+  return ring;
+}
+
+Result<CompletionRing> CompletionRing::take_over(ibv_cq& queue, std::byte* buffers) {
+  mlx5dv_cq layout{};
+  mlx5dv_obj objects{};
+  objects.cq = {.in = &queue, .out = &layout};
+  if (const int error = mlx5dv_init_obj(&objects, MLX5DV_OBJ_CQ); error != 0) {
+    return refused("completion queue", error);
+  }
+  CompletionRing ring;
+  ring.entries_ = static_cast<std::byte*>(layout.buf) + (layout.cqe_size - sizeof(mlx5_cqe64));
+  ring.stride_ = layout.cqe_size;
+  ring.count_ = layout.cqe_cnt;
+  ring.records_ = layout.dbrec;
+  ring.buffers_ = buffers;
+  ring.registers_ = static_cast<std::byte*>(layout.cq_uar);
+  ring.number_ = layout.cqn;
+  return ring;
+}
+
+void CompletionRing::arm() {
+  const std::uint32_t request =
+      (events_ & 3U) << 28U | MLX5_CQ_DB_REQ_NOT | (consumed_ & counter_mask);
+  records_[1] = htobe32(request);
+  // The record before the register: the device falls back on it if a doorbell is dropped.
+  flush_device_writes();
+  *reinterpret_cast<volatile std::uint64_t*>(registers_ + MLX5_CQ_DOORBELL) =
+      htobe64(std::uint64_t{request} << 32U | number_);
+  // The register's write out of the processor before the worker looks once more, and sleeps.
+  flush_device_writes();
+}
+
+void CompletionRing::read_failure(const mlx5_cqe64& entry, Completion& into) {
+  static constexpr auto statuses = std::to_array<std::pair<std::uint8_t, ibv_wc_status>>({
+      {MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR, IBV_WC_LOC_LEN_ERR},
+      {MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR, IBV_WC_LOC_QP_OP_ERR},
+      {MLX5_CQE_SYNDROME_LOCAL_PROT_ERR, IBV_WC_LOC_PROT_ERR},
+      {MLX5_CQE_SYNDROME_WR_FLUSH_ERR, IBV_WC_WR_FLUSH_ERR},
+      {MLX5_CQE_SYNDROME_BAD_RESP_ERR, IBV_WC_BAD_RESP_ERR},
+      {MLX5_CQE_SYNDROME_LOCAL_ACCESS_ERR, IBV_WC_LOC_ACCESS_ERR},
+      {MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR, IBV_WC_REM_INV_REQ_ERR},
+      {MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR, IBV_WC_REM_ACCESS_ERR},
+      {MLX5_CQE_SYNDROME_REMOTE_OP_ERR, IBV_WC_REM_OP_ERR},
+      {MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR, IBV_WC_RETRY_EXC_ERR},
+      {MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR, IBV_WC_RNR_RETRY_EXC_ERR},
+      {MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR, IBV_WC_REM_ABORT_ERR},
+  });
+  const unsigned opcode = entry.op_own >> 4U;
+  into.id |= opcode != MLX5_CQE_REQ_ERR ? receive_flag : 0;
+  into.status = IBV_WC_REM_INV_REQ_ERR;  // for a receive that is not a frame
+  if (opcode == MLX5_CQE_REQ_ERR || opcode == MLX5_CQE_RESP_ERR) {
+    const auto syndrome = load<std::uint8_t>(reinterpret_cast<const std::byte*>(&entry) +
+                                             offsetof(mlx5_err_cqe, syndrome));
+    const auto* const known = std::ranges::find_if(
+        statuses, [syndrome](const auto& status) { return status.first == syndrome; });
+    into.status = known != statuses.end() ? known->second : IBV_WC_GENERAL_ERR;
+  }
+}
+
+}  // namespace railyard::ib::mlx5

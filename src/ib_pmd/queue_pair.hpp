@@ -1,0 +1,32 @@
+#pragma once
+
+#include "ib_pmd/send_queue.hpp"
+
+namespace railyard::ib {
+
+class QueuePair : Immovable {
+ public:
+  /// An RC queue pair or an XRC initiator, as `queues` are, with its share of their completions.
+  static Result<std::unique_ptr<QueuePair>> create(std::shared_ptr<Queues> queues);
+  /// It has no queues of its own, and serves every worker's receive queue in the domain.
+  static Result<std::unique_ptr<QueuePair>> create_target(std::shared_ptr<verbs::Device> device,
+                                                          XrcDomain domain);
+  ~QueuePair();
+
+  [[nodiscard]] ibv_qp* get() const { return pair_.get(); }
+  [[nodiscard]] const verbs::Device& device() const { return *device_; }
+  [[nodiscard]] bool is_shared() const { return pair_->qp_type != IBV_QPT_RC; }
+  /// Only for its worker, and not of a target.
+  [[nodiscard]] SendQueue& sends() const { return *sends_; }
+
+ private:
+  QueuePair() = default;
+
+  std::shared_ptr<verbs::Device> device_;
+  XrcDomain domain_;
+  std::shared_ptr<Queues> queues_;
+  verbs::QueuePair pair_;
+  std::unique_ptr<SendQueue> sends_;
+};
+
+}  // namespace railyard::ib

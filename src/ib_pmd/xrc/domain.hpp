@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+
+#include "ib_pmd/connect.hpp"
+#include "ib_pmd/xrc/setup.hpp"
+
+namespace railyard::ib::xrc {
+
+/// A rail's XRC domain: its shared queue pairs, and the lanes that are being connected on them. The
+/// slow path owns it.
+class Domain : Immovable {
+ public:
+  /// Null if the device has no XRC.
+  static Result<XrcDomain> open(const std::shared_ptr<verbs::Device>& device);
+  Domain(std::shared_ptr<LocalEnd> local, pmd::Rail& rail, XrcDomain handle)
+      : local_(std::move(local)), rail_(rail), handle_(std::move(handle)) {}
+  ~Domain();
+
+  [[nodiscard]] const XrcDomain& handle() const { return handle_; }
+  std::unique_ptr<pmd::Attempt> connect(std::shared_ptr<pmd::Port> port, const SocketAddress& peer,
+                                        Bytes ticket, OnConnection on_done);
+  /// Takes an original or reciprocal request, in either port space.
+  void on_request(verbs::CmId id, const Offer& offer);
+
+ private:
+  friend class Setup;
+
+  /// A worker's way to one rail of one remote node.
+  struct Initiator {
+    std::weak_ptr<Link> share;
+    std::uint32_t target = 0;  ///< the number of the queue pair that it is connected to
+    Setup* maker = nullptr;    ///< while one is making the connection
+    List<Setup> line;
+  };
+  struct Inbound {
+    std::weak_ptr<Link> share;
+    SocketAddress from;
+  };
+  /// The requester's address, its tag, whether it is reciprocal, and the target that it names.
+  using RequestKey = std::tuple<std::string, std::uint32_t, bool, std::uint32_t>;
+  struct SavedAnswer {
+    Result<Buffer> acceptance;
+    Subscription expiry;
+  };
+
+  Initiator& initiator(const Bay& bay, const SocketAddress& peer);
+  Result<Share> target_of(const Visit& visit);
+  Status begin_accepting(Visit& visit, const Offer& offer);
+  /// A SIDR request, whose answer is kept in case it is lost and the request comes again.
+  void answer_sidr(const Visit& visit, const Result<Offer>& answer);
+  void turn_away(const Visit& visit, const Error& reason);
+  Setup& add(Role role, std::shared_ptr<pmd::Port> port, Bay& bay, const SocketAddress& peer);
+  /// Forgets queue pairs that have gone, once there could be as many of those as of the others.
+  void sweep();
+
+  std::shared_ptr<LocalEnd> local_;
+  pmd::Rail& rail_;
+  XrcDomain handle_;
+  std::map<std::pair<const Queues*, std::string>, Initiator> initiators_;
+  std::map<std::uint32_t, Inbound> targets_;  ///< by number
+  std::size_t entries_after_sweep_ = 0;
+  std::map<RequestKey, SavedAnswer> saved_;
+  std::map<std::uint32_t, std::shared_ptr<Setup>> setups_;  ///< by token
+};
+
+}  // namespace railyard::ib::xrc

@@ -1,0 +1,172 @@
+// The ib driver on the mlx5 model: conformance, ports, and paths.
+
+#include <set>
+
+#include <nlohmann/json.hpp>
+
+#include "ib_pmd/modelled.hpp"
+#include "lcore/eal.hpp"
+#include "pmd/path_records.hpp"
+
+namespace railyard::test {
+namespace {
+
+using testing::HasSubstr;
+
+class Model : public testing::Environment {
+  void SetUp() override {
+    ASSERT_EQ(verbs::list_devices(IBV_TRANSPORT_IB).size(), 4U) << "run this under on-model";
+    must(start_eal());
+  }
+};
+const testing::Environment* const model = testing::AddGlobalTestEnvironment(new Model);
+
+INSTANTIATE_TEST_SUITE_P(Mlx5, Conformance, every_way());
+INSTANTIATE_TEST_SUITE_P(NoIp, Conformance, testing::Values(mlx5("qp=xrc", "path=verbs")));
+
+ib::Metadata metadata_of(const Host& host) {
+  return ib::Metadata::decode(host.rail->describe().metadata).value();
+}
+
+/// Has the four paths that LMC 2 gives, and hands them out in turn.
+class FourPaths final : public pmd::PathRecords {
+ public:
+  explicit FourPaths(const Rig& rig)
+      : from_(metadata_of(rig.connector)), to_(metadata_of(rig.acceptor)) {}
+
+  Result<PathRecord> find(const Gid& source, const Gid& destination, std::uint16_t pkey) override {
+    if (source != from_.gid || destination != to_.gid) {
+      return Error(Errc::unreachable);
+    }
+    const auto turn = static_cast<std::uint16_t>(turns_++ % 4);
+    return PathRecord{.sgid = source,
+                      .dgid = destination,
+                      .slid = static_cast<std::uint16_t>(from_.lid + turn),
+                      .dlid = static_cast<std::uint16_t>(to_.lid + turn + misdirection),
+                      .pkey = pkey,
+                      .mtu = 2048,
+                      .sl = 3,
+                      .lifetime = 12};
+  }
+  void report_failure(const PathRecord& path) override { blamed.push_back(path.dlid); }
+  void on_port_event(std::string /*port*/) override {}
+
+  std::uint16_t misdirection = 0;
+  std::vector<std::uint16_t> blamed;
+
+ private:
+  ib::Metadata from_;
+  ib::Metadata to_;
+  unsigned turns_ = 0;
+};
+
+void expect_paths_used_and_spread() {
+  Rig rig(mlx5("qp=rc"));
+  const auto paths = std::make_shared<FourPaths>(rig);
+  rig.connector.context.path_records = paths.get();
+  const std::uint64_t resolved = counter("mlx5_0", "routes_resolved");
+  constexpr std::size_t lanes = 8;
+  for (std::size_t lane = 0; lane < lanes; ++lane) {
+    expect_working(rig, rig.link());
+  }
+  EXPECT_EQ(counter("mlx5_0", "routes_resolved"), resolved);
+  const auto seen = nlohmann::json::parse(control("--stats")).at("mlx5_0").at("paths");
+  std::multiset<unsigned> offsets;
+  for (std::size_t index = seen.size() - lanes; index < seen.size(); ++index) {
+    offsets.insert(seen.at(index).at("dlid").get<unsigned>() - metadata_of(rig.acceptor).lid);
+    EXPECT_EQ(seen.at(index).at("sl"), 3);
+  }
+  EXPECT_THAT(offsets, testing::ElementsAre(0, 0, 1, 1, 2, 2, 3, 3));
+}
+
+TEST(Mlx5Paths, CachedRecordsAreUsedAndSpread) { expect_paths_used_and_spread(); }
+TEST(NoIp, CachedRecordsAreUsedAndSpread) { expect_paths_used_and_spread(); }
+
+TEST(Mlx5Paths, ARecordThatLeadsNowhereIsBlamed) {
+  Rig rig(mlx5("qp=rc"));
+  const auto paths = std::make_shared<FourPaths>(rig);
+  paths->misdirection = 0x4000;
+  rig.connector.context.path_records = paths.get();
+  EXPECT_THAT(rig.connect(), FailsWith(Errc::unreachable));
+  EXPECT_THAT(paths->blamed, testing::ElementsAre(metadata_of(rig.acceptor).lid + 0x4000));
+}
+
+TEST(NoIp, APortIsNamedByItsGidAndUsesNoConnectionManager) {
+  Rig rig(mlx5("qp=auto"));
+  const pmd::RailInfo info = rig.acceptor.rail->describe();
+  EXPECT_EQ(info.nid.to_string(), metadata_of(rig.acceptor).gid.to_string() + "@o2ib");
+  EXPECT_THAT(info.nid.address, testing::StartsWith("fe80::"));
+  expect_working(rig, rig.link());
+  EXPECT_EQ(counter("mlx5_1", "cm_ids") + counter("mlx5_0", "cm_requests"), 0U);
+}
+
+TEST(NoIp, APartitionThatThePortLacksIsNamed) {
+  Rig rig(mlx5("pkey=0x123", "qp=rc"));
+  EXPECT_THAT(rig.connect(), FailsWith(Errc::unreachable, "not in partition 0x123"));
+}
+
+class Ports : public Conformance {};
+INSTANTIATE_TEST_SUITE_P(Mlx5, Ports, every_way());
+
+TEST_P(Ports, ASilentCutFailsEveryLane) {
+  const std::array links{rig.link(), rig.link()};
+  const Cut cut("mlx5_1");
+  for (const Link& link : links) {
+    rig.send(link.near, "lost");
+  }
+  for (const Link& link : links) {
+    EXPECT_THAT(await_close(rig, link.near).message(), HasSubstr("stopped answering on mlx5_0"));
+  }
+}
+
+TEST_P(Ports, OneThatGoesDownFailsItsLanesAndComesBack) {
+  const Link link = rig.link();
+  control("--port-down mlx5_1");
+  const Error reason = await_close(rig, link.far);
+  control("--port-up mlx5_1");
+  EXPECT_THAT(reason.message(), HasSubstr("mlx5_1:1 is down"));
+  rig.until("the rail to come up", [&] { return rig.acceptor.rail->describe().up; });
+  if (!link.near.closed) {
+    std::ignore = link.near.try_send("are you there?");
+  }
+  await_close(rig, link.near);
+  expect_working(rig, rig.link());
+}
+
+/// The device does not come back, so no other test uses it.
+TEST(Mlx5Removal, EndsTheLanesAndTheRail) {
+  Driver driver = mlx5("qp=xrc");
+  driver.acceptor_net = "o2ib0(mlx5_3;qp=xrc)";
+  Rig rig(driver);
+  const Link link = rig.link();
+  control("--remove mlx5_3");
+  await_close(rig, link.far);
+  rig.until("the rail to go down", [&] { return !rig.acceptor.rail->describe().up; });
+}
+
+// On a device with no XRC, no thread domains and four queue pairs.
+
+TEST(PlainDevice, FallsBackToVerbsAndSaysSo) {
+  testing::internal::CaptureStderr();
+  Rig rig(mlx5("path=direct", "qp=auto"));
+  const Link link = rig.link();
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("mlx5_1 falls back to verbs"));
+  EXPECT_FALSE(pair_of(link.near).sends().direct());
+  expect_working(rig, link);
+}
+
+TEST(PlainDevice, RefusesToBeToldToUseXrc) {
+  Rig rig(mlx5("path=verbs"));
+  EXPECT_THAT(ib::open_rails(must(parse_net_spec("o2ib(;qp=xrc)")).at(0), rig.connector.context),
+              FailsWith(Errc::bad_config, "has no XRC"));
+}
+
+TEST(PlainDevice, SaysWhenItHasNoMoreQueuePairs) {
+  Rig rig(mlx5("path=verbs"));
+  const std::array links{rig.link(), rig.link(), rig.link(), rig.link()};
+  EXPECT_THAT(rig.connect(), FailsWith(Errc::no_memory, "use qp=xrc"));
+  expect_working(rig, links.back());
+}
+
+}  // namespace
+}  // namespace railyard::test
