@@ -110,7 +110,7 @@ std::optional<unsigned> device_at(const char* path) {
 }
 
 bool is_cm(const char* path) {
-  return path && std::strcmp(path, "/dev/infiniband/rdma_cm") == 0 && present();
+  return path != nullptr && std::strcmp(path, "/dev/infiniband/rdma_cm") == 0 && present();
 }
 
 unsigned device_of(int fd) {

@@ -337,7 +337,7 @@ void Manager::set_path(Id& id, Bytes value) {
 }
 
 void Manager::connect(Id& id, const rdma_ucm_conn_param& parameters) {
-  require(id.state == State::route_resolved && parameters.valid);
+  require(id.state == State::route_resolved && parameters.valid != 0);
   const Route route = id.route.value_or(Route{});
   require((route.pkey & default_partition) == default_partition);
   id.own = terms_in(parameters, id);
@@ -353,7 +353,7 @@ void Manager::connect(Id& id, const rdma_ucm_conn_param& parameters) {
 
 void Manager::accept(Id& id, const rdma_ucm_accept& request) {
   const rdma_ucm_conn_param& parameters = request.conn_param;
-  if (!parameters.valid) {  // the active side's
+  if (parameters.valid == 0) {  // the active side's
     require(id.state == State::reply_received);
     settle(id, State::established);
     answer(id.link, message_from(id, Kind::ready));

@@ -141,7 +141,8 @@ std::vector<Place> Manager::devices_of(std::optional<Place> device) const {
 
 bool Manager::has_address(Place place) const {
   const DeviceState* device = fabric_.find(place);
-  return device && device->hardware.model == Model::mlx5 && device->hardware.ip && !device->removed;
+  return device != nullptr && device->hardware.model == Model::mlx5 && device->hardware.ip &&
+         !device->removed;
 }
 
 std::atomic<std::uint32_t>& Manager::listener_at(Place place, bool sidr, std::uint16_t port) const {

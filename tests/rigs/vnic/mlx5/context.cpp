@@ -363,7 +363,7 @@ void Mlx5Context::create_qp(const Command& command) {
   require(wish.sq_wqe_count <= max_send_blocks && wish.rq_wqe_count <= max_queue);
   const bool scatters = rc && (wish.flags & MLX5_QP_FLAG_SCATTER_CQE) != 0;
   const bool all_signalled =
-      request.sq_sig_all || (wish.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE) != 0;
+      request.sq_sig_all != 0 || (wish.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE) != 0;
   Qp::Shape shape{
       .address = request.user_handle,
       .type = static_cast<ibv_qp_type>(request.qp_type),
@@ -376,7 +376,7 @@ void Mlx5Context::create_qp(const Command& command) {
       .send_blocks = request.qp_type == IBV_QPT_XRC_RECV ? 0 : wish.sq_wqe_count,
       .receives = {.ring = wish.buf_addr,
                    .record = wish.db_addr,
-                   .depth = receives && !request.is_srq ? wish.rq_wqe_count : 0,
+                   .depth = receives && request.is_srq == 0 ? wish.rq_wqe_count : 0,
                    .stride = 1U << wish.rq_wqe_shift,
                    .linked = false}};
   mlx5_ib_create_qp_resp driver{};
@@ -389,7 +389,7 @@ void Mlx5Context::create_qp(const Command& command) {
   }
   if (receives) {
     shape.receive_cq = cq_in_use(request.recv_cq_handle);
-    shape.srq = request.is_srq ? find<Srq>(request.srq_handle) : nullptr;
+    shape.srq = request.is_srq != 0 ? find<Srq>(request.srq_handle) : nullptr;
     require(!shape.srq || !shape.srq->shape.xrcd);
     shape.scatters_reads &= shape.send_cq->shape.entry_size == sizeof(mlx5_cqe64);
   }

@@ -56,6 +56,7 @@ bool Doorbell::poll() {
   } else {
     previous_.reset();
   }
+  std::ranges::for_each(qps, &Qp::start);
   return true;
 }
 

@@ -104,7 +104,8 @@ void Qp::check(const ib_uverbs_modify_qp& request, ibv_qp_state next, std::uint3
   const ib_uverbs_qp_dest& path = request.dest;
   limit(IBV_QP_PORT, request.port_num == 1);
   limit(IBV_QP_PKEY_INDEX, request.pkey_index == 0);
-  limit(IBV_QP_AV, path.port_num == 1 && path.sl < 16 && (!path.is_global || path.sgid_index == 0));
+  limit(IBV_QP_AV,
+        path.port_num == 1 && path.sl < 16 && (path.is_global == 0 || path.sgid_index == 0));
   limit(IBV_QP_PATH_MTU, request.path_mtu >= IBV_MTU_256 && request.path_mtu <= IBV_MTU_4096);
   limit(IBV_QP_MAX_DEST_RD_ATOMIC, request.max_dest_rd_atomic <= max_reads);
   limit(IBV_QP_MAX_QP_RD_ATOMIC, request.max_rd_atomic <= max_reads);
@@ -241,9 +242,7 @@ std::size_t Qp::fetch_until(std::uint16_t end) {
       malformed("the doorbell record ends inside a WQE");
     }
   }
-  const std::size_t count = works_.size() - before;
-  start();
-  return count;
+  return works_.size() - before;
 }
 
 void Qp::fetch() {

@@ -42,6 +42,8 @@ class Qp : public Object {
   // For its doorbell. Each returns how many WQEs it fetched.
   std::size_t fetch_through(std::uint64_t doorbell);
   std::size_t fetch_recorded();
+  /// Acts on what it has fetched.
+  void start();
   [[nodiscard]] bool has_unfetched() const;
   [[nodiscard]] const WqeWords& last_fetched() const { return last_fetched_; }
 
@@ -102,7 +104,6 @@ class Qp : public Object {
   [[noreturn]] void malformed(const std::string& fault) const;
 
   // The requester.
-  void start();
   void pump();
   [[nodiscard]] Syndrome fault_in(const Work& work) const;
   [[nodiscard]] Packet packet_for(const Work& work, std::uint32_t offset) const;

@@ -89,7 +89,8 @@ void Cq::push(mlx5_cqe64 entry, std::uint8_t opcode, bool solicited, Bytes scatt
   }
   const std::uint64_t slot = shape.ring + std::uint64_t{produced_ % shape.depth} * shape.entry_size;
   auto* last_half = reinterpret_cast<mlx5_cqe64*>(slot + shape.entry_size) - 1;
-  unsigned flags = opcode << 4U | (solicited ? 2 : 0) | ((produced_ & shape.depth) != 0 ? 1 : 0);
+  unsigned flags =
+      unsigned{opcode} << 4 | (solicited ? 2U : 0U) | ((produced_ & shape.depth) != 0 ? 1U : 0U);
   std::memcpy(last_half, &entry, offsetof(mlx5_cqe64, op_own));
   if (!scattered.empty()) {
     const bool large = scattered.size() > sizeof entry / 2;

@@ -24,7 +24,7 @@ void Qp::start() {
     }
     return;
   }
-  if (!paused_ && packets_in_flight_ == 0) {
+  if (!works_.empty() && !paused_ && packets_in_flight_ == 0) {
     attempt_ = adapters_.new_attempt();
     if (const auto delay = chance_.delay(); delay.count() > 0) {
       pause(delay);

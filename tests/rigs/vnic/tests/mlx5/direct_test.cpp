@@ -1,5 +1,6 @@
 // Queues that the program has taken over, so that it makes no call to post or to poll.
 #include <atomic>
+#include <map>
 
 #include "tests/mlx5/end.hpp"
 
@@ -62,7 +63,7 @@ struct Direct : testing::Test {
     EXPECT_EQ(mlx5dv_init_obj(&objects, MLX5DV_OBJ_CQ), 0);
   }
 
-  mlx5_cqe64 next(bool publish = true) {
+  mlx5_cqe64 next(int opcode = MLX5_CQE_REQ, bool publish = true) {
     mlx5_cqe64& entry = static_cast<mlx5_cqe64*>(completions.buf)[polled % completions.cqe_cnt];
     const int lap = (polled & completions.cqe_cnt) != 0 ? 1 : 0;
     await([&] {
@@ -70,7 +71,7 @@ struct Direct : testing::Test {
       return last >> 4 != MLX5_CQE_INVALID && (last & 1) == lap;
     });
     const mlx5_cqe64 copy = entry;
-    EXPECT_EQ(copy.op_own >> 4, MLX5_CQE_REQ);
+    EXPECT_EQ(copy.op_own >> 4, opcode);
     ++polled;
     if (publish) {
       std::atomic_ref(*completions.dbrec) = htobe32(polled & 0xff'ffff);
@@ -134,6 +135,15 @@ TEST_F(Direct, ASendWaitsForItsOwnDoorbell) {
   EXPECT_EQ(far.memory[8], near.memory[8]);
 }
 
+TEST_F(Direct, AnErrorFlushesWhatIsOnlyInTheRecord) {
+  const Words first = sender.write(near.memory.size());
+  sender.write();
+  sender.record();
+  sender.ring(first);
+  EXPECT_EQ(std::bit_cast<mlx5_err_cqe>(next(MLX5_CQE_REQ_ERR)).syndrome, 0x04);
+  EXPECT_EQ(std::bit_cast<mlx5_err_cqe>(next(MLX5_CQE_REQ_ERR)).syndrome, 0x05);
+}
+
 TEST_F(Direct, ACqIsArmedByItsRecordAndItsRegister) {
   const std::uint64_t request = MLX5_CQ_DB_REQ_NOT;
   std::atomic_ref(completions.dbrec[1]) = htobe32(request);
@@ -174,7 +184,7 @@ TEST_F(Direct, ACqWhoseRecordIsNeverWrittenAborts) {
   const auto overflow = [&] {
     for (std::uint32_t i = 0; i <= completions.cqe_cnt; ++i) {
       sender.send();
-      next(false);
+      next(MLX5_CQE_REQ, false);
     }
   };
   EXPECT_DEATH(overflow(), "CQ of 512 entries overflowed");

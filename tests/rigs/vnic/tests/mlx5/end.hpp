@@ -63,7 +63,7 @@ struct End {
     int cq_depth = 4 * depth;
   };
 
-  explicit End(Options options);
+  explicit End(Options wanted);
 
   /// Another like `qp`, in INIT.
   [[nodiscard]] Owned<ibv_qp> make_qp() const;
