@@ -283,6 +283,8 @@ int umad_recv(int portid, void* umad, int* length, int timeout_ms) {
     if (agent < 0 || umad_status(umad) != 0) {
       return agent;
     }
+    // libumad2sim leaves it uninitialised, and OpenSM tells subscribers apart by it.
+    umad_set_pkey(umad, 0);
     if (answer_as_inactive_manager(portid, agent, umad)) {
       continue;
     }
