@@ -3,27 +3,22 @@
 import contextlib
 import json
 import os
-import subprocess
-from pathlib import Path
-from typing import Any
 
-from harness import MIB, Daemon, ProgramTest, Word
+from fabric import LOADS, OPS, ModelTest
+from harness import MIB, Word
 from namespaces import Rig, UnavailableError
-from traffic import FAULTS, USABLE, Load, Traffic
+from traffic import USABLE, Load, Traffic
 
-VNIC = Path(__file__).resolve().parents[2] / "tools/vnic"
-OPS = ("send", "call", "put", "get")
-SIZES = (0, 1, 8, 9, 4096, 8192, 8193, 16384, 65537, MIB + 3, 16 * MIB)
 # On loopback every host has the same address, and so the same small NIDs.
 EFA = "efa0(;ipif=lo)"
-NIDS = [f"0.1.0.{79 + device}@efa" for device in range(4)]
+NIDS = ["0.1.0.79@efa", "0.1.0.80@efa"]
 LARGE = "efa0(;nid=large)"
-TCP = "127.0.0.1@tcp"
 
 
-class FabricTest(ProgramTest):
+class EfaTest(ModelTest):
+    model = driver = "efa"
+    net = EFA
     generation = "read"
-    devices = 1
 
     def setUp(self) -> None:
         super().setUp()
@@ -32,40 +27,11 @@ class FabricTest(ProgramTest):
                 self.skipTest("CURRENT_RDMA_CORE names no installation of a current rdma-core")
             self.env["LD_LIBRARY_PATH"] = os.environ["CURRENT_RDMA_CORE"] + "/lib"
 
-    def vnic(self, host: int) -> list[Word]:
-        return [VNIC, "--fabric", self.scratch / "fabric", "--host", host]
-
-    def on(self, host: int, *hardware: Word) -> list[Word]:
-        """Goes before a command that is to run on this host."""
-        kind = () if "--generation" in hardware else ("--generation", self.generation)
-        return [*self.vnic(host), "--device", f"efa:{self.devices}", *kind, *hardware, "--"]
-
-    def control(self, host: int, *words: Word) -> str:
-        command = [str(word) for word in (*self.vnic(host), *words)]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-    def total(self, host: int, counter: str) -> int:
-        return sum(device[counter] for device in json.loads(self.control(host, "--stats")).values())
-
-    def verify(self, peer: str, *words: Word, net: str = EFA, host: int = 0) -> list[Any]:
-        words += (peer, "--net", net, "--verify", "--json")
-        output = self.succeeds("railyard-perf", *words, wrapper=self.on(host))
-        rows = [json.loads(line) for line in output.splitlines()]
-        self.assertTrue(rows)
-        for row in rows:
-            self.assertEqual([row[fault] for fault in FAULTS], [0] * len(FAULTS), row)
-            self.assertEqual({rail["driver"] for rail in row["rails"]}, {"efa"})
-        return rows
-
-    def fails_on(self, wrapper: list[Word], pattern: str, *words: Word) -> None:
-        errors = self.finish(self.start("railyard", *words, wrapper=wrapper), 1)[1]
-        self.assertRegex(errors, pattern)
-
-    def nids_of(self, daemon: Daemon) -> list[str]:
-        return [rail["nid"] for rail in self.status(daemon)["rails"] if rail["driver"] == "efa"]
+    def hardware(self) -> list[Word]:
+        return ["--generation", self.generation]
 
 
-class VerifiedByRead(FabricTest):
+class VerifiedByRead(EfaTest):
     """Every operation. The subclasses have other devices, and more of them."""
 
     def moved_by(self, op: str) -> set[str]:
@@ -85,21 +51,15 @@ class VerifiedByRead(FabricTest):
 
     def test_every_operation(self) -> None:
         peer = self.daemon("--net", EFA, wrapper=self.on(1)).address
-        self.verify(peer, "rate", "--size", "8,8192", "--burst", 32, "--iters", 3000)
-        sizes = ",".join(map(str, SIZES))
+        self.verify_the_other_forms(peer)
         for op in OPS:
             with self.subTest(op):
                 before = self.copies()
-                rows = self.verify(peer, "bw", "--op", op, "--size", sizes, "--iters", 2)
-                self.assertEqual([(row["size"], row["messages"]) for row in rows], [(size, 2) for size in SIZES])
-                self.assertEqual(len(rows[-1]["rails"]), self.devices)
-                # Beyond the one read with which a node tries each device.
+                self.verify_every_size(peer, op)
                 now = self.copies()
+                # Beyond the one read with which a node tries each device.
                 grown = {name for name in now if now[name] > before[name] + self.devices}
                 self.assertEqual(grown, self.moved_by(op))
-                self.verify(peer, "lat", "--op", op, "--size", "8,64K", "--iters", 20, "--bidirectional", "--mem", "lib")
-        for op in OPS[2:]:
-            self.verify(peer, "pages", "--op", op, "--size", "0,1,4096", "--pages", 301, "--iters", 2)
         self.assertGreater(self.total(0, "reordered") + self.total(1, "reordered"), 0)
 
 
@@ -123,14 +83,23 @@ class VerifiedByWriteOnFour(VerifiedByWrite):
     devices = 4
 
 
-class Mixtures(FabricTest):
+class Mixtures(EfaTest):
     def test_the_first_part_and_a_later_one_use_frames(self) -> None:
-        peer = self.daemon("--net", EFA, wrapper=self.on(1, "--generation", "write")).address
+        self.generation = "write"
+        peer = self.daemon("--net", EFA, wrapper=self.on(1)).address
+        self.generation = "read"
         for op in OPS[2:]:
             self.verify(peer, "bw", "--op", op, "--size", MIB, "--iters", 2)
         self.assertGreater(min(self.total(0, "sends"), self.total(1, "sends")), 2 * MIB // 8900)
         for host in (0, 1):
             self.assertNotIn("18", json.loads(self.control(host, "--stats"))["efa_0"]["errors"])
+
+    def test_a_device_that_ignores_qkeys_gets_no_rdma(self) -> None:
+        daemon = self.daemon("--net", EFA, wrapper=self.on(1, "--ignore-qkeys"))
+        self.verify(daemon.address, "bw", "--op", "get", "--size", MIB, "--iters", 20)
+        self.assertGreater(self.total(1, "sends"), 20 * MIB // 8900)
+        daemon.process.terminate()
+        self.assertRegex(self.finish(daemon.process)[1], "efa_0 does not check qkeys")
 
     def test_devices_are_found_by_default_whatever_their_names(self) -> None:
         self.devices = 2
@@ -149,7 +118,8 @@ class Mixtures(FabricTest):
         self.assertIn(":", large)
         daemon.process.terminate()
         self.assertRegex(self.finish(daemon.process)[1], "efa_1 gets a large NID: .* of efa_0")
-        insisting = self.start("railyardd", "--listen", "127.0.0.1:0", "--net", "efa(;nid=small)", wrapper=host)
+        words = ("--listen", "127.0.0.1:0", "--net", "efa(;nid=small)")
+        insisting = self.start("railyardd", *words, wrapper=host)
         self.assertRegex(self.finish(insisting, 2)[1], "efa_1 can have no small NID.*nid=large")
 
     def test_too_many_registrations(self) -> None:
@@ -158,34 +128,12 @@ class Mixtures(FabricTest):
         self.assertRegex(self.finish(run, 1)[1], "holds 2 registrations.*fewer, larger regions")
 
 
-class CutsByRead(FabricTest):
+class CutsByRead(EfaTest):
     devices = 4
-    loads = (
-        Load("rate", "send", 8, 32),
-        Load("bw", "call", MIB + 3, 2),
-        Load("bw", "put", MIB + 3, 2),
-        Load("bw", "get", MIB + 3, 2),
-    )
+    loads: tuple[Load, ...] = LOADS
 
     def test_one_device_and_then_all_with_tcp_left(self) -> None:
-        nets = ("--net", f"{EFA},tcp0(lo)", "--peer-timeout", "1m")
-        peer = self.daemon(*nets, wrapper=self.on(1)).address
-        for turn, load in enumerate(self.loads):
-            host = turn % 2  # this node's devices, or the peer's
-            with self.subTest(str(load)):
-                client = Traffic(self, load, peer, *nets, wrapper=self.on(0))
-                client.wait_for_bytes(*NIDS)
-                busiest = max(range(4), key=[client.carried(nid) for nid in NIDS].__getitem__)
-                others = [device for device in range(4) if device != busiest]
-                self.control(host, "--cut", f"efa_{busiest}")
-                client.wait_for_bytes(*(NIDS[device] for device in others))
-                for device in others:
-                    self.control(host, "--cut", f"efa_{device}")
-                client.wait_for_bytes(TCP)
-                for device in range(4):
-                    self.control(host, "--restore", f"efa_{device}")
-                client.wait_for_bytes(*NIDS)
-                client.finish()
+        self.cut_one_and_then_all(self.loads)
 
 
 class CutsByWrite(CutsByRead):
@@ -198,7 +146,7 @@ class CutsByFrames(CutsByRead):
     loads = (Load("bw", "get", MIB + 3, 2),)
 
 
-class OnlyEfa(FabricTest):
+class OnlyEfa(EfaTest):
     def test_a_cut_of_the_only_device_is_waited_out(self) -> None:
         nets = ("--net", LARGE, "--peer-timeout", "1m")
         (nid,) = self.nids_of(self.daemon(*nets, wrapper=self.on(1)))
@@ -218,13 +166,13 @@ class OnlyEfa(FabricTest):
         self.fails_on(self.on(0), "security group must allow", "ping", peer, "--net", EFA)
 
 
-class SmallNids(FabricTest):
+class SmallNids(EfaTest):
     devices = 2
 
     def test_eight_nodes_share_a_hosts_nids(self) -> None:
         daemons = [self.daemon("--net", EFA, wrapper=self.on(1)) for _ in range(8)]
         for index, daemon in enumerate(daemons):
-            self.assertEqual(self.nids_of(daemon), NIDS[:2])
+            self.assertEqual(self.nids_of(daemon), NIDS)
             peer = (f"{NIDS[index % 2]}:{daemon.address.split(':')[1]}", "--net", EFA)
             found = self.json_of("railyard", "discover", *peer, wrapper=self.on(0))
             self.assertEqual(found["name"], daemon.name)
@@ -232,7 +180,7 @@ class SmallNids(FabricTest):
             self.assertEqual((answer["received"], answer["driver"]), (3, "efa"))
 
 
-class Namespaces(FabricTest):
+class Namespaces(EfaTest):
     def setUp(self) -> None:
         super().setUp()
         try:
@@ -280,7 +228,7 @@ class Namespaces(FabricTest):
         self.assertEqual((answer["received"], answer["nid"]), (3, rail["nid"]))
 
 
-class LargeNids(FabricTest):
+class LargeNids(EfaTest):
     def test_the_key_is_proved_and_every_rail_found(self) -> None:
         self.devices = 2
         nids = self.nids_of(self.daemon("--net", LARGE, wrapper=self.on(1)))
@@ -298,4 +246,5 @@ class LargeNids(FabricTest):
         self.fails(2, "remove the port", "railyard", "ping", f"{nid}:7988")
         self.fails_on(self.on(0), "no rail on efa", "ping", nid, "--net", "shm")
         self.stop(daemon.process)
-        self.fails_on(self.on(0), "exited, and its large NID can change", "ping", nid, "--net", LARGE)
+        gone = "exited, and its large NID can change"
+        self.fails_on(self.on(0), gone, "ping", nid, "--net", LARGE)

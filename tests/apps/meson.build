@@ -13,16 +13,16 @@ test(
 
 # These run the programs themselves, whose workers spin: so one at a time.
 python = find_program('python3')
-foreach subject : ['daemon', 'tool', 'cp', 'perf', 'topo', 'rails']
+foreach subject : ['daemon', 'tool', 'cp', 'perf', 'topo', 'rails', 'efa', 'mlx5']
   test(
     'programs-' + subject,
     python,
     args: ['-B', files('harness.py'), subject + '_test'],
-    env: {
+    env: vnic_env + {
       'PROGRAMS': meson.project_build_root() / 'apps',
       'SANITIZERS': get_option('b_sanitize'),
     },
-    depends: programs,
+    depends: [programs, vnic_model],
     protocol: 'tap',
     is_parallel: false,
     timeout: 1200,

@@ -53,17 +53,3 @@ test(
   depends: vnic_model,
   timeout: 600,
 )
-
-test(
-  'programs-efa',
-  python,
-  args: ['-B', files('../apps/harness.py'), 'efa_test'],
-  env: vnic_env + {
-    'PROGRAMS': meson.project_build_root() / 'apps',
-    'SANITIZERS': get_option('b_sanitize'),
-  },
-  depends: [programs, vnic_model],
-  protocol: 'tap',
-  is_parallel: false,
-  timeout: 1200,
-)

@@ -87,8 +87,10 @@ TEST(Mlx5Doorbells, ALoneFrameGoesByBlueFlameAndABurstRingsOnce) {
     for (std::size_t index = 0; index < 10; ++index) {
       EXPECT_EQ(rig.receive(link.far), pattern(index, 33));
     }
-    EXPECT_THAT(counters(),
-                testing::ElementsAre(before[0] + 2, before[1] + 1, before[2] + 11, before[3] + 1))
+    // libmlx5 does not ask for that on an XRC target.
+    const unsigned scattered = pair_of(link.near).is_shared() ? 0 : 1;
+    EXPECT_THAT(counters(), testing::ElementsAre(before[0] + 2, before[1] + 1, before[2] + 11,
+                                                 before[3] + scattered))
         << settings;
   }
 }
