@@ -427,7 +427,7 @@ void Mlx5Context::query_qp(const Command& command) const {
   core.retry_cnt = set.retry_cnt;
   core.rnr_retry = set.rnr_retry;
   core.max_send_wr = capacity.max_send_wr;
-  core.max_recv_wr = capacity.max_recv_wr;
+  core.max_recv_wr = qp->shape.receives.depth;
   core.max_send_sge = capacity.max_send_sge;
   core.max_recv_sge = capacity.max_recv_sge;
   core.max_inline_data = capacity.max_inline_data;

@@ -13,15 +13,10 @@ PACKAGES = {"ibv": "ibverbs-utils", "ib": "perftest", "ucx": "ucx-utils"}
 
 
 class Mlx5(NamespaceTest):
-    def launch(
-        self, host: int, command: str, *options: Word
-    ) -> "subprocess.Popen[str]":
+    def launch(self, host: int, command: str, *options: Word) -> "subprocess.Popen[str]":
         program, *words = command.split()
         self.need(program, PACKAGES.get(program.split("_")[0], "rdmacm-utils"))
-        place = [
-            *self.rig.hosts[host].wrapper,
-            *self.on(host, "--device", "mlx5", *options),
-        ]
+        place = [*self.rig.hosts[host].wrapper, *self.on(host, "--device", "mlx5", *options)]
         return self.start(program, *words, wrapper=place)
 
     def device(self, host: int) -> Any:
@@ -44,9 +39,7 @@ class Mlx5(NamespaceTest):
     def exchange(self, server: str, client: str = "") -> tuple[Any, Any]:
         """Returns the counters of the client's device and of the server's."""
         serving = self.serve(server)
-        self.finish(
-            self.launch(0, client or f"{server} {self.rig.hosts[1].address(0)}")
-        )
+        self.finish(self.launch(0, client or f"{server} {self.rig.hosts[1].address(0)}"))
         self.finish(serving)
         devices = self.device(0), self.device(1)
         for device in devices:
@@ -55,9 +48,7 @@ class Mlx5(NamespaceTest):
 
     def test_ibv_rc_pingpong(self) -> None:
         for device in self.exchange("ibv_rc_pingpong -c -s 100000 -n 200"):
-            self.assertEqual(
-                (device["receives"], device["bytes"]), (200, 200 * 100_000)
-            )
+            self.assertEqual((device["receives"], device["bytes"]), (200, 200 * 100_000))
             self.assertEqual([path["source"] for path in device["paths"]], ["manual"])
 
     def test_ibv_rc_pingpong_with_events_and_small_messages(self) -> None:
@@ -77,28 +68,16 @@ class Mlx5(NamespaceTest):
 
     def test_rping(self) -> None:
         words = "-V -C 100 -S 5000"
-        client, server = self.exchange(
-            f"rping -s {words}", f"rping -c {words} -a {SERVER_IP}"
-        )
+        client, server = self.exchange(f"rping -s {words}", f"rping -c {words} -a {SERVER_IP}")
         self.assertEqual((server["reads"], server["writes"]), (100, 100))
-        path = {
-            "source": "resolved",
-            "sidr": False,
-            "dlid": server["lid"],
-            "slid": 4,
-            "sl": 0,
-        }
+        path = {"source": "resolved", "sidr": False, "dlid": server["lid"], "slid": 4, "sl": 0}
         self.assertEqual(client["paths"], [path])
 
-    def test_a_process_that_is_killed_disconnects_and_gives_everything_back(
-        self,
-    ) -> None:
+    def test_a_process_that_is_killed_disconnects_and_gives_everything_back(self) -> None:
         server = self.serve("rping -s")
         client = self.launch(0, f"rping -c -a {SERVER_IP}")
         self.wait_until(lambda: self.device(1)["writes"], "they exchange data")
-        self.assertEqual(
-            [self.device(0)[name] for name in ("rc_qps", "cqs", "cm_ids")], [1, 1, 1]
-        )
+        self.assertEqual([self.device(0)[name] for name in ("rc_qps", "cqs", "cm_ids")], [1, 1, 1])
         client.kill()
         self.finish(client, -signal.SIGKILL)
         self.assertIn("DISCONNECT EVENT", server.communicate(timeout=60)[1])
@@ -106,9 +85,7 @@ class Mlx5(NamespaceTest):
         self.assertEqual([name for name in HELD if device[name]], [])
 
     def test_udaddy(self) -> None:
-        client, server = self.exchange(
-            "udaddy -c 3 -C 20", f"udaddy -c 3 -C 20 -s {SERVER_IP}"
-        )
+        client, server = self.exchange("udaddy -c 3 -C 20", f"udaddy -c 3 -C 20 -s {SERVER_IP}")
         self.assertEqual(client["sidr_requests"], 3)
         self.assertEqual((client["receives"], server["receives"]), (60, 60))
 
@@ -128,9 +105,7 @@ class Mlx5(NamespaceTest):
 
     def ucx(self, words: str) -> tuple[Any, Any]:
         self.env["UCX_TLS"] = "rc_mlx5,ud_verbs"  # the second only makes the connection
-        return self.exchange(
-            "ucx_perftest", f"ucx_perftest {self.rig.hosts[1].address(0)} {words}"
-        )
+        return self.exchange("ucx_perftest", f"ucx_perftest {self.rig.hosts[1].address(0)} {words}")
 
     def test_ucx_sends_on_queues_that_it_has_taken_over(self) -> None:
         client, server = self.ucx("-t tag_bw -s 8 -n 70000 -w 0")
@@ -138,6 +113,4 @@ class Mlx5(NamespaceTest):
         self.assertGreaterEqual(server["scattered_to_cqe"], 70_000)
 
     def test_ucx_reads(self) -> None:
-        self.assertGreaterEqual(
-            self.ucx(f"-t tag_bw -s {MIB} -n 50 -w 0")[1]["bytes"], 50 * MIB
-        )
+        self.assertGreaterEqual(self.ucx(f"-t tag_bw -s {MIB} -n 50 -w 0")[1]["bytes"], 50 * MIB)

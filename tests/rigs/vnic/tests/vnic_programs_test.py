@@ -35,22 +35,17 @@ class OneHost(DebianTest):
         ):
             self.assertRegex(report, line)
 
-    def rdma_core_tests(self, *modules: str) -> tuple[int, int]:
+    def rdma_core_tests(self, *modules: str, device: str = "efa") -> tuple[int, int]:
         """How many ran, and how many of those were skipped."""
-        self.need(
-            RDMA_CORE_TESTS / "run_tests.py", "python3-pyverbs, with its documentation"
-        )
+        self.need(RDMA_CORE_TESTS / "run_tests.py", "python3-pyverbs, with its documentation")
         copy = Path(shutil.copytree(RDMA_CORE_TESTS, self.scratch / "tests"))
         for packed in copy.glob("*.gz"):
             packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
         self.env["PYTHONPATH"] = str(self.scratch)
-        run = self.start(
-            "python3", copy / "run_tests.py", *modules, wrapper=self.on(0, *EFA)
-        )
+        host = self.on(0, "--device", device)
+        run = self.start("python3", copy / "run_tests.py", *modules, wrapper=host)
         report = self.finish(run)[1]
-        summary = re.search(
-            r"Ran (\d+) tests .*\n\nOK(?: \(skipped=(\d+)\))?\n", report
-        )
+        summary = re.search(r"Ran (\d+) tests .*\n\nOK(?: \(skipped=(\d+)\))?\n", report)
         assert summary, report
         return int(summary[1]), int(summary[2] or 0)
 
@@ -63,22 +58,17 @@ class OneHost(DebianTest):
 
     def test_rdma_cores_general_tests(self) -> None:
         """Most need RC, or something else that EFA lacks. A few draw such a feature at random."""
-        subjects = (
-            "addr",
-            "cq",
-            "cq_events",
-            "cqex",
-            "device",
-            "mr.MRTest",
-            "pd",
-            "qp",
-            "qpex",
-        )
-        ran, skipped = self.rdma_core_tests(
-            *(f"test_{subject}" for subject in subjects)
-        )
+        subjects = ("addr", "cq", "cq_events", "cqex", "device", "mr.MRTest", "pd", "qp", "qpex")
+        ran, skipped = self.rdma_core_tests(*(f"test_{subject}" for subject in subjects))
         self.assertGreaterEqual(ran - skipped, 35)
         self.assertGreater(self.stats(0)["efa_0"]["events"], 0)
+
+    def test_rdma_cores_general_tests_on_mlx5(self) -> None:
+        subjects = ("cq", "cq_events", "cqex", "parent_domain", "qp", "qpex")
+        modules = (f"test_{subject}" for subject in subjects)
+        ran, skipped = self.rdma_core_tests(*modules, device="mlx5")
+        self.assertGreaterEqual(ran - skipped, 35)
+        self.assertGreater(self.stats(0)["mlx5_0"]["receives"], 1000)
 
 
 class NamespaceTest(DebianTest):
@@ -91,19 +81,13 @@ class NamespaceTest(DebianTest):
 
 
 class TwoHosts(NamespaceTest):
-    def exchange(
-        self, program: str, *words: Word, generation: str = "write"
-    ) -> tuple[Any, Any]:
+    def exchange(self, program: str, *words: Word, generation: str = "write") -> tuple[Any, Any]:
         """Returns the counters of the client's device and of the server's."""
         near, far = self.rig.hosts
         hardware = (*EFA, "--generation", generation)
         ports = ("-B", "-P") if program == "fi_pingpong" else ("-p", "-p")
         server = self.start(
-            program,
-            *words,
-            ports[0],
-            PORT,
-            wrapper=[*far.wrapper, *self.on(1, *hardware)],
+            program, *words, ports[0], PORT, wrapper=[*far.wrapper, *self.on(1, *hardware)]
         )
         self.wait_until(
             lambda: server.poll() is not None or far.run(f"ss -Hltn sport {PORT}"),
@@ -116,9 +100,7 @@ class TwoHosts(NamespaceTest):
 
     def perftest(self, program: str, size: int, count: int) -> tuple[Any, Any]:
         self.need(program, "perftest")
-        return self.exchange(
-            program, "-c", "SRD", "-x", 0, "-F", "-s", size, "-n", count
-        )
+        return self.exchange(program, "-c", "SRD", "-x", 0, "-F", "-s", size, "-n", count)
 
     def pingpong(self, kind: str, size: int, generation: str) -> tuple[Any, Any]:
         """It checks the data."""
@@ -134,9 +116,7 @@ class TwoHosts(NamespaceTest):
 
     def test_ib_read_bw(self) -> None:
         client, server = self.perftest("ib_read_bw", MIB, 200)
-        self.assertEqual(
-            (client["reads"], client["bytes"], client["errors"]), (200, 200 * MIB, {})
-        )
+        self.assertEqual((client["reads"], client["bytes"], client["errors"]), (200, 200 * MIB, {}))
         self.assertGreater(server["reordered"], 0)
 
     def test_fi_pingpong_on_ud(self) -> None:

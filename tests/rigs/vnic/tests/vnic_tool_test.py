@@ -49,9 +49,7 @@ class Tool(FabricTest):
             "efa_1 0000:00:0a.0 0000:00:0a.0 0x1d0f 0xefa1 0\n",
         )
         self.fabric = self.scratch / "other"
-        options = (
-            "--device efa:2 --generation read --name a,rdmap0s9 --pci 10:1b.0,1:10:1b.0"
-        )
+        options = "--device efa:2 --generation read --name a,rdmap0s9 --pci 10:1b.0,1:10:1b.0"
         self.assertEqual(
             self.shell(script, *options.split()),
             "a 0000:10:1b.0 0000:10:1b.0 0x1d0f 0xefa0 0\n"
@@ -60,9 +58,7 @@ class Tool(FabricTest):
 
     def test_many_can_make_one_host_at_once(self) -> None:
         count = ["sh", "-c", 'ls "$SYSFS_PATH/class/infiniband" | wc -l']
-        for process in [
-            self.tool(1023, "--device", "efa:64", "--", *count) for _ in range(8)
-        ]:
+        for process in [self.tool(1023, "--device", "efa:64", "--", *count) for _ in range(8)]:
             self.assertEqual(self.finish(process)[0], "64\n")
         self.assertEqual(os.listdir(self.fabric), ["host1023"])
         self.assertEqual(
@@ -71,14 +67,9 @@ class Tool(FabricTest):
 
     def test_a_cut_shows_in_the_statistics(self) -> None:
         self.shell("true", "--device", "efa:2")
-        for action, expected in (
-            ("--cut", [False, True]),
-            ("--restore", [False, False]),
-        ):
+        for action, expected in (("--cut", [False, True]), ("--restore", [False, False])):
             self.finish(self.tool(3, action, "efa_1"))
-            self.assertEqual(
-                [device["cut"] for device in self.stats(3).values()], expected
-            )
+            self.assertEqual([device["cut"] for device in self.stats(3).values()], expected)
 
     def test_an_infiniband_port_has_an_interface(self) -> None:
         script = """ls /sys/class/net | grep -E '^(ib[0-9]|lo$)' | xargs
@@ -117,16 +108,10 @@ class Tool(FabricTest):
             "--fast -- true": "no option '--fast'",
         }.items():
             with self.subTest(words):
-                self.assertIn(
-                    complaint, self.finish(self.tool(3, *words.split()), 125)[1]
-                )
-        self.assertIn(
-            "cannot run", self.finish(self.tool(3, "--", self.scratch / "none"), 127)[1]
-        )
+                self.assertIn(complaint, self.finish(self.tool(3, *words.split()), 125)[1])
+        self.assertIn("cannot run", self.finish(self.tool(3, "--", self.scratch / "none"), 127)[1])
 
     def test_it_compiles_a_model_when_it_is_given_none(self) -> None:
         del self.env["VNIC_MODEL"]
-        model = self.shell(
-            'test -c /dev/infiniband/uverbs0; echo "$VNIC_MODEL"', "--device", "efa"
-        )
+        model = self.shell('test -c /dev/infiniband/uverbs0; echo "$VNIC_MODEL"', "--device", "efa")
         self.assertEqual(Path(model.strip()).parent.parent.name, "vnic")
