@@ -42,18 +42,17 @@ bool Lane::take_buffer() {
 }
 
 void Lane::commit(std::size_t size, pmd::Flush when) {
-  if (!claimed_image_) [[unlikely]] {
-    commit_buffer(size, when);
-    return;
-  }
-  queue_.add_image(image_, size);
-  if (when == pmd::Flush::now) {
-    queue_.ring();
+  if (!claimed_image_ || when != pmd::Flush::now || !queue_.send_alone(image_, size)) [[unlikely]] {
+    commit_otherwise(size, when);
   }
 }
 
-[[gnu::noinline]] void Lane::commit_buffer(std::size_t size, pmd::Flush when) {
-  queue_.add_frame(*std::exchange(claimed_, nullptr), size, target_);
+[[gnu::noinline]] void Lane::commit_otherwise(std::size_t size, pmd::Flush when) {
+  if (claimed_image_) {
+    queue_.add_image(image_, size);
+  } else {
+    queue_.add_frame(*std::exchange(claimed_, nullptr), size, target_);
+  }
   if (when == pmd::Flush::now) {
     queue_.flush();
   }

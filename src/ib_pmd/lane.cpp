@@ -72,7 +72,7 @@ Error completion_error(ibv_wc_status status, const std::string& device) {
 Lane::Lane(std::shared_ptr<Tie> tie)
     : pmd::Lane(lane_capabilities),
       queue_(tie->out->pair().sends()),
-      image_(tie->target, tie->out->pair().is_shared()),
+      image_(*tie->out->pair().get(), tie->target),
       target_(tie->target),
       tie_(std::move(tie)),
       gate_(std::make_shared<Gate>(tie_->in)) {}

@@ -58,7 +58,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   enum class Stage : std::uint8_t { unstarted, open, closing, ended };
 
   std::byte* claim_otherwise(std::size_t size);
-  void commit_buffer(std::size_t size, pmd::Flush when);
+  void commit_otherwise(std::size_t size, pmd::Flush when);
   bool take_buffer();
   pmd::CopyState copy(bool write, std::span<const pmd::Copy> copies, std::uint64_t cookie);
   void begin_closing();

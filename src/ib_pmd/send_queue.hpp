@@ -44,13 +44,14 @@ class SendQueue : Immovable {
       ring();
     }
   }
-  /// `flush`, for a direct queue that has just been added to.
-  void ring() {
-    if (take_signal()) {
-      ring_->ask_for_completion(last_);
+  /// `add_image` and `flush` in one, for the shortest frames. False if it did nothing.
+  bool send_alone(const mlx5::Image& image, std::size_t size) {
+    const std::uint64_t at = issued_;
+    if (at != rung_ || at + 1 >= signal_at_ || !ring_->send_alone(at, image, size)) [[unlikely]] {
+      return false;
     }
-    const bool is_alone = std::exchange(rung_, issued_) == last_;
-    ring_->ring(last_, issued_, is_alone);
+    issued_ = rung_ = at + 1;
+    return true;
   }
   /// False if there is no room.
   bool send_copies(Lane& lane, Target target, bool write, std::span<const pmd::Copy> copies,
@@ -93,6 +94,13 @@ class SendQueue : Immovable {
     }
     signal_at_ = issued_ + signal_interval;
     return true;
+  }
+  void ring() {
+    if (take_signal()) {
+      ring_->ask_for_completion(last_);
+    }
+    const bool is_alone = std::exchange(rung_, issued_) == last_;
+    ring_->ring(last_, issued_, is_alone);
   }
   void post_frames();
   void post_copies(Target target, bool write, std::span<const pmd::Copy> copies);

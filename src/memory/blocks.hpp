@@ -79,7 +79,13 @@ class BlockPool : Immovable {
   ~BlockPool() { trim(); }
 
   /// Null if the system is out of memory.
-  BlockPtr take(std::size_t size, const std::shared_ptr<Account>& account = {});
+  BlockPtr take(std::size_t size, const std::shared_ptr<Account>& account);
+  BlockPtr take(std::size_t size) {
+    constexpr std::size_t smallest = pooled_capacities.front();
+    void* const memory = size <= smallest ? pools_.front().take(owner.caller()) : nullptr;
+    return memory != nullptr ? BlockPtr(::new (memory) Block{0, this, size, smallest})
+                             : take(size, {});
+  }
   /// Gives the cached large blocks back to the system.
   void trim();
 

@@ -21,7 +21,9 @@ class SendCredits {
   [[nodiscard]] unsigned available() const { return available_; }
   /// The most that were ever available at once. As many will be again when the peer catches up.
   [[nodiscard]] unsigned peak() const { return peak_; }
-  [[nodiscard]] bool running_low() const { return available_ <= peak_ / 2; }
+  [[nodiscard]] bool runs_low_after(unsigned count) const {
+    return available_ - count <= peak_ / 2;
+  }
 
   [[nodiscard]] std::uint16_t granted() const { return granted_; }
 
@@ -68,10 +70,13 @@ class ReceiveCredits {
   void release(unsigned count) { owed_ += count; }
 
   /// The count for an outgoing header.
-  std::uint16_t announce() {
-    granted_ = static_cast<std::uint16_t>(granted_ + owed_);
+  [[nodiscard]] std::uint16_t announcement() const {
+    return static_cast<std::uint16_t>(granted_ + owed_);
+  }
+  /// That header has been sent.
+  void announce() {
+    granted_ = announcement();
     with_peer_ += std::exchange(owed_, 0);
-    return granted_;
   }
   [[nodiscard]] unsigned owed() const { return owed_; }
   [[nodiscard]] unsigned window() const { return window_; }

@@ -93,13 +93,32 @@ void Link::send_claimed(Bytes head, Bytes data, bool as_tail) {
 }
 
 [[gnu::noinline]] void Link::keep(std::size_t size, const Source* source) {
-  const auto header = load<wire::Header>(frame_);
-  if (!replay_.keep(*host_.blocks(), *path_, header, {frame_ + sizeof header, size},
-                    source != nullptr ? *source : Source{})) {
-    out_of_memory_ = true;
+  using wire::Header;
+  // Field by field, as they were stored.
+  const Replay::Label label{load<std::uint32_t>(frame_ + offsetof(Header, number)),
+                            load<wire::Kind>(frame_ + offsetof(Header, kind)),
+                            load<std::uint8_t>(frame_ + offsetof(Header, flags))};
+  Replay::Frame* const kept = replay_.keep(*host_.blocks(), *path_, label, size, source);
+  if (kept != nullptr) {
+    copy_bytes(Replay::room_of(*kept), {frame_ + sizeof(Header), size});
   }
+  out_of_memory_ = out_of_memory_ || kept == nullptr;
   // Its next service sets the clock by which a silent lane is found.
   path_->session.schedule();
+}
+
+[[gnu::noinline, gnu::flatten]] void Link::keep_message(wire::Record record,
+                                                        const std::byte* payload) {
+  Path& path = *paths_.primary();
+  const Replay::Label label{next_number_, wire::Kind::messages, hunger_after(1)};
+  if (Replay::Frame* const kept =
+          replay_.keep(*host_.blocks(), path, label, sizeof record + record.size, nullptr)) {
+    store(Replay::room_of(*kept), record);
+    copy_bytes(Replay::room_of(*kept) + sizeof record, {payload, record.size});
+  } else {
+    out_of_memory_ = true;
+  }
+  path.session.schedule();
 }
 
 bool Link::signal(Path& path, wire::Kind kind, Bytes body, std::size_t padded_size) {

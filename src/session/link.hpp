@@ -59,6 +59,38 @@ class Link : Immovable {
     return number;
   }
 
+  /// `begin` and `commit` for one small message, with all that can wait done after it has left.
+  /// False, with nothing done, if it needs more than the plainest treatment.
+  template <pmd::Flush flush>
+  bool send_message(wire::Record record, Bytes payload) {
+    Path* const path = paths_.plain_primary();
+    if (sending_.available() <= reserve_ || path == nullptr ||
+        path->gauge.in_flight() >= Paths::keeping_up) [[unlikely]] {
+      return false;
+    }
+    constexpr std::size_t head = sizeof(wire::Header) + sizeof record;
+    std::byte* const frame = path->outlet->claim(head + payload.size());
+    if (frame == nullptr) [[unlikely]] {
+      return false;
+    }
+    put_header(frame, next_number_, wire::Kind::messages, hunger_after(1));
+    store(frame + sizeof(wire::Header), record);
+    copy_bytes(frame + head, payload);
+    path->outlet->commit(head + payload.size(), flush);
+
+    if (path->keeps_frames) {
+      keep_message(record, payload.data());
+    }
+    after_last_message_ = ++next_number_;
+    sending_.spend(1);
+    note_header_sent();
+    path->traffic.tx_bytes.add(head + payload.size());
+    if constexpr (flush == pmd::Flush::later) {
+      path->unflushed = unflushed_ = true;
+    }
+    return true;
+  }
+
   /// A whole small frame, if there is room.
   bool send(wire::Kind kind, Bytes body = {}, std::uint8_t flags = 0);
   /// Sends the first of `source` and says how much; nothing if there is no room. `flags_at_end` are
@@ -267,19 +299,35 @@ class Link : Immovable {
 
   /// Tells the peer all that it is owed. Straight into the claimed frame: a copy from the stack
   /// would wait for the whole store buffer.
-  void write_header(std::uint32_t number, wire::Kind kind, std::uint8_t flags) {
+  void put_header(std::byte* frame, std::uint32_t number, wire::Kind kind,
+                  std::uint8_t flags) const {
+    using wire::Header;
+    store(frame + offsetof(Header, number), number);
+    store(frame + offsetof(Header, received), std::array{expected_, delivered_});
+    store(frame + offsetof(Header, credits), receiving_.announcement());
+    store(frame + offsetof(Header, kind), kind);
+    store(frame + offsetof(Header, flags), flags);
+  }
+  void note_header_sent() {
     told_expected_ = expected_;
     told_delivered_ = delivered_;
     ack_ = Ack::none;
-    store(frame_, wire::Header{number, expected_, delivered_, receiving_.announce(), kind, flags});
+    receiving_.announce();
+  }
+  void write_header(std::uint32_t number, wire::Kind kind, std::uint8_t flags) {
+    put_header(frame_, number, kind, flags);
+    note_header_sent();
+  }
+  [[nodiscard]] std::uint8_t hunger_after(unsigned credits) const {
+    return sending_.runs_low_after(credits) ? wire::flag::hungry : std::uint8_t{0};
   }
 
   /// Numbers a new frame with `size` bytes of body and tail, and pays for it.
   void number_frame(wire::Kind kind, std::size_t size, std::uint8_t flags) {
     const std::uint32_t number = next_number_++;
     after_last_message_ = kind == wire::Kind::messages ? next_number_ : after_last_message_;
+    flags |= hunger_after(credits_for(size));
     sending_.spend(credits_for(size));
-    flags |= sending_.running_low() ? wire::flag::hungry : std::uint8_t{0};
     write_header(number, kind, flags);
   }
 
@@ -295,6 +343,8 @@ class Link : Immovable {
   }
 
   void keep(std::size_t size, const Source* source = nullptr);
+  /// Of `send_message`, before it is accounted for.
+  void keep_message(wire::Record record, const std::byte* payload);
   void send_claimed(Bytes head, Bytes data, bool as_tail);
   [[nodiscard]] static bool goes_as_tail(const Path& path, std::size_t size);
   bool resend(Replay::Frame& frame, Path& path);

@@ -34,7 +34,7 @@ class Parcels : public List<T> {
       return nullptr;
     }
     std::byte* const memory = block->bytes().data();
-    T* const parcel = ::new (memory) T();
+    T* const parcel = ::new (memory) T;
     parcel->bytes = {memory + sizeof(T), size};
     parcel->storage = block.release();
     this->push_back(*parcel);

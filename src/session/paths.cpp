@@ -66,6 +66,7 @@ void Paths::elect() {
       primary_ = path.get();
     }
   }
+  plain_primary_ = primary_ != nullptr && primary_->trailer_size == 0 ? primary_ : nullptr;
 }
 
 Paths::Choice Paths::for_slice(std::size_t size, const Placement& buffers) const {

@@ -28,6 +28,8 @@ class Paths : Immovable {
 
   /// The lane for small messages. Null, like the two below, if none is usable.
   [[nodiscard]] Path* primary() const { return primary_; }
+  /// The same, unless its frames need a checksum.
+  [[nodiscard]] Path* plain_primary() const { return plain_primary_; }
   /// For a frame that is built in the worker's own memory.
   [[nodiscard]] Path* for_frame(std::size_t size) const {
     if (primary_ == nullptr || primary_->gauge.in_flight() < keeping_up) [[likely]] {
@@ -56,6 +58,7 @@ class Paths : Immovable {
 
  private:
   Path* primary_ = nullptr;
+  Path* plain_primary_ = nullptr;
   std::vector<std::unique_ptr<Path>> paths_;  ///< by `order`
   Placement home_;
   std::uint32_t turn_ = 0;

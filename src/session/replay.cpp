@@ -14,22 +14,24 @@ std::size_t weight_of(const Replay::Frame& frame) { return sizeof(wire::Header) 
 
 }  // namespace
 
-bool Replay::keep(BlockPool& pool, Path& path, const wire::Header& header, Bytes body,
-                  const Source& source) {
-  Frame* const frame = frames_.add(pool, body);
+Replay::Frame* Replay::keep(BlockPool& pool, Path& path, Label label, std::size_t size,
+                            const Source* source) {
+  Frame* const frame = frames_.add_blank(pool, size);
   if (frame == nullptr) {
-    return false;
+    return nullptr;
   }
-  frame->number = header.number;
-  frame->kind = header.kind;
-  frame->flags = header.flags;
-  frame->source = source;
+  frame->number = label.number;
+  frame->kind = label.kind;
+  frame->flags = label.flags;
   frame->path = &path;
-  frame->serial = path.gauge.on_sent(weight_of(*frame));
-  if (source.op != nullptr) {
-    ++source.op->frames_in_replay;
+  if (source != nullptr) {
+    frame->source = *source;
+    if (source->op != nullptr) {
+      ++source->op->frames_in_replay;
+    }
   }
-  return true;
+  frame->serial = path.gauge.on_sent(weight_of(*frame));
+  return frame;
 }
 
 void Replay::on_received(std::uint32_t received, Deadline now) {

@@ -33,9 +33,17 @@ class Replay : Immovable {
   [[nodiscard]] bool empty() const { return frames_.empty(); }
   [[nodiscard]] bool has_due() const { return due_ != 0; }
 
-  /// False if the system is out of memory.
-  [[nodiscard]] bool keep(BlockPool& pool, Path& path, const wire::Header& header, Bytes body,
-                          const Source& source);
+  /// What a frame's header says about the frame itself.
+  struct Label {
+    std::uint32_t number;
+    wire::Kind kind;
+    std::uint8_t flags;
+  };
+  /// The caller copies a body of `size` bytes to its `room_of`. Null if the system is out of
+  /// memory.
+  [[nodiscard]] Frame* keep(BlockPool& pool, Path& path, Label label, std::size_t size,
+                            const Source* source);
+  static std::byte* room_of(Frame& frame) { return Parcels<Frame>::room_of(frame); }
   /// Every frame before `received` has arrived.
   void on_received(std::uint32_t received, Deadline now);
   /// So have those in the bitmap. Those that their own lane has passed over become due.

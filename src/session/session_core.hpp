@@ -58,16 +58,17 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
     if (!may_send_now() || payload.size() > small_message_size) {
       return false;
     }
-    const std::size_t size = sizeof(wire::Record) + payload.size();
-    std::byte* const body = link_.begin(wire::Kind::messages, size);
-    if (body == nullptr) {
+    const wire::Record record{static_cast<std::uint32_t>(payload.size()), handler,
+                              wire::RecordType::message, 0};
+    const bool sent = host_->polling() ? link_.send_message<pmd::Flush::later>(record, payload)
+                                       : link_.send_message<pmd::Flush::now>(record, payload);
+    if (!sent) {
       return false;
     }
-    store(body, wire::Record{static_cast<std::uint32_t>(payload.size()), handler,
-                             wire::RecordType::message, 0});
-    copy_bytes(body + sizeof(wire::Record), payload);
-    commit_messages(size, 0);
     host_->counters().messages_sent.add();
+    if (host_->polling()) {
+      schedule();
+    }
     return true;
   }
   /// The same for a burst: how many it sent.

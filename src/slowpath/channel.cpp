@@ -16,6 +16,9 @@ constexpr std::size_t largest_backlog = 256 * kib;
 constexpr std::size_t read_size = 16 * kib;
 
 void drop_front(Buffer& buffer, std::size_t size) {
+  if (size == 0) {
+    return;
+  }
   // A new buffer, so that an idle channel holds no memory.
   buffer = Buffer(buffer.begin() + static_cast<std::ptrdiff_t>(size), buffer.end());
 }

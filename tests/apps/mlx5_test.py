@@ -25,8 +25,8 @@ class RcDirect(ModelTest):
     def test_counters_wrap(self) -> None:
         peer = self.daemon("--net", self.net, wrapper=self.on(1)).address
         self.verify(peer, "rate", "--op", "put", "--size", 8, "--iters", MANY)
-        self.verify(peer, "rate", "--size", 4100, "--iters", MANY)  # no two share a frame
-        self.assertGreaterEqual(min(self.total(0, "writes"), self.total(0, "sends")), MANY)
+        self.verify(peer, "rate", "--size", 4200, "--iters", MANY)  # no two share a frame
+        self.assertGreater(min(self.total(0, "writes"), self.total(0, "sends")), 1 << 16)
 
     def test_one_device_and_then_all_are_cut_with_tcp_left(self) -> None:
         self.devices = 2

@@ -19,9 +19,11 @@ Error refused(std::string_view what, int number) {
 
 }  // namespace
 
-Image::Image(Target target, bool xrc) {
+Image::Image(const ibv_qp& pair, Target target) {
+  const bool xrc = pair.qp_type == IBV_QPT_XRC_SEND;
   static_assert(2 * segment_size + 4 + longest_frame <= most_blocks * block_size);
   std::byte* const control = frame() - inline_header_of(xrc);
+  store(control, std::array{htobe32(MLX5_OPCODE_SEND_IMM), htobe32(pair.qp_num << 8U)});
   store(control + offsetof(mlx5_wqe_ctrl_seg, imm), htobe32(target.token));
   if (xrc) {
     store(control + segment_size, htobe32(target.srq));
@@ -48,6 +50,7 @@ Result<SendRing> SendRing::take_over(ibv_qp& pair, unsigned least_blocks, std::u
   ring.half_ = &half;
   ring.half_size_ = layout.bf.size;  // 0 without BlueFlame
   ring.blueflame_blocks_ = layout.bf.size / block_size;
+  ring.longest_alone_ = ring.blueflame_blocks_ != 0 ? block_size - ring.inline_header_ : 0;
   return ring;
 }
 

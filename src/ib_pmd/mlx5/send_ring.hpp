@@ -29,7 +29,7 @@ class Image {
   static constexpr unsigned most_blocks = 3;
 
   Image() = default;
-  Image(Target target, bool xrc);
+  Image(const ibv_qp& pair, Target target);
 
   [[nodiscard]] std::byte* frame() { return &bytes_[frame_offset]; }
   [[nodiscard]] const std::byte* request(std::size_t header_size) const {
@@ -56,11 +56,7 @@ class SendRing {
   unsigned add_inline(std::uint64_t at, const Image& image, std::size_t size) {
     const std::size_t length = inline_header_ + size;
     const std::byte* const request = image.request(inline_header_);
-    std::byte* const first = block(at);
-    std::memcpy(first, request, block_size);
-    store(first, opening(at, MLX5_OPCODE_SEND_IMM, (length + segment_size - 1) / segment_size));
-    store(first + inline_header_ - sizeof(mlx5_wqe_inl_data_seg),
-          htobe32(static_cast<std::uint32_t>(size) | MLX5_INLINE_SEG));
+    begin_inline(block(at), at, image, size);
     unsigned count = 1;
     for (; count * block_size < length; ++count) {
       std::memcpy(block(at + count), request + count * block_size, block_size);
@@ -92,23 +88,28 @@ class SendRing {
 
   /// Gives the device all before block `end`. `last` is the last request's first block.
   void ring(std::uint64_t last, std::uint64_t end, bool is_alone) {
-    // The requests before the record, which the device may read at any time.
-    dma_write_barrier();
-    *record_ = htobe32(static_cast<std::uint16_t>(end));
-    // The record before the register, whose write-combining mapping no other barrier orders.
-    flush_device_writes();
-    std::byte* const place = register_ + *half_;
-    if (is_alone && end - last <= blueflame_blocks_) [[likely]] {
+    ring(end, [&](std::byte* doorbell) {
+      if (!is_alone || end - last > blueflame_blocks_) {
+        *reinterpret_cast<volatile std::uint64_t*>(doorbell) = load<std::uint64_t>(block(last));
+        return;
+      }
       // BlueFlame: the request itself, which saves the device from fetching it.
       for (std::uint64_t at = last; at != end; ++at) {
-        write_block_to_device(place + (at - last) * block_size, block(at));
+        write_block_to_device(doorbell + (at - last) * block_size, block(at));
       }
-    } else {
-      *reinterpret_cast<volatile std::uint64_t*>(place) = load<std::uint64_t>(block(last));
+    });
+  }
+
+  /// `add_inline` and `ring` for a request of one block, which asks for no completion. False if it
+  /// is longer, or there is no BlueFlame.
+  bool send_alone(std::uint64_t at, const Image& image, std::size_t size) {
+    if (size > longest_alone_) {
+      return false;
     }
-    // The register's write out of the processor now, and not merged with the next one.
-    flush_device_writes();
-    *half_ ^= half_size_;
+    std::byte* const request = block(at);
+    begin_inline(request, at, image, size);
+    ring(at + 1, [request](std::byte* doorbell) { write_block_to_device(doorbell, request); });
+    return true;
   }
 
  private:
@@ -121,6 +122,29 @@ class SendRing {
   [[nodiscard]] std::uint64_t opening(std::uint64_t at, unsigned opcode,
                                       std::size_t segments) const {
     return htobe64((at & 0xffffU) << 40U | std::uint64_t{opcode} << 32U | number_field_ | segments);
+  }
+  /// Writes the first block.
+  void begin_inline(std::byte* first, std::uint64_t at, const Image& image,
+                    std::size_t size) const {
+    const std::size_t header = inline_header_;
+    std::memcpy(first, image.request(header), block_size);
+    // The image has the rest of the control segment.
+    store(first + 1, htobe16(static_cast<std::uint16_t>(at)));
+    first[7] = static_cast<std::byte>((header + size + segment_size - 1) / segment_size);
+    store(first + header - sizeof(mlx5_wqe_inl_data_seg),
+          htobe32(static_cast<std::uint32_t>(size) | MLX5_INLINE_SEG));
+  }
+  template <class Writer>
+  void ring(std::uint64_t end, const Writer& write_doorbell) {
+    // The requests before the record, which the device may read at any time.
+    dma_write_barrier();
+    *record_ = htobe32(static_cast<std::uint16_t>(end));
+    // The record before the register, whose write-combining mapping no other barrier orders.
+    flush_device_writes();
+    write_doorbell(register_ + *half_);
+    // The register's write out of the processor now, and not merged with the next one.
+    flush_device_writes();
+    *half_ ^= half_size_;
   }
   /// Returns where the request's `more` segments go.
   std::byte* begin(std::uint64_t at, unsigned opcode, std::size_t more, Target target) {
@@ -146,6 +170,7 @@ class SendRing {
   std::uint32_t* half_ = nullptr;
   std::uint32_t half_size_ = 0;
   std::uint32_t blueflame_blocks_ = 0;
+  std::size_t longest_alone_ = 0;
 };
 
 }  // namespace railyard::ib::mlx5

@@ -54,6 +54,7 @@ struct Hardware {
   std::uint32_t max_ah = 4096;
   std::uint32_t max_mr = most_mrs;
   std::uint32_t max_qp = 4096;
+  bool checks_qkeys = true;
   bool ip = true;
   bool xrc = true;
   bool blueflame = true;

@@ -78,7 +78,7 @@ Qp* Srd::addressee(const Packet& request) {
   if (!qp.can_receive() || qp.shape.reliable != request.reliable) {
     return nullptr;
   }
-  if (qp.qkey != request.qkey) {
+  if (qp.qkey != request.qkey && qp.device.hardware.checks_qkeys) {
     ++qp.device.counters.wrong_qkeys;
     return nullptr;
   }

@@ -93,6 +93,7 @@ The host's hardware, fixed by the first command that runs on it:
 Of efa:
   --generation send|read|write  the most that the devices can do (write)
   --max-ah N                    address handles for each device (4096)
+  --ignore-qkeys                serve packets whatever their qkey
 Of mlx5:
   --max-qp N                    queue pairs for each device (4096)
   --no-ip, --no-xrc, --no-blueflame, --no-thread-domains
@@ -117,7 +118,7 @@ Options::Options(int count, char** words) {
       settings.in_order = true;
     } else if (option == "--stats") {
       choose(Action::stats);
-    } else if (std::ranges::count(missing_features, option) == 0) {
+    } else if (std::ranges::count(missing_features, option) == 0 && option != "--ignore-qkeys") {
       set(option, i + 1 < count ? words[i + 1] : "");
       ++i;
     }
@@ -195,6 +196,7 @@ void Options::check_model(Model model) const {
   } else {
     refuse("--generation");
     refuse("--max-ah");
+    refuse("--ignore-qkeys");
     expect(settings.host < max_ib_hosts, "a subnet has LIDs for " + std::to_string(max_ib_hosts) +
                                              " mlx5 hosts; use a lower --host");
   }
@@ -217,6 +219,7 @@ std::vector<Hardware> Options::apply_to(std::vector<Hardware> devices) const {
   for (std::size_t i = 0; Hardware & device : devices) {
     device.model = model;
     device.max_qp = max_qp_.value_or(device.max_qp);
+    device.checks_qkeys &= !given_.contains("--ignore-qkeys");
     device.ip &= !given_.contains("--no-ip");
     device.xrc &= !given_.contains("--no-xrc");
     device.blueflame &= !given_.contains("--no-blueflame");
