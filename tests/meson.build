@@ -16,8 +16,8 @@ in_guest = find_program('rigs/in-guest')
 on_model = find_program('rigs/on-model')
 guest_limits = {'VM_TIMEOUT': '900'}
 
-# Each folder adds its programs. The suite `threads` also runs under ThreadSanitizer, and the suite
-# `guest` boots a Soft-RoCE guest.
+# Each folder adds its programs. The suite `threads` also runs under ThreadSanitizer, the suite
+# `guest` boots a Soft-RoCE guest, and the suite `once` is too long to repeat under the sanitizers.
 subdir('rigs/vnic')
 subdir('base')
 subdir('lcore')

@@ -102,6 +102,20 @@ std::vector<PortAddress> list_addresses(const verbs::Device& device, std::uint8_
   return addresses;
 }
 
+std::optional<std::uint16_t> choose_pkey(std::span<const std::uint16_t> table,
+                                         std::uint16_t wanted) {
+  for (const bool full : {true, false}) {
+    const auto found = std::ranges::find_if(table, [&](std::uint16_t pkey) {
+      return (pkey & partition_mask) != 0 && (pkey > partition_mask) == full &&
+             (wanted == any_pkey || ((pkey ^ wanted) & partition_mask) == 0);
+    });
+    if (found != table.end()) {
+      return static_cast<std::uint16_t>(found - table.begin());
+    }
+  }
+  return std::nullopt;
+}
+
 Result<PortAddress> choose_address(std::span<const PortAddress> addresses,
                                    std::string_view interface, const Settings& settings) {
   const auto allowed = [&](const PortAddress& address) {

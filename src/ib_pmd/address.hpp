@@ -33,4 +33,9 @@ std::vector<PortAddress> list_addresses(const verbs::Device& device, std::uint8_
 Result<PortAddress> choose_address(std::span<const PortAddress> addresses,
                                    std::string_view interface, const Settings& settings);
 
+/// Of a port's P_Key table: the index of the first entry in that partition, or in any for
+/// `any_pkey`. Full membership comes first, since two limited members cannot talk.
+std::optional<std::uint16_t> choose_pkey(std::span<const std::uint16_t> table,
+                                         std::uint16_t wanted);
+
 }  // namespace railyard::ib

@@ -56,17 +56,18 @@ namespace {
 
 constexpr std::uint32_t psn_mask = 0xff'ffff;
 
-/// The first entry in that partition, or for `any_pkey` the first of all.
+/// The index and value of the entry to use for that partition.
 Result<std::pair<std::uint16_t, std::uint16_t>> find_pkey(const LocalEnd& local,
                                                           const ibv_port_attr& port,
                                                           std::uint16_t wanted) {
-  for (std::uint16_t index = 0; index < port.pkey_tbl_len; ++index) {
+  std::vector<std::uint16_t> table(port.pkey_tbl_len);
+  for (int index = 0; std::uint16_t& pkey : table) {
     __be16 entry = 0;
-    ibv_query_pkey(local.device->context(), local.port_number, index, &entry);
-    const std::uint16_t partition = sa::partition_of(be16toh(entry));
-    if (partition != 0 && (wanted == any_pkey || partition == sa::partition_of(wanted))) {
-      return std::pair(index, be16toh(entry));
-    }
+    ibv_query_pkey(local.device->context(), local.port_number, index++, &entry);
+    pkey = be16toh(entry);
+  }
+  if (const auto index = choose_pkey(table, wanted)) {
+    return std::pair(*index, table[*index]);
   }
   return fail(Errc::unreachable,
               "{} is not in partition {:#x}; set pkey to one that both ports have", local.name(),

@@ -14,6 +14,7 @@ constexpr pmd::Capabilities lane_capabilities{.frame_size = pmd::standard_frame_
 
 // How long a closing XRC lane waits for its copies and for the peer's word.
 constexpr auto closing_patience = std::chrono::milliseconds(20);
+constexpr unsigned polls_to_catch_up = 1024;
 
 Error fenced() {
   return {Errc::closed, "its queue pair was fenced, to take back memory that the peer could reach"};
@@ -150,8 +151,7 @@ void Lane::wind_down(Deadline now, bool caught_up) {
     pool_->give(*std::exchange(claimed_, nullptr));
     --held_buffers_;
   }
-  if (link().pair().is_shared() &&
-      !(leave_shared_pairs(now) && (caught_up || now >= *patience_ends_))) {
+  if (link().pair().is_shared() && !leave_shared_pairs(now, caught_up)) {
     return;
   }
   // A stopped queue pair has yet to say why.
@@ -171,9 +171,11 @@ void Lane::wind_down(Deadline now, bool caught_up) {
 }
 
 /// False until neither side can touch this side's memory through the lane.
-bool Lane::leave_shared_pairs(Deadline now) {
+bool Lane::leave_shared_pairs(Deadline now, bool caught_up) {
   patience_ends_ = patience_ends_.value_or(now + closing_patience);
-  const bool overdue = now >= *patience_ends_;
+  // After a pause of this worker's own, what it waits for may lie unread in the completion queue.
+  const bool overdue =
+      now >= *patience_ends_ && (caught_up || ++polls_overdue_ > polls_to_catch_up);
   if (batches_ != 0) {
     if (overdue) {
       link().fail(fenced());
@@ -181,7 +183,7 @@ bool Lane::leave_shared_pairs(Deadline now) {
     return false;
   }
   say_farewell();
-  return overdue || !peer_can_reach_memory();
+  return overdue || (caught_up && !peer_can_reach_memory());
 }
 
 /// It follows all of the lane's requests, so it tells the peer that none is under way.

@@ -62,7 +62,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   bool take_buffer();
   pmd::CopyState copy(bool write, std::span<const pmd::Copy> copies, std::uint64_t cookie);
   void begin_closing();
-  bool leave_shared_pairs(Deadline now);
+  bool leave_shared_pairs(Deadline now, bool caught_up);
   void say_farewell();
   void shut_out_peer();
   [[nodiscard]] bool peer_can_reach_memory() const;
@@ -88,6 +88,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   bool said_farewell_ = false;
   std::optional<Errc> peers_farewell_;
   std::optional<Deadline> patience_ends_;
+  unsigned polls_overdue_ = 0;
   bool blameless_ = false;
 
   std::shared_ptr<Tie> tie_;

@@ -10,10 +10,16 @@ std::uint32_t next_token() {
   return count++ * odd_stride * (token_flags + 1);
 }
 
-Share share(std::shared_ptr<Link> link) {
+Share share(std::shared_ptr<Link> link, Function<void(std::shared_ptr<Link>)> on_stopped) {
   Link* const address = link.get();
   // The deleter itself lasts as long as weak pointers do, so it lets go of the link by hand.
-  return {address, [kept = std::move(link)](Link*) mutable { std::exchange(kept, {})->stop(); }};
+  return {address, [kept = std::move(link), then = std::move(on_stopped)](Link*) mutable {
+            const auto last = std::move(kept);
+            last->stop();
+            if (then) {
+              then(last);
+            }
+          }};
 }
 
 void Tie::abandon() {

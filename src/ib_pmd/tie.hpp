@@ -7,7 +7,7 @@ namespace railyard::ib {
 /// One user's hold on a queue pair, which stops when the last has gone. Its worker may need the
 /// `Link` for longer, to drain it.
 using Share = std::shared_ptr<Link>;
-Share share(std::shared_ptr<Link> link);
+Share share(std::shared_ptr<Link> link, Function<void(std::shared_ptr<Link>)> on_stopped = {});
 
 /// Never the same twice in 2^30 lanes, and no guide to another run's.
 std::uint32_t next_token();

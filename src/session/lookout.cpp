@@ -20,6 +20,10 @@ constexpr Duration suspect_time = 300ms;
 constexpr Duration least_suspect_time_with_copies = 20ms;
 constexpr Duration ask_driver_after = 200ms;
 constexpr Duration longest_pause = 500ms;
+// A lane that loses nothing delivers every probe in the end. More would only fill the receive queue
+// of a worker that is not being polled, and on a shared queue pair that holds up its neighbours.
+constexpr unsigned most_unheard_probes = 4;
+constexpr unsigned then_one_probe_in = 64;
 constexpr std::size_t most_fences = 4096;
 
 /// Between probes: it grows with the silence, which may only be a worker that is not being polled.
@@ -411,6 +415,12 @@ void Lookout::send_owed(Path& path) {
   if (!vigil.owes_probe) {
     return;
   }
+  if (path.outlet->capabilities().lossless && vigil.unheard_probes >= most_unheard_probes &&
+      vigil.unheard_probes % then_one_probe_in != 0) {
+    ++vigil.unheard_probes;
+    vigil.owes_probe = false;
+    return;
+  }
   const bool denounces = path.state == State::working;
   const wire::Probe probe{.serial = path.gauge.serial(),
                           .suspect = denounces ? to_denounce_ : 0,
@@ -419,6 +429,7 @@ void Lookout::send_owed(Path& path) {
                        (is_alarmed(path) && path.gauge.in_flight() > kib);
   if (link_.signal(path, wire::Kind::probe, bytes_of(probe), in_full ? full_size_on(path) : 0)) {
     vigil.owes_probe = false;
+    ++vigil.unheard_probes;
     to_denounce_ = denounces ? 0 : to_denounce_;
   }
 }

@@ -30,6 +30,7 @@ class Lookout : Immovable {
     if (path.state == Path::State::unheard) [[unlikely]] {
       begin_proof(path);
     }
+    path.vigil.unheard_probes = 0;
     path.gauge.on_heard(now);
   }
   // These give false if the frame is malformed.

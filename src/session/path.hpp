@@ -44,6 +44,7 @@ struct Path final : pmd::LaneUser {
     Deadline suspect_since{};
     Deadline answered_at{};
     bool owes_probe = false;
+    unsigned unheard_probes = 0;  ///< since anything last came by this lane
     std::optional<wire::Probe> to_answer{};
     bool answer_in_full = false;
   };

@@ -108,6 +108,14 @@ TEST(IbAddress, FollowsThePartitionWhateverItsMembership) {
               FailsWith(Errc::no_device, "partition 0x2"));
 }
 
+TEST(IbAddress, PrefersFullMembershipOfAPartition) {
+  const auto table = std::to_array<std::uint16_t>({0x7fff, 0, 0x0001, 0x8000, 0x8001});
+  EXPECT_EQ(choose_pkey(table, any_pkey), 4);
+  EXPECT_EQ(choose_pkey(table, 1), 4);
+  EXPECT_EQ(choose_pkey(table, 0xffff), 0);
+  EXPECT_EQ(choose_pkey(table, 2), std::nullopt);
+}
+
 TEST(IbWire, OfferIsInNetworkOrderAndSurvivesPadding) {
   Buffer bytes =
       Offer{true, true, IBV_MTU_1024, 0x0102, 0x03040508, 0x0708'09, 0x0a0b'0c, as_bytes("abc")}

@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <filesystem>
+#include <future>
 
 #include "node/rig.hpp"
 #include "node/server_process.hpp"
@@ -72,22 +73,35 @@ TEST(Kills, LeaveNothingBehind) {
   // So that what is kept for a while has gone before the count.
   settings.insert({{"peer-expiry", "200ms"}, {"connect-timeout", "5s"}});
   End survivor(settings);
-  const auto round = [&](int number) {
+  // Several at once, since most of a process's start is waiting.
+  constexpr int together = 10;
+  const auto start = [](int number) {
     const char* const net = number % 3 == 0 ? "o2ib0(mlx5_1;qp=rc)" : "o2ib0(mlx5_1;qp=xrc)";
-    std::optional<ServerProcess> peer(
-        std::in_place, std::vector<std::string>{"--net", net, "--credit-pool=64",
-                                                "--send-credits=64", "--operations=64"});
-    const std::array sessions{must(survivor.worker.connect(peer->address())),
-                              must(survivor.worker.connect(peer->address()))};
-    // Killed in the middle of connecting, or once it has answered.
-    if (number % 4 == 0) {
-      poll_until({&survivor}, [polls = 0, number]() mutable { return ++polls > number % 400; });
-    } else {
-      must(sessions[0].call_and_wait(2, {}, after(patience)));
-      std::ignore = sessions[1].send(inbox, pattern(1000, 1));
+    return std::make_unique<ServerProcess>(std::vector<std::string>{
+        "--net", net, "--credit-pool=64", "--send-credits=64", "--operations=64"});
+  };
+  const auto round = [&](int first) {
+    std::array<std::future<std::unique_ptr<ServerProcess>>, together> starting;
+    for (int number = first; auto& one : starting) {
+      one = std::async(std::launch::async, start, number++);
     }
-    peer.reset();
-    poll_until({&survivor}, [&] { return !sessions[0].status() && !sessions[1].status(); });
+    std::vector<Session> sessions;
+    for (int number = first; number < first + together; ++number) {
+      const auto peer = starting.at(static_cast<std::size_t>(number - first)).get();
+      sessions.push_back(must(survivor.worker.connect(peer->address())));
+      sessions.push_back(must(survivor.worker.connect(peer->address())));
+      // Killed in the middle of connecting, or once it has answered.
+      if (number % 4 == 0) {
+        poll_until({&survivor}, [polls = 0, number]() mutable { return ++polls > number % 200; });
+      } else {
+        must(sessions.back().call_and_wait(2, {}, after(patience)));
+        std::ignore = sessions.back().send(inbox, pattern(1000, 1));
+      }
+    }
+    poll_until({&survivor}, [&] {
+      return std::ranges::none_of(sessions,
+                                  [](const Session& one) { return one.status().has_value(); });
+    });
     survivor.events.clear();
   };
   const auto descriptors = [] {
@@ -99,19 +113,20 @@ TEST(Kills, LeaveNothingBehind) {
       return counter("mlx5_0", "qps") == 0 && counter("mlx5_0", "cm_ids") == listeners;
     });
   };
-  for (int number = 0; number < 20; ++number) {
+  for (int number = 0; number < 20; number += together) {
     round(number);
   }
   settle();
   const auto descriptors_before = descriptors();
   const std::size_t heap_before = ::mallinfo2().uordblks;
-  for (int number = 0; number < rounds; ++number) {
+  for (int number = 0; number < rounds; number += together) {
     round(number);
   }
   settle();
   poll_until({&survivor}, [&] { return descriptors() <= descriptors_before; });
-  // Less than one small allocation for each round.
-  poll_until({&survivor}, [&] { return ::mallinfo2().uordblks < heap_before + 32 * kib; });
+  // Tables keep their buckets and the allocator its caches. This is less than one list node a
+  // round.
+  poll_until({&survivor}, [&] { return ::mallinfo2().uordblks < heap_before + 30 * kib; });
 }
 
 }  // namespace

@@ -10,7 +10,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using testing::Each;
-using testing::ElementsAre;
 
 /// Initiators and targets, here and at the peer.
 std::array<std::uint64_t, 4> shared_pairs() {
@@ -253,6 +252,19 @@ TEST_F(Mlx5Xrc, ARequestThatMakesNoSenseIsRefusedWithTheReason) {
   expect_working(rig, link);
 }
 
+TEST(Mlx5XrcLimits, AnAcceptorThatCannotConnectBackSaysWhy) {
+  const Driver driver = mlx5("qp=xrc", "qp=xrc;max_lanes=1");
+  Rig rig(driver);
+  const Link link = rig.link();
+  const Host third(*rig.loop, driver, "o2ib0(mlx5_2;qp=xrc)");
+  std::optional<Result<pmd::Connection>> result;
+  const auto attempt = third.rail->connect(third.port, rig.acceptor.rail->describe(), {}, {},
+                                           [&](auto made) { result.emplace(std::move(made)); });
+  rig.until("the answer", [&] { return result.has_value(); });
+  EXPECT_THAT(*result, FailsWith(Errc::peer_limit, "raise max_lanes"));
+  expect_working(rig, link);
+}
+
 TEST(Mlx5Choice, IsXrcWhereBothCanAndItSavesQueuePairs) {
   const auto chosen = [](const Driver& driver, unsigned ours, unsigned theirs) {
     Rig rig(driver);
@@ -282,7 +294,7 @@ TEST(LossyCm, ARepeatedSidrRequestGetsTheSavedAnswer) {
   EXPECT_GT(on_both("sidr_repeats"), 0U);
   EXPECT_EQ(rig.tickets_shown.size(), lanes);
   EXPECT_TRUE(rig.accepted.empty());
-  EXPECT_THAT(shared_pairs(), ElementsAre(1, 1, 1, 1));
+  rig.until("one of each", [] { return std::ranges::count(shared_pairs(), 1U) == 4; });
 }
 
 }  // namespace

@@ -117,6 +117,22 @@ void Domain::on_request(verbs::CmId id, const Offer& offer) {
   }
 }
 
+/// A target that was cut off in the middle of a frame holds a worker's receive buffer. Destroying
+/// it before the device has flushed that would lose the buffer for good.
+Share Domain::share_target(std::shared_ptr<Link> link) {
+  constexpr auto receives_end_within = std::chrono::milliseconds(100);
+  EventLoop& loop = local_->context.loop;
+  return share(std::move(link), [&loop, inbox = loop.inbox(), weak = std::weak_ptr(parting_),
+                                 receives_end_within](std::shared_ptr<Link> stopped) {
+    inbox->post([&loop, weak, receives_end_within, kept = std::move(stopped)] {
+      if (const auto parting = weak.lock()) {
+        parting->push_back(
+            loop.after(receives_end_within, [list = parting.get(), kept] { list->pop_front(); }));
+      }
+    });
+  });
+}
+
 Result<Share> Domain::target_of(const Visit& visit) {
   if (!visit.is_sidr()) {
     return Share();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <map>
 
 #include "ib_pmd/connect.hpp"
@@ -45,6 +46,7 @@ class Domain : Immovable {
   };
 
   Initiator& initiator(const Bay& bay, const SocketAddress& peer);
+  Share share_target(std::shared_ptr<Link> link);
   Result<Share> target_of(const Visit& visit);
   Status begin_accepting(Visit& visit, const Offer& offer);
   /// A SIDR request, whose answer is kept in case it is lost and the request comes again.
@@ -60,6 +62,8 @@ class Domain : Immovable {
   std::map<std::pair<const Queues*, std::string>, Initiator> initiators_;
   std::map<std::uint32_t, Inbound> targets_;  ///< by number
   std::size_t entries_after_sweep_ = 0;
+  /// Each holds a stopped target for a while. Shared only so that a task can tell that it has gone.
+  std::shared_ptr<std::list<Subscription>> parting_ = std::make_shared<std::list<Subscription>>();
   std::map<RequestKey, SavedAnswer> saved_;
   std::map<std::uint32_t, std::shared_ptr<Setup>> setups_;  ///< by token
 };

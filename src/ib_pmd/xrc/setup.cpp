@@ -37,7 +37,21 @@ void Setup::accept(Visit visit, Target target, pmd::Admission admission) {
     }
   };
   deadline_ = local_.context.loop.after(local_.context.connect_timeout, [this] { give_up(); });
-  on_visit(std::move(visit));
+  // Now, while a failure can still be told to the peer.
+  const Domain::Initiator& initiator = domain_.initiator(bay_, peer_);
+  const Status ready =
+      initiator.share.expired() && initiator.maker == nullptr ? create_pair() : Status();
+  visit_ = std::move(visit);
+  ready ? raise(Event::requested) : fail(ready.error());
+}
+
+Status Setup::create_pair() {
+  auto pair = new_pair_ ? std::move(new_pair_) : QueuePair::create(bay_.queues());
+  if (!pair) {
+    return pair.error();
+  }
+  new_pair_ = std::move(*pair);
+  return {};
 }
 
 void Setup::give_up() {
@@ -109,14 +123,14 @@ void Setup::request() {
   out_ = initiator.share.lock();
   if (out_ && !out_->stopped()) {
     offer.target = initiator.target;
+    new_pair_.reset();
   } else if (out_ = {}; initiator.maker != nullptr) {
     initiator.line.push_back(*this);
     return;
-  } else if (auto pair = QueuePair::create(bay_.queues())) {
-    new_pair_ = std::move(*pair);
+  } else if (const Status made = create_pair()) {
     initiator.maker = this;
   } else {
-    fail(pair.error());
+    fail(made.error());
     return;
   }
   request_.emplace(local_, peer_, new_pair_.get(), offer,
@@ -200,7 +214,7 @@ Status Setup::accept_new_connection(Visit& visit, Offer answer) {
     return pair.error();
   }
   answer.target = (*pair)->get()->qp_num;
-  in_ = share(local_.add_link(std::move(*pair), std::move(visit.id)));
+  in_ = domain_.share_target(local_.add_link(std::move(*pair), std::move(visit.id)));
   domain_.targets_[answer.target] = {in_, visit.from};
   in_->on_established = [weak = weak_from_this()](bool established) {
     if (const auto self = weak.lock(); self && established) {
@@ -227,7 +241,7 @@ void Setup::deliver() {
 
 void Setup::roll_back() {
   if (visit_) {
-    domain_.turn_away(*visit_, {Errc::unreachable, "the peer has given up the XRC connection"});
+    domain_.turn_away(*visit_, failure_);
   }
   // The peer may think that it is connected. If there is a way to it, the worker says otherwise.
   if (out_ && target_) {

@@ -44,6 +44,7 @@ class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup
   void raise(Event event);
   void fail(const Error& reason);
 
+  Status create_pair();
   void request();
   void on_answer(Result<Request::Answer> answer);
   Status take_connection(Request::Answer& answer);
@@ -68,7 +69,7 @@ class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup
   std::shared_ptr<Tie> tie_;
   Buffer ticket_;  ///< this side's, until the connector has the acceptor's
   OnConnection on_done_;
-  Error failure_ = Errc::closed;
+  Error failure_{Errc::unreachable, "the peer has given up the XRC connection"};
 
   std::optional<Target> target_;
   std::optional<Visit> visit_;

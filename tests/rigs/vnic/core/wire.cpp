@@ -65,17 +65,18 @@ std::string Wire::socket_name(const Fd& folder, std::uint32_t process) const {
 }
 
 LinkId Wire::link_to(std::uint16_t host, std::uint32_t process) {
-  const auto [entry, is_new] = dialled_.try_emplace({host, process});
-  if (is_new) {
-    Fd socket = packet_socket();
-    const Fd folder = open_sockets_of(host);
-    if (with_address(::connect, socket, socket_name(folder, process)) == 0) {
-      entry->second = add(std::move(socket));
-    } else if (errno != ECONNREFUSED) {
-      checked(-1, "connect");
-    }
+  if (const auto known = dialled_.find({host, process}); known != dialled_.end()) {
+    return known->second;
   }
-  return links_.contains(entry->second) ? entry->second : 0;
+  Fd socket = packet_socket();
+  const Fd folder = open_sockets_of(host);
+  if (with_address(::connect, socket, socket_name(folder, process)) == 0) {
+    return dialled_[{host, process}] = add(std::move(socket));
+  }
+  if (errno != ECONNREFUSED) {
+    checked(-1, "connect");
+  }
+  return 0;
 }
 
 LinkId Wire::add(Fd socket) {
@@ -147,6 +148,7 @@ void Wire::receive(LinkId id, const Link& link) {
       // A child between fork and exec may hold the socket, so closing it is not enough.
       watch(EPOLL_CTL_DEL, link.socket.get(), id, 0);
       links_.erase(id);
+      std::erase_if(dialled_, [id](const auto& entry) { return entry.second == id; });
       receiver_.on_hangup(id);
       return;
     }
