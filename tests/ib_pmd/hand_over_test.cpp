@@ -47,17 +47,17 @@ class IbHandOver : public testing::Test {
   IbHandOver() {
     rig.connector.context.path_records = records.get();
     local->address = {.interface = "r1a", .ip = SocketAddress::parse("10.1.0.1"), .gid_index = 1};
-    events = rig.loop->watch(local->channel.fd(), EPOLLIN,
-                             [this](std::uint32_t) { std::ignore = local->channel.dispatch(); });
+    events = rig.loop->watch(local->channel->fd(), EPOLLIN,
+                             [this](std::uint32_t) { std::ignore = local->channel->dispatch(); });
   }
 
   void begin() {
     const auto listener = ib::Metadata::decode(rig.acceptor.rail->describe().metadata).value();
     result.reset();
-    attempt = ib::connect_lane(
-        local, rig.connector.port, SocketAddress::parse("10.1.0.2", listener.port).value(),
-        as_bytes("ticket"),
-        [this](Result<pmd::Connection> end) { result.emplace(std::move(end)); });
+    attempt =
+        ib::connect_rc(local, rig.connector.port,
+                       SocketAddress::parse("10.1.0.2", listener.port).value(), as_bytes("ticket"),
+                       [this](Result<pmd::Connection> end) { result.emplace(std::move(end)); });
   }
 
   Result<pmd::Connection> connect() {
@@ -84,6 +84,10 @@ class IbHandOver : public testing::Test {
     rig.until("the rail to come up", [&] { return rig.acceptor.rail->describe().up; });
   }
 
+  ib::Bay& rc_bay() {
+    return *must(static_cast<ib::Port&>(*rig.connector.port).bay(ib::Transport::rc));
+  }
+
   static ibv_mtu mtu_of(const End& end) {
     ibv_qp_attr got{};
     ibv_qp_init_attr ignored{};
@@ -99,7 +103,7 @@ class IbHandOver : public testing::Test {
            .slow = true}};
   std::shared_ptr<ib::LocalEnd> local{
       new ib::LocalEnd{.context = rig.connector.context,
-                       .device = static_cast<ib::Port&>(*rig.connector.port).queues()->device,
+                       .device = rc_bay().queues()->device,
                        .port_number = 1,
                        .settings = {},
                        .channel = must(verbs::CmChannel::create())}};

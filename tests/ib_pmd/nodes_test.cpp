@@ -123,10 +123,13 @@ TEST(Kills, LeaveNothingBehind) {
     round(number);
   }
   settle();
-  poll_until({&survivor}, [&] { return descriptors() <= descriptors_before; });
   // Tables keep their buckets and the allocator its caches. This is less than one list node a
   // round.
-  poll_until({&survivor}, [&] { return ::mallinfo2().uordblks < heap_before + 30 * kib; });
+  const auto heap_kept = [&] { return ::mallinfo2().uordblks >= heap_before + 30 * kib; };
+  EXPECT_NO_THROW(
+      poll_until({&survivor}, [&] { return descriptors() <= descriptors_before && !heap_kept(); }))
+      << descriptors_before << " descriptors and " << heap_before << " bytes became "
+      << descriptors() << " and " << ::mallinfo2().uordblks;
 }
 
 }  // namespace
