@@ -46,6 +46,16 @@ efa = dependency('libefa', include_type: 'system')
 if cpp.has_header_symbol('infiniband/efadv.h', 'EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE', dependencies: efa)
   add_project_arguments('-DRAILYARD_EFADV_HAS_WRITE', language: 'cpp')
 endif
+# Only the header: libcuda is loaded at run time.
+cuda = disabler()
+if get_option('cuda').allowed()
+  cuda_path = run_command('sh', '-c', 'printf %s "${CUDA_PATH:-/usr/local/cuda}"', check: true).stdout()
+  cuda_args = ['-isystem', cuda_path / 'include']
+  # The newest call that is used, from CUDA 12.1.
+  if cpp.has_header_symbol('cuda.h', 'cuCtxSetFlags', args: cuda_args, required: get_option('cuda'))
+    cuda = declare_dependency(compile_args: cuda_args, dependencies: dependency('dl'))
+  endif
+endif
 yaml = dependency('yaml-cpp', include_type: 'system')
 
 subdir('src')

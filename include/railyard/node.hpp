@@ -56,6 +56,9 @@ class RAILYARD_API Node {
   void register_memory(MutableBytes memory, Rights rights, Function<void(Result<Region>)> on_done);
   /// Zeroed memory that peers on this host can map, which makes a put or get one `memcpy`.
   Result<Region> allocate(std::size_t size, Rights rights = Rights::read_write);
+  /// Memory of a device such as `cuda:0`, not zeroed. `copy_memory` reads and writes it.
+  Result<Region> allocate_on(std::string_view device, std::size_t size,
+                             Rights rights = Rights::read_write);
 
   /// One discovery ping. Blocks, and needs no worker.
   Result<PeerInfo> discover(std::string_view address);

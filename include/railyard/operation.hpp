@@ -14,6 +14,10 @@ enum class OperationId : std::uint64_t { none = 0 };  // NOLINT(performance-enum
 /// Runs exactly once, on the worker, inside `poll()` and never inside the submitting call.
 using Completion = Function<void(const Status&)>;
 
+/// Holds an operation back, and its buffers untouched, while it says "try again". The worker asks
+/// it in each poll, and a failure fails the operation. `cuda::after_stream` makes one.
+using Precondition = Function<Status()>;
+
 /// How an operation ends. A call that does not accept the operation leaves these untouched.
 ///
 /// With `on_done`, a payload longer than `small_message_size` is borrowed, and must stay unchanged
@@ -21,6 +25,8 @@ using Completion = Function<void(const Status&)>;
 struct Options {
   Completion on_done{};
   Deadline deadline = no_deadline;
+  /// Needs `on_done`, until which the payload is borrowed whatever its size. Later messages wait.
+  Precondition after{};
 };
 
 /// A message that reaches the peer's handler after all the bytes of a put or get have moved.
@@ -33,6 +39,7 @@ struct TransferOptions {
   Completion on_done{};
   Deadline deadline = no_deadline;
   std::optional<Notification> notify{};
+  Precondition after{};
 };
 
 }  // namespace railyard

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <railyard/config.hpp>
+#include <railyard/device.hpp>
 #include <railyard/log.hpp>
 #include <railyard/memory.hpp>
 #include <railyard/message.hpp>

@@ -1,0 +1,137 @@
+#pragma once
+
+// Memory that the CPU must not touch, such as a GPU's. Pass it to the same calls as any other.
+// docs/gpudirect.md has the rules.
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <railyard/function.hpp>
+#include <railyard/operation.hpp>
+#include <railyard/result.hpp>
+
+namespace railyard {
+
+/// Copies `from` to the start of `to`, wherever either lies, and waits for that.
+RAILYARD_API Status copy_memory(MutableBytes to, Bytes from);
+
+namespace cuda {
+
+/// For `Options::after`: the work that is in a `CUstream` or `cudaStream_t` now.
+RAILYARD_API Result<Precondition> after_stream(void* stream);
+/// The same for a `CUevent` or `cudaEvent_t`, which is borrowed until the operation ends.
+RAILYARD_API Result<Precondition> after_event(void* event);
+
+}  // namespace cuda
+
+// The rest is for those who add a kind of accelerator.
+
+/// The allocation that an address belongs to.
+struct DeviceAllocation {
+  unsigned device = 0;
+  /// Empty if its extent is not known, or not all of it is backed.
+  MutableBytes extent{};
+  /// No other allocation of this process ever has the same. With 0, or with no extent, mappings of
+  /// it are not cached.
+  std::uint64_t id = 0;
+  bool nic_can_map = false;
+};
+
+/// Lets another process on the host reach a range. Only its provider reads it.
+using DeviceHandle = std::array<std::byte, 112>;
+
+/// Device memory that stays usable for as long as this lives. Any thread may destroy it.
+using DeviceLease = std::shared_ptr<std::byte>;
+
+struct DmaBuf {
+  int fd = -1;               ///< the caller closes it
+  std::uint64_t offset = 0;  ///< of the range's first byte
+};
+
+struct DeviceCopy {
+  std::byte* to;
+  const std::byte* from;
+  std::size_t size;
+};
+
+/// Makes batches of copies in order, behind nothing but each other. One thread uses it at a time.
+/// It is destroyed only when it has none under way.
+class DeviceQueue {
+ public:
+  DeviceQueue() = default;
+  DeviceQueue(const DeviceQueue&) = delete;
+  DeviceQueue& operator=(const DeviceQueue&) = delete;
+  virtual ~DeviceQueue() = default;
+
+  /// Either end of a copy may be host memory. After an error, some may be under way.
+  virtual Status start(std::span<const DeviceCopy> batch) = 0;
+  /// How the oldest batch ended, which is then forgotten; "try again" if it has not.
+  virtual Status take_oldest() = 0;
+  /// Returns when no copy is under way. Batches must still be taken.
+  virtual void wait() = 0;
+};
+
+/// One kind of accelerator. Any thread may call it, and several at once.
+class RAILYARD_API DeviceProvider {
+ public:
+  /// What is overridden. The first three are required, and the last three need `flushes` or
+  /// `orders_writes`.
+  struct Capabilities {
+    bool recognises = false;     ///< `recognise`
+    bool locates = false;        ///< `pci_address`
+    bool copies = false;         ///< `open_queue` and `allocate_pinned`
+    bool allocates = false;      ///< `allocate`
+    bool shares = false;         ///< `share` and `open_shared`
+    bool flushes = false;        ///< `needs_flush` and `flush`
+    bool orders_writes = false;  ///< what a NIC has written is always visible on the device
+    bool dma_buf = false;        ///< `export_dma_buf`
+    bool peer_memory = false;    ///< a kernel module lets NICs register its pointers as they are
+  };
+
+  DeviceProvider() = default;
+  DeviceProvider(const DeviceProvider&) = delete;
+  DeviceProvider& operator=(const DeviceProvider&) = delete;
+  virtual ~DeviceProvider() = default;
+
+  /// Its devices are called `NAME:0`, `NAME:1` and so on.
+  [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] virtual Capabilities capabilities() const = 0;
+
+  /// Nothing for memory that is not its own, or that the CPU may use. It is asked about every
+  /// payload, so it must be quick.
+  virtual Result<std::optional<DeviceAllocation>> recognise(const std::byte* address);
+  /// As in `0000:53:00.0`.
+  virtual Result<std::string> pci_address(unsigned device);
+
+  virtual Result<std::unique_ptr<DeviceQueue>> open_queue(unsigned device);
+  /// Host memory that the device copies to and from without the CPU.
+  virtual Result<DeviceLease> allocate_pinned(unsigned device, std::size_t size);
+  virtual Result<DeviceLease> allocate(unsigned device, std::size_t size);
+
+  /// Called before a NIC first maps a range.
+  virtual Status prepare_for_nic(unsigned device, MutableBytes range);
+  virtual Result<DmaBuf> export_dma_buf(unsigned device, MutableBytes range);
+  virtual bool needs_flush(unsigned device);
+  /// Makes visible on the device all that NICs have written to it.
+  virtual Status flush(unsigned device);
+
+  virtual Result<DeviceHandle> share(unsigned device, MutableBytes range);
+  /// The first `size` bytes of another process's range, for the queues of `device`. The handle
+  /// comes from a peer, and may be another provider's.
+  virtual Result<DeviceLease> open_shared(unsigned device, const DeviceHandle& handle,
+                                          std::size_t size);
+};
+
+/// For the whole process. CUDA's, named `cuda`, registers itself once the program has loaded
+/// libcuda.
+RAILYARD_API Status register_device_provider(std::unique_ptr<DeviceProvider> provider);
+/// From now on its memory is not recognised. Once the last region, mapping and copy of it has
+/// ended, the provider is destroyed and `on_done` runs, on any thread.
+RAILYARD_API Status unregister_device_provider(std::string_view name, Function<void()> on_done);
+
+}  // namespace railyard
