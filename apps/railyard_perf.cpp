@@ -21,11 +21,19 @@ using apps::parse_choice;
 /// In the order of `Test`.
 constexpr auto default_sizes = std::to_array<std::string_view>({"8", "8", "1M", "4K"});
 
-Result<MemoryKind> parse_memory(std::string_view text) {
-  if (text.starts_with("cuda")) {
-    return fail(Errc::bad_config, "this release does not support GPU memory; use heap or lib");
+/// In the order of `MemoryKind`.
+constexpr auto memory_names = std::to_array<std::string_view>({"heap", "lib", "cuda:N"});
+
+Result<Location> parse_memory(std::string_view text) {
+  if (constexpr std::string_view cuda = "cuda:"; text.starts_with(cuda)) {
+    const auto gpu = parse_number(text.substr(cuda.size()), 0, UINT16_MAX);
+    if (!gpu) {
+      return gpu.error();
+    }
+    return Location{MemoryKind::cuda, static_cast<std::uint32_t>(*gpu)};
   }
-  return parse_choice<MemoryKind>(text, memory_names);
+  const auto kind = parse_choice<MemoryKind>(text, memory_names);
+  return kind ? Result<Location>(Location{*kind}) : kind.error();
 }
 
 Limit read_limit(Arguments& arguments) {
@@ -156,7 +164,8 @@ int main(int argc, char** argv) {
            {"--burst", "N", "Messages per call, for sends of up to 8 KiB", "1"},
            {"--depth", "N", "Operations in flight; lowered to hold them within 128 MiB", "32"},
            {"--pages", "N", "Scattered pages of --size in each operation of pages", "64"},
-           {"--mem", "KIND", "heap (ordinary, registered once) or lib (library-allocated)", "heap"},
+           {"--mem", "KIND", "heap (ordinary), lib (library-allocated) or cuda:N (a GPU's)",
+            "heap"},
            {"--peer-mem", "KIND", "The same for the peer (default: as --mem)"},
            apps::peer_worker_option,
            {"--bidirectional", "", "The peer does the same at the same time"},

@@ -88,6 +88,9 @@ class Measurement {
             .faults = *faults};
     if (request_.plan.test == Test::lat) {
       row.latency = latency_of(side_->run().rounds(), request_.plan);
+    } else if (request_.plan.test == Test::pages) {
+      const Histogram& times = side_->run().submit_times();
+      row.submit = {Duration(times.quantile(0.5)), Duration(times.max())};
     }
     return row;
   }
@@ -162,7 +165,11 @@ class Measurement {
     if (!account) {
       return account.error();
     }
-    return side_->faults(account->issued) += account->faults;
+    auto faults = side_->faults(account->issued);
+    if (faults) {
+      *faults += account->faults;
+    }
+    return faults;
   }
 
   Node& node_;

@@ -17,8 +17,8 @@ struct Request {
   std::optional<RailPair> pair{};  ///< the only one that may be used
   Plan plan;
   Limit limit;
-  MemoryKind memory = MemoryKind::heap;
-  MemoryKind peer_memory = MemoryKind::heap;
+  Location memory;
+  Location peer_memory;
 };
 
 /// Connects, warms up, measures and closes. `worker` must be the calling thread's; its handlers

@@ -15,15 +15,20 @@ namespace railyard::perf {
 // The values travel on the wire: new ones go at the end.
 enum class Test : std::uint8_t { lat, rate, bw, pages };
 enum class Op : std::uint8_t { send, call, put, get };
-enum class MemoryKind : std::uint8_t { heap, lib };
+enum class MemoryKind : std::uint8_t { heap, lib, cuda };
 
 inline constexpr auto test_names = std::to_array<std::string_view>({"lat", "rate", "bw", "pages"});
 inline constexpr auto op_names = std::to_array<std::string_view>({"send", "call", "put", "get"});
-inline constexpr auto memory_names = std::to_array<std::string_view>({"heap", "lib"});
 
 inline constexpr std::uint32_t max_pages = 65536;
 inline constexpr std::uint32_t max_depth = 4096;
 inline constexpr std::uint32_t max_burst = 1024;
+
+/// Where one side's buffers lie.
+struct Location {
+  MemoryKind kind = MemoryKind::heap;
+  std::uint32_t gpu = 0;  ///< for `cuda`
+};
 
 /// The traffic of one measurement, which both sides know.
 struct Plan {
@@ -67,6 +72,8 @@ struct Plan {
   [[nodiscard]] std::size_t remote_offset(std::size_t slot, std::size_t page) const {
     return slot * slot_size() + (page / 2 + (page % 2 == 0 ? pages / 2 : 0)) * size;
   }
+  /// One of those two.
+  using Layout = std::size_t (Plan::*)(std::size_t, std::size_t) const;
 };
 
 /// A run stops issuing at whichever comes first.

@@ -25,9 +25,13 @@ Buffer encode(const Setup& setup) {
   const Plan& plan = setup.plan;
   Encoder encoder;
   encoder.put((plan.verify ? flag_verify : 0U) | (plan.bidirectional ? flag_bidirectional : 0U));
-  encoder.put(plan.test).put(plan.op).put(setup.memory);
+  encoder.put(plan.test).put(plan.op).put(setup.memory.kind);
   encoder.put(plan.size).put(plan.pages).put(plan.depth).put(plan.burst);
-  return encoder.put_bytes(key_bytes(setup.key)).take();
+  encoder.put_bytes(key_bytes(setup.key));
+  if (setup.memory.kind == MemoryKind::cuda) {
+    encoder.put(setup.memory.gpu);
+  }
+  return encoder.take();
 }
 
 Result<Setup> decode_setup(Bytes bytes) {
@@ -40,16 +44,19 @@ Result<Setup> decode_setup(Bytes bytes) {
             .bidirectional = (flags & flag_bidirectional) != 0};
   plan.test = decoder.get<Test>();
   plan.op = decoder.get<Op>();
-  const auto memory = decoder.get<MemoryKind>();
+  Location memory{.kind = decoder.get<MemoryKind>()};
   plan.size = decoder.get<std::uint64_t>();
   plan.pages = decoder.get<std::uint32_t>();
   plan.depth = decoder.get<std::uint32_t>();
   plan.burst = decoder.get<std::uint32_t>();
   const auto key = key_from(decoder.get_bytes());
+  if (memory.kind == MemoryKind::cuda) {
+    memory.gpu = decoder.get<std::uint32_t>();
+  }
   if (!decoder.ok() || !key) {
     return apps::malformed("plan");
   }
-  if (memory > MemoryKind::lib) {
+  if (memory.kind > MemoryKind::cuda) {
     return fail(Errc::incompatible, "this railyardd lacks that kind of memory; upgrade it");
   }
   if (auto checked = plan.check(); !checked) {

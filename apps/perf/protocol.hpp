@@ -31,8 +31,8 @@ inline constexpr HandlerId stop = apps::perf_handlers + 7;  ///< a message that 
 
 struct Setup {
   Plan plan;
-  MemoryKind memory = MemoryKind::heap;  ///< the server's
-  Key key;                               ///< to the client's buffer, if the server needs one
+  Location memory;  ///< the server's
+  Key key;          ///< to the client's buffer, if the server needs one
 };
 
 /// A side's totals since its session began.

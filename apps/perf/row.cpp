@@ -24,6 +24,18 @@ std::string columns(const std::vector<std::string>& cells, std::string_view last
   return fmt::format("{} {}", line, last);
 }
 
+std::vector<std::string> headings_for(const Plan& plan) {
+  const std::string size = fmt::format("{} size", name_of(plan.op));
+  if (plan.test == Test::lat) {
+    return {size, "mean us", "p50 us", "p99 us", "p99.9 us", "max us"};
+  }
+  std::vector<std::string> headings = {size, "messages", "messages/s", "bandwidth", "worst stall"};
+  if (plan.test == Test::pages) {
+    headings.insert(headings.end(), {"submit p50", "submit max"});
+  }
+  return headings;
+}
+
 std::string microseconds(double nanoseconds) { return fmt::format("{:.3f}", nanoseconds / 1e3); }
 
 std::string notes_on(const Row& row) {
@@ -83,6 +95,11 @@ std::string to_json(const Row& row) {
                                                     {"p999", latency->p999},
                                                     {"max", latency->max}}));
   }
+  if (const auto& submit = row.submit) {
+    const auto count = [](Duration time) { return static_cast<std::uint64_t>(time.count()); };
+    fields.emplace_back("submit_ns",
+                        Json::object({{"p50", count(submit->p50)}, {"max", count(submit->max)}}));
+  }
   if (row.error) {
     fields.emplace_back("error", row.error->detail());
   } else if (row.plan.verify) {
@@ -94,18 +111,13 @@ std::string to_json(const Row& row) {
   return Json::object(fields).dump();
 }
 
-std::string table_heading(const Plan& plan) {
-  const std::string size = fmt::format("{} size", name_of(plan.op));
-  return plan.test == Test::lat
-             ? columns({size, "mean us", "p50 us", "p99 us", "p99.9 us", "max us"}, "rails")
-             : columns({size, "messages", "messages/s", "bandwidth", "worst stall"}, "rails");
-}
+std::string table_heading(const Plan& plan) { return columns(headings_for(plan), "rails"); }
 
 std::string table_line(const Row& row) {
   const std::string size =
       (row.plan.pages > 1 ? fmt::format("{} x ", row.plan.pages) : "") + format_size(row.plan.size);
   if (row.error) {
-    std::vector<std::string> cells(row.plan.test == Test::lat ? 6 : 5, "-");
+    std::vector<std::string> cells(headings_for(row.plan).size(), "-");
     cells.front() = size;
     return columns(cells, notes_on(row));
   }
@@ -115,10 +127,13 @@ std::string table_line(const Row& row) {
          microseconds(latency->p999), microseconds(latency->max)},
         notes_on(row));
   }
-  return columns(
-      {size, std::to_string(row.tally.messages), fmt::format("{:.0f}", row.messages_per_s()),
-       apps::format_bandwidth(row.bytes_per_s()), format_duration(row.tally.longest_stall)},
-      notes_on(row));
+  std::vector<std::string> cells = {
+      size, std::to_string(row.tally.messages), fmt::format("{:.0f}", row.messages_per_s()),
+      apps::format_bandwidth(row.bytes_per_s()), format_duration(row.tally.longest_stall)};
+  if (const auto& submit = row.submit) {
+    cells.insert(cells.end(), {format_duration(submit->p50), format_duration(submit->max)});
+  }
+  return columns(cells, notes_on(row));
 }
 
 std::string describe(const Faults& faults) {

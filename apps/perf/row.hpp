@@ -28,6 +28,11 @@ struct Row {
     double p999 = 0;
     double max = 0;
   };
+  /// How long the call takes that submits a list of pages.
+  struct Submit {
+    Duration p50{};
+    Duration max{};
+  };
   struct Rail {
     std::string nid;
     std::string driver;
@@ -40,6 +45,7 @@ struct Row {
   unsigned peer_worker = 0;
   Tally tally{};
   std::optional<Latency> latency{};
+  std::optional<Submit> submit{};
   std::vector<Rail> rails{};
   Faults faults{};
 

@@ -25,6 +25,7 @@ void Run::start(const Limit& limit) {
   time_limit_ = limit.time;
   tally_ = {};
   rounds_.clear();
+  sender_.submit_times().clear();
   sampled_ = progress();
   started_ = sampled_at_ = Clock::now();
 }

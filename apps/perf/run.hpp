@@ -42,6 +42,7 @@ class Run : Immovable {
   [[nodiscard]] const Tally& tally() const { return tally_; }
   /// For `lat`: each round's nanoseconds.
   [[nodiscard]] const Histogram& rounds() const { return rounds_; }
+  [[nodiscard]] const Histogram& submit_times() const { return sender_.submit_times(); }
 
  private:
   enum class Flush : std::uint8_t { due, sent, done };

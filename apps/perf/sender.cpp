@@ -48,7 +48,7 @@ void Sender::issue_singly(std::uint64_t total) {
   const Bytes payload = pages_.front();
   for (; issued_ < total; ++issued_) {
     if (plan_.verify) [[unlikely]] {
-      fill(0, issued_ + 1);
+      accepted(memory_.fill(0, issued_ + 1));
     }
     if (!accepted(session_.send(handler_, payload))) [[unlikely]] {
       return;
@@ -60,7 +60,7 @@ void Sender::issue_bursts(std::uint64_t total) {
   while (issued_ < total) {
     const std::size_t count = std::min(burst_.size(), total - issued_);
     for (std::size_t slot = 0; plan_.verify && slot < count; ++slot) {
-      fill(slot, issued_ + 1 + slot);
+      accepted(memory_.fill(slot, issued_ + 1 + slot));
     }
     const Result<std::size_t> taken = session_.send_burst(std::span(burst_).first(count));
     if (!accepted(taken)) [[unlikely]] {
@@ -73,7 +73,8 @@ void Sender::issue_bursts(std::uint64_t total) {
 void Sender::issue_tracked(std::uint64_t total) {
   for (; issued_ < total && issued_ - completed_ < plan_.depth; ++issued_) {
     const std::uint64_t number = issued_ + 1;
-    if ((plan_.verify && !claim_slot(number)) || !accepted(submit(number))) {
+    if ((plan_.verify && !claim_slot(number)) ||
+        !accepted(plan_.test == Test::pages ? submit_timed(number) : submit(number))) {
       return;
     }
   }
@@ -85,7 +86,7 @@ bool Sender::claim_slot(std::uint64_t number) {
     slot_owners_[slot] = number;
     point_at(slot);
     if (plan_.op != Op::get) {
-      fill(slot, number);
+      accepted(memory_.fill(slot, number));
     }
   }
   return slot_owners_[slot] == number;
@@ -110,6 +111,15 @@ Result<OperationId> Sender::submit(std::uint64_t number) {
                                    : session_.send(handler_, pages_.front(), {.on_done = on_done});
 }
 
+Result<OperationId> Sender::submit_timed(std::uint64_t number) {
+  const Clock::time_point start = Clock::now();
+  auto submitted = submit(number);
+  if (submitted) {
+    submit_times_.record(static_cast<std::uint64_t>((Clock::now() - start).count()));
+  }
+  return submitted;
+}
+
 void Sender::on_completion(std::uint64_t number, const Error* error) {
   ++completed_;
   if (error != nullptr) [[unlikely]] {
@@ -118,11 +128,8 @@ void Sender::on_completion(std::uint64_t number, const Error* error) {
     const std::size_t slot = number % slot_owners_.size();
     slot_owners_[slot] = 0;
     if (plan_.op == Op::get) {
-      bool intact = true;
-      for (std::size_t page = 0; intact && page < plan_.pages; ++page) {
-        intact = page_matches(memory_.at(plan_.local_offset(slot, page), plan_.size), number, page);
-      }
-      fetched_.record(number, intact);
+      const Result<bool> intact = memory_.holds(slot, number);
+      fetched_.record(number, accepted(intact) && *intact);
     }
   }
 }
@@ -133,12 +140,6 @@ void Sender::point_at(std::size_t slot) {
     pages_[page] = memory_.at(offset, plan_.size);
     ranges_[page] = {&memory_.region(), offset, &remote_, plan_.remote_offset(slot, page),
                      plan_.size};
-  }
-}
-
-void Sender::fill(std::size_t slot, std::uint64_t number) {
-  for (std::size_t page = 0; page < plan_.pages; ++page) {
-    fill_page(memory_.at(plan_.local_offset(slot, page), plan_.size), number, page);
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/immovable.hpp"
 #include "perf/checker.hpp"
+#include "perf/histogram.hpp"
 #include "perf/memory.hpp"
 #include "perf/plan.hpp"
 
@@ -29,6 +30,8 @@ class Sender : Immovable {
   [[nodiscard]] std::uint64_t completed() const { return completed_; }
   /// The first failure.
   [[nodiscard]] const Status& status() const { return status_; }
+  /// For `pages`: the nanoseconds of each call that was accepted.
+  Histogram& submit_times() { return submit_times_; }
 
  private:
   void issue_singly(std::uint64_t total);
@@ -37,12 +40,12 @@ class Sender : Immovable {
   /// Gives a verified operation a slot of its own, with its payload in place.
   bool claim_slot(std::uint64_t number);
   Result<OperationId> submit(std::uint64_t number);
+  Result<OperationId> submit_timed(std::uint64_t number);
   void on_completion(std::uint64_t number, const Error* error);
 
   template <class T>
   bool accepted(const Result<T>& result);
   void point_at(std::size_t slot);
-  void fill(std::size_t slot, std::uint64_t number);
 
   Plan plan_;
   Session session_;
@@ -60,6 +63,7 @@ class Sender : Immovable {
   std::uint64_t completed_ = 0;
   std::vector<std::uint64_t> slot_owners_;  ///< an operation's number, or 0
   Status status_;
+  Histogram submit_times_;
 };
 
 }  // namespace railyard::perf

@@ -27,7 +27,8 @@ Result<Buffer> account(const Message& request) {
   if (side == nullptr || !issued_by_client) {
     return issued_by_client ? unprepared() : issued_by_client.error();
   }
-  return encode(Account{side->issued(), side->faults(*issued_by_client)});
+  const auto faults = side->faults(*issued_by_client);
+  return faults ? Result<Buffer>(encode(Account{side->issued(), *faults})) : faults.error();
 }
 
 }  // namespace

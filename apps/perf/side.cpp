@@ -53,9 +53,9 @@ Side::Side(const Plan& plan, Role role, Worker worker, Session session)
       arrivals_(!plan.one_sided()),
       answers_(!plan.one_sided()) {}
 
-Status Side::allocate(Node& node, MemoryKind kind) {
+Status Side::allocate(Node& node, const Location& location) {
   if (initiates(plan_, role_)) {
-    auto memory = Memory::create(node, kind, plan_.buffer_size(), Rights::read_write);
+    auto memory = Memory::create(node, location, plan_, &Plan::local_offset);
     if (!memory) {
       return memory.error();
     }
@@ -64,7 +64,8 @@ Status Side::allocate(Node& node, MemoryKind kind) {
                  sender_.emplace(plan_, session_, to, std::move(*memory), answers_));
   }
   if (responds(plan_, role_)) {
-    auto memory = Memory::create(node, kind, plan_.buffer_size(), Rights::read_write);
+    const Plan::Layout layout = plan_.ping_pong() ? &Plan::local_offset : &Plan::remote_offset;
+    auto memory = Memory::create(node, location, plan_, layout);
     if (!memory) {
       return memory.error();
     }
@@ -79,7 +80,7 @@ Status Side::allocate(Node& node, MemoryKind kind) {
       offer(number);
     }
   }
-  return {};
+  return target_status_;
 }
 
 void Side::aim_at(const Key& key) {
@@ -98,14 +99,17 @@ void Side::run_in_background(const Limit& limit, Responder responder) {
   schedule();
 }
 
-Faults Side::faults(std::uint64_t issued_by_peer) const {
+Result<Faults> Side::faults(std::uint64_t issued_by_peer) const {
+  if (!target_status_) {
+    return target_status_.error();
+  }
   if (plan_.verify) {
     Faults faults = arrivals_.faults(issued_by_peer);
     return faults += answers_.faults(plan_.ping_pong() || plan_.op == Op::get ? issued() : 0);
   }
   const std::uint64_t expected = plan_.one_sided() ? 0 : issued_by_peer;
   const std::uint64_t matched = std::min(expected, received_);
-  return {.lost = expected - matched, .duplicated = received_ - matched};
+  return Faults{.lost = expected - matched, .duplicated = received_ - matched};
 }
 
 void Side::consume(Bytes payload, Checker& checker) {
@@ -146,12 +150,14 @@ void Side::on_pong(Bytes payload) {
 /// The initiator leaves the slot alone until this has returned.
 void Side::on_moved(Bytes payload) {
   const std::uint64_t number = decode_count(payload).value_or(0);
-  bool intact = target_.has_value();
+  bool intact = plan_.verify && target_;
   if (intact && plan_.op == Op::get) {
     offer(number + plan_.slots());
-  } else {
-    for (std::size_t page = 0; intact && page < plan_.pages; ++page) {
-      intact = page_matches(target_page(number, page), number, page);
+  } else if (intact) {
+    const Result<bool> held = target_->holds(number % plan_.slots(), number);
+    intact = held.value_or(false);
+    if (!held) {
+      target_status_ = held.error();
     }
   }
   arrivals_.record(number, intact);
@@ -163,14 +169,10 @@ void Side::on_stop(Bytes /*payload*/) {
   }
 }
 
-MutableBytes Side::target_page(std::uint64_t number, std::size_t page) const {
-  return target_->at(plan_.remote_offset(number % plan_.slots(), page), plan_.size);
-}
-
 /// Puts in place what the get with this number will fetch.
 void Side::offer(std::uint64_t number) {
-  for (std::size_t page = 0; page < plan_.pages; ++page) {
-    fill_page(target_page(number, page), number, page);
+  if (const Status filled = target_->fill(number % plan_.slots(), number); !filled) {
+    target_status_ = filled;
   }
 }
 

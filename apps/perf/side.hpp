@@ -31,7 +31,7 @@ class Side : Immovable {
 
   Side(const Plan& plan, Role role, Worker worker, Session session);
   /// Until this has succeeded, the side must not be its session's user data.
-  Status allocate(Node& node, MemoryKind kind);
+  Status allocate(Node& node, const Location& location);
 
   /// What the peer's puts and gets aim at, if it has any.
   [[nodiscard]] Key key() const { return target_ ? target_->region().key() : Key(); }
@@ -43,8 +43,9 @@ class Side : Immovable {
   void run_in_background(const Limit& limit, Responder responder);
 
   [[nodiscard]] std::uint64_t issued() const { return sender_ ? sender_->issued() : 0; }
-  /// Without `verify`, only missing and surplus messages are noticed.
-  [[nodiscard]] Faults faults(std::uint64_t issued_by_peer) const;
+  /// Without `verify`, only missing and surplus messages are noticed. It fails if a GPU kept a
+  /// payload from being written or checked.
+  [[nodiscard]] Result<Faults> faults(std::uint64_t issued_by_peer) const;
 
  private:
   void consume(Bytes payload, Checker& checker);
@@ -56,7 +57,6 @@ class Side : Immovable {
   template <void (Side::*Handler)(Bytes)>
   static void dispatch(const Message& message);
 
-  [[nodiscard]] MutableBytes target_page(std::uint64_t number, std::size_t page) const;
   void offer(std::uint64_t number);
   void schedule();
   void pump();
@@ -72,6 +72,7 @@ class Side : Immovable {
   Checker answers_;     ///< of pongs, and of what gets fetched
 
   std::optional<Memory> target_;
+  Status target_status_;  ///< a failure to write or check it
   std::optional<Sender> sender_;
   std::optional<Sender> echo_;
   std::optional<Run> run_;

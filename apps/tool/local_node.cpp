@@ -8,12 +8,13 @@
 namespace railyard::apps {
 namespace {
 
-std::string as_size(const Json& value) { return format_size(value.number()); }
 std::string as_numa(const Json& value) {
   return value.text().starts_with('-') ? "-" : value.text();
 }
 
 }  // namespace
+
+std::string as_size(const Json& value) { return format_size(value.number()); }
 
 std::string local_name(Arguments& arguments) {
   const Config& config = arguments.config();

@@ -26,6 +26,9 @@ struct Column {
   std::string (*format)(const Json&) = nullptr;
 };
 
+/// A format for a count of bytes.
+std::string as_size(const Json& value);
+
 void print_columns(const std::vector<Json>& items, const std::vector<Column>& columns);
 void print_rails(const std::vector<Json>& rails);
 

@@ -39,6 +39,14 @@ void print_workers(const std::vector<Json>& workers) {
                           {"MALFORMED", "protocol_errors"}});
 }
 
+void print_gpu(const Json& gpu) {
+  print_section({gpu}, {{"GPU", "name"},
+                        {"PCI", "pci"},
+                        {"STAGED", "staged_bytes", as_size},
+                        {"SHARED", "shared_bytes", as_size}});
+  print_section(gpu["rails"].items(), {{"ON RAIL", "nid"}, {"MAPPING", "mapping"}});
+}
+
 void print_peer(const Json& peer) {
   print_section({peer}, {{"PEER", "address"},
                          {"NAME", "name"},
@@ -66,6 +74,9 @@ void print_status(const Json& status) {
                {"refused connections", status["refused_connections"].text()}});
   print_line();
   print_rails(status["rails"].items());
+  for (const Json& gpu : status["gpus"].items()) {
+    print_gpu(gpu);
+  }
   print_workers(status["workers"].items());
   for (const Json& peer : status["peers"].items()) {
     print_peer(peer);
@@ -89,7 +100,7 @@ Status show_status(Arguments& arguments) {
 
 Command status_command() {
   return {"status",
-          "Show the rails, workers and peers of the local node --name (default: default)",
+          "Show the rails, GPUs, workers and peers of the local node --name (default: default)",
           {json_option},
           show_status};
 }

@@ -124,6 +124,12 @@ class Reports(ProgramTest):
         self.assertRegex(text, r"p99 us.*\n +8 B .*verified\n +4 KiB .*verified\n$")
         self.assertRegex(self.succeeds("railyard-perf", "pages", *words), r"64 x 4 KiB +5 .*B/s")
 
+    def test_pages_time_the_submitting_call(self) -> None:
+        row = self.json_of("railyard-perf", "pages", "--op", "put", "--iters", 20)
+        times = row["submit_ns"]
+        self.assertTrue(0 < times["p50"] <= times["max"] < row["seconds"] * 1e9, row)
+        self.assertNotIn("submit_ns", self.json_of("railyard-perf", "bw", "--iters", 1))
+
     def test_thresholds(self) -> None:
         lat: list[Word] = ["lat", "--iters", 5, "--size", "8,16", "--json"]
         self.succeeds("railyard-perf", *lat, "--max-p99", "1h", "--min-bandwidth", "1")
@@ -141,7 +147,8 @@ class Reports(ProgramTest):
             "bw --iters 0": "--iters",
             "bw --seconds 0": "--seconds",
             "bw --iters 1 --seconds 1": "exclude each other",
-            "bw --mem cuda:0": "GPU memory",
+            "bw --mem cuda": "--mem: .*cuda:N",
+            "bw --peer-mem cuda:first": "--peer-mem: 'first'",
             "bw --pages 2": "--pages",
             "bw --max-p99 1ms": "--max-p99",
             "lat --burst 2": "--burst",

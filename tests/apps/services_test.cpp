@@ -62,7 +62,7 @@ class Services : public testing::Test {
     return call(files::handler::write, Encoder().put(extent).append(as_bytes(data)).bytes());
   }
   Result<Payload> prepare(const perf::Plan& plan) {
-    return call(perf::handler::prepare, encode(perf::Setup{plan, perf::MemoryKind::heap, {}}));
+    return call(perf::handler::prepare, encode(perf::Setup{plan, {}, {}}));
   }
   perf::Faults faults_after(std::uint64_t issued) {
     return must(perf::decode_account(must(call(perf::handler::account, bytes_of(issued))).bytes()))
@@ -95,6 +95,14 @@ TEST_F(Services, RefuseEveryRequestThatIsCutShort) {
     request.resize(request.size() + 5);  // the fields of a later release
     EXPECT_THAT(call(handler, request), Succeeds()) << handler;
   }
+}
+
+TEST_F(Services, RefuseAnUnknownKindOfMemoryAndAGpuWithNoNumber) {
+  const auto setup = [](perf::MemoryKind kind) { return encode(perf::Setup{{}, {kind}, {}}); };
+  EXPECT_THAT(call(perf::handler::prepare, setup(perf::MemoryKind{3})), refused("upgrade"));
+  Buffer request = setup(perf::MemoryKind::cuda);
+  request.pop_back();
+  EXPECT_THAT(call(perf::handler::prepare, request), refused("malformed"));
 }
 
 TEST_F(Services, RefuseFlagsOfALaterRelease) {
