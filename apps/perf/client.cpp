@@ -109,6 +109,10 @@ class Measurement {
     session_.set_user_data(side_);
     const Setup setup{request_.plan, request_.peer_memory, side_->key()};
     const auto key = ask(handler::prepare, encode(setup), decode_key);
+    if (!key && key.error().application_code() == static_cast<std::uint32_t>(Errc::no_device)) {
+      return fail(Errc::application, "{} (--peer-mem chooses this peer's memory)",
+                  key.error().detail());
+    }
     if (!key) {
       return key.error();
     }

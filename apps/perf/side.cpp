@@ -75,6 +75,11 @@ Status Side::allocate(Node& node, const Location& location) {
       target_.emplace(std::move(*memory));
     }
   }
+  if (!sender_ && !echo_ && !target_) {
+    // Messages arrive in the library's memory, but a GPU that was asked for must still exist.
+    const auto trial = Memory::create(node, location, Plan(), &Plan::local_offset);
+    return trial ? Status() : trial.error();
+  }
   if (target_ && plan_.verify && plan_.op == Op::get) {
     for (std::uint64_t number = 1; number <= plan_.slots(); ++number) {
       offer(number);
