@@ -75,7 +75,7 @@ Status Side::allocate(Node& node, const Location& location) {
       target_.emplace(std::move(*memory));
     }
   }
-  if (!sender_ && !echo_ && !target_) {
+  if (location.kind == MemoryKind::cuda && !sender_ && !echo_ && !target_) {
     // Messages arrive in the library's memory, but a GPU that was asked for must still exist.
     const auto trial = Memory::create(node, location, Plan(), &Plan::local_offset);
     return trial ? Status() : trial.error();
