@@ -19,6 +19,7 @@ guest_limits = {'VM_TIMEOUT': '900'}
 # Each folder adds its programs. The suite `threads` also runs under ThreadSanitizer, the suite
 # `guest` boots a Soft-RoCE guest, and the suite `once` is too long to repeat under the sanitizers.
 subdir('rigs/vnic')
+subdir('rigs/cuda')
 subdir('base')
 subdir('lcore')
 subdir('rails')

@@ -10,6 +10,8 @@
 
 #include <cstdarg>
 
+#include <rdma/rdma_user_ioctl_cmds.h>
+
 #include "core/host.hpp"
 #include "ipoib.hpp"
 #include "kernel.hpp"
@@ -45,10 +47,10 @@ int on_xstat(int version, const char* path, struct stat* status) INTERPOSES(__xs
 int on_fxstat(int version, int fd, struct stat* status) INTERPOSES(__fxstat);
 int on_access(const char* path, int mode) INTERPOSES(access);
 ssize_t on_write(int fd, const void* data, std::size_t size) INTERPOSES(write);
+int on_ioctl(int fd, unsigned long request, ...) INTERPOSES(ioctl);
 int on_close(int fd) INTERPOSES(close);
 int on_socket(int domain, int type, int protocol) INTERPOSES(socket);
 // NOLINTEND(misc-use-internal-linkage)
-// ioctl needs nothing: the device file answers ENOTTY, so the library falls back to write.
 
 namespace {
 
@@ -165,6 +167,17 @@ ssize_t on_write(int fd, const void* data, std::size_t size) {
     return kernel::execute(fd, {static_cast<const std::byte*>(data), size});
   }
   return NEXT(write, on_write)(fd, data, size);
+}
+
+int on_ioctl(int fd, unsigned long request, ...) {
+  std::va_list rest;
+  va_start(rest, request);
+  void* const argument = va_arg(rest, void*);
+  va_end(rest);
+  if (request == RDMA_VERBS_IOCTL && role_of(fd) == Role::device) {
+    return kernel::invoke(fd, argument);
+  }
+  return NEXT(ioctl, on_ioctl)(fd, request, argument);
 }
 
 int on_close(int fd) {

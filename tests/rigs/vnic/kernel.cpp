@@ -6,7 +6,10 @@
 #include <charconv>
 #include <string_view>
 
+#include <rdma/ib_user_ioctl_cmds.h>
+
 #include "cm/manager.hpp"
+#include "core/method.hpp"
 #include "efa/context.hpp"
 #include "mlx5/context.hpp"
 
@@ -94,6 +97,35 @@ void execute_cm(int fd, Bytes written) {
   }
 }
 
+template <class Action>
+auto in_context(int fd, Action action) {
+  Engine& engine = process->machine.engine;
+  const Engine::Lock lock(engine);
+  if (engine.step()) {  // a doorbell that was rung before the command is seen before it
+    engine.on_doorbell();
+  }
+  return action(*process->contexts.at(fd));
+}
+
+ib_uverbs_reg_mr_resp reg_mr(int fd, const ib_uverbs_reg_mr& request, Pinned pinned) {
+  return in_context(fd,
+                    [&](Context& context) { return context.reg_mr(request, std::move(pinned)); });
+}
+
+void reg_dma_buf_mr(int fd, const Method& method) {
+  ib_uverbs_reg_mr request{};
+  request.start = method.input<std::uint64_t>(UVERBS_ATTR_REG_DMABUF_MR_OFFSET);
+  request.length = method.input<std::uint64_t>(UVERBS_ATTR_REG_DMABUF_MR_LENGTH);
+  request.hca_va = method.input<std::uint64_t>(UVERBS_ATTR_REG_DMABUF_MR_IOVA);
+  request.pd_handle = method.input<std::uint32_t>(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE);
+  request.access_flags = method.input<std::uint32_t>(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS);
+  const auto response =
+      reg_mr(fd, request, pin_dma_buf(method.input<int>(UVERBS_ATTR_REG_DMABUF_MR_FD), request));
+  method.output_handle(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, response.mr_handle);
+  method.output(UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, response.lkey);
+  method.output(UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, response.rkey);
+}
+
 }  // namespace
 
 bool present() { return std::getenv("VNIC_FABRIC") != nullptr; }
@@ -159,15 +191,22 @@ ssize_t execute(int fd, Bytes written) {
     require(role_of(fd) == Role::device, EACCES);
     const Command command(written);
     if (command.opcode() == IB_USER_VERBS_CMD_REG_MR) {
-      Mr::pin(command.request<ib_uverbs_reg_mr>());  // slow, so the device runs meanwhile
+      const auto request = command.request<ib_uverbs_reg_mr>();
+      command.respond(reg_mr(fd, request, pin(request)));
+    } else {
+      in_context(fd, [&](Context& context) { context.execute(command); });
     }
-    Engine& engine = process->machine.engine;
-    const Engine::Lock lock(engine);
-    if (engine.step()) {  // a doorbell that was rung before the command is seen before it
-      engine.on_doorbell();
-    }
-    process->contexts.at(fd)->execute(command);
     return std::ssize(written);
+  });
+}
+
+int invoke(int fd, void* argument) {
+  return as_system_call([&] {
+    // For all else the library falls back to write, as on a kernel without ioctls.
+    const Method method(argument);
+    require(method.is(UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR), ENOTTY);
+    reg_dma_buf_mr(fd, method);
+    return 0;
   });
 }
 

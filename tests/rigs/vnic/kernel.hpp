@@ -22,6 +22,8 @@ bool is_cm(const char* path);
 int open_device(unsigned device);
 int open_cm();
 ssize_t execute(int fd, Bytes written);
+/// The verbs ioctl.
+int invoke(int fd, void* argument);
 /// The program is about to close a device file or a channel.
 void release(int fd);
 

@@ -29,6 +29,7 @@ vnic_model = shared_library(
   'core/fabric.cpp',
   'core/host.cpp',
   'core/objects.cpp',
+  'core/pinning.cpp',
   'core/traps.cpp',
   'core/wire.cpp',
   'efa/context.cpp',

@@ -29,9 +29,6 @@ void Context::execute(const Command& command) {
     case IB_USER_VERBS_CMD_DEALLOC_PD:
       remove<Pd>(command.request<ib_uverbs_dealloc_pd>().pd_handle);
       break;
-    case IB_USER_VERBS_CMD_REG_MR:
-      reg_mr(command);
-      break;
     case IB_USER_VERBS_CMD_DEREG_MR:
       remove<Mr>(command.request<ib_uverbs_dereg_mr>().mr_handle);
       break;
@@ -74,8 +71,8 @@ std::uint32_t Context::add(std::shared_ptr<Object> object, std::uint32_t handle)
   return handle;
 }
 
-void Context::reg_mr(const Command& command) {
-  const auto request = command.request<ib_uverbs_reg_mr>();
+ib_uverbs_reg_mr_resp Context::reg_mr(const ib_uverbs_reg_mr& request, Pinned pinned) {
+  require(!device_.removed, EIO);
   const std::uint32_t rights =
       request.access_flags & ~std::uint32_t{IB_UVERBS_ACCESS_OPTIONAL_RANGE};
   require((rights & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) == 0 ||
@@ -91,9 +88,10 @@ void Context::reg_mr(const Command& command) {
   const std::uint32_t use = machine_.mr_uses[{place_, claim->number()}]++;
   ib_uverbs_reg_mr_resp response{};
   response.lkey = response.rkey = claim->number() << 8 | (1 + use % 255);
-  response.mr_handle =
-      add(std::make_shared<Mr>(std::move(pd), std::move(*claim), response.lkey, request));
-  command.respond(response);
+  response.mr_handle = add(std::make_shared<Mr>(std::move(pd), std::move(*claim), response.lkey,
+                                                request, std::move(pinned.peer)));
+  ++device_.counters.registrations.at(static_cast<std::size_t>(pinned.kind));
+  return response;
 }
 
 void Context::create_channel(const Command& command) {

@@ -36,6 +36,7 @@ class Context {
 
   /// Throws std::system_error to refuse.
   virtual void execute(const Command& command);
+  ib_uverbs_reg_mr_resp reg_mr(const ib_uverbs_reg_mr& request, Pinned pinned);
 
   [[nodiscard]] Machine& machine() const { return machine_; }
   [[nodiscard]] Place place() const { return place_; }
@@ -78,7 +79,6 @@ class Context {
   }
 
  private:
-  void reg_mr(const Command& command);
   void create_channel(const Command& command);
 
   Machine& machine_;

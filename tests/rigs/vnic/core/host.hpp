@@ -75,7 +75,8 @@ struct Counters {
   Counter ahs_peak, ahs_refused, mrs_refused;
   Counter qps_peak, doorbells, blueflames, inline_sends, scattered_to_cqe;
   Counter cm_requests, sidr_requests, sidr_repeats, routes_resolved;
-  std::array<Counter, 32> errors;  // by vendor code or syndrome
+  std::array<Counter, 3> registrations;  // by Pinned::Kind
+  std::array<Counter, 32> errors;        // by vendor code or syndrome
 };
 
 /// The path of a connection that an InfiniBand port began.

@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 
-#include <infiniband/verbs.h>
-
 namespace vnic {
 
 std::optional<std::span<std::byte>> Pd::translate(std::uint32_t key, std::uint64_t address,
@@ -15,34 +13,45 @@ std::optional<std::span<std::byte>> Pd::translate(std::uint32_t key, std::uint64
   }
   const Grant& grant = found->second;
   const std::uint64_t offset = address - grant.address;
-  if ((rights & ~grant.rights) != 0 || offset > grant.length || length > grant.length - offset) {
+  if ((rights & ~grant.rights) != 0 || offset > grant.length || length > grant.length - offset ||
+      (grant.peer && !grant.peer->reachable())) {
     return std::nullopt;
   }
   return std::span(grant.memory + offset, length);
 }
 
-void Mr::pin(const ib_uverbs_reg_mr& request) {
-  const auto page = static_cast<std::uint64_t>(getpagesize());
-  require(request.length > 0 && request.start + request.length > request.start);
-  require(request.start % page == request.hca_va % page);
-  const bool writable = (request.access_flags & IBV_ACCESS_LOCAL_WRITE) != 0;
-  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-  auto* first = reinterpret_cast<void*>(request.start / page * page);
-  if (madvise(first, 0, advice) == 0) {  // Linux 5.14 or later
-    require(madvise(first, request.start % page + request.length, advice) == 0, EFAULT);
+void Pd::store(std::span<std::byte> memory, Bytes bytes) const {
+  if (const auto after = peers_.upper_bound(memory.data()); after != peers_.begin()) {
+    const Grant& grant = *std::prev(after)->second;
+    if (const auto offset = static_cast<std::size_t>(memory.data() - grant.memory);
+        offset < grant.length) {
+      grant.peer->write(offset, bytes);
+      return;
+    }
   }
+  std::ranges::copy(bytes, memory.begin());
 }
 
 Mr::Mr(std::shared_ptr<Pd> pd, Claims::Claim claim, std::uint32_t key,
-       const ib_uverbs_reg_mr& request)
-    : pd_(std::move(pd)), claim_(std::move(claim)), key_(key) {
-  pd_->grants_[key] = {.memory = reinterpret_cast<std::byte*>(request.start),
-                       .address = request.hca_va,
-                       .length = request.length,
-                       .rights = request.access_flags};
+       const ib_uverbs_reg_mr& request, std::unique_ptr<PeerMapping> peer)
+    : pd_(std::move(pd)), claim_(std::move(claim)), key_(key), peer_(std::move(peer)) {
+  pd_->grants_[key] = {
+      .memory = peer_ ? peer_->data() : reinterpret_cast<std::byte*>(request.start),
+      .address = request.hca_va,
+      .length = request.length,
+      .rights = request.access_flags,
+      .peer = peer_.get()};
+  if (peer_) {
+    pd_->peers_[peer_->data()] = &pd_->grants_[key];
+  }
 }
 
-Mr::~Mr() { pd_->grants_.erase(key_); }
+Mr::~Mr() {
+  if (peer_) {
+    pd_->peers_.erase(peer_->data());
+  }
+  pd_->grants_.erase(key_);
+}
 
 Channel::Channel(Fd writer, std::size_t event_size)
     : writer_(std::move(writer)),

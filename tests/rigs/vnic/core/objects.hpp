@@ -6,6 +6,7 @@
 #include <rdma/ib_user_verbs.h>
 
 #include "core/host.hpp"
+#include "core/pinning.hpp"
 
 namespace vnic {
 
@@ -27,6 +28,8 @@ class Pd : public Object {
                                                               std::uint64_t address,
                                                               std::uint64_t length,
                                                               std::uint32_t rights) const;
+  /// Every write to such memory goes through here, since a GPU may not see it at once.
+  void store(std::span<std::byte> memory, Bytes bytes) const;
 
  private:
   friend Mr;
@@ -36,24 +39,25 @@ class Pd : public Object {
     std::uint64_t address;  // as work requests name it
     std::uint64_t length;
     std::uint32_t rights;
+    PeerMapping* peer;
   };
 
   std::map<std::uint32_t, Grant> grants_;
+  /// The grants of GPU memory, by where the model sees it.
+  std::map<const std::byte*, const Grant*> peers_;
 };
 
 class Mr : public Object {
  public:
-  /// Faults the pages in, as pinning does. Refuses memory that is absent or protected.
-  static void pin(const ib_uverbs_reg_mr& request);
-
   Mr(std::shared_ptr<Pd> pd, Claims::Claim claim, std::uint32_t key,
-     const ib_uverbs_reg_mr& request);
+     const ib_uverbs_reg_mr& request, std::unique_ptr<PeerMapping> peer);
   ~Mr() override;
 
  private:
   std::shared_ptr<Pd> pd_;
   Claims::Claim claim_;
   std::uint32_t key_;
+  std::unique_ptr<PeerMapping> peer_;
 };
 
 /// A pipe of events, each of which begins with the address of the program's object.

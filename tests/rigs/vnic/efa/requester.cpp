@@ -200,7 +200,7 @@ void Srd::on_accepted(Work& work, const Packet& answer, Bytes payload) {
       finish(work, Status::bad_lkey);
       return;
     }
-    std::memcpy(memory->data() + answer.offset, payload.data(), payload.size());
+    work.qp->shape.pd->store(memory->subspan(answer.offset), payload);
   }
   --work.unanswered;
   if (!work.unsent.empty()) {

@@ -40,7 +40,7 @@ Status scatter(const Pd& pd, const Receive& receive, std::size_t gap, Bytes payl
   for (const auto part : parts) {
     const std::size_t skipped = std::min(gap, part.size());
     const std::size_t size = std::min(payload.size(), part.size() - skipped);
-    std::ranges::copy(payload.first(size), part.subspan(skipped).begin());
+    pd.store(part.subspan(skipped), payload.first(size));
     payload = payload.subspan(size);
     gap -= skipped;
   }
@@ -100,7 +100,7 @@ void Srd::serve_rdma(Qp& qp, LinkId link, const Packet& request, Bytes payload) 
   } else if (reads) {
     answer(link, request, Status::ok, memory->subspan(request.offset, request.length));
   } else {
-    std::ranges::copy(payload, memory->subspan(request.offset).begin());
+    qp.shape.pd->store(memory->subspan(request.offset), payload);
     answer(link, request, Status::ok);
   }
 }

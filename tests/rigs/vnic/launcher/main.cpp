@@ -130,7 +130,10 @@ void print_device(const DeviceState& device, Place place, const Claims& claims) 
                  {"events", counters.events},
                  {"qps", held(Resource::qp)},
                  {"mrs", held(Resource::mr)},
-                 {"mrs_refused", counters.mrs_refused}});
+                 {"mrs_refused", counters.mrs_refused},
+                 {"host_registrations", counters.registrations[0]},
+                 {"peermem_registrations", counters.registrations[1]},
+                 {"dma_buf_registrations", counters.registrations[2]}});
   if (device.hardware.model == Model::efa) {
     print_figures({{"reordered", counters.reordered},
                    {"ahs", held(Resource::ah)},

@@ -59,7 +59,7 @@ bool Buffers::read(const Pd& pd, std::uint64_t offset, std::span<std::byte> into
 bool Buffers::write(const Pd& pd, std::uint64_t offset, Bytes data) const {
   return walk(*this, pd, IBV_ACCESS_LOCAL_WRITE, offset, data.size(),
               [&](std::span<std::byte> memory, std::uint64_t done) {
-                std::memcpy(memory.data(), &data[done], memory.size());
+                pd.store(memory, data.subspan(done, memory.size()));
               });
 }
 

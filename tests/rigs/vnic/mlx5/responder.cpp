@@ -83,7 +83,7 @@ Syndrome Qp::serve(const Packet& request, Bytes payload, Bytes& response) {
       return Syndrome::not_ready;
     }
   }
-  std::ranges::copy(payload, piece.begin());
+  target->pd->store(piece, payload);
   if (receive) {
     deliver(*target, *receive, request, {});
   }
