@@ -2,7 +2,7 @@ public_headers = include_directories('../include')
 private_headers = include_directories('.')
 libraries = [dpdk, efa, expat, fmt, hwloc, json, rdmacm, sodium, tbb, threads, verbs, yaml]
 
-# Each folder sets `sources`.
+# Each folder sets `sources`, and may set `extra` dependencies.
 layers = [
   'base',
   'rings',
@@ -14,6 +14,7 @@ layers = [
   'shm_pmd',
   'tcp_pmd',
   'rails',
+  'gpudirect',
   'memory',
   'discovery',
   'session',
@@ -22,12 +23,13 @@ layers = [
 
 parts = []
 foreach layer : layers
+  extra = []
   subdir(layer)
   parts += static_library(
     layer,
     sources,
     include_directories: [public_headers, private_headers],
-    dependencies: libraries,
+    dependencies: libraries + extra,
     gnu_symbol_visibility: 'inlineshidden',
     pic: true,
   )

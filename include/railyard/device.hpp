@@ -79,7 +79,7 @@ class DeviceQueue {
 /// One kind of accelerator. Any thread may call it, and several at once.
 class RAILYARD_API DeviceProvider {
  public:
-  /// What is overridden. The first three are required, and the last three need `flushes` or
+  /// What is overridden. The first three are required, and the last two need `flushes` or
   /// `orders_writes`.
   struct Capabilities {
     bool recognises = false;     ///< `recognise`
@@ -105,7 +105,7 @@ class RAILYARD_API DeviceProvider {
   /// Nothing for memory that is not its own, or that the CPU may use. It is asked about every
   /// payload, so it must be quick.
   virtual Result<std::optional<DeviceAllocation>> recognise(const std::byte* address);
-  /// As in `0000:53:00.0`.
+  /// As in `0000:53:00.0`. No other call names a device until this has succeeded for it.
   virtual Result<std::string> pci_address(unsigned device);
 
   virtual Result<std::unique_ptr<DeviceQueue>> open_queue(unsigned device);
@@ -113,8 +113,8 @@ class RAILYARD_API DeviceProvider {
   virtual Result<DeviceLease> allocate_pinned(unsigned device, std::size_t size);
   virtual Result<DeviceLease> allocate(unsigned device, std::size_t size);
 
-  /// Called before a NIC first maps a range.
-  virtual Status prepare_for_nic(unsigned device, MutableBytes range);
+  /// Called when a range is registered.
+  virtual Status prepare(unsigned device, MutableBytes range);
   virtual Result<DmaBuf> export_dma_buf(unsigned device, MutableBytes range);
   virtual bool needs_flush(unsigned device);
   /// Makes visible on the device all that NICs have written to it.

@@ -42,7 +42,7 @@ enum class Errc : std::uint8_t {
   out_of_range,
   access_denied,
   would_deadlock,  ///< a blocking form was called inside a callback
-  mapping_failed,  ///< memory could not be registered with a NIC
+  mapping_failed,  ///< a NIC could not map the memory, or its device copy it
 };
 
 /// What a failed operation did at the peer.

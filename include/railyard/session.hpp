@@ -72,9 +72,10 @@ class RAILYARD_API Session {
   /// Copies messages from the front and returns how many it took; "try again" if none.
   Result<std::size_t> send_burst(std::span<const OutgoingMessage> messages) const;
 
-  /// A request longer than `small_message_size` is borrowed until `on_reply` runs.
+  /// A request longer than `small_message_size`, or with `after`, is borrowed until `on_reply`
+  /// runs.
   Result<OperationId> call(HandlerId handler, Bytes request, ReplyHandler&& on_reply,
-                           Deadline deadline = no_deadline) const;
+                           Deadline deadline = no_deadline, Precondition&& after = {}) const;
 
   /// Succeeds when all the bytes are visible at the peer, and any notification has been handled.
   Result<OperationId> put(std::span<const Range> ranges, TransferOptions&& options = {}) const;

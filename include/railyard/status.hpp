@@ -81,6 +81,19 @@ struct NodeStatus {
     std::uint64_t replayed_frames = 0;
     std::uint64_t duplicate_frames = 0;  ///< received again, and dropped
   };
+  /// A device whose memory the node has used.
+  struct Gpu {
+    struct Rail {
+      std::string nid;
+      std::string mapping;  ///< of the latest memory: `dma-buf`, `peermem`, `ipc` or `staged`
+    };
+
+    std::string name;
+    std::string pci;
+    std::uint64_t staged_bytes = 0;  ///< copied to or from host memory
+    std::uint64_t shared_bytes = 0;  ///< copied to or from another process's device memory
+    std::vector<Rail> rails;         ///< without RDMA rails that it has not needed
+  };
 
   std::string name;
   std::string address;
@@ -91,6 +104,7 @@ struct NodeStatus {
   std::vector<Rail> rails;
   std::vector<Peer> peers;
   std::vector<Worker> workers;
+  std::vector<Gpu> gpus{};
 };
 
 RAILYARD_API std::string to_json(const NodeStatus& status);

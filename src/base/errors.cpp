@@ -41,7 +41,9 @@ constexpr auto descriptions = std::to_array<Description>({
     {"out_of_range", "the range lies outside the region or key; check its offset and size"},
     {"access_denied", "the key lacks the right to do this; ask the owner for one that has it"},
     {"would_deadlock", "a blocking call was made inside a callback; use the asynchronous form"},
-    {"mapping_failed", "the memory could not be registered with the NIC"},
+    {"mapping_failed",
+     "a NIC or a GPU could not reach the memory, here or at the peer; check that it is still "
+     "allocated, and both nodes' gpu-memory"},
 });
 static_assert(descriptions.size() == static_cast<std::size_t>(Errc::mapping_failed));
 

@@ -4,6 +4,7 @@ sources = files(
   'errors.cpp',
   'file.cpp',
   'guarded.cpp',
+  'library_watch.cpp',
   'log.cpp',
   'mapping.cpp',
   'net_spec.cpp',

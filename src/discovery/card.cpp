@@ -1,6 +1,7 @@
 #include "discovery/card.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
@@ -10,6 +11,7 @@ namespace {
 
 constexpr unsigned rail_up = 1;
 constexpr unsigned rail_leaving = 2;
+constexpr std::size_t most_gpus = UINT8_MAX;
 
 }  // namespace
 
@@ -33,6 +35,10 @@ Buffer NodeCard::encode() const {
                                        (rail.leaving ? rail_leaving : 0U)))
         .put_bytes(rail.metadata);
     entry.put(rail.id).put<std::uint32_t>(rail.priority).put<std::int32_t>(rail.numa_node);
+    entry.put(static_cast<std::uint8_t>(std::min(rail.gpu_distances.size(), most_gpus)));
+    for (const unsigned distance : rail.gpu_distances | std::views::take(most_gpus)) {
+      entry.put(static_cast<std::uint16_t>(std::min<unsigned>(distance, UINT16_MAX)));
+    }
     card.put_bytes(entry.bytes());
   }
   return card.put_text(channel_end).take();
@@ -56,6 +62,8 @@ Result<NodeCard> NodeCard::decode(Bytes bytes) {
     const auto id = entry.get<std::uint16_t>();
     const auto priority = entry.get<std::uint32_t>();
     const auto numa_node = entry.get<std::int32_t>();
+    std::vector<unsigned> gpu_distances(entry.get<std::uint8_t>());
+    std::ranges::generate(gpu_distances, [&] { return entry.get<std::uint16_t>(); });
     whole = entry.ok();
     if (nid) {
       card.rails.push_back({.nid = std::move(*nid),
@@ -64,6 +72,7 @@ Result<NodeCard> NodeCard::decode(Bytes bytes) {
                             .id = id,
                             .priority = priority,
                             .numa_node = std::max(numa_node, -1),
+                            .gpu_distances = std::move(gpu_distances),
                             .leaving = (flags & rail_leaving) != 0});
     }
   }

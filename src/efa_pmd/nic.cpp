@@ -101,18 +101,27 @@ class Registrar final : public pmd::Registrar {
 
   Result<std::unique_ptr<pmd::Registration>> register_memory(MutableBytes memory,
                                                              Rights rights) override {
+    return add(memory, rights, nullptr);
+  }
+  Result<std::unique_ptr<pmd::Registration>> register_dma_buf(MutableBytes memory, Rights rights,
+                                                              const DmaBuf& exported) override {
+    return add(memory, rights, &exported);
+  }
+
+ private:
+  Result<std::unique_ptr<pmd::Registration>> add(MutableBytes memory, Rights rights,
+                                                 const DmaBuf* exported) {
     // Any region may be the source of a put that its target reads. The device refuses a right that
     // it has no operation for.
     const bool peers_write = rights == Rights::write || rights == Rights::read_write;
     const bool by_nic = peers_write && nic_->abilities.writes != 0;
-    auto region = pin(*nic_, memory, by_nic ? Rights::read_write : Rights::read);
+    auto region = pin(*nic_, memory, by_nic ? Rights::read_write : Rights::read, exported);
     if (!region) {
       return region.error();
     }
     return std::make_unique<Registration>(nic_, std::move(*region));
   }
 
- private:
   std::shared_ptr<const Nic> nic_;
 };
 
@@ -133,8 +142,9 @@ FoundNics find_nics() {
   return found;
 }
 
-Result<verbs::MemoryRegion> pin(const Nic& nic, MutableBytes memory, Rights rights) {
-  auto region = verbs::pin(*nic.device, memory, rights);
+Result<verbs::MemoryRegion> pin(const Nic& nic, MutableBytes memory, Rights rights,
+                                const DmaBuf* exported) {
+  auto region = verbs::pin(*nic.device, memory, rights, exported);
   if (!region && region.error().code() == Errc::mapping_failed && errno == ENOMEM) {
     return fail(Errc::no_memory,
                 "cannot register {} on {}: the device holds {} registrations, for all processes "

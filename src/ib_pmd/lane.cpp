@@ -56,8 +56,12 @@ Error completion_error(ibv_wc_status status, const std::string& device) {
     case IBV_WC_LOC_PROT_ERR:
       return fail(Errc::mapping_failed,
                   "{} could not reach the local memory of a copy; it must stay registered, and be "
-                  "writable for a get",
+                  "writable for a get; if it is a GPU's, check PCIe ACS and the IOMMU",
                   device);
+    case IBV_WC_REM_OP_ERR:
+      return {Errc::mapping_failed,
+              "the peer's NIC could not reach memory that it has registered; if that is a GPU's, "
+              "check PCIe ACS and the IOMMU there"};
     case IBV_WC_LOC_LEN_ERR:
     case IBV_WC_REM_INV_REQ_ERR:
       return fail(Errc::protocol, "a request on {} was invalid: {}", device,

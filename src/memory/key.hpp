@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include <railyard/memory.hpp>
 
@@ -21,6 +22,20 @@ struct KeyName {
   }
 };
 
+/// What a key tells of its memory, as a hint for choosing the owner's rail and the way to it.
+struct DeviceHint {
+  /// 0: host memory. 1: a device that is not in the owner's topology. Else its GPU's index plus 2.
+  std::uint16_t code = 0;
+
+  static DeviceHint of_gpu(std::optional<unsigned> index) {
+    return {static_cast<std::uint16_t>(index ? *index + 2 : 1)};
+  }
+  explicit operator bool() const { return code != 0; }
+  [[nodiscard]] std::optional<unsigned> gpu() const {
+    return code > 1 ? std::optional(code - 2U) : std::nullopt;
+  }
+};
+
 /// The stored form of a `Key`. Users keep these, so version 1 must be read for ever.
 struct KeyFields {
   static constexpr std::uint8_t current_version = 1;
@@ -28,7 +43,8 @@ struct KeyFields {
   std::uint8_t version = current_version;
   Rights rights = Rights::none;
   std::uint16_t numa_node_plus_one = 0;  ///< a hint for choosing the owner's rail
-  std::array<std::uint8_t, 4> reserved{};
+  DeviceHint device{};
+  std::array<std::uint8_t, 2> reserved{};
   std::uint64_t incarnation = 0;
   std::uint64_t size = 0;
   KeyName name{};

@@ -19,8 +19,8 @@ void KeyEntry::lend_to(const std::shared_ptr<Borrower>& borrower) {
   borrowers.push_back(borrower);
 }
 
-Result<MutableBytes> KeyTable::Reader::open(const KeyName& name, std::uint64_t offset,
-                                            std::uint64_t size, Rights needed) const {
+Result<KeyRange> KeyTable::Reader::open(const KeyName& name, std::uint64_t offset,
+                                        std::uint64_t size, Rights needed) const {
   const KeyEntry* const entry = find(name);
   if (entry == nullptr) {
     return Error(Errc::bad_key);
@@ -31,7 +31,7 @@ Result<MutableBytes> KeyTable::Reader::open(const KeyName& name, std::uint64_t o
   if (!within(offset, size, entry->bytes.size())) {
     return Error(Errc::out_of_range);
   }
-  return entry->bytes.subspan(offset, size);
+  return KeyRange{entry->bytes.subspan(offset, size), entry->region};
 }
 
 void KeyTable::Free::operator()(KeyEntry** slots) const { std::free(static_cast<void*>(slots)); }

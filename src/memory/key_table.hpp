@@ -29,6 +29,11 @@ struct KeyEntry {
   std::vector<std::weak_ptr<Borrower>> borrowers{};
 };
 
+struct KeyRange {
+  MutableBytes bytes;
+  const RegionCore* region;
+};
+
 /// A node's live keys. Workers read it without a lock; any thread may change it.
 class KeyTable : Immovable {
  public:
@@ -49,8 +54,8 @@ class KeyTable : Immovable {
       return entry != nullptr && entry->name == name ? entry : nullptr;
     }
     /// The range, if the key is live and allows it.
-    [[nodiscard]] Result<MutableBytes> open(const KeyName& name, std::uint64_t offset,
-                                            std::uint64_t size, Rights needed) const;
+    [[nodiscard]] Result<KeyRange> open(const KeyName& name, std::uint64_t offset,
+                                        std::uint64_t size, Rights needed) const;
 
    private:
     const KeyTable& table_;

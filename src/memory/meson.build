@@ -1,7 +1,11 @@
 sources = files(
   'blocks.cpp',
+  'device.cpp',
   'key.cpp',
   'key_table.cpp',
+  'mapping_cache.cpp',
+  'pins.cpp',
+  'providers.cpp',
   'region.cpp',
   'registry.cpp',
   'revoker.cpp',

@@ -7,6 +7,7 @@
 
 #include "base/errors.hpp"
 #include "base/units.hpp"
+#include "memory/mapping_cache.hpp"
 #include "rails/topology.hpp"
 
 namespace railyard {
@@ -16,7 +17,33 @@ Result<Region> RegionCore::register_memory(const std::shared_ptr<const MemoryDom
   if (memory.data() == nullptr && !memory.empty()) {
     return fail(Errc::invalid_argument, "the memory to register has no address");
   }
-  return open(std::make_shared<RegionCore>(domain, memory, rights));
+  auto place = domain->registry->locate(memory);
+  return place ? open(std::make_shared<RegionCore>(domain, memory, rights), std::move(*place))
+               : place.error();
+}
+
+Result<Region> RegionCore::on_demand(const std::shared_ptr<const MemoryDomain>& domain,
+                                     MutableBytes memory, Rights rights, DevicePlace place) {
+  return open(std::make_shared<RegionCore>(domain, memory, rights), std::move(place), true);
+}
+
+Result<Region> RegionCore::allocate_on(const std::shared_ptr<const MemoryDomain>& domain,
+                                       std::string_view device, std::size_t size, Rights rights) {
+  const auto found = find_device(device);
+  if (!found || size == 0) {
+    return found ? allocate(domain, 0, rights) : found.error();
+  }
+  const auto memory = (*found)->provider->allocate((*found)->ordinal, size);
+  const auto place = memory ? domain->registry->locate({memory->get(), size}) : memory.error();
+  if (!place || !*place) {
+    return place ? fail(Errc::bad_config, "cannot allocate on {} with gpu-memory=off; use auto",
+                        device)
+                 : place.error();
+  }
+  auto core = std::make_shared<RegionCore>(domain, MutableBytes(memory->get(), size), rights);
+  core->allocated_on_ = *found;
+  core->allocation_ = *memory;
+  return open(core, *place);
 }
 
 Result<Region> RegionCore::allocate(const std::shared_ptr<const MemoryDomain>& domain,
@@ -46,8 +73,10 @@ Result<Region> RegionCore::allocate(const std::shared_ptr<const MemoryDomain>& d
   return open(core);
 }
 
-Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core) {
-  auto pins = core->domain_->registry->pin(core->bytes_, core->rights_);
+Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core, DevicePlace place,
+                                bool on_demand) {
+  auto pins =
+      core->domain_->registry->pin({core->bytes_, core->rights_, std::move(place), on_demand});
   if (!pins) {
     return pins.error();
   }
@@ -63,14 +92,16 @@ Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core) {
 
 /// Ever more rarely, since it takes a system call and the answer may never come.
 int RegionCore::look_for_numa_node() const {
-  if (bytes_.empty() || !std::has_single_bit(++numa_questions_)) {
+  if (bytes_.empty() || place() || !std::has_single_bit(++numa_questions_)) {
     return unknown_numa_node;
   }
   return numa_node_ = numa_node_of(bytes_.data());
 }
 
 RegionCore::~RegionCore() {
-  if (pins_) {
+  if (pins_kept_) {
+    mapping_cache().keep(std::move(pins_));
+  } else if (pins_) {
     pins_->release_all();
   }
   // A peer that still maps the file must not keep its pages in being.
@@ -87,6 +118,7 @@ Result<Key> RegionCore::publish(MutableBytes bytes, Rights rights, int shared_fi
   }
   const KeyFields fields{.rights = rights,
                          .numa_node_plus_one = static_cast<std::uint16_t>(numa_node() + 1),
+                         .device = place() ? DeviceHint::of_gpu(place().use->index) : DeviceHint(),
                          .incarnation = domain_->incarnation,
                          .size = bytes.size(),
                          .name = entry->name};
@@ -121,6 +153,7 @@ Status RegionCore::revoke(const Key& key, Function<void()> on_done) {
   }
   const std::unique_ptr<KeyEntry> entry = std::move(keys_.extract(found).mapped());
   domain_->keys->remove({&entry, 1});
+  end_device_copies();
   auto revocation = std::make_unique<Revocation>(std::move(on_done));
   for (const auto& known : entry->borrowers) {
     if (const auto borrower = known.lock()) {
@@ -139,6 +172,7 @@ void RegionCore::deregister() {
     entries.push_back(std::move(entry));
   }
   domain_->keys->remove(entries);
+  end_device_copies();
   for (const auto& entry : entries) {
     for (const auto& known : entry->borrowers) {
       if (const auto borrower = known.lock()) {
@@ -147,8 +181,32 @@ void RegionCore::deregister() {
       }
     }
   }
-  // Where a gate cannot withdraw, this is what stops the peer.
-  pins_->release_all();
+  pins_kept_ = !allocation_ && pins_->reusable();
+  if (!pins_kept_) {
+    pins_->release_all();  // Where a gate cannot withdraw, this is what stops the peer.
+  }
 }
+
+/// Workers start them while they hold a key, and they outlast that.
+void RegionCore::end_device_copies() const {
+  if (place() && rights_ != Rights::none) {
+    place().device->drain();
+  }
+}
+
+Region& Region::operator=(Region&& other) noexcept {
+  const Region old(std::exchange(core_, std::move(other.core_)));
+  return *this;
+}
+
+Region::~Region() {
+  if (core_) {
+    core_->deregister();
+  }
+}
+
+MutableBytes Region::bytes() const noexcept { return core_ ? core_->bytes() : MutableBytes(); }
+
+Key Region::key() const noexcept { return core_ ? core_->own_key() : Key(); }
 
 }  // namespace railyard

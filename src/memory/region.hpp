@@ -30,6 +30,11 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
                                         MutableBytes memory, Rights rights);
   static Result<Region> allocate(const std::shared_ptr<const MemoryDomain>& domain,
                                  std::size_t size, Rights rights);
+  static Result<Region> allocate_on(const std::shared_ptr<const MemoryDomain>& domain,
+                                    std::string_view device, std::size_t size, Rights rights);
+  /// For a worker, which must not wait for a registration.
+  static Result<Region> on_demand(const std::shared_ptr<const MemoryDomain>& domain,
+                                  MutableBytes memory, Rights rights, DevicePlace place = {});
 
   RegionCore(std::shared_ptr<const MemoryDomain> domain, MutableBytes bytes, Rights rights)
       : domain_(std::move(domain)), bytes_(bytes), rights_(rights) {}
@@ -43,9 +48,9 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
     const int known = numa_node_.load(std::memory_order_relaxed);
     return known != unknown_numa_node ? known : look_for_numa_node();
   }
-  [[nodiscard]] std::optional<pmd::MemoryHandle> handle(unsigned rail) const {
-    return pins_->handle(rail);
-  }
+  /// False for host memory.
+  [[nodiscard]] const DevicePlace& place() const { return pins_->spec.place; }
+  [[nodiscard]] Pins& pins() const { return *pins_; }
 
   Result<Key> issue_key(std::size_t offset, std::size_t size, Rights rights);
   Status revoke(const Key& key, Function<void()> on_done);
@@ -54,7 +59,9 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
 
  private:
   int look_for_numa_node() const;
-  static Result<Region> open(const std::shared_ptr<RegionCore>& core);
+  void end_device_copies() const;
+  static Result<Region> open(const std::shared_ptr<RegionCore>& core, DevicePlace place = {},
+                             bool on_demand = false);
   Result<Key> publish(MutableBytes bytes, Rights rights, int shared_file);
 
   std::shared_ptr<const MemoryDomain> domain_;
@@ -64,7 +71,10 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   Mapping mapping_;
   mutable std::atomic<int> numa_node_ = unknown_numa_node;
   mutable std::atomic<std::uint64_t> numa_questions_ = 0;
+  std::shared_ptr<Device> allocated_on_;
+  DeviceLease allocation_;
   std::shared_ptr<Pins> pins_;
+  bool pins_kept_ = false;  ///< for the cache
   Key own_key_;
 
   std::mutex keys_mutex_;

@@ -1,67 +1,131 @@
 #include "memory/registry.hpp"
 
-namespace railyard {
+#include <algorithm>
+#include <climits>
 
-Status Pins::add(unsigned rail, pmd::Registrar& registrar) {
-  const std::lock_guard lock(mutex_);
-  if (released_ || bytes_.empty()) {
-    return {};
+#include "lcore/thread.hpp"
+#include "memory/mapping_cache.hpp"
+
+namespace railyard {
+namespace {
+
+using Nics = std::map<unsigned, Registry::Nic>;
+
+void keep_nearest(Nics& nics, std::optional<unsigned> gpu) {
+  const auto distance = [gpu](const Nics::value_type& entry) {
+    const std::vector<unsigned>& distances = entry.second.gpu_distances;
+    return gpu && *gpu < distances.size() ? distances[*gpu] : UINT_MAX;
+  };
+  if (!nics.empty()) {
+    const unsigned least = distance(*std::ranges::min_element(nics, {}, distance));
+    std::erase_if(nics, [&](const auto& entry) { return distance(entry) != least; });
   }
-  auto registration = registrar.register_memory(bytes_, rights_);
-  if (!registration) {
-    return registration.error();
-  }
-  pins_.push_front({rail, (*registration)->handle(), newest_, std::move(*registration)});
-  newest_.store(&pins_.front(), std::memory_order_release);
-  return {};
 }
 
-void Pins::release(unsigned rail) {
-  const std::lock_guard lock(mutex_);
-  for (Pin& pin : pins_) {
-    if (pin.rail == rail) {
-      pin.registration.reset();
+/// Each on a thread of its own, if one can be had.
+Status add_at_once(Pins& pins, const Nics& nics) {
+  std::vector<Status> results(nics.size());
+  std::vector<std::jthread> threads;
+  for (Status* result = results.data(); const auto& entry : nics) {
+    const auto add = [&pins, &entry, into = result++] {
+      *into = pins.add(entry.first, entry.second.registrar.get());
+    };
+    auto thread = entry.first != nics.rbegin()->first
+                      ? start_thread("railyard-pin", CpuSet::of_process(), add)
+                      : Error(Errc::try_again);
+    if (thread) {
+      threads.push_back(std::move(*thread));
+    } else {
+      add();
     }
   }
+  threads.clear();
+  const auto failure = std::ranges::find_if(results, &Status::failed);
+  return failure == results.end() ? Status() : *failure;
 }
 
-void Pins::release_all() {
-  const std::lock_guard lock(mutex_);
-  released_ = true;
-  for (Pin& pin : pins_) {
-    pin.registration.reset();
+Status add_in_turn(Pins& pins, const Nics& nics) {
+  Status status;
+  for (const auto& [rail, nic] : nics) {
+    status = status ? pins.add(rail, nic.registrar.get()) : status;
+  }
+  return status;
+}
+
+}  // namespace
+
+Registry::~Registry() {
+  if (!uses_.empty()) {
+    mapping_cache().drop_stale();
   }
 }
 
-Result<std::shared_ptr<Pins>> Registry::pin(MutableBytes bytes, Rights rights) {
-  auto pins = std::make_shared<Pins>(bytes, rights);
+Result<DevicePlace> Registry::locate(Bytes bytes) {
+  auto found = mode_ == GpuMemory::off ? DeviceMemory{} : find_device_memory(bytes);
+  if (!found || !found->device) {
+    return found ? Result<DevicePlace>() : found.error();
+  }
+  const Device& device = *found->device;
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<GpuUse>& use = uses_[{device.name, device.pci}];
+  if (!use) {
+    const auto index = static_cast<unsigned>(std::ranges::find(gpus_, device.pci) - gpus_.begin());
+    use = std::make_shared<GpuUse>(
+        device.name, device.pci, index < gpus_.size() ? std::optional(index) : std::nullopt, mode_);
+  }
+  return DevicePlace{std::move(*found), use};
+}
+
+std::vector<std::shared_ptr<GpuUse>> Registry::gpus_in_use() {
+  std::vector<std::shared_ptr<GpuUse>> uses;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [name, use] : uses_) {
+    uses.push_back(use);
+  }
+  return uses;
+}
+
+Result<std::shared_ptr<Pins>> Registry::pin(Pins::Spec spec) {
+  const bool at_once = !spec.on_demand;
+  const std::shared_ptr<Device> device = spec.place.device;
+  if (device) {
+    if (auto cached = mapping_cache().take(*this, spec)) {
+      return cached;
+    }
+    if (const Status prepared = device->provider->prepare(device->ordinal, spec.bytes); !prepared) {
+      return prepared.error();
+    }
+    spec.on_demand = true;
+  }
+  auto pins = std::make_shared<Pins>(std::move(spec), weak_from_this());
   std::unique_lock lock(mutex_);
   if (ranges_.size() > 2 * ranges_after_sweep_) {
     std::erase_if(ranges_, [](const auto& range) { return range.expired(); });
     ranges_after_sweep_ = ranges_.size();
   }
   ranges_.push_back(pins);
-  const auto registrars = registrars_;
+  Nics nics = at_once ? nics_ : Nics();
   lock.unlock();
-  for (const auto& [rail, registrar] : registrars) {
-    if (const Status added = pins->add(rail, *registrar); !added) {
-      pins->release_all();
-      return added.error();
-    }
+  if (device) {
+    keep_nearest(nics, pins->spec.place.use->index);
+  }
+  if (const Status added = device ? add_at_once(*pins, nics) : add_in_turn(*pins, nics); !added) {
+    pins->release_all();
+    return added.error();
   }
   return pins;
 }
 
-Status Registry::add_rail(unsigned rail, const std::shared_ptr<pmd::Registrar>& registrar) {
+Status Registry::add_rail(unsigned rail, const Nic& nic) {
   std::unique_lock lock(mutex_);
-  registrars_[rail] = registrar;
+  nics_[rail] = nic;
   const auto ranges = ranges_;
   lock.unlock();
   Status status;
   for (const auto& range : ranges) {
-    const auto pins = range.lock();
-    if (const Status added = pins ? pins->add(rail, *registrar) : Status(); !added) {
-      status = added;
+    if (const auto pins = range.lock(); pins && !pins->spec.on_demand) {
+      const Status added = pins->add(rail, nic.registrar.get());
+      status = added ? status : added;
     }
   }
   return status;
@@ -69,7 +133,7 @@ Status Registry::add_rail(unsigned rail, const std::shared_ptr<pmd::Registrar>& 
 
 void Registry::remove_rail(unsigned rail) {
   std::unique_lock lock(mutex_);
-  registrars_.erase(rail);
+  nics_.erase(rail);
   const auto ranges = ranges_;
   lock.unlock();
   for (const auto& range : ranges) {
@@ -77,6 +141,12 @@ void Registry::remove_rail(unsigned rail) {
       pins->release(rail);
     }
   }
+}
+
+std::shared_ptr<pmd::Registrar> Registry::registrar_of(unsigned rail) {
+  const std::lock_guard lock(mutex_);
+  const auto found = nics_.find(rail);
+  return found != nics_.end() ? found->second.registrar : nullptr;
 }
 
 }  // namespace railyard

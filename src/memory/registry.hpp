@@ -1,66 +1,46 @@
 #pragma once
 
-// Keeps every region registered with every NIC, while regions and rails come and go.
+// Keeps regions registered with NICs, while regions and rails come and go: host memory with all of
+// them, and a device's with the nearest.
 
-#include <atomic>
-#include <forward_list>
 #include <map>
-#include <mutex>
-#include <optional>
 
-#include "pmd/rail.hpp"
+#include "memory/pins.hpp"
 
 namespace railyard {
 
-/// One range's registrations. Workers read the handles without a lock.
-class Pins : Immovable {
+/// Any thread may use it. Its calls may block, save `add_rail` while there are no regions.
+class Registry : public std::enable_shared_from_this<Registry>, Immovable {
  public:
-  Pins(MutableBytes bytes, Rights rights) : bytes_(bytes), rights_(rights) {}
-
-  [[nodiscard]] std::optional<pmd::MemoryHandle> handle(unsigned rail) const {
-    for (const Pin* pin = newest_.load(std::memory_order_acquire); pin != nullptr;
-         pin = pin->older) {
-      if (pin->rail == rail) {
-        return pin->handle;
-      }
-    }
-    return std::nullopt;
-  }
-
-  /// May block.
-  Status add(unsigned rail, pmd::Registrar& registrar);
-  /// For a rail that has no lanes left, and whose id is never used again.
-  void release(unsigned rail);
-  /// On return no NIC can touch the range, or will.
-  void release_all();
-
- private:
-  struct Pin {
-    unsigned rail;
-    pmd::MemoryHandle handle;
-    const Pin* older;
-    std::unique_ptr<pmd::Registration> registration;
+  struct Nic {
+    std::shared_ptr<pmd::Registrar> registrar{};
+    std::vector<unsigned> gpu_distances{};
   };
 
-  const MutableBytes bytes_;
-  const Rights rights_;
-  std::atomic<const Pin*> newest_ = nullptr;
-  std::mutex mutex_;
-  std::forward_list<Pin> pins_;
-  bool released_ = false;
-};
+  Registry() = default;
+  /// `gpus` are the topology's, by PCI address.
+  Registry(GpuMemory mode, std::vector<std::string> gpus) : mode_(mode), gpus_(std::move(gpus)) {}
+  ~Registry();
 
-/// Any thread may use it. Its calls may block, save `add_rail` while there are no regions.
-class Registry : Immovable {
- public:
-  Result<std::shared_ptr<Pins>> pin(MutableBytes bytes, Rights rights);
+  /// Quick, but for a device's first use.
+  Result<DevicePlace> locate(Bytes bytes);
+  [[nodiscard]] std::vector<std::shared_ptr<GpuUse>> gpus_in_use();
+
+  /// With `on_demand`, it registers nothing yet.
+  Result<std::shared_ptr<Pins>> pin(Pins::Spec spec);
   /// After an error some regions are registered with it and some not: remove it.
-  Status add_rail(unsigned rail, const std::shared_ptr<pmd::Registrar>& registrar);
+  Status add_rail(unsigned rail, const Nic& nic);
   void remove_rail(unsigned rail);
+  /// Null if it has gone.
+  std::shared_ptr<pmd::Registrar> registrar_of(unsigned rail);
 
  private:
+  const GpuMemory mode_ = GpuMemory::automatic;
+  const std::vector<std::string> gpus_;
+
   std::mutex mutex_;
-  std::map<unsigned, std::shared_ptr<pmd::Registrar>> registrars_;
+  std::map<unsigned, Nic> nics_;
+  std::map<std::pair<std::string, std::string>, std::shared_ptr<GpuUse>> uses_;
   std::vector<std::weak_ptr<Pins>> ranges_;
   std::size_t ranges_after_sweep_ = 0;
 };

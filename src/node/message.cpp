@@ -73,6 +73,7 @@ Status Responder::reply(Bytes payload, Options&& options) {
                            .size = payload.size(),
                            .bytes = payload,
                            .on_done = &options.on_done,
+                           .after = &options.after,
                            .deadline = options.deadline,
                            .call = call_});
 }

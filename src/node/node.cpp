@@ -86,6 +86,10 @@ Result<Region> Node::allocate(std::size_t size, Rights rights) {
   return RegionCore::allocate(core_->memory(), size, rights);
 }
 
+Result<Region> Node::allocate_on(std::string_view device, std::size_t size, Rights rights) {
+  return RegionCore::allocate_on(core_->memory(), device, size, rights);
+}
+
 Result<PeerInfo> Node::discover(std::string_view address) {
   const auto endpoint = Endpoint::parse_peer(address);
   if (!endpoint) {
@@ -142,21 +146,6 @@ Status Node::change_rails(const RailChange& change) {
 }
 
 PathCache Node::paths() const { return PathCache(core_->paths()); }
-
-Region& Region::operator=(Region&& other) noexcept {
-  const Region old(std::exchange(core_, std::move(other.core_)));
-  return *this;
-}
-
-Region::~Region() {
-  if (core_) {
-    core_->deregister();
-  }
-}
-
-MutableBytes Region::bytes() const noexcept { return core_ ? core_->bytes() : MutableBytes(); }
-
-Key Region::key() const noexcept { return core_ ? core_->own_key() : Key(); }
 
 Result<Key> Region::issue_key(std::size_t offset, std::size_t size, Rights rights) const {
   return core_ ? core_->issue_key(offset, size, rights) : empty_region();

@@ -52,7 +52,8 @@ LaneOrders PeerPaths::Pair::orders() const {
                        .type = local.nid.net.type,
                        .degraded = health.degraded() || link.degraded(),
                        .local = position,
-                       .peer_numa_node = remote.numa_node},
+                       .peer_numa_node = remote.numa_node,
+                       .peer_gpu_distances = remote.gpu_distances},
           .recovering = health.score() != Health::full,
           .fault = fault};
 }
@@ -123,7 +124,8 @@ PeerPaths::Pair* PeerPaths::find(RailPair rails) {
   return found == pairs_.end() ? nullptr : &found->second;
 }
 
-std::map<RailPair, Use> PeerPaths::plan(const RailPins& pins, const Refusals& refusals) const {
+std::map<RailPair, Use> PeerPaths::plan(const RailPins& pins, const Refusals& refusals,
+                                        std::span<const Gpus> gpus) const {
   std::vector<Candidate> candidates;
   for (const auto& [ids, pair] : pairs_) {
     const bool allowed = pins.local.value_or(pair.local.nid) == pair.local.nid &&
@@ -135,7 +137,7 @@ std::map<RailPair, Use> PeerPaths::plan(const RailPins& pins, const Refusals& re
           added.standing.failed || !pair.up() || pair.leaving() || refusals.contains(ids);
     }
   }
-  const std::vector<Use> uses = plan_lanes(candidates);
+  const std::vector<Use> uses = plan_lanes(candidates, gpus);
   std::map<RailPair, Use> by_pair;
   for (std::size_t index = 0; index < uses.size(); ++index) {
     by_pair[candidates[index].rails] = uses[index];
@@ -143,9 +145,10 @@ std::map<RailPair, Use> PeerPaths::plan(const RailPins& pins, const Refusals& re
   return by_pair;
 }
 
-std::vector<RailPair> PeerPaths::wanted(const RailPins& pins, const Refusals& refusals) const {
+std::vector<RailPair> PeerPaths::wanted(const RailPins& pins, const Refusals& refusals,
+                                        std::span<const Gpus> gpus) const {
   std::vector<RailPair> wanted;
-  for (const auto& [ids, use] : plan(pins, refusals)) {
+  for (const auto& [ids, use] : plan(pins, refusals, gpus)) {
     // One that the peer said was down is probed too: word of its return may have no way to come.
     const Pair& pair = pairs_.at(ids);
     if (use == Use::lane && pair.local.up && (pair.remote.up || pair.tried) && !pair.leaving()) {
@@ -153,6 +156,17 @@ std::vector<RailPair> PeerPaths::wanted(const RailPins& pins, const Refusals& re
     }
   }
   return wanted;
+}
+
+Merit PeerPaths::best_between(const Gpus& gpus, const RailPins& pins,
+                              const Refusals& refusals) const {
+  Merit best{.failed = true, .priority = UINT_MAX};
+  for (const RailPair ids : wanted(pins, refusals, {&gpus, 1})) {
+    if (const Pair& pair = pairs_.at(ids); pair.up() && !refusals.contains(ids)) {
+      best = std::min(best, merit_of(pair.orders().standing, {.gpus = gpus}));
+    }
+  }
+  return best;
 }
 
 NodeStatus::Path PeerPaths::describe(const Pair& pair, std::optional<Use> use) const {

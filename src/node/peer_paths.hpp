@@ -58,11 +58,16 @@ class PeerPaths {
   [[nodiscard]] const std::map<RailPair, Pair>& all() const { return pairs_; }
 
   /// The pairs on which a session that this node opens should have a lane.
-  [[nodiscard]] std::vector<RailPair> wanted(const RailPins& pins, const Refusals& refusals) const;
+  [[nodiscard]] std::vector<RailPair> wanted(const RailPins& pins, const Refusals& refusals,
+                                             std::span<const Gpus> gpus = {}) const;
+  /// Of the best lane that such a session could have between these GPUs.
+  [[nodiscard]] Merit best_between(const Gpus& gpus, const RailPins& pins,
+                                   const Refusals& refusals) const;
   void describe(const NodeCard& card, NodeStatus::Peer& peer) const;
 
  private:
-  [[nodiscard]] std::map<RailPair, Use> plan(const RailPins& pins, const Refusals& refusals) const;
+  [[nodiscard]] std::map<RailPair, Use> plan(const RailPins& pins, const Refusals& refusals,
+                                             std::span<const Gpus> gpus = {}) const;
   [[nodiscard]] NodeStatus::Path describe(const Pair& pair, std::optional<Use> use) const;
 
   std::map<RailPair, Pair> pairs_;

@@ -116,23 +116,23 @@ void RailKeeper::add(std::string_view text, Done on_done) {
     on_done(opened);
     return;
   }
-  std::map<std::uint16_t, std::shared_ptr<pmd::Registrar>> registrars;
+  std::map<std::uint16_t, Registry::Nic> nics;
   for (const LocalRail* const rail : added) {
-    registrars[rail->id] = rail->driver->registrar();
+    nics[rail->id] = {rail->driver->registrar(), rail->position.gpu_distances};
   }
-  run_in_background([this, registrars, registry = parts_.registry, inbox = parts_.loop.inbox(),
+  run_in_background([this, nics, registry = parts_.registry, inbox = parts_.loop.inbox(),
                      on_done = std::move(on_done)]() mutable {
     Status status;
-    for (const auto& [id, registrar] : registrars) {
-      status = status && registrar ? registry->add_rail(id, registrar) : status;
+    for (const auto& [id, nic] : nics) {
+      status = status && nic.registrar ? registry->add_rail(id, nic) : status;
     }
-    for (const auto& [id, registrar] : registrars) {
+    for (const auto& [id, nic] : nics) {
       if (!status) {
         registry->remove_rail(id);
       }
     }
-    inbox->post([this, registrars, status, on_done = std::move(on_done)] {
-      for (const auto& [id, registrar] : registrars) {
+    inbox->post([this, nics, status, on_done = std::move(on_done)] {
+      for (const auto& [id, nic] : nics) {
         LocalRail& rail = *parts_.rails.find(id);
         if (status) {
           rail.stage = RailStage::serving;

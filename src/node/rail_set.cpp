@@ -55,6 +55,7 @@ pmd::RailInfo LocalRail::describe() const {
   info.id = id;
   info.priority = priority;
   info.numa_node = position.numa_node;
+  info.gpu_distances = position.gpu_distances;
   info.leaving = stage >= Stage::draining;
   return info;
 }

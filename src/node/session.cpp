@@ -22,6 +22,37 @@ Result<OperationId> submit(SessionCore* core, const Draft& draft) {
   return queued ? Status() : Status(queued.error());
 }
 
+/// How many, from the front.
+template <class Item, class BytesOf>
+std::size_t count_on_host(const SessionCore& core, std::span<const Item> items,
+                          BytesOf bytes_of_item) {
+  if (!may_have_devices()) {
+    return items.size();
+  }
+  const auto is_on_host = [&](Bytes bytes) {
+    const auto place = core.host().memory().registry->locate(bytes);
+    return place && !*place;
+  };
+  return static_cast<std::size_t>(std::ranges::find_if_not(items, is_on_host, bytes_of_item) -
+                                  items.begin());
+}
+
+/// Through a copy of its own, since a function that writes a payload cannot fail.
+Result<OperationId> gather_from_devices(const Session& session, HandlerId handler,
+                                        std::span<const Bytes> parts, std::size_t size,
+                                        Options&& options) {
+  // What is too large is refused before it is read.
+  Buffer whole(size <= session.core()->peer_max_message_size() ? size : 0);
+  for (MutableBytes rest = whole; const Bytes part : whole.empty() ? parts.first(0) : parts) {
+    if (const Status copied = copy_memory(rest, part); !copied) {
+      return copied.error().with(Outcome::not_delivered);
+    }
+    rest = rest.subspan(part.size());
+  }
+  const auto fill = [&whole](MutableBytes payload) { copy_bytes(payload.data(), whole); };
+  return session.send_in_place(handler, size, fill, std::move(options));
+}
+
 /// Repeats `start` until there is room, and waits for the callback that it is given.
 template <class Value, class Start>
 Result<Value> and_wait(const SessionCore* core, Deadline deadline, const Start& start) {
@@ -81,7 +112,7 @@ Session::~Session() {
 }
 
 Status Session::send(HandlerId handler, Bytes payload) const {
-  if (core_ != nullptr && core_->send_now(handler, payload)) [[likely]] {
+  if (core_ != nullptr && !may_have_devices() && core_->send_now(handler, payload)) [[likely]] {
     return {};
   }
   return queue_message(core_, handler, payload);
@@ -92,6 +123,7 @@ Result<OperationId> Session::send(HandlerId handler, Bytes payload, Options&& op
                         .size = payload.size(),
                         .bytes = payload,
                         .on_done = &options.on_done,
+                        .after = &options.after,
                         .deadline = options.deadline});
 }
 
@@ -100,6 +132,9 @@ Result<OperationId> Session::send_gather(HandlerId handler, std::span<const Byte
   std::size_t size = 0;
   for (const Bytes part : parts) {
     size += part.size();
+  }
+  if (core_ != nullptr && count_on_host(*core_, parts, std::identity()) != parts.size()) {
+    return gather_from_devices(*this, handler, parts, size, std::move(options));
   }
   const auto fill = [parts](MutableBytes payload) {
     for (const Bytes part : parts) {
@@ -120,11 +155,14 @@ Result<OperationId> Session::send_in_place(HandlerId handler, std::size_t size,
                         .size = size,
                         .fill = &fill,
                         .on_done = &options.on_done,
+                        .after = &options.after,
                         .deadline = options.deadline});
 }
 
 Result<std::size_t> Session::send_burst(std::span<const OutgoingMessage> messages) const {
-  std::size_t taken = core_ != nullptr ? core_->send_burst_now(messages) : 0;
+  std::size_t taken = core_ != nullptr ? core_->send_burst_now(messages.first(count_on_host(
+                                             *core_, messages, &OutgoingMessage::payload)))
+                                       : 0;
   for (; taken < messages.size(); ++taken) {
     const Status queued = queue_message(core_, messages[taken].handler, messages[taken].payload);
     if (!queued) {
@@ -135,7 +173,7 @@ Result<std::size_t> Session::send_burst(std::span<const OutgoingMessage> message
 }
 
 Result<OperationId> Session::call(HandlerId handler, Bytes request, ReplyHandler&& on_reply,
-                                  Deadline deadline) const {
+                                  Deadline deadline, Precondition&& after) const {
   if (!on_reply) {
     return fail(Errc::invalid_argument, "a call needs a reply handler; otherwise use send");
   }
@@ -144,6 +182,7 @@ Result<OperationId> Session::call(HandlerId handler, Bytes request, ReplyHandler
                         .size = request.size(),
                         .bytes = request,
                         .on_reply = &on_reply,
+                        .after = &after,
                         .deadline = deadline});
 }
 
@@ -158,6 +197,7 @@ Result<OperationId> Session::get(std::span<const Range> ranges, TransferOptions&
 Result<OperationId> Session::flush(Options&& options) const {
   return submit(core_, {.type = wire::RecordType::barrier,
                         .on_done = &options.on_done,
+                        .after = &options.after,
                         .deadline = options.deadline});
 }
 

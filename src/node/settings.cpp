@@ -109,6 +109,8 @@ constexpr auto rules = std::to_array<SettingRule>({
    [](Settings& s, Value v) { return assign(s.topology.file, Result<Value>(v)); }},
   {{"gpu-nics", "SPEC", "", "The NICs that GPUs use, as in 0=mlx5_0+mlx5_1,1=mlx5_2; by default the nearest"},
    [](Settings& s, Value v) { return assign(s.topology.gpu_nics, parse_gpu_nics(v)); }},
+  {{"gpu-memory", "auto|direct|staged|off", "auto", "How GPU memory moves: staged where a NIC cannot map it; never staged; always; or it is not looked for"},
+   [](Settings& s, Value v) { return assign(s.gpu_memory, one_of(v, {"auto", "direct", "staged", "off"})); }},
   {{"numa-range", "N", "0", "NUMA distances up to this count as equal when a rail is chosen"},
    [](Settings& s, Value v) { return assign(s.topology.numa_range, parse_number(v, 0, UINT16_MAX)); }},
   {{"log-level", "LEVEL", "", "For the whole process: debug, info, warning (to begin with) or error"},

@@ -11,6 +11,7 @@
 #include "discovery/peer.hpp"
 #include "ib_pmd/sa/settings.hpp"
 #include "lcore/idler.hpp"
+#include "memory/gpu_use.hpp"
 #include "rails/topology.hpp"
 #include "session/settings.hpp"
 
@@ -27,6 +28,7 @@ struct Settings {
   unsigned workers = 0;
   IdlePolicy idle = IdlePolicy::adaptive;
   std::optional<LogLevel> log_level;
+  GpuMemory gpu_memory = GpuMemory::automatic;
   bool checksums = false;
   unsigned max_sessions = 0;
   unsigned send_credits = 0;

@@ -27,6 +27,30 @@ std::string advertised_address(const Settings& settings, const SocketAddress& bo
   return Endpoint{"127.0.0.1", bound.port()}.to_string();
 }
 
+std::vector<std::string> gpu_addresses(const Topology& topology) {
+  std::vector<std::string> addresses;
+  for (const topo::PartId gpu : topology.machine().gpus) {
+    addresses.push_back(topology.machine().parts[gpu].pci->to_string());
+  }
+  return addresses;
+}
+
+NodeStatus::Gpu status_of(GpuUse& use, RailSet& rails) {
+  constexpr std::array names{"staged", "dma-buf", "peermem"};
+  NodeStatus::Gpu gpu{use.name, use.pci, use.staged_bytes, use.shared_bytes, {}};
+  const std::lock_guard lock(use.mutex);
+  for (const auto& [id, rail] : rails.all()) {
+    const Nid nid = rail.driver->describe().nid;
+    if (const auto found = use.latest_by_rail.find(id); found != use.latest_by_rail.end()) {
+      gpu.rails.push_back({nid.to_string(), names.at(static_cast<std::size_t>(found->second))});
+    } else if (!rail.driver->registrar()) {
+      const bool shares = nid.net.type == NetType::shm && gpu.shared_bytes != 0;
+      gpu.rails.push_back({nid.to_string(), shares ? "ipc" : "staged"});
+    }
+  }
+  return gpu;
+}
+
 }  // namespace
 
 SlowPathLink::SlowPathLink(SlowPath& slow_path, std::shared_ptr<Inbox> inbox)
@@ -76,6 +100,12 @@ void SlowPathLink::reopen(SessionRef session) {
   post([session = std::move(session)](SlowPath& slow) { slow.switchboard().reopen(*session); });
 }
 
+void SlowPathLink::serve_gpus(SessionRef session, const Gpus& gpus) {
+  post([session = std::move(session), gpus](SlowPath& slow) {
+    slow.switchboard().serve_gpus(*session, gpus);
+  });
+}
+
 void SlowPathLink::forget(SessionRef session, bool tell_peer) {
   post([session = std::move(session), tell_peer](SlowPath& slow) {
     slow.switchboard().forget(*session, tell_peer);
@@ -121,7 +151,8 @@ Status SlowPath::open_rails() {
   link_->table().set_homes(rails_.efa_homes());
   for (const auto& [id, rail] : rails_.all()) {
     const auto registrar = rail.driver->registrar();
-    status = status && registrar ? registry_->add_rail(id, registrar) : status;
+    status = status && registrar ? registry_->add_rail(id, {registrar, rail.position.gpu_distances})
+                                 : status;
   }
   return status;
 }
@@ -133,6 +164,7 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, Topology
       loop_(std::move(loop)),
       link_(std::make_shared<SlowPathLink>(*this, loop_->inbox())),
       address_(advertised_address(settings, SocketAddress::local_of(listener))),
+      registry_(std::make_shared<Registry>(settings.gpu_memory, gpu_addresses(topology))),
       path_cache_(*loop_, settings.paths),
       rails_(settings, std::move(topology),
              {.loop = *loop_,
@@ -240,6 +272,9 @@ NodeStatus SlowPath::status() {
   std::ranges::sort(status.peers, {}, &NodeStatus::Peer::address);
   for (const auto& worker : workers_) {
     status.workers.push_back(worker->status());
+  }
+  for (const auto& use : registry_->gpus_in_use()) {
+    status.gpus.push_back(status_of(*use, rails_));
   }
   return status;
 }

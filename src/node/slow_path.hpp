@@ -25,6 +25,7 @@ class SlowPathLink final : public SessionControl,
   void on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) override;
   void park(SessionRef session) override;
   void reopen(SessionRef session) override;
+  void serve_gpus(SessionRef session, const Gpus& gpus) override;
   void forget(SessionRef session, bool tell_peer) override;
 
  private:
@@ -66,11 +67,11 @@ class SlowPath : Immovable {
   std::shared_ptr<SlowPathLink> link_;
   std::string address_;
   std::vector<std::shared_ptr<WorkerCore>> workers_;
+  std::shared_ptr<Registry> registry_;
   ib::sa::Cache path_cache_;
   RailSet rails_;
   Discovery discovery_;
   Switchboard switchboard_;
-  std::shared_ptr<Registry> registry_ = std::make_shared<Registry>();
   RailKeeper rail_keeper_;
   Revoker revoker_;
   std::unique_ptr<ControlSocket> control_socket_;

@@ -37,6 +37,18 @@ Json json_of(const NodeStatus::Peer& peer) {
   return json;
 }
 
+Json json_of(const NodeStatus::Gpu& gpu) {
+  Json json = {{"name", gpu.name},
+               {"pci", gpu.pci},
+               {"staged_bytes", gpu.staged_bytes},
+               {"shared_bytes", gpu.shared_bytes},
+               {"rails", Json::array()}};
+  for (const NodeStatus::Gpu::Rail& rail : gpu.rails) {
+    json["rails"].push_back({{"nid", rail.nid}, {"mapping", rail.mapping}});
+  }
+  return json;
+}
+
 }  // namespace
 
 std::string to_json(const NodeStatus& status) {
@@ -48,7 +60,8 @@ std::string to_json(const NodeStatus& status) {
                {"refused_connections", status.refused_connections},
                {"rails", Json::array()},
                {"peers", Json::array()},
-               {"workers", Json::array()}};
+               {"workers", Json::array()},
+               {"gpus", Json::array()}};
   for (const NodeStatus::Rail& rail : status.rails) {
     json["rails"].push_back({{"nid", rail.nid},
                              {"driver", rail.driver},
@@ -80,6 +93,9 @@ std::string to_json(const NodeStatus& status) {
                                {"failovers", worker.failovers},
                                {"replayed_frames", worker.replayed_frames},
                                {"duplicate_frames", worker.duplicate_frames}});
+  }
+  for (const NodeStatus::Gpu& gpu : status.gpus) {
+    json["gpus"].push_back(json_of(gpu));
   }
   // A peer's name may not be valid UTF-8.
   return json.dump(-1, ' ', true, Json::error_handler_t::replace);

@@ -44,6 +44,7 @@ class Switchboard : Immovable {
   void on_closed(const SessionCore& session, LaneId lane, const std::optional<Error>& failure);
   void park(const SessionCore& session);
   void reopen(const SessionCore& session);
+  void serve_gpus(const SessionCore& session, const Gpus& gpus);
   void forget(const SessionCore& session, bool tell_peer);
 
   // From discovery.
@@ -111,6 +112,7 @@ class Switchboard : Immovable {
     // A connector's.
     std::shared_ptr<PeerEntry> entry{};
     RailPins pins{};
+    std::vector<Gpus> gpus{};
     Deadline begun{};
     bool opened = false;  ///< it has had a lane
     bool parked = false;

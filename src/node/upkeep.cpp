@@ -23,8 +23,8 @@ void Switchboard::review(Line& line) {
     return;
   }
   PeerPaths& paths = line.trunk->paths;
-  const auto wanted =
-      line.entry && !line.parked ? paths.wanted(line.pins, line.refusals) : std::vector<RailPair>();
+  const auto wanted = line.entry && !line.parked ? paths.wanted(line.pins, line.refusals, line.gpus)
+                                                 : std::vector<RailPair>();
   const auto is_wanted = [&](const LaneRecord& lane) {
     return std::ranges::count(wanted, lane.rails) != 0;
   };
@@ -211,6 +211,21 @@ void Switchboard::reopen(const SessionCore& session) {
   } else {
     line->trunk->peer->signal(ControlType::reopen, line->number);
   }
+}
+
+void Switchboard::serve_gpus(const SessionCore& session, const Gpus& gpus) {
+  Line* const line = find(session);
+  if (line == nullptr || line->verdict) {
+    return;
+  }
+  // With host memory at one end, every rail of the GPU has a partner already.
+  if (line->entry && gpus.local && gpus.peer) {
+    line->gpus.push_back(gpus);
+    review(*line);
+  }
+  line->session->on_worker(
+      [gpus, best = line->trunk->paths.best_between(gpus, line->pins, line->refusals)](
+          SessionCore& core) { core.gpu_lanes().on_best(gpus, best); });
 }
 
 void Switchboard::end_for_want_of_lanes(Line& line) {

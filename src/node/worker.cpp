@@ -63,9 +63,13 @@ Result<Session> Worker::connect(std::string_view address, const ConnectOptions& 
   if (!local || !remote) {
     return (local ? remote : local).error();
   }
+  Buffer greeting(options.greeting.size());
+  if (const Status copied = copy_memory(greeting, options.greeting); !copied) {
+    return copied.error();
+  }
   const std::shared_ptr<SessionHost>& host = core_->host();
-  SessionRef session = SessionCore::create(host, SessionCore::Role::connector,
-                                           endpoint->to_string(), options.greeting);
+  SessionRef session =
+      SessionCore::create(host, SessionCore::Role::connector, endpoint->to_string(), greeting);
   if (host->owner().is_caller() && !host->draining()) {
     session->join();
   } else if (host->owner().is_caller() ||

@@ -31,8 +31,8 @@ struct Capabilities {
   bool writes = false;
   /// A put of fewer bytes is quicker in frames.
   std::size_t shortest_write = 0;
-  /// Whether those copies can reach GPU memory.
-  bool device_memory = false;
+  /// Whether the peer is on this host. Then the lane has `stamp` and `stands`.
+  bool same_host = false;
 };
 
 /// What a lane tells its user, always from inside `Port::poll`. The user may call the lane from
@@ -104,6 +104,10 @@ class Lane : Immovable {
   /// Once it has closed with `Errc::mapping_failed`: the cookie of the batch whose local memory was
   /// at fault. Nothing means the oldest, as on a NIC that works in order.
   [[nodiscard]] virtual std::optional<std::uint64_t> batch_at_fault() const { return {}; }
+  /// For memory that the peer reaches by other means: a value that `stands` at the peer until the
+  /// group is withdrawn.
+  virtual std::uint64_t stamp(unsigned /*group*/) { return 0; }
+  virtual bool stands(std::uint64_t /*stamp*/) { return false; }
   /// Null if the lane exposes nothing.
   virtual std::shared_ptr<Gate> gate() { return {}; }
 

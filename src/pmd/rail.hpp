@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include <railyard/function.hpp>
+#include <railyard/device.hpp>
 
 #include "base/codec.hpp"
 #include "base/net_spec.hpp"
@@ -39,6 +39,7 @@ struct RailInfo {
   std::uint16_t id = 0;  ///< stays the same for the rail's life
   unsigned priority = 0;
   int numa_node = -1;
+  std::vector<unsigned> gpu_distances{};
   bool leaving = false;  ///< it is being removed, so drain it
 };
 
@@ -122,6 +123,9 @@ class Registrar : Immovable {
   /// `memory` is not empty. `rights` are the peers'; local copies need none.
   virtual Result<std::unique_ptr<Registration>> register_memory(MutableBytes memory,
                                                                 Rights rights) = 0;
+  /// The same for device memory that `exported` stands for.
+  virtual Result<std::unique_ptr<Registration>> register_dma_buf(MutableBytes memory, Rights rights,
+                                                                 const DmaBuf& exported) = 0;
 };
 
 /// A connection being made. Destroying it gives up, also from inside its own callback.

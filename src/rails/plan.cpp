@@ -70,6 +70,39 @@ void extend_cover(Cover& cover, std::span<const Candidate> candidates, std::span
   }
 }
 
+/// Joins the rails nearest to one GPU with those nearest to the other.
+void join_gpus(const Gpus& gpus, std::span<const Candidate> candidates, std::span<Use> uses,
+               Failures failures) {
+  const auto rank = [&](std::size_t index) {
+    const Merit merit = merit_of(candidates[index].standing, {.gpus = gpus});
+    return std::tuple(uses[index] == Use::detour, failures == Failures::heeded && merit.failed,
+                      merit.priority, merit.type, merit.gpu_distance, merit.peer_gpu_distance);
+  };
+  std::vector<std::size_t> nearest;
+  for (std::size_t index = 0; index < candidates.size(); ++index) {
+    if (!nearest.empty() && rank(index) < rank(nearest.front())) {
+      nearest.clear();
+    }
+    if (nearest.empty() || rank(index) == rank(nearest.front())) {
+      nearest.push_back(index);
+    }
+  }
+  Cover cover;
+  std::vector<Candidate> pairs;
+  std::vector<Use> their_uses;
+  for (const std::size_t index : nearest) {
+    pairs.push_back(candidates[index]);
+    their_uses.push_back(uses[index]);
+    if (uses[index] == Use::lane) {
+      cover.add(candidates[index]);
+    }
+  }
+  extend_cover(cover, pairs, their_uses, Failures::ignored);
+  for (std::size_t place = 0; place < nearest.size(); ++place) {
+    uses[nearest[place]] = their_uses[place];
+  }
+}
+
 std::vector<Use> mark_detours(std::span<const Candidate> candidates) {
   std::map<std::uint16_t, unsigned> local;
   std::map<std::uint16_t, unsigned> remote;
@@ -92,7 +125,7 @@ std::vector<Use> mark_detours(std::span<const Candidate> candidates) {
 
 }  // namespace
 
-std::vector<Use> plan_lanes(std::span<const Candidate> candidates) {
+std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<const Gpus> gpus) {
   const auto best = std::ranges::min_element(
       candidates, {}, [](const Candidate& pair) { return merit_of(pair.standing, {}); });
   if (best != candidates.end() && best->standing.type == NetType::shm && !best->standing.failed) {
@@ -105,6 +138,9 @@ std::vector<Use> plan_lanes(std::span<const Candidate> candidates) {
   std::vector<Use> uses = mark_detours(candidates);
   Cover ideal;
   extend_cover(ideal, candidates, uses, Failures::ignored);
+  for (const Gpus& ends : gpus) {
+    join_gpus(ends, candidates, uses, Failures::ignored);
+  }
   Cover working;
   for (std::size_t index = 0; index < candidates.size(); ++index) {
     if (uses[index] == Use::lane && !candidates[index].standing.failed) {
@@ -120,6 +156,9 @@ std::vector<Use> plan_lanes(std::span<const Candidate> candidates) {
     }
   }
   extend_cover(working, candidates, uses, Failures::heeded);
+  for (const Gpus& ends : gpus) {
+    join_gpus(ends, candidates, uses, Failures::heeded);
+  }
   return uses;
 }
 

@@ -32,8 +32,8 @@ enum class Use : std::uint8_t {
 };
 
 /// One for each candidate. Every rail of either side gets a lane with its nearest working partner,
-/// and so does every combination of NUMA nodes. A pair that fails stays in the plan, and takes no
-/// working pair out of it.
-std::vector<Use> plan_lanes(std::span<const Candidate> candidates);
+/// and so does every combination of NUMA nodes, and of the `gpus` that the session uses. A pair
+/// that fails stays in the plan, and takes no working pair out of it.
+std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<const Gpus> gpus = {});
 
 }  // namespace railyard

@@ -11,6 +11,10 @@ unsigned distance_at(const std::vector<unsigned>& distances, int index, unsigned
   return known ? distances[static_cast<unsigned>(index)] : if_unknown;
 }
 
+unsigned distance_to(std::optional<unsigned> gpu, const std::vector<unsigned>& distances) {
+  return gpu ? distance_at(distances, static_cast<int>(*gpu), UINT_MAX) : 0;
+}
+
 }  // namespace
 
 Merit merit_of(const Standing& pair, const Placement& buffers) {
@@ -24,9 +28,8 @@ Merit merit_of(const Standing& pair, const Placement& buffers) {
       .priority = pair.priority,
       .type = pair.type,
       .degraded = pair.degraded,
-      .gpu_distance = buffers.gpu ? distance_at(pair.local.gpu_distances,
-                                                static_cast<int>(*buffers.gpu), UINT_MAX)
-                                  : 0,
+      .gpu_distance = distance_to(buffers.gpus.local, pair.local.gpu_distances),
+      .peer_gpu_distance = distance_to(buffers.gpus.peer, pair.peer_gpu_distances),
       .numa_distance = std::max(distance_at(distances, buffers.numa_node, 0), nearest) - nearest,
       .peer_is_far = peer_known && pair.peer_numa_node != buffers.peer_numa_node};
 }
@@ -38,6 +41,8 @@ std::string_view why_outranked(const Merit& worse, const Merit& better) {
       {worse.type != better.type, "another rail has a faster driver"},
       {worse.degraded != better.degraded, "it is degraded"},
       {worse.gpu_distance != better.gpu_distance, "another rail is nearer to the GPU"},
+      {worse.peer_gpu_distance != better.peer_gpu_distance,
+       "another rail is nearer to the peer's GPU"},
       {worse.numa_distance != better.numa_distance, "another rail is on a nearer NUMA node"},
       {worse.peer_is_far != better.peer_is_far, "another of the peer's rails is nearer to it"},
   });

@@ -18,15 +18,24 @@ struct Standing {
   bool degraded = false;
   Position local{};
   int peer_numa_node = unknown_numa_node;
+  std::vector<unsigned> peer_gpu_distances{};
 
   bool operator==(const Standing&) const = default;
+};
+
+/// The GPUs at the two ends of a transfer, each by its place in its own node's topology.
+struct Gpus {
+  std::optional<unsigned> local{};
+  std::optional<unsigned> peer{};
+
+  bool operator==(const Gpus&) const = default;
 };
 
 /// Where the two buffers of a transfer lie, as far as that is known.
 struct Placement {
   int numa_node = unknown_numa_node;
   int peer_numa_node = unknown_numa_node;
-  std::optional<unsigned> gpu{};
+  Gpus gpus{};
 
   bool operator==(const Placement&) const = default;
 };
@@ -39,6 +48,7 @@ struct Merit {
   NetType type = NetType::tcp;
   bool degraded = false;
   unsigned gpu_distance = 0;
+  unsigned peer_gpu_distance = 0;
   unsigned numa_distance = 0;
   bool peer_is_far = false;
 

@@ -108,6 +108,8 @@ class SessionControl : Immovable {
   virtual void park(SessionRef session) = 0;
   /// It has work, and no lane for it.
   virtual void reopen(SessionRef session) = 0;
+  /// It moves bytes between these GPUs. `GpuLanes::on_best` is the answer.
+  virtual void serve_gpus(SessionRef session, const Gpus& gpus) = 0;
   /// It is down. With `tell_peer`, the peer may not know.
   virtual void forget(SessionRef session, bool tell_peer) = 0;
 };

@@ -33,6 +33,9 @@ void SessionCore::admit(Op& op) {
   if (op.deadline != no_deadline) {
     host_->loop().timers().start(op.timer, op.deadline);
   }
+  if (op.after) {
+    held_back_.push_back(op);
+  }
   if (op.transfer) {
     initiator_.start(op);
   } else if (op.record.type == wire::RecordType::barrier && initiator_.has_transfers()) {
@@ -41,6 +44,33 @@ void SessionCore::admit(Op& op) {
     sender_.enqueue(op);
   }
   schedule();
+}
+
+/// A few in each poll, in turn.
+void SessionCore::ask_preconditions() {
+  constexpr unsigned most_in_a_poll = 16;
+  List<Op, HeldBack> due;
+  for (unsigned count = 0; count < most_in_a_poll && !held_back_.empty(); ++count) {
+    due.push_back(*held_back_.front());
+  }
+  while (Op* const op = due.front()) {
+    // It is the application's code, and may end its own operation.
+    Precondition after = std::move(op->after);
+    Status met = Error(Errc::cancelled, "the operation's precondition threw");
+    host_->run([&] { met = after(); });
+    if (due.front() != op) {
+      continue;
+    }
+    List<Op, HeldBack>::remove(*op);
+    if (met.try_again()) {
+      op->after = std::move(after);
+      held_back_.push_back(*op);
+    } else if (!met) {
+      fail(*op, met.error());
+    } else if (op->transfer) {
+      initiator_.release(*op);
+    }
+  }
 }
 
 void Op::on_timer() {
@@ -56,6 +86,7 @@ void SessionCore::fail(Op& op, const Error& reason) {
     return;
   }
   op.error = reason.with(op.reached_peer ? Outcome::unknown : Outcome::not_delivered);
+  List<Op, HeldBack>::remove(op);
   for (const auto& path : link_.paths()) {
     if (op.exposed && path->gate) {
       path->gate->withdraw(mask_of(lent_buffers_group));
@@ -164,9 +195,10 @@ void SessionCore::on_reply(std::uint64_t call, std::uint8_t status, const Messag
   }
 }
 
-void SessionCore::on_tombstone(wire::RecordType type, std::uint64_t call) {
+void SessionCore::on_tombstone(wire::RecordType type, std::uint64_t call, Errc reason) {
   if (type == wire::RecordType::reply) {
-    end_call(call, Error(Errc::no_reply, Outcome::delivered));
+    end_call(call,
+             Error(reason == Errc::mapping_failed ? reason : Errc::no_reply, Outcome::delivered));
   } else if (type == wire::RecordType::call && count_call()) {
     refuse_call(call, Errc::cancelled);
   }

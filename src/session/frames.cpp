@@ -186,7 +186,7 @@ void SessionCore::on_other_frame(const Arrival& arrival) {
     on_landed(arrival);
   } else if (kind == offer) {
     receiver_.on_offer(arrival);
-  } else if (kind == get || kind == put_from || kind == look_up) {
+  } else if (kind == get || kind == put_from || kind == put_shared || kind == look_up) {
     target_.on_request(arrival);
   } else {
     understood = on_answer(kind, body) && body.ok();
@@ -203,17 +203,29 @@ bool SessionCore::on_answer(wire::Kind kind, Decoder& body) {
   switch (kind) {
     case wire::Kind::give_back:
       return link_.take_back(body.get<std::uint32_t>());
-    case wire::Kind::pull:
-      return sender_.on_pull(body.get<std::uint32_t>());
+    case wire::Kind::pull: {
+      const auto number = body.get<std::uint32_t>();
+      return sender_.on_pull(number, body.rest());
+    }
     case wire::Kind::withdrawn:
-      receiver_.on_withdrawn(body.get<std::uint32_t>());
+      receiver_.on_withdrawn(body.get<wire::Withdrawn>());
+      return true;
+    case wire::Kind::filled:
+      receiver_.on_filled(body.get<std::uint32_t>());
+      return true;
+    case wire::Kind::wish:
+      gpu_lanes_.on_wish(body.get<wire::Wish>());
       return true;
     case wire::Kind::done:
       initiator_.on_done(body.get<wire::Done>());
       return true;
-    case wire::Kind::grant:
-      initiator_.on_grant(body.get<wire::Grant>());
+    case wire::Kind::grant: {
+      const auto grant = body.get<wire::Grant>();
+      const bool shares = !body.rest().empty();
+      const auto share = shares ? body.get<wire::Share>() : wire::Share{};
+      initiator_.on_grant(grant, shares ? &share : nullptr);
       return true;
+    }
     case wire::Kind::recall:
       initiator_.on_recall(body.get<pmd::GroupMask>());
       return true;
@@ -241,6 +253,12 @@ void SessionCore::service() {
   scheduled_ = true;
   link_.heed_all_flags();
   bool again = !receiver_.idle() && receiving() && receiver_.advance();
+  if (!held_back_.empty()) [[unlikely]] {
+    ask_preconditions();
+  }
+  if (!deliveries_.idle()) [[unlikely]] {
+    deliveries_.pump();
+  }
   if (!ended_.empty()) {
     run_callbacks();
   }
@@ -262,6 +280,12 @@ void SessionCore::service() {
     }
   }
   acknowledge();
+  // No event tells when a device, or a helper thread, has finished.
+  if (std::exchange(polls_again_, false) || !held_back_.empty() || !deliveries_.idle())
+      [[unlikely]] {
+    host_->counters().other_activity.add();
+    again = true;
+  }
   if (again || !ended_.empty()) {
     schedule();
   }

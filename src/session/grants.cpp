@@ -18,7 +18,7 @@ void Grants::ask(const KeyName& key, LaneId lane, Link& link) {
   }
 }
 
-bool Grants::on_grant(const wire::Grant& answer, pmd::Lane& lane) {
+bool Grants::on_grant(const wire::Grant& answer, const wire::Share* share, pmd::Lane& lane) {
   const auto found = grants_.find(answer.key_id);
   if (found == grants_.end() || found->second.answered) {
     return false;
@@ -26,13 +26,32 @@ bool Grants::on_grant(const wire::Grant& answer, pmd::Lane& lane) {
   Grant& grant = found->second;
   grant.answered = true;
   grant.size = answer.size;
-  if (answer.memory.rights != 0) {
+  grant.needs_flush = answer.needs_flush != 0;
+  if (share != nullptr && lane.capabilities().same_host) {
+    grant.shared = shared({answer.key_id, answer.size, share->handle});
+    grant.size = grant.shared->size();
+    grant.stamp = answer.memory.key;
+  } else if (answer.memory.rights != 0) {
     grant.import = lane.import(answer.memory, answer.size).value_or(pmd::Import{});
   }
   return true;
 }
 
+std::shared_ptr<SharedRange> Grants::shared(const wire::Share& share) {
+  if (shared_.size() >= most_grants) {
+    shared_.clear();
+  }
+  std::shared_ptr<SharedRange>& known = shared_[share.key_id];
+  if (!known) {
+    known = std::make_shared<SharedRange>(share.handle, share.size);
+  }
+  return known;
+}
+
 void Grants::forget(pmd::GroupMask groups) {
+  std::erase_if(shared_, [groups](const auto& entry) {
+    return (mask_of(group_of(entry.first)) & groups) != 0;
+  });
   // An answer that is still to come was made after the recall, and so stands.
   std::erase_if(grants_, [groups](const auto& entry) {
     return entry.second.answered && (mask_of(group_of(entry.first)) & groups) != 0;

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "session/control.hpp"
+#include "session/shared_range.hpp"
 #include "session/wire.hpp"
 
 namespace railyard {
@@ -18,6 +19,9 @@ class Grants {
     bool answered = false;
     std::uint64_t size = 0;
     pmd::Import import{};  ///< with no rights if the key can be used only through frames
+    bool needs_flush = false;
+    std::shared_ptr<SharedRange> shared{};
+    std::uint64_t stamp = 0;
   };
 
   /// Asks the peer, if it has not been asked. Null until it has answered.
@@ -31,13 +35,16 @@ class Grants {
   }
 
   /// False if it was not asked for.
-  [[nodiscard]] bool on_grant(const wire::Grant& answer, pmd::Lane& lane);
+  [[nodiscard]] bool on_grant(const wire::Grant& answer, const wire::Share* share, pmd::Lane& lane);
+  /// The same one for each use of a key, so that it is opened once.
+  std::shared_ptr<SharedRange> shared(const wire::Share& share);
   void forget(pmd::GroupMask groups);
 
  private:
   void ask(const KeyName& key, LaneId lane, Link& link);
 
   std::unordered_map<std::uint64_t, Grant> grants_;
+  std::unordered_map<std::uint64_t, std::shared_ptr<SharedRange>> shared_;
 };
 
 }  // namespace railyard

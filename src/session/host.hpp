@@ -55,6 +55,9 @@ class SessionHost : Immovable {
   [[nodiscard]] int numa_node() const { return parts_.numa_node; }
   [[nodiscard]] const SessionSettings& settings() const { return parts_.settings; }
   [[nodiscard]] const MemoryDomain& memory() const { return *parts_.memory; }
+  [[nodiscard]] const std::shared_ptr<const MemoryDomain>& shared_memory() const {
+    return parts_.memory;
+  }
   [[nodiscard]] SessionControl& control() const { return *parts_.control; }
   [[nodiscard]] PollLoop& loop() const { return *parts_.loop; }
   [[nodiscard]] const std::shared_ptr<BlockPool>& blocks() const { return parts_.blocks; }

@@ -5,6 +5,8 @@
 
 namespace railyard {
 
+static_assert(Link::slice_size <= Device::bounce_size);
+
 /// Finds where the rest of the inflow belongs, and lets `move` fill as much of that as it can. The
 /// place is looked up each time, since its operation may have ended or its key been revoked.
 template <class Mover>
@@ -12,23 +14,37 @@ void SessionCore::pour(Path& path, const Mover& move) {
   const wire::Kind kind = path.inflow->kind;
   Landing& landing = path.inflow->landing;
   const wire::Data& where = landing.where;
+  const auto fill = [&](KeyRange place) {
+    if (place.region != nullptr && place.region->place() && landing.size != 0) [[unlikely]] {
+      DeviceLease& bounce = path.inflow->bounce;
+      auto taken = bounce ? bounce : deliveries_.take_bounce(place.region->place(), landing.size);
+      if (!taken) {
+        landing.refusal = taken.error().code();
+        return;
+      }
+      bounce = std::move(*taken);
+      place.bytes = {bounce.get(), landing.size};
+    }
+    landing.moved += move(place.bytes.subspan(landing.moved));
+  };
   if (kind == wire::Kind::put) {
     const KeyTable::Reader keys(*host_->memory().keys, host_->index());
     if (const auto place = keys.open(where.key, where.offset, landing.size, Rights::write)) {
-      landing.moved += move(place->subspan(landing.moved));
+      fill(*place);
     } else {
       landing.refusal = place.error().code();
     }
   } else {
-    const auto place = kind == wire::Kind::chunk ? receiver_.place_chunk(where, landing.size)
-                                                 : initiator_.place_data(where, landing.size);
+    const auto place = kind == wire::Kind::chunk
+                           ? KeyRange{receiver_.place_chunk(where, landing.size), nullptr}
+                           : initiator_.place_data(where, landing.size);
     if (!place) {
       landing.refusal = Errc::cancelled;
-    } else if (place->empty()) {
+    } else if (place->bytes.empty()) {
       protocol_error("bytes came that were not asked for");
       return;
     } else {
-      landing.moved += move(place->subspan(landing.moved));
+      fill(*place);
     }
   }
   if (landing.refusal || landing.moved == landing.size) {
@@ -43,7 +59,8 @@ void SessionCore::pour(Path& path, const Mover& move) {
   const bool tombstone = (arrival.flags & wire::flag::tombstone) != 0;
   const std::uint64_t size = tombstone ? decoder.get<std::uint64_t>() : decoder.rest().size();
   const Bytes bytes = decoder.rest();
-  if (!decoder.ok() || (tail_size != 0 && (tombstone || size != 0)) || size > Link::slice_size) {
+  if (!decoder.ok() || (tail_size != 0 && (tombstone || size != 0)) || size > Link::slice_size ||
+      tail_size > Link::slice_size) {
     protocol_error("a data frame is malformed");
     return;
   }
@@ -74,7 +91,14 @@ void SessionCore::on_tail(Path& path) {
 }
 
 void SessionCore::end_inflow(Path& path) {
-  const Path::Inflow inflow = *std::exchange(path.inflow, std::nullopt);
+  Path::Inflow inflow = *std::exchange(path.inflow, std::nullopt);
+  if (inflow.bounce && !inflow.landing.refusal) [[unlikely]] {
+    inflow.landing.delivery = deliveries_.add(inflow.landing.size);
+    if (inflow.landing.delivery == nullptr) {
+      return;
+    }
+    inflow.landing.delivery->bounce = std::move(inflow.bounce);
+  }
   const Bytes landing = std::as_bytes(std::span(&inflow.landing, 1));
   schedule();
   link_.close_short_way();
@@ -91,13 +115,11 @@ void SessionCore::on_landed(const Arrival& arrival) {
   std::memcpy(static_cast<void*>(&landing), arrival.bytes, sizeof landing);
   if (arrival.kind == wire::Kind::put) {
     target_.on_put(landing, (arrival.flags & wire::flag::last) != 0, arrival.credits);
-    return;
-  }
-  link_.release(arrival.credits);
-  if (arrival.kind == wire::Kind::chunk) {
+  } else if (arrival.kind == wire::Kind::chunk) {
+    link_.release(arrival.credits);
     receiver_.on_chunk(landing);
   } else {
-    initiator_.on_data(landing);
+    initiator_.on_data(landing, arrival.credits);
   }
 }
 

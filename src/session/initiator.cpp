@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/errors.hpp"
+#include "session/cursor.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {
@@ -15,53 +16,8 @@ constexpr unsigned most_posted_copies = 4;
 // Of a transfer that several lanes share.
 constexpr std::size_t shared_batch = 256 * kib;
 
-bool is_put(const Transfer& transfer) { return transfer.direction == Transfer::Direction::put; }
 bool all_started(const Transfer& transfer) {
   return transfer.segment == transfer.segments.all().size();
-}
-
-Placement placement_of(const Segment& segment, const Paths& paths) {
-  return {paths.numa_node_of(*segment.region), segment.peer_numa_node};
-}
-
-/// A place in a transfer, which can be moved without committing the transfer to it.
-class Cursor {
- public:
-  explicit Cursor(const Transfer& transfer)
-      : segments_(transfer.segments.all()), index_(transfer.segment), offset_(transfer.offset) {}
-
-  [[nodiscard]] bool at_end() const { return index_ == segments_.size(); }
-  [[nodiscard]] const Segment& segment() const { return segments_[index_]; }
-  [[nodiscard]] std::size_t index() const { return index_; }
-  [[nodiscard]] std::size_t offset() const { return offset_; }
-  [[nodiscard]] std::uint64_t remote_offset() const { return segment().remote_offset + offset_; }
-  [[nodiscard]] MutableBytes local(std::size_t most = SIZE_MAX) const {
-    return segment().local.subspan(offset_, std::min(most, segment().local.size() - offset_));
-  }
-
-  void advance(std::size_t size) {
-    offset_ += size;
-    if (offset_ == segment().local.size()) {
-      ++index_;
-      offset_ = 0;
-    }
-  }
-  void commit(Transfer& transfer) const {
-    transfer.segment = index_;
-    transfer.offset = offset_;
-  }
-
- private:
-  std::span<const Segment> segments_;
-  std::size_t index_;
-  std::size_t offset_;
-};
-
-void note_frame(Op& op, bool last) {
-  op.reached_peer = true;
-  ++op.transfer->frames;
-  op.transfer->sent_last = last;
-  op.transfer->awaits_done = true;
 }
 
 }  // namespace
@@ -69,7 +25,7 @@ void note_frame(Op& op, bool last) {
 void Initiator::start(Op& op) {
   op.serial = ++serial_;
   op.stage = Stage::issuing;
-  issuing_.push_back(op);
+  (op.held_back() ? held_back_ : issuing_).push_back(op);
   ++transfers_;
 }
 
@@ -133,23 +89,40 @@ Initiator::Step Initiator::step(Op& op) {
     return transfer.awaits_done ? request(op, wire::Kind::get) : 0;
   }
   const Cursor cursor(transfer);
+  const Segment& segment = cursor.segment();
+  const Placement buffers = placement_of(segment, link_.paths());
   const Paths::Choice choice =
-      link_.paths().for_slice(std::min(transfer.segments.total_bytes(), shared_batch),
-                              placement_of(cursor.segment(), link_.paths()));
+      link_.paths().for_slice(std::min(transfer.segments.total_bytes(), shared_batch), buffers);
   if (choice.path == nullptr) {
     return std::nullopt;
   }
-  bool unknown = false;
-  if (usable_grant(*choice.path, transfer, cursor.segment(), unknown) != nullptr) {
-    return copy(op, choice);
+  const bool devices = transfer.segments.touch_devices() && !segment.local.empty();
+  if (devices && !transfer.frames_only) [[unlikely]] {
+    Path& path = *choice.path;
+    if (path.outlet->capabilities().same_host && segment.region->place() && segment.peer_device &&
+        segment.region->place().use->mode != GpuMemory::staged) {
+      return is_put(transfer) ? put_shared(op, path) : get_shared(op, path);
+    }
+    const Status ready = session_.gpu_lanes().should_wait(buffers.gpus, path)
+                             ? Error(Errc::try_again)
+                             : path.prepare(*segment.region);
+    if (!ready) {
+      return refuse(op, ready.error());
+    }
   }
-  if (unknown && transfer.segments.total_bytes() > small_message_size) {
+  bool unknown = false;
+  if (usable_grant(*choice.path, transfer, segment, unknown) != nullptr) {
+    return transfer.refused_by_nic ? refuse(op, Errc::mapping_failed) : copy(op, choice);
+  }
+  if (unknown && (devices || transfer.segments.total_bytes() > small_message_size)) {
     return std::nullopt;
   }
   if (!is_put(transfer)) {
-    return request(op, wire::Kind::get);
+    const Status allowed =
+        devices && segment.region->place() ? segment.region->place().may_stage() : Status();
+    return allowed ? request(op, wire::Kind::get) : refuse(op, allowed.error());
   }
-  const bool target_reads = !transfer.frames_only &&
+  const bool target_reads = !transfer.frames_only && !transfer.segments.touch_devices() &&
                             transfer.segments.total_bytes() >= shortest_read_by_target &&
                             session_.lend(op, cursor.local()).has_value();
   return target_reads ? request(op, wire::Kind::put_from) : send_put(op);
@@ -159,9 +132,9 @@ Initiator::Step Initiator::step(Op& op) {
 const Grants::Grant* Initiator::usable_grant(Path& path, const Transfer& transfer,
                                              const Segment& segment, bool& unknown) {
   const pmd::Capabilities& lane = path.outlet->capabilities();
-  const bool offered = is_put(transfer)
-                           ? lane.writes && transfer.segments.total_bytes() >= lane.shortest_write
-                           : lane.reads;
+  const bool worth_writing =
+      transfer.segments.total_bytes() >= lane.shortest_write || transfer.segments.touch_devices();
+  const bool offered = is_put(transfer) ? lane.writes && worth_writing : lane.reads;
   if (transfer.frames_only || segment.local.empty() || !offered ||
       !path.handle_of(*segment.region)) {
     return nullptr;
@@ -201,6 +174,7 @@ Initiator::Step Initiator::copy(Op& op, const Paths::Choice& choice) {
     const pmd::RemoteMemory& remote = grant->import.memory;
     copies[count++] = {local.data(), path.handle_of(*cursor.segment().region)->local,
                        remote.address + cursor.remote_offset(), remote.key, local.size()};
+    transfer.owes_flush = transfer.owes_flush || (grant->needs_flush && is_put(transfer));
     groups |= mask_of(group_of(grant->key.id));
     total += local.size();
     cursor.advance(local.size());
@@ -268,6 +242,9 @@ Initiator::Step Initiator::request(Op& op, wire::Kind kind) {
   std::size_t total = 0;
   const std::size_t most = std::min(Link::slice_size, credits * wire::requested_bytes_per_credit);
   for (std::size_t count = 0; count < pieces && total < most; ++count) {
+    if (count != 0 && transfer.segments.touch_devices() && cursor.changes_memory()) {
+      break;  // The next may have a better way.
+    }
     const MutableBytes local = cursor.local(most - total);
     wire::Piece piece{cursor.segment().key, cursor.remote_offset(), local.size(), cursor.index(),
                       cursor.offset()};
@@ -296,10 +273,20 @@ Initiator::Step Initiator::send_put(Op& op) {
   Cursor cursor(transfer);
   const wire::Data where{static_cast<std::uint64_t>(op.id), cursor.remote_offset(), 0,
                          cursor.segment().key};
-  const bool last_segment = cursor.index() + 1 == transfer.segments.all().size();
-  const Step sent = link_.send_data(wire::Kind::put, where, {cursor.local(), &op},
-                                    placement_of(cursor.segment(), link_.paths()),
-                                    last_segment ? wire::flag::last : 0);
+  const bool staged = cursor.segment().region->place() && !cursor.local().empty();
+  Result<Source> source = staged ? stage(op, cursor) : Source{cursor.local()};
+  if (!source) {
+    return refuse(op, source.error());
+  }
+  source->op = &op;
+  const bool last = cursor.index() + 1 == transfer.segments.all().size() &&
+                    source->bytes.size() == cursor.local().size();
+  const Step sent =
+      link_.send_data(wire::Kind::put, where, std::move(*source),
+                      placement_of(cursor.segment(), link_.paths()), last ? wire::flag::last : 0);
+  if (sent && staged) {
+    ahead_->consume(*sent);
+  }
   if (sent) {
     cursor.advance(*sent);
     cursor.commit(transfer);
@@ -315,7 +302,7 @@ Op* Initiator::find(std::uint64_t id) {
              : nullptr;
 }
 
-std::optional<MutableBytes> Initiator::place_data(const wire::Data& where, std::size_t size) {
+std::optional<KeyRange> Initiator::place_data(const wire::Data& where, std::size_t size) {
   const Op* const op = find(where.id);
   if (op == nullptr) {
     return std::nullopt;
@@ -324,17 +311,29 @@ std::optional<MutableBytes> Initiator::place_data(const wire::Data& where, std::
   const bool fits = !is_put(*op->transfer) && where.segment < segments.size() &&
                     size <= op->transfer->awaited_bytes &&
                     within(where.offset, size, segments[where.segment].local.size());
-  return fits ? segments[where.segment].local.subspan(where.offset, size) : MutableBytes{};
+  return fits ? KeyRange{segments[where.segment].local.subspan(where.offset, size),
+                         segments[where.segment].region}
+              : KeyRange{};
 }
 
-void Initiator::on_data(const Landing& landing) {
+void Initiator::on_data(const Landing& landing, unsigned credits) {
   Op* const op = find(landing.where.id);
   if (op != nullptr && landing.refusal) {
-    // A tombstone: the key was revoked before the bytes could be replayed.
-    session_.fail(*op, Errc::bad_key);
+    // With a tombstone, the key was revoked before the bytes could be replayed.
+    session_.fail(*op, landing.refusal == Errc::cancelled ? Errc::bad_key : *landing.refusal);
   } else if (op != nullptr) {
     op->transfer->awaited_bytes -= landing.size;
+    if (landing.delivery != nullptr && !op->error) {
+      const Segment& segment = op->transfer->segments.all()[landing.where.segment];
+      landing.delivery->credits = credits;
+      deliver(*op, segment, segment.local.data() + landing.where.offset, *landing.delivery);
+      return;
+    }
   }
+  if (landing.delivery != nullptr) {
+    session_.deliveries().drop(*landing.delivery);
+  }
+  link_.release(credits);
 }
 
 void Initiator::on_done(const wire::Done& done) {
@@ -357,10 +356,10 @@ void Initiator::on_done(const wire::Done& done) {
   }
 }
 
-void Initiator::on_grant(const wire::Grant& grant) {
+void Initiator::on_grant(const wire::Grant& grant, const wire::Share* share) {
   Path* const path = link_.paths().find(grant.lane);
   if (path != nullptr && path->state != Path::State::closing &&
-      !path->grants.on_grant(grant, *path->lane)) {
+      !path->grants.on_grant(grant, share, *path->lane)) {
     session_.protocol_error("a key was described that was not asked about");
   }
 }
@@ -381,21 +380,31 @@ void Initiator::on_copied(Path& path, std::uint64_t cookie) {
 /// Ends the operation, or starts it again, if nothing of it is under way.
 void Initiator::settle(Op& op) {
   Transfer& transfer = *op.transfer;
-  if (op.stage != Stage::transferring || transfer.posted_copies != 0 ||
+  if (op.stage != Stage::transferring || transfer.posted_copies != 0 || transfer.deliveries != 0 ||
       (transfer.awaits_done && !op.error)) {
     return;
   }
   if (transfer.redo_from && !op.error) {
     std::tie(transfer.segment, transfer.offset) = *std::exchange(transfer.redo_from, std::nullopt);
-    transfer.sent_last = false;
-    op.stage = Stage::issuing;
-    issuing_.push_back(op);
+  } else if (std::exchange(transfer.owes_flush, false) && !op.error) {
+    transfer.awaits_done = true;
   } else {
     end(op);
+    return;
   }
+  transfer.sent_last = false;
+  op.stage = Stage::issuing;
+  issuing_.push_back(op);
 }
 
 void Initiator::end(Op& op) {
+  if (const Transfer& transfer = *op.transfer; transfer.segments.touch_devices()) [[unlikely]] {
+    leave_devices(op);
+    const bool written = !is_put(transfer) && transfer.copied && !op.error;
+    if (const Status flushed = written ? flush_devices(transfer) : Status(); !flushed) {
+      op.error = flushed.error().with(Outcome::unknown);
+    }
+  }
   const std::uint64_t serial = op.serial;
   --transfers_;
   op.exposed = false;
@@ -413,6 +422,7 @@ void Initiator::end(Op& op) {
 }
 
 void Initiator::abandon(Op& op) {
+  leave_devices(op);
   op.stage = Stage::transferring;
   transferring_.push_back(op);
   if (is_put(*op.transfer) && op.transfer->frames != 0) {
@@ -458,6 +468,12 @@ bool Initiator::on_lane_closed(const Path& path, const Error& reason) {
   if (Op* const culprit = reason.code() == Errc::mapping_failed ? op_at_fault(path) : nullptr) {
     session_.fail(*culprit, reason);
   }
+  // Whether the key was revoked, or its mapping is at fault, shows when it is looked up again.
+  if (Op* const culprit = reason.code() == Errc::bad_key ? op_at_fault(path) : nullptr) {
+    culprit->transfer->refused_by_nic = std::ranges::any_of(
+        culprit->transfer->segments.all(),
+        [](const Segment& segment) { return static_cast<bool>(segment.peer_device); });
+  }
   for (std::size_t cookie = 0; cookie < posted_.size(); ++cookie) {
     if (posted_[cookie].path != &path) {
       continue;
@@ -482,7 +498,7 @@ bool Initiator::on_lane_closed(const Path& path, const Error& reason) {
 }
 
 void Initiator::fail_all(const Error& reason) {
-  for (List<Op>* const list : {&transferring_, &issuing_}) {
+  for (List<Op>* const list : {&transferring_, &issuing_, &held_back_}) {
     while (Op* const op = list->front()) {
       if (op->error) {
         abandon(*op);

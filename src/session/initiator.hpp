@@ -1,13 +1,17 @@
 #pragma once
 
+#include "session/deliveries.hpp"
 #include "session/link.hpp"
 #include "session/op.hpp"
+#include "session/read_ahead.hpp"
 
 namespace railyard {
 
+class Cursor;
+
 /// A session's own puts and gets, and the flushes that wait behind them. Each slice takes the best
 /// lane, and the best way that it and the key allow: a one-sided copy, a read by the target, or
-/// frames.
+/// frames. initiator_devices.cpp has the ways that only device memory takes.
 class Initiator : Immovable {
  public:
   Initiator(SessionCore& session, Link& link) : session_(session), link_(link) {}
@@ -19,15 +23,18 @@ class Initiator : Immovable {
   bool on_tick();
 
   void start(Op& op);
+  /// Its precondition has been met.
+  void release(Op& op) { issuing_.push_back(op); }
   void start_flush(Op& op);
   /// Issues what credits and room allow. True if it stopped only to keep the poll short.
   bool pump();
 
   /// Where bytes of a get go. Nothing if it has ended; an empty span if they do not fit it.
-  std::optional<MutableBytes> place_data(const wire::Data& where, std::size_t size);
-  void on_data(const Landing& landing);
+  std::optional<KeyRange> place_data(const wire::Data& where, std::size_t size);
+  void on_data(const Landing& landing, unsigned credits);
+  void on_delivered(const Delivery& delivery);
   void on_done(const wire::Done& done);
-  void on_grant(const wire::Grant& grant);
+  void on_grant(const wire::Grant& grant, const wire::Share* share);
   void on_recall(pmd::GroupMask groups);
   void on_copied(Path& path, std::uint64_t cookie);
 
@@ -67,11 +74,22 @@ class Initiator : Immovable {
   void settle(Op& op);
   void end(Op& op);
 
+  Result<Source> stage(Op& op, const Cursor& cursor);
+  /// Fails the operation, or with "try again" leaves it for the next poll.
+  Step refuse(Op& op, const Error& reason);
+  Step put_shared(Op& op, Path& path);
+  Step get_shared(Op& op, Path& path);
+  void deliver(Op& op, const Segment& segment, std::byte* to, Delivery& delivery);
+  void leave_devices(Op& op);
+  static Status flush_devices(const Transfer& transfer);
+
   SessionCore& session_;
   Link& link_;
+  List<Op> held_back_;
   List<Op> issuing_;
   List<Op> transferring_;
   List<Op> flushes_;
+  std::unique_ptr<ReadAhead> ahead_;
   std::vector<Posted> posted_;
   std::vector<std::size_t> free_places_;
   /// Frames before this may carry bytes of a put that has failed.

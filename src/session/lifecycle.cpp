@@ -380,6 +380,7 @@ void SessionCore::on_closed(Path& path, const Error& reason) {
 void SessionCore::retire() {
   const Error reason = refusal();
   link_.close();
+  deliveries_.clear();
   receiver_.clear();
   target_.clear();
   initiator_.fail_all(reason);

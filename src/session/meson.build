@@ -1,18 +1,22 @@
 sources = files(
+  'deliveries.cpp',
   'endings.cpp',
   'faulty_lane.cpp',
   'frames.cpp',
   'gauge.cpp',
+  'gpu_lanes.cpp',
   'grants.cpp',
   'host.cpp',
   'inflow.cpp',
   'initiator.cpp',
+  'initiator_devices.cpp',
   'lifecycle.cpp',
   'link.cpp',
   'lookout.cpp',
   'op.cpp',
   'path.cpp',
   'paths.cpp',
+  'read_ahead.cpp',
   'receiver.cpp',
   'reorder.cpp',
   'replay.cpp',
@@ -21,6 +25,7 @@ sources = files(
   'sender.cpp',
   'submit.cpp',
   'target.cpp',
+  'target_devices.cpp',
 )
 
 # For the simulator's mutant.

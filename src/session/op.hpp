@@ -38,22 +38,27 @@ struct Transfer {
   std::size_t offset = 0;
   std::size_t awaited_bytes = 0;  ///< asked for in `get` frames
   unsigned posted_copies = 0;
-  unsigned frames = 0;  ///< with replays, since the first copy may have landed in part
-  bool copied = false;  ///< some of it went one-sided
+  unsigned deliveries = 0;  ///< to a local device
+  unsigned frames = 0;      ///< with replays, since the first copy may have landed in part
+  bool copied = false;      ///< some of it went one-sided
   bool sent_last = false;
   bool awaits_done = false;
-  bool frames_only = false;  ///< a one-sided attempt was refused
+  bool frames_only = false;     ///< a one-sided attempt was refused
+  bool owes_flush = false;      ///< a NIC has written to a device of the peer's that needs one
+  bool refused_by_nic = false;  ///< the peer's NIC would not reach its device
   /// The segment and offset from which to start again, once nothing is under way.
   std::optional<std::pair<std::size_t, std::size_t>> redo_from{};
 };
 
 /// An accepted operation that could not end in the call that submitted it. Its submitter fills it
 /// in; from then on only the worker touches it. A put or get that notifies goes on as a message.
-struct Op final : Mail, ListHook<>, ListHook<struct OnOffer> {
+struct Op final : Mail, ListHook<>, ListHook<struct OnOffer>, ListHook<struct HeldBack> {
   Op(SessionCore& owner, OperationId identity) : session(owner), id(identity) {}
 
   void deliver() override;
   void on_timer();
+  [[nodiscard]] bool held_back() const { return List<Op, HeldBack>::is_listed(*this); }
+  [[nodiscard]] bool goes_by_put() const { return on_device.core() != nullptr; }
 
   SessionCore& session;
   const OperationId id;
@@ -71,10 +76,14 @@ struct Op final : Mail, ListHook<>, ListHook<struct OnOffer> {
   int numa_node = 0;              ///< of `payload`, once it is pulled
   unsigned frames_in_replay = 0;  ///< that point into its buffers
 
+  Region on_device{};                      ///< holds `payload`, if that is borrowed device memory
+  OperationId filler = OperationId::none;  ///< the put that moves it
+
   std::optional<Transfer> transfer{};
   std::uint64_t serial = 0;  ///< orders transfers and flushes
   std::size_t blockers = 0;  ///< for a flush: the earlier transfers that have not ended
 
+  Precondition after{};
   Completion on_done{};
   ReplyHandler on_reply{};
   Deadline deadline = no_deadline;

@@ -9,12 +9,15 @@
 
 namespace railyard {
 
+struct Delivery;
+
 /// What became of a frame of bulk data. Its bytes land as they come, and this waits for its turn.
 struct Landing {
   wire::Data where{};
   std::size_t size = 0;
   std::size_t moved = 0;
   std::optional<Errc> refusal{};
+  Delivery* delivery = nullptr;  ///< has the bytes, if their place is on a device
 };
 
 /// A session's end of one lane, and all that the session knows about it.
@@ -33,6 +36,7 @@ struct Path final : pmd::LaneUser {
     wire::Kind kind{};
     std::uint8_t flags = 0;
     Landing landing{};
+    DeviceLease bounce{};
   };
 
   /// The lookout's notes.
@@ -70,7 +74,14 @@ struct Path final : pmd::LaneUser {
   void set_fault(const Fault& fault, PollLoop& loop);
   /// Null if the region cannot be used one-sided on this rail.
   [[nodiscard]] std::optional<pmd::MemoryHandle> handle_of(const RegionCore& region) const {
-    return port.needs_registration ? region.handle(port.rail) : pmd::MemoryHandle{};
+    if (port.needs_registration) {
+      return region.pins().handle(port.rail);
+    }
+    return region.place() ? std::nullopt : std::optional(pmd::MemoryHandle{});
+  }
+  /// To be asked first: see `Pins::demand`.
+  Status prepare(const RegionCore& region) const {
+    return port.needs_registration ? region.pins().demand(port.rail) : Status();
   }
   /// Fences the lane. The first call says whether its rails are to blame.
   void close(std::optional<Error> blame);

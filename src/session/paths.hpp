@@ -52,8 +52,9 @@ class Paths : Immovable {
     const int node = differ_in_position_ ? find_node() : unknown_numa_node;
     return node != unknown_numa_node ? node : home_.numa_node;
   }
-  [[nodiscard]] int numa_node_of(const RegionCore& region) const {
-    return numa_node_by([&region] { return region.numa_node(); });
+  [[nodiscard]] Placement placement_of(const RegionCore& region) const {
+    return {.numa_node = numa_node_by([&region] { return region.numa_node(); }),
+            .gpus = {region.place() ? region.place().use->index : std::nullopt}};
   }
 
  private:

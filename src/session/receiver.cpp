@@ -31,6 +31,7 @@ void Receiver::on_offer(const Arrival& arrival) {
     session_.protocol_error("an offer is empty, or larger than max-message-size");
   } else if (Held* const held = hold(arrival, {})) {
     held->offer = offer;
+    held->by_put = (arrival.flags & wire::flag::by_put) != 0;
   }
 }
 
@@ -53,8 +54,17 @@ Receiver::Held* Receiver::find_pulled(std::uint64_t number) {
   return held != nullptr && held->fetch == Fetch::pull ? held : nullptr;
 }
 
-void Receiver::on_withdrawn(std::uint32_t number) {
-  if (Held* const held = find_pulled(number)) {
+void Receiver::on_filled(std::uint32_t number) {
+  if (Held* const held = find_pulled(number); held != nullptr && held->by_put) {
+    held->fetch = Fetch::none;
+  } else {
+    session_.protocol_error("a message was filled that was not being pulled");
+  }
+}
+
+void Receiver::on_withdrawn(const wire::Withdrawn& withdrawn) {
+  if (Held* const held = find_pulled(withdrawn.number)) {
+    held->withdrawn_for = errc_from_wire(withdrawn.error);
     held->fetch = Fetch::withdrawn;
   } else {
     session_.protocol_error("a message was withdrawn that was not being pulled");
@@ -133,13 +143,30 @@ void Receiver::ask() {
   for (Held* held = cleared_.front(); unasked_ != 0 && session_.may_send();
        held = cleared_.next(*held)) {
     if (held->fetch == Fetch::ask) {
-      if (!link_.send(wire::Kind::pull, bytes_of(held->number))) {
+      if (!send_pull(*held)) {
         return;
       }
       held->fetch = Fetch::pull;
       --unasked_;
     }
   }
+}
+
+bool Receiver::send_pull(Held& held) {
+  if (!held.by_put) {
+    return link_.send(wire::Kind::pull, bytes_of(held.number));
+  }
+  if (held.region.core() == nullptr) {
+    auto region =
+        RegionCore::on_demand(session_.host().shared_memory(), held.body->bytes(), Rights::write);
+    if (!region) {
+      session_.abort(region.error());
+      return false;
+    }
+    held.region = std::move(*region);
+  }
+  return link_.send(wire::Kind::pull,
+                    Encoder().put(held.number).append(held.region.key().encoded()).bytes());
 }
 
 /// The driver checks, after each slice, that the offer still stands.
@@ -171,10 +198,11 @@ std::size_t Receiver::read(Held& held) {
 }
 
 void Receiver::deliver(Held& held) {
+  held.region = {};
   if (!held.offer) {
     deliver_records(held.bytes);
   } else if (held.fetch == Fetch::withdrawn) {
-    session_.on_tombstone(held.offer->record.type, held.offer->call);
+    session_.on_tombstone(held.offer->record.type, held.offer->call, held.withdrawn_for);
   } else {
     dispatch(held.offer->record, held.offer->call, held.body->bytes(), held.body.get());
   }

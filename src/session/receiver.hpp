@@ -19,7 +19,8 @@ class Receiver : Immovable {
   /// Runs the handlers of a `messages` frame whose turn it is.
   void deliver_records(Bytes records);
   void on_offer(const Arrival& arrival);
-  void on_withdrawn(std::uint32_t number);
+  void on_withdrawn(const wire::Withdrawn& withdrawn);
+  void on_filled(std::uint32_t number);
   /// Where bytes of a pulled message go. Empty, if they do not fit it.
   MutableBytes place_chunk(const wire::Data& where, std::size_t size);
   void on_chunk(const Landing& landing);
@@ -36,7 +37,10 @@ class Receiver : Immovable {
     unsigned credits = 0;
     std::optional<wire::Offer> offer;
     Fetch fetch = Fetch::none;
+    bool by_put = false;
     BlockPtr body;
+    Region region;  ///< of `body`, for that put
+    Errc withdrawn_for = Errc::cancelled;
     std::size_t fetched = 0;
     bool has_hole = false;  ///< a tombstone came in place of some bytes
   };
@@ -45,6 +49,7 @@ class Receiver : Immovable {
   Held* find_pulled(std::uint64_t number);
   void clear_waiting();
   void ask();
+  bool send_pull(Held& held);
   std::size_t read(Held& held);
   void deliver(Held& held);
   void deliver_each(Bytes records);

@@ -11,6 +11,7 @@ struct Source {
   Bytes bytes{};
   Op* op = nullptr;
   KeyName key{};
+  DeviceLease staged{};  ///< holds `bytes`, if they are a copy of device memory
 };
 
 /// The frames that have been sent and not yet received. Bulk bytes are not copied: they are read

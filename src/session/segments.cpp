@@ -64,10 +64,14 @@ void Segments::append(const Range& range, const KeyFields& key) {
     last->local = {last->local.data(), last->local.size() + local.size()};
     return;
   }
-  ::new (all().data() + count_)
-      Segment{local,           &region,
-              key.name,        range.remote_offset,
-              key.numa_node(), same_region ? nullptr : region.shared_from_this()};
+  ::new (all().data() + count_) Segment{local,
+                                        &region,
+                                        key.name,
+                                        range.remote_offset,
+                                        key.numa_node(),
+                                        key.device,
+                                        same_region ? nullptr : region.shared_from_this()};
+  touch_devices_ = touch_devices_ || key.device || (!same_region && region.place());
   ++count_;
 }
 

@@ -17,6 +17,7 @@ struct Segment {
   KeyName key;
   std::uint64_t remote_offset;
   int peer_numa_node;
+  DeviceHint peer_device;
   /// Set only where the region changes, which spares a page list one count for each page.
   std::shared_ptr<RegionCore> keep_alive;
 };
@@ -41,6 +42,8 @@ class Segments {
             storage_ ? count_ : 0};
   }
   [[nodiscard]] std::size_t total_bytes() const { return total_bytes_; }
+  /// Whether any lies on a device, at either end.
+  [[nodiscard]] bool touch_devices() const { return touch_devices_; }
   /// That the keys are from.
   [[nodiscard]] std::uint64_t incarnation() const { return incarnation_; }
 
@@ -51,6 +54,7 @@ class Segments {
   std::size_t count_ = 0;
   std::size_t total_bytes_ = 0;
   std::uint64_t incarnation_ = 0;
+  bool touch_devices_ = false;
 };
 
 }  // namespace railyard

@@ -4,6 +4,14 @@
 #include "session/session_core.hpp"
 
 namespace railyard {
+namespace {
+
+// Fewer than the credits that are always there for requests, so that one is left for their puts.
+constexpr unsigned most_unfilled = wire::base_credits / 2 - 1;
+// Below this, staging costs less than registering the receiver's buffer.
+constexpr std::size_t shortest_direct_message = 256 * kib;
+
+}  // namespace
 
 void Sender::enqueue(Op& op) {
   op.stage = Stage::queued;
@@ -30,10 +38,24 @@ void Sender::on_transmitted(Op& op, std::uint32_t number) {
   }
 }
 
-bool Sender::pump() {
-  while (!tombstones_.empty() && link_.send(wire::Kind::withdrawn, bytes_of(tombstones_.back()))) {
-    tombstones_.pop_back();
+void Sender::send_endings() {
+  for (; !endings_.empty(); endings_.pop_back()) {
+    const auto [offer, error] = endings_.back();
+    if (error ? !link_.send(wire::Kind::withdrawn,
+                            bytes_of(wire::Withdrawn{offer, static_cast<std::uint32_t>(*error)}))
+              : !link_.send(wire::Kind::filled, bytes_of(offer))) {
+      return;
+    }
   }
+}
+
+/// The receiver keeps the credits of all that waits behind an offer, and its put needs some.
+bool Sender::may_go(const Op& op) const {
+  return !op.held_back() && unfilled_ < (op.goes_by_put() ? most_unfilled : 1);
+}
+
+bool Sender::pump() {
+  send_endings();
   std::size_t moved = 0;
   while (Op* const op = queued_.front()) {
     if (moved >= Link::slice_size) {
@@ -43,7 +65,10 @@ bool Sender::pump() {
     if (refuse_if_too_large(*op)) {
       continue;
     }
-    if (record_length(op->record) > link_.longest_body()) {
+    if (!may_go(*op)) {
+      break;
+    }
+    if (op->goes_by_put() || record_length(op->record) > link_.longest_body()) {
       if (!send_offer(*op)) {
         break;
       }
@@ -76,7 +101,7 @@ std::optional<std::size_t> Sender::send_batch() {
   std::uint8_t flags = 0;
   for (const Op* op = queued_.front(); op != nullptr; op = queued_.next(*op), ++count) {
     const std::size_t longer = round_up(size, 8) + record_length(op->record);
-    if (count != 0 && longer > wire::credit_size) {
+    if (count != 0 && (longer > wire::credit_size || op->held_back() || op->goes_by_put())) {
       break;
     }
     size = longer;
@@ -105,15 +130,17 @@ bool Sender::send_offer(Op& op) {
   if (place == nullptr) {
     return false;
   }
-  const auto source = session_.lend(op, op.payload);
+  const auto source = op.goes_by_put() ? std::nullopt : session_.lend(op, op.payload);
   const Path& path = *link_.paths().primary();
   store(place, wire::Offer{op.record, op.call, source.value_or(pmd::RemoteMemory{}), path.id});
   path.traffic.tx_bytes.add(source ? op.payload.size() : 0);  // the peer will read it unseen
   offered_.push_back(op);
   // With a larger window, the next message of this size could go in one frame.
   const bool could_fit = record_length(op.record) <= path.longest_body();
-  on_transmitted(
-      op, link_.commit(wire::Kind::offer, sizeof(wire::Offer), could_fit ? wire::flag::hungry : 0));
+  const std::uint8_t flags = could_fit ? wire::flag::hungry : 0;
+  unfilled_ += op.goes_by_put() ? 1 : 0;
+  on_transmitted(op, link_.commit(wire::Kind::offer, sizeof(wire::Offer),
+                                  op.goes_by_put() ? wire::flag::by_put : flags));
   return true;
 }
 
@@ -145,6 +172,7 @@ void Sender::end_delivered() {
       List<Op, OnOffer>::remove(*op);
       link_.replay().disown(*op);
       op->copy.reset();
+      op->on_device = {};
       op->exposed = false;
       op->stage = Stage::called;
       called_.push_back(*op);
@@ -154,8 +182,15 @@ void Sender::end_delivered() {
   }
 }
 
-bool Sender::on_pull(std::uint32_t number) {
+bool Sender::on_pull(std::uint32_t number, Bytes key) {
   for (Op* op = offered_.front(); op != nullptr; op = offered_.next(*op)) {
+    if (op->frame_number == number && op->goes_by_put()) {
+      const auto decoded = Key::decode(key);
+      if (decoded) {
+        fill(*op, *decoded);
+      }
+      return decoded.has_value();
+    }
     if (op->frame_number == number) {
       op->exposed = false;
       op->pulled = true;
@@ -164,14 +199,50 @@ bool Sender::on_pull(std::uint32_t number) {
       return true;
     }
   }
-  tombstones_.push_back(number);
-  return tombstones_.size() <= wire::max_credits;
+  endings_.push_back({number, Errc::cancelled});
+  return endings_.size() <= wire::max_credits;
+}
+
+void Sender::fill(Op& op, const Key& key) {
+  List<Op, OnOffer>::remove(op);
+  op.pulled = true;
+  const auto offset = static_cast<std::size_t>(op.payload.data() - op.on_device.bytes().data());
+  const auto put =
+      session_.start_own_put({&op.on_device, offset, &key, 0, op.payload.size()},
+                             [this, offer = op.frame_number, id = op.id](const Status& status) {
+                               on_filled(offer, id, status);
+                             });
+  if (!put) {
+    on_filled(op.frame_number, op.id, put.error());
+    return;
+  }
+  op.filler = (*put)->id;
+  (*put)->transfer->frames_only =
+      op.payload.size() < shortest_direct_message && op.on_device.core()->place().may_stage();
+}
+
+void Sender::on_filled(std::uint32_t offer, OperationId message, const Status& status) {
+  --unfilled_;
+  Op* const op = session_.host().ops().find(message, session_);
+  if (status) {
+    endings_.push_back({offer, op != nullptr ? std::nullopt : std::optional(Errc::cancelled)});
+    return;
+  }
+  endings_.push_back({offer, status.error().code()});
+  if (op != nullptr) {
+    session_.fail(*op, status.error());
+  }
 }
 
 void Sender::abandon(Op& op) {
   // An offer that has not been pulled yet gets its tombstone when it is.
   if (op.pulled && List<Op, OnOffer>::is_listed(op)) {
-    tombstones_.push_back(op.frame_number);
+    endings_.push_back({op.frame_number, op.error->code()});
+  }
+  if (op.goes_by_put() && List<Op, OnOffer>::is_listed(op)) {
+    --unfilled_;
+  } else if (Op* const put = session_.host().ops().find(op.filler, session_)) {
+    session_.fail(*put, *op.error);
   }
 }
 
@@ -181,7 +252,7 @@ void Sender::fail_all(const Error& reason) {
       session_.fail(*op, reason);
     }
   }
-  tombstones_.clear();
+  endings_.clear();
 }
 
 }  // namespace railyard

@@ -37,9 +37,10 @@ class Sender : Immovable {
  public:
   Sender(SessionCore& session, Link& link) : session_(session), link_(link) {}
 
-  [[nodiscard]] bool has_queue() const { return !queued_.empty(); }
+  [[nodiscard]] bool has_queue() const { return !queued_.empty() || unfilled_ != 0; }
   [[nodiscard]] bool idle() const {
-    return queued_.empty() && sent_.empty() && called_.empty() && tombstones_.empty();
+    return queued_.empty() && sent_.empty() && called_.empty() && endings_.empty() &&
+           unfilled_ == 0;
   }
 
   void enqueue(Op& op);
@@ -55,12 +56,21 @@ class Sender : Immovable {
     }
   }
   /// False if the peer asked for something that it cannot have been offered.
-  [[nodiscard]] bool on_pull(std::uint32_t number);
+  [[nodiscard]] bool on_pull(std::uint32_t number, Bytes key);
   /// The operation is ending early.
   void abandon(Op& op);
   void fail_all(const Error& reason);
 
  private:
+  struct Ending {
+    std::uint32_t offer;
+    std::optional<Errc> error;
+  };
+
+  void send_endings();
+  [[nodiscard]] bool may_go(const Op& op) const;
+  void fill(Op& op, const Key& key);
+  void on_filled(std::uint32_t offer, OperationId message, const Status& status);
   void end_delivered();
   bool refuse_if_too_large(Op& op);
   std::optional<std::size_t> send_batch();
@@ -74,7 +84,8 @@ class Sender : Immovable {
   List<Op> called_;
   List<Op, OnOffer> offered_;
   List<Op, OnOffer> streaming_;
-  std::vector<std::uint32_t> tombstones_;
+  std::vector<Ending> endings_;
+  unsigned unfilled_ = 0;  ///< offers `by_put`
 };
 
 }  // namespace railyard

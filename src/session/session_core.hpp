@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "session/gpu_lanes.hpp"
 #include "session/host.hpp"
 #include "session/initiator.hpp"
 #include "session/lookout.hpp"
@@ -22,6 +23,7 @@ struct Draft {
   const Function<void(MutableBytes)>* fill = nullptr;
   Completion* on_done = nullptr;
   ReplyHandler* on_reply = nullptr;
+  Precondition* after = nullptr;
   Deadline deadline = no_deadline;
   std::uint64_t call = 0;   ///< that a reply answers
   std::uint8_t status = 0;  ///< of a reply
@@ -148,13 +150,20 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   void on_call(HandlerId id, std::uint64_t call, const Message& message);
   void on_reply(std::uint64_t call, std::uint8_t status, const Message& message);
   /// The peer withdrew a message that it had offered.
-  void on_tombstone(wire::RecordType type, std::uint64_t call);
+  void on_tombstone(wire::RecordType type, std::uint64_t call, Errc reason);
 
   // For the parts.
 
   Sender& sender() { return sender_; }
   Initiator& initiator() { return initiator_; }
+  Target& target() { return target_; }
   Lookout& lookout() { return lookout_; }
+  Deliveries& deliveries() { return deliveries_; }
+  GpuLanes& gpu_lanes() { return gpu_lanes_; }
+  /// A part waits for something that no event will report.
+  void poll_again() { polls_again_ = true; }
+  /// A put of the session's own, which no limit on the application holds back.
+  Result<Op*> start_own_put(const Range& range, Completion on_done);
   [[nodiscard]] const Session& handle() const { return self_; }
   [[nodiscard]] bool receiving() const { return state_ == State::open; }
   [[nodiscard]] bool may_send() const { return direct_; }
@@ -207,7 +216,9 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
                         host_->polling() ? pmd::Flush::later : pmd::Flush::now);
   }
   std::optional<std::uint32_t> transmit(const Draft& draft, std::uint64_t call);
-  Status keep_payload(const Draft& draft, Op& op);
+  Status keep_payload(const Draft& draft, const DevicePlace& place, Op& op);
+  Status borrow_from_device(Bytes payload, const DevicePlace& place, Op& op);
+  [[nodiscard]] Result<DevicePlace> locate(Bytes bytes) const;
   Result<OperationId> hand_over(Unsent& unsent);
   [[nodiscard]] bool has_room(std::int64_t depth) const;
   [[nodiscard]] Error refusal() const;
@@ -243,6 +254,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   void on_landed(const Arrival& arrival);
 
   // endings.cpp.
+  void ask_preconditions();
   void note_unhandled(HandlerId id);
   bool count_call();
   void end_call(std::uint64_t call, const Result<Message>& result);
@@ -283,6 +295,10 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   Initiator initiator_{*this, link_};
   Target target_{*this, link_};
   Lookout lookout_{*this, link_};
+  Deliveries deliveries_{*this};
+  GpuLanes gpu_lanes_{*this, link_};
+  List<Op, HeldBack> held_back_;  ///< by their preconditions
+  bool polls_again_ = false;
 
   List<Op> ended_;
   Tally load_;  ///< operations, and calls that were given up but still await their replies

@@ -1,6 +1,7 @@
 // How operations enter a session, from its worker or from any other thread.
 
 #include "base/errors.hpp"
+#include "memory/mapping_cache.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {
@@ -20,6 +21,8 @@ void write_payload(const Draft& draft, std::byte* to) {
 
 bool has_completion(const Draft& draft) { return draft.on_done != nullptr && *draft.on_done; }
 
+bool is_held_back(const Draft& draft) { return draft.after != nullptr && *draft.after; }
+
 /// Clears a flag for a scope, whether or not that throws.
 class Suspended : Immovable {
  public:
@@ -35,8 +38,12 @@ class Suspended : Immovable {
 /// Owns an operation until the session has it, and borrows the application's callbacks for it.
 class SessionCore::Unsent : railyard::Immovable {
  public:
-  Unsent(SessionCore& session, bool reserved, Completion* on_done, ReplyHandler* on_reply)
-      : caller_(session.host_->owner().caller()), on_done_(on_done), on_reply_(on_reply) {
+  Unsent(SessionCore& session, bool reserved, Completion* on_done, ReplyHandler* on_reply,
+         Precondition* after)
+      : caller_(session.host_->owner().caller()),
+        on_done_(on_done),
+        on_reply_(on_reply),
+        after_(after) {
     OpPool& ops = session.host_->ops();
     if (reserved) {
       op_ = &ops.make_anyway(session, caller_);
@@ -73,12 +80,16 @@ class SessionCore::Unsent : railyard::Immovable {
     if (on_reply_ != nullptr) {
       std::swap(op.on_reply, *on_reply_);
     }
+    if (after_ != nullptr && (op.after || *after_)) {
+      std::swap(op.after, *after_);
+    }
   }
 
   Op* op_ = nullptr;
   Caller caller_;
   Completion* on_done_;
   ReplyHandler* on_reply_;
+  Precondition* after_;
 };
 
 std::size_t SessionCore::send_burst_now(std::span<const OutgoingMessage> messages) {
@@ -129,15 +140,25 @@ Result<OperationId> SessionCore::submit(const Draft& draft) {
                draft.size, format_size(peer_max_message_size()))
         .with(Outcome::not_delivered);
   }
-  const bool at_once =
-      may_send_now(least) && (draft.type != wire::RecordType::barrier || initiator_.idle());
   const bool watched = has_completion(draft) || draft.on_reply != nullptr;
+  if (is_held_back(draft) && (!watched || draft.fill != nullptr)) {
+    return railyard::fail(
+               Errc::invalid_argument,
+               "a message with `after` is read later; give it `on_done`, and one payload")
+        .with(Outcome::not_delivered);
+  }
+  const Result<DevicePlace> place = locate(draft.bytes);
+  if (!place) {
+    return place.error();
+  }
+  const bool at_once = may_send_now(least) && !*place && !is_held_back(draft) &&
+                       (draft.type != wire::RecordType::barrier || initiator_.idle());
   if (at_once && !watched && transmit(draft, draft.call)) {
     note_transmitted(draft.type);
     return OperationId::none;
   }
 
-  Unsent unsent(*this, reply, draft.on_done, draft.on_reply);
+  Unsent unsent(*this, reply, draft.on_done, draft.on_reply, draft.after);
   Op* const op = unsent.op();
   if (op == nullptr) {
     return try_again(0);
@@ -153,7 +174,7 @@ Result<OperationId> SessionCore::submit(const Draft& draft) {
     sender_.on_transmitted(*op, *number);
     return op->id;
   }
-  if (const Status kept = keep_payload(draft, *op); !kept) {
+  if (const Status kept = keep_payload(draft, *place, *op); !kept) {
     return kept.error();
   }
   return hand_over(unsent);
@@ -177,11 +198,34 @@ std::optional<std::uint32_t> SessionCore::transmit(const Draft& draft, std::uint
   return commit_messages(size, has_completion(draft) ? wire::flag::ack_now : 0);
 }
 
-Status SessionCore::keep_payload(const Draft& draft, Op& op) {
-  const bool small = draft.size <= small_message_size;
-  if (draft.fill == nullptr && !small && (has_completion(draft) || draft.on_reply != nullptr)) {
-    op.payload = draft.bytes;
+inline Result<DevicePlace> SessionCore::locate(Bytes bytes) const {
+  if (!may_have_devices()) [[likely]] {
     return {};
+  }
+  auto place = host_->memory().registry->locate(bytes);
+  return place ? place : place.error().with(Outcome::not_delivered);
+}
+
+/// The whole allocation, whose mapping the next message from it finds in the cache.
+Status SessionCore::borrow_from_device(Bytes payload, const DevicePlace& place, Op& op) {
+  const MutableBytes own(const_cast<std::byte*>(payload.data()), payload.size());
+  const MutableBytes whole = place.allocation.extent;
+  const bool cacheable = !whole.empty() && whole.size() <= MappingCache::most_bytes;
+  auto region =
+      RegionCore::on_demand(host_->shared_memory(), cacheable ? whole : own, Rights::none, place);
+  if (!region) {
+    return region.error().with(Outcome::not_delivered);
+  }
+  op.on_device = std::move(*region);
+  return {};
+}
+
+Status SessionCore::keep_payload(const Draft& draft, const DevicePlace& place, Op& op) {
+  const bool small = draft.size <= small_message_size;
+  if (draft.fill == nullptr && (!small || is_held_back(draft)) &&
+      (has_completion(draft) || draft.on_reply != nullptr)) {
+    op.payload = draft.bytes;
+    return place ? borrow_from_device(draft.bytes, place, op) : Status();
   }
   if (draft.size == 0) {
     return {};
@@ -194,9 +238,15 @@ Status SessionCore::keep_payload(const Draft& draft, Op& op) {
   if (!op.copy) {
     return Error(Errc::no_memory, Outcome::not_delivered);
   }
-  write_payload(draft, op.copy->bytes().data());
   op.payload = op.copy->bytes();
-  return {};
+  if (!place) {
+    write_payload(draft, op.copy->bytes().data());
+    return {};
+  }
+  place.use->staged_bytes += draft.size;
+  const Status copied =
+      copy_and_wait(place.device, {op.copy->bytes().data(), draft.bytes.data(), draft.size});
+  return copied ? copied : copied.error().with(Outcome::not_delivered);
 }
 
 Result<OperationId> SessionCore::submit(Transfer::Direction direction,
@@ -213,7 +263,7 @@ Result<OperationId> SessionCore::submit(Transfer::Direction direction,
   }
   const std::size_t list_size = Segments::storage_for(ranges.size());
   const bool long_list = list_size > small_message_size;
-  Unsent unsent(*this, false, &options.on_done, nullptr);
+  Unsent unsent(*this, false, &options.on_done, nullptr, &options.after);
   Op* const op = unsent.op();
   if (op == nullptr || (long_list && !send_account_->has_room(list_size))) {
     return try_again(long_list ? list_size : 0);
@@ -232,7 +282,8 @@ Result<OperationId> SessionCore::submit(Transfer::Direction direction,
   const Rights needed = direction == Transfer::Direction::put ? Rights::write : Rights::read;
   Status ready = transfer.segments.assign(ranges, needed, host_->memory(), std::move(list));
   if (ready) {
-    ready = keep_payload(notification, *op);
+    const Result<DevicePlace> place = locate(notify.payload);
+    ready = place ? keep_payload(notification, *place, *op) : place.error();
   }
   if (!ready) {
     return ready.error().with(Outcome::not_delivered);
@@ -240,6 +291,25 @@ Result<OperationId> SessionCore::submit(Transfer::Direction direction,
   op->record = record_of(notification);
   op->deadline = options.deadline;
   return hand_over(unsent);
+}
+
+Result<Op*> SessionCore::start_own_put(const Range& range, Completion on_done) {
+  BlockPtr list = host_->blocks()->take(Segments::storage_for(1));
+  Op* const op = list ? host_->ops().make(*this, Caller::owner) : nullptr;
+  if (op == nullptr) {
+    return railyard::fail(Errc::no_memory,
+                          "the worker has too many operations; raise `operations`");
+  }
+  const Status ready = op->transfer.emplace().segments.assign({&range, 1}, Rights::write,
+                                                              host_->memory(), std::move(list));
+  if (!ready) {
+    host_->ops().destroy(*op, Caller::owner);
+    return ready.error();
+  }
+  op->on_done = std::move(on_done);
+  load_.add(1, Caller::owner);
+  admit(*op);
+  return op;
 }
 
 Result<OperationId> SessionCore::hand_over(Unsent& unsent) {

@@ -99,6 +99,13 @@ void Target::on_request(const Arrival& arrival) {
   job->lane = request.lane;
   job->bytes = decoder.rest();
   job->last = (arrival.flags & wire::flag::last) != 0;
+  if (job->kind == wire::Kind::put_shared) {
+    on_shared_put(*job, decoder);
+    return;
+  }
+  if (job->kind == wire::Kind::get && job->bytes.empty()) {
+    job->refusal = flush_devices();
+  }
   const auto total = requested_bytes(job->bytes);
   if (!decoder.ok() || !total || !link_.charge(wire::surcharge(*total))) {
     session_.protocol_error("a put or get is malformed, or broke the credit limit");
@@ -108,13 +115,16 @@ void Target::on_request(const Arrival& arrival) {
 }
 
 void Target::on_put(const Landing& landing, bool last, unsigned credits) {
-  if (!last && !landing.refusal) {
+  if (!last && !landing.refusal && landing.delivery == nullptr) {
     link_.release(credits);
   } else if (Job* const job = add(wire::Kind::put, {}, credits)) {
     job->operation = landing.where.id;
     job->last = last;
     job->refusal = landing.refusal;
     job->began = landing.moved != 0;
+    if (landing.delivery != nullptr) {
+      deliver(*job, landing.where.key, landing.where.offset, *landing.delivery);
+    }
   }
 }
 
@@ -138,9 +148,12 @@ bool Target::pump() {
         break;
       }
       moved += *sent;
-    } else if (answer(*job)) {
+    } else if (job->deliveries == 0 && answer(*job)) {
       link_.release(job->credits);
       Parcels<Job>::erase(*job);
+      if (jobs_.empty()) {
+        ahead_.reset();
+      }
     } else {
       break;
     }
@@ -151,20 +164,31 @@ bool Target::pump() {
 std::optional<std::size_t> Target::send_piece(Job& job) {
   const auto piece = load<wire::Piece>(job.bytes.data());
   const KeyTable::Reader keys(*session_.host().memory().keys, session_.host().index());
-  const auto source = keys.open(piece.key, piece.offset, piece.size, Rights::read);
+  const auto range = keys.open(piece.key, piece.offset, piece.size, Rights::read);
+  const bool staged = range && range->region->place() && piece.size != 0;
+  Result<Source> source =
+      range ? Result<Source>(Source{range->bytes.subspan(job.offset)}) : range.error();
+  if (staged) {
+    source = stage(keys, {job.operation, range->region->place(), source->bytes});
+  }
+  if (source.try_again()) {
+    session_.poll_again();
+    return std::nullopt;
+  }
   if (!source) {
     job.refusal = source.error().code();
     job.bytes = {};
     return 0;
   }
+  source->key = piece.key;
   const wire::Data where{job.operation, piece.place_offset + job.offset, piece.place, {}};
-  const KeyEntry* const entry = keys.find(piece.key);
-  const Placement buffers{entry != nullptr ? link_.paths().numa_node_of(*entry->region)
-                                           : unknown_numa_node};
-  const auto sent =
-      source->empty() ? 0
-                      : link_.send_data(wire::Kind::get_data, where,
-                                        {source->subspan(job.offset), nullptr, piece.key}, buffers);
+  const auto sent = piece.size == 0
+                        ? 0
+                        : link_.send_data(wire::Kind::get_data, where, std::move(*source),
+                                          link_.paths().placement_of(*range->region));
+  if (sent && staged) {
+    ahead_->consume(*sent);
+  }
   if (sent) {
     job.began = true;
     job.offset += *sent;
@@ -202,11 +226,11 @@ std::size_t Target::read_pieces(Job& job) {
                                  static_cast<unsigned>(Rights::read)};
     const auto source = lane.import(lent, piece.size);
     // Lent buffers are never mapped, and a mapping would be gone before the copy.
-    if (!source || source->keep_alive) {
+    if (!source || source->keep_alive || destination->region->place()) {
       job.resend = true;
       return 0;
     }
-    copies[count++] = {destination->data(), 0, source->memory.address, source->memory.key,
+    copies[count++] = {destination->bytes.data(), 0, source->memory.address, source->memory.key,
                        piece.size};
     total += piece.size;
   }
@@ -240,33 +264,56 @@ bool Target::answer(Job& job) {
 }
 
 bool Target::send_grant(const wire::LookUp& question) {
-  // Room first: an exposure may pass a descriptor, which the peer must then hear about.
-  std::byte* const body = link_.begin(wire::Kind::grant, sizeof(wire::Grant));
-  if (body == nullptr) {
-    return false;
-  }
   const KeyName& key = question.key;
-  wire::Grant grant{.key_id = key.id, .size = 0, .memory = {}, .lane = question.lane};
   const KeyTable::Reader keys(*session_.host().memory().keys, session_.host().index());
   KeyEntry* const entry = keys.find(key);
   Path* const path = link_.paths().find(question.lane);
   const bool reachable = entry != nullptr && !entry->bytes.empty() &&
                          entry->rights != Rights::none && path != nullptr && path->gate &&
                          path->state != Path::State::closing;
+  if (reachable && path->prepare(*entry->region).try_again()) {
+    session_.poll_again();
+    return false;
+  }
+  // Room first: an exposure may pass a descriptor, which the peer must then hear about.
+  std::byte* const body = link_.begin(wire::Kind::grant, sizeof(wire::Grant) + sizeof(wire::Share));
+  if (body == nullptr) {
+    return false;
+  }
+  wire::Grant grant{
+      .key_id = key.id, .size = 0, .memory = {}, .lane = static_cast<LaneId>(question.lane)};
+  std::optional<wire::Share> shared;
   if (const auto handle = reachable ? path->handle_of(*entry->region) : std::nullopt) {
-    if (!path->borrower) {
-      path->borrower = std::make_shared<LaneBorrower>(*this, *path);
-    }
-    entry->lend_to(path->borrower);
+    lend(*path, *entry);
+    entry->region->pins().note_lent();
     grant.size = entry->bytes.size();
     grant.memory =
         path->lane
             ->expose({entry->bytes, entry->rights, group_of(key.id), &*handle, entry->shared_file})
             .value_or(pmd::RemoteMemory{});
+    if (const auto& device = entry->region->place().device; device && device->needs_flush) {
+      note_nic_writes_to(device);
+      grant.needs_flush = 1;
+    }
+  } else if (reachable && path->lane->capabilities().same_host &&
+             allows(entry->rights, Rights::read)) {
+    grant.size = entry->bytes.size();
+    grant.memory.key = path->lane->stamp(group_of(key.id));
+    shared = share(*path, *entry);
   }
   store(body, grant);
-  link_.commit(wire::Kind::grant, sizeof grant);
+  if (shared) {
+    store(body + sizeof grant, *shared);
+  }
+  link_.commit(wire::Kind::grant, sizeof grant + (shared ? sizeof *shared : 0));
   return true;
+}
+
+void Target::lend(Path& path, KeyEntry& entry) {
+  if (!path.borrower) {
+    path.borrower = std::make_shared<LaneBorrower>(*this, path);
+  }
+  entry.lend_to(path.borrower);
 }
 
 void Target::on_recalled() {

@@ -36,12 +36,13 @@ enum class Kind : std::uint8_t {
   fragment = 4,  ///< Fragment, bytes; under the number of the frame that they are part of
 
   // Requests. The receiver may keep their credits for a while, so they cannot use the reserve.
-  messages = 16,  ///< (Record, call number if it has one, payload padded to 8)...
-  offer = 17,     ///< Offer
-  put = 18,       ///< Data, bytes
-  put_from = 19,  ///< Request, Piece...
-  get = 20,       ///< Request, Piece...
-  look_up = 21,   ///< LookUp
+  messages = 16,    ///< (Record, call number if it has one, payload padded to 8)...
+  offer = 17,       ///< Offer
+  put = 18,         ///< Data, bytes
+  put_from = 19,    ///< Request, Piece...
+  get = 20,         ///< Request, Piece...
+  look_up = 21,     ///< LookUp
+  put_shared = 22,  ///< Request, Share, Piece...
 
   // The rest is dealt with on arrival.
   hello = 32,  ///< the greeting
@@ -49,14 +50,16 @@ enum class Kind : std::uint8_t {
   fence = 34,      ///< a lane's 32-bit number: it is closed here, so close it too
   fenced = 35,     ///< the same: nothing can land through it any more
   give_back = 37,  ///< a 32-bit number of credits
-  pull = 38,       ///< an offer's 32-bit number
-  withdrawn = 39,  ///< the same: its tombstone
+  pull = 38,       ///< an offer's 32-bit number; for one `by_put`, a key to put it to
+  withdrawn = 39,  ///< Withdrawn
   chunk = 40,      ///< Data, bytes of an offered message
   get_data = 41,   ///< Data, bytes
   done = 42,       ///< Done
-  grant = 43,      ///< Grant
+  grant = 43,      ///< Grant; for device memory on this host, Share
   recall = 44,     ///< a pmd::GroupMask
   recalled = 45,
+  filled = 46,  ///< the 32-bit number of an offer `by_put`: all its bytes are there
+  wish = 47,    ///< Wish
 };
 
 constexpr bool is_numbered(Kind kind) { return kind >= Kind::messages; }
@@ -72,6 +75,8 @@ inline constexpr std::uint8_t hungry = 2;   ///< the sender could use more credi
 inline constexpr std::uint8_t last = 4;     ///< ends a put or get: answer with `done`
 /// A replay of bulk data whose source has been taken back: a 64-bit size stands for the bytes.
 inline constexpr std::uint8_t tombstone = 8;
+/// An offer from device memory, which its sender puts instead of sending chunks.
+inline constexpr std::uint8_t by_put = 16;
 }  // namespace flag
 
 /// Every count is cumulative, so that a lost or overtaken header costs nothing.
@@ -134,6 +139,12 @@ struct Offer {
 };
 static_assert(sizeof(Offer) == 48);
 
+/// An offer's tombstone.
+struct Withdrawn {
+  std::uint32_t number;
+  std::uint32_t error;  ///< an `Errc`
+};
+
 /// Where bytes belong, so that they can come in any order and by any lane.
 struct Data {
   std::uint64_t id;       ///< the initiator's operation, or the offer
@@ -153,7 +164,7 @@ struct Piece {
   std::uint64_t offset;
   std::uint64_t size;
   /// The initiator's side: a `get` gives a segment and an offset to echo, and a `put_from` the key
-  /// and address of exposed memory.
+  /// and address of exposed memory. A `put_shared` gives only an offset into its `Share`.
   std::uint64_t place;
   std::uint64_t place_offset;
 };
@@ -182,8 +193,23 @@ struct LookUp {
 struct Grant {
   std::uint64_t key_id;
   std::uint64_t size;
-  pmd::RemoteMemory memory;
-  std::uint64_t lane;
+  pmd::RemoteMemory memory;  ///< with a `Share`, its `key` is the lane's stamp
+  std::uint32_t lane;
+  /// Not 0 if writes show only after a `get` of no pieces, at which the target flushes its device.
+  std::uint32_t needs_flush = 0;
+};
+
+/// How another process on the host can read the device memory of a key.
+struct Share {
+  std::uint64_t key_id;
+  std::uint64_t size;
+  DeviceHandle handle;
+};
+
+/// Asks the connector for lanes between the rails of two GPUs.
+struct Wish {
+  std::uint32_t senders_gpu;
+  std::uint32_t receivers_gpu;
 };
 
 struct Close {

@@ -131,9 +131,18 @@ bool Copier::exposed(std::span<const pmd::Copy> copies, Rights right) const {
   return std::ranges::all_of(copies, [&](const pmd::Copy& copy) {
     const Key key = Key::decode(copy.remote_key);
     return (key.kind == Kind::mapped || (key.kind == Kind::ordinary && right == Rights::read)) &&
-           key.allows(right) &&
-           theirs_.generations[key.group].load(std::memory_order_acquire) == key.generation;
+           key.allows(right) && stands(copy.remote_key);
   });
+}
+
+std::uint64_t Copier::stamp(unsigned group) const {
+  // Encoding drops the fenced bit, so a fenced lane's stamp never stands.
+  return Key{Kind::none, Rights::none, group, ours_.generations[group].load()}.encode();
+}
+
+bool Copier::stands(std::uint64_t stamp) const {
+  const Key key = Key::decode(stamp);
+  return theirs_.generations[key.group].load(std::memory_order_acquire) == key.generation;
 }
 
 pmd::CopyState Copier::read(std::span<const pmd::Copy> copies) {

@@ -45,6 +45,9 @@ class Copier : Immovable {
   pmd::CopyState read(std::span<const pmd::Copy> copies);
   pmd::CopyState write(std::span<const pmd::Copy> copies);
 
+  [[nodiscard]] std::uint64_t stamp(unsigned group) const;
+  [[nodiscard]] bool stands(std::uint64_t stamp) const;
+
  private:
   struct File {
     std::uint64_t serial;

@@ -14,7 +14,8 @@ constexpr pmd::Capabilities lane_capabilities{.frame_size = SharedRing::max_fram
                                               .durable = true,
                                               .checked = true,
                                               .reads = true,
-                                              .writes = true};
+                                              .writes = true,
+                                              .same_host = true};
 
 // More than a socket's default buffer holds.
 constexpr int packets_per_drain = 512;

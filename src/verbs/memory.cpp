@@ -43,14 +43,21 @@ class Registrar final : public pmd::Registrar {
 
   Result<std::unique_ptr<pmd::Registration>> register_memory(MutableBytes memory,
                                                              Rights rights) override {
-    auto region = pin(*device_, memory, rights);
+    return own(pin(*device_, memory, rights));
+  }
+  Result<std::unique_ptr<pmd::Registration>> register_dma_buf(MutableBytes memory, Rights rights,
+                                                              const DmaBuf& exported) override {
+    return own(pin(*device_, memory, rights, &exported));
+  }
+
+ private:
+  Result<std::unique_ptr<pmd::Registration>> own(Result<MemoryRegion> region) {
     if (!region) {
       return region.error();
     }
     return std::make_unique<Registration>(device_, std::move(*region));
   }
 
- private:
   std::shared_ptr<Device> device_;
 };
 
@@ -77,14 +84,19 @@ Error pinning_error(const Device& device, std::string_view action, std::size_t s
       number == EFAULT ? "; the range must be mapped, and writable if peers may write" : "");
 }
 
-Result<MemoryRegion> pin(const Device& device, MutableBytes memory, Rights rights) {
+Result<MemoryRegion> pin(const Device& device, MutableBytes memory, Rights rights,
+                         const DmaBuf* exported) {
   const bool peers_read = rights == Rights::read || rights == Rights::read_write;
   const bool peers_write = rights == Rights::write || rights == Rights::read_write;
   const unsigned remote = (peers_read ? unsigned{IBV_ACCESS_REMOTE_READ} : 0U) |
                           (peers_write ? unsigned{IBV_ACCESS_REMOTE_WRITE} : 0U);
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
   const auto register_with = [&](unsigned access) {
-    return MemoryRegion(ibv_reg_mr_iova2(device.domain(), memory.data(), memory.size(),
-                                         reinterpret_cast<std::uintptr_t>(memory.data()), access));
+    return MemoryRegion(
+        exported != nullptr
+            ? ibv_reg_dmabuf_mr(device.domain(), exported->offset, memory.size(), address,
+                                exported->fd, static_cast<int>(access))
+            : ibv_reg_mr_iova2(device.domain(), memory.data(), memory.size(), address, access));
   };
   MemoryRegion region = register_with(remote | IBV_ACCESS_LOCAL_WRITE);
   if (!region && errno == EFAULT && !peers_write) {

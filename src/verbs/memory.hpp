@@ -14,7 +14,8 @@ Error pinning_error(const Device& device, std::string_view action, std::size_t s
                     Errc otherwise);
 
 /// The device may write the range, unless it is mapped read-only and `rights` allow that.
-Result<MemoryRegion> pin(const Device& device, MutableBytes memory, Rights rights);
+Result<MemoryRegion> pin(const Device& device, MutableBytes memory, Rights rights,
+                         const DmaBuf* exported = nullptr);
 
 std::shared_ptr<pmd::Registrar> make_registrar(std::shared_ptr<Device> device);
 

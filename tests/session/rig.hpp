@@ -184,6 +184,7 @@ class ScriptedSession : Immovable {
                    std::optional<Error> /*failure*/) override {}
     void park(SessionRef /*session*/) override {}
     void reopen(SessionRef /*session*/) override {}
+    void serve_gpus(SessionRef /*session*/, const Gpus& /*gpus*/) override {}
     void forget(SessionRef /*session*/, bool /*tell_peer*/) override {}
   };
 

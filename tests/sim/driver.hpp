@@ -80,6 +80,10 @@ class Registrar final : public pmd::Registrar {
   explicit Registrar(Nic& nic) : nic_(nic) {}
   Result<std::unique_ptr<pmd::Registration>> register_memory(MutableBytes memory,
                                                              Rights rights) override;
+  Result<std::unique_ptr<pmd::Registration>> register_dma_buf(MutableBytes memory, Rights rights,
+                                                              const DmaBuf& /*exported*/) override {
+    return register_memory(memory, rights);
+  }
 
  private:
   Nic& nic_;

@@ -28,6 +28,9 @@ class Forwarder final : public SessionControl {
   }
   void park(SessionRef session) override { to_->park(std::move(session)); }
   void reopen(SessionRef session) override { to_->reopen(std::move(session)); }
+  void serve_gpus(SessionRef session, const Gpus& gpus) override {
+    to_->serve_gpus(std::move(session), gpus);
+  }
   void forget(SessionRef session, bool tell_peer) override {
     to_->forget(std::move(session), tell_peer);
   }
@@ -75,7 +78,7 @@ Process::Process(World& world, char name, Worker& its_worker, std::vector<Rail> 
   worker.memory->registry = std::make_shared<Registry>();
   for (const Rail& rail : rails) {
     if (rail.is(NetType::o2ib)) {
-      std::ignore = worker.memory->registry->add_rail(rail.id, std::make_shared<Registrar>(nic));
+      std::ignore = worker.memory->registry->add_rail(rail.id, {std::make_shared<Registrar>(nic)});
     }
   }
   host().loop().add(port);

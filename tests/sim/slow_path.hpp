@@ -33,6 +33,7 @@ class SlowPath final : public SessionControl {
   void on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) override;
   void park(SessionRef session) override;
   void reopen(SessionRef session) override;
+  void serve_gpus(SessionRef /*session*/, const Gpus& /*gpus*/) override {}
   void forget(SessionRef session, bool tell_peer) override;
 
  private:

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <railyard/device.hpp>
+
+namespace railyard::cuda {
+
+inline constexpr std::string_view provider_name = "cuda";
+
+enum class Load : bool { if_loaded, always };
+
+/// With `if_loaded`, "try again" while the program has not loaded libcuda itself.
+Result<std::unique_ptr<DeviceProvider>> make_provider(Load load);
+
+}  // namespace railyard::cuda

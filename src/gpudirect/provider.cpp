@@ -1,0 +1,309 @@
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <map>
+#include <mutex>
+
+#include "base/errors.hpp"
+#include "base/units.hpp"
+#include "gpudirect/driver.hpp"
+
+namespace railyard::cuda {
+namespace {
+
+/// The meaning of a `DeviceHandle`.
+struct SharedRange {
+  std::array<char, 8> provider{"cuda"};
+  std::uint64_t offset = 0;
+  CUipcMemHandle allocation{};
+};
+static_assert(sizeof(SharedRange) <= sizeof(DeviceHandle));
+
+/// Each in a zeroed 64-bit word, since the driver writes some narrower than others.
+struct Attributes {
+  std::uint64_t type;
+  std::uint64_t managed;
+  std::uint64_t device;
+  std::uint64_t id;
+  std::uint64_t start;
+  std::uint64_t size;
+  std::uint64_t plain;  ///< from `cuMemAlloc`: backed throughout, and for as long as `id` lives
+  std::uint64_t rdma_capable;
+};
+
+/// The plural call succeeds on host memory, and leaves the zeros.
+CUresult read_attributes(const std::byte* address, Attributes& found) {
+  std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                   CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                   CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                   CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                   CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                   CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE};
+  std::array<void*, names.size()> places{&found.type,  &found.managed,     &found.device,
+                                         &found.id,    &found.start,       &found.size,
+                                         &found.plain, &found.rdma_capable};
+  found = {};
+  return driver().cuPointerGetAttributes(names.size(), names.data(), places.data(),
+                                         address_of(address));
+}
+
+/// One GPU, by its primary context: the one that the CUDA runtime uses.
+struct Gpu : Immovable {
+  ~Gpu() {
+    if (context != nullptr) {
+      driver().cuDevicePrimaryCtxRelease(handle);
+    }
+  }
+
+  /// 0 if the driver does not know of it.
+  [[nodiscard]] int attribute(CUdevice_attribute name) const {
+    int value = 0;
+    return driver().cuDeviceGetAttribute(&value, name, handle) == CUDA_SUCCESS ? value : 0;
+  }
+
+  Status open(unsigned ordinal) {
+    int count = 0;
+    if (const CUresult started = driver().cuInit(0); started != CUDA_ERROR_NO_DEVICE) {
+      const CUresult counted =
+          started == CUDA_SUCCESS ? driver().cuDeviceGetCount(&count) : started;
+      if (counted != CUDA_SUCCESS) {
+        return check(counted, "start CUDA", Errc::no_device);
+      }
+    }
+    if (ordinal >= static_cast<unsigned>(count)) {
+      return fail(Errc::no_device,
+                  "there is no GPU cuda:{}, since CUDA sees {}; check `nvidia-smi -L` and "
+                  "CUDA_VISIBLE_DEVICES",
+                  ordinal, count);
+    }
+    CUcontext retained = nullptr;
+    CUresult result = driver().cuDeviceGet(&handle, static_cast<int>(ordinal));
+    if (result == CUDA_SUCCESS) {
+      result = driver().cuDevicePrimaryCtxRetain(&retained, handle);
+    }
+    if (result != CUDA_SUCCESS) {
+      return check(result, fmt::format("open cuda:{}", ordinal), Errc::no_device);
+    }
+    context = retained;
+    dma_buf = attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0;
+    needs_flush = attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) <
+                  CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+    const bool can_flush = (attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
+                            CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
+    nic_can_map = (dma_buf || attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) != 0) &&
+                  (can_flush || !needs_flush);
+    return {};
+  }
+
+  CUdevice handle = 0;
+  CUcontext context = nullptr;
+  bool dma_buf = false;
+  bool needs_flush = false;
+  bool nic_can_map = false;
+};
+
+/// The caller's `free` runs in the GPU's context.
+template <class Free>
+DeviceLease lease_of(const Gpu& gpu, std::byte* memory, Free free) {
+  return {memory, [context = gpu.context, free](std::byte*) { free(InContext(context)); }};
+}
+
+class Provider final : public DeviceProvider {
+ public:
+  [[nodiscard]] std::string name() const override { return std::string(provider_name); }
+  [[nodiscard]] Capabilities capabilities() const override {
+    return {.recognises = true,
+            .locates = true,
+            .copies = true,
+            .allocates = true,
+            .shares = true,
+            .flushes = true,
+            .dma_buf = true,
+            .peer_memory = true};
+  }
+
+  Result<std::optional<DeviceAllocation>> recognise(const std::byte* address) override {
+    Attributes found;
+    const CUresult result = read_attributes(address, found);
+    // Before `cuInit`, after the driver's end, and with a mere stub of it, there is no GPU memory.
+    if (result == CUDA_ERROR_NOT_INITIALIZED || result == CUDA_ERROR_DEINITIALIZED ||
+        result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY ||
+        (result == CUDA_SUCCESS && found.type != CU_MEMORYTYPE_DEVICE && found.managed == 0)) {
+      return std::nullopt;
+    }
+    if (result != CUDA_SUCCESS) {
+      return check(result, "ask CUDA where a buffer lies").error();
+    }
+    const auto device = static_cast<unsigned>(std::max(static_cast<int>(found.device), 0));
+    const auto gpu = open(device);
+    if (!gpu) {
+      return gpu.error();
+    }
+    // A NIC would map managed memory's host pages. And a VMM range is a whole reservation, whose id
+    // vouches for one chunk.
+    const bool whole = found.plain != 0 || found.managed != 0;
+    return DeviceAllocation{
+        .device = device,
+        .extent = whole ? MutableBytes(pointer_to(found.start), found.size) : MutableBytes(),
+        .id = whole ? found.id : 0,
+        .nic_can_map = (*gpu)->nic_can_map && found.managed == 0 && found.rdma_capable != 0};
+  }
+
+  Result<std::string> pci_address(unsigned device) override {
+    const auto gpu = open(device);
+    std::array<char, 32> text{};
+    const Status named =
+        gpu ? check(driver().cuDeviceGetPCIBusId(text.data(), text.size() - 1, (*gpu)->handle),
+                    "find a GPU's PCI address")
+            : gpu.error();
+    return named ? Result<std::string>(text.data()) : named.error();
+  }
+
+  Result<std::unique_ptr<DeviceQueue>> open_queue(unsigned device) override {
+    return cuda::open_queue(opened(device).context);
+  }
+
+  Result<DeviceLease> allocate_pinned(unsigned device, std::size_t size) override {
+    const Gpu& gpu = opened(device);
+    void* memory = nullptr;
+    const CUresult result =
+        InContext(gpu.context)
+            .call(&Driver::cuMemHostAlloc, &memory, size, unsigned{CU_MEMHOSTALLOC_PORTABLE});
+    if (result != CUDA_SUCCESS) {
+      return check(result, "pin host memory", Errc::no_memory).error();
+    }
+    return lease_of(gpu, static_cast<std::byte*>(memory), [memory](const InContext& context) {
+      context.call(&Driver::cuMemFreeHost, memory);
+    });
+  }
+
+  Result<DeviceLease> allocate(unsigned device, std::size_t size) override {
+    const Gpu& gpu = opened(device);
+    CUdeviceptr memory = 0;
+    if (const CUresult result = InContext(gpu.context).call(&Driver::cuMemAlloc, &memory, size);
+        result != CUDA_SUCCESS) {
+      const auto action = fmt::format("allocate {} on cuda:{}", format_size(size), device);
+      return check(result, action, Errc::no_memory).error();
+    }
+    return lease_of(gpu, pointer_to(memory), [memory](const InContext& context) {
+      context.call(&Driver::cuMemFree, memory);
+    });
+  }
+
+  /// Or the application's "synchronous" copy could return before a NIC can see its bytes.
+  Status prepare(unsigned device, MutableBytes range) override {
+    const InContext context(opened(device).context);
+    const unsigned on = 1;
+    CUresult result = context.call(&Driver::cuPointerSetAttribute, &on,
+                                   CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address_of(range.data()));
+    // VMM memory has it only as a flag of the context, and that call overwrites the others.
+    if (unsigned flags = 0; result == CUDA_ERROR_NOT_SUPPORTED) {
+      result = context.call(&Driver::cuCtxGetFlags, &flags);
+      if (result == CUDA_SUCCESS && (flags & CU_CTX_SYNC_MEMOPS) == 0) {
+        result = context.call(&Driver::cuCtxSetFlags, flags | CU_CTX_SYNC_MEMOPS);
+      }
+    }
+    return check(result, "make copies of GPU memory synchronous");
+  }
+
+  Result<DmaBuf> export_dma_buf(unsigned device, MutableBytes range) override {
+    const Gpu& gpu = opened(device);
+    if (!gpu.dma_buf) {
+      return fail(Errc::mapping_failed, "the driver of cuda:{} has no dma-buf", device);
+    }
+    const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+    DmaBuf exported{.offset = address_of(range.data()) % page};
+    // No flags: a handle for PCIe mappings would register, and then fail in transfers.
+    const Status status = check(InContext(gpu.context)
+                                    .call(&Driver::cuMemGetHandleForAddressRange, &exported.fd,
+                                          address_of(range.data()) - exported.offset,
+                                          round_up(exported.offset + range.size(), page),
+                                          CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0ULL),
+                                "export a dma-buf");
+    return status ? Result<DmaBuf>(exported) : status.error();
+  }
+
+  bool needs_flush(unsigned device) override { return opened(device).needs_flush; }
+
+  Status flush(unsigned device) override {
+    return check(InContext(opened(device).context)
+                     .call(&Driver::cuFlushGPUDirectRDMAWrites,
+                           CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                           CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER),
+                 "flush a NIC's writes to the GPU");
+  }
+
+  Result<DeviceHandle> share(unsigned device, MutableBytes range) override {
+    Attributes found;
+    if (read_attributes(range.data(), found) != CUDA_SUCCESS || found.plain == 0) {
+      return Error(Errc::mapping_failed);
+    }
+    SharedRange shared{.offset = address_of(range.data()) - found.start};
+    const CUresult result =
+        InContext(opened(device).context)
+            .call(&Driver::cuIpcGetMemHandle, &shared.allocation, CUdeviceptr{found.start});
+    if (result != CUDA_SUCCESS) {
+      return check(result, "share GPU memory").error();
+    }
+    DeviceHandle handle{};
+    std::memcpy(handle.data(), &shared, sizeof shared);
+    return handle;
+  }
+
+  Result<DeviceLease> open_shared(unsigned device, const DeviceHandle& handle,
+                                  std::size_t size) override {
+    SharedRange shared;
+    std::memcpy(static_cast<void*>(&shared), handle.data(), sizeof shared);
+    if (shared.provider != SharedRange().provider) {
+      return fail(Errc::mapping_failed, "the peer's memory is not CUDA's");
+    }
+    const Gpu& gpu = opened(device);
+    const InContext context(gpu.context);
+    CUdeviceptr start = 0;
+    const CUresult result = context.call(&Driver::cuIpcOpenMemHandle, &start, shared.allocation,
+                                         unsigned{CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS});
+    if (result != CUDA_SUCCESS) {
+      return check(result, "open the peer's GPU memory").error();
+    }
+    DeviceLease lease =
+        lease_of(gpu, pointer_to(start + shared.offset),
+                 [start](const InContext& in) { in.call(&Driver::cuIpcCloseMemHandle, start); });
+    CUdeviceptr base = 0;
+    std::size_t length = 0;
+    context.call(&Driver::cuMemGetAddressRange, &base, &length, start);
+    if (shared.offset > length || size > length - shared.offset) {
+      return fail(Errc::mapping_failed, "the peer's range lies outside its GPU allocation");
+    }
+    return lease;
+  }
+
+ private:
+  Result<const Gpu*> open(unsigned ordinal) {
+    const std::lock_guard lock(mutex_);
+    Gpu& gpu = gpus_[ordinal];
+    if (const Status status = gpu.context != nullptr ? Status() : gpu.open(ordinal); !status) {
+      gpus_.erase(ordinal);
+      return status.error();
+    }
+    return &gpu;
+  }
+  /// The library asks for a device's PCI address before anything else.
+  const Gpu& opened(unsigned ordinal) { return **open(ordinal); }
+
+  std::mutex mutex_;
+  std::map<unsigned, Gpu> gpus_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<DeviceProvider>> make_provider(Load load) {
+  if (const Status loaded = load_driver(load); !loaded) {
+    return loaded.error();
+  }
+  return std::make_unique<Provider>();
+}
+
+}  // namespace railyard::cuda

@@ -1,0 +1,146 @@
+#include "memory/device.hpp"
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr unsigned most_pinned_bounces = 64;
+
+}  // namespace
+
+Device::Device(std::shared_ptr<DeviceProvider> owner, unsigned number, std::string pci_address)
+    : provider(std::move(owner)),
+      can(provider->capabilities()),
+      ordinal(number),
+      name(fmt::format("{}:{}", provider->name(), number)),
+      pci(std::move(pci_address)),
+      needs_flush(can.flushes && provider->needs_flush(number)) {}
+
+DeviceLease Device::take_bounce() {
+  const std::lock_guard lock(mutex_);
+  if (spare_bounces_.empty() && pinned_bounces_ < most_pinned_bounces) {
+    if (auto pinned = provider->allocate_pinned(ordinal, bounce_size)) {
+      spare_bounces_.push_back(std::move(*pinned));
+      ++pinned_bounces_;
+    }
+  }
+  if (spare_bounces_.empty()) {
+    return {static_cast<std::byte*>(::operator new(bounce_size, std::nothrow)),
+            [](std::byte* memory) { ::operator delete(memory); }};
+  }
+  DeviceLease pinned = std::move(spare_bounces_.back());
+  spare_bounces_.pop_back();
+  std::byte* const memory = pinned.get();
+  return {memory, [self = shared_from_this(), pinned = std::move(pinned)](std::byte*) mutable {
+            const std::lock_guard returning(self->mutex_);
+            self->spare_bounces_.push_back(std::move(pinned));
+          }};
+}
+
+void Device::drain() {
+  std::vector<Slot*> taken;
+  std::unique_lock lock(mutex_);
+  for (const auto& slot : slots_) {
+    if (slot->taken) {
+      taken.push_back(slot.get());
+    }
+  }
+  lock.unlock();
+  for (Slot* const slot : taken) {
+    const std::lock_guard turn(slot->mutex);
+    slot->queue->wait();
+  }
+}
+
+Result<Device::Slot*> Device::take_slot() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& slot : slots_) {
+    if (!std::exchange(slot->taken, true)) {
+      return slot.get();
+    }
+  }
+  auto queue = provider->open_queue(ordinal);
+  if (!queue) {
+    return queue.error();
+  }
+  slots_.push_back(std::make_unique<Slot>());
+  slots_.back()->queue = std::move(*queue);
+  return slots_.back().get();
+}
+
+Status CopyLine::start(const std::shared_ptr<Device>& device, std::span<const DeviceCopy> batch) {
+  if (device_ != device) {
+    reset();
+    const auto slot = device->take_slot();
+    if (!slot) {
+      return slot.error();
+    }
+    device_ = device;
+    slot_ = *slot;
+  }
+  const std::lock_guard turn(slot_->mutex);
+  Status started = slot_->queue->start(batch);
+  if (started) {
+    ++batches_;
+  } else {
+    slot_->queue->wait();
+  }
+  return started;
+}
+
+Status CopyLine::take_oldest() {
+  const std::lock_guard turn(slot_->mutex);
+  Status ended = slot_->queue->take_oldest();
+  if (ended.failed()) {
+    slot_->queue->wait();  // It may be only the question that failed.
+  }
+  batches_ -= ended.try_again() ? 0 : 1;
+  return ended;
+}
+
+void CopyLine::wait() {
+  if (batches_ != 0) {
+    const std::lock_guard turn(slot_->mutex);
+    slot_->queue->wait();
+  }
+}
+
+void CopyLine::reset() {
+  if (!device_) {
+    return;
+  }
+  wait();
+  while (batches_ != 0 && !take_oldest().try_again()) {
+  }
+  {
+    // A queue that has not ended its batches even now is broken, and nobody else gets it.
+    const std::lock_guard lock(device_->mutex_);
+    slot_->taken = std::exchange(batches_, 0) != 0;
+  }
+  device_.reset();
+}
+
+DeviceLease Bounces::take(Device& device, std::size_t size) {
+  if (size > room_) {
+    buffer_ = device.take_bounce();
+    room_ = buffer_ ? Device::bounce_size : 0;
+  }
+  if (!buffer_) {
+    return {};
+  }
+  return {buffer_, buffer_.get() + Device::bounce_size - std::exchange(room_, room_ - size)};
+}
+
+void add_copy(std::vector<DeviceCopy>& batch, const DeviceCopy& copy) {
+  if (!batch.empty() && batch.back().to + batch.back().size == copy.to &&
+      batch.back().from + batch.back().size == copy.from) {
+    batch.back().size += copy.size;
+  } else {
+    batch.push_back(copy);
+  }
+}
+
+}  // namespace railyard

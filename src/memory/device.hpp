@@ -1,0 +1,94 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include <railyard/device.hpp>
+
+#include "base/immovable.hpp"
+#include "base/units.hpp"
+
+namespace railyard {
+
+/// One accelerator, with the queues and pinned buffers that all the process's nodes share. It keeps
+/// its provider alive. Any thread may use it.
+class Device : public std::enable_shared_from_this<Device>, Immovable {
+ public:
+  static constexpr std::size_t bounce_size = mib;
+
+  Device(std::shared_ptr<DeviceProvider> owner, unsigned number, std::string pci_address);
+
+  /// Host memory of `bounce_size`: pinned while there is any, and then ordinary, which is only
+  /// slower. So no session waits for another. Null if the system is out of memory.
+  DeviceLease take_bounce();
+  /// Returns when every copy that the library has started on it has ended.
+  void drain();
+
+  const std::shared_ptr<DeviceProvider> provider;
+  const DeviceProvider::Capabilities can;
+  const unsigned ordinal;
+  const std::string name;  ///< `cuda:0`
+  const std::string pci;
+  const bool needs_flush;
+  std::atomic<bool> retired = false;  ///< its provider is being unregistered
+
+ private:
+  friend class CopyLine;
+
+  struct Slot {
+    std::mutex mutex;  ///< against `drain`
+    std::unique_ptr<DeviceQueue> queue;
+    bool taken = true;
+  };
+
+  Result<Slot*> take_slot();
+
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Slot>> slots_;
+  std::vector<DeviceLease> spare_bounces_;
+  unsigned pinned_bounces_ = 0;
+};
+
+/// One user's turn at a queue. It takes one at its first batch, and can move to another device
+/// whenever it is idle.
+class CopyLine : Immovable {
+ public:
+  ~CopyLine() { reset(); }
+
+  [[nodiscard]] unsigned batches() const { return batches_; }
+  [[nodiscard]] bool accepts(const Device& device) const {
+    return batches_ == 0 || device_.get() == &device;
+  }
+  /// After an error, none of the batch is under way, and it is not counted.
+  Status start(const std::shared_ptr<Device>& device, std::span<const DeviceCopy> batch);
+  /// "Try again" while the oldest batch is under way.
+  Status take_oldest();
+  void wait();
+  /// Waits, forgets its batches, and gives the queue back.
+  void reset();
+
+ private:
+  std::shared_ptr<Device> device_;
+  Device::Slot* slot_ = nullptr;
+  unsigned batches_ = 0;
+};
+
+/// Cuts a device's bounce buffers into pieces, which lie side by side so that their copies merge.
+class Bounces {
+ public:
+  [[nodiscard]] std::size_t room() const { return room_ != 0 ? room_ : Device::bounce_size; }
+  /// Null if the system is out of memory.
+  DeviceLease take(Device& device, std::size_t size);
+  void reset() { *this = {}; }
+
+ private:
+  DeviceLease buffer_;
+  std::size_t room_ = 0;
+};
+
+/// Appends a copy, or lengthens the last.
+void add_copy(std::vector<DeviceCopy>& batch, const DeviceCopy& copy);
+
+}  // namespace railyard

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+
+#include "memory/providers.hpp"
+
+namespace railyard {
+
+/// The setting `gpu-memory`.
+enum class GpuMemory : std::uint8_t { automatic, direct, staged, off };
+
+/// How a NIC reaches a device's memory.
+enum class GpuMapping : std::uint8_t { staged, dma_buf, peer_memory };
+
+/// One node's use of one device. It outlasts the device's provider. Any thread may use it.
+struct GpuUse {
+  const std::string name;
+  const std::string pci;
+  /// Its place among the topology's GPUs, if it is there.
+  const std::optional<unsigned> index;
+  const GpuMemory mode;
+
+  std::atomic<std::uint64_t> staged_bytes = 0;
+  std::atomic<std::uint64_t> shared_bytes = 0;
+  std::mutex mutex{};
+  std::map<unsigned, GpuMapping> latest_by_rail{};
+};
+
+/// Device memory as a node sees it.
+struct DevicePlace : DeviceMemory {
+  std::shared_ptr<GpuUse> use{};
+
+  explicit operator bool() const { return device != nullptr; }
+  /// The error, if staging is forbidden.
+  [[nodiscard]] Status may_stage() const;
+};
+
+}  // namespace railyard

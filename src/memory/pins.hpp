@@ -1,0 +1,84 @@
+#pragma once
+
+#include <atomic>
+#include <forward_list>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <shared_mutex>
+
+#include "memory/gpu_use.hpp"
+#include "pmd/rail.hpp"
+
+namespace railyard {
+
+class Registry;
+
+/// One range's registrations. Workers read the handles without a lock.
+class Pins : public std::enable_shared_from_this<Pins>, Immovable {
+ public:
+  struct Spec {
+    MutableBytes bytes{};
+    Rights rights = Rights::none;
+    DevicePlace place{};
+    /// A rail gets it only when a transfer wants that.
+    bool on_demand = false;
+  };
+
+  Pins(Spec given, std::weak_ptr<Registry> owner)
+      : spec(std::move(given)), registry(std::move(owner)) {}
+
+  [[nodiscard]] std::optional<pmd::MemoryHandle> handle(unsigned rail) const {
+    const Pin* const pin = find(rail);
+    return pin != nullptr ? pin->handle : std::nullopt;
+  }
+  /// For a rail that has no handle. "Try again" while a helper thread registers it; an error if
+  /// that has failed for good; and success if the bytes must go in frames, or the handle has just
+  /// come.
+  Status demand(unsigned rail);
+
+  /// May block. Several rails can be added at once.
+  Status add(unsigned rail, pmd::Registrar* registrar);
+  /// For a rail that has no lanes left, and whose id is never used again.
+  void release(unsigned rail);
+  /// On return no NIC can touch the range, or will.
+  void release_all();
+
+  /// A peer has been given a handle, and only deregistration is sure to stop it.
+  void note_lent() { lent_ = true; }
+  /// Whether another region of the same memory could take these over.
+  [[nodiscard]] bool reusable() const;
+  [[nodiscard]] bool belongs_to(const Registry& owner) const;
+
+  const Spec spec;
+  const std::weak_ptr<Registry> registry;
+
+ private:
+  struct Pin {
+    unsigned rail;
+    std::optional<pmd::MemoryHandle> handle;
+    Status status;
+    const Pin* older;
+    std::unique_ptr<pmd::Registration> registration;
+  };
+
+  [[nodiscard]] const Pin* find(unsigned rail) const {
+    const Pin* pin = newest_.load(std::memory_order_acquire);
+    while (pin != nullptr && pin->rail != rail) {
+      pin = pin->older;
+    }
+    return pin;
+  }
+  Result<std::unique_ptr<pmd::Registration>> map_device(unsigned rail, pmd::Registrar& registrar);
+
+  std::atomic<const Pin*> newest_ = nullptr;
+  std::atomic<bool> lent_ = false;
+  std::atomic<bool> failed_ = false;
+  std::shared_mutex adding_;  ///< for `released_`
+  bool released_ = false;
+  std::mutex mutex_;
+  std::forward_list<Pin> pins_;
+  std::set<unsigned> demanded_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,66 @@
+#pragma once
+
+// What the initiator's files share.
+
+#include "session/op.hpp"
+#include "session/paths.hpp"
+
+namespace railyard {
+
+inline bool is_put(const Transfer& transfer) {
+  return transfer.direction == Transfer::Direction::put;
+}
+
+inline Placement placement_of(const Segment& segment, const Paths& paths) {
+  Placement placement = paths.placement_of(*segment.region);
+  placement.peer_numa_node = segment.peer_numa_node;
+  placement.gpus.peer = segment.peer_device.gpu();
+  return placement;
+}
+
+inline void note_frame(Op& op, bool last) {
+  op.reached_peer = true;
+  ++op.transfer->frames;
+  op.transfer->sent_last = last;
+  op.transfer->awaits_done = true;
+}
+
+/// A place in a transfer, which can be moved without committing the transfer to it.
+class Cursor {
+ public:
+  explicit Cursor(const Transfer& transfer)
+      : segments_(transfer.segments.all()), index_(transfer.segment), offset_(transfer.offset) {}
+
+  [[nodiscard]] bool at_end() const { return index_ == segments_.size(); }
+  [[nodiscard]] const Segment& segment() const { return segments_[index_]; }
+  [[nodiscard]] std::size_t index() const { return index_; }
+  [[nodiscard]] std::size_t offset() const { return offset_; }
+  [[nodiscard]] std::uint64_t remote_offset() const { return segment().remote_offset + offset_; }
+  [[nodiscard]] MutableBytes local(std::size_t most = SIZE_MAX) const {
+    return segment().local.subspan(offset_, std::min(most, segment().local.size() - offset_));
+  }
+  /// Whether this segment has another region or key than the one before.
+  [[nodiscard]] bool changes_memory() const {
+    return segment().region != segments_[index_ - 1].region ||
+           segment().key != segments_[index_ - 1].key;
+  }
+
+  void advance(std::size_t size) {
+    offset_ += size;
+    if (offset_ == segment().local.size()) {
+      ++index_;
+      offset_ = 0;
+    }
+  }
+  void commit(Transfer& transfer) const {
+    transfer.segment = index_;
+    transfer.offset = offset_;
+  }
+
+ private:
+  std::span<const Segment> segments_;
+  std::size_t index_;
+  std::size_t offset_;
+};
+
+}  // namespace railyard
