@@ -9,7 +9,7 @@
 namespace railyard::efa {
 
 /// A completion's `vendor_err`.
-enum class VendorError : std::uint32_t {
+enum class VendorError : std::uint32_t {  // NOLINT(performance-enum-size)
   none = 0,
   flushed = 1,
   queue_fault = 2,

@@ -82,18 +82,18 @@ inline constexpr std::size_t longest_message = packet_size - sizeof(Packet);
 /// The first byte of a message. Unknown ones are skipped.
 enum class Word : std::uint8_t {
   request = 1,  ///< begins a lane: `LaneOffer`, ticket
-  accept,       ///< the same
-  refusal,      ///< an `Errc` and a text
-  hold,         ///< the sender has no copy under way: hold a handle for it, and say where copies go
-  held,         ///< the `QueueAddress` for copies
-  recall,       ///< the handle is wanted for another peer
-  released,
-  closed,  ///< `Farewell`
-  ping,
+  accept = 2,   ///< the same
+  refusal = 3,  ///< an `Errc` and a text
+  hold = 4,     ///< the sender has no copy under way: hold a handle for it, and say where copies go
+  held = 5,     ///< the `QueueAddress` for copies
+  recall = 6,   ///< the handle is wanted for another peer
+  released = 7,
+  closed = 8,  ///< `Farewell`
+  ping = 9,
 
   stream = 32,  ///< begins a byte stream
-  bytes,
-  end,
+  bytes = 33,
+  end = 34,
 };
 
 /// What a device, and the library above it, can do.
@@ -123,8 +123,8 @@ inline constexpr std::uint32_t errand_flag = 1;
 
 /// Stands in for RDMA write: the target reads instead.
 struct Errand {
-  enum class Kind : std::uint32_t {
-    pull = 1,  ///< `Pull`...
+  enum class Kind : std::uint32_t {  // NOLINT(performance-enum-size)
+    pull = 1,                        ///< `Pull`...
     pulled,
   };
 

@@ -119,7 +119,8 @@ test(
       build_by_default: false,
     ),
   ],
-  env: vnic_env,
+  # Blocks in malloc's per-thread caches would count as in use.
+  env: vnic_env + {'GLIBC_TUNABLES': 'glibc.malloc.tcache_count=0'},
   depends: [vnic_model, server_process],
   timeout: 900,
 )

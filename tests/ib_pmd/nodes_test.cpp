@@ -123,8 +123,7 @@ TEST(Kills, LeaveNothingBehind) {
     round(number);
   }
   settle();
-  // Tables keep their buckets and the allocator its caches. This is less than one list node a
-  // round.
+  // Tables keep their buckets. This is less than one list node a round.
   const auto heap_kept = [&] { return ::mallinfo2().uordblks >= heap_before + 30 * kib; };
   EXPECT_NO_THROW(
       poll_until({&survivor}, [&] { return descriptors() <= descriptors_before && !heap_kept(); }))

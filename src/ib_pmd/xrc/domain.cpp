@@ -10,7 +10,7 @@ namespace {
 class SetupAttempt final : public pmd::Attempt {
  public:
   explicit SetupAttempt(Setup& setup) : setup_(setup.weak_from_this()) {}
-  ~SetupAttempt() override {
+  ~SetupAttempt() override {  // NOLINT(bugprone-exception-escape): it has an owner here
     if (const auto setup = setup_.lock()) {
       setup->give_up();
     }
@@ -49,7 +49,7 @@ Result<XrcDomain> Domain::open(const std::shared_ptr<verbs::Device>& device) {
   return XrcDomain(opened, [device](ibv_xrcd* domain) { ibv_close_xrcd(domain); });
 }
 
-Domain::~Domain() {
+Domain::~Domain() {  // NOLINT(bugprone-exception-escape): each has an owner here
   while (!setups_.empty()) {
     std::shared_ptr(setups_.begin()->second)->give_up();
   }

@@ -3,6 +3,7 @@
 // How an XRC lane is connected, as a pure state machine. XRC carries one direction, so the acceptor
 // connects back. Each side therefore makes one request and accepts one.
 
+#include <array>
 #include <cstdint>
 
 namespace railyard::ib::xrc {
@@ -55,8 +56,7 @@ constexpr Step step(Role role, State state, Event event) {
   using enum State;
   using enum Event;
   using enum Action;
-  constexpr Rule rules[] = {
-      // NOLINT(modernize-avoid-c-arrays)
+  constexpr auto rules = std::to_array<Rule>({
       {connector, unconnected, go, {original_connecting, request}},
       // It has overtaken the answer to ours, or that was lost and will be repeated.
       {connector, original_connecting, requested, {original_connecting, hold}},
@@ -68,7 +68,7 @@ constexpr Step step(Role role, State state, Event event) {
       {acceptor, original_connecting, confirmed, {original_connected, resume}},
       {acceptor, original_connected, go, {reciprocal_connecting, request}},
       {acceptor, reciprocal_connecting, answered, {connected, deliver}},
-  };
+  });
   for (const Rule& rule : rules) {
     if (rule.role == role && rule.state == state && rule.event == event) {
       return rule.step;
