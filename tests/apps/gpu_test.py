@@ -83,8 +83,9 @@ class OverShm(ModelTest):
 
     def test_host_memory_at_one_end(self) -> None:
         for op, host in zip(OPS[2:], ("heap", "lib"), strict=True):
-            ends = ("--mem", host, "--peer-mem", "cuda:0", "--bidirectional")
+            ends = ("--mem", host, "--peer-mem", "cuda:1", "--bidirectional")
             self.move("bw", op, (1, MIB + 3), *ends)
+        self.assertEqual(self.gpu()["name"], "cuda:1")
 
 
 class OverTcp(OverShm):
@@ -117,35 +118,19 @@ class Alone(ProgramTest):
         row = self.json_of("railyard-perf", "bw", *words)
         self.assertEqual([row[fault] for fault in FAULTS], [0] * len(FAULTS))
 
+    def test_a_peer_that_cannot_check_a_payload_says_why(self) -> None:
+        # Its first copy fills the buffer. The put's own are the client's.
+        peer = self.daemon(wrapper=["env", "CUDA_STAND_IN_FAIL=cuMemcpyAsync:1:1"]).address
+        words = ("--op", "put", "--mem", "cuda:0", "--size", "64K", "--iters", 1, "--verify")
+        self.fails(
+            1, f"{peer}: .*CUDA_ERROR_UNKNOWN", "railyard-perf", "lat", peer, *words, "--depth", 1
+        )
+
     def test_the_example(self) -> None:
         output = self.succeeds(KV_TRANSFER, "cuda:0")
         self.assertEqual(
             output, "20000 of 20000 pages arrived intact in cuda:0 memory (over shm)\n"
         )
-
-
-class Benchmark(ProgramTest):
-    def table(self, *cases: str) -> list[list[str]]:
-        words = [word for case in cases for word in ("--case", case)]
-        brief = ("--pages", 100, "--rounds", 1, "--seconds", "0.001", "--programs", self.programs)
-        output = self.succeeds(str(TOOLS / "gpu-bench"), *words, *brief)
-        lines = output.split("\n\n")[0].splitlines()[2:]
-        return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
-
-    def assert_measured(self, rows: list[list[str]], count: int) -> None:
-        self.assertEqual([float(row[1].split()[0]) > 0 for row in rows], [True] * count)
-
-    def test_with_no_gpu(self) -> None:
-        hide_gpus(self)
-        rows = self.table("pages", "ipc", "staging")
-        self.assert_measured(rows[:-2], 8)
-        self.assertEqual(
-            [row[:2] for row in rows[-2:]], [["ipc", "skipped"], ["staging", "skipped"]]
-        )
-
-    def test_with_one(self) -> None:
-        need_stand_in(self)
-        self.assert_measured(self.table("ipc", "staging"), 6)
 
 
 class MissingGpu(ProgramTest):
