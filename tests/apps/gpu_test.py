@@ -118,13 +118,11 @@ class Alone(ProgramTest):
         row = self.json_of("railyard-perf", "bw", *words)
         self.assertEqual([row[fault] for fault in FAULTS], [0] * len(FAULTS))
 
-    def test_a_peer_that_cannot_check_a_payload_says_why(self) -> None:
-        # Its first copy fills the buffer. The put's own are the client's.
+    def test_a_peer_that_cannot_write_a_payload_says_why(self) -> None:
+        # Its first copy overwrites the new buffer, and its second offers a payload.
         peer = self.daemon(wrapper=["env", "CUDA_STAND_IN_FAIL=cuMemcpyAsync:1:1"]).address
-        words = ("--op", "put", "--mem", "cuda:0", "--size", "64K", "--iters", 1, "--verify")
-        self.fails(
-            1, f"{peer}: .*CUDA_ERROR_UNKNOWN", "railyard-perf", "lat", peer, *words, "--depth", 1
-        )
+        words = ("lat", peer, "--op", "get", "--peer-mem", "cuda:0", "--verify")
+        self.fails(1, f"{peer}: .*CUDA_ERROR_UNKNOWN", "railyard-perf", *words)
 
     def test_the_example(self) -> None:
         output = self.succeeds(KV_TRANSFER, "cuda:0")
