@@ -7,6 +7,34 @@
 
 using namespace railyard;
 
+namespace {
+
+/// A call that fails is dropped.
+void serve_device(Node& node, const Worker& worker, Region& region) {
+  worker.on_call(4, [&](const Message& device, Responder responder) {
+    region = {};
+    if (auto made = node.allocate_on(device.text(), std::size_t{1} << 20U)) {
+      region = std::move(*made);
+      std::ignore = responder.reply(region.key().encoded());
+    }
+  });
+  worker.on_call(5, [&](const Message&, Responder responder) {
+    std::ignore = responder.reply(region.bytes());
+  });
+  worker.on_call(6, [&](const Message&, Responder responder) {
+    if (const auto key = region.issue_key(0, region.bytes().size(), Rights::read)) {
+      std::ignore = responder.reply(key->encoded());
+    }
+  });
+  worker.on_call(7, [&](const Message& key, Responder responder) {
+    std::ignore =
+        region.revoke(Key::decode(key.payload()).value_or(Key()),
+                      [later = std::move(responder)]() mutable { std::ignore = later.reply(); });
+  });
+}
+
+}  // namespace
+
 int main(int argc, char** argv) {
   auto config = Config::from_arguments(argc, argv);
   auto node = config && config->set("key", "a key for the tests alone") ? Node::start(*config)
@@ -18,6 +46,7 @@ int main(int argc, char** argv) {
   }
   const Key key = region->key();
   std::uint64_t messages = 0;
+  Region on_device;
   const Status launched = node->launch([&](const Worker& worker) {
     worker.on_message(1, [&](const Message&) { ++messages; });
     worker.on_call(2, [&](const Message&, Responder responder) {
@@ -26,6 +55,7 @@ int main(int argc, char** argv) {
     worker.on_call(3, [&](const Message&, Responder responder) {
       std::ignore = responder.reply(key.encoded());
     });
+    serve_device(*node, worker, on_device);
   });
   std::cout << node->address() << '\n' << std::flush;
   std::cin.ignore(std::numeric_limits<std::streamsize>::max());

@@ -30,9 +30,17 @@ const std::vector<Contest> contests = {
     {"faster driver", {.type = o2ib, .degraded = true}, {.type = tcp}},
     {"faster driver", {.type = efa, .degraded = true}, {.type = dpdk}},
     {"faster driver", {.type = dpdk, .degraded = true}, {.type = tcp}},
-    {"degraded", {.local = on_node_0}, {.degraded = true, .local = on_node_1}, {1, -1, 0}},
-    {"GPU", {.local = on_node_1}, {.local = on_node_0}, {0, -1, 0}},
-    {"GPU", {.local = on_node_0}, {}, {-1, -1, 0}},
+    {"degraded", {.local = on_node_0}, {.degraded = true, .local = on_node_1}, {1, -1, {0}}},
+    {"GPU", {.local = on_node_1}, {.local = on_node_0}, {0, -1, {0}}},
+    {"the GPU",
+     {.local = on_node_1, .peer_gpu_distances = {3}},
+     {.local = on_node_0, .peer_gpu_distances = {0}},
+     {0, -1, {0, 0}}},
+    {"peer's GPU",
+     {.local = on_node_1, .peer_gpu_distances = {0}},
+     {.local = on_node_0, .peer_gpu_distances = {3}},
+     {0, -1, {.peer = 0}}},
+    {"GPU", {.local = on_node_0}, {}, {-1, -1, {0}}},
     {"nearer NUMA",
      {.local = on_node_0, .peer_numa_node = 0},
      {.local = on_node_1, .peer_numa_node = 1},
@@ -59,7 +67,8 @@ TEST(Selection, EachStepOnlyBreaksTheTiesOfThoseBefore) {
 
 /// Rails of one net, a row for each local one. A digit is the distance; `x` and `y` are 0 and 1 for
 /// a pair that has failed. In the answer `L` is a lane, `d` a detour and `.` redundant.
-std::string plan_for(std::string_view distances, const std::vector<int>& numa_nodes = {}) {
+std::string plan_for(std::string_view distances, const std::vector<int>& numa_nodes = {},
+                     const std::vector<Gpus>& gpus = {}) {
   std::vector<Candidate> candidates;
   RailPair next;
   for (const char cell : distances) {
@@ -73,9 +82,12 @@ std::string plan_for(std::string_view distances, const std::vector<int>& numa_no
       pair.standing.local.numa_node = numa_nodes.at(next.local);
       pair.standing.peer_numa_node = numa_nodes.at(next.remote);
     }
+    // Each GPU has two rails.
+    pair.standing.local.gpu_distances = {next.local / 2U, 1 - next.local / 2U};
+    pair.standing.peer_gpu_distances = {next.remote / 2U, 1 - next.remote / 2U};
     ++next.remote;
   }
-  const std::vector<Use> uses = plan_lanes(candidates);
+  const std::vector<Use> uses = plan_lanes(candidates, gpus);
   std::string answer;
   auto use = uses.begin();
   for (const char cell : distances) {
@@ -105,6 +117,13 @@ TEST(Plan, ReachesEachOfThePeersNumaNodesFromEachOfOurs) {
   EXPECT_EQ(plan_for("00 00", {0, 1}), "LL LL");
   EXPECT_EQ(plan_for("00 00", {1, 1}), "L. .L");
   EXPECT_EQ(plan_for("01 10", {0, 1}), "Ld dL");
+}
+
+TEST(Plan, JoinsTheRailsOfTheGpusInUseAndThenTheNextNearest) {
+  EXPECT_EQ(plan_for("0000 0000 0000 0000", {}, {{0, 0}}), "L... .L.. ..L. ...L");
+  EXPECT_EQ(plan_for("0000 0000 0000 0000", {}, {{0, 1}}), "L.L. .L.L ..L. ...L");
+  EXPECT_EQ(plan_for("00x0 0000 0000 0000", {}, {{0, 1}}), "L.LL .LLL ..L. ...L");
+  EXPECT_EQ(plan_for("00xx 00xx 0000 0000", {}, {{0, 1}}), "L.L. .L.L ..L. ...L");
 }
 
 TEST(Plan, TriesADetourBeforeItLeavesRdmaToTcp) {

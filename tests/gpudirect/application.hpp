@@ -1,0 +1,92 @@
+#pragma once
+
+// CUDA as an application uses it, on the stand-in or on a real GPU.
+
+#include <cuda.h>
+
+#include <functional>
+
+#include "base/immovable.hpp"
+#include "node/rig.hpp"
+#include "rigs/cuda/control.hpp"
+
+#define CU_NAME_OF(call) #call
+/// Calls into whichever libcuda there is. An error ends the test.
+#define CU(call, ...)         \
+  railyard::test::check_cuda( \
+      railyard::test::cuda_call<decltype(call)>(CU_NAME_OF(call))(__VA_ARGS__), #call)
+
+namespace railyard::test {
+
+void* cuda_symbol(const char* name);
+template <class Call>
+Call* cuda_call(const char* name) {
+  return reinterpret_cast<Call*>(cuda_symbol(name));
+}
+void check_cuda(CUresult result, const char* call);
+
+/// Empty on a real GPU.
+const std::optional<cuda_stand_in::Control>& stand_in();
+
+#define NEEDS_STAND_IN() \
+  if (!stand_in()) GTEST_SKIP() << "only the stand-in libcuda can do this"
+
+enum class Kind : std::uint8_t { host, pinned, plain, vmm, managed };
+std::string_view kind_name(Kind kind);
+
+/// The application's own memory. Its contents never pass through the library.
+class Allocation : Immovable {
+ public:
+  Allocation(Kind kind, std::size_t size, int gpu = 0);
+  Allocation(Kind kind, const Data& contents, int gpu = 0)
+      : Allocation(kind, contents.size(), gpu) {
+    write(contents);
+  }
+  ~Allocation();
+
+  [[nodiscard]] MutableBytes bytes() const { return bytes_; }
+  [[nodiscard]] CUdeviceptr address() const { return reinterpret_cast<CUdeviceptr>(bytes_.data()); }
+  void write(const Data& contents, std::size_t offset = 0) const;
+  [[nodiscard]] Data read() const;
+
+ private:
+  void map_chunks(std::size_t size);
+
+  int gpu_;
+  MutableBytes bytes_;
+  Data heap_;
+  std::function<void()> free_;
+};
+
+/// A stream that does nothing until `open`.
+class HeldStream : Immovable {
+ public:
+  HeldStream();
+  ~HeldStream();
+
+  [[nodiscard]] CUstream get() const { return stream_; }
+  void open() const;
+
+ private:
+  Allocation word_{Kind::pinned, Data(4)};
+  CUstream stream_ = nullptr;
+};
+
+/// Two nodes. At the end, nothing that the stand-in counts may have been misused or left open.
+class GpuPair : public Pair {
+ protected:
+  void SetUp() override;
+  void TearDown() override;
+
+  [[nodiscard]] static NodeStatus::Gpu gpu_of(const End& end) {
+    const auto gpus = must(end.node.status()).gpus;
+    return gpus.empty() ? NodeStatus::Gpu() : gpus.front();
+  }
+  /// Whether the rails' NICs map GPU memory. The guest's do not, nor the oldest EFAs.
+  [[nodiscard]] static bool has_gpudirect();
+};
+
+#define NEEDS_GPUDIRECT() \
+  if (!has_gpudirect()) GTEST_SKIP() << "these rails cannot map GPU memory"
+
+}  // namespace railyard::test

@@ -1,0 +1,107 @@
+// GPU to GPU between two processes of one host.
+
+#include "gpudirect/application.hpp"
+#include "node/server_process.hpp"
+
+namespace railyard::test {
+namespace {
+
+class Ipc : public testing::Test {
+ protected:
+  static constexpr std::size_t size = mib;
+
+  /// The peer frees its last GPU region, and makes another.
+  Key new_region() {
+    return must(
+        Key::decode(must(session.call_and_wait(4, as_bytes("cuda:0"), after(patience))).bytes()));
+  }
+  Data peers_contents() {
+    const Payload reply = must(session.call_and_wait(5, {}, after(patience)));
+    return {reply.bytes().begin(), reply.bytes().end()};
+  }
+  NodeStatus::Gpu gpu() { return must(end.node.status()).gpus.at(0); }
+
+  ServerProcess peer{{"--net=shm"}};
+  End end{Overrides{{"net", "shm"}}};
+  Session session = must(end.worker.connect(peer.address()));
+};
+
+TEST_F(Ipc, PutsAndGetsNeverPassThroughTheHostAndOpenEachHandleOnce) {
+  const std::uint64_t opens = stand_in() ? stand_in()->count("cuIpcOpenMemHandle") : 0;
+  const Allocation near(Kind::plain, size + 100);
+  const Region local = must(end.node.register_memory(near.bytes().subspan(100)));
+  const Key key = new_region();
+  std::vector<Range> pages;
+  for (std::size_t offset = 0; offset < size; offset += 4 * kib) {
+    pages.push_back({&local, offset, &key, size - offset - 4 * kib, 4 * kib});
+  }
+  for (std::uint64_t round = 0; round < 3; ++round) {
+    const Data contents = pattern(size, round);
+    near.write(contents, 100);
+    must(session.put_and_wait({&local, 0, &key, 0, size}, after(patience)));
+    EXPECT_TRUE(peers_contents() == contents);
+    must(session.put_and_wait(pages, after(patience)));
+    EXPECT_TRUE(same(Bytes(peers_contents()).first(4 * kib), Bytes(contents).last(4 * kib)));
+    near.write(Data(size), 100);
+    must(session.get_and_wait(pages, after(patience)));
+    EXPECT_TRUE(same(Bytes(near.read()).subspan(100), contents));
+  }
+  EXPECT_EQ(gpu().staged_bytes, 0);
+  EXPECT_EQ(gpu().shared_bytes, 3 * size);
+  EXPECT_EQ(gpu().rails.at(0).mapping, "ipc");
+  if (stand_in()) {
+    EXPECT_EQ(stand_in()->count("cuIpcOpenMemHandle") - opens, 1);
+  }
+}
+
+TEST_F(Ipc, MemoryThatIsFreedAndAllocatedAgainIsNeverServedStale) {
+  std::optional<Key> old;
+  for (std::uint64_t round = 0; round < 4; ++round) {
+    const Key key = new_region();
+    const Data contents = pattern(size, round);
+    const Allocation near(Kind::plain, contents);
+    const Region local = must(end.node.register_memory(near.bytes()));
+    must(session.put_and_wait({&local, 0, &key, 0, size}, after(patience)));
+    EXPECT_TRUE(peers_contents() == contents);
+    if (old) {
+      EXPECT_THAT(session.get_and_wait({&local, 0, &*old, 0, size}, after(patience)),
+                  FailsWith(Errc::bad_key));
+      EXPECT_THAT(session.put_and_wait({&local, 0, &*old, 0, size}, after(patience)),
+                  FailsWith(Errc::bad_key));
+    }
+    near.write(Data(size));
+    must(session.get_and_wait({&local, 0, &key, 0, size}, after(patience)));
+    EXPECT_TRUE(near.read() == contents);
+    EXPECT_TRUE(!stand_in() || stand_in()->count("ipc_mappings") == 1);
+    old = key;
+  }
+}
+
+TEST_F(Ipc, AGetFailsIfItsKeyIsRevokedWhileTheCopyIsUnderWay) {
+  NEEDS_STAND_IN();
+  const Allocation near(Kind::plain, size);
+  const Region local = must(end.node.register_memory(near.bytes()));
+  new_region();
+  const Key key = must(Key::decode(must(session.call_and_wait(6, {}, after(patience))).bytes()));
+  Ending ending;
+  stand_in()->hold(true);
+  must(session.get({&local, 0, &key, 0, size}, {ending.callback()}));
+  poll_until({&end}, [&] { return gpu().shared_bytes == size; });
+  must(session.call_and_wait(7, key.encoded(), after(patience)));
+  stand_in()->hold(false);
+  poll_until({&end}, [&] { return ending.status.has_value(); });
+  EXPECT_THAT(*ending.status, FailsWith(Errc::bad_key));
+}
+
+TEST_F(Ipc, MemoryThatCannotBeSharedIsStaged) {
+  const Data contents = pattern(size, 1);
+  const Allocation near(Kind::vmm, contents);
+  const Region local = must(end.node.register_memory(near.bytes()));
+  const Key key = new_region();
+  must(session.put_and_wait({&local, 0, &key, 0, size}, after(patience)));
+  EXPECT_TRUE(peers_contents() == contents);
+  EXPECT_EQ(gpu().staged_bytes, size);
+}
+
+}  // namespace
+}  // namespace railyard::test
