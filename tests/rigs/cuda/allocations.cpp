@@ -1,5 +1,6 @@
 // The calls that allocate, free and describe memory.
 #include <cstring>
+#include <variant>
 
 #include "driver.hpp"
 
@@ -48,9 +49,11 @@ void free_allocation(Driver& driver, CUdeviceptr base, Kind kind, Kind other_kin
   driver.memory.remove(allocation);
 }
 
-void describe(const Driver& driver, CUdeviceptr address, CUpointer_attribute attribute, void* to) {
-  const auto put = [to](auto value) { std::memcpy(to, &value, sizeof(decltype(value))); };
-  const auto put_flag = [&](bool flag) { put(flag ? 1U : 0U); };
+/// Each at its own width.
+using Value = std::variant<std::uint32_t, std::uint64_t>;
+
+Value describe(const Driver& driver, CUdeviceptr address, CUpointer_attribute attribute) {
+  const auto flag = [](bool set) { return set ? 1U : 0U; };
   const Allocation* const found = driver.memory.find(address);
   const Allocation none{Kind::pinned, 0, 0};
   const Allocation& allocation = found ? *found : none;
@@ -58,27 +61,27 @@ void describe(const Driver& driver, CUdeviceptr address, CUpointer_attribute att
   const unsigned type = allocation.kind == Kind::pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-      return put(reinterpret_cast<std::uintptr_t>(allocation.context));
+      return reinterpret_cast<std::uintptr_t>(allocation.context);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-      return put(found ? type : 0U);
+      return found ? type : 0U;
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-      return put(allocation.device);
+      return static_cast<std::uint32_t>(allocation.device);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
-      return put(allocation.id);
+      return allocation.id;
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-      return put(reservation.size > 0 ? reservation.base : allocation.base);
+      return std::uint64_t{reservation.size > 0 ? reservation.base : allocation.base};
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-      return put(reservation.size > 0 ? reservation.size : allocation.size);
+      return reservation.size > 0 ? reservation.size : allocation.size;
     case CU_POINTER_ATTRIBUTE_MAPPED:
-      return put_flag(found != nullptr);
+      return flag(found != nullptr);
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
-      return put_flag(allocation.sync_memops);
+      return flag(allocation.sync_memops);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-      return put_flag(allocation.kind == Kind::managed);
+      return flag(allocation.kind == Kind::managed);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-      return put_flag(allocation.kind == Kind::plain && driver.settings.ipc);
+      return flag(allocation.kind == Kind::plain && driver.settings.ipc);
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
-      return put_flag(allocation.rdma_capable);
+      return flag(allocation.rdma_capable);
     default:
       die("pointer attribute " + std::to_string(attribute) + " is not modelled");
   }
@@ -149,7 +152,8 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
   return call(__func__, [&](Driver& driver) {
     require(count > 0 && attributes && values);
     for (unsigned i = 0; i < count; ++i) {
-      describe(driver, address, attributes[i], values[i]);
+      std::visit([&](auto value) { std::memcpy(values[i], &value, sizeof value); },
+                 describe(driver, address, attributes[i]));
     }
   });
 }

@@ -16,8 +16,11 @@ auto locked(Action action) {
 /// So that a misspelt name cannot pass for a function that was never called.
 void check_function(const std::string& name) {
   void* const self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-  if (name != "nic_map" && (name.find('_') != std::string::npos ||
-                            !(dlsym(self, name.c_str()) || dlsym(self, (name + "_v2").c_str())))) {
+  const auto has = [self](const std::string& symbol) {
+    return dlsym(self, symbol.c_str()) != nullptr;
+  };
+  const bool bare = name.find('_') == std::string::npos;
+  if (name != "nic_map" && !(bare && (has(name) || has(name + "_v2")))) {
     die("there is no function or counter '" + name + "'; see docs/cuda-stand-in.md");
   }
 }

@@ -13,7 +13,7 @@ class Operand {
  public:
   Operand(Driver& driver, CUdeviceptr address, std::size_t size, bool written)
       : address_(address), pieces_(driver.memory.pieces(address, size)) {
-    const bool known = driver.memory.is_device(address) || driver.memory.find(address);
+    const bool known = driver.memory.is_device(address) || driver.memory.find(address) != nullptr;
     driver.insist(address != 0 && (!known || !pieces_.empty()), CUDA_ERROR_INVALID_VALUE,
                   "the range is not within one allocation");
     for (const Piece& piece : pieces_) {

@@ -10,6 +10,9 @@ if is_disabler(cuda)
   subdir_done()
 endif
 
+# The linter looks for its settings above the unity file.
+configure_file(input: '.clang-tidy', output: '.clang-tidy', copy: true)
+
 # Like vnic, it stands in for hardware and is never instrumented.
 cuda_stand_in = shared_library(
   'cuda',

@@ -13,7 +13,8 @@ int device_in(Driver& driver, const CUmemLocation& location) {
 
 bool any_mapped(const Driver& driver, CUdeviceptr base, std::size_t size) {
   const auto& all = driver.memory.allocations();
-  return driver.memory.find(base) || all.lower_bound(base) != all.lower_bound(base + size);
+  return driver.memory.find(base) != nullptr ||
+         all.lower_bound(base) != all.lower_bound(base + size);
 }
 
 /// Refuses a range that is not made of whole chunks.

@@ -24,7 +24,7 @@ inline CUdeviceptr address_of(const void* pointer) {
 }
 
 class Gpu : public testing::Test {
- protected:
+ public:
   Gpu() {
     EXPECT_CU(cuInit(0));
     EXPECT_CU(cuDevicePrimaryCtxRetain(&context, 0));
@@ -38,6 +38,7 @@ class Gpu : public testing::Test {
     EXPECT_CU(cuDevicePrimaryCtxRelease(0));
   }
 
+ protected:
   static CUdeviceptr filled(std::size_t size, std::uint8_t value) {
     CUdeviceptr memory = 0;
     EXPECT_CU(cuMemAlloc(&memory, size));

@@ -14,9 +14,10 @@ using Outcome = Link::Outcome;
 constexpr std::uint32_t length = 1000;
 
 class Nic : public Gpu {
- protected:
+ public:
   ~Nic() override { EXPECT_EQ(control.count("nic_mappings"), 0); }
 
+ protected:
   [[nodiscard]] unsigned rights() const {
     return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
            (link.can_write() ? IBV_ACCESS_REMOTE_WRITE : 0);
