@@ -61,3 +61,24 @@ test(
   is_parallel: false,
   timeout: 1200,
 )
+
+# Without cuda.h there is no stand-in, and the cases that need it are skipped.
+gpu_env = vnic_env + {'PROGRAMS': meson.project_build_root() / 'apps'}
+gpu_programs = [programs, kv_transfer, vnic_model]
+if not is_disabler(cuda_stand_in)
+  gpu_env += cuda_env + {'CUDA_STAND_IN': cuda_stand_in.full_path()}
+  gpu_programs += [cuda_stand_in, gpu_test, server_process]
+endif
+foreach subject, suite : {'gpu': [], 'gpu_bench': ['once'], 'bundle': ['once']}
+  test(
+    'programs-' + subject,
+    python,
+    args: ['-B', files('harness.py'), subject + '_test'],
+    env: gpu_env,
+    depends: gpu_programs,
+    suite: suite,
+    protocol: 'tap',
+    is_parallel: false,
+    timeout: 1200,
+  )
+endforeach
