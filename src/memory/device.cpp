@@ -35,8 +35,9 @@ DeviceLease Device::take_bounce() {
   spare_bounces_.pop_back();
   std::byte* const memory = pinned.get();
   return {memory, [self = shared_from_this(), pinned = std::move(pinned)](std::byte*) mutable {
-            const std::lock_guard returning(self->mutex_);
-            self->spare_bounces_.push_back(std::move(pinned));
+            const auto device = std::move(self);  // A weak pointer would keep this closure.
+            const std::lock_guard returning(device->mutex_);
+            device->spare_bounces_.push_back(std::move(pinned));
           }};
 }
 
@@ -134,12 +135,17 @@ DeviceLease Bounces::take(Device& device, std::size_t size) {
   return {buffer_, buffer_.get() + Device::bounce_size - std::exchange(room_, room_ - size)};
 }
 
-void add_copy(std::vector<DeviceCopy>& batch, const DeviceCopy& copy) {
-  if (!batch.empty() && batch.back().to + batch.back().size == copy.to &&
-      batch.back().from + batch.back().size == copy.from) {
-    batch.back().size += copy.size;
+void CopyBatch::add(const DeviceCopy& copy, const void* region,
+                    const std::shared_ptr<const void>& other) {
+  const bool same_holders =
+      region == region_ && !other_.owner_before(other) && !other.owner_before(other_);
+  DeviceCopy* const last = same_holders && !copies_.empty() ? &copies_.back() : nullptr;
+  if (last != nullptr && last->to + last->size == copy.to && last->from + last->size == copy.from) {
+    last->size += copy.size;
   } else {
-    batch.push_back(copy);
+    copies_.push_back(copy);
+    region_ = region;
+    other_ = other;
   }
 }
 

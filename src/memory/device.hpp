@@ -88,7 +88,18 @@ class Bounces {
   std::size_t room_ = 0;
 };
 
-/// Appends a copy, or lengthens the last.
-void add_copy(std::vector<DeviceCopy>& batch, const DeviceCopy& copy);
+/// Copies that are to start together. Neighbours merge, but never across two allocations.
+class CopyBatch {
+ public:
+  /// `region` and `other` stand for what holds its two ends.
+  void add(const DeviceCopy& copy, const void* region, const std::shared_ptr<const void>& other);
+  [[nodiscard]] std::span<const DeviceCopy> copies() const { return copies_; }
+  void clear() { copies_.clear(); }
+
+ private:
+  std::vector<DeviceCopy> copies_;
+  const void* region_ = nullptr;
+  std::weak_ptr<const void> other_;
+};
 
 }  // namespace railyard

@@ -100,7 +100,8 @@ bool Deliveries::start_batch() {
           delivery.shared && place ? delivery.shared->open(place.device) : delivery.bounce.get();
       if (from != nullptr) {
         device = place.device;
-        add_copy(parts.batch, {delivery.to, from + delivery.shared_offset, delivery.size});
+        parts.batch.add({delivery.to, from + delivery.shared_offset, delivery.size}, &place,
+                        delivery.shared ? delivery.shared : std::shared_ptr<void>(delivery.bounce));
         (delivery.shared ? place.use->shared_bytes : place.use->staged_bytes) += delivery.size;
         bytes += delivery.size;
       } else {
@@ -112,7 +113,7 @@ bool Deliveries::start_batch() {
   if (taken.empty()) {
     return false;
   }
-  const Status started = device ? parts.line.start(device, parts.batch) : Status();
+  const Status started = device ? parts.line.start(device, parts.batch.copies()) : Status();
   for (Delivery* delivery = taken.front(); delivery != nullptr; delivery = taken.next(*delivery)) {
     delivery->in_batch = device && started;
     delivery->ends_batch = delivery == taken.back();

@@ -62,7 +62,7 @@ class Deliveries : Immovable {
   /// What a session needs only while it has deliveries.
   struct Engine {
     Bounces bounces;
-    std::vector<DeviceCopy> batch;
+    CopyBatch batch;
     CopyLine line;
   };
 

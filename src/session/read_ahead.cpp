@@ -26,7 +26,7 @@ bool ReadAhead::add(std::uint64_t operation, const DevicePlace& place, Bytes byt
     if (!bounce) {
       return false;
     }
-    add_copy(batch_, {bounce.get(), bytes.data(), size});
+    batch_.add({bounce.get(), bytes.data(), size}, &place, bounce);
     const Bytes staged(bounce.get(), size);
     slices_.push_back({operation, bytes.data(), std::move(bounce), staged});
     place.use->staged_bytes += size;
@@ -43,7 +43,7 @@ void ReadAhead::start_batch() {
     return;
   }
   slices_.back().ends_batch = true;
-  if (const Status started = line_.start(device_, batch_); !started) {
+  if (const Status started = line_.start(device_, batch_.copies()); !started) {
     slices_[slices_.size() - unstarted_].error = started.error();
     halted_ = true;
   }

@@ -72,7 +72,7 @@ class ReadAhead : Immovable {
   bool halted_ = false;  ///< by an error, after which no more is read until it has been told
   std::shared_ptr<Device> device_;
   Bounces bounces_;
-  std::vector<DeviceCopy> batch_;
+  CopyBatch batch_;
   CopyLine line_;  ///< last, so that its copies end before their buffers go
 };
 

@@ -5,8 +5,6 @@
 #include <iostream>
 #include <map>
 
-#include <fmt/core.h>
-
 #include "base/units.hpp"
 
 namespace railyard::test {

@@ -6,6 +6,8 @@
 
 #include <functional>
 
+#include <fmt/core.h>
+
 #include "base/immovable.hpp"
 #include "node/rig.hpp"
 #include "rigs/cuda/control.hpp"
