@@ -233,7 +233,7 @@ bool SessionCore::on_answer(wire::Kind kind, Decoder& body) {
       target_.on_recalled();
       return true;
     case wire::Kind::fence:
-      return lookout_.on_fence(body.get<LaneId>());
+      return lookout_.on_fence(body.get<wire::Fence>());
     case wire::Kind::fenced:
       lookout_.on_fenced(body.get<LaneId>());
       return true;

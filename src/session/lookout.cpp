@@ -124,13 +124,17 @@ void Lookout::close(Path& path, std::optional<Error> blame) {
 
 void Lookout::on_closed(Path& path, const Error& reason, bool abandoned_writes) {
   const bool drained = path.drain && path.drain->told_peer;
-  // These come from what was asked of the lane, and say nothing about its rails.
+  // These come from what was asked of the lane, and say nothing about its rails. A peer's NIC also
+  // hangs up when a copy fails, which it cannot do over a dead link.
   const Errc code = reason.code();
-  const bool blameless = code == Errc::closed || code == Errc::bad_key ||
-                         code == Errc::mapping_failed || path.drain || path.state == State::unheard;
+  const bool excused =
+      path.state != State::closing &&
+      (code == Errc::closed || code == Errc::bad_key || code == Errc::mapping_failed ||
+       (code == Errc::peer_lost && path.port.needs_registration && path.borrower));
+  const bool blameless = excused || path.drain || path.state == State::unheard;
   close(path, blameless ? std::nullopt : std::optional(reason));
   if (!drained) {
-    to_ask_.push_back(path.id);
+    to_ask_.push_back({path.id, excused ? 1U : 0U});
   }
   if (abandoned_writes) {
     unfenced_.push_back(path.id);
@@ -138,20 +142,22 @@ void Lookout::on_closed(Path& path, const Error& reason, bool abandoned_writes) 
   session_.host().control().on_closed(SessionRef(session_), path.id, path.failure);
 }
 
-bool Lookout::on_fence(LaneId lane) {
-  if (Path* const path = link_.paths().find(lane); path != nullptr && !path->durable()) {
-    close(*path,
-          fail(Errc::unreachable, "the peer gave up on {}; see its log", path->info.peer_nid));
+bool Lookout::on_fence(const wire::Fence& fence) {
+  if (Path* const path = link_.paths().find(fence.lane); path != nullptr && !path->durable()) {
+    const Error blame =
+        fail(Errc::unreachable, "the peer gave up on {}; see its log", path->info.peer_nid);
+    close(*path, fence.excused != 0 ? std::nullopt : std::optional(blame));
   }
-  to_confirm_.push_back(lane);
+  to_confirm_.push_back(fence.lane);
   return to_confirm_.size() <= most_fences;
 }
 
 void Lookout::on_fenced(LaneId lane) { std::erase(unfenced_, lane); }
 
 void Lookout::pump() {
-  std::erase_if(to_ask_,
-                [this](LaneId lane) { return link_.send(wire::Kind::fence, bytes_of(lane)); });
+  std::erase_if(to_ask_, [this](const wire::Fence& fence) {
+    return link_.send(wire::Kind::fence, bytes_of(fence));
+  });
   std::erase_if(to_confirm_, [this](LaneId lane) {
     return link_.paths().find(lane) == nullptr && link_.send(wire::Kind::fenced, bytes_of(lane));
   });

@@ -36,7 +36,7 @@ class Lookout : Immovable {
   // These give false if the frame is malformed.
   [[nodiscard]] bool on_probe(Path& path, Bytes body);
   [[nodiscard]] bool on_ack(Path& path, Bytes body);
-  [[nodiscard]] bool on_fence(LaneId lane);
+  [[nodiscard]] bool on_fence(const wire::Fence& fence);
   void on_fenced(LaneId lane);
 
   /// Sends the numbered frames that it owes.
@@ -79,9 +79,9 @@ class Lookout : Immovable {
   Deadline word_awaited_since_{};
   Deadline next_reminder_{};
 
-  std::vector<LaneId> to_ask_;      ///< closed here; the peer must fence them too
-  std::vector<LaneId> unfenced_;    ///< those of them that had writes on their way
-  std::vector<LaneId> to_confirm_;  ///< the peer has asked; answered once they have closed
+  std::vector<wire::Fence> to_ask_;  ///< closed here; the peer must fence them too
+  std::vector<LaneId> unfenced_;     ///< those of them that had writes on their way
+  std::vector<LaneId> to_confirm_;   ///< the peer has asked; answered once they have closed
 
   Deadline timer_due_{};
   Timer timer_ = Timer::calling<&Lookout::on_timer>(this);

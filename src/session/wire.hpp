@@ -47,8 +47,8 @@ enum class Kind : std::uint8_t {
   // The rest is dealt with on arrival.
   hello = 32,  ///< the greeting
   welcome = 33,
-  fence = 34,      ///< a lane's 32-bit number: it is closed here, so close it too
-  fenced = 35,     ///< the same: nothing can land through it any more
+  fence = 34,      ///< Fence
+  fenced = 35,     ///< a lane's 32-bit number: nothing can land through it any more
   give_back = 37,  ///< a 32-bit number of credits
   pull = 38,       ///< an offer's 32-bit number; for one `by_put`, a key to put it to
   withdrawn = 39,  ///< Withdrawn
@@ -104,6 +104,12 @@ struct Ack {
   std::uint32_t answers;  ///< 1 if it answers a probe, whose `serial` follows
   std::uint32_t serial;
   std::uint32_t bitmap_size;  ///< bit `n` says that frame `received + n` has arrived
+};
+
+/// A lane is closed here, so close it too.
+struct Fence {
+  std::uint32_t lane;
+  std::uint32_t excused;  ///< not 0 if its rails are not to blame
 };
 
 inline constexpr std::size_t fragment_size = 8192;
