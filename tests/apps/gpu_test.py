@@ -42,9 +42,9 @@ class OverShm(ModelTest):
         return super().on(host, *more) if self.model else []
 
     def move(self, test: str, op: str, sizes: tuple[int, ...], *more: Word) -> None:
-        words = (test, "--op", op, "--size", ",".join(map(str, sizes)), "--depth", 2, *more)
+        words = [test, "--op", op, "--size", ",".join(map(str, sizes)), *more]
         with self.subTest(" ".join(map(str, words))):
-            rows = self.verify(self.peer.address, *words, "--iters", 5)
+            rows = self.verify(self.peer.address, *words, "--depth", 2, "--iters", 5)
             messages = 10 if "--bidirectional" in more else 5
             self.assertEqual(
                 [(row["size"], row["messages"]) for row in rows], [(n, messages) for n in sizes]

@@ -50,7 +50,8 @@ END
 
 run_tests() {
   check kv_transfer
-  if reason=$("$bin/railyard-perf" lat --mem cuda:0 --peer-mem heap --size 0 --iters 1 --no-auth 2>&1); then
+  if reason=$("$bin/railyard-perf" lat --mem cuda:0 --peer-mem heap --size 0 --iters 1 \
+    --no-auth 2>&1); then
     check_programs cuda:0
     check_cases
   elif [ -e /dev/nvidiactl ]; then
