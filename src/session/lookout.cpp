@@ -84,6 +84,7 @@ void Lookout::begin_proof(Path& path) {
 void Lookout::obey(Path& path, LaneOrders orders) {
   if (orders.fault != path.orders.fault) {
     path.set_fault(orders.fault, session_.host().loop());
+    path.vigil.unheard_probes = 0;  // The drill may have dropped them.
     link_.ack_now();
   }
   path.orders = std::move(orders);
