@@ -30,6 +30,20 @@ inline void prefetch_for_write(const void* address) {
 #endif
 }
 
+/// Copies a line to an aligned one without fetching that first. `full_barrier` orders it.
+inline void stream_line(std::byte* to, const std::byte* from) {
+#if defined(__x86_64__)
+  using Piece [[gnu::vector_size(16)]] = long long;
+  for (std::size_t offset = 0; offset < cache_line; offset += sizeof(Piece)) {
+    Piece piece;
+    __builtin_memcpy(&piece, from + offset, sizeof piece);
+    asm volatile("movntdq %1, %0" : "=m"(*reinterpret_cast<Piece*>(to + offset)) : "x"(piece));
+  }
+#else
+  __builtin_memcpy(to, from, cache_line);
+#endif
+}
+
 /// Orders earlier loads before later loads and stores.
 inline void read_barrier() {
 #if defined(__x86_64__)

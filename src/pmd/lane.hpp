@@ -101,6 +101,8 @@ class Lane : Immovable {
   virtual CopyState write(std::span<const Copy> /*copies*/, std::uint64_t /*cookie*/) {
     return CopyState::refused;
   }
+  /// A hint about the next batch: it is a page list's, whose pages no cache can hold.
+  virtual void expect_cold_pages() {}
   /// Once it has closed with `Errc::mapping_failed`: the cookie of the batch whose local memory was
   /// at fault. Nothing means the oldest, as on a NIC that works in order.
   [[nodiscard]] virtual std::optional<std::uint64_t> batch_at_fault() const { return {}; }

@@ -15,6 +15,7 @@ constexpr std::size_t shortest_read_by_target = 32 * kib;
 constexpr unsigned most_posted_copies = 4;
 // Of a transfer that several lanes share.
 constexpr std::size_t shared_batch = 256 * kib;
+constexpr std::size_t larger_than_caches = 32 * mib;
 
 bool all_started(const Transfer& transfer) {
   return transfer.segment == transfer.segments.all().size();
@@ -180,6 +181,9 @@ Initiator::Step Initiator::copy(Op& op, const Paths::Choice& choice) {
     cursor.advance(local.size());
   }
 
+  if (count > 1 && transfer.segments.total_bytes() >= larger_than_caches) {
+    path.lane->expect_cold_pages();
+  }
   const std::span batch(copies.data(), count);
   const std::size_t cookie = free_place();
   const pmd::CopyState state =

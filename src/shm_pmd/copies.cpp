@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/codec.hpp"
+#include "base/units.hpp"
 
 namespace railyard::shm {
 namespace {
@@ -56,6 +57,41 @@ bool is_ordinary(const pmd::Copy& copy) {
 
 void* pointer_to(std::uint64_t address) { return reinterpret_cast<void*>(address); }
 std::uint64_t address_of(Bytes bytes) { return reinterpret_cast<std::uintptr_t>(bytes.data()); }
+
+/// The processor's own prefetcher stops at each page's end, so this fetches the next page
+/// meanwhile.
+void stream_page(std::byte* to, const std::byte* from, std::size_t size, const std::byte* next) {
+  std::size_t done = std::min(size, (0 - reinterpret_cast<std::uintptr_t>(to)) % cache_line);
+  std::memcpy(to, from, done);
+  for (; size - done >= cache_line; done += cache_line) {
+    __builtin_prefetch(pointer_to(reinterpret_cast<std::uintptr_t>(next) + done), 0, 2);
+    stream_line(to + done, from + done);
+  }
+  std::memcpy(to + done, from + done, size - done);
+}
+
+/// Makes those of `copies` that are mapped, in the direction of `right`.
+void copy_mapped(std::span<const pmd::Copy> copies, Rights right, bool cold) {
+  constexpr std::size_t longest_page = 32 * kib;
+  const auto ends_of = [right](const pmd::Copy& copy) {
+    auto* const remote = static_cast<std::byte*>(pointer_to(copy.remote));
+    return right == Rights::read ? std::pair(copy.local, remote) : std::pair(remote, copy.local);
+  };
+  for (const pmd::Copy& copy : copies) {
+    const auto [to, from] = ends_of(copy);
+    if (is_ordinary(copy)) {
+      continue;
+    }
+    if (cold && copy.size <= longest_page && &copy != &copies.back()) {
+      stream_page(to, from, copy.size, ends_of(*(&copy + 1)).second);
+    } else {
+      std::memcpy(to, from, copy.size);
+    }
+  }
+  if (cold) {
+    full_barrier();
+  }
+}
 
 }  // namespace
 
@@ -146,27 +182,23 @@ bool Copier::stands(std::uint64_t stamp) const {
 }
 
 pmd::CopyState Copier::read(std::span<const pmd::Copy> copies) {
+  const bool cold = std::exchange(cold_, false);
   if (!exposed(copies, Rights::read) ||
       (std::ranges::any_of(copies, is_ordinary) && !read_attached(copies))) {
     return pmd::CopyState::refused;
   }
-  for (const pmd::Copy& copy : copies) {
-    if (!is_ordinary(copy)) {
-      std::memcpy(copy.local, pointer_to(copy.remote), copy.size);
-    }
-  }
+  copy_mapped(copies, Rights::read, cold);
   // Pairs with Gate::withdraw: if we read anything written after it, we see the new generation.
   read_barrier();
   return exposed(copies, Rights::read) ? pmd::CopyState::done : pmd::CopyState::refused;
 }
 
 pmd::CopyState Copier::write(std::span<const pmd::Copy> copies) {
+  const bool cold = std::exchange(cold_, false);
   if (!exposed(copies, Rights::write)) {
     return pmd::CopyState::refused;
   }
-  for (const pmd::Copy& copy : copies) {
-    std::memcpy(pointer_to(copy.remote), copy.local, copy.size);
-  }
+  copy_mapped(copies, Rights::write, cold);
   // Pairs with Gate::withdraw: if we see the old generation, the owner sees all that we wrote.
   full_barrier();
   return exposed(copies, Rights::write) ? pmd::CopyState::done : pmd::CopyState::refused;

@@ -42,6 +42,7 @@ class Copier : Immovable {
   void keep_file(Packet packet);
   std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size);
 
+  void expect_cold_pages() { cold_ = true; }
   pmd::CopyState read(std::span<const pmd::Copy> copies);
   pmd::CopyState write(std::span<const pmd::Copy> copies);
 
@@ -63,6 +64,7 @@ class Copier : Immovable {
   const Channel& channel_;
   Attachment attachment_;
   bool attaches_;
+  bool cold_ = false;
   std::uint64_t files_sent_ = 0;
   std::deque<File> files_;
 };

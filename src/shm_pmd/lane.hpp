@@ -37,6 +37,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size) override;
   pmd::CopyState read(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
   pmd::CopyState write(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
+  void expect_cold_pages() override { copier_.expect_cold_pages(); }
   std::uint64_t stamp(unsigned group) override { return copier_.stamp(group); }
   bool stands(std::uint64_t stamp) override { return copier_.stands(stamp); }
   std::shared_ptr<pmd::Gate> gate() override { return gate_; }

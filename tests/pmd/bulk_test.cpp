@@ -113,6 +113,7 @@ void check_copies(Rig& rig, Rights direction, Memory::Kind kind) {
   for (std::size_t index = 0; index < pmd::max_copies; ++index) {
     batch.push_back(plan(size - 1 - index * 1001, index * 999, 1 + index * 11));
   }
+  link.near.lane->expect_cold_pages();
   ASSERT_TRUE(run(rig, link.near, direction, batch));
   EXPECT_TRUE((reading ? local : remote).text() == expected);
   EXPECT_TRUE((reading ? remote : local).text() == source);
