@@ -88,6 +88,9 @@ class Measurement {
             .faults = *faults};
     if (request_.plan.test == Test::lat) {
       row.latency = latency_of(side_->run().rounds(), request_.plan);
+    } else if (request_.plan.test == Test::pages) {
+      const Histogram& times = side_->run().submit_times();
+      row.submit = {Duration(times.quantile(0.5)), Duration(times.max())};
     }
     return row;
   }
@@ -106,6 +109,10 @@ class Measurement {
     session_.set_user_data(side_);
     const Setup setup{request_.plan, request_.peer_memory, side_->key()};
     const auto key = ask(handler::prepare, encode(setup), decode_key);
+    if (!key && key.error().application_code() == static_cast<std::uint32_t>(Errc::no_device)) {
+      return fail(Errc::application, "{} (--peer-mem chooses this peer's memory)",
+                  key.error().detail());
+    }
     if (!key) {
       return key.error();
     }
@@ -162,7 +169,11 @@ class Measurement {
     if (!account) {
       return account.error();
     }
-    return side_->faults(account->issued) += account->faults;
+    auto faults = side_->faults(account->issued);
+    if (faults) {
+      *faults += account->faults;
+    }
+    return faults;
   }
 
   Node& node_;
