@@ -1,5 +1,7 @@
 // In place of the rest, in a build without cuda.h.
 
+#include <dlfcn.h>
+
 #include "gpudirect/cuda.hpp"
 
 namespace railyard::cuda {
@@ -12,7 +14,11 @@ Error not_built() {
 
 }  // namespace
 
-Result<std::unique_ptr<DeviceProvider>> make_provider(Load /*load*/) { return not_built(); }
+Result<std::unique_ptr<DeviceProvider>> make_provider(Load load) {
+  const bool wanted =
+      load == Load::always || ::dlopen(library_name, RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+  return wanted ? not_built() : Error(Errc::try_again);
+}
 Result<Precondition> after_stream(void* /*stream*/) { return not_built(); }
 Result<Precondition> after_event(void* /*event*/) { return not_built(); }
 

@@ -5,6 +5,7 @@
 namespace railyard::cuda {
 
 inline constexpr std::string_view provider_name = "cuda";
+inline constexpr const char* library_name = "libcuda.so.1";
 
 enum class Load : bool { if_loaded, always };
 

@@ -9,8 +9,6 @@
 namespace railyard::cuda {
 namespace {
 
-constexpr const char* library_name = "libcuda.so.1";
-
 Driver calls;
 
 Status find_calls(void* library) {

@@ -21,6 +21,7 @@
   CALL(cuStreamCreate) CALL(cuStreamDestroy) CALL(cuStreamSynchronize) CALL(cuStreamGetCtx)       \
   CALL(cuEventCreate) CALL(cuEventDestroy) CALL(cuEventRecord) CALL(cuEventQuery)                 \
   CALL(cuMemGetHandleForAddressRange) CALL(cuFlushGPUDirectRDMAWrites)                            \
+  CALL(cuThreadExchangeStreamCaptureMode)                                                         \
   CALL(cuIpcGetMemHandle) CALL(cuIpcOpenMemHandle) CALL(cuIpcCloseMemHandle)
 // clang-format on
 
@@ -44,6 +45,21 @@ inline CUdeviceptr address_of(const std::byte* pointer) {
 }
 inline std::byte* pointer_to(CUdeviceptr address) { return reinterpret_cast<std::byte*>(address); }
 
+/// Otherwise a query or a wait would fail, and ruin a graph that any thread is capturing.
+class BesideCaptures : Immovable {
+ public:
+  BesideCaptures() : set_(driver().cuThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS) {}
+  ~BesideCaptures() {
+    if (set_) {
+      driver().cuThreadExchangeStreamCaptureMode(&mode_);
+    }
+  }
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  bool set_;
+};
+
 /// Makes a context current for a scope, and leaves the thread's own as it was.
 class InContext : Immovable {
  public:
@@ -61,6 +77,7 @@ class InContext : Immovable {
   }
 
  private:
+  BesideCaptures relaxed_;
   CUresult pushed_;
 };
 

@@ -33,6 +33,7 @@ class Queue final : public DeviceQueue {
   }
 
   Status take_oldest() override {
+    const BesideCaptures relaxed;
     Status status = check(driver().cuEventQuery(ends_.front().get()), "copy GPU memory");
     if (!status.try_again()) {
       spare_.push_back(std::move(ends_.front()));
@@ -44,6 +45,7 @@ class Queue final : public DeviceQueue {
   void wait() override {
     // A copy's own error shows in its batch. If it is the call that failed, the copies go on.
     constexpr int attempts = 3;
+    const BesideCaptures relaxed;
     for (int attempt = 0; attempt < attempts; ++attempt) {
       if (driver().cuStreamSynchronize(stream_.get()) == CUDA_SUCCESS) {
         return;
@@ -59,6 +61,7 @@ class Queue final : public DeviceQueue {
 };
 
 Status has_happened(CUevent event) {
+  const BesideCaptures relaxed;
   return check(driver().cuEventQuery(event), "wait for a CUDA event");
 }
 

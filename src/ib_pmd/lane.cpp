@@ -59,9 +59,9 @@ Error completion_error(ibv_wc_status status, const std::string& device) {
                   "writable for a get; if it is a GPU's, check PCIe ACS and the IOMMU",
                   device);
     case IBV_WC_REM_OP_ERR:
-      return {Errc::mapping_failed,
-              "the peer's NIC could not reach memory that it has registered; if that is a GPU's, "
-              "check PCIe ACS and the IOMMU there"};
+      return {Errc::rejected,
+              "the peer's NIC could not carry out a request; check it, and for GPU memory PCIe ACS "
+              "and the IOMMU there"};
     case IBV_WC_LOC_LEN_ERR:
     case IBV_WC_REM_INV_REQ_ERR:
       return fail(Errc::protocol, "a request on {} was invalid: {}", device,
@@ -167,7 +167,8 @@ void Lane::wind_down(Deadline now, bool caught_up) {
   if (std::exchange(listening_, false)) {
     const Error reason = closing_reason();
     const Errc code = reason.code();
-    blameless_ = code == Errc::closed || code == Errc::bad_key || code == Errc::mapping_failed;
+    blameless_ = code == Errc::closed || code == Errc::bad_key || code == Errc::mapping_failed ||
+                 code == Errc::rejected;
     user_->on_closed(reason);
   } else if (user_ != nullptr) {
     user_->on_closed(Errc::closed);

@@ -24,6 +24,7 @@ struct GpuUse {
   std::atomic<std::uint64_t> shared_bytes = 0;
   std::mutex mutex{};
   std::map<unsigned, GpuMapping> latest_by_rail{};
+  bool warned = false;  ///< of a fall back to staging
 };
 
 /// Device memory as a node sees it.

@@ -108,7 +108,8 @@ Result<std::unique_ptr<pmd::Registration>> Pins::map_device(unsigned rail,
                 use.name, causes);
   }
   const std::lock_guard lock(use.mutex);
-  if (use.latest_by_rail.insert_or_assign(rail, mapped.way).second && !mapped.causes.empty()) {
+  use.latest_by_rail[rail] = mapped.way;
+  if (!mapped.causes.empty() && !std::exchange(use.warned, true)) {
     log(LogLevel::warning, "staging memory of {}, which a NIC cannot map: {}", use.name, causes);
   }
   return std::move(mapped.registration);

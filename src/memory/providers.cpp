@@ -90,7 +90,8 @@ struct Providers {
       return {};
     }
     if (load == cuda::Load::if_loaded && made.failed()) {
-      log(LogLevel::info, "GPU memory cannot be used: {}", made.error().detail());
+      log(LogLevel::warning, "every pointer is taken for host memory, since {}",
+          made.error().detail());
       awaits_cuda = false;
     }
     set_alarm();
@@ -146,14 +147,19 @@ Error not_overridden(const DeviceProvider& provider, std::string_view call) {
 
 constinit std::atomic<void* const*> device_alarm = &raised_alarm;
 
-Result<DeviceMemory> find_device_memory(Bytes bytes) {
-  if (!may_have_devices() || bytes.empty()) {
-    return DeviceMemory{};
-  }
+void look_for_devices() {
   Providers& all = providers();
   if (all.awaits_cuda && __atomic_load_n(all.new_library.load(), __ATOMIC_RELAXED) != nullptr) {
     std::ignore = all.look_for_cuda(cuda::Load::if_loaded);
   }
+}
+
+Result<DeviceMemory> find_device_memory(Bytes bytes) {
+  if (!may_have_devices() || bytes.empty()) {
+    return DeviceMemory{};
+  }
+  look_for_devices();
+  Providers& all = providers();
   const std::shared_lock lock(all.mutex);
   for (Listed& listed : all.listed) {
     DeviceProvider& provider = *listed.owned->provider;

@@ -11,8 +11,11 @@ namespace railyard {
 
 /// All that a program without devices pays.
 inline bool may_have_devices() {
-  return __atomic_load_n(device_alarm.load(std::memory_order_relaxed), __ATOMIC_RELAXED) != nullptr;
+  void* const* const word = device_alarm.load(std::memory_order_relaxed);
+  return __builtin_expect(reinterpret_cast<long>(__atomic_load_n(word, __ATOMIC_RELAXED)), 0) != 0;
 }
+/// Lowers the alarm, unless there is a provider or the program has loaded libcuda.
+void look_for_devices();
 
 struct DeviceMemory {
   std::shared_ptr<Device> device{};  ///< null for host memory

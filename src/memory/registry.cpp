@@ -61,6 +61,7 @@ Registry::~Registry() {
 }
 
 Result<DevicePlace> Registry::locate(Bytes bytes) {
+  look_for_devices();
   auto found = mode_ == GpuMemory::off ? DeviceMemory{} : find_device_memory(bytes);
   if (!found || !found->device) {
     return found ? Result<DevicePlace>() : found.error();

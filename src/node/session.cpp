@@ -112,7 +112,7 @@ Session::~Session() {
 }
 
 Status Session::send(HandlerId handler, Bytes payload) const {
-  if (core_ != nullptr && !may_have_devices() && core_->send_now(handler, payload)) [[likely]] {
+  if (!may_have_devices() && core_ != nullptr && core_->send_now(handler, payload)) [[likely]] {
     return {};
   }
   return queue_message(core_, handler, payload);

@@ -103,8 +103,9 @@ class Lane : Immovable {
   }
   /// A hint about the next batch: it is a page list's, whose pages no cache can hold.
   virtual void expect_cold_pages() {}
-  /// Once it has closed with `Errc::mapping_failed`: the cookie of the batch whose local memory was
-  /// at fault. Nothing means the oldest, as on a NIC that works in order.
+  /// Once it has closed with `mapping_failed` (local memory), `bad_key`, or `rejected` (the peer's
+  /// NIC failed a request): the cookie of the batch at fault. Nothing means the oldest, as on a NIC
+  /// that works in order.
   [[nodiscard]] virtual std::optional<std::uint64_t> batch_at_fault() const { return {}; }
   /// For memory that the peer reaches by other means: a value that `stands` at the peer until the
   /// group is withdrawn.

@@ -6,11 +6,21 @@ namespace railyard {
 namespace {
 
 // These keep a poll short, and the wait of whoever takes memory back.
-constexpr unsigned most_delivery_batches = 4;
+constexpr unsigned most_delivery_batches = 8;
 constexpr std::size_t most_deliveries_in_batch = 128;
 constexpr std::size_t most_bytes_in_batch = Deliveries::longest_shared;
 
+std::uint64_t operation_of(const Delivery& delivery) {
+  return delivery.job != nullptr ? delivery.job->operation
+                                 : reinterpret_cast<std::uintptr_t>(delivery.op);
+}
+
 }  // namespace
+
+bool Deliveries::stands(const Delivery& delivery) const {
+  const Path* const path = paths_.find(delivery.lane);
+  return path != nullptr && path->lane->stands(delivery.stamp);
+}
 
 Deliveries::Engine& Deliveries::engine() {
   if (!engine_) {
@@ -82,6 +92,11 @@ bool Deliveries::start_batch() {
   for (std::size_t count = 0, bytes = 0;
        !due_.empty() && count < most_deliveries_in_batch && bytes < most_bytes_in_batch; ++count) {
     Delivery& delivery = *due_.front();
+    // A batch is one operation's, since it fails as a whole.
+    if (!taken.empty() && operation_of(delivery) != operation_of(*taken.back())) {
+      break;
+    }
+    delivery.stale = delivery.shared && !stands(delivery);
     if (delivery.job != nullptr) {
       const auto place = keys.open(delivery.key, delivery.offset, delivery.size, Rights::write);
       delivery.region = place ? place->region : nullptr;
@@ -91,7 +106,7 @@ bool Deliveries::start_batch() {
         delivery.error = place.error();
       }
     }
-    if (delivery.region != nullptr) {
+    if (delivery.region != nullptr && !delivery.stale) {
       const DevicePlace& place = delivery.region->place();
       if (place && (device ? device != place.device : !parts.line.accepts(*place.device))) {
         break;

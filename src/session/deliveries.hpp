@@ -1,7 +1,7 @@
 #pragma once
 
 #include "session/parcels.hpp"
-#include "session/path.hpp"
+#include "session/paths.hpp"
 #include "session/shared_range.hpp"
 
 namespace railyard {
@@ -12,6 +12,8 @@ struct Delivery : Parcel {
   DeviceLease bounce;
   std::shared_ptr<SharedRange> shared;
   std::uint64_t shared_offset = 0;
+  LaneId lane = 0;
+  std::uint64_t stamp = 0;  ///< stands while `shared` may be read
 
   // A put's place is looked up only when its copy starts, since its key may be revoked until then.
   struct TargetJob* job = nullptr;
@@ -23,11 +25,10 @@ struct Delivery : Parcel {
   const RegionCore* region = nullptr;
   std::byte* to = nullptr;
   unsigned credits = 0;
-  LaneId lane = 0;
-  std::uint64_t stamp = 0;  ///< must still stand when `shared` has been read
 
   bool unreachable = false;  ///< `shared` cannot be opened for its place
   std::optional<Error> error;
+  bool stale = false;
   bool in_batch = false;
   bool ends_batch = false;
 };
@@ -39,7 +40,7 @@ class Deliveries : Immovable {
   /// The most that one delivery from a peer's device moves.
   static constexpr std::size_t longest_shared = 64 * mib;
 
-  explicit Deliveries(SessionCore& session) : session_(session) {}
+  Deliveries(SessionCore& session, const Paths& paths) : session_(session), paths_(paths) {}
 
   [[nodiscard]] bool idle() const { return due_.empty() && copying_.empty(); }
   [[nodiscard]] std::size_t count() const { return count_; }
@@ -51,6 +52,8 @@ class Deliveries : Immovable {
   Delivery* add(std::size_t size);
   void start(Delivery& delivery) { due_.push_back(delivery); }
   void drop(Delivery& delivery);
+
+  [[nodiscard]] bool stands(const Delivery& delivery) const;
 
   /// Ends those that have been copied, and starts more.
   void pump();
@@ -72,6 +75,7 @@ class Deliveries : Immovable {
   void end(Delivery& delivery);
 
   SessionCore& session_;
+  const Paths& paths_;
   Parcels<Delivery> waiting_;
   Parcels<Delivery> due_;
   Parcels<Delivery> copying_;

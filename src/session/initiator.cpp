@@ -42,6 +42,11 @@ bool Initiator::pump() {
       link_.send(wire::Kind::recalled)) {
     owes_recalled_ = false;
   }
+  // It is answered in turn, after all that the target has received has been copied.
+  if (owes_settling_ && link_.send(wire::Kind::get, bytes_of(wire::Request{}), wire::flag::last)) {
+    owes_settling_ = false;
+    ++settling_;
+  }
   std::size_t moved = 0;
   while (Op* const op = issuing_.front()) {
     if (moved >= Link::slice_size) {
@@ -80,6 +85,9 @@ void Initiator::forget_failed_puts() {
 /// No put may start while bytes of an earlier attempt could still land on top of it.
 bool Initiator::must_wait(const Transfer& transfer) {
   forget_failed_puts();
+  if (is_put(transfer) && (owes_settling_ || settling_ != 0)) {
+    return true;
+  }
   return is_put(transfer) && (failed_puts_end_ || session_.lookout().writes_may_land());
 }
 
@@ -341,6 +349,7 @@ void Initiator::on_data(const Landing& landing, unsigned credits) {
 }
 
 void Initiator::on_done(const wire::Done& done) {
+  settling_ -= done.operation == 0 && settling_ != 0 ? 1 : 0;
   Op* const op = find(done.operation);
   if (op == nullptr || op->error) {
     return;
@@ -352,6 +361,8 @@ void Initiator::on_done(const wire::Done& done) {
   } else if (done.verdict == wire::Done::Verdict::resend) {
     transfer.redo_from.emplace(0, 0);
     transfer.frames_only = true;
+  } else if (done.verdict == wire::Done::Verdict::stale) {
+    share_again(transfer);
   } else if (transfer.sent_last && transfer.awaited_bytes == 0) {
     transfer.awaits_done = false;
     settle(*op);
@@ -431,6 +442,7 @@ void Initiator::abandon(Op& op) {
   transferring_.push_back(op);
   if (is_put(*op.transfer) && op.transfer->frames != 0) {
     failed_puts_end_ = link_.next_number();
+    owes_settling_ = owes_settling_ || op.transfer->segments.reach_peers_device();
   }
   if (op.transfer->posted_copies != 0) {
     PollLoop& loop = session_.host().loop();
@@ -466,6 +478,13 @@ Op* Initiator::op_at_fault(const Path& path) const {
   return oldest;
 }
 
+Error Initiator::explain(const Path& path, const Error& reason) const {
+  const Op* const culprit = reason.code() == Errc::rejected ? op_at_fault(path) : nullptr;
+  return culprit != nullptr && culprit->transfer->segments.reach_peers_device()
+             ? Error(Errc::mapping_failed, std::string(reason.detail()))
+             : reason;
+}
+
 bool Initiator::on_lane_closed(const Path& path, const Error& reason) {
   bool wrote = false;
   // If its buffer is at fault, every other lane would fail too.
@@ -474,9 +493,7 @@ bool Initiator::on_lane_closed(const Path& path, const Error& reason) {
   }
   // Whether the key was revoked, or its mapping is at fault, shows when it is looked up again.
   if (Op* const culprit = reason.code() == Errc::bad_key ? op_at_fault(path) : nullptr) {
-    culprit->transfer->refused_by_nic = std::ranges::any_of(
-        culprit->transfer->segments.all(),
-        [](const Segment& segment) { return static_cast<bool>(segment.peer_device); });
+    culprit->transfer->refused_by_nic = culprit->transfer->segments.reach_peers_device();
   }
   for (std::size_t cookie = 0; cookie < posted_.size(); ++cookie) {
     if (posted_[cookie].path != &path) {

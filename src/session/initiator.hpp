@@ -42,6 +42,8 @@ class Initiator : Immovable {
   void abandon(Op& op);
   /// The NIC has held on to a failed operation's buffers for too long.
   void fence(const Op& op);
+  /// A NIC that fails a copy is to blame, unless that was to reach a device.
+  [[nodiscard]] Error explain(const Path& path, const Error& reason) const;
   /// Its posted copies are to be made again. True if a write was among them.
   bool on_lane_closed(const Path& path, const Error& reason);
   void fail_all(const Error& reason);
@@ -80,6 +82,7 @@ class Initiator : Immovable {
   Step put_shared(Op& op, Path& path);
   Step get_shared(Op& op, Path& path);
   void deliver(Op& op, const Segment& segment, std::byte* to, Delivery& delivery);
+  static void share_again(Transfer& transfer);
   void leave_devices(Op& op);
   static Status flush_devices(const Transfer& transfer);
 
@@ -98,6 +101,8 @@ class Initiator : Immovable {
   std::uint64_t serial_ = 0;
   std::uint64_t serial_when_asked_ = 0;
   unsigned posted_copies_ = 0;
+  unsigned settling_ = 0;  ///< questions whether failed puts have stopped landing on a device
+  bool owes_settling_ = false;
   bool owes_recalled_ = false;
 };
 

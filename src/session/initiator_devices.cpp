@@ -65,13 +65,15 @@ Initiator::Step Initiator::put_shared(Op& op, Path& path) {
   }
   store(body, wire::Request{static_cast<std::uint64_t>(op.id), path.id});
   store(body + sizeof(wire::Request), *share);
+  const std::uint64_t stamp = path.lane->stamp(lent_buffers_group);
+  op.exposed = true;
   std::size_t count = 0;
   for (; count < most && cursor.segment().region == &region && cursor.segment().peer_device;
        ++count) {
     const MutableBytes local = cursor.local(Deliveries::longest_shared);
     const auto offset = static_cast<std::uint64_t>(local.data() - region.bytes().data());
     store(body + head + count * sizeof(wire::Piece),
-          wire::Piece{cursor.segment().key, cursor.remote_offset(), local.size(), 0, offset});
+          wire::Piece{cursor.segment().key, cursor.remote_offset(), local.size(), stamp, offset});
     path.traffic.tx_bytes.add(local.size());
     cursor.advance(local.size());
   }
@@ -127,6 +129,14 @@ void Initiator::deliver(Op& op, const Segment& segment, std::byte* to, Delivery&
   session_.deliveries().start(delivery);
 }
 
+/// It may have been another key or buffer of the group that was withdrawn.
+void Initiator::share_again(Transfer& transfer) {
+  constexpr unsigned most_attempts = 4;
+  if (!std::exchange(transfer.redo_from, std::pair(0UL, 0UL))) {
+    transfer.frames_only = transfer.frames_only || ++transfer.stale_shares >= most_attempts;
+  }
+}
+
 void Initiator::on_delivered(const Delivery& delivery) {
   link_.release(delivery.credits);
   Op* const op = delivery.op;
@@ -135,11 +145,8 @@ void Initiator::on_delivered(const Delivery& delivery) {
   }
   Transfer& transfer = *op->transfer;
   --transfer.deliveries;
-  const Path* const path = delivery.shared ? link_.paths().find(delivery.lane) : nullptr;
-  if (delivery.shared && (path == nullptr || !path->lane->stands(delivery.stamp))) {
-    // The target says whether it was this key that it withdrew.
-    transfer.redo_from.emplace(0, 0);
-    transfer.frames_only = true;
+  if (delivery.shared && !session_.deliveries().stands(delivery)) {
+    share_again(transfer);
   } else if (delivery.error) {
     session_.fail(*op, *delivery.error);
     return;

@@ -354,7 +354,8 @@ void SessionCore::on_peer_gone(const Error& reason) {
   }
 }
 
-void SessionCore::on_closed(Path& path, const Error& reason) {
+void SessionCore::on_closed(Path& path, const Error& cause) {
+  const Error reason = initiator_.explain(path, cause);
   host_->counters().lanes.subtract();
   const bool corrupt = reason.code() == Errc::protocol;
   host_->counters().protocol_errors.add(corrupt ? 1 : 0);

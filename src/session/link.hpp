@@ -119,6 +119,7 @@ class Link : Immovable {
   [[nodiscard]] bool was_delivered(std::uint32_t number) const {
     return wire::before(number, peer_delivered_);
   }
+  [[nodiscard]] std::uint32_t last_delivered() const { return peer_delivered_ - 1; }
   [[nodiscard]] bool all_delivered() const { return peer_delivered_ == next_number_; }
   [[nodiscard]] bool has_undelivered_messages() const {
     // By distance from the newest, which stays right when the numbers wrap.

@@ -40,7 +40,8 @@ struct Transfer {
   unsigned posted_copies = 0;
   unsigned deliveries = 0;  ///< to a local device
   unsigned frames = 0;      ///< with replays, since the first copy may have landed in part
-  bool copied = false;      ///< some of it went one-sided
+  unsigned stale_shares = 0;
+  bool copied = false;  ///< some of it went one-sided
   bool sent_last = false;
   bool awaits_done = false;
   bool frames_only = false;     ///< a one-sided attempt was refused

@@ -71,7 +71,8 @@ void Segments::append(const Range& range, const KeyFields& key) {
                                         key.numa_node(),
                                         key.device,
                                         same_region ? nullptr : region.shared_from_this()};
-  touch_devices_ = touch_devices_ || key.device || (!same_region && region.place());
+  local_device_ = local_device_ || (!same_region && region.place());
+  peer_device_ = peer_device_ || key.device;
   ++count_;
 }
 

@@ -43,7 +43,8 @@ class Segments {
   }
   [[nodiscard]] std::size_t total_bytes() const { return total_bytes_; }
   /// Whether any lies on a device, at either end.
-  [[nodiscard]] bool touch_devices() const { return touch_devices_; }
+  [[nodiscard]] bool touch_devices() const { return local_device_ || peer_device_; }
+  [[nodiscard]] bool reach_peers_device() const { return peer_device_; }
   /// That the keys are from.
   [[nodiscard]] std::uint64_t incarnation() const { return incarnation_; }
 
@@ -54,7 +55,8 @@ class Segments {
   std::size_t count_ = 0;
   std::size_t total_bytes_ = 0;
   std::uint64_t incarnation_ = 0;
-  bool touch_devices_ = false;
+  bool local_device_ = false;
+  bool peer_device_ = false;
 };
 
 }  // namespace railyard

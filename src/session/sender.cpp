@@ -1,13 +1,13 @@
 #include "session/sender.hpp"
 
+#include <algorithm>
+
 #include "rails/topology.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {
 namespace {
 
-// Fewer than the credits that are always there for requests, so that one is left for their puts.
-constexpr unsigned most_unfilled = wire::base_credits / 2 - 1;
 // Below this, staging costs less than registering the receiver's buffer.
 constexpr std::size_t shortest_direct_message = 256 * kib;
 
@@ -51,7 +51,8 @@ void Sender::send_endings() {
 
 /// The receiver keeps the credits of all that waits behind an offer, and its put needs some.
 bool Sender::may_go(const Op& op) const {
-  return !op.held_back() && unfilled_ < (op.goes_by_put() ? most_unfilled : 1);
+  return !op.held_back() &&
+         (unfilled_ == 0 || (op.goes_by_put() && link_.was_delivered(offers_by_put_.front())));
 }
 
 bool Sender::pump() {
@@ -138,7 +139,13 @@ bool Sender::send_offer(Op& op) {
   // With a larger window, the next message of this size could go in one frame.
   const bool could_fit = record_length(op.record) <= path.longest_body();
   const std::uint8_t flags = could_fit ? wire::flag::hungry : 0;
-  unfilled_ += op.goes_by_put() ? 1 : 0;
+  if (op.goes_by_put()) {
+    if (unfilled_++ == 0) {
+      offers_by_put_.fill(link_.last_delivered());
+    }
+    std::shift_left(offers_by_put_.begin(), offers_by_put_.end(), 1);
+    offers_by_put_.back() = link_.next_number();
+  }
   on_transmitted(op, link_.commit(wire::Kind::offer, sizeof(wire::Offer),
                                   op.goes_by_put() ? wire::flag::by_put : flags));
   return true;
@@ -172,7 +179,6 @@ void Sender::end_delivered() {
       List<Op, OnOffer>::remove(*op);
       link_.replay().disown(*op);
       op->copy.reset();
-      op->on_device = {};
       op->exposed = false;
       op->stage = Stage::called;
       called_.push_back(*op);
@@ -219,6 +225,7 @@ void Sender::fill(Op& op, const Key& key) {
   op.filler = (*put)->id;
   (*put)->transfer->frames_only =
       op.payload.size() < shortest_direct_message && op.on_device.core()->place().may_stage();
+  (*put)->on_device = std::move(op.on_device);  // A cancelled message ends before its put.
 }
 
 void Sender::on_filled(std::uint32_t offer, OperationId message, const Status& status) {

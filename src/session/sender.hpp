@@ -86,6 +86,9 @@ class Sender : Immovable {
   List<Op, OnOffer> streaming_;
   std::vector<Ending> endings_;
   unsigned unfilled_ = 0;  ///< offers `by_put`
+  /// The latest. They are fewer than the credits that requests always have, which leaves one for
+  /// puts.
+  std::array<std::uint32_t, wire::base_credits / 2 - 1> offers_by_put_{};
 };
 
 }  // namespace railyard

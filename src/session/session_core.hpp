@@ -265,7 +265,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   void announce(SessionEvent event);
 
   // lifecycle.cpp.
-  void on_closed(Path& path, const Error& reason);
+  void on_closed(Path& path, const Error& cause);
   bool on_lifecycle_frame(wire::Kind kind, Bytes body);
   void on_hello(Bytes greeting);
   void become(State state, std::optional<wire::Kind> signal = {});
@@ -295,7 +295,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   Initiator initiator_{*this, link_};
   Target target_{*this, link_};
   Lookout lookout_{*this, link_};
-  Deliveries deliveries_{*this};
+  Deliveries deliveries_{*this, link_.paths()};
   GpuLanes gpu_lanes_{*this, link_};
   List<Op, HeldBack> held_back_;  ///< by their preconditions
   bool polls_again_ = false;

@@ -256,10 +256,10 @@ bool Target::answer(Job& job) {
   if (job.refusal) {
     return say(Verdict::failed);
   }
-  if (job.resend && !say(Verdict::resend)) {
+  if ((job.resend || job.stale) && !say(job.resend ? Verdict::resend : Verdict::stale)) {
     return false;
   }
-  job.resend = false;
+  job.resend = job.stale = false;
   return !job.last || say(Verdict::complete);
 }
 

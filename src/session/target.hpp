@@ -20,6 +20,7 @@ struct TargetJob
   bool last = false;
   bool began = false;
   bool resend = false;
+  bool stale = false;
   std::optional<Errc> refusal;
   std::size_t offset = 0;  ///< into the first piece
 };

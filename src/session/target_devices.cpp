@@ -50,6 +50,8 @@ void Target::on_shared_put(Job& job, Decoder body) {
             piece.size != 0 ? session_.deliveries().add(piece.size) : nullptr) {
       delivery->shared = source;
       delivery->shared_offset = piece.place_offset;
+      delivery->lane = path->id;
+      delivery->stamp = piece.place;
       deliver(job, piece.key, piece.offset, *delivery);
       path->traffic.rx_bytes.add(piece.size);
     }
@@ -69,6 +71,7 @@ void Target::on_delivered(const Delivery& delivery) {
   Job& job = *delivery.job;
   --job.deliveries;
   job.resend = job.resend || delivery.unreachable;
+  job.stale = job.stale || delivery.stale;
   if (delivery.error && !job.refusal) {
     job.refusal = delivery.error->code();
   }

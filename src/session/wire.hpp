@@ -170,7 +170,8 @@ struct Piece {
   std::uint64_t offset;
   std::uint64_t size;
   /// The initiator's side: a `get` gives a segment and an offset to echo, and a `put_from` the key
-  /// and address of exposed memory. A `put_shared` gives only an offset into its `Share`.
+  /// and address of exposed memory. A `put_shared` gives the lane's stamp, and an offset into its
+  /// `Share`.
   std::uint64_t place;
   std::uint64_t place_offset;
 };
@@ -181,6 +182,7 @@ struct Done {
     complete,  ///< answers the frame marked `last`, unless that one failed
     failed,
     resend,  ///< a `put_from` could not be read: once complete, send it all in frames
+    stale,   ///< the stamp of a `put_shared` had been withdrawn: once complete, send it all again
   };
 
   std::uint64_t operation;

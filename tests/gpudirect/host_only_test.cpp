@@ -9,6 +9,12 @@
 namespace railyard::test {
 namespace {
 
+TEST(HostOnly, KeepsTheShortestSendWithGpuMemoryOffAndOnlyEmptyMessages) {
+  End end(Overrides{{"net", "shm"}, {"gpu-memory", "off"}});
+  must(must(end.worker.connect(end.node.address())).send(inbox, {}));
+  EXPECT_FALSE(may_have_devices());
+}
+
 TEST(HostOnly, NeverLoadsCudaAndNoticesWhenTheProgramDoes) {
   End end(Overrides{{"net", "shm"}});
   const Session session = must(end.worker.connect(end.node.address()));

@@ -93,6 +93,26 @@ TEST_F(Ipc, AGetFailsIfItsKeyIsRevokedWhileTheCopyIsUnderWay) {
   EXPECT_THAT(*ending.status, FailsWith(Errc::bad_key));
 }
 
+TEST_F(Ipc, APutThatHasEndedIsNotReadAndItsNeighbourIsSharedAgain) {
+  const Data contents = pattern(size, 1);
+  const Allocation near(Kind::plain, contents);
+  const Region local = must(end.node.register_memory(near.bytes()));
+  const Key key = new_region();
+  Data expected = peers_contents();
+  std::array<Ending, 2> endings;
+  peer.stop();
+  const OperationId id = must(session.put({&local, 0, &key, 0, kib}, {endings[0].callback()}));
+  must(session.put({&local, kib, &key, kib, kib}, {endings[1].callback()}));
+  session.cancel(id);
+  poll_until({&end}, [&] { return endings[0].status.has_value(); });
+  peer.resume();
+  must(session.flush_and_wait(after(patience)));
+  EXPECT_THAT(*endings[1].status, Succeeds());
+  std::copy_n(contents.begin() + kib, kib, expected.begin() + kib);
+  EXPECT_TRUE(peers_contents() == expected);
+  EXPECT_EQ(gpu().staged_bytes, 0);
+}
+
 TEST_F(Ipc, MemoryThatCannotBeSharedIsStaged) {
   const Data contents = pattern(size, 1);
   const Allocation near(Kind::vmm, contents);

@@ -110,7 +110,7 @@ TEST_P(GpuMessages, OneThatIsCancelledAtAnyPointLeavesTheSessionWorking) {
   start_and_connect();
   const Data contents = pattern(mib, 1);
   for (int polls = 0; polls < 120; polls += 1 + polls / 6) {
-    const Allocation source(Kind::plain, contents);
+    const Allocation source(polls % 2 == 0 ? Kind::plain : Kind::vmm, contents);
     Ending ending;
     const OperationId id = must(session.send(inbox, source.bytes(), {ending.callback()}));
     until([left = polls]() mutable { return left-- == 0; });
@@ -122,6 +122,40 @@ TEST_P(GpuMessages, OneThatIsCancelledAtAnyPointLeavesTheSessionWorking) {
     const auto received = std::exchange(server->received, {});
     EXPECT_TRUE(received == std::vector<Data>(1, contents) || (!ended && received.empty()));
   }
+}
+
+TEST_P(GpuMessages, CancelledOnesCannotTakeTheCreditsThatAnEarlierOneNeeds) {
+  start_and_connect({{"credits", "8"}, {"receive-budget", "0"}});
+  std::vector<Payload> kept;
+  server->worker.on_message(
+      inbox, [&](const Message& message) { kept.push_back(must(message.retain())); });
+  must(session.send_and_wait(inbox, pattern(20 * kib, 1), after(patience)));
+  const Allocation source(Kind::plain, pattern(20 * kib, 2));
+  Ending first;
+  must(session.send(inbox, source.bytes(), {first.callback()}));
+  for (int count = 0; count < 20; ++count) {
+    Ending later;
+    const OperationId queued = must(session.send(inbox, source.bytes(), {later.callback()}));
+    until([left = 20]() mutable { return left-- == 0; });
+    session.cancel(queued);
+    EXPECT_THAT(wait(later), FailsWith(Errc::cancelled));
+  }
+  EXPECT_FALSE(first.status);
+  kept.clear();
+  EXPECT_THAT(wait(first), Succeeds());
+}
+
+TEST_P(GpuMessages, GoOnWhileAnotherThreadCapturesAGraph) {
+  NEEDS_STAND_IN();
+  start_and_connect();
+  const Allocation source(Kind::plain, pattern(100 * kib, 1));
+  Precondition ready = must(cuda::after_stream(nullptr));
+  Ending ending;
+  stand_in()->set("capturing", "1");
+  EXPECT_THAT(session.send(inbox, source.bytes()), Succeeds());
+  must(session.send(inbox, source.bytes(), {ending.callback(), no_deadline, std::move(ready)}));
+  EXPECT_THAT(wait(ending), Succeeds());
+  stand_in()->set("capturing", "0");
 }
 
 TEST_P(GpuMessages, PastTheEndOfTheAllocationIsRefused) {

@@ -268,6 +268,47 @@ TEST_P(GpuTransfers, AFailureOfAnyCallInMidTransferEndsOnlyThatTransfer) {
   expect_full_health();
 }
 
+TEST_P(GpuTransfers, OneCopyThatFailsTakesNoOtherTransferWithIt) {
+  NEEDS_STAND_IN();
+  start_and_connect({{"gpu-memory", "staged"}});
+  Ends ends(*this, Kind::host, Kind::plain, 8 * kib);
+  must(put(ends.whole()));
+  std::array<Ending, 4> endings;
+  stand_in()->fail("cuMemcpyAsync", 1, 1, CUDA_ERROR_UNKNOWN);
+  for (std::size_t offset = 0; Ending & ending : endings) {
+    must(session.put({&ends.local, offset, &ends.key, offset, kib}, {ending.callback()}));
+    offset += 2 * kib;
+  }
+  must(session.flush_and_wait(after(patience)));
+  EXPECT_EQ(std::ranges::count_if(endings, [&](const Ending& one) { return wait(one).failed(); }),
+            1);
+}
+
+TEST_P(GpuTransfers, AFailedPutThatIsStillBeingStagedNeverLandsOnALaterOne) {
+  NEEDS_GPUDIRECT();
+  start_and_connect();
+  Ends ends(*this, Kind::plain, Kind::plain, 4 * kib);
+  expect_round_trip(ends);
+  const Allocation managed(Kind::managed, pattern(4 * kib, 3));
+  const Region staged = must(client->node.register_memory(managed.bytes()));
+  std::array<Ending, 2> endings;
+  const std::uint64_t before = stand_in()->count("bytes_device_to_host");
+  const OperationId id =
+      must(session.put({&staged, 0, &ends.key, 0, 4 * kib}, {endings[0].callback()}));
+  alone_until([&] { return stand_in()->count("bytes_device_to_host") > before; });
+  stand_in()->hold(true);
+  until([&] { return gpu_of(*server).staged_bytes != 0; });
+  session.cancel(id);
+  must(session.put(ends.whole(), {endings[1].callback()}));
+  for (int count = 0; count < 20; ++count) {
+    must(session.call_and_wait(echo, {}, after(patience)));
+  }
+  EXPECT_FALSE(endings[1].status);
+  stand_in()->hold(false);
+  must(wait(endings[1]));
+  EXPECT_TRUE(ends.far.read() == ends.here);
+}
+
 TEST_P(GpuTransfers, WithoutPinnedMemoryStagingStillWorks) {
   NEEDS_STAND_IN();
   start_and_connect({{"gpu-memory", "staged"}});

@@ -35,6 +35,11 @@ void Driver::enter(std::string_view function) {
   running = function.substr(0, function.find('_'));
   ++counters[std::string(running)];
   require(initialised || running == "cuInit", CUDA_ERROR_NOT_INITIALIZED);
+  const bool unsafe = running == "cuEventQuery" || running == "cuStreamSynchronize" ||
+                      running.starts_with("cuMemHostAlloc") || running.starts_with("cuMemAlloc") ||
+                      running.starts_with("cuMemFree");
+  insist(!settings.capturing || !unsafe || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED,
+         CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "it has ruined another thread's graph capture");
   const auto error = static_cast<CUresult>(settings.failure_of(running));
   require(error == CUDA_SUCCESS, error);
 }

@@ -10,6 +10,8 @@
 
 namespace cuda_stand_in {
 
+inline thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
 /// A device's primary context. There are no others.
 struct Context {
   /// Refuses new work after a fault.

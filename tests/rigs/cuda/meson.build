@@ -11,7 +11,7 @@ if is_disabler(cuda)
 endif
 
 # The linter looks for its settings above the unity file.
-configure_file(input: '.clang-tidy', output: '.clang-tidy', copy: true)
+configure_file(input: '.clang-tidy', output: '.clang-tidy', configuration: {'': ''})
 
 # Like vnic, it stands in for hardware and is never instrumented.
 cuda_stand_in = shared_library(

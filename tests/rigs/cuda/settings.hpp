@@ -36,6 +36,7 @@ struct Settings {
   bool ipc = true;
   bool ordered = false;
   bool acs = false;
+  bool capturing = false;
   std::uint64_t bar1 = unlimited;
   std::minstd_rand chance;
   std::map<std::string, Failure, std::less<>> failures;

@@ -59,6 +59,10 @@ CUresult cuStreamQuery(CUstream handle) {
   });
 }
 
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  return call(__func__, [&](Driver&) { std::swap(*mode, capture_mode); });
+}
+
 CUresult cuStreamSynchronize(CUstream handle) {
   return call(__func__, [&](Driver& driver) {
     const auto stream = driver.stream(handle);
