@@ -111,7 +111,7 @@ Session::~Session() {
   }
 }
 
-Status Session::send(HandlerId handler, Bytes payload) const {
+[[gnu::flatten]] Status Session::send(HandlerId handler, Bytes payload) const {
   if (!may_have_devices() && core_ != nullptr && core_->send_now(handler, payload)) [[likely]] {
     return {};
   }
