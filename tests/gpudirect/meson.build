@@ -17,6 +17,9 @@ if is_disabler(cuda)
   subdir_done()
 endif
 
+# So that what other builds take instead is compiled and linted too.
+static_library('without_cuda', '../../src/gpudirect/absent.cpp', dependencies: core_dep)
+
 gpu_rig = declare_dependency(
   link_whole: static_library(
     'gpu_rig',
