@@ -80,6 +80,7 @@ Result<DevicePlace> Registry::locate(Bytes bytes) {
 std::vector<std::shared_ptr<GpuUse>> Registry::gpus_in_use() {
   std::vector<std::shared_ptr<GpuUse>> uses;
   const std::lock_guard lock(mutex_);
+  uses.reserve(uses_.size());
   for (const auto& [name, use] : uses_) {
     uses.push_back(use);
   }

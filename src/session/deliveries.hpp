@@ -1,10 +1,13 @@
 #pragma once
 
+#include "session/op.hpp"
 #include "session/parcels.hpp"
 #include "session/paths.hpp"
 #include "session/shared_range.hpp"
 
 namespace railyard {
+
+struct TargetJob;
 
 /// Bytes on their way into device memory: from a bounce buffer, or from a peer's device.
 struct Delivery : Parcel {
@@ -16,12 +19,12 @@ struct Delivery : Parcel {
   std::uint64_t stamp = 0;  ///< stands while `shared` may be read
 
   // A put's place is looked up only when its copy starts, since its key may be revoked until then.
-  struct TargetJob* job = nullptr;
+  TargetJob* job = nullptr;
   KeyName key{};
   std::uint64_t offset = 0;
 
   // A get's.
-  struct Op* op = nullptr;
+  Op* op = nullptr;
   const RegionCore* region = nullptr;
   std::byte* to = nullptr;
   unsigned credits = 0;

@@ -143,7 +143,7 @@ bool Sender::send_offer(Op& op) {
     if (unfilled_++ == 0) {
       offers_by_put_.fill(link_.last_delivered());
     }
-    std::shift_left(offers_by_put_.begin(), offers_by_put_.end(), 1);
+    std::ranges::rotate(offers_by_put_, offers_by_put_.begin() + 1);
     offers_by_put_.back() = link_.next_number();
   }
   on_transmitted(op, link_.commit(wire::Kind::offer, sizeof(wire::Offer),

@@ -10,12 +10,13 @@ namespace {
 using namespace std::chrono_literals;
 
 NodeCard some_card() {
-  return {.incarnation = 9,
-          .versions = {1, 1},
-          .workers = 2,
-          .max_message_size = max_message_size,
-          .name = "n",
-          .rails = {{must(Nid::parse("10.0.0.5@o2ib1")), true, Buffer(3), 7, 2, 1, true}}};
+  return {
+      .incarnation = 9,
+      .versions = {1, 1},
+      .workers = 2,
+      .max_message_size = max_message_size,
+      .name = "n",
+      .rails = {{must(Nid::parse("10.0.0.5@o2ib1")), true, Buffer(3), 7, 2, 1, {0, 3000}, true}}};
 }
 
 struct Exchange {
@@ -87,6 +88,7 @@ TEST(Handshake, AResumeIsGoodOnlyForItsExchangeAndItsLatestAttempt) {
 
 TEST(Card, CarriesWhatTheNodeSaysOfEachRail) {
   const pmd::RailInfo rail = must(NodeCard::decode(some_card().encode())).rails.at(0);
+  EXPECT_THAT(rail.gpu_distances, testing::ElementsAre(0, 3000));
   EXPECT_TRUE(rail.up);
   EXPECT_EQ(rail.id, 7);
   EXPECT_EQ(rail.priority, 2);

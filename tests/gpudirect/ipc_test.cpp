@@ -19,7 +19,7 @@ class Ipc : public testing::Test {
     const Payload reply = must(session.call_and_wait(5, {}, after(patience)));
     return {reply.bytes().begin(), reply.bytes().end()};
   }
-  NodeStatus::Gpu gpu() { return must(end.node.status()).gpus.at(0); }
+  [[nodiscard]] NodeStatus::Gpu gpu() const { return must(end.node.status()).gpus.at(0); }
 
   ServerProcess peer{{"--net=shm"}};
   End end{Overrides{{"net", "shm"}}};
