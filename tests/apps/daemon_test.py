@@ -93,6 +93,7 @@ class Lifetime(ProgramTest):
     def test_it_is_small_when_idle(self) -> None:
         if SANITIZED:
             self.skipTest("a sanitizer's memory would count")
+        self.env.pop("MALLOC_PERTURB_", None)  # Meson's; it touches pages that nothing else does
         daemon = self.daemon()
         self.assertLess(resident_bytes(daemon.process.pid), 64e6)
         load: list[Word] = ["--op", "put", "--size", 64 * MIB, "--iters", 1, "--bidirectional"]
