@@ -126,65 +126,115 @@ TEST(FramePool, StuckLanesLeaveEveryOtherAWindow) {
   }
 }
 
+/// Frames, reads and writes from one host to another, each after the one before.
+struct Flow {
+  static constexpr std::size_t rounds = 12;
+  static constexpr std::size_t piece = 32 * kib;
+  static constexpr std::size_t size = rounds * piece;
+
+  Flow(Host& source, Host& target) : from(source), to(target) {}
+
+  /// True once all is done.
+  bool advance() {
+    if (closed()) {
+      return false;
+    }
+    const std::size_t copies = import ? rounds : 0;
+    if (sent < rounds && sent == far->frames.size()) {
+      sent += near->try_send("frame") ? 1U : 0U;
+    }
+    if (posted < copies && posted == near->cookies.size()) {
+      const std::array one{local.copy(posted * piece, *import, posted * piece, piece)};
+      const auto state = posted % 2 == 0 ? near->lane->read(one, 0) : near->lane->write(one, 0);
+      posted += state == pmd::CopyState::posted ? 1 : 0;
+    }
+    return far->frames.size() == rounds && near->cookies.size() == copies;
+  }
+  [[nodiscard]] bool closed() const { return near->closed.has_value(); }
+
+  Host& from;
+  Host& to;
+  Memory local{from, pattern(1, size)};
+  Memory remote{to, pattern(2, size)};
+  End* near = nullptr;
+  End* far = nullptr;
+  std::optional<pmd::Import> import;
+  std::size_t sent = 0;
+  std::size_t posted = 0;
+};
+
 /// Every host has one handle, and lanes to two others.
-TEST(OneHandle, ServesFramesAndCopiesToSeveralPeersAtBothEnds) {
-  const Driver driver = between("efa_0;max_handles=1", "efa_1;max_handles=1");
-  Rig rig(driver);
-  Host third(*rig.loop, driver, "efa0(efa_2;max_handles=1)");
-  const std::array hosts{&rig.connector, &rig.acceptor, &third};
-  const auto until = [&](std::string_view what, const std::function<bool()>& condition) {
+class OneHandle : public testing::Test {
+ protected:
+  void until(std::string_view what, const std::function<bool()>& condition) {
     rig.until(what, [&] {
       third.step(Clock::now());
       return condition();
     });
-  };
-  struct Flow {
-    End* near = nullptr;
-    End* far = nullptr;
-    std::optional<Memory> local;
-    std::optional<Memory> remote;
-    std::optional<pmd::Import> import;
-    std::size_t sent = 0;
-    std::size_t posted = 0;
-  };
-  constexpr std::size_t rounds = 12;
-  constexpr std::size_t piece = 32 * kib;
-  std::array<Flow, 3> flows;
-  for (std::size_t index = 0; index < flows.size(); ++index) {
-    Flow& flow = flows.at(index);
-    Host& from = *hosts.at(index);
-    Host& to = *hosts.at((index + 1) % hosts.size());
-    to.context.admit = [&](pmd::Rail&, Bytes) -> Result<pmd::Admission> {
+  }
+
+  /// From its beginning, on a new lane.
+  void start(Flow& flow) {
+    flow.near = nullptr;
+    flow.sent = flow.posted = 0;
+    flow.to.context.admit = [&flow](pmd::Rail&, Bytes) -> Result<pmd::Admission> {
       return pmd::Admission{
-          to.port, {}, [&](auto lane) { flow.far = &to.attach(std::move(lane)); }};
+          flow.to.port, {}, [&flow](auto lane) { flow.far = &flow.to.attach(std::move(lane)); }};
     };
-    const auto attempt = from.rail->connect(from.port, to.rail->describe(), {}, {}, [&](auto made) {
-      flow.near = &from.attach(must(std::move(made)).lane);
-    });
+    const auto attempt = flow.from.rail->connect(
+        flow.from.port, flow.to.rail->describe(), {}, {},
+        [&](auto made) { flow.near = &flow.from.attach(must(std::move(made)).lane); });
     until("a lane", [&] { return flow.near != nullptr; });
-    flow.local.emplace(from, pattern(1, rounds * piece));
-    flow.remote.emplace(to, pattern(2, rounds * piece));
-    flow.import = flow.remote->share({*flow.near, *flow.far}, Memory::Kind::plain, Rights::write);
+    flow.import = flow.remote.share({*flow.near, *flow.far}, Memory::Kind::plain, Rights::write);
   }
-  const auto advance = [&](Flow& flow) {
-    const std::size_t copies = flow.import ? rounds : 0;
-    if (flow.sent < rounds && flow.sent == flow.far->frames.size()) {
-      flow.sent += flow.near->try_send("frame") ? 1U : 0U;
+
+  const Driver driver = between("efa_0;max_handles=1", "efa_1;max_handles=1");
+  Rig rig{driver};
+  Host third{*rig.loop, driver, "efa0(efa_2;max_handles=1)"};
+};
+
+TEST_F(OneHandle, ServesFramesAndCopiesToSeveralPeersAtBothEnds) {
+  std::array<Flow, 3> flows{
+      {{rig.connector, rig.acceptor}, {rig.acceptor, third}, {third, rig.connector}}};
+  for (Flow& flow : flows) {
+    start(flow);
+  }
+  // Whenever the machine stalls for longer than a recall waits, a write may lose its lane.
+  for (int restarts = 0;; ++restarts) {
+    until("all the work", [&] {
+      return std::ranges::count_if(flows, &Flow::advance) == 3 ||
+             std::ranges::any_of(flows, &Flow::closed);
+    });
+    auto* const lost = std::ranges::find_if(flows, &Flow::closed);
+    if (lost == flows.end()) {
+      break;
     }
-    if (flow.posted < copies && flow.posted == flow.near->cookies.size()) {
-      const std::array one{
-          flow.local->copy(flow.posted * piece, *flow.import, flow.posted * piece, piece)};
-      const auto state =
-          flow.posted % 2 == 0 ? flow.near->lane->read(one, 0) : flow.near->lane->write(one, 0);
-      flow.posted += state == pmd::CopyState::posted ? 1 : 0;
-    }
-    return flow.far->frames.size() == rounds && flow.near->cookies.size() == copies;
-  };
-  until("all the work", [&] { return std::ranges::count_if(flows, advance) == 3; });
+    ASSERT_THAT(Status(*lost->near->closed), FailsWith(Errc::closed, "a write"));
+    ASSERT_LT(restarts, 10);
+    start(*lost);
+  }
   for (const Flow& flow : flows) {
-    EXPECT_TRUE(!flow.import || flow.local->text() == flow.remote->text());
-    EXPECT_FALSE(flow.near->closed);
+    EXPECT_TRUE(!flow.import || flow.local.text() == flow.remote.text());
   }
+}
+
+TEST_F(OneHandle, AWriteThatOutlastsTheRecallCostsItsLane) {
+  Flow flow(rig.connector, rig.acceptor);
+  start(flow);
+  if (!flow.import || flow.near->lane->capabilities().shortest_write != 0) {
+    GTEST_SKIP() << "these devices do not write";
+  }
+  until("the work", [&] { return flow.advance(); });
+
+  rig.connector.mode = Host::Mode::stopped;
+  Flow rival(third, rig.acceptor);
+  start(rival);
+  until("the rival's work", [&] { return rival.advance(); });
+  const std::array one{flow.local.copy(0, *flow.import, 0, Flow::piece)};
+  ASSERT_EQ(flow.near->lane->write(one, 0), pmd::CopyState::posted);
+  rig.connector.mode = Host::Mode::polling;
+  until("the lane's end", [&] { return flow.closed(); });
+  EXPECT_THAT(Status(*flow.near->closed), FailsWith(Errc::closed, "in the middle of a write"));
 }
 
 }  // namespace
