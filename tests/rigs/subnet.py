@@ -180,7 +180,8 @@ class Subnet(ExitStack):
             f"IBSIM_SOCKNAME={self.name}",
             f"SIM_HOST=H{host}",
             f"UMAD_SHIM_FOLDER={self.folder}",
-            f"ASAN_OPTIONS=verify_asan_link_order=0:suppressions={self.folder}/asan.supp",
+            f"ASAN_OPTIONS=verify_asan_link_order=0:suppressions={self.folder}/asan.supp:"
+            + os.environ.get("ASAN_OPTIONS", ""),
             *variables,
             f"LD_PRELOAD={self.shim}:{self.simulator}",
         ]
