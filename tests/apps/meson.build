@@ -23,7 +23,7 @@ foreach subject : ['daemon', 'tool', 'cp', 'perf', 'topo', 'rails', 'efa', 'mlx5
       'SANITIZERS': get_option('b_sanitize'),
     },
     depends: [programs, vnic_model],
-    suite: subject in ['efa', 'mlx5'] ? ['once'] : [],
+    suite: subject in ['perf', 'efa', 'mlx5'] ? ['once'] : [],
     protocol: 'tap',
     is_parallel: false,
     timeout: 1200,

@@ -20,6 +20,7 @@ foreach generation, library : {'send': 'system', 'read': 'system', 'write': 'cur
     args: [host, node_test, '--gtest_filter=On/*'],
     env: vnic_env + efa_nets,
     depends: [vnic_model, server_process],
+    suite: generation == 'read' ? [] : 'once',
     timeout: 600,
   )
 endforeach

@@ -102,6 +102,7 @@ foreach name, host : {
     args: [host[0], '--device', 'mlx5:4', host[1], '--', mlx5_test, '--gtest_filter=' + host[2]],
     env: vnic_env,
     depends: vnic_model,
+    suite: host[0] == 'current' ? 'once' : [],
     timeout: 600,
   )
 endforeach
@@ -135,6 +136,7 @@ foreach name, host : {'rc': [[], 'qp=rc'], 'xrc': [[], 'qp=xrc'], 'no_ip': [['--
       'RAILYARD_TEST_SERVER_NET': 'o2ib0(mlx5_1;@0@)'.format(host[1]),
     },
     depends: [vnic_model, server_process],
+    suite: name == 'no_ip' ? 'once' : [],
     timeout: 600,
   )
 endforeach
