@@ -7,6 +7,7 @@ apps_library = static_library(
   'common/interrupts.cpp',
   'common/json.cpp',
   'common/output.cpp',
+  'common/systemd.cpp',
   'files/client.cpp',
   'files/exports.cpp',
   'files/file.cpp',
@@ -41,6 +42,7 @@ programs = [
   executable(
     'railyard',
     'railyard.cpp',
+    'tool/config.cpp',
     'tool/cp.cpp',
     'tool/discover.cpp',
     'tool/fault.cpp',

@@ -111,7 +111,7 @@ Config config_for(const std::vector<Request>& requests, Config config) {
   const bool singly = std::ranges::all_of(requests, [](const Request& request) {
     return request.plan.plain_sends() && request.plan.burst == 1;
   });
-  if (singly && !config.is_set("queue-depth") && !config.is_set("config")) {
+  if (singly && !config.is_set("queue-depth")) {
     std::ignore = config.set("queue-depth", "4");
   }
   return config;

@@ -9,8 +9,10 @@
 
 #include "base/log.hpp"
 #include "base/nid.hpp"
+#include "base/text.hpp"
 #include "common/command_line.hpp"
 #include "common/output.hpp"
+#include "common/systemd.hpp"
 #include "files/server.hpp"
 #include "perf/server.hpp"
 
@@ -20,11 +22,12 @@ namespace {
 constexpr Duration drain_time = std::chrono::seconds(3);
 
 /// Threads inherit the mask, so this comes before any is started.
-sigset_t block_stop_signals() {
+sigset_t block_signals() {
   sigset_t signals{};
   ::sigemptyset(&signals);
   ::sigaddset(&signals, SIGTERM);
   ::sigaddset(&signals, SIGINT);
+  ::sigaddset(&signals, SIGHUP);
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   return signals;
 }
@@ -34,7 +37,12 @@ sigset_t block_stop_signals() {
 Result<Node> start_node(Config config) {
   const auto listen =
       Endpoint::parse(config.is_set("listen") ? config.get("listen") : "127.0.0.1", default_port);
-  if (auto set = listen ? config.set("listen", listen->to_string()) : listen.error(); !set) {
+  if (!listen) {
+    return listen.error();
+  }
+  // Left alone if it is whole, so that an error still names the line that it came from.
+  const bool whole = config.is_set("listen") && listen->to_string() == config.get("listen");
+  if (auto set = whole ? Status() : config.set("listen", listen->to_string()); !set) {
     return set.error();
   }
   if (auto set = config.is_set("share-paths") ? Status() : config.set("share-paths", "true");
@@ -62,15 +70,35 @@ Result<Node> start_node(Config config) {
   return renamed;
 }
 
+Status add_exports(const Config& config, files::Exports& exports) {
+  const std::string specs = config.get("export");
+  for (const std::string_view spec : split(specs, '\n')) {
+    if (const Status added = spec.empty() ? Status() : exports.add(spec); !added) {
+      const std::string origin = config.origin("export");
+      return fail(added.error().code(), "{}{}{}", origin, origin.empty() ? "" : ": ",
+                  added.error().detail());
+    }
+  }
+  return {};
+}
+
+void reload(Node& node) {
+  notify_systemd("RELOADING=1");
+  if (const Status reloaded = node.reload_keys()) {
+    print_line("reloaded");
+  } else {
+    log(LogLevel::error, "keeping the keys that were in use: {}", reloaded.error().detail());
+  }
+  notify_systemd("READY=1");
+}
+
 Status serve(Arguments& arguments) {
-  const sigset_t stop_signals = block_stop_signals();
+  const sigset_t signals = block_signals();
   (void)std::signal(SIGPIPE, SIG_IGN);  // whoever reads the log may go away
 
   files::Exports exports;
-  for (const std::string& spec : arguments.all("--export")) {
-    if (auto added = exports.add(spec); !added) {
-      return added;
-    }
+  if (auto added = add_exports(arguments.config(), exports); !added) {
+    return added;
   }
   auto node = start_node(arguments.config());
   if (auto allocated = node ? exports.allocate(*node) : node.error(); !allocated) {
@@ -88,8 +116,11 @@ Status serve(Arguments& arguments) {
   });
   if (launched) {
     print_line(fmt::format("ready {}", node->address()));
-    int received = 0;
-    ::sigwait(&stop_signals, &received);
+    notify_systemd("READY=1");
+    for (int received = 0; ::sigwait(&signals, &received) == 0 && received == SIGHUP;) {
+      reload(*node);
+    }
+    notify_systemd("STOPPING=1");
   }
   if (const Status drained = node->shutdown(after(drain_time)); !drained) {
     log(LogLevel::warning, "stopped before everything had ended: {}", drained.error().detail());
@@ -102,15 +133,11 @@ Status serve(Arguments& arguments) {
 
 int main(int argc, char** argv) {
   using namespace railyard::apps;
-  const Command command{
-      .name = "",
-      .help = "",
-      .options = {{"--export", "NAME=DIR[,rw]|NAME=mem:SIZE",
-                   "Serve a directory, read-only unless rw, or memory; may be repeated"}},
-      .run = serve};
+  const Command command{.name = "", .help = "", .options = {}, .run = serve, .is_daemon = true};
   return run_program(
       "railyardd",
       "A Railyard node that answers pings and railyard-perf, and serves exports.\n"
-      "Unless told otherwise, its port is 7988, its name 'default', and it has --share-paths.",
+      "Unless told otherwise, its port is 7988, its name 'default', and it has --share-paths.\n"
+      "SIGHUP makes it read its key file again.",
       {&command, 1}, argc, argv);
 }

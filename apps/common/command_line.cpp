@@ -43,12 +43,17 @@ class Parser {
     app_.allow_extras()->fallthrough()->require_subcommand(0, 1);
     app_.get_formatter()->column_width(help_column);
     app_.set_version_flag("--version", fmt::format("{} {}", name, RAILYARD_VERSION));
-    app_.footer(fmt::format("EAL arguments go first, and end with '--': {} -l 2-3 -- ...", name));
+    app_.footer(fmt::format(
+        "EAL arguments go first, and end with '--': {} -l 2-3 -- ...\n"
+        "Each node option is also a variable, as RAILYARD_PEER_TIMEOUT, and a key of the --config "
+        "file.",
+        name));
     for (const Command& command : commands) {
       declare_command(command);
     }
     for (const Setting& setting : Config::settings()) {
-      if (!setting.secret) {
+      if (setting.use == Setting::Use::any ||
+          (setting.use == Setting::Use::daemon && commands.front().is_daemon)) {
         declare(app_, {flag_of(setting), setting.placeholder, setting.help, setting.default_value})
             ->group("Node options");
       }
@@ -102,12 +107,15 @@ class Parser {
     for (const Setting& setting : Config::settings()) {
       const CLI::Option* const option = app_.get_option_no_throw(flag_of(setting));
       if (option != nullptr && option->count() > 0) {
-        if (auto set = config.set(setting.name, option->results().back()); !set) {
+        const auto& given = option->results();
+        if (auto set = config.set(setting.name,
+                                  setting.separator == '\n' ? join(given, "\n") : given.back());
+            !set) {
           return set;
         }
       }
     }
-    return config.is_set("config") ? config.load(config.get("config")) : Status();
+    return config.complete();
   }
 
   Status run_command(const Command& command, Config config) const {

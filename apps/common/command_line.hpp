@@ -44,7 +44,7 @@ class Arguments {
 
   Arguments(Config config, Map values) : config_(std::move(config)), values_(std::move(values)) {}
 
-  /// The node's settings, with those of `--config` loaded.
+  /// The node's settings, with those of the environment and of `--config`.
   Config& config() { return config_; }
 
   [[nodiscard]] std::span<const std::string> all(std::string_view name) const;
@@ -91,6 +91,7 @@ struct Command {
   std::vector<Option> options;
   Status (*run)(Arguments&) = nullptr;
   std::string_view details{};  ///< ends the command's own `--help`
+  bool is_daemon = false;      ///< it also takes the settings that only railyardd acts on
 };
 
 /// Runs the command that was named, reports its error, and returns the exit status: 2 for

@@ -21,19 +21,15 @@ constexpr std::size_t longest_report = 4096;
 
 /// The same settings, but for those that two nodes cannot share.
 Result<Config> settings_for_peer(const Config& ours) {
-  Config config;
-  for (const Setting& setting : Config::settings()) {
-    const std::string_view name = setting.name;
-    if (!ours.is_set(name) || name == "name" || name == "advertise" || name == "config") {
-      continue;
-    }
-    std::string value = ours.get(name);
-    if (const auto endpoint = Endpoint::parse(value, 0); name == "listen" && endpoint) {
-      value = Endpoint{endpoint->host, 0}.to_string();
-    }
-    if (auto set = config.set(name, value); !set) {
-      return set.error();
-    }
+  Config config = ours;
+  for (const char* const name : {"name", "advertise", "metrics"}) {
+    config.unset(name);
+  }
+  const auto listen = Endpoint::parse(ours.get("listen"), 0);
+  if (auto set =
+          listen ? config.set("listen", Endpoint{listen->host, 0}.to_string()) : listen.error();
+      !set) {
+    return set.error();
   }
   std::vector<std::string> eal = ours.eal_arguments();
   for (std::size_t index = 0; index < eal.size(); ++index) {
@@ -42,7 +38,7 @@ Result<Config> settings_for_peer(const Config& ours) {
       eal[index] += "-peer";
     }
   }
-  config.set_eal_arguments(std::move(eal));
+  config.set_eal_arguments(eal);
   return config;
 }
 

@@ -48,7 +48,8 @@ PathRequest read_path_request(Arguments& arguments, PathsAction action,
     if (!sets_limit && !sets_lookup) {
       arguments.refuse("there is nothing to set; give --paths-per-dest or --path-lookup");
     }
-  } else if ((sets_limit || sets_lookup) && !config.is_set("config")) {
+  } else if ((sets_limit && config.origin("paths-per-dest").empty()) ||
+             (sets_lookup && config.origin("path-lookup").empty())) {
     arguments.refuse("--paths-per-dest and --path-lookup change a node only with 'paths set'");
   }
   return request;

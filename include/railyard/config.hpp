@@ -10,13 +10,22 @@
 
 namespace railyard {
 
-/// One setting: `--NAME` on a command line, `NAME:` in YAML.
+/// One setting: `--some-name` on a command line, `RAILYARD_SOME_NAME` in the environment, and
+/// `some-name:` in YAML.
 struct Setting {
+  enum class Use : std::uint8_t {
+    any,
+    secret,  ///< never taken from a command line, and never printed
+    daemon,  ///< railyardd acts on it; a node only carries it
+  };
+
   std::string_view name;
   std::string_view placeholder;  ///< as in `--name NAME`; empty for a switch
   std::string_view default_value;
   std::string_view help;
-  bool secret = false;  ///< never taken from a command line, and never printed
+  Use use = Use::any;
+  /// What joins the items of a list, if it takes one. With a newline, its flag may be repeated.
+  char separator = 0;
 };
 
 /// A node's settings, by name. docs/configuration.md lists them.
@@ -29,20 +38,41 @@ class RAILYARD_API Config {
 
   /// Checks the value at once. A switch takes `true` or `false`.
   Status set(std::string_view name, std::string_view value);
+  void unset(std::string_view name);
   /// Takes from a YAML map each setting that has not been set yet.
   Status load(const std::string& yaml_file);
+  /// Takes what has not been set yet from the environment, and then from the file that `config`
+  /// names. Only the first call does so, and `Node::start` makes one.
+  Status complete();
 
   [[nodiscard]] bool is_set(std::string_view name) const;
   /// The value that was set, else the default; empty for an unknown name.
   [[nodiscard]] std::string get(std::string_view name) const;
+  /// `FILE:LINE` or a variable's name; empty for a default, a flag or a call of `set`.
+  [[nodiscard]] std::string origin(std::string_view name) const;
+  /// Every setting that has a value, but no secret, in a form that `load` reads.
+  [[nodiscard]] std::string to_yaml() const;
 
-  /// Without the program's name. With any, the node has one worker per EAL lcore.
-  void set_eal_arguments(std::vector<std::string> arguments) { eal_ = std::move(arguments); }
-  [[nodiscard]] const std::vector<std::string>& eal_arguments() const { return eal_; }
+  /// The setting `eal`, word by word and without the program's name. With any, the node has one
+  /// worker per EAL lcore.
+  void set_eal_arguments(const std::vector<std::string>& arguments);
+  [[nodiscard]] std::vector<std::string> eal_arguments() const;
 
  private:
-  std::map<std::string, std::string, std::less<>> values_;
-  std::vector<std::string> eal_;
+  struct Value {
+    std::string text;
+    std::string origin;
+  };
+
+  Status set_from(std::string origin, std::string_view name, std::string_view value);
+  void fill_from(Config lesser);
+
+  std::map<std::string, Value, std::less<>> values_;
+  bool completed_ = false;
 };
+
+/// Asks the node of this name, which must run on this host as this user, for `Node::config` as
+/// YAML.
+RAILYARD_API Result<std::string> query_config(std::string_view name);
 
 }  // namespace railyard

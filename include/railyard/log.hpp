@@ -13,7 +13,8 @@ enum class LogLevel : std::uint8_t { debug, info, warning, error };
 using LogSink = Function<void(LogLevel, std::string_view line)>;
 
 /// Takes the process's Railyard and EAL log lines, one at a time, from any thread. An empty sink
-/// restores the default, which is standard error.
+/// restores the default, which is standard error. A line goes there too if the sink throws, or
+/// itself causes the line. It must not call `set_log_sink`, nor wait for a node.
 RAILYARD_API void set_log_sink(LogSink sink);
 /// Lines below this level are dropped. The default is `warning`.
 RAILYARD_API void set_log_level(LogLevel level);

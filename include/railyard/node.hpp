@@ -21,7 +21,8 @@ enum class Pinning : std::uint8_t { pin, leave };
 /// gives out may outlive it.
 ///
 /// The first node initialises EAL, unless the application has. A node never exits the process, and
-/// leaves its signal handlers, its standard output and the caller's CPU affinity alone.
+/// leaves its signal handlers, its standard output and the caller's CPU affinity alone. In a forked
+/// child its handles can be destroyed, and every other use of them fails.
 class RAILYARD_API Node {
  public:
   static Result<Node> start(const Config& config = {});
@@ -41,7 +42,8 @@ class RAILYARD_API Node {
   [[nodiscard]] unsigned worker_count() const noexcept;
 
   /// Makes the calling thread the next unused worker, which it must then poll. A thread may have
-  /// several, and must outlive their use.
+  /// several, and must outlive their use. One that is pinned already gets the worker of its CPU, if
+  /// there is one; and an lcore of the application's is never moved.
   Result<Worker> attach(Pinning pinning = Pinning::pin);
   /// Runs every unused worker on its own lcore, after calling `setup` there, one at a time.
   /// Returns once they all poll.
@@ -63,6 +65,12 @@ class RAILYARD_API Node {
   /// One discovery ping. Blocks, and needs no worker.
   Result<PeerInfo> discover(std::string_view address);
   [[nodiscard]] Result<NodeStatus> status() const;
+  /// The settings that would start a node like this one, as it is now: with its name, its port, and
+  /// the rails that it has come to have.
+  [[nodiscard]] Result<Config> config() const;
+  /// Reads the key file again, for peers that connect from now on. After an error the old keys
+  /// stay.
+  Status reload_keys();
   /// Blocks until the change is made, and polls the calling thread's workers meanwhile.
   Status change_rails(const RailChange& change);
   /// The cache of InfiniBand path records, which the node's own connections use.

@@ -6,6 +6,9 @@
 
 namespace railyard {
 
+/// `close`, for a descriptor that may be `closed_on_fork`.
+void close_descriptor(int descriptor);
+
 /// Owns a file descriptor.
 class Fd {
  public:
@@ -25,7 +28,7 @@ class Fd {
 
   void reset(int number = -1) {
     if (const int old = std::exchange(number_, number); old >= 0) {
-      ::close(old);
+      close_descriptor(old);
     }
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 
 #include <railyard/result.hpp>
@@ -10,5 +11,10 @@ namespace railyard {
 
 /// Refuses one of more than `limit` bytes without reading the rest.
 Result<std::string> read_small_file(const std::string& path, std::size_t limit);
+
+/// `$HOME`, else that of the password file.
+std::filesystem::path home_folder();
+/// Takes `~/` for the home folder, and a relative path from `folder` or the working directory.
+std::string absolute_path(std::string_view path, const std::filesystem::path& folder);
 
 }  // namespace railyard

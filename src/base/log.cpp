@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <mutex>
 
+#include "base/guarded.hpp"
 #include "base/text.hpp"
 
 namespace railyard {
@@ -35,15 +36,23 @@ bool log_enabled(LogLevel level) { return level >= logger().level; }
 
 void log_line(LogLevel level, std::string_view line) {
   static constexpr std::array names = {"debug", "info", "warning", "error"};
+  static thread_local bool in_sink = false;
   const std::string text = printable(line);
-  const std::lock_guard lock(logger().mutex);
-  if (logger().sink) {
-    logger().sink(level, text);
-  } else {
-    const std::string full =
-        fmt::format("railyard: {}: {}\n", names.at(static_cast<std::size_t>(level)), text);
-    (void)std::fputs(full.c_str(), stderr);
+  // A sink that throws, or that makes the library log, loses no line and stops no thread.
+  if (!in_sink) {
+    const std::lock_guard lock(logger().mutex);
+    if (logger().sink) {
+      in_sink = true;
+      const bool taken = run_guarded([&] { logger().sink(level, text); });
+      in_sink = false;
+      if (taken) {
+        return;
+      }
+    }
   }
+  const std::string full =
+      fmt::format("railyard: {}: {}\n", names.at(static_cast<std::size_t>(level)), text);
+  (void)std::fputs(full.c_str(), stderr);
 }
 
 }  // namespace railyard

@@ -3,6 +3,7 @@ sources = files(
   'cpu.cpp',
   'errors.cpp',
   'file.cpp',
+  'fork.cpp',
   'guarded.cpp',
   'library_watch.cpp',
   'log.cpp',

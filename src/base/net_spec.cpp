@@ -64,13 +64,23 @@ Status parse_item(std::string_view item, std::vector<RailSpec>& rails) {
 
 }  // namespace
 
+std::string RailSpec::to_string() const {
+  std::string inside = device;
+  for (const auto& [name, value] : settings) {
+    inside += fmt::format(";{}={}", name, value);
+  }
+  inside += priority == 0 ? "" : fmt::format(";priority={}", priority);
+  return inside.empty() ? net.to_string() : fmt::format("{}({})", net.to_string(), inside);
+}
+
 Status RailSpec::allow_only(std::initializer_list<std::string_view> known) const {
   for (const auto& [name, value] : settings) {
     if (std::ranges::find(known, name) == known.end()) {
       std::vector<std::string> names(known.begin(), known.end());
       names.emplace_back("priority");
-      return fail(Errc::bad_config, "{} has no setting {}; it has {}", net.to_string(), quote(name),
-                  join(names));
+      const std::vector<std::string_view> spellings(names.begin(), names.end());
+      return fail(Errc::bad_config, "{} has no setting {}; it has {}{}", net.to_string(),
+                  quote(name), join(names), did_you_mean(name, spellings));
     }
   }
   return {};

@@ -76,8 +76,9 @@ Result<Net> Net::parse(std::string_view text) {
   if (type == net_names.end() || !number) {
     return fail(Errc::bad_config,
                 "{} is not a net; use shm, tcp, o2ib, efa or dpdk, with an optional number up to "
-                "65535",
-                quote(text));
+                "65535{}",
+                quote(text),
+                type == net_names.end() ? did_you_mean(name.substr(0, digits), net_names) : "");
   }
   return Net{static_cast<NetType>(type - net_names.begin()), static_cast<std::uint16_t>(*number)};
 }

@@ -15,13 +15,14 @@
 #include <memory>
 
 #include "base/errors.hpp"
+#include "base/fork.hpp"
 #include "base/text.hpp"
 
 namespace railyard {
 namespace {
 
 Fd open_socket(int family, int type) {
-  return Fd(::socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  return closed_on_fork(::socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
 void set_option(const Fd& socket, int level, int name, int value) {

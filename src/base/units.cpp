@@ -25,6 +25,8 @@ constexpr auto time_units = std::to_array<Unit>({{"ns", 1},
                                                  {"s", 1'000'000'000},
                                                  {"m", 60'000'000'000},
                                                  {"h", 3'600'000'000'000}});
+constexpr auto fractions = std::to_array<std::pair<std::string_view, std::string_view>>(
+    {{"mil", "ms"}, {"mic", "us"}, {"\u00b5", "us"}, {"nan", "ns"}});
 // Leaves room to add a duration to a time, or to round a size up, without overflow.
 constexpr double largest_quantity = 0x1p60;
 
@@ -42,6 +44,29 @@ std::optional<Quantity> read_quantity(std::string_view text) {
     return std::nullopt;
   }
   return Quantity{number, lower_case(trim({end, text.data() + text.size()}))};
+}
+
+/// For a unit that is misspelt or spelt out, as in `10 seconds`: the one that it begins like.
+std::string nearest_quantity(const std::optional<Quantity>& quantity, std::span<const Unit> units) {
+  if (!quantity || quantity->unit.empty()) {
+    return {};
+  }
+  std::string_view word = quantity->unit;
+  for (const auto& [spelt_out, letters] : fractions) {
+    word = word.starts_with(spelt_out) ? letters : word;
+  }
+  const Unit* best = nullptr;
+  for (const Unit& unit : units) {
+    const std::string name = lower_case(unit.name);
+    if (word == name && quantity->unit == name) {
+      return {};  // It is the number that is wrong.
+    }
+    if (word.starts_with(name.substr(0, name.ends_with("ib") ? 1 : 2)) &&
+        (best == nullptr || name.size() > best->name.size())) {
+      best = &unit;
+    }
+  }
+  return best == nullptr ? "" : fmt::format("; did you mean '{}{}'?", quantity->number, best->name);
 }
 
 std::string format_quantity(std::uint64_t value, std::span<const Unit> units) {
@@ -84,8 +109,8 @@ Result<std::uint64_t> parse_size(std::string_view text) {
       }
     }
   }
-  return fail(Errc::bad_config, "{} is not a size; write it like 512, 4K, 64MiB or 1G",
-              quote(text));
+  return fail(Errc::bad_config, "{} is not a size; write it like 512, 4K, 64MiB or 1G{}",
+              quote(text), nearest_quantity(read_quantity(text), size_units));
 }
 
 Result<Duration> parse_duration(std::string_view text) {
@@ -98,8 +123,9 @@ Result<Duration> parse_duration(std::string_view text) {
       }
     }
   }
-  return fail(Errc::bad_config, "{} is not a duration; give it a unit, like 250us, 10ms, 2s or 5m",
-              quote(text));
+  return fail(Errc::bad_config,
+              "{} is not a duration; give it a unit, like 250us, 10ms, 2s or 5m{}", quote(text),
+              nearest_quantity(read_quantity(text), time_units));
 }
 
 Result<bool> parse_switch(std::string_view text) {
@@ -110,7 +136,9 @@ Result<bool> parse_switch(std::string_view text) {
   if (word == "false" || word == "off" || word == "no" || word == "0") {
     return false;
   }
-  return fail(Errc::bad_config, "{} is neither true nor false", quote(text));
+  constexpr auto spellings = std::to_array<std::string_view>({"true", "false"});
+  return fail(Errc::bad_config, "{} is neither true nor false{}", quote(text),
+              did_you_mean(word, spellings));
 }
 
 std::string format_size(std::uint64_t bytes) { return format_quantity(bytes, size_units); }

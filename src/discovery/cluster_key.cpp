@@ -1,7 +1,6 @@
 #include "discovery/cluster_key.hpp"
 
 #include <fcntl.h>
-#include <pwd.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -22,41 +21,59 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t shortest_secret = 16;
+constexpr std::size_t most_keys = 16;
 constexpr std::size_t largest_key_file = 64 * kib;
 
 const unsigned char* as_unsigned(Bytes bytes) {
   return reinterpret_cast<const unsigned char*>(bytes.data());
 }
 
-std::string_view secret_in(std::string_view content) {
+/// A comment begins a line, or follows a blank.
+std::string_view without_comment(std::string_view line) {
+  return line.starts_with('#') ? ""
+                               : trim(line.substr(0, std::min(line.find(" #"), line.find("\t#"))));
+}
+
+/// Each line's secret, or nothing for content that is not text. A comment may be in any encoding.
+std::vector<std::string_view> secret_lines(std::string_view content) {
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+  content.remove_prefix(content.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
+  const auto is_control = [](unsigned char letter) {
+    return letter < ' ' && letter != '\t' && letter != '\r' && letter != '\n';
+  };
   const auto is_text = [](std::string_view line) {
     std::string plain(line);
     std::erase(plain, '\t');
     return printable(plain) == plain;
   };
-  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-  const auto lines = split(
-      content.substr(content.starts_with(byte_order_mark) ? byte_order_mark.size() : 0), '\n');
-  if (!std::ranges::all_of(lines, is_text)) {
-    return content;
+  auto lines = split(content, '\n');
+  std::ranges::transform(lines, lines.begin(), without_comment);
+  if (std::ranges::any_of(content, is_control) || !std::ranges::all_of(lines, is_text)) {
+    lines.clear();
   }
-  const auto found = std::ranges::find_if(
-      lines, [](std::string_view line) { return !line.empty() && !line.starts_with('#'); });
-  return found == lines.end() ? std::string_view() : *found;
+  return lines;
+}
+
+/// As Windows PowerShell writes a file. Taken for binary, it would be another key.
+bool is_utf16(std::string_view content) {
+  const auto zeros = static_cast<std::size_t>(std::ranges::count(content, '\0'));
+  return (content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff")) &&
+         zeros > content.size() / 3;
+}
+
+Result<Digest> key_from(std::string_view secret, std::string_view source) {
+  // The first line of every PEM file is the same.
+  if (secret.size() < shortest_secret || secret.starts_with("-----")) {
+    return fail(Errc::bad_config,
+                "{} has {} bytes of secret, and needs {}; make one with `openssl rand -hex 32`",
+                source, secret.starts_with("-----") ? 0 : secret.size(), shortest_secret);
+  }
+  return authenticate({}, "cluster key", {as_bytes(secret)});
 }
 
 fs::path configuration_folder() {
-  if (const char* const named = std::getenv("XDG_CONFIG_HOME"); named != nullptr && *named == '/') {
-    return named;
-  }
-  if (const char* const home = std::getenv("HOME"); home != nullptr && *home == '/') {
-    return fs::path(home) / ".config";
-  }
-  passwd entry{};
-  passwd* found = nullptr;
-  std::array<char, 4 * kib> room{};
-  ::getpwuid_r(::geteuid(), &entry, room.data(), room.size(), &found);
-  return fs::path(found != nullptr ? found->pw_dir : "/nonexistent") / ".config";
+  const char* const named = std::getenv("XDG_CONFIG_HOME");
+  return named != nullptr && *named == '/' ? named : home_folder() / ".config";
 }
 
 /// Through a link, so that nodes starting together all read the same, whole file.
@@ -104,25 +121,42 @@ bool same_secret(Bytes first, Bytes second) {
          ::sodium_memcmp(first.data(), second.data(), first.size()) == 0;
 }
 
-Result<Digest> cluster_key_from(std::string_view secret, std::string_view source) {
-  if (secret.size() < shortest_secret) {
-    return fail(Errc::bad_config,
-                "{} has {} bytes of secret, and needs {}; make one with `openssl rand -hex 32`",
-                source, secret.size(), shortest_secret);
+Result<ClusterKeys> parse_cluster_keys(std::string_view content, std::string_view source) {
+  if (is_utf16(content)) {
+    return fail(Errc::bad_config, "{} is in UTF-16; save it as UTF-8", source);
   }
-  return authenticate({}, "cluster key", {as_bytes(secret)});
+  const auto lines = secret_lines(content);
+  ClusterKeys keys;
+  for (std::size_t index = 0; index < lines.size(); ++index) {
+    if (lines[index].empty()) {
+      continue;
+    }
+    const auto key = key_from(lines[index], fmt::format("line {} of {}", index + 1, source));
+    if (!key || keys.size() == most_keys) {
+      return key ? fail(Errc::bad_config,
+                        "{} has more than {} keys; remove those that no node uses", source,
+                        most_keys)
+                 : key.error();
+    }
+    keys.push_back(*key);
+  }
+  if (!keys.empty()) {
+    return keys;
+  }
+  const auto key = key_from(lines.empty() ? content : "", source);
+  return key ? Result<ClusterKeys>(ClusterKeys{*key}) : key.error();
 }
 
-Result<Digest> read_cluster_key(const std::string& path) {
+Result<ClusterKeys> read_cluster_keys(const std::string& path) {
   const auto content = read_small_file(path, largest_key_file);
   if (!content) {
     return fail(Errc::auth_failed, "key file: {}; copy it from another node, or use --no-auth",
                 content.error().detail());
   }
-  return cluster_key_from(secret_in(*content), "the key file " + quote(path));
+  return parse_cluster_keys(*content, "the key file " + quote(path));
 }
 
-Result<Digest> default_cluster_key() {
+Result<std::string> default_key_file() {
   const fs::path path = configuration_folder() / "railyard" / "key";
   if (::access(path.c_str(), F_OK) != 0) {
     if (const int error = create_key_file(path); error != 0) {
@@ -130,7 +164,7 @@ Result<Digest> default_cluster_key() {
                   quote(path.string()), errno_text(error));
     }
   }
-  return read_cluster_key(path);
+  return path.string();
 }
 
 }  // namespace railyard

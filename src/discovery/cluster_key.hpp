@@ -3,6 +3,7 @@
 #include <array>
 #include <initializer_list>
 #include <string>
+#include <vector>
 
 #include <railyard/result.hpp>
 
@@ -15,11 +16,13 @@ Digest authenticate(const Digest& key, std::string_view label, std::initializer_
 /// In constant time.
 bool same_secret(Bytes first, Bytes second);
 
-/// The secret that a cluster's nodes share, from any text or bytes that are long enough.
-Result<Digest> cluster_key_from(std::string_view secret, std::string_view source = "the key");
-/// The first line that is neither blank nor a `#` comment; of a binary file, all of it.
-Result<Digest> read_cluster_key(const std::string& path);
-/// Reads `railyard/key` in the user's configuration folder, making it first if it is missing.
-Result<Digest> default_cluster_key();
+/// The secrets that a cluster's nodes share. A node shows the first, and accepts any.
+using ClusterKeys = std::vector<Digest>;
+
+/// Of text, one for each line that is more than a `#` comment; of anything else, one for all of it.
+Result<ClusterKeys> parse_cluster_keys(std::string_view content, std::string_view source);
+Result<ClusterKeys> read_cluster_keys(const std::string& path);
+/// `railyard/key` in the user's configuration folder, which is made if it is missing.
+Result<std::string> default_key_file();
 
 }  // namespace railyard

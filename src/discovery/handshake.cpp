@@ -1,5 +1,7 @@
 #include "discovery/handshake.hpp"
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 #include "base/random.hpp"
 
@@ -7,6 +9,10 @@ namespace railyard {
 namespace {
 
 Error malformed() { return {Errc::protocol, "it does not speak Railyard's protocol"}; }
+
+Digest proof_mac(const Digest& secret, Side prover, Bytes card) {
+  return authenticate(secret, prover == Side::dialler ? "dialler" : "listener", {card});
+}
 
 }  // namespace
 
@@ -18,12 +24,12 @@ Buffer encode_refusal(const Error& reason) {
       .take();
 }
 
-Handshake::Handshake(Side side, const std::optional<Digest>& key, VersionRange versions)
-    : side_(side), key_(key), versions_(versions) {
+Handshake::Handshake(Side side, ClusterKeys keys, VersionRange versions)
+    : side_(side), keys_(std::move(keys)), versions_(versions) {
   hello_ = Encoder()
                .put(ControlType::hello)
                .put(versions)
-               .put(static_cast<std::uint8_t>(key.has_value()))
+               .put(static_cast<std::uint8_t>(!keys_.empty()))
                .put(random_value<Digest>())
                .take();
 }
@@ -43,7 +49,7 @@ Status Handshake::on_hello(Bytes message) {
                 "it speaks protocol versions {} to {}, and this node {} to {}; upgrade the older",
                 theirs.oldest, theirs.newest, versions_.oldest, versions_.newest);
   }
-  if (has_key != key_.has_value()) {
+  if (has_key == keys_.empty()) {
     return fail(Errc::auth_failed, "{}; give both the same key file, or both --no-auth",
                 has_key ? "it needs a cluster key, and this node runs with --no-auth"
                         : "it runs with --no-auth, and this node needs a cluster key");
@@ -51,21 +57,27 @@ Status Handshake::on_hello(Bytes message) {
   version_ = newest;
   // Both hellos whole, so that a changed version range or nonce spoils every proof.
   const bool dialler = side_ == Side::dialler;
-  secret_ = authenticate(key_.value_or(Digest{}), "exchange",
-                         {dialler ? hello() : message, dialler ? message : hello()});
+  if (dialler || keys_.empty()) {
+    keys_.resize(1);
+  }
+  for (const Digest& key : std::exchange(keys_, {})) {
+    possible_secrets_.push_back(
+        authenticate(key, "exchange", {dialler ? hello() : message, dialler ? message : hello()}));
+  }
+  secret_ = possible_secrets_.front();
   return {};
-}
-
-Digest Handshake::mac(Side prover, Bytes card) const {
-  return authenticate(secret_, prover == Side::dialler ? "dialler" : "listener", {card});
 }
 
 Buffer Handshake::proof(const NodeCard& card) const {
   const Buffer encoded = card.encode();
-  return Encoder().put(ControlType::proof).put(mac(side_, encoded)).append(encoded).take();
+  return Encoder()
+      .put(ControlType::proof)
+      .put(proof_mac(secret_, side_, encoded))
+      .append(encoded)
+      .take();
 }
 
-Result<NodeCard> Handshake::on_proof(Bytes message) const {
+Result<NodeCard> Handshake::on_proof(Bytes message) {
   Decoder decoder(message);
   const auto type = decoder.get<ControlType>();
   const auto shown = decoder.get<Digest>();
@@ -73,9 +85,13 @@ Result<NodeCard> Handshake::on_proof(Bytes message) const {
     return malformed();
   }
   const Side prover = side_ == Side::dialler ? Side::listener : Side::dialler;
-  if (!same_secret(shown, mac(prover, decoder.rest()))) {
+  const auto proved = std::ranges::find_if(possible_secrets_, [&](const Digest& secret) {
+    return same_secret(shown, proof_mac(secret, prover, decoder.rest()));
+  });
+  if (proved == possible_secrets_.end()) {
     return Error(Errc::auth_failed);
   }
+  secret_ = *proved;
   return NodeCard::decode(decoder.rest());
 }
 

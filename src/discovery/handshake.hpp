@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "discovery/card.hpp"
 #include "discovery/cluster_key.hpp"
 
@@ -43,8 +41,9 @@ enum class Side : std::uint8_t { dialler, listener };
 /// or a proof before the other's nonce, and the listener not before the dialler's proof.
 class Handshake {
  public:
-  /// Without a key, the other side must have none either.
-  Handshake(Side side, const std::optional<Digest>& key, VersionRange versions);
+  /// The dialler shows its first key, and the listener answers with that one if it has it. With no
+  /// key, the other side must have none either.
+  Handshake(Side side, ClusterKeys keys, VersionRange versions);
 
   [[nodiscard]] Bytes hello() const { return hello_; }
   Status on_hello(Bytes message);
@@ -53,9 +52,12 @@ class Handshake {
   // After `on_hello`.
 
   [[nodiscard]] Buffer proof(const NodeCard& card) const;
-  [[nodiscard]] Result<NodeCard> on_proof(Bytes message) const;
+  [[nodiscard]] Result<NodeCard> on_proof(Bytes message);
   /// The newest that both speak.
   [[nodiscard]] std::uint16_t version() const { return version_; }
+
+  // After `on_proof`.
+
   /// Names this exchange in public.
   [[nodiscard]] std::uint64_t exchange() const;
   /// Known only to its two sides; signs their lanes' tickets.
@@ -70,13 +72,12 @@ class Handshake {
   [[nodiscard]] bool is_resume_answer(Bytes message) const;
 
  private:
-  [[nodiscard]] Digest mac(Side prover, Bytes card) const;
-
   Side side_;
-  std::optional<Digest> key_;
+  ClusterKeys keys_;
   VersionRange versions_;
   Buffer hello_;
   std::uint16_t version_ = 0;
+  std::vector<Digest> possible_secrets_;  ///< one for each key that the exchange may be using
   Digest secret_{};
   std::uint64_t last_attempt_ = 0;
 };

@@ -24,7 +24,7 @@ Peer::Peer(EventLoop& loop, const DiscoverySettings& settings, PeerObserver& obs
       observer_(observer),
       side_(side),
       address_(std::move(address)),
-      handshake_(side, settings.key, settings.versions),
+      handshake_(side, settings.keys, settings.versions),
       liveness_(settings.keepalive, settings.peer_timeout),
       timer_(loop.after(patience, [this, patience] {
         end(fail(Errc::unreachable, "no answer within {}", format_duration(patience)));

@@ -11,7 +11,7 @@
 namespace railyard {
 
 struct DiscoverySettings {
-  std::optional<Digest> key{};
+  ClusterKeys keys{};  ///< none with `no-auth`
   VersionRange versions{};
   Duration connect_timeout{};
   Duration keepalive{};

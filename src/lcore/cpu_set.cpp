@@ -2,6 +2,10 @@
 
 #include <unistd.h>
 
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+
 namespace railyard {
 
 CpuSet CpuSet::only(unsigned cpu) {
@@ -11,12 +15,29 @@ CpuSet CpuSet::only(unsigned cpu) {
 }
 
 CpuSet CpuSet::of_process() {
+  // Not the main thread's alone: an application's own EAL has pinned that to one lcore.
   static const CpuSet allowed = [] {
-    CpuSet result;
-    ::sched_getaffinity(::getpid(), sizeof result.set_, &result.set_);
+    CpuSet result = of_this_thread();
+    std::error_code error;
+    for (std::filesystem::directory_iterator task("/proc/self/task", error), end;
+         !error && task != end; task.increment(error)) {
+      const auto thread =
+          static_cast<pid_t>(std::strtol(task->path().filename().c_str(), nullptr, 10));
+      // A /proc of another PID namespace has other numbers.
+      if (cpu_set_t its{}; ::tgkill(::getpid(), thread, 0) == 0 &&
+                           ::sched_getaffinity(thread, sizeof its, &its) == 0) {
+        CPU_OR(&result.set_, &result.set_, &its);
+      }
+    }
     return result;
   }();
   return allowed;
+}
+
+CpuSet CpuSet::of_this_thread() {
+  CpuSet result;
+  ::sched_getaffinity(0, sizeof result.set_, &result.set_);
+  return result;
 }
 
 std::vector<unsigned> CpuSet::list() const {

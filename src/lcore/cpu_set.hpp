@@ -12,8 +12,12 @@ class CpuSet {
   CpuSet() = default;
   explicit CpuSet(const cpu_set_t& set) : set_(set) {}
   static CpuSet only(unsigned cpu);
-  /// What the process was allowed when this was first asked, before any of its threads was pinned.
+  /// What the process's threads were allowed between them when this was first asked, before the
+  /// library pinned any.
   static CpuSet of_process();
+  static CpuSet of_this_thread();
+
+  bool operator==(const CpuSet& other) const { return CPU_EQUAL(&set_, &other.set_); }
 
   [[nodiscard]] std::vector<unsigned> list() const;
   [[nodiscard]] bool empty() const { return CPU_COUNT(&set_) == 0; }

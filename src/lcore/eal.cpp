@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <mutex>
 #include <optional>
@@ -26,6 +27,8 @@ namespace {
 // Address space only: pages are touched as they are used.
 constexpr std::string_view default_megabytes = "1024";
 constexpr std::size_t complaints_kept = 4;
+
+std::atomic<bool> eal_is_ours = false;  // NOLINT(*-non-const-global-variables)
 
 /// Where EAL's log lines go while this thread initialises it, in case that fails.
 thread_local std::vector<std::string>* complaints =
@@ -108,6 +111,7 @@ Status start_eal(std::span<const std::string> arguments, std::string_view file_p
   if (has_option(arguments, "--help") || has_option(arguments, "-h")) {
     return fail(Errc::bad_config, "EAL would print its help and exit; see `dpdk-testpmd --help`");
   }
+  eal_is_ours = true;
   // On a thread of its own, because EAL pins its caller and makes it the main lcore.
   Status result;
   auto thread = start_thread("eal-init", CpuSet::of_process(),
@@ -118,6 +122,18 @@ Status start_eal(std::span<const std::string> arguments, std::string_view file_p
   thread->join();
   outcome = result;
   return result;
+}
+
+CpuSet library_cpus() {
+  CpuSet spare = CpuSet::of_process();
+  for (unsigned id = 0; !eal_is_ours && id < RTE_MAX_LCORE; ++id) {
+    spare = rte_lcore_is_enabled(id) != 0 ? spare.without(CpuSet(rte_lcore_cpuset(id))) : spare;
+  }
+  return spare.empty() ? CpuSet::of_process() : spare;
+}
+
+bool on_eal_lcore() {
+  return rte_lcore_id() != LCORE_ID_ANY && rte_lcore_is_enabled(rte_lcore_id()) != 0;
 }
 
 }  // namespace railyard

@@ -6,11 +6,19 @@
 
 #include <railyard/result.hpp>
 
+#include "lcore/cpu_set.hpp"
+
 namespace railyard {
 
 /// Initialises EAL, unless this process already has; nothing ever cleans it up. With no arguments
 /// it needs neither root nor huge pages. `file_prefix` is used unless the arguments give one.
 Status start_eal(std::span<const std::string> arguments = {},
                  std::string_view file_prefix = "railyard");
+
+/// Where the library's own threads may run: the process's CPUs, less the lcores of an application
+/// that started EAL itself, if that leaves any.
+CpuSet library_cpus();
+/// Whether the caller is one of EAL's own threads, which EAL has pinned.
+bool on_eal_lcore();
 
 }  // namespace railyard

@@ -10,6 +10,8 @@
 #include <rte_launch.h>
 #include <rte_lcore.h>
 
+#include "base/fork.hpp"
+#include "lcore/eal.hpp"
 #include "lcore/thread.hpp"
 
 namespace railyard {
@@ -19,7 +21,7 @@ namespace {
 /// process. The offset spells "Rail", to stay clear of anyone with the same idea.
 Fd claim_cpu(unsigned cpu) {
   constexpr off_t first_byte = off_t{0x5261696c} << 16U;
-  Fd file(::open("/dev/null", O_WRONLY | O_CLOEXEC));
+  Fd file = closed_on_fork(::open("/dev/null", O_WRONLY | O_CLOEXEC));
   struct flock byte{
       .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = first_byte + cpu, .l_len = 1, .l_pid = 0};
   return file && ::fcntl(file.get(), F_OFD_SETLK, &byte) == 0 ? std::move(file) : Fd();
@@ -42,7 +44,7 @@ std::vector<Cpu> allowed_cpus_in_order() {
       ::hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING) == 0 &&
       ::hwloc_topology_load(topology) == 0;
   std::vector<Cpu> cpus;
-  for (const unsigned number : CpuSet::of_process().list()) {
+  for (const unsigned number : library_cpus().list()) {
     const hwloc_obj* const unit =
         known ? ::hwloc_get_pu_obj_by_os_index(topology, number) : nullptr;
     cpus.push_back(unit == nullptr ? Cpu{number}
@@ -84,7 +86,7 @@ std::vector<Lcore> free_lcores(unsigned count) {
     }
   }
   while (lcores.size() < count) {
-    lcores.push_back({.cpus = CpuSet::of_process()});
+    lcores.push_back({.cpus = library_cpus()});
   }
   return lcores;
 }

@@ -5,6 +5,8 @@
 #include <array>
 #include <thread>
 
+#include "base/fork.hpp"
+
 namespace railyard {
 namespace {
 
@@ -46,7 +48,7 @@ bool Mailbox::send(Mail& mail) {
 
 bool Mailbox::post(Function<void()> task) {
   auto mail = std::make_unique<Task>(std::move(task));
-  if (!send(*mail)) {
+  if (in_forked_child() || !send(*mail)) {
     return false;
   }
   std::ignore = mail.release();

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "base/errors.hpp"
+#include "base/fork.hpp"
 #include "base/units.hpp"
 #include "memory/mapping_cache.hpp"
 #include "rails/topology.hpp"
@@ -75,6 +76,9 @@ Result<Region> RegionCore::allocate(const std::shared_ptr<const MemoryDomain>& d
 
 Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core, DevicePlace place,
                                 bool on_demand) {
+  if (in_forked_child()) {
+    return forked_child_error();
+  }
   auto pins =
       core->domain_->registry->pin({core->bytes_, core->rights_, std::move(place), on_demand});
   if (!pins) {
@@ -200,7 +204,9 @@ Region& Region::operator=(Region&& other) noexcept {
 }
 
 Region::~Region() {
-  if (core_) {
+  if (core_ && in_forked_child()) {
+    std::ignore = new auto(std::move(core_));  // Its pages and registrations are the parent's.
+  } else if (core_) {
     core_->deregister();
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "lcore/eal.hpp"
 #include "lcore/thread.hpp"
 #include "memory/mapping_cache.hpp"
 
@@ -31,7 +32,7 @@ Status add_at_once(Pins& pins, const Nics& nics) {
       *into = pins.add(entry.first, entry.second.registrar.get());
     };
     auto thread = entry.first != nics.rbegin()->first
-                      ? start_thread("railyard-pin", CpuSet::of_process(), add)
+                      ? start_thread("railyard-pin", library_cpus(), add)
                       : Error(Errc::try_again);
     if (thread) {
       threads.push_back(std::move(*thread));

@@ -1,26 +1,43 @@
-#include <algorithm>
-#include <set>
+// The public `Config`: where settings come from, and which source wins.
 
-#include <yaml-cpp/yaml.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <iomanip>
+#include <sstream>
 
 #include <railyard/config.hpp>
 
 #include "base/errors.hpp"
-#include "base/file.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
-#include "base/units.hpp"
+#include "node/config_file.hpp"
 #include "node/settings.hpp"
 
 namespace railyard {
 namespace {
 
-constexpr std::size_t largest_file = 256 * kib;
+constexpr std::string_view variable_prefix = "RAILYARD_";
+
+/// Two ways to say one thing. A source that gives either hides both in lesser sources.
+constexpr auto alternatives =
+    std::to_array<std::array<std::string_view, 2>>({{"key", "key-file"}, {"eal", "workers"}});
 
 /// `Peer_Timeout` is `peer-timeout`.
 std::string canonical(std::string_view name) {
   std::string result = lower_case(trim(name));
   std::ranges::replace(result, '_', '-');
   return result;
+}
+
+std::string variable_of(const Setting& setting) {
+  std::string variable(variable_prefix);
+  for (const char letter : setting.name) {
+    variable += letter == '-' ? '_' : static_cast<char>(letter - 'a' + 'A');
+  }
+  return variable;
 }
 
 const SettingRule* find_rule(std::string_view name) {
@@ -40,51 +57,47 @@ Error unknown_setting(std::string_view name) {
               hint.empty() ? "; `railyardd --help` lists them" : hint);
 }
 
-/// A list is read as its items with commas between, which suits `net`.
-Result<std::string> text_of(const YAML::Node& value) {
-  if (value.IsScalar()) {
-    return value.Scalar();
+/// Only a warning, and only for a near miss: Kubernetes, for one, sets variables such as
+/// RAILYARD_SERVICE_HOST.
+void warn_of_misspelt_variables() {
+  std::vector<std::string> known;
+  for (const Setting& setting : Config::settings()) {
+    known.push_back(variable_of(setting).substr(variable_prefix.size()));
   }
-  std::vector<std::string> items;
-  if (value.IsSequence()) {
-    for (const YAML::Node& item : value) {
-      items.push_back(item.IsScalar() ? item.Scalar() : "");
+  const std::vector<std::string_view> names(known.begin(), known.end());
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view variable = split(*entry, '=').front();
+    if (!variable.starts_with(variable_prefix) || variable == "RAILYARD_PORT") {
+      continue;
+    }
+    const std::string_view name = variable.substr(variable_prefix.size());
+    if (const std::string hint = did_you_mean(name, names);
+        !hint.empty() && std::ranges::find(names, name) == names.end()) {
+      log(LogLevel::warning, "{} is ignored, since there is no setting {}{}", variable, quote(name),
+          hint);
     }
   }
-  if (items.empty()) {
-    return fail(Errc::bad_config, "a setting needs one plain value, as in `peer-timeout: 10s`");
-  }
-  return join(items, ",");
 }
 
-/// Every entry is checked, also those that `into` has already.
-Status read_yaml(const std::string& text, const std::string& path, Config& into) {
-  const std::vector<YAML::Node> documents = YAML::LoadAll(text);
-  const auto has_content = [](const YAML::Node& document) { return !document.IsNull(); };
-  if (documents.size() > 1 && std::any_of(documents.begin() + 1, documents.end(), has_content)) {
-    return fail(Errc::bad_config, "{}: more than one YAML document; remove the `---` between them",
-                printable(path));
+/// Empty for a list with no items, which sets nothing.
+Result<std::string> text_of(const ConfigEntry& entry, const Setting& setting) {
+  if (setting.separator != 0) {
+    return join(entry.items, {&setting.separator, 1});
   }
-  const YAML::Node root = documents.empty() ? YAML::Node() : documents.front();
-  if (!root.IsMap() && !root.IsNull()) {
-    return fail(Errc::bad_config, "{}: expected lines like `peer-timeout: 10s`", printable(path));
+  if (entry.is_list || entry.items.empty() || entry.items.front().empty()) {
+    return fail(Errc::bad_config, "{} needs one plain value, as in `{}: {}`{}", setting.name,
+                setting.name, setting.placeholder.empty() ? "true" : setting.placeholder,
+                entry.is_list ? "; put quotes around one that begins with a bracket" : "");
   }
-  for (const auto& entry : root) {
-    const std::string& name = entry.first.Scalar();
-    const auto value = text_of(entry.second);
-    Status taken = value ? Status() : Status(value.error());
-    if (into.is_set(name) || canonical(name) == "config") {
-      taken =
-          fail(Errc::bad_config, "{} cannot be set here, or is set twice; remove it", quote(name));
-    } else if (value) {
-      taken = into.set(name, *value);
-    }
-    if (!taken) {
-      return fail(Errc::bad_config, "{}:{}: {}", printable(path), entry.first.Mark().line + 1,
-                  taken.error().detail());
-    }
-  }
-  return {};
+  return entry.items.front();
+}
+
+/// Where a file's relative paths start. That of a pipe is the working directory.
+std::filesystem::path folder_of(const std::string& file) {
+  std::error_code ignored;
+  const bool placed = std::filesystem::is_regular_file(file, ignored) &&
+                      !file.starts_with("/dev/std") && !file.starts_with("/dev/fd/");
+  return placed ? std::filesystem::path(file).parent_path() : "";
 }
 
 }  // namespace
@@ -101,6 +114,10 @@ std::span<const Setting> Config::settings() {
 }
 
 Status Config::set(std::string_view name, std::string_view value) {
+  return set_from({}, name, value);
+}
+
+Status Config::set_from(std::string origin, std::string_view name, std::string_view value) {
   const SettingRule* const rule = find_rule(name);
   if (rule == nullptr) {
     return unknown_setting(name);
@@ -109,36 +126,140 @@ Status Config::set(std::string_view name, std::string_view value) {
   if (const Status applied = rule->apply(scratch, value); !applied) {
     return fail(Errc::bad_config, "{}: {}", rule->setting.name, applied.error().detail());
   }
-  values_[std::string(rule->setting.name)] = value;
+  values_[std::string(rule->setting.name)] = {std::string(value), std::move(origin)};
   return {};
 }
+
+void Config::unset(std::string_view name) { values_.erase(canonical(name)); }
 
 bool Config::is_set(std::string_view name) const { return values_.contains(canonical(name)); }
 
 std::string Config::get(std::string_view name) const {
   if (const auto found = values_.find(canonical(name)); found != values_.end()) {
-    return found->second;
+    return found->second.text;
   }
   const SettingRule* const rule = find_rule(name);
   return std::string(rule == nullptr ? "" : rule->setting.default_value);
 }
 
-Status Config::load(const std::string& yaml_file) {
-  const auto text = read_small_file(yaml_file, largest_file);
-  if (!text) {
-    return fail(Errc::bad_config, "config: {}; check the path", text.error().detail());
-  }
-  Config file;
-  try {
-    if (Status read = read_yaml(*text, yaml_file, file); !read) {
-      return read;
+std::string Config::origin(std::string_view name) const {
+  const auto found = values_.find(canonical(name));
+  return found == values_.end() ? "" : found->second.origin;
+}
+
+void Config::fill_from(Config lesser) {
+  for (const auto& [one, other] : alternatives) {
+    if (is_set(one) || is_set(other)) {
+      lesser.unset(one);
+      lesser.unset(other);
     }
-  } catch (const YAML::Exception& error) {
-    return fail(Errc::bad_config, "{}:{}: not valid YAML: {}", printable(yaml_file),
-                error.mark.line + 1, printable(error.msg));
   }
-  values_.merge(file.values_);
+  values_.merge(lesser.values_);
+}
+
+Status Config::load(const std::string& yaml_file) {
+  const auto entries = read_config_file(yaml_file);
+  if (!entries) {
+    return entries.error();
+  }
+  const std::filesystem::path folder = folder_of(yaml_file);
+  Config file;  // Every entry is checked, also those that are set already.
+  const auto take = [&](const ConfigEntry& entry, const std::string& where) -> Status {
+    const SettingRule* const rule = find_rule(entry.name);
+    if (rule == nullptr) {
+      return unknown_setting(entry.name);
+    }
+    if (file.is_set(entry.name) || rule->setting.name == "config") {
+      return fail(Errc::bad_config, "{} cannot be set here, or is set twice; remove it",
+                  quote(entry.name));
+    }
+    const auto text = text_of(entry, rule->setting);
+    if (!text || text->empty()) {
+      return text ? Status() : text.error();
+    }
+    return file.set_from(where, entry.name, rule->anchor ? rule->anchor(*text, folder) : *text);
+  };
+  for (const ConfigEntry& entry : *entries) {
+    const std::string where = fmt::format("{}:{}", printable(yaml_file), entry.line);
+    if (const Status taken = take(entry, where); !taken) {
+      return fail(Errc::bad_config, "{}: {}", where, taken.error().detail());
+    }
+  }
+  fill_from(std::move(file));
   return {};
+}
+
+Status Config::complete() {
+  if (completed_) {
+    return {};
+  }
+  warn_of_misspelt_variables();
+  Config environment;
+  for (const Setting& setting : settings()) {
+    const std::string variable = variable_of(setting);
+    const char* const value = ::secure_getenv(variable.c_str());
+    if (value == nullptr || *value == 0) {
+      continue;
+    }
+    if (const Status taken = environment.set_from(variable, setting.name, value); !taken) {
+      return fail(Errc::bad_config, "{}: {}", variable, taken.error().detail());
+    }
+  }
+  Config whole = *this;
+  whole.fill_from(std::move(environment));
+  if (Status loaded = whole.is_set("config") ? whole.load(whole.get("config")) : Status();
+      !loaded) {
+    return loaded;
+  }
+  *this = std::move(whole);
+  completed_ = true;
+  return {};
+}
+
+std::string Config::to_yaml() const {
+  std::vector<ConfigEntry> entries;
+  std::string remarks;
+  for (const Setting& setting : settings()) {
+    const std::string text = get(setting.name);
+    const bool overruled = setting.name == "workers" && is_set("eal");
+    if (text.empty() || overruled || setting.name == "config") {
+      continue;
+    }
+    if (setting.use == Setting::Use::secret) {
+      remarks += fmt::format("# `{}` is set, and is secret: give it again.\n", setting.name);
+    } else if (setting.separator == '\n') {
+      const auto items = split(text, '\n');
+      entries.push_back({std::string(setting.name), {items.begin(), items.end()}, true});
+    } else {
+      entries.push_back({std::string(setting.name), {text}});
+    }
+  }
+  return remarks + format_config_file(entries);
+}
+
+void Config::set_eal_arguments(const std::vector<std::string>& arguments) {
+  std::ostringstream text;
+  for (const std::string& word : arguments) {
+    text << (&word == arguments.data() ? "" : " ");
+    if (word.empty() || word.find_first_of("\" \t\n\v\f\r") != std::string::npos) {
+      text << std::quoted(word);
+    } else {
+      text << word;
+    }
+  }
+  unset("eal");
+  if (!arguments.empty()) {
+    values_["eal"].text = text.str();
+  }
+}
+
+std::vector<std::string> Config::eal_arguments() const {
+  std::vector<std::string> arguments;
+  std::istringstream text(get("eal"));
+  for (std::string word; text >> std::quoted(word);) {
+    arguments.push_back(word);
+  }
+  return arguments;
 }
 
 Result<Config> Config::from_arguments(int argc, const char* const* argv) {
@@ -146,7 +267,7 @@ Result<Config> Config::from_arguments(int argc, const char* const* argv) {
   Config config;
   auto word = words.begin();
   if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end()) {
-    config.eal_.assign(words.begin(), dashes);
+    config.set_eal_arguments({words.begin(), dashes});
     word = dashes + 1;
   }
   for (; word != words.end(); ++word) {
@@ -160,7 +281,7 @@ Result<Config> Config::from_arguments(int argc, const char* const* argv) {
     if (rule == nullptr) {
       return unknown_setting(name);
     }
-    if (rule->setting.secret) {
+    if (rule->setting.use == Setting::Use::secret) {
       return fail(Errc::bad_config, "anyone can read a command line; use --key-file");
     }
     std::string value = equals == std::string::npos ? "true" : word->substr(equals + 1);
@@ -169,6 +290,9 @@ Result<Config> Config::from_arguments(int argc, const char* const* argv) {
         return fail(Errc::bad_config, "--{} needs a value: {}", name, rule->setting.placeholder);
       }
       value = *word;
+    }
+    if (rule->setting.separator == '\n' && config.is_set(name)) {
+      value = fmt::format("{}\n{}", config.get(name), value);
     }
     if (const Status taken = config.set(name, value); !taken) {
       return taken.error();

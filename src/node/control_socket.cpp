@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include <railyard/config.hpp>
 #include <railyard/status.hpp>
 
 #include "base/errors.hpp"
@@ -14,6 +15,7 @@ namespace railyard {
 namespace {
 
 constexpr std::string_view status_request = "status";
+constexpr std::string_view config_request = "config";
 constexpr std::string_view change_request = "rails";
 constexpr std::size_t longest_request = 64 * kib;
 constexpr std::size_t most_clients = 32;
@@ -120,6 +122,8 @@ void ControlSocket::on_accept(Fd socket) {
 void ControlSocket::on_request(std::uint64_t client, Bytes request) {
   if (as_text(request) == status_request) {
     clients_.at(client)->send(as_bytes(services_.status()));
+  } else if (as_text(request) == config_request) {
+    clients_.at(client)->send(as_bytes(services_.config()));
   } else if (const auto change = decode_change(request)) {
     // The answer is empty, or an error's code and text.
     services_.change_rails(*change, [this, client](const Status& status) {
@@ -140,6 +144,10 @@ void ControlSocket::on_request(std::uint64_t client, Bytes request) {
 
 Result<std::string> query_status(std::string_view name) {
   return ask(name, as_bytes(status_request), patience_for_status);
+}
+
+Result<std::string> query_config(std::string_view name) {
+  return ask(name, as_bytes(config_request), patience_for_status);
 }
 
 Result<PathReport> control_paths(std::string_view name, const PathRequest& request) {

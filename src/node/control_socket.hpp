@@ -11,12 +11,13 @@
 
 namespace railyard {
 
-/// Answers `railyard status`, `net`, `fault` and `paths`, for the node's own user and root. The
-/// slow path owns it.
+/// Answers `railyard status`, `config`, `net`, `fault` and `paths`, for the node's own user and
+/// root. The slow path owns it.
 class ControlSocket : Immovable {
  public:
   struct Services {
     Function<std::string()> status;
+    Function<std::string()> config;
     Function<void(const RailChange&, Function<void(const Status&)> on_done)> change_rails;
     Function<Result<PathReport>(const PathRequest&)> paths;
   };

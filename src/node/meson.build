@@ -1,6 +1,7 @@
 sources = files(
   'blocking.cpp',
   'config.cpp',
+  'config_file.cpp',
   'connect.cpp',
   'control_socket.cpp',
   'message.cpp',
@@ -9,6 +10,7 @@ sources = files(
   'peer_paths.cpp',
   'rail_keeper.cpp',
   'rail_set.cpp',
+  'running_config.cpp',
   'session.cpp',
   'settings.cpp',
   'slow_path.cpp',

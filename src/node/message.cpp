@@ -1,6 +1,7 @@
 // The public `Message`, `Payload` and `Responder`.
 
 #include "base/errors.hpp"
+#include "base/fork.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {
@@ -10,6 +11,9 @@ constexpr std::size_t longest_failure_text = 4 * kib;
 
 /// Lets go of the session unless the reply can be tried again.
 Status answer(SessionCore*& session, const Draft& draft) {
+  if (in_forked_child()) {
+    return forked_child_error();
+  }
   if (session == nullptr) {
     return fail(Errc::invalid_argument, "the call has been answered already");
   }
@@ -27,11 +31,11 @@ Status answer(SessionCore*& session, const Draft& draft) {
 }  // namespace
 
 Payload& Payload::operator=(Payload&& other) noexcept {
-  const BlockPtr old(std::exchange(block_, std::exchange(other.block_, nullptr)));
+  const Payload old(std::exchange(block_, std::exchange(other.block_, nullptr)));
   return *this;
 }
 
-Payload::~Payload() { const BlockPtr old(block_); }
+Payload::~Payload() { const BlockPtr old(in_forked_child() ? nullptr : block_); }
 
 Bytes Payload::bytes() const noexcept { return block_ != nullptr ? block_->bytes() : Bytes(); }
 
@@ -62,7 +66,7 @@ Responder& Responder::operator=(Responder&& other) noexcept {
 }
 
 Responder::~Responder() {
-  if (session_ != nullptr) {
+  if (session_ != nullptr && !in_forked_child()) {
     session_->refuse_call(call_, Errc::no_reply);
     session_->drop_reference();
   }

@@ -3,6 +3,7 @@
 #include <future>
 
 #include "base/errors.hpp"
+#include "base/fork.hpp"
 #include "node/blocking.hpp"
 #include "node/node_core.hpp"
 #include "slowpath/background.hpp"
@@ -20,8 +21,34 @@ PeerInfo info_of(const NodeCard& card) {
   return info;
 }
 
-Error empty_region() {
-  return fail(Errc::invalid_argument, "the region is empty, or has been moved from");
+Error unusable_region() {
+  return in_forked_child()
+             ? forked_child_error()
+             : fail(Errc::invalid_argument, "the region is empty, or has been moved from");
+}
+
+Status may_wait(const NodeCore& core) {
+  if (in_forked_child()) {
+    return forked_child_error();
+  }
+  return core.in_callback() ? Error(Errc::would_deadlock) : Status();
+}
+
+/// Without polling, so that it can be asked from a callback: the slow path waits for no worker.
+template <class Answer, class Question>
+Result<Answer> ask_slow_path(const NodeCore& core, Question question) {
+  if (in_forked_child() || core.on_slow_path()) {
+    return in_forked_child() ? forked_child_error() : Error(Errc::would_deadlock);
+  }
+  std::promise<Result<Answer>> promise;
+  auto future = promise.get_future();
+  core.link().post([promise = std::move(promise), question = std::move(question)](
+                       SlowPath& slow) mutable { promise.set_value(question(slow)); });
+  try {
+    return future.get();
+  } catch (const std::future_error&) {
+    return Error(Errc::shut_down);
+  }
 }
 
 }  // namespace
@@ -50,7 +77,9 @@ Node& Node::operator=(Node&& other) noexcept {
 
 Node::~Node() {
   const Deadline deadline = after(std::chrono::seconds(1));
-  if (core_ && core_->in_callback()) {
+  if (in_forked_child()) {
+    std::ignore = core_.release();  // It is the parent's.
+  } else if (core_ && core_->in_callback()) {
     // It cannot wait here for the worker that it is running on.
     run_in_background(
         [core = std::move(core_), deadline] { std::ignore = core->shutdown(deadline); });
@@ -67,9 +96,17 @@ unsigned Node::worker_count() const noexcept {
 }
 Worker Node::worker(unsigned index) const { return Worker(core_->workers().at(index)); }
 
-Result<Worker> Node::attach(Pinning pinning) { return core_->attach(pinning); }
-Status Node::launch(const Function<void(const Worker&)>& setup) { return core_->launch(setup); }
-Status Node::shutdown(Deadline deadline) { return core_->shutdown(deadline); }
+Result<Worker> Node::attach(Pinning pinning) {
+  return in_forked_child() ? forked_child_error() : core_->attach(pinning);
+}
+
+Status Node::launch(const Function<void(const Worker&)>& setup) {
+  return in_forked_child() ? forked_child_error() : core_->launch(setup);
+}
+
+Status Node::shutdown(Deadline deadline) {
+  return in_forked_child() ? forked_child_error() : core_->shutdown(deadline);
+}
 
 Result<Region> Node::register_memory(MutableBytes memory, Rights rights) {
   return RegionCore::register_memory(core_->memory(), memory, rights);
@@ -77,6 +114,10 @@ Result<Region> Node::register_memory(MutableBytes memory, Rights rights) {
 
 void Node::register_memory(MutableBytes memory, Rights rights,
                            Function<void(Result<Region>)> on_done) {
+  if (in_forked_child()) {
+    on_done(forked_child_error());
+    return;
+  }
   run_in_background([domain = core_->memory(), memory, rights, on_done = std::move(on_done)] {
     run_guarded([&] { on_done(RegionCore::register_memory(domain, memory, rights)); });
   });
@@ -95,8 +136,8 @@ Result<PeerInfo> Node::discover(std::string_view address) {
   if (!endpoint) {
     return endpoint.error();
   }
-  if (core_->in_callback()) {
-    return Error(Errc::would_deadlock);
+  if (const Status may = may_wait(*core_); !may) {
+    return may.error();
   }
   Wait wait;
   Result<PeerInfo> result = Error(Errc::peer_lost);
@@ -114,24 +155,27 @@ Result<PeerInfo> Node::discover(std::string_view address) {
 }
 
 Result<NodeStatus> Node::status() const {
-  if (core_->on_slow_path()) {
-    return Error(Errc::would_deadlock);
+  return ask_slow_path<NodeStatus>(*core_, [](SlowPath& slow) { return slow.status(); });
+}
+
+Result<Config> Node::config() const {
+  return ask_slow_path<Config>(*core_, [](SlowPath& slow) { return slow.config(); });
+}
+
+Status Node::reload_keys() {
+  const auto keys = core_->read_keys();
+  if (!keys) {
+    return keys.error();
   }
-  // Without polling, so that it can be asked from a callback: the slow path waits for no worker.
-  std::promise<NodeStatus> promise;
-  std::future<NodeStatus> future = promise.get_future();
-  core_->link().post(
-      [promise = std::move(promise)](SlowPath& slow) mutable { promise.set_value(slow.status()); });
-  try {
-    return future.get();
-  } catch (const std::future_error&) {
-    return Error(Errc::shut_down);
-  }
+  return ask_slow_path<void>(*core_, [&](SlowPath&) {
+    core_->use_keys(*keys);
+    return Status();
+  });
 }
 
 Status Node::change_rails(const RailChange& change) {
-  if (core_->in_callback()) {
-    return Error(Errc::would_deadlock);
+  if (const Status may = may_wait(*core_); !may) {
+    return may.error();
   }
   Wait wait;
   Status result = Error(Errc::shut_down);
@@ -148,11 +192,11 @@ Status Node::change_rails(const RailChange& change) {
 PathCache Node::paths() const { return PathCache(core_->paths()); }
 
 Result<Key> Region::issue_key(std::size_t offset, std::size_t size, Rights rights) const {
-  return core_ ? core_->issue_key(offset, size, rights) : empty_region();
+  return core_ && !in_forked_child() ? core_->issue_key(offset, size, rights) : unusable_region();
 }
 
 Status Region::revoke(const Key& key, Function<void()> on_done) const {
-  return core_ ? core_->revoke(key, std::move(on_done)) : empty_region();
+  return core_ && !in_forked_child() ? core_->revoke(key, std::move(on_done)) : unusable_region();
 }
 
 Status Region::revoke_and_wait(const Key& key) const {

@@ -5,6 +5,7 @@
 #include <sodium/core.h>
 
 #include "base/errors.hpp"
+#include "base/fork.hpp"
 #include "base/random.hpp"
 #include "lcore/eal.hpp"
 #include "node/blocking.hpp"
@@ -16,16 +17,19 @@ namespace {
 constexpr auto time_to_stop = std::chrono::seconds(2);
 
 CpuSet slow_path_cpus(const std::vector<std::shared_ptr<WorkerCore>>& workers) {
-  CpuSet spare = CpuSet::of_process();
+  CpuSet spare = library_cpus();
   for (const auto& worker : workers) {
     spare = spare.without(worker->lcore().cpus);
   }
-  return spare.empty() ? CpuSet::of_process() : spare;
+  return spare.empty() ? library_cpus() : spare;
 }
 
 }  // namespace
 
 Result<std::unique_ptr<NodeCore>> NodeCore::start(const Config& config) {
+  if (in_forked_child()) {
+    return forked_child_error();
+  }
   if (::sodium_init() < 0) {
     return fail(Errc::system, "libsodium did not start; check that getrandom(2) is allowed");
   }
@@ -37,14 +41,15 @@ Result<std::unique_ptr<NodeCore>> NodeCore::start(const Config& config) {
     set_log_level(*settings->log_level);
   }
   auto self = std::make_unique<NodeCore>(std::move(*settings));
+  const Config& given = self->settings_.given;
+  const std::vector<std::string> eal = given.eal_arguments();
   // EAL keeps a folder for each prefix, so nodes with no name share one.
-  const bool shares_prefix = !config.is_set("name") && config.eal_arguments().empty();
-  if (const Status started =
-          start_eal(config.eal_arguments(), shares_prefix ? "railyard" : self->name());
-      !started) {
-    return started.error();
+  const bool shares_prefix = !given.is_set("name") && eal.empty();
+  if (const Status started = start_eal(eal, shares_prefix ? "railyard" : self->name()); !started) {
+    return self->settings_.blame("eal", started.error());
   }
-  if (const Status assembled = self->assemble(!config.eal_arguments().empty()); !assembled) {
+  WorkerCore::watch_for_forks();
+  if (const Status assembled = self->assemble(!eal.empty()); !assembled) {
     return assembled.error();
   }
   return self;
@@ -98,7 +103,11 @@ Status NodeCore::assemble(bool lcores_from_eal) {
 }
 
 Result<Worker> NodeCore::attach(Pinning pinning) {
-  const auto found = std::ranges::find_if(workers_, &WorkerCore::claim);
+  const CpuSet here = CpuSet::of_this_thread();
+  auto found = std::ranges::find_if(workers_, [&](const auto& worker) {
+    return worker->lcore().cpus == here && worker->claim();
+  });
+  found = found != workers_.end() ? found : std::ranges::find_if(workers_, &WorkerCore::claim);
   if (found == workers_.end()) {
     return workers_.front()->stopped()
                ? Error(Errc::shut_down)
@@ -106,7 +115,7 @@ Result<Worker> NodeCore::attach(Pinning pinning) {
                       workers_.size());
   }
   const CpuSet& cpus = (*found)->lcore().cpus;
-  if (pinning == Pinning::pin && !cpus.pin_this_thread()) {
+  if (pinning == Pinning::pin && !on_eal_lcore() && !cpus.pin_this_thread()) {
     log(LogLevel::warning, "cannot pin a worker to CPU {}", cpus.to_string());
   }
   (*found)->attach();
@@ -142,6 +151,13 @@ Status NodeCore::launch(const Function<void(const Worker&)>& setup) {
   }
   return threads_.size() == before ? fail(Errc::in_use, "there is no unused worker to launch")
                                    : Status();
+}
+
+Result<ClusterKeys> NodeCore::read_keys() const {
+  if (settings_.key_file.empty()) {
+    return fail(Errc::invalid_argument, "the node has no key file; start it with key-file");
+  }
+  return read_cluster_keys(settings_.key_file);
 }
 
 Status NodeCore::shutdown(Deadline deadline) {

@@ -29,6 +29,10 @@ class NodeCore : Immovable {
   Status launch(const Function<void(const Worker&)>& setup);
   Status shutdown(Deadline deadline);
 
+  [[nodiscard]] Result<ClusterKeys> read_keys() const;
+  /// On the slow path, which alone reads them.
+  void use_keys(const ClusterKeys& keys) { settings_.discovery.keys = keys; }
+
  private:
   Status assemble(bool lcores_from_eal);
   bool stop_workers(Deadline deadline);

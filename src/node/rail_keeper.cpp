@@ -65,6 +65,7 @@ void RailKeeper::apply(const RailChange& change, Done on_done) {
 void RailKeeper::adjust(LocalRail& rail, const RailChange& change) {
   if (change.kind == ChangeKind::set_priority) {
     rail.priority = change.value;
+    parts_.rails.note_edit();
     return;
   }
   if (change.kind == ChangeKind::set_health) {
@@ -136,6 +137,7 @@ void RailKeeper::add(std::string_view text, Done on_done) {
         LocalRail& rail = *parts_.rails.find(id);
         if (status) {
           rail.stage = RailStage::serving;
+          parts_.rails.note_edit();
         } else {
           parts_.rails.erase(rail);
         }
@@ -166,6 +168,7 @@ void RailKeeper::remove(std::span<LocalRail* const> rails, Done on_done) {
     rail->stage = RailStage::draining;
     removal.rails.push_back(rail->id);
   }
+  parts_.rails.note_edit();
   parts_.rails.review();
   review_removals();
 }

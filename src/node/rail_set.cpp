@@ -125,16 +125,20 @@ Result<std::vector<LocalRail*>> RailSet::open(const RailSpec& spec) {
               (nid.net == spec.net && spec.net.type == NetType::efa));
     };
     if (std::ranges::none_of(rails_, is_same)) {
-      added.push_back(&add(std::move(driver), spec.priority));
+      added.push_back(&add(std::move(driver), spec));
     }
+  }
+  for (LocalRail* const rail : added) {
+    rail->opened_together = std::ssize(added);
   }
   return added;
 }
 
-LocalRail& RailSet::add(std::unique_ptr<pmd::Rail> driver, unsigned priority) {
+LocalRail& RailSet::add(std::unique_ptr<pmd::Rail> driver, RailSpec spec) {
   LocalRail& rail = rails_[next_id_];
   rail.id = next_id_++;
-  rail.priority = priority;
+  rail.priority = spec.priority;
+  rail.spec = std::move(spec);
   rail.position = topology_.locate(driver->device());
   rail.link_up = driver->describe().up;
   rail.driver = std::move(driver);
@@ -161,7 +165,8 @@ LocalRail* RailSet::default_tcp_rail(const SocketAddress& local) {
   if (!follows_discovery_ || rails_.size() >= most_rails || next_id_ == UINT16_MAX) {
     return nullptr;
   }
-  LocalRail& rail = add(tcp::open_default_rail(local, context_), 0);
+  LocalRail& rail = add(tcp::open_default_rail(local, context_),
+                        {.net = {NetType::tcp}, .device = local.host(), .settings = {}});
   rail.follows = local;
   return &rail;
 }

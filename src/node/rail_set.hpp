@@ -18,6 +18,8 @@ struct LocalRail {
   [[nodiscard]] pmd::RailInfo describe() const;
 
   std::unique_ptr<pmd::Rail> driver;
+  RailSpec spec{};           ///< that opened it
+  long opened_together = 1;  ///< rails, by that spec
   std::uint16_t id = 0;
   unsigned priority = 0;
   Position position{};
@@ -52,6 +54,13 @@ class RailSet : Immovable {
   void erase(LocalRail& rail);
   /// Follows links, drills and forced scores, and then calls `on_change`.
   void review();
+  /// The operator has changed the rails, so the settings no longer describe them.
+  void note_edit() { edited_ = true; }
+  [[nodiscard]] bool edited() const { return edited_; }
+  /// Whether it opens a TCP rail on whichever address a peer finds it by.
+  [[nodiscard]] bool follows_any_address() const {
+    return follows_discovery_ && context_.discovery_address.is_wildcard();
+  }
 
   [[nodiscard]] std::map<std::uint16_t, LocalRail>& all() { return rails_; }
   [[nodiscard]] LocalRail* find(std::uint16_t id);
@@ -77,7 +86,7 @@ class RailSet : Immovable {
   static NodeStatus::Rail status_of(const LocalRail& rail, std::optional<Health> worked);
 
  private:
-  LocalRail& add(std::unique_ptr<pmd::Rail> driver, unsigned priority);
+  LocalRail& add(std::unique_ptr<pmd::Rail> driver, RailSpec spec);
   LocalRail* default_tcp_rail(const SocketAddress& local);
   void recover(LocalRail& rail);
 
@@ -88,6 +97,7 @@ class RailSet : Immovable {
   std::map<std::uint16_t, LocalRail> rails_;
   std::uint16_t next_id_ = 0;
   bool follows_discovery_;
+  bool edited_ = false;
 };
 
 }  // namespace railyard

@@ -1,19 +1,25 @@
 // The public `Session`.
 
 #include "base/errors.hpp"
+#include "base/fork.hpp"
 #include "node/blocking.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {
 namespace {
 
+bool usable(const SessionCore* core) { return core != nullptr && !in_forked_child(); }
+
 Error no_session() {
+  if (in_forked_child()) {
+    return forked_child_error();
+  }
   return fail(Errc::invalid_argument, "the session is empty; get one from Worker::connect")
       .with(Outcome::not_delivered);
 }
 
 Result<OperationId> submit(SessionCore* core, const Draft& draft) {
-  return core != nullptr ? core->submit(draft) : no_session();
+  return usable(core) ? core->submit(draft) : no_session();
 }
 
 /// Out of line, to keep `send` short.
@@ -56,7 +62,7 @@ Result<OperationId> gather_from_devices(const Session& session, HandlerId handle
 /// Repeats `start` until there is room, and waits for the callback that it is given.
 template <class Value, class Start>
 Result<Value> and_wait(const SessionCore* core, Deadline deadline, const Start& start) {
-  if (core == nullptr) {
+  if (!usable(core)) {
     return no_session();
   }
   if (WorkerCore::in_callback()) {
@@ -86,7 +92,7 @@ Result<Value> and_wait(const SessionCore* core, Deadline deadline, const Start& 
 Session::Session(SessionCore& core) noexcept : core_(&core) { core.add_handle(); }
 
 Session::Session(const Session& other) noexcept : core_(other.core_) {
-  if (core_ != nullptr) {
+  if (usable(core_)) {
     core_->add_handle();
   }
 }
@@ -106,7 +112,7 @@ Session& Session::operator=(Session&& other) noexcept {
 }
 
 Session::~Session() {
-  if (core_ != nullptr) {
+  if (usable(core_)) {
     core_->drop_handle();
   }
 }
@@ -133,7 +139,7 @@ Result<OperationId> Session::send_gather(HandlerId handler, std::span<const Byte
   for (const Bytes part : parts) {
     size += part.size();
   }
-  if (core_ != nullptr && count_on_host(*core_, parts, std::identity()) != parts.size()) {
+  if (usable(core_) && count_on_host(*core_, parts, std::identity()) != parts.size()) {
     return gather_from_devices(*this, handler, parts, size, std::move(options));
   }
   const auto fill = [parts](MutableBytes payload) {
@@ -160,9 +166,9 @@ Result<OperationId> Session::send_in_place(HandlerId handler, std::size_t size,
 }
 
 Result<std::size_t> Session::send_burst(std::span<const OutgoingMessage> messages) const {
-  std::size_t taken = core_ != nullptr ? core_->send_burst_now(messages.first(count_on_host(
-                                             *core_, messages, &OutgoingMessage::payload)))
-                                       : 0;
+  std::size_t taken = usable(core_) ? core_->send_burst_now(messages.first(count_on_host(
+                                          *core_, messages, &OutgoingMessage::payload)))
+                                    : 0;
   for (; taken < messages.size(); ++taken) {
     const Status queued = queue_message(core_, messages[taken].handler, messages[taken].payload);
     if (!queued) {
@@ -187,11 +193,11 @@ Result<OperationId> Session::call(HandlerId handler, Bytes request, ReplyHandler
 }
 
 Result<OperationId> Session::put(std::span<const Range> ranges, TransferOptions&& options) const {
-  return core_ != nullptr ? core_->submit(Transfer::Direction::put, ranges, options) : no_session();
+  return usable(core_) ? core_->submit(Transfer::Direction::put, ranges, options) : no_session();
 }
 
 Result<OperationId> Session::get(std::span<const Range> ranges, TransferOptions&& options) const {
-  return core_ != nullptr ? core_->submit(Transfer::Direction::get, ranges, options) : no_session();
+  return usable(core_) ? core_->submit(Transfer::Direction::get, ranges, options) : no_session();
 }
 
 Result<OperationId> Session::flush(Options&& options) const {
@@ -202,7 +208,7 @@ Result<OperationId> Session::flush(Options&& options) const {
 }
 
 void Session::cancel(OperationId operation) const {
-  if (core_ != nullptr && operation != OperationId::none) {
+  if (usable(core_) && operation != OperationId::none) {
     core_->cancel(operation);
   }
 }
@@ -238,23 +244,23 @@ Status Session::flush_and_wait(Deadline deadline) const {
 }
 
 void Session::close(Deadline deadline) const {
-  if (core_ != nullptr) {
+  if (usable(core_)) {
     core_->close(deadline);
   }
 }
 
 void Session::close() const {
-  if (core_ != nullptr) {
+  if (usable(core_)) {
     core_->close(after(core_->host().settings().close_timeout));
   }
 }
 
-Status Session::status() const { return core_ != nullptr ? core_->status() : no_session(); }
+Status Session::status() const { return usable(core_) ? core_->status() : no_session(); }
 
-SessionInfo Session::info() const { return core_ != nullptr ? core_->info() : SessionInfo(); }
+SessionInfo Session::info() const { return usable(core_) ? core_->info() : SessionInfo(); }
 
 void Session::set_user_data(std::shared_ptr<void> data) const {
-  if (core_ != nullptr) {
+  if (usable(core_)) {
     core_->on_worker([data = std::move(data)](SessionCore& core) { core.set_user_data(data); });
   }
 }

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "base/errors.hpp"
+#include "base/file.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "session/wire.hpp"
@@ -50,7 +50,9 @@ Result<std::uint64_t> size_between(Value text, std::size_t least, std::size_t mo
 Result<unsigned> one_of(Value text, std::initializer_list<std::string> words) {
   const auto* const found = std::ranges::find(words, lower_case(trim(text)));
   if (found == words.end()) {
-    return fail(Errc::bad_config, "{} is not one of {}", quote(text), join(words));
+    const std::vector<std::string_view> spellings(words.begin(), words.end());
+    return fail(Errc::bad_config, "{} is not one of {}{}", quote(text), join(words),
+                did_you_mean(lower_case(trim(text)), spellings));
   }
   return static_cast<unsigned>(found - words.begin());
 }
@@ -82,6 +84,36 @@ Result<std::uint64_t> user_id(Value text) {
   return found->pw_uid;
 }
 
+Status check_exports(Value lines) {
+  for (const Value line : split(lines, '\n')) {
+    if (line.find('=') == Value::npos) {
+      return fail(
+          Errc::bad_config,
+          "{} is not NAME=DIR[,rw] or NAME=mem:SIZE; in a YAML list in brackets, put quotes "
+          "around each",
+          quote(line));
+    }
+  }
+  return {};
+}
+
+std::string anchor_exports(Value lines, const std::filesystem::path& folder) {
+  std::vector<std::string> anchored;
+  for (const Value line : split(lines, '\n')) {
+    const std::size_t start = line.find('=') + 1;
+    const Value rights = line.ends_with(",rw") ? ",rw" : "";
+    const Value target = line.substr(start, line.size() - start - rights.size());
+    const bool is_path = start != 0 && !target.starts_with("mem:");
+    anchored.push_back(is_path ? fmt::format("{}{}{}", line.substr(0, start),
+                                             absolute_path(target, folder), rights)
+                               : std::string(line));
+  }
+  return join(anchored, "\n");
+}
+
+/// For a setting that is read where it is used.
+Status any_text(Settings& /*settings*/, Value /*value*/) { return {}; }
+
 // An empty default means that the setting is not applied unless it is given.
 // clang-format off
 constexpr auto rules = std::to_array<SettingRule>({
@@ -89,25 +121,29 @@ constexpr auto rules = std::to_array<SettingRule>({
    [](Settings& s, Value v) { return assign(s.listen, Endpoint::parse(v, 0)); }},
   {{"advertise", "ADDR[:PORT]", "", "The address to give out, if it is not the listen address"},
    [](Settings& s, Value v) { return assign(s.advertise, Endpoint::parse(v, 0)); }},
-  {{"net", "SPEC", "", "The rails, as in shm,tcp0(eth0),o2ib0(mlx5_0); by default all that can be used"},
+  {{"net", "SPEC", "", "The rails, as in shm,tcp0(eth0),o2ib0(mlx5_0); by default all that can be used", Setting::Use::any, ','},
    [](Settings& s, Value v) { return assign(s.nets, parse_net_spec(v)); }},
   {{"name", "NAME", "", "Names the control socket and the EAL file prefix; by default a unique one"},
    [](Settings& s, Value v) { return assign(s.name, node_name(v)); }},
-  {{"key-file", "FILE", "", "The cluster key; by default $RAILYARD_KEY_FILE, else ~/.config/railyard/key"},
-   [](Settings& s, Value v) { return assign(s.key_file, Result<Value>(v)); }},
-  {{"key", "BYTES", "", "The cluster key itself, in place of a file", true},
-   [](Settings& s, Value v) { return assign(s.discovery.key, cluster_key_from(v)); }},
+  {{"key-file", "FILE", "", "The cluster keys; by default ~/.config/railyard/key"},
+   [](Settings& s, Value v) { return assign(s.key_file, Result<Value>(v)); }, absolute_path},
+  {{"key", "BYTES", "", "What a key file would hold, in place of one", Setting::Use::secret},
+   [](Settings& s, Value v) { return assign(s.discovery.keys, parse_cluster_keys(v, "the key")); }},
   {{"no-auth", "", "false", "Use no cluster key; peers must do the same"},
    [](Settings& s, Value v) { return assign(s.no_auth, parse_switch(v)); }},
   {{"config", "FILE", "", "A YAML file with the settings that are not given otherwise"},
-   [](Settings&, Value) { return Status(); }},
+   any_text},
+  {{"export", "NAME=DIR[,rw]|NAME=mem:SIZE", "", "For railyardd: serve a directory, read-only unless rw, or memory; may be repeated", Setting::Use::daemon, '\n'},
+   [](Settings&, Value v) { return check_exports(v); }, anchor_exports},
+  {{"eal", "ARGUMENTS", "", "The EAL arguments, if they are not given before '--'", Setting::Use::any, ' '},
+   any_text},
   {{"workers", "N", "1", "How many workers, when there are no EAL arguments"},
    [](Settings& s, Value v) { return assign(s.workers, parse_number(v, 1, most_workers)); }},
   {{"idle", "adaptive|spin", "adaptive", "Whether a worker sleeps after 50 ms with no work"},
    [](Settings& s, Value v) { return assign(s.idle, one_of(v, {"adaptive", "spin"})); }},
   {{"topology-file", "FILE", "", "An hwloc XML file to believe instead of this machine"},
-   [](Settings& s, Value v) { return assign(s.topology.file, Result<Value>(v)); }},
-  {{"gpu-nics", "SPEC", "", "The NICs that GPUs use, as in 0=mlx5_0+mlx5_1,1=mlx5_2; by default the nearest"},
+   [](Settings& s, Value v) { return assign(s.topology.file, Result<Value>(v)); }, absolute_path},
+  {{"gpu-nics", "SPEC", "", "The NICs that GPUs use, as in 0=mlx5_0+mlx5_1,1=mlx5_2; by default the nearest", Setting::Use::any, ','},
    [](Settings& s, Value v) { return assign(s.topology.gpu_nics, parse_gpu_nics(v)); }},
   {{"gpu-memory", "auto|direct|staged|off", "auto", "How GPU memory moves: staged where a NIC cannot map it; never staged; always; or it is not looked for"},
    [](Settings& s, Value v) { return assign(s.gpu_memory, one_of(v, {"auto", "direct", "staged", "off"})); }},
@@ -176,19 +212,39 @@ constexpr auto rules = std::to_array<SettingRule>({
 });
 // clang-format on
 
-Status find_key(Settings& settings) {
-  if (settings.no_auth) {
-    settings.discovery.key.reset();
+Status find_keys(Settings& settings) {
+  if (settings.no_auth || !settings.discovery.keys.empty()) {
+    settings.discovery.keys.resize(settings.no_auth ? 0 : settings.discovery.keys.size());
+    settings.key_file.clear();
     return {};
   }
-  if (settings.discovery.key) {
-    return {};
+  Status found =
+      settings.key_file.empty() ? assign(settings.key_file, default_key_file()) : Status();
+  found = found ? assign(settings.discovery.keys, read_cluster_keys(settings.key_file)) : found;
+  return found ? found : settings.blame("key-file", found.error());
+}
+
+Status check_together(const Settings& settings) {
+  const auto clash = [&](Value one, Value other, Value complaint) {
+    const Error error = fail(Errc::bad_config, "{}", complaint);
+    return settings.blame(settings.given.origin(one).empty() ? other : one, error);
+  };
+  if (settings.given.is_set("workers") && !settings.given.eal_arguments().empty()) {
+    return clash("workers", "eal",
+                 "with EAL arguments there is one worker per lcore; drop --workers, and use -l");
   }
-  const char* const named = std::getenv("RAILYARD_KEY_FILE");
-  const std::string path =
-      settings.key_file.empty() && named != nullptr ? named : settings.key_file;
-  return assign(settings.discovery.key,
-                path.empty() ? default_cluster_key() : read_cluster_key(path));
+  if (settings.given.is_set("key") && settings.given.is_set("key-file")) {
+    return clash("key", "key-file", "both key and key-file are given; remove one");
+  }
+  if (settings.discovery.reconnect_min > settings.discovery.reconnect_max) {
+    return clash("reconnect-min", "reconnect-max",
+                 "reconnect-min is longer than reconnect-max; change one of them");
+  }
+  if (settings.paths.retry_min > settings.paths.retry_max) {
+    return clash("path-retry-min", "path-retry-max",
+                 "path-retry-min is longer than path-retry-max; change one of them");
+  }
+  return {};
 }
 
 void derive(Settings& settings) {
@@ -205,38 +261,39 @@ void derive(Settings& settings) {
 
 std::span<const SettingRule> setting_rules() { return rules; }
 
+Error Settings::blame(std::string_view setting, const Error& error) const {
+  const std::string origin = given.origin(setting);
+  return origin.empty() ? error : fail(error.code(), "{}: {}", origin, error.detail());
+}
+
 Result<Settings> apply_settings(const Config& config) {
   Settings settings;
-  for (const auto& [setting, apply] : rules) {
-    const bool given = config.is_set(setting.name) || !setting.default_value.empty();
-    if (const Status applied = given ? apply(settings, config.get(setting.name)) : Status();
-        !applied) {
+  settings.given = config;
+  for (const auto& [setting, apply, anchor] : rules) {
+    if (!config.is_set(setting.name) && setting.default_value.empty()) {
+      continue;
+    }
+    std::string value = config.get(setting.name);
+    // The working directory may be another by the time that the path is used again.
+    if (std::string whole = anchor != nullptr ? anchor(value, {}) : value; whole != value) {
+      value = std::move(whole);
+      std::ignore = settings.given.set(setting.name, value);
+    }
+    if (const Status applied = apply(settings, value); !applied) {
       return applied.error();
     }
   }
-  if (config.is_set("workers") && !config.eal_arguments().empty()) {
-    return fail(Errc::bad_config,
-                "with EAL arguments there is one worker per lcore; drop --workers, and use -l");
-  }
-  if (settings.discovery.reconnect_min > settings.discovery.reconnect_max) {
-    return fail(Errc::bad_config, "reconnect-min is longer than reconnect-max; change one of them");
-  }
-  if (settings.paths.retry_min > settings.paths.retry_max) {
-    return fail(Errc::bad_config,
-                "path-retry-min is longer than path-retry-max; change one of them");
+  if (const Status agreed = check_together(settings); !agreed) {
+    return agreed.error();
   }
   derive(settings);
   return settings;
 }
 
 Result<Settings> resolve_settings(Config config) {
-  if (config.is_set("config")) {
-    if (const Status loaded = config.load(config.get("config")); !loaded) {
-      return loaded.error();
-    }
-  }
-  auto settings = apply_settings(config);
-  if (const Status found = settings ? find_key(*settings) : Status(); !found) {
+  const Status completed = config.complete();
+  auto settings = completed ? apply_settings(config) : completed.error();
+  if (const Status found = settings ? find_keys(*settings) : Status(); !found) {
     return found.error();
   }
   return settings;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,11 +20,15 @@ namespace railyard {
 
 /// A `Config`, checked and typed.
 struct Settings {
+  /// Says where a setting was given, in front of an error that its value caused.
+  [[nodiscard]] Error blame(std::string_view setting, const Error& error) const;
+
+  Config given;  ///< with absolute paths
   Endpoint listen;
   std::optional<Endpoint> advertise;
   std::vector<RailSpec> nets;  ///< empty: the default rails
   std::string name;
-  std::string key_file;
+  std::string key_file;  ///< once resolved, the one in use, or empty if none is
   bool no_auth = false;
   unsigned workers = 0;
   IdlePolicy idle = IdlePolicy::adaptive;
@@ -41,14 +46,16 @@ struct Settings {
 struct SettingRule {
   Setting setting;
   Status (*apply)(Settings&, std::string_view value);
+  /// For a value with paths: makes them absolute, those that are relative from `folder`.
+  std::string (*anchor)(std::string_view value, const std::filesystem::path& folder) = nullptr;
 };
 
-/// The one table behind flags, YAML, `--help` and the manual.
+/// The one table behind flags, variables, YAML, `--help` and the manual.
 std::span<const SettingRule> setting_rules();
 
 /// Reads no file, so the cluster key may be missing.
 Result<Settings> apply_settings(const Config& config);
-/// Also reads the configuration file and the cluster key.
+/// Also reads the environment, the configuration file and the cluster keys.
 Result<Settings> resolve_settings(Config config);
 
 }  // namespace railyard

@@ -6,6 +6,7 @@
 
 #include "base/errors.hpp"
 #include "lcore/thread.hpp"
+#include "node/running_config.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {
@@ -117,7 +118,7 @@ Result<std::unique_ptr<SlowPath>> SlowPath::create(const Settings& settings,
   const auto addresses = resolve(settings.listen.host, settings.listen.port);
   auto listener = addresses ? listen_tcp(addresses->front()) : Result<Fd>(addresses.error());
   if (!listener) {
-    return listener.error();
+    return settings.blame("listen", listener.error());
   }
   auto loop = EventLoop::create();
   if (!loop) {
@@ -132,16 +133,17 @@ Result<std::unique_ptr<SlowPath>> SlowPath::create(const Settings& settings,
   auto control = ControlSocket::open(
       *self->loop_, settings.name,
       {[&slow = *self] { return to_json(slow.status()); },
+       [&slow = *self] { return slow.config().to_yaml(); },
        [&slow = *self](const RailChange& change, RailKeeper::Done on_done) {
          slow.rail_keeper_.apply(change, std::move(on_done));
        },
        [&slow = *self](const PathRequest& request) { return slow.path_cache_.control(request); }});
   if (!control) {
-    return control.error();
+    return settings.blame("name", control.error());
   }
   self->control_socket_ = std::move(*control);
   if (const Status opened = self->open_rails(); !opened) {
-    return opened.error();
+    return settings.blame("net", opened.error());
   }
   return self;
 }
@@ -164,6 +166,7 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, Topology
       loop_(std::move(loop)),
       link_(std::make_shared<SlowPathLink>(*this, loop_->inbox())),
       address_(advertised_address(settings, SocketAddress::local_of(listener))),
+      port_(SocketAddress::local_of(listener).port()),
       registry_(std::make_shared<Registry>(settings.gpu_memory, gpu_addresses(topology))),
       path_cache_(*loop_, settings.paths),
       rails_(settings, std::move(topology),
@@ -249,6 +252,10 @@ NodeCard SlowPath::card(const pmd::Route& route) {
     card.rails.push_back(rail->describe());
   }
   return card;
+}
+
+Config SlowPath::config() {
+  return running_config(settings_, port_, rails_, path_cache_.settings());
 }
 
 NodeStatus SlowPath::status() {

@@ -56,6 +56,7 @@ class SlowPath : Immovable {
   Revoker& revoker() { return revoker_; }
   ib::sa::Cache& path_cache() { return path_cache_; }
   NodeStatus status();
+  Config config();
 
  private:
   NodeCard card(const pmd::Route& route);
@@ -66,6 +67,7 @@ class SlowPath : Immovable {
   std::unique_ptr<EventLoop> loop_;
   std::shared_ptr<SlowPathLink> link_;
   std::string address_;
+  std::uint16_t port_;
   std::vector<std::shared_ptr<WorkerCore>> workers_;
   std::shared_ptr<Registry> registry_;
   ib::sa::Cache path_cache_;

@@ -1,6 +1,7 @@
 // The public `Worker`.
 
 #include "base/errors.hpp"
+#include "base/fork.hpp"
 #include "node/slow_path.hpp"
 #include "session/session_core.hpp"
 
@@ -47,7 +48,7 @@ void Worker::on_accept(AcceptHandler handler) const {
 }
 
 Result<Session> Worker::connect(std::string_view address, const ConnectOptions& options) const {
-  const auto endpoint = Endpoint::parse_peer(address);
+  const auto endpoint = in_forked_child() ? forked_child_error() : Endpoint::parse_peer(address);
   if (!endpoint) {
     return endpoint.error();
   }

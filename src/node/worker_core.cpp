@@ -1,6 +1,10 @@
 #include "node/worker_core.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
+
+#include "base/fork.hpp"
 
 namespace railyard {
 
@@ -12,8 +16,12 @@ class WorkerCore::Attached : Immovable {
     return attached;
   }
 
-  Attached() = default;
+  Attached() { existing = this; }
   ~Attached() {  // NOLINT(bugprone-exception-escape): only if memory has run out
+    existing = nullptr;
+    if (in_forked_child()) {
+      std::ignore = new auto(std::move(workers));  // They are the parent's.
+    }
     for (const auto& worker : std::exchange(workers, {})) {
       if (worker->host_->polling()) {
         continue;  // The process is exiting from inside a callback.
@@ -31,6 +39,8 @@ class WorkerCore::Attached : Immovable {
   std::vector<std::shared_ptr<WorkerCore>> workers;
   /// A node with static storage is shut down after the main thread's list is destroyed.
   static thread_local inline bool gone = false;
+  /// For where making one is not safe.
+  static thread_local inline Attached* existing = nullptr;
 };
 
 std::vector<std::shared_ptr<WorkerCore>> WorkerCore::of_this_thread() {
@@ -42,6 +52,18 @@ bool WorkerCore::in_callback() {
   return !Attached::gone &&
          std::ranges::any_of(Attached::to_this_thread().workers,
                              [](const auto& worker) { return worker->host_->polling(); });
+}
+
+void WorkerCore::watch_for_forks() {
+  railyard::watch_for_forks();
+  // So that the fast path, which only an owner takes, needs no test of its own.
+  [[maybe_unused]] static const int once = ::pthread_atfork(nullptr, nullptr, [] {
+    if (Attached::existing != nullptr) {
+      for (const auto& worker : Attached::existing->workers) {
+        worker->host_->abandon();
+      }
+    }
+  });
 }
 
 bool WorkerCore::claim() {

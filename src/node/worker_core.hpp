@@ -58,6 +58,8 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   /// The workers that the calling thread has attached, and that have not stopped.
   static std::vector<std::shared_ptr<WorkerCore>> of_this_thread();
   static bool in_callback();
+  /// From now on, the one thread of a forked child is no worker.
+  static void watch_for_forks();
 
  private:
   enum class State : std::uint8_t { unused, running, stopped };

@@ -4,11 +4,16 @@
 
 #include "base/cpu.hpp"
 #include "base/errors.hpp"
+#include "base/fork.hpp"
 #include "base/units.hpp"
 
 namespace railyard {
 
-void EalMemoryDeleter::operator()(std::byte* memory) const { rte_free(memory); }
+void EalMemoryDeleter::operator()(std::byte* memory) const {
+  if (!in_forked_child()) {  // which shares the heap
+    rte_free(memory);
+  }
+}
 
 Result<EalMemory> allocate_eal_memory(std::size_t size, int numa_node, std::string_view purpose) {
   for (const int node : {numa_node, SOCKET_ID_ANY}) {

@@ -6,6 +6,7 @@
 #include <rte_errno.h>
 
 #include "base/errors.hpp"
+#include "base/fork.hpp"
 #include "rings/eal_memory.hpp"
 
 namespace railyard {
@@ -14,6 +15,15 @@ namespace {
 constexpr unsigned largest_cache = 64;
 
 }  // namespace
+
+// A forked child shares EAL's heap.
+void Pool::Deleter::operator()(rte_mempool* pool) const {
+  rte_mempool_free(in_forked_child() ? nullptr : pool);
+}
+
+void Pool::Deleter::operator()(rte_mempool_cache* cache) const {
+  rte_mempool_cache_free(in_forked_child() ? nullptr : cache);
+}
 
 Result<Pool> Pool::create(unsigned count, std::size_t size, int numa_node) {
   static std::atomic<unsigned> serial = 0;

@@ -35,8 +35,8 @@ class Pool {
 
  private:
   struct Deleter {
-    void operator()(rte_mempool* pool) const { rte_mempool_free(pool); }
-    void operator()(rte_mempool_cache* cache) const { rte_mempool_cache_free(cache); }
+    void operator()(rte_mempool* pool) const;
+    void operator()(rte_mempool_cache* cache) const;
   };
   enum class Direction : bool { taken, given };
 

@@ -2,13 +2,13 @@
 
 #include <bit>
 
-#include <rte_malloc.h>
-
 #include "rings/eal_memory.hpp"
 
 namespace railyard {
 
-void RingDeleter::operator()(rte_ring* ring) const { rte_free(ring); }
+void RingDeleter::operator()(rte_ring* ring) const {
+  EalMemoryDeleter()(reinterpret_cast<std::byte*>(ring));
+}
 
 Result<RawRing> create_raw_ring(unsigned capacity, Consumers consumers, int numa_node) {
   // From the heap, not rte_ring_create: EAL has only a few thousand named memory zones.

@@ -5,7 +5,7 @@
 
 #include <oneapi/tbb/task_arena.h>
 
-#include "lcore/cpu_set.hpp"
+#include "lcore/eal.hpp"
 #include "lcore/thread.hpp"
 
 namespace railyard {
@@ -30,7 +30,7 @@ void run_next() {
   background().tasks.pop_front();
   lock.unlock();
   // The arena's thread may have been started by a pinned worker.
-  std::ignore = CpuSet::of_process().pin_this_thread();
+  std::ignore = library_cpus().pin_this_thread();
   task();
 }
 

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "base/errors.hpp"
+#include "base/fork.hpp"
 #include "base/log.hpp"
 
 namespace railyard {
@@ -24,7 +25,8 @@ void Listener::listen() {
 
 void Listener::accept_some() {
   for (int count = 0; count < accepts_per_turn; ++count) {
-    Fd connection(::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    Fd connection =
+        closed_on_fork(::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (connection) {
       warned_ = false;
       on_accept_(std::move(connection));

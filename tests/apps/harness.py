@@ -5,6 +5,7 @@ PROGRAMS=build/apps tests/apps/harness.py cp_test[.CLASS[.CASE]]
 
 import json
 import os
+import re
 import select
 import shutil
 import subprocess
@@ -47,7 +48,8 @@ class ProgramTest(unittest.TestCase):
         self.addCleanup(shutil.rmtree, self.scratch)
         self.programs = PROGRAMS
         self.env = dict(os.environ, XDG_CONFIG_HOME=str(self.scratch / "config"))
-        self.env.pop("RAILYARD_KEY_FILE", None)
+        for setting in [name for name in self.env if re.match("RAILYARD_(?!TEST_)", name)]:
+            del self.env[setting]
 
     def start(
         self, program: str, *words: Word, wrapper: Sequence[Word] = ()

@@ -13,7 +13,7 @@ test(
 
 # These run the programs themselves, whose workers spin: so one at a time.
 python = find_program('python3')
-foreach subject : ['daemon', 'tool', 'cp', 'perf', 'topo', 'rails', 'efa', 'mlx5']
+foreach subject : ['daemon', 'settings', 'containers', 'examples', 'tool', 'cp', 'perf', 'topo', 'rails', 'efa', 'mlx5']
   test(
     'programs-' + subject,
     python,
@@ -22,7 +22,7 @@ foreach subject : ['daemon', 'tool', 'cp', 'perf', 'topo', 'rails', 'efa', 'mlx5
       'PROGRAMS': meson.project_build_root() / 'apps',
       'SANITIZERS': get_option('b_sanitize'),
     },
-    depends: [programs, vnic_model],
+    depends: [programs, vnic_model, kv_service, event_loop],
     suite: subject in ['perf', 'efa', 'mlx5'] ? ['once'] : [],
     protocol: 'tap',
     is_parallel: false,

@@ -21,13 +21,13 @@ NodeCard some_card() {
 
 struct Exchange {
   explicit Exchange(Digest listeners_key = {std::byte{1}}, VersionRange listeners_versions = {1, 1})
-      : listener(Side::listener, listeners_key, listeners_versions) {}
+      : listener(Side::listener, {listeners_key}, listeners_versions) {}
   void greet() {
     must(dialler.on_hello(listener.hello()));
     must(listener.on_hello(dialler.hello()));
   }
 
-  Handshake dialler{Side::dialler, Digest{std::byte{1}}, {1, 3}};
+  Handshake dialler{Side::dialler, {Digest{std::byte{1}}}, {1, 3}};
   Handshake listener;
 };
 
@@ -40,6 +40,22 @@ TEST(Handshake, BothSidesProveThemselvesAndAgreeOnASecret) {
   EXPECT_EQ(exchange.dialler.secret(), exchange.listener.secret());
   EXPECT_EQ(exchange.dialler.version(), 3);
   EXPECT_EQ(exchange.listener.version(), 3);
+}
+
+TEST(Handshake, TheDiallerShowsItsFirstKeyAndTheListenerAcceptsAny) {
+  const Digest old_key = {std::byte{1}};
+  const Digest new_key = {std::byte{2}};
+  const auto agree = [](ClusterKeys diallers, ClusterKeys listeners) {
+    Handshake dialler(Side::dialler, std::move(diallers), {1, 1});
+    Handshake listener(Side::listener, std::move(listeners), {1, 1});
+    must(dialler.on_hello(listener.hello()));
+    must(listener.on_hello(dialler.hello()));
+    return listener.on_proof(dialler.proof(some_card())) &&
+           dialler.on_proof(listener.proof(some_card())) && dialler.secret() == listener.secret();
+  };
+  EXPECT_TRUE(agree({old_key}, {new_key, old_key}));
+  EXPECT_TRUE(agree({new_key, old_key}, {old_key, new_key}));
+  EXPECT_FALSE(agree({new_key, old_key}, {old_key}));
 }
 
 TEST(Handshake, NoVersionInCommonNamesBothRanges) {

@@ -115,7 +115,7 @@ class TwoPeers : public testing::Test {
     listener.emplace(*loop, settings, place);
   }
 
-  DiscoverySettings settings{.key = Digest{std::byte{1}},
+  DiscoverySettings settings{.keys = {Digest{std::byte{1}}},
                              .versions = {1, 1},
                              .connect_timeout = 1h,
                              .keepalive = 20ms,

@@ -1,5 +1,6 @@
 #include <sstream>
 
+#include "base/file.hpp"
 #include "node/settings.hpp"
 #include "support/expect.hpp"
 #include "support/scratch.hpp"
@@ -20,7 +21,7 @@ TEST(Config, ReadsEalArgumentsAndOptions) {
   EXPECT_EQ(settings.idle, IdlePolicy::spin);
   EXPECT_EQ(settings.session.credits, 64);
   EXPECT_EQ(settings.discovery.peer_timeout, std::chrono::seconds(10));
-  EXPECT_FALSE(settings.discovery.key);
+  EXPECT_TRUE(settings.discovery.keys.empty());
 }
 
 TEST(Config, NamesEachMistake) {
@@ -55,17 +56,65 @@ TEST(Config, AFileFillsInWhatIsNotSet) {
   EXPECT_EQ(config.get("net"), "shm,tcp0(lo)");
 }
 
+TEST(Config, EalArgumentsAreOneSettingHoweverTheyAreWritten) {
+  const Scratch scratch;
+  const std::vector<std::string> words = {"-l", "2-3", "--huge-dir", "/huge \"pages\""};
+  Config given;
+  given.set_eal_arguments(words);
+  for (const std::string& content :
+       {given.to_yaml(), std::string(R"(eal: -l 2-3 --huge-dir "/huge \"pages\"")"),
+        std::string(R"(eal: [-l 2-3, --huge-dir, '"/huge \"pages\""'])")}) {
+    Config config;
+    must(config.load(scratch.file_with(content)));
+    EXPECT_EQ(config.eal_arguments(), words) << content;
+  }
+}
+
+TEST(Config, OneOfTwoAlternativesHidesBothInALesserSource) {
+  const Scratch scratch;
+  Config config = must(parse({"--workers=3", "--key-file=/mine"}));
+  must(config.load(scratch.file_with("eal: -l 0\nkey: 0123456789abcdef\nexport: []\n")));
+  EXPECT_FALSE(config.is_set("eal") || config.is_set("key") || config.is_set("export"));
+}
+
+TEST(Config, APathInAFileStartsFromItsFolderOrFromHome) {
+  const Scratch scratch;
+  Config config;
+  const std::string file = scratch.file_with("key-file: keys/ours\ntopology-file: ~/machine.xml");
+  must(config.load(file));
+  EXPECT_EQ(config.get("key-file"), scratch.path() + "/keys/ours");
+  EXPECT_EQ(config.get("topology-file"), home_folder() / "machine.xml");
+  EXPECT_EQ(config.origin("topology-file"), file + ":2");
+}
+
 TEST(Config, ABadFileGivesItsLineAndChangesNothing) {
   const Scratch scratch;
   const std::vector<std::pair<std::string, const char*>> cases = {
       {"idle: spin\nworker: 2\n", "file:2: there is no setting 'worker'; did you mean 'workers'?"},
       {"idle: spin\nkeepalive: 5\n", "file:2: keepalive: '5' is not a duration"},
       {"idle: spin\nidle: spin\n", "file:2: 'idle' cannot be set here, or is set twice"},
-      {"idle: spin\nnet: {a: b}\n", "file:2: a setting needs one plain value"},
+      {"idle: spin\nnet: {a: b}\n", "file:2: settings are not nested"},
+      {"idle: spin\nnet: [[a]]\n", "file:2: settings are not nested"},
+      {"idle: spin\nlisten:\n", "file:2: listen needs one plain value"},
+      {"idle: spin\nlisten: [::1]\n", "put quotes around"},
+      {"idle: spin\nlisten: [::1]:7988\n", "put quotes around"},
+      {"idle: spin\nexport: [a=/b,rw]\n", "file:2: export: 'rw' is not NAME=DIR"},
+      {"idle: spinn\n", "file:1: idle: 'spinn' is not one of adaptive, spin; did you mean 'spin'?"},
+      {"checksums: ture\n", "did you mean 'true'?"},
+      {"net: tpc0(lo)\n", "did you mean 'tcp'?"},
+      {"keepalive: 10 seconds\n", "did you mean '10s'?"},
+      {"keepalive: 5 Millis\n", "did you mean '5ms'?"},
+      {"keepalive: 2min\n", "did you mean '2m'?"},
+      {"keepalive: 2msec\n", "did you mean '2ms'?"},
+      {"send-budget: 1.5 gigs\n", "did you mean '1.5GiB'?"},
+      {",", "file:1: expected lines like"},
+      {"name: &a " + std::string(200'000, 'a') + "\nnet: [*a, *a]", "aliases make it too large"},
+      {"net: &a [*a]", "file:1: settings are not nested"},
+      {"net: " + std::string(100'000, '{'), "file:1: "},
       {"idle: spin\n---\nworkers: 2\n", "more than one YAML document"},
       {"idle: [spin\n", "not valid YAML"},
       {"idle spin", "expected lines like"},
-      {std::string(100'000, '['), "not valid YAML"},
+      {std::string(100'000, '['), "file:1: expected lines like"},
       {std::string(300'000, ' '), "larger than 256 KiB"}};
   for (const auto& [content, complaint] : cases) {
     Config config;

@@ -10,6 +10,7 @@ node_test = executable(
   'node_test',
   'config_test.cpp',
   'discovery_test.cpp',
+  'embedding_test.cpp',
   'faults_test.cpp',
   'messages_test.cpp',
   'rails_test.cpp',
@@ -22,7 +23,7 @@ node_test = executable(
 test('node', node_test, depends: server_process, workdir: meson.project_source_root(), timeout: 600)
 
 node_programs = {}
-foreach name, suite : {'steady_state': [], 'threads': ['threads']}
+foreach name, suite : {'own_eal': [], 'steady_state': [], 'threads': ['threads']}
   program = executable(
     name + '_test',
     name + '_test.cpp',

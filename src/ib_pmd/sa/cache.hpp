@@ -23,6 +23,7 @@ class Cache final : public Directory::Keeper {
   ~Cache();
 
   [[nodiscard]] const std::shared_ptr<Directory>& directory() const { return directory_; }
+  [[nodiscard]] const CacheSettings& settings() const { return settings_; }
   Result<PathReport> control(const PathRequest& request);
 
  private:

@@ -1,0 +1,135 @@
+#include "node/config_file.hpp"
+
+#include <map>
+#include <sstream>
+
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/yaml.h>
+
+#include "base/errors.hpp"
+#include "base/file.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t largest_file = 256 * kib;
+// After a stray comma yaml-cpp finds empty documents for ever.
+constexpr int most_documents = 8;
+
+/// Takes the parser's events, and not its tree, so as to stop at the first one that is out of
+/// place: nothing is nested or expanded before it is refused.
+class EntryReader final : public YAML::EventHandler {
+ public:
+  std::vector<ConfigEntry> entries;
+
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    require(++documents_ <= most_documents, mark, not_a_map);
+  }
+  void OnDocumentEnd() override {}
+
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t /*anchor*/) override {
+    require(place_ != Place::name, mark, not_a_map);
+    require(place_ != Place::list, mark, "a list has an empty item; remove it");
+    place_ = place_ == Place::value ? Place::name : place_;
+  }
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    require(anchored_.contains(anchor), mark, not_plain);
+    OnScalar(mark, {}, YAML::NullAnchor, anchored_.at(anchor));
+  }
+  void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                const std::string& text) override {
+    require(place_ != Place::outside, mark, not_a_map);
+    require((size_ += text.size()) <= largest_file, mark, "aliases make it too large; remove them");
+    if (anchor != YAML::NullAnchor) {
+      anchored_[anchor] = text;
+    }
+    if (place_ == Place::name) {
+      entries.push_back({.name = text, .line = mark.line + 1});
+      place_ = Place::value;
+    } else {
+      entries.back().items.push_back(text);
+      place_ = place_ == Place::value ? Place::name : place_;
+    }
+  }
+
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/,
+                       YAML::anchor_t /*anchor*/, YAML::EmitterStyle::value /*style*/) override {
+    require(place_ == Place::value, mark, place_ == Place::list ? not_plain : not_a_map);
+    entries.back().is_list = true;
+    place_ = Place::list;
+  }
+  void OnSequenceEnd() override { place_ = Place::name; }
+
+  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
+                  YAML::EmitterStyle::value /*style*/) override {
+    require(place_ == Place::outside, mark, not_plain);
+    require(entries.empty(), mark, "more than one YAML document; remove the `---` between them");
+    place_ = Place::name;
+  }
+  void OnMapEnd() override { place_ = Place::outside; }
+
+  struct Misplaced : YAML::Exception {
+    using YAML::Exception::Exception;
+  };
+
+ private:
+  enum class Place : std::uint8_t { outside, name, value, list };
+
+  static constexpr const char* not_a_map = "expected lines like `peer-timeout: 10s`";
+  static constexpr const char* not_plain =
+      "settings are not nested; give each one plain value, as in `peer-timeout: 10s`";
+
+  static void require(bool condition, const YAML::Mark& mark, const char* complaint) {
+    if (!condition) {
+      throw Misplaced(mark, complaint);
+    }
+  }
+
+  Place place_ = Place::outside;
+  int documents_ = 0;
+  std::size_t size_ = 0;
+  std::map<YAML::anchor_t, std::string> anchored_;
+};
+
+}  // namespace
+
+Result<std::vector<ConfigEntry>> read_config_file(const std::string& path) {
+  const auto text = read_small_file(path, largest_file);
+  if (!text) {
+    return fail(Errc::bad_config, "config: {}; check the path", text.error().detail());
+  }
+  std::istringstream stream(*text);
+  EntryReader reader;
+  try {
+    for (YAML::Parser parser(stream); parser.HandleNextDocument(reader);) {
+    }
+  } catch (const EntryReader::Misplaced& error) {
+    return fail(Errc::bad_config, "{}:{}: {}", printable(path), error.mark.line + 1, error.msg);
+  } catch (const YAML::Exception& error) {
+    return fail(
+        Errc::bad_config,
+        "{}:{}: not valid YAML ({}); indent with spaces, and put quotes around a value that "
+        "begins with a bracket or has ': '",
+        printable(path), error.mark.line + 1, printable(error.msg));
+  }
+  return std::move(reader.entries);
+}
+
+std::string format_config_file(const std::vector<ConfigEntry>& entries) {
+  YAML::Emitter out;
+  out << YAML::BeginMap;
+  for (const ConfigEntry& entry : entries) {
+    out << entry.name;
+    if (entry.is_list) {
+      out << entry.items;
+    } else {
+      out << entry.items.front();
+    }
+  }
+  out << YAML::EndMap;
+  return std::string(out.c_str()) + '\n';
+}
+
+}  // namespace railyard

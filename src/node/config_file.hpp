@@ -1,0 +1,23 @@
+#pragma once
+
+// The YAML of a configuration file: one map, of plain values and lists of them.
+
+#include <string>
+#include <vector>
+
+#include <railyard/result.hpp>
+
+namespace railyard {
+
+struct ConfigEntry {
+  std::string name;
+  std::vector<std::string> items{};  ///< none for `name:` alone
+  bool is_list = false;
+  int line = 0;
+};
+
+/// Errors begin with `PATH:LINE`.
+Result<std::vector<ConfigEntry>> read_config_file(const std::string& path);
+std::string format_config_file(const std::vector<ConfigEntry>& entries);
+
+}  // namespace railyard
