@@ -31,7 +31,11 @@ add_project_arguments(
 
 # As system headers, so that their warnings are not ours.
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
-cpp.has_header('tl/expected.hpp', required: true)
+# The public headers include it, so users need its flags if it is not on the compiler's own path.
+expected = []
+if not cpp.has_header('tl/expected.hpp')
+  expected = dependency('tl-expected', modules: 'tl::expected', include_type: 'system')
+endif
 expat = dependency('expat', include_type: 'system')
 fmt = dependency('fmt', include_type: 'system')
 hwloc = dependency('hwloc', include_type: 'system')
@@ -59,6 +63,12 @@ endif
 yaml = dependency('yaml-cpp', include_type: 'system')
 
 subdir('src')
+meson.override_dependency('railyard', railyard_dep)
+if meson.is_subproject()
+  subdir_done()
+endif
+
 subdir('examples')
 subdir('apps')
+subdir('packaging')
 subdir('tests')

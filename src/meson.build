@@ -1,6 +1,10 @@
 public_headers = include_directories('../include')
 private_headers = include_directories('.')
 libraries = [dpdk, efa, expat, fmt, hwloc, json, rdmacm, sodium, tbb, threads, verbs, yaml]
+libraries += expected
+
+# The project's default_options again, since a subproject would get its parent's.
+layer_options = ['cpp_std=c++20', 'unity=on', 'unity_size=64']
 
 # Each folder sets `sources`, and may set `extra` dependencies.
 layers = [
@@ -31,10 +35,11 @@ foreach layer : layers
     include_directories: [public_headers, private_headers],
     dependencies: libraries + extra,
     gnu_symbol_visibility: 'inlineshidden',
+    override_options: meson.is_subproject() ? layer_options : [],
     pic: true,
   )
 endforeach
-core = static_library('railyard-core', link_whole: parts)
+core = static_library('railyard-core', link_whole: parts, build_by_default: false)
 
 # For the programs and the tests, which also use what is not public.
 core_dep = declare_dependency(
@@ -43,18 +48,20 @@ core_dep = declare_dependency(
   dependencies: libraries,
 )
 
-library = shared_library(
+exports = meson.current_source_dir() / 'exports.map'
+public_library = shared_library(
   'railyard',
   link_whole: parts,
   dependencies: libraries,
+  link_args: '-Wl,--version-script=' + exports,
+  link_depends: exports,
+  # Releases only add to the ABI, so this does not follow their numbers.
+  soversion: 0,
   version: meson.project_version(),
   install: true,
 )
-railyard_dep = declare_dependency(link_with: library, include_directories: public_headers)
-
-install_subdir('../include/railyard', install_dir: get_option('includedir'))
-import('pkgconfig').generate(
-  name: 'railyard',
-  description: 'A polled-mode, user-space RDMA dataplane',
-  libraries: ['-L${libdir}', '-lrailyard'],
+railyard_dep = declare_dependency(
+  link_with: public_library,
+  include_directories: public_headers,
+  dependencies: expected,
 )
