@@ -13,6 +13,8 @@ check_packages=(
   opensm ibsim-utils libumad2sim0 infiniband-diags
   ibverbs-utils rdmacm-utils ucx-utils perftest libfabric-bin python3-pyverbs
 )
+debian_packages=(debhelper)
+installed_check_packages=(clang-19 cmake man-db procps systemd)
 guest_packages=(qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils zstd)
 
 # install_missing PACKAGE...: writes only to standard error.
