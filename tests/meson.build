@@ -17,7 +17,8 @@ on_model = find_program('rigs/on-model')
 guest_limits = {'VM_TIMEOUT': '900'}
 
 # Each folder adds its programs. The suite `threads` also runs under ThreadSanitizer, the suite
-# `guest` boots a Soft-RoCE guest, and the suite `once` is too long to repeat under the sanitizers.
+# `guest` boots a Soft-RoCE guest, the suite `once` is too long to repeat under the sanitizers, and
+# the suite `package` is a stage of its own.
 subdir('rigs/vnic')
 subdir('rigs/cuda')
 subdir('base')
@@ -36,3 +37,4 @@ subdir('efa_pmd')
 subdir('gpudirect')
 subdir('apps')
 subdir('bench')
+subdir('packaging')

@@ -1,0 +1,85 @@
+"""What `meson install` gives."""
+
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+from consumer import CHECKOUT, attempt, install_into, run
+from harness import ProgramTest
+from public_symbols import declared_symbols, demangle
+
+STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror")
+VERSION_NODE = "RAILYARD_0"
+
+
+class Installed(ProgramTest):
+    maxDiff = None
+
+    def setUp(self) -> None:
+        super().setUp()
+        self.root = self.scratch / "root"
+        self.prefix = install_into(self.root)
+        self.programs = self.prefix / "bin"
+
+    def man(self, name: str) -> str:
+        """As one line, in which any warning of the formatter's has failed the case."""
+        command = ("man", "--warnings", "--manpath", self.prefix / "share/man", name)
+        text = run(*command, MANWIDTH=80, LC_ALL="C.UTF-8")
+        self.assertNotIn("troff:", text)
+        return " ".join(text.split())
+
+    def test_the_library_exports_what_the_headers_declare_and_no_more(self) -> None:
+        library = next(self.prefix.rglob("librailyard.so"))
+        self.assertIn("soname: [librailyard.so.0]", run("readelf", "-d", library, LC_ALL="C"))
+        listed = run("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split()
+        exported = [symbol.partition("@@") for symbol in listed if symbol != VERSION_NODE]
+        self.assertEqual({version for _, _, version in exported}, {VERSION_NODE})
+        self.assertSetEqual(
+            demangle(name for name, _, _ in exported), declared_symbols(self.prefix / "include")
+        )
+
+    def test_each_header_compiles_alone(self) -> None:
+        include = self.prefix / "include"
+        headers = sorted(header.name for header in include.glob("railyard/*"))
+        self.assertEqual(headers, sorted(os.listdir(CHECKOUT / "include/railyard")))
+        command = ("c++", "-std=c++20", "-fsyntax-only", *STRICT, f"-I{include}", "-xc++")
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            outputs = pool.map(
+                lambda header: run(*command, "-include", f"railyard/{header}", "/dev/null"), headers
+            )
+            self.assertEqual("".join(outputs), "")
+
+    def test_the_operators_files_are_left_alone(self) -> None:
+        self.assertEqual(list(self.root.rglob("etc")), [])
+
+    def test_systemd_finds_no_fault_in_the_unit(self) -> None:
+        unit = self.prefix / "lib/systemd/system/railyardd.service"
+        text = unit.read_text()
+        for line in ("Type=notify", "LimitMEMLOCK=infinity"):
+            self.assertIn(line, text.splitlines())
+        unit.write_text(text.replace('ExecStart="', f'ExecStart="{self.root}'))
+        # An unknown setting is only a warning.
+        verdict = attempt("systemd-analyze", "verify", unit, MANPATH=self.prefix / "share/man")
+        self.assertEqual(verdict, (0, ""))
+
+    def test_a_programs_page_has_every_word_of_its_help(self) -> None:
+        listing = self.succeeds("railyard", "--help").partition("Subcommands:\n")[2]
+        commands = re.findall(r"^  (\S+)", listing.partition("\n\n")[0], re.MULTILINE)
+        self.assertIn("ping", commands)
+        calls: dict[str, list[list[str]]] = {name: [[]] for name in os.listdir(self.programs)}
+        calls["railyard"] += [[command] for command in commands]
+        for program, arguments in calls.items():
+            page = self.man(program).replace(", ", ",")
+            for words in arguments:
+                text = self.succeeds(program, *words, "--help").replace("Usage: ", "")
+                for line in text.splitlines():
+                    if not re.fullmatch(r"\w[\w ]*:", line):  # headings are the page's own
+                        self.assertIn(" ".join(line.split()).replace(", ", ","), page)
+
+    def test_the_configurations_page_has_every_setting(self) -> None:
+        listing = self.succeeds("railyardd", "--help").partition("Node options:\n")[2]
+        settings = re.findall(r"^  --([\w-]+)", listing, re.MULTILINE)
+        self.assertIn("listen", settings)
+        source = (self.prefix / "share/man/man5/railyard.yaml.5").read_text().replace(r"\-", "-")
+        self.assertLessEqual(set(settings), set(re.findall(r"\.TP\n\\fB([\w-]+)", source)))
+        self.assertNotRegex(self.man("railyard.yaml"), r"`|\]\(|\*\*|\|-|<!--")

@@ -1,0 +1,17 @@
+foreach subject : ['install', 'debian', 'subproject']
+  test(
+    'package-' + subject,
+    python,
+    args: ['-B', files('../apps/harness.py'), subject + '_test'],
+    env: {
+      'PROGRAMS': meson.project_build_root() / 'apps',
+      'PYTHONPATH': meson.current_source_dir(),
+      'WERROR': get_option('werror').to_string(),
+    },
+    depends: [public_library, programs, man_pages],
+    suite: 'package',
+    protocol: 'tap',
+    is_parallel: false,
+    timeout: 2400,
+  )
+endforeach
