@@ -7,6 +7,7 @@ apps_library = static_library(
   'common/interrupts.cpp',
   'common/json.cpp',
   'common/output.cpp',
+  'common/survey.cpp',
   'common/systemd.cpp',
   'files/client.cpp',
   'files/exports.cpp',
@@ -36,6 +37,36 @@ apps_dep = declare_dependency(
   dependencies: core_dep,
 )
 
+doctor_library = static_library(
+  'railyard-doctor',
+  'doctor/chosen_ports.cpp',
+  'doctor/eal_arguments.cpp',
+  'doctor/examine.cpp',
+  'doctor/finding.cpp',
+  'doctor/gather_attach.cpp',
+  'doctor/gather_gpus.cpp',
+  'doctor/gather_key.cpp',
+  'doctor/gather_layout.cpp',
+  'doctor/gather_memory.cpp',
+  'doctor/gather_rdma.cpp',
+  'doctor/judge.cpp',
+  'doctor/judge_attach.cpp',
+  'doctor/judge_devices.cpp',
+  'doctor/judge_gpus.cpp',
+  'doctor/judge_lcores.cpp',
+  'doctor/judge_memory.cpp',
+  'doctor/judge_node.cpp',
+  'doctor/judge_peer.cpp',
+  'doctor/judge_ports.cpp',
+  'doctor/matrix.cpp',
+  'doctor/report_json.cpp',
+  'doctor/report_text.cpp',
+  'doctor/sysfs.cpp',
+  'doctor/trial_node.cpp',
+  dependencies: apps_dep,
+)
+doctor_dep = declare_dependency(link_with: doctor_library, dependencies: apps_dep)
+
 programs = [
   executable('railyardd', 'railyardd.cpp', dependencies: apps_dep, install: true),
   executable('railyard-perf', 'railyard_perf.cpp', dependencies: apps_dep, install: true),
@@ -45,6 +76,7 @@ programs = [
     'tool/config.cpp',
     'tool/cp.cpp',
     'tool/discover.cpp',
+    'tool/doctor.cpp',
     'tool/fault.cpp',
     'tool/local_node.cpp',
     'tool/net.cpp',
@@ -52,7 +84,7 @@ programs = [
     'tool/ping.cpp',
     'tool/status.cpp',
     'tool/topo.cpp',
-    dependencies: apps_dep,
+    dependencies: doctor_dep,
     install: true,
   ),
 ]

@@ -87,7 +87,11 @@ class Parser {
     if (auto read = read_settings(config); !read) {
       return read;
     }
-    return run_command(*command, std::move(config));
+    Status loaded = config.complete();
+    if (!loaded && !command->runs_without_config) {
+      return loaded;
+    }
+    return run_command(*command, std::move(config), std::move(loaded));
   }
 
  private:
@@ -115,10 +119,10 @@ class Parser {
         }
       }
     }
-    return config.complete();
+    return {};
   }
 
-  Status run_command(const Command& command, Config config) const {
+  Status run_command(const Command& command, Config config, Status loaded) const {
     const CLI::App& app =
         command.name.empty() ? app_ : *app_.get_subcommand(std::string(command.name));
     Arguments::Map values;
@@ -129,7 +133,7 @@ class Parser {
       }
       values[long_name(option)] = {given, std::string(option.default_value)};
     }
-    Arguments arguments(std::move(config), std::move(values));
+    Arguments arguments(std::move(config), std::move(loaded), std::move(values));
     return command.run(arguments);
   }
 

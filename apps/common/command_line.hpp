@@ -42,10 +42,13 @@ class Arguments {
   };
   using Map = std::map<std::string, Values, std::less<>>;
 
-  Arguments(Config config, Map values) : config_(std::move(config)), values_(std::move(values)) {}
+  Arguments(Config config, Status loaded, Map values)
+      : config_(std::move(config)), loaded_(std::move(loaded)), values_(std::move(values)) {}
 
   /// The node's settings, with those of the environment and of `--config`.
   Config& config() { return config_; }
+  /// An error only for a command that `runs_without_config`.
+  Status config_loaded() const { return loaded_; }
 
   [[nodiscard]] std::span<const std::string> all(std::string_view name) const;
   [[nodiscard]] bool has(std::string_view name) const { return !all(name).empty(); }
@@ -71,6 +74,7 @@ class Arguments {
 
  private:
   Config config_;
+  Status loaded_;
   Map values_;
   Status status_;
 };
@@ -90,8 +94,9 @@ struct Command {
   std::string_view help;
   std::vector<Option> options;
   Status (*run)(Arguments&) = nullptr;
-  std::string_view details{};  ///< ends the command's own `--help`
-  bool is_daemon = false;      ///< it also takes the settings that only railyardd acts on
+  std::string_view details{};        ///< ends the command's own `--help`
+  bool is_daemon = false;            ///< it also takes the settings that only railyardd acts on
+  bool runs_without_config = false;  ///< even if the environment's or the file's settings are bad
 };
 
 /// Runs the command that was named, reports its error, and returns the exit status: 2 for

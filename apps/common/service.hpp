@@ -14,6 +14,9 @@ namespace railyard::apps {
 /// The first handler numbers of each service.
 inline constexpr HandlerId perf_handlers = 0x10;
 inline constexpr HandlerId file_handlers = 0x20;
+/// Replies with the request. `railyard doctor` calls it on any node, so it is out of everyone's
+/// way.
+inline constexpr HandlerId echo_handler = 0xffff;
 
 inline Error malformed(std::string_view what) {
   return fail(Errc::protocol, "the {} is malformed", what);
@@ -43,6 +46,10 @@ inline void answer(Responder& responder, const Result<Buffer>& reply) {
   } else {
     refuse(responder, reply.error());
   }
+}
+
+inline void echo(const Message& request, Responder responder) {
+  (void)responder.reply(request.payload());
 }
 
 /// The error of a call to a service, in the words that its user needs.

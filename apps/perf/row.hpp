@@ -6,17 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "common/survey.hpp"
 #include "perf/checker.hpp"
 #include "perf/plan.hpp"
 
 namespace railyard::perf {
 
-struct RailPair {
-  std::string local_nid;
-  std::string peer_nid;
-
-  auto operator<=>(const RailPair&) const = default;
-};
+using apps::RailPair;
 
 /// The result for one size. With `bidirectional`, it covers both directions.
 struct Row {

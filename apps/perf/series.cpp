@@ -1,7 +1,6 @@
 #include "perf/series.hpp"
 
 #include <csignal>
-#include <set>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
@@ -14,20 +13,11 @@ namespace {
 /// Every size, on each pair of rails that could reach each other.
 Result<std::vector<Request>> on_each_rail(Node& node, const std::vector<Request>& sizes) {
   const std::string& address = sizes.front().peer;
-  const auto card = node.discover(address);
-  const auto status = card ? node.status() : card.error();
-  if (!status) {
-    return status.error();
+  const auto survey = apps::survey_rails(node, address);
+  if (!survey) {
+    return survey.error();
   }
-  std::set<RailPair> pairs;
-  for (const NodeStatus::Peer& peer : status->peers) {
-    for (const NodeStatus::Path& path : peer.paths) {
-      if (peer.incarnation == card->incarnation) {
-        pairs.insert({path.local_nid, path.peer_nid});
-      }
-    }
-  }
-  if (pairs.empty()) {
+  if (survey->pairs.empty()) {
     const auto nids = [](const auto& rails) {
       std::vector<std::string> names;
       std::ranges::transform(rails, std::back_inserter(names), [](auto& rail) { return rail.nid; });
@@ -35,10 +25,10 @@ Result<std::vector<Request>> on_each_rail(Node& node, const std::vector<Request>
     };
     return fail(Errc::incompatible,
                 "no rail of this node ({}) can reach one of {} ({}); give both a net with --net",
-                nids(status->rails), address, nids(card->rails));
+                nids(survey->local_rails), address, nids(survey->peer.rails));
   }
   std::vector<Request> requests;
-  for (const RailPair& pair : pairs) {
+  for (const RailPair& pair : survey->pairs) {
     for (const Request& size : sizes) {
       requests.emplace_back(size).pair = pair;
     }

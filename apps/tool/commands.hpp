@@ -20,5 +20,6 @@ Command fault_command();
 Command cp_command();
 Command topo_command();
 Command paths_command();
+Command doctor_command();
 
 }  // namespace railyard::apps

@@ -1,0 +1,116 @@
+#include "doctor/examine.hpp"
+
+#include "base/errors.hpp"
+#include "base/socket.hpp"
+#include "common/command_line.hpp"
+#include "doctor/gather.hpp"
+#include "doctor/judge.hpp"
+#include "doctor/trial_node.hpp"
+#include "node/settings.hpp"
+
+namespace railyard::doctor {
+namespace {
+
+// A node's own connect-timeout is made for riding out trouble, not for finding it.
+constexpr Duration default_patience = std::chrono::seconds(2);
+
+Wishes wishes_of(const Config& config, const Settings& settings) {
+  return {.nets = settings.nets,
+          .eal = read_eal_arguments(config.eal_arguments()).memory,
+          .workers = settings.workers,
+          .receive_credits = settings.session.credit_pool,
+          .send_credits = settings.send_credits,
+          .gpu_memory = settings.gpu_memory,
+          .share_paths = settings.paths.share};
+}
+
+/// The node that `config` names, unless it describes other workers than that one's.
+std::string node_meant_by(const Config& config) {
+  if (!config.eal_arguments().empty()) {
+    return {};
+  }
+  if (config.is_set("name")) {
+    return config.get("name");
+  }
+  return config.is_set("workers") ? "" : apps::default_node_name;
+}
+
+Status try_port(const Endpoint& listen) {
+  const auto addresses = resolve(listen.host, listen.port);
+  const auto socket = addresses ? listen_tcp(addresses->front()) : addresses.error();
+  return socket ? Status() : socket.error();
+}
+
+struct Basis {
+  Config config;
+  Settings settings;
+  Topology topology;
+};
+
+Result<Basis> basis_of(const Config& config) {
+  auto settings = apply_settings(config);
+  auto topology = settings ? Topology::load(settings->topology) : settings.error();
+  if (!topology) {
+    return topology.error();
+  }
+  return Basis{config, std::move(*settings), std::move(*topology)};
+}
+
+/// The node's part of the facts, and the peer's.
+void try_node(const Request& request, const Basis& basis, Examination& examination) {
+  const auto& [config, settings, topology] = basis;
+  Facts& facts = examination.facts;
+  const std::string name = node_meant_by(config);
+  const auto running = name.empty() ? Error(Errc::unreachable) : query_status(name);
+  if (settings.listen.port != 0 && !running) {
+    facts.node.port_free = try_port(settings.listen);
+  }
+
+  const Duration patience =
+      config.is_set("connect-timeout") ? settings.discovery.connect_timeout : default_patience;
+  auto node = start_trial_node(config, {facts.key.is_ready(), patience}, facts.node.warnings);
+  const auto status = node ? node->status() : node.error();
+  if (status) {
+    facts.node.rails = status->rails;
+  } else {
+    facts.node.started = status.error();
+  }
+  const std::string described = running ? *running : to_json(status.value_or(NodeStatus()));
+  facts.layout = gather_layout(described, topology, settings.topology.numa_range);
+  facts.layout.running_node = running ? name : "";
+
+  if (!request.peer.empty()) {
+    // Not over shared memory where that would be the end of this process.
+    examination.matrix =
+        node ? try_pairs(*node, {request.peer, request.peer_worker, patience,
+                                 facts.attach.killed && uses_attach(settings.nets)})
+             : Matrix{.address = request.peer, .discovered = Error(Errc::shut_down)};
+  }
+}
+
+}  // namespace
+
+Examination examine(const Request& request) {
+  Examination examination;
+  Facts& facts = examination.facts;
+  facts.attach = try_attach();
+
+  const auto given = request.loaded ? basis_of(request.config) : request.loaded.error();
+  Config defaults;
+  defaults.set_eal_arguments(request.config.eal_arguments());
+  const Basis basis = given ? *given : basis_of(defaults).value();
+  facts.wishes = wishes_of(basis.config, basis.settings);
+  facts.wishes.file = request.config.get("config");
+  facts.wishes.valid = given ? Status() : given.error();
+
+  facts.key = gather_key(basis.config);
+  facts.memory = gather_memory(facts.wishes.eal);
+  facts.rdma = gather_rdma(basis.topology);
+  if (facts.wishes.gpu_memory != GpuMemory::off) {
+    facts.gpu = gather_gpus(basis.topology, facts.rdma);
+  }
+  try_node(request, basis, examination);
+  return examination;
+}
+
+}  // namespace railyard::doctor

@@ -1,0 +1,107 @@
+#include "doctor/trial_node.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+
+#include <fmt/core.h>
+
+#include <railyard/log.hpp>
+
+#include "base/fd.hpp"
+#include "base/immovable.hpp"
+#include "base/nid.hpp"
+#include "base/random.hpp"
+#include "base/text.hpp"
+#include "doctor/eal_arguments.hpp"
+#include "lcore/eal.hpp"
+
+namespace railyard::doctor {
+namespace {
+
+/// What only one node of a host can have, and the file that has been read already.
+constexpr auto settings_left_out =
+    std::to_array<std::string_view>({"advertise", "config", "metrics", "share-paths"});
+
+/// EAL prints its usage there when it meets an unknown argument.
+class MutedStandardOutput : Immovable {
+ public:
+  MutedStandardOutput() : saved_(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)) {
+    ::dup2(Fd(::open("/dev/null", O_WRONLY | O_CLOEXEC)).get(), STDOUT_FILENO);
+  }
+  ~MutedStandardOutput() {
+    (void)std::fflush(stdout);
+    ::dup2(saved_.get(), STDOUT_FILENO);
+  }
+
+ private:
+  Fd saved_;
+};
+
+std::string with_free_ports(std::string net) {
+  for (std::size_t at = net.find(';'); at != std::string::npos; at = net.find(';', at + 1)) {
+    const std::size_t length = net.find_first_of(";,)", at + 1) - at - 1;
+    if (lower_case(split(std::string_view(net).substr(at + 1, length), '=').front()) == "port") {
+      net.replace(at + 1, length, "port=0");
+    }
+  }
+  return net;
+}
+
+Result<Config> trial_config(const Config& given, const TrialPlan& plan) {
+  std::map<std::string_view, std::string> values;
+  for (const Setting& setting : Config::settings()) {
+    if (given.is_set(setting.name) && std::ranges::count(settings_left_out, setting.name) == 0) {
+      values[setting.name] = given.get(setting.name);
+    }
+  }
+  values["name"] = fmt::format("doctor-{:08x}", random_value<std::uint32_t>());
+  values["listen"] = Endpoint{Endpoint::parse(given.get("listen"), 0).value().host, 0}.to_string();
+  values["connect-timeout"] =
+      fmt::format("{}us", plan.connect_timeout / std::chrono::microseconds(1));
+  if (values.contains("net")) {
+    values["net"] = with_free_ports(values["net"]);
+  }
+  if (!plan.has_key) {
+    values.erase("key-file");
+    values["key"] =
+        fmt::format("{:016x}{:016x}", random_value<std::uint64_t>(), random_value<std::uint64_t>());
+  }
+  Config config;
+  for (const auto& [name, value] : values) {
+    if (const Status set = config.set(name, value); !set) {
+      return set.error();
+    }
+  }
+  config.set_eal_arguments(read_eal_arguments(given.eal_arguments()).harmless);
+  return config;
+}
+
+Status start_eal_without_trace(const Config& config) {
+  // EAL makes a folder there even when it has nothing to put in it, and does without if it cannot.
+  ::setenv("RUNTIME_DIRECTORY", "/dev/null", 1);
+  const MutedStandardOutput muted;
+  return start_eal(config.eal_arguments());
+}
+
+}  // namespace
+
+Result<Node> start_trial_node(const Config& config, const TrialPlan& plan,
+                              std::vector<std::string>& warnings) {
+  const bool quiet = !config.is_set("log-level");
+  if (quiet) {
+    set_log_sink([&warnings](LogLevel, std::string_view line) { warnings.emplace_back(line); });
+  }
+  const auto trial = trial_config(config, plan);
+  const Status ready = trial ? start_eal_without_trace(*trial) : trial.error();
+  auto node = ready ? Node::start(*trial) : ready.error();
+  if (quiet) {
+    set_log_sink([](LogLevel, std::string_view) {});
+  }
+  return node;
+}
+
+}  // namespace railyard::doctor
