@@ -75,7 +75,8 @@ void try_node(const Request& request, const Basis& basis, Examination& examinati
   } else {
     facts.node.started = status.error();
   }
-  const std::string described = running ? *running : to_json(status.value_or(NodeStatus()));
+  const std::string described =
+      running ? *running : to_json(status ? *status : intended_workers(config, settings.workers));
   facts.layout = gather_layout(described, topology, settings.topology.numa_range);
   facts.layout.running_node = running ? name : "";
 

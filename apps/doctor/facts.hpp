@@ -47,6 +47,7 @@ struct KeyFacts {
 
 struct HugePool {
   std::size_t page_size = 0;
+  bool is_default = false;
   std::size_t total = 0;  ///< in pages, as are the others
   /// Free and promised to nobody, or to be had on demand.
   std::size_t available = 0;
@@ -63,7 +64,7 @@ struct HugeMount {
 struct MemoryFacts {
   /// Nothing if there is none, or the process is exempt.
   std::optional<std::size_t> lock_limit{};
-  std::vector<HugePool> pools{};  ///< the smallest pages first
+  std::vector<HugePool> pools{};  ///< the default size first
   /// With --huge-dir, only that folder, and only if it lies in one.
   std::vector<HugeMount> mounts{};
 };

@@ -10,6 +10,8 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/file.hpp"
+#include "base/text.hpp"
 #include "base/units.hpp"
 #include "doctor/gather.hpp"
 
@@ -38,12 +40,24 @@ std::optional<std::size_t> lock_limit() {
   return limit.rlim_cur;
 }
 
+std::size_t default_huge_page_size() {
+  const std::string info = read_small_file("/proc/meminfo", 64 * kib).value_or("");
+  std::size_t size = 0;
+  for (const std::string_view line : split(info, '\n')) {
+    if (std::sscanf(std::string(line).c_str(), "Hugepagesize: %12zu", &size) == 1) {
+      break;
+    }
+  }
+  return size * kib;
+}
+
 HugePool read_pool(const std::filesystem::path& folder, std::size_t page_size) {
   const auto less = [&](const char* count, const char* taken) {
     const std::size_t all = number_in(folder / count);
     return all - std::min(all, number_in(folder / taken));
   };
   HugePool pool{.page_size = page_size,
+                .is_default = page_size == default_huge_page_size(),
                 .total = number_in(folder / "nr_hugepages"),
                 .available = less("free_hugepages", "resv_hugepages") +
                              less("nr_overcommit_hugepages", "surplus_hugepages")};
@@ -66,7 +80,8 @@ std::vector<HugePool> read_pools() {
       pools.push_back(read_pool(folder / name, size * kib));
     }
   }
-  std::ranges::sort(pools, {}, &HugePool::page_size);
+  std::ranges::sort(
+      pools, {}, [](const HugePool& pool) { return std::pair(!pool.is_default, pool.page_size); });
   return pools;
 }
 

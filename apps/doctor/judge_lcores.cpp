@@ -80,7 +80,7 @@ void find_far_workers(const Layout& layout, Findings& findings) {
 Findings check_lcores(const Facts& facts) {
   const Layout& layout = facts.layout;
   if (layout.workers.empty()) {
-    return not_applicable("no node started");
+    return not_applicable("EAL did not start");
   }
   Findings findings;
   find_shared_cores(layout, findings);

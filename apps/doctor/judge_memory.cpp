@@ -49,17 +49,23 @@ std::size_t available_in(std::span<const HugePool> pools) {
   return bytes;
 }
 
-/// The command that adds at least `bytes` to a pool, on any NUMA node or on one.
+/// For EAL's own tables, and what its allocator wastes.
+std::size_t with_headroom(std::size_t need) { return round_up(need + need / 4, 64 * mib); }
+
+/// The command that adds `bytes` and some headroom to a pool, on any NUMA node or on one.
 std::string reserve(const HugePool& pool, std::size_t bytes, std::optional<int> node = {}) {
-  const std::size_t more = (bytes + pool.page_size - 1) / pool.page_size;
-  std::size_t now = pool.total;
+  std::size_t pages = (with_headroom(bytes) + pool.page_size - 1) / pool.page_size;
   std::string folder = "/sys/kernel/mm";
   if (node) {
-    now = pool.total_by_numa_node.contains(*node) ? pool.total_by_numa_node.at(*node) : 0;
+    pages += pool.total_by_numa_node.contains(*node) ? pool.total_by_numa_node.at(*node) : 0;
     folder = fmt::format("/sys/devices/system/node/node{}", *node);
+  } else {
+    pages += pool.total;
   }
-  return fmt::format("`echo {} | sudo tee` `{}/hugepages/hugepages-{}kB/nr_hugepages`", now + more,
-                     folder, pool.page_size / kib);
+  return pool.is_default && !node
+             ? fmt::format("`sudo sysctl vm.nr_hugepages={}`", pages)
+             : fmt::format("`echo {} | sudo tee {}/hugepages/hugepages-{}kB/nr_hugepages`", pages,
+                           folder, pool.page_size / kib);
 }
 
 /// Leaves in `pools` those that EAL can take pages from, and says why if that is none.
@@ -146,7 +152,7 @@ Findings check_eal_memory(const Facts& facts) {
   return Finding{
       Verdict::failure, summary,
       fmt::format("give the EAL arguments `--no-huge -m {}`, or use fewer workers or rails",
-                  round_up(need + need / 4, 64 * mib) / mib)};
+                  with_headroom(need) / mib)};
 }
 
 Findings check_huge_pages(const Facts& facts) {
@@ -192,8 +198,8 @@ Findings check_locked_memory(const Facts& facts) {
   const std::size_t limit = *facts.memory.lock_limit;
   const std::size_t need = rdma_buffers(facts);
   const std::string fix =
-      "put `* - memlock unlimited` in /etc/security/limits.conf and log in again; systemd: "
-      "`LimitMEMLOCK=infinity`; Docker: `--ulimit memlock=-1`";
+      "`ulimit -l unlimited`, which needs `* - memlock unlimited` in /etc/security/limits.conf; "
+      "systemd: `LimitMEMLOCK=infinity`; Docker: `--ulimit  memlock=-1`";
   if (limit < need) {
     return Finding{Verdict::failure,
                    fmt::format("the limit is {}, and the workers' buffers alone pin {}",

@@ -30,7 +30,7 @@ constexpr auto state_looks = std::to_array<Look>({
     {"", "32", "Times are round trips."},
     {".", "2", "different nets."},
     {"n/a", "2", "one net, but no way between them."},
-    {"down", "1;31", "one of the rails is."},
+    {"down", "1;31", "a rail is down."},
     {"FAIL", "1;31", "no connection."},
     {"MTU?", "1;31", "only small packets pass."},
     {"skip", "2", "not tried."},

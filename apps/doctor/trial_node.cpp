@@ -18,6 +18,7 @@
 #include "base/text.hpp"
 #include "doctor/eal_arguments.hpp"
 #include "lcore/eal.hpp"
+#include "lcore/lcore.hpp"
 
 namespace railyard::doctor {
 namespace {
@@ -102,6 +103,18 @@ Result<Node> start_trial_node(const Config& config, const TrialPlan& plan,
     set_log_sink([](LogLevel, std::string_view) {});
   }
   return node;
+}
+
+NodeStatus intended_workers(const Config& config, unsigned count) {
+  NodeStatus status;
+  if (start_eal()) {  // which repeats the outcome of the one attempt
+    for (const Lcore& lcore : config.eal_arguments().empty() ? free_lcores(count) : eal_lcores()) {
+      NodeStatus::Worker& worker = status.workers.emplace_back();
+      worker.cpus = lcore.cpus.list();
+      worker.numa = static_cast<unsigned>(lcore.numa_node);
+    }
+  }
+  return status;
 }
 
 }  // namespace railyard::doctor

@@ -19,4 +19,7 @@ struct TrialPlan {
 Result<Node> start_trial_node(const Config& config, const TrialPlan& plan,
                               std::vector<std::string>& warnings);
 
+/// After a failed start: the workers that the node would have had, if EAL at least has started.
+NodeStatus intended_workers(const Config& config, unsigned count);
+
 }  // namespace railyard::doctor

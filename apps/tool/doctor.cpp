@@ -46,9 +46,8 @@ Status run_doctor(Arguments& arguments) {
   }
   const std::size_t failures = report.count(Verdict::failure);
   return failures == 0 ? Status()
-                       : fail(Errc::application, "{} and {}; each is listed with its fix",
-                              doctor::counted(failures, "failure"),
-                              doctor::counted(report.count(Verdict::warning), "warning"));
+                       : fail(Errc::application, "found {}; the report has the fix",
+                              doctor::counted(failures, "failure"));
 }
 
 }  // namespace

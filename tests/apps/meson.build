@@ -11,6 +11,17 @@ test(
   timeout: 300,
 )
 
+test(
+  'doctor',
+  executable(
+    'doctor_test',
+    'doctor_checks_test.cpp',
+    'doctor_peer_test.cpp',
+    dependencies: [doctor_dep, test_dep],
+    build_by_default: false,
+  ),
+)
+
 # These run the programs themselves, whose workers spin: so one at a time.
 python = find_program('python3')
 foreach subject : ['daemon', 'settings', 'containers', 'examples', 'tool', 'cp', 'perf', 'topo', 'rails', 'efa', 'mlx5']
@@ -41,6 +52,7 @@ test(
     files('harness.py'),
     'ib_test',
     'ib_rails_test',
+    'ib_doctor_test',
   ],
   env: guest_limits,
   depends: programs,
@@ -69,7 +81,7 @@ if not is_disabler(cuda_stand_in)
   gpu_env += cuda_env + {'CUDA_STAND_IN': cuda_stand_in.full_path()}
   gpu_programs += [cuda_stand_in, gpu_test, server_process]
 endif
-foreach subject, suite : {'gpu': [], 'gpu_bench': ['once'], 'bundle': ['once']}
+foreach subject, suite : {'gpu': [], 'doctor': [], 'gpu_bench': ['once'], 'bundle': ['once']}
   test(
     'programs-' + subject,
     python,
