@@ -15,8 +15,12 @@ void Findings::add(Finding finding) {
   });
   if (same == all_.end()) {
     all_.push_back(std::move(finding));
-  } else {
-    same->subjects.insert(same->subjects.end(), finding.subjects.begin(), finding.subjects.end());
+    return;
+  }
+  for (std::string& subject : finding.subjects) {
+    if (std::ranges::find(same->subjects, subject) == same->subjects.end()) {
+      same->subjects.push_back(std::move(subject));
+    }
   }
 }
 

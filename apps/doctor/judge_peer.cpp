@@ -52,8 +52,7 @@ class PeerJudge {
     find_down_rails(matrix_.local_rails, "down here", "see the check of ports above");
     find_down_rails(matrix_.peer_rails, "down at the peer", "run `railyard doctor` there");
     for (const PairResult& pair : matrix_.pairs) {
-      const std::string name = fmt::format("{} to {}", matrix_.local_rails[pair.local].nid,
-                                           matrix_.peer_rails[pair.peer].nid);
+      const std::string name = subject_of(pair);
       if (pair.state == PairState::unreachable) {
         findings_.add(name, judge_unreachable(pair));
       } else if (pair.state == PairState::stalls) {
@@ -67,6 +66,16 @@ class PeerJudge {
   }
 
  private:
+  /// Only the rail that is to blame, if the other works with some partner.
+  [[nodiscard]] std::string subject_of(const PairResult& pair) const {
+    const std::string& ours = matrix_.local_rails[pair.local].nid;
+    const std::string& theirs = matrix_.peer_rails[pair.peer].nid;
+    if (working_local_.contains(pair.local) == working_peer_.contains(pair.peer)) {
+      return fmt::format("{} to {}", ours, theirs);
+    }
+    return working_local_.contains(pair.local) ? "to " + theirs : "from " + ours;
+  }
+
   void find_down_rails(std::span<const RailEnd> rails, std::string_view summary,
                        std::string_view fix) {
     for (const RailEnd& rail : rails) {

@@ -23,6 +23,10 @@ struct Probe {
   Deadline begun = Clock::now();
   Duration took{};
   std::optional<Status> ended{};
+
+  [[nodiscard]] bool waits() const { return !ended; }
+  [[nodiscard]] bool answered() const { return ended && *ended; }
+  [[nodiscard]] bool stalled() const { return waits() && !session.info().local_nid.empty(); }
 };
 
 /// A node that lacks the handler has received the whole message by the time it says so.
@@ -73,32 +77,36 @@ class Prober {
     }
   }
 
-  /// Each answer renews the patience, so that a busy machine is not taken for a dead rail.
+  /// Progress renews the patience, so that a busy machine is not taken for a dead rail.
   void await_answers() {
+    const auto count = [this](bool (Probe::*is)() const) {
+      return std::ranges::count_if(probes_, [is](const auto& probe) { return (*probe.*is)(); });
+    };
     Deadline limit = after(plan_.patience);
-    for (std::ptrdiff_t answered = 0; Clock::now() < limit;) {
-      if (std::ranges::all_of(probes_,
-                              [](const auto& probe) { return probe->ended.has_value(); })) {
-        return;
-      }
+    for (std::ptrdiff_t answers = 0, stalls = 0; count(&Probe::waits) != 0;) {
       worker_.poll_or_sleep(limit);
-      const auto now_answered = std::ranges::count_if(
-          probes_, [](const auto& probe) { return probe->ended && probe->ended->has_value(); });
-      if (std::exchange(answered, now_answered) != now_answered) {
-        limit = after(plan_.patience);
+      bool progress = count(&Probe::answered) > answers;
+      answers = count(&Probe::answered);
+      if (!progress && Clock::now() >= limit) {
+        // A lane may have only just connected.
+        progress = count(&Probe::stalled) > stalls;
+        stalls = count(&Probe::stalled);
+        if (!progress) {
+          return;
+        }
       }
+      limit = progress ? after(plan_.patience) : limit;
     }
   }
 
   static void conclude(const Probe& probe) {
     PairResult& pair = *probe.pair;
-    if (probe.ended && *probe.ended) {
+    if (probe.answered()) {
       pair.state = PairState::ok;
       pair.round_trip = probe.took;
       return;
     }
-    const bool had_lane = probe.session && !probe.session.info().local_nid.empty();
-    pair.state = had_lane && !probe.ended ? PairState::stalls : PairState::unreachable;
+    pair.state = probe.stalled() ? PairState::stalls : PairState::unreachable;
     if (probe.ended) {
       pair.error = probe.ended->error();
     }

@@ -118,9 +118,9 @@ class Page {
     Lines key;
     for (std::string& heading : headings) {
       const std::string tag = fmt::format("#{}", key.size() + 1);
-      key.push_back(fmt::format("{:>3} {} ", tag, std::exchange(heading, tag)));
+      key.push_back(fmt::format("{:>3} {}", tag, std::exchange(heading, tag)));
     }
-    key.back().pop_back();
+
     return key;
   }
 

@@ -59,7 +59,7 @@ TEST(Peer, APairFailsOnlyIfARailIsLeftWithoutAPartner) {
   EXPECT_THAT(complaints_of(matrix_of({"a@o2ib", "b@o2ib"}, {"x@o2ib", "y@o2ib"}, "oxxo")),
               ElementsAre(says("W a@o2ib to y@o2ib, b@o2ib to x@o2ib", "different nets")));
   EXPECT_THAT(complaints_of(matrix_of({"a@efa", "b@efa"}, {"x@efa", "y@efa"}, "oxox")),
-              ElementsAre(says("F a@efa to y@efa, b@efa to y@efa: no answer", "security group")));
+              ElementsAre(says("F to y@efa: no answer", "security group")));
 }
 
 TEST(Peer, TheDriversReasonAndRemedyAreKept) {
@@ -71,9 +71,8 @@ TEST(Peer, TheDriversReasonAndRemedyAreKept) {
 TEST(Peer, AStallIsBlamedOnTheWorkerTooOnlyIfNoPairAnswers) {
   EXPECT_THAT(complaints_of(matrix_of({"a@tcp"}, {"x@tcp"}, "m")),
               ElementsAre(says("F a@tcp to x@tcp", "not being polled")));
-  EXPECT_THAT(
-      complaints_of(matrix_of({"a@tcp"}, {"x@tcp", "y@tcp"}, "mo")),
-      ElementsAre(testing::AllOf(says("F a@tcp to x@tcp", "MTU"), Not(HasSubstr("polled")))));
+  EXPECT_THAT(complaints_of(matrix_of({"a@tcp"}, {"x@tcp", "y@tcp"}, "mo")),
+              ElementsAre(testing::AllOf(says("F to x@tcp", "MTU"), Not(HasSubstr("polled")))));
 }
 
 TEST(Peer, ARailThatIsDownFailsOnlyIfItsNetHasNoOther) {

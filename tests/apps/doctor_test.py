@@ -236,3 +236,5 @@ class BetweenHosts(DoctorTest):
         self.far.nft("add rule netdev rig eth0 ip saddr 10.0.0.128/30 drop")
         self.examine_far(*(f"tcp0({','.join(own)})" for own in addresses))
         self.assertEqual(Counter(self.states().values()), {"ok": 28 * 32, "unreachable": 4 * 32})
+        blamed = self.finds("peer", "failure", "no answer")["subjects"]
+        self.assertEqual(blamed, [f"from {address}@tcp" for address in addresses[0][28:]])
