@@ -1,4 +1,8 @@
 cli11 = dependency('CLI11', include_type: 'system')
+xxhash = dependency('libxxhash', version: '>=0.8', include_type: 'system')
+if cpp.has_header('xxh_x86dispatch.h') and cpp.has_function('XXH3_128bits_dispatch', dependencies: xxhash)
+  xxhash = declare_dependency(compile_args: '-DRAILYARD_XXHASH_DISPATCHES', dependencies: xxhash)
+endif
 
 # What the programs share, and what the tests reach without a process.
 apps_library = static_library(
@@ -10,11 +14,22 @@ apps_library = static_library(
   'common/survey.cpp',
   'common/systemd.cpp',
   'files/client.cpp',
+  'files/committer.cpp',
+  'files/disk.cpp',
+  'files/disk_sink.cpp',
+  'files/end.cpp',
   'files/exports.cpp',
-  'files/file.cpp',
   'files/helper.cpp',
+  'files/listing.cpp',
+  'files/memory.cpp',
+  'files/packet.cpp',
+  'files/partial.cpp',
   'files/protocol.cpp',
+  'files/root.cpp',
   'files/server.cpp',
+  'files/sink.cpp',
+  'files/source.cpp',
+  'files/tree.cpp',
   'perf/checker.cpp',
   'perf/client.cpp',
   'perf/histogram.cpp',
@@ -29,7 +44,7 @@ apps_library = static_library(
   'perf/server.cpp',
   'perf/side.cpp',
   cpp_args: '-DRAILYARD_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: [core_dep, cli11],
+  dependencies: [core_dep, cli11, xxhash],
 )
 apps_dep = declare_dependency(
   link_with: apps_library,
@@ -75,6 +90,7 @@ programs = [
     'railyard.cpp',
     'tool/config.cpp',
     'tool/cp.cpp',
+    'tool/cp_display.cpp',
     'tool/discover.cpp',
     'tool/doctor.cpp',
     'tool/fault.cpp',

@@ -1,133 +1,314 @@
 #include "files/client.hpp"
 
+#include <poll.h>
+
 #include <algorithm>
-#include <array>
+#include <deque>
+
+#include "files/end.hpp"
 
 namespace railyard::files {
 namespace {
 
-using namespace std::chrono_literals;
+/// Batches on their way from one disk to the other.
+constexpr std::size_t batches_in_flight = 16;
+static_assert(batches_in_flight <= max_requests);
+constexpr int longest_sleep_ms = 100;
 
-constexpr std::size_t depth = 8;
-static_assert(depth <= max_requests);
-constexpr Duration interrupt_latency = 100ms;
+/// The reply to a call, once it has come. The call shares it, and may outlive the copy.
+class Reply {
+ public:
+  void set(Result<Packet> packet) {
+    packet_ = std::move(packet);
+    ready_.store(true, std::memory_order_release);
+  }
+  [[nodiscard]] bool ready() const { return ready_.load(std::memory_order_acquire); }
+  [[nodiscard]] bool failed() const { return ready() && !packet_; }
+  Result<Packet> take() { return std::exchange(packet_, Packet()); }
 
-Extent extent_at(Handle handle, std::uint64_t offset, const File& file) {
-  const std::uint64_t size = std::min(max_extent_size, file.attributes().size - offset);
-  return {handle, static_cast<std::uint32_t>(size), offset};
-}
+ private:
+  Result<Packet> packet_;
+  std::atomic<bool> ready_ = false;
+};
 
-Status ignore(const Message& /*reply*/) { return {}; }
+using Pending = std::shared_ptr<Reply>;
+
+/// Cuts a range of each file of a page into batches.
+class Cutter {
+ public:
+  struct Range {
+    std::uint32_t entry;
+    std::uint64_t begin;
+    std::uint64_t end;
+  };
+
+  explicit Cutter(std::deque<Range> ranges) : ranges_(std::move(ranges)) {}
+
+  [[nodiscard]] bool done() const { return ranges_.empty(); }
+  /// An empty range gives an empty extent.
+  Extents next() {
+    Extents extents;
+    for (std::uint64_t room = max_batch_size; !done() && extents.size() < max_batch_extents;) {
+      Range& range = ranges_.front();
+      // Only whole batches are cut off, so that writes stay aligned to pages.
+      const std::uint64_t size = std::min<std::uint64_t>(range.end - range.begin, max_batch_size);
+      if (size > room) {
+        break;
+      }
+      extents.push_back({range.entry, static_cast<std::uint32_t>(size), range.begin});
+      room -= size;
+      range.begin += size;
+      if (range.begin == range.end) {
+        ranges_.pop_front();
+      }
+    }
+    return extents;
+  }
+  void drop(std::uint32_t entry) {
+    if (!done() && ranges_.front().entry == entry) {
+      ranges_.pop_front();
+    }
+  }
+
+ private:
+  std::deque<Range> ranges_;
+};
+
+/// Passes what the source says on to the sink, a page of the listing at a time. It never touches a
+/// disk itself, and leaves data sealed.
+class Copier : Immovable {
+ public:
+  Copier(const Worker& worker, const Session& session, const Job& job)
+      : worker_(worker), session_(session), job_(job) {}
+
+  Result<Progress> run() {
+    Status status = begin();
+    for (bool more = true; status && more;) {
+      status = next_page();
+      more = !page_.empty();
+      status = status && more ? compare() : status;
+      status = status && more ? send() : status;
+    }
+    if (status) {
+      progress_.phase = Phase::syncing;
+      const auto finished = body_of(call(job_.destination, handler::finish, seal({})));
+      status = finished ? Status() : finished.error();
+    }
+    return status ? Result<Progress>(progress_) : status.error();
+  }
+
+ private:
+  struct Batch {
+    Extents extents;
+    Pending from_source;
+    Pending from_sink{};
+  };
+
+  /// Both at once, so that a wrong destination is not found only after a long scan.
+  Status begin() {
+    const Pending source = call(job_.source, handler::begin, seal(encode(job_.source)));
+    const Pending sink = call(job_.destination, handler::begin, seal(encode(job_.destination)));
+    const Status waited = wait(
+        [&] { return source->failed() || sink->failed() || (source->ready() && sink->ready()); });
+    const auto begun = waited ? body_of(source->failed() ? source : sink) : waited.error();
+    const auto totals = begun ? body_of(source) : begun;
+    if (!totals) {
+      return totals.error();
+    }
+    Decoder decoder(*totals);
+    progress_.totals = decoder.get<Totals>();
+    return decoder.ok() ? Status() : apps::malformed("reply to the request to begin");
+  }
+
+  Status next_page() {
+    const auto listed = body_of(call(job_.source, handler::list, seal({})));
+    auto page = listed ? decode_page(*listed) : listed.error();
+    if (!page) {
+      return page.error();
+    }
+    page_ = std::move(*page);
+    if (page_.empty()) {
+      return {};
+    }
+    const auto held = body_of(call(job_.destination, handler::offer, seal(*listed)));
+    if (!held) {
+      return held.error();
+    }
+    Decoder decoder(*held);
+    held_.clear();
+    for (const Entry& entry : page_) {
+      held_.push_back(std::min(decoder.get<std::uint64_t>(), entry.size));
+      if (entry.kind == Kind::left_out) {
+        ++progress_.left_out;
+        job_.on_left_out(entry);
+      }
+    }
+    return decoder.ok() ? Status() : apps::malformed("reply to the listing");
+  }
+
+  /// Finds how much of what the sink holds is what the source has now.
+  Status compare() {
+    kept_.assign(page_.size(), 0);
+    std::deque<Cutter::Range> ranges;
+    for (std::uint32_t entry = 0; entry < page_.size(); ++entry) {
+      if (held_[entry] > 0) {
+        ranges.push_back({entry, 0, held_[entry]});
+        progress_.phase = Phase::comparing;
+      }
+    }
+    Cutter cutter(std::move(ranges));
+    for (std::deque<Batch> batches; !cutter.done() || !batches.empty(); batches.pop_front()) {
+      while (!cutter.done() && batches.size() < batches_in_flight) {
+        Extents extents = cutter.next();
+        const Packet request = seal(encode(extents));
+        batches.push_back({std::move(extents), call(job_.source, handler::digest, request),
+                           call(job_.destination, handler::digest, request)});
+      }
+      if (auto compared = compare_batch(batches.front(), cutter); !compared) {
+        return compared;
+      }
+    }
+    return {};
+  }
+
+  Status compare_batch(const Batch& batch, Cutter& cutter) {
+    const auto ours = body_of(batch.from_source);
+    const auto theirs = ours ? body_of(batch.from_sink) : ours;
+    if (!theirs) {
+      return theirs.error();
+    }
+    Decoder source(*ours);
+    Decoder sink(*theirs);
+    for (const Extent& extent : batch.extents) {
+      std::uint64_t& kept = kept_[extent.entry];
+      if (source.get<Checksum>() == sink.get<Checksum>() && extent.offset == kept) {
+        kept += extent.size;
+        progress_.kept_bytes += extent.size;
+      } else {
+        cutter.drop(extent.entry);
+        if (held_[extent.entry] == page_[extent.entry].size) {  // whole or not at all
+          progress_.kept_bytes -= std::exchange(kept, 0);
+        }
+      }
+    }
+    return source.ok() && sink.ok() ? Status() : apps::malformed("list of checksums");
+  }
+
+  Status send() {
+    progress_.phase = Phase::sending;
+    std::deque<Cutter::Range> ranges;
+    for (std::uint32_t entry = 0; entry < page_.size(); ++entry) {
+      if (page_[entry].kind == Kind::file) {
+        ranges.push_back({entry, kept_[entry], page_[entry].size});
+      }
+    }
+    Cutter cutter(std::move(ranges));
+    std::deque<Batch> reading;
+    std::deque<Batch> writing;
+    const auto is_read = [&] { return !reading.empty() && reading.front().from_source->ready(); };
+    const auto is_written = [&] { return !writing.empty() && writing.front().from_sink->ready(); };
+    Status status;
+    while (status && !(cutter.done() && reading.empty() && writing.empty())) {
+      if (is_written()) {
+        status = count_written(writing.front());
+        writing.pop_front();
+      } else if (is_read()) {
+        status = pass_on(writing.emplace_back(std::move(reading.front())));
+        reading.pop_front();
+      } else if (!cutter.done() && reading.size() + writing.size() < batches_in_flight) {
+        Batch& batch = reading.emplace_back(Batch{cutter.next(), {}});
+        batch.from_source = call(job_.source, handler::read, seal(encode(batch.extents)));
+      } else {
+        status = wait([&] { return is_read() || is_written(); });
+      }
+    }
+    return status;
+  }
+
+  Status pass_on(Batch& batch) {
+    const auto data = batch.from_source->take();
+    if (!data) {
+      return data.error();
+    }
+    batch.from_sink = call(job_.destination, handler::write, *data);
+    return {};
+  }
+
+  Status count_written(const Batch& batch) {
+    if (const auto written = body_of(batch.from_sink); !written) {
+      return written.error();
+    }
+    for (const Extent& extent : batch.extents) {
+      progress_.sent_bytes += extent.size;
+      progress_.files += extent.offset + extent.size == page_[extent.entry].size ? 1U : 0U;
+    }
+    return {};
+  }
+
+  Pending call(const Begin& end, HandlerId handler, const Packet& request) {
+    auto pending = std::make_shared<Reply>();
+    if (end.export_name.empty()) {
+      own_end_.call(handler, request, [this, pending](Result<Packet> reply) {
+        pending->set(std::move(reply));
+        (void)worker_.post([] {});  // to wake it, and one with a full mailbox is awake
+      });
+      return pending;
+    }
+    const auto on_reply = [pending, owner = request.owner](const Result<Message>& reply) {
+      pending->set(reply ? retain(*reply) : reply.error());
+    };
+    Result<OperationId> accepted = OperationId::none;
+    const Status waited = wait([&] {
+      accepted = session_.call(handler, request.bytes, on_reply);
+      return !accepted.try_again();
+    });
+    if (!waited || !accepted) {
+      pending->set(waited ? accepted.error() : waited.error());
+    }
+    return pending;
+  }
+
+  /// Waits for a reply that is for the client itself.
+  Result<Buffer> body_of(const Pending& pending) {
+    const Status waited = wait([&] { return pending->ready(); });
+    const auto packet = waited ? pending->take() : waited.error();
+    const auto body = packet ? unseal(packet->bytes) : packet.error();
+    return body ? Result<Buffer>(Buffer(body->begin(), body->end())) : body.error();
+  }
+
+  /// Sleeps rather than spins: a batch takes long, and the disk's thread may need the CPU.
+  template <class Condition>
+  Status wait(Condition is_met) {
+    for (bool idle = false;; idle = worker_.poll() == 0) {
+      if (Status status = job_.on_progress(progress_); !status || is_met()) {
+        return status;
+      }
+      if (idle && worker_.prepare_wait()) {
+        pollfd wanted{.fd = worker_.fd(), .events = POLLIN, .revents = 0};
+        ::poll(&wanted, 1, longest_sleep_ms);
+      }
+    }
+  }
+
+  const Worker& worker_;
+  const Session& session_;
+  const Job& job_;
+  Progress progress_;
+  Page page_;
+  // For each entry of the page: the bytes that the sink has, and those of them that are right.
+  std::vector<std::uint64_t> held_;
+  std::vector<std::uint64_t> kept_;
+  End own_end_{[](const Begin&) { return Location(); }};
+};
 
 }  // namespace
 
-/// The calls under way. They share it, since after a failure they outlive the client.
-struct Client::Window {
-  std::size_t in_flight = 0;
-  Status status;
-  std::array<Buffer, depth> requests;  ///< borrowed by the calls, in turn
-
-  void note(const Status& outcome) {
-    if (status) {
-      status = outcome;
-    }
+Result<Progress> copy(const Worker& worker, const Session& session, const Job& job) {
+  auto outcome = Copier(worker, session, job).run();
+  if (!outcome) {
+    session.close(Clock::now());
   }
-};
-
-Client::Client(Worker worker, Session session, const std::atomic<bool>& interrupted)
-    : worker_(std::move(worker)),
-      session_(std::move(session)),
-      interrupted_(interrupted),
-      window_(std::make_shared<Window>()) {}
-
-Client::~Client() {
-  if (!window_->status) {
-    session_.close(Clock::now());
-  }
-}
-
-template <class OnReply>
-Status Client::call(HandlerId handler, Bytes request, OnReply on_reply) {
-  const auto on_end = [window = window_, on_reply](const Result<Message>& reply) {
-    --window->in_flight;
-    if (window->status) {
-      window->status = reply ? on_reply(*reply) : reply.error();
-    }
-  };
-  Result<OperationId> accepted = session_.call(handler, request, on_end);
-  while (accepted.try_again() && poll()) {
-    accepted = session_.call(handler, request, on_end);
-  }
-  if (accepted) {
-    ++window_->in_flight;
-  } else {
-    window_->note(accepted.error());
-  }
-  return window_->status;
-}
-
-Status Client::wait(std::size_t in_flight) {
-  while (window_->status && window_->in_flight > in_flight) {
-    (void)poll();  // its verdict is the window's
-  }
-  return window_->status;
-}
-
-Status Client::poll() {
-  worker_.poll_or_sleep(after(interrupt_latency));
-  if (interrupted_) {
-    window_->note(fail(Errc::cancelled, "the copy was interrupted"));
-  }
-  return window_->status;
-}
-
-Result<Opened> Client::open(const Open& request) {
-  Result<Opened> opened = Opened();
-  Buffer& encoded = window_->requests.front() = encode(request);
-  const auto on_reply = [&opened](const Message& reply) {
-    opened = decode_opened(reply.payload());
-    return Status();
-  };
-  return call(handler::open, encoded, on_reply) && wait(0) ? opened : window_->status.error();
-}
-
-Status Client::upload(File& source, Handle destination) {
-  const std::uint64_t size = source.attributes().size;
-  // Replies come in order, so once there is room the oldest request is free.
-  for (std::uint64_t offset = 0; offset < size && wait(depth - 1); offset += max_extent_size) {
-    const Extent extent = extent_at(destination, offset, source);
-    Buffer& request = window_->requests.at(offset / max_extent_size % depth);
-    request.resize(sizeof extent + extent.size);
-    store(request.data(), extent);
-    window_->note(source.read(offset, std::span(request).subspan(sizeof extent)));
-    if (!window_->status || !call(handler::write, request, ignore)) {
-      break;
-    }
-  }
-  if (wait(0)) {
-    window_->note(source.finish());
-  }
-  return window_->status ? finish(destination) : window_->status;
-}
-
-Status Client::download(Handle source, File& destination) {
-  const std::uint64_t size = destination.attributes().size;
-  for (std::uint64_t offset = 0; offset < size && wait(depth - 1); offset += max_extent_size) {
-    const Extent extent = extent_at(source, offset, destination);
-    const auto on_reply = [&destination, extent](const Message& reply) {
-      return reply.payload().size() == extent.size
-                 ? destination.write(extent.offset, reply.payload())
-                 : apps::malformed("reply to a read");
-    };
-    if (!call(handler::read, bytes_of(extent), on_reply)) {
-      break;
-    }
-  }
-  return wait(0) && finish(source) ? destination.finish() : window_->status;
-}
-
-Status Client::finish(Handle handle) {
-  return call(handler::finish, bytes_of(handle), ignore) ? wait(0) : window_->status;
+  return outcome;
 }
 
 }  // namespace railyard::files

@@ -1,47 +1,33 @@
 #pragma once
 
-#include <atomic>
-#include <cstdint>
-#include <memory>
-#include <string>
-
 #include <railyard/worker.hpp>
 
-#include "base/immovable.hpp"
-#include "files/file.hpp"
 #include "files/protocol.hpp"
 
 namespace railyard::files {
 
-/// Copies files to and from one railyardd, several extents at a time. Its calls block, and poll
-/// `worker`, which must be the calling thread's. After a failure it is of no further use.
-class Client : Immovable {
- public:
-  /// Once `interrupted` is set, the call under way fails.
-  Client(Worker worker, Session session, const std::atomic<bool>& interrupted);
-  /// The peer drops what was not finished.
-  ~Client();
+enum class Phase : std::uint8_t { listing, comparing, sending, syncing };
 
-  Result<Opened> open(const Open& request);
-  // Both finish the source and then the destination.
-  Status upload(File& source, Handle destination);
-  Status download(Handle source, File& destination);
-
- private:
-  struct Window;
-
-  /// `on_reply` runs only while no call has failed, and so only while its caller is waiting.
-  template <class OnReply>
-  Status call(HandlerId handler, Bytes request, OnReply on_reply);
-  /// Until at most `in_flight` calls are unanswered.
-  Status wait(std::size_t in_flight);
-  Status poll();
-  Status finish(Handle handle);
-
-  Worker worker_;
-  Session session_;
-  const std::atomic<bool>& interrupted_;
-  std::shared_ptr<Window> window_;
+struct Progress {
+  Phase phase = Phase::listing;
+  Totals totals{};
+  std::uint64_t sent_bytes = 0;  ///< and written
+  std::uint64_t kept_bytes = 0;  ///< which the destination had already
+  std::uint64_t files = 0;       ///< that are whole
+  std::uint64_t left_out = 0;
 };
+
+struct Job {
+  /// The end that names an export is the peer's.
+  Begin source;
+  Begin destination;
+  /// Runs at least ten times a second. A failure ends the copy.
+  Function<Status(const Progress&)> on_progress{};
+  Function<void(const Entry&)> on_left_out{};
+};
+
+/// Carries out one copy to or from a railyardd, and closes the session if it fails. It blocks, and
+/// polls `worker`, which must be the calling thread's.
+Result<Progress> copy(const Worker& worker, const Session& session, const Job& job);
 
 }  // namespace railyard::files

@@ -7,8 +7,7 @@
 #include <railyard/node.hpp>
 
 #include "base/fd.hpp"
-#include "files/file.hpp"
-#include "files/protocol.hpp"
+#include "files/end.hpp"
 
 namespace railyard::files {
 
@@ -20,15 +19,16 @@ class Exports {
   /// Gives the memory exports their regions.
   Status allocate(Node& node);
 
-  /// Nothing outside the export can be reached. The file must not outlive this object.
-  [[nodiscard]] OpenFile open(const Open& request) const;
+  /// Nothing outside the export can be reached. The result must not outlive this object.
+  [[nodiscard]] Result<Location> locate(const Begin& request) const;
 
  private:
   struct Export {
     Fd directory{};  ///< closed for memory
     bool writable = false;
     std::size_t memory_size = 0;
-    Region memory{};
+    Region region{};
+    std::unique_ptr<Memory> memory{};
   };
 
   static Result<Export> parse_target(std::string_view text);

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "base/log.hpp"
+#include "lcore/cpu_set.hpp"
 
 namespace railyard::files {
 
@@ -16,6 +17,7 @@ void Helper::submit(Job job) {
 
 void Helper::run(const std::stop_token& stop) {
   ::pthread_setname_np(::pthread_self(), "ry-files");
+  (void)CpuSet::of_process().pin_this_thread();  // a pinned worker may have started it
   while (const Job job = next(stop)) {
     try {
       job();

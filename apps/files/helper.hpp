@@ -11,7 +11,7 @@
 
 namespace railyard::files {
 
-/// A thread for what would block a worker. It inherits the CPUs of the thread that makes it.
+/// A thread for what would block a worker. It may run on any CPU of the process.
 class Helper : Immovable {
  public:
   using Job = Function<void()>;

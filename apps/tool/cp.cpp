@@ -1,6 +1,5 @@
 #include <atomic>
 #include <csignal>
-#include <filesystem>
 
 #include <railyard/node.hpp>
 
@@ -10,12 +9,12 @@
 #include "common/json.hpp"
 #include "common/output.hpp"
 #include "files/client.hpp"
+#include "files/disk.hpp"
 #include "tool/commands.hpp"
+#include "tool/cp_display.hpp"
 
 namespace railyard::apps {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr std::string_view scheme = "ry://";
 
@@ -40,66 +39,60 @@ Result<Remote> parse_remote(std::string_view url) {
   return remote;
 }
 
-Error cannot_open(const fs::path& path) {
-  const int number = errno;
-  return system_error(fmt::format("open {}", quote(path.native())), number);
+/// What the source is called in a directory. As with cp, `DIR/.` stands for what is in `DIR`.
+std::string name_in_directory(const files::Begin& source) {
+  const std::string path = files::join_path(source.export_name, source.path);
+  const std::string_view name =
+      files::name_of(std::string_view(path).substr(0, path.find_last_not_of('/') + 1));
+  return std::string(name.empty() || name == ".." ? "." : name);
 }
 
-files::OpenFile open_source(const fs::path& path) {
-  Fd file(::open(path.c_str(), files::read_flags));
-  if (!file) {
-    return cannot_open(path);
-  }
-  return files::read_file(std::move(file), path);
-}
-
-files::OpenFile open_destination(fs::path path, const fs::path& source_name,
-                                 files::Attributes attributes) {
-  std::error_code unknown;  // whatever is wrong with the path, opening it will say
-  if (!path.has_filename() || fs::is_directory(path, unknown)) {
-    path /= source_name;
-  }
-  if (fs::path target = fs::canonical(path, unknown); !unknown && fs::is_symlink(path, unknown)) {
-    path = std::move(target);
-  }
-  const fs::path parent = path.has_parent_path() ? path.parent_path() : ".";
-  Fd directory(::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!directory) {
-    return cannot_open(parent);
-  }
-  return files::replace_file(std::move(directory), path.filename(), path, attributes);
-}
-
-/// Returns the file's size, as `download` does.
-Result<std::uint64_t> upload(files::Client& client, const fs::path& local, const Remote& remote) {
-  const auto source = open_source(local);
-  if (!source) {
-    return source.error();
-  }
-  const files::Attributes attributes = (*source)->attributes();
-  const auto opened =
-      client.open({true, remote.export_name, remote.path, local.filename(), attributes});
-  const Status copied = opened ? client.upload(**source, opened->handle) : opened.error();
-  return copied ? Result<std::uint64_t>(attributes.size) : copied.error();
-}
-
-Result<std::uint64_t> download(files::Client& client, const fs::path& local, const Remote& remote) {
-  const auto opened = client.open({false, remote.export_name, remote.path});
-  if (!opened) {
-    return opened.error();
-  }
-  const fs::path source = remote.path.empty() ? remote.export_name : remote.path;
-  const auto destination = open_destination(local, source.filename(), opened->attributes);
-  const Status copied =
-      destination ? client.download(opened->handle, **destination) : destination.error();
-  return copied ? Result<std::uint64_t>(opened->attributes.size) : copied.error();
-}
-
-void report(std::uint64_t bytes, Duration time, bool json) {
+void report(const files::Progress& progress, Duration time, const Node& node, bool json) {
   const double seconds = to_seconds(time);
-  print_line(json ? Json::object({{"bytes", bytes}, {"seconds", seconds}}).dump()
-                  : fmt::format("copied {} in {} ({})", format_size(bytes), format_duration(time),
-                                format_bandwidth(static_cast<double>(bytes) / seconds)));
+  const std::uint64_t bytes = progress.sent_bytes + progress.kept_bytes;
+  if (json) {
+    std::vector<Json> rails;
+    for (const auto& [nid, carried] : bytes_by_rail(node)) {
+      rails.push_back(Json::object({{"nid", nid}, {"bytes", carried}}));
+    }
+    print_line(Json::object({{"bytes", bytes},
+                             {"seconds", seconds},
+                             {"files", progress.files},
+                             {"sent_bytes", progress.sent_bytes},
+                             {"rails", Json::array(rails)}})
+                   .dump());
+    return;
+  }
+  const std::string kept = format_size(progress.kept_bytes);
+  print_line(fmt::format("copied {}{} in {} ({}){}",
+                         progress.files == 1 ? "" : fmt::format("{} files, ", progress.files),
+                         format_size(bytes), format_duration(time),
+                         format_bandwidth(static_cast<double>(progress.sent_bytes) / seconds),
+                         progress.kept_bytes == 0 ? "" : "; " + kept + " was there already"));
+}
+
+/// With the display, and until a signal comes.
+Result<files::Progress> copy_in_view(Node& node, const std::string& peer, files::Job job,
+                                     std::string_view source) {
+  // It sleeps between batches, so it has no use for a CPU of its own.
+  const auto worker = node.attach(Pinning::leave);
+  const auto session = worker ? worker->connect(peer) : worker.error();
+  if (!session) {
+    return session.error();
+  }
+  CopyDisplay display(node);
+  const std::atomic<bool>& interrupted = catch_interrupts({SIGINT, SIGTERM, SIGHUP});
+  job.on_progress = [&](const files::Progress& progress) {
+    display.update(progress);
+    return interrupted ? fail(Errc::cancelled, "the copy was interrupted; run it again to resume")
+                       : Status();
+  };
+  job.on_left_out = [&](const files::Entry& entry) {
+    display.note(fmt::format("left out {}: {}",
+                             files::quote_path(files::join_path(source, entry.path)), entry.text));
+  };
+  const auto progress = files::copy(*worker, *session, job);
+  return progress ? progress : blame(peer, progress.error());
 }
 
 Status copy(Arguments& arguments) {
@@ -115,19 +108,22 @@ Status copy(Arguments& arguments) {
   if (!node) {
     return node.error();
   }
+  const bool recursive = arguments.has("--recursive");
+  const files::Begin far{uploading, recursive, remote->export_name, remote->path};
+  const files::Begin near{!uploading, recursive, "", uploading ? source : destination};
+  files::Job job{uploading ? near : far, uploading ? far : near};
+  job.destination.source_name = name_in_directory(job.source);
+
   const Clock::time_point start = Clock::now();
-  const auto worker = node->attach();
-  const auto session = worker ? worker->connect(remote->peer) : worker.error();
-  if (!session) {
-    return session.error();
+  const auto progress = copy_in_view(*node, remote->peer, std::move(job), source);
+  if (!progress) {
+    return progress.error();
   }
-  files::Client client(*worker, *session, catch_interrupts({SIGINT, SIGTERM, SIGHUP}));
-  const auto bytes =
-      uploading ? upload(client, source, *remote) : download(client, destination, *remote);
-  if (!bytes) {
-    return blame(remote->peer, bytes.error());
+  report(*progress, Clock::now() - start, *node, arguments.has("--json"));
+  if (progress->left_out > 0) {
+    return fail(Errc::invalid_argument, "all was copied but the {} named above",
+                progress->left_out == 1 ? "entry" : fmt::format("{} entries", progress->left_out));
   }
-  report(*bytes, Clock::now() - start, arguments.has("--json"));
   return {};
 }
 
@@ -135,17 +131,20 @@ Status copy(Arguments& arguments) {
 
 Command cp_command() {
   return {"cp",
-          "Copy a file to or from an export of a railyardd",
+          "Copy a file or a directory to or from an export of a railyardd",
           {{.names = "SRC",
             .placeholder = "",
             .help = "A path, or ry://PEER/EXPORT/PATH",
             .required = true},
            {.names = "DST",
             .placeholder = "",
-            .help = "The other of the two; in a directory, the file keeps its name",
+            .help = "The other of the two; in a directory, SRC keeps its name",
             .required = true},
+           {"-r,--recursive", "", "Copy a directory and all that is in it"},
            json_option},
-          copy};
+          copy,
+          "Success means that all is on disk. To resume a copy, give the same command again.\n"
+          "DIR/. copies what is in DIR. Write a name that begins with a dash as ./-NAME."};
 }
 
 }  // namespace railyard::apps

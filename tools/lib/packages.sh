@@ -6,12 +6,14 @@ build_packages=(
   libdpdk-dev libibverbs-dev librdmacm-dev libibumad-dev ibverbs-providers libhwloc-dev libtbb-dev
   libsodium-dev libexpected-dev libfmt-dev libcli11-dev libyaml-cpp-dev nlohmann-json3-dev
   libexpat1-dev
+  libxxhash-dev
 )
 check_packages=(
   libgtest-dev libgmock-dev librapidcheck-dev
   clang-format-19 clang-tidy-19 clang-tools-19 shellcheck mypy mold git jq iproute2 nftables
   opensm ibsim-utils libumad2sim0 infiniband-diags
   ibverbs-utils rdmacm-utils ucx-utils perftest libfabric-bin python3-pyverbs
+  rsync strace
 )
 debian_packages=(debhelper)
 installed_check_packages=(clang-19 cmake man-db procps systemd)

@@ -1,0 +1,48 @@
+#pragma once
+
+// The system calls that both ends of a copy make, with errors in words. Every call can block.
+// A `label` names a file in errors.
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <string>
+#include <vector>
+
+#include "base/fd.hpp"
+#include "files/protocol.hpp"
+
+namespace railyard::files {
+
+/// Should a FIFO have taken a file's place, opening it must not wait.
+inline constexpr int file_flags = O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+inline constexpr int directory_flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
+
+/// What tells that a file has changed.
+struct Stamp {
+  std::uint64_t size = 0;
+  Time modified{};
+  Time changed{};
+
+  static Stamp of(const struct stat& file);
+  bool operator==(const Stamp&) const = default;
+};
+
+/// As `quote`, but of a long path it keeps the end.
+std::string quote_path(std::string_view path);
+std::string join_path(std::string_view directory, std::string_view rest);
+
+Error cannot(std::string_view verb, std::string_view label, int number = errno);
+/// Says what `mode` is instead of `wanted`.
+Error wrong_kind(std::string_view label, mode_t mode, std::string_view wanted);
+
+/// Fails unless the file is still as `stamp` says after all the bytes were read.
+Status read_unchanged(const Fd& file, const Stamp& stamp, std::uint64_t offset, MutableBytes into,
+                      std::string_view label);
+/// Sorted, and without `.` and `..`.
+Result<std::vector<std::string>> names_in(const Fd& directory, std::string_view label);
+/// Passes over a refusal: some file systems have no modes or times, and the contents matter more.
+Status set_attributes(const Fd& file, mode_t mode, Time modified, std::string_view label);
+Status sync_to_disk(const Fd& file, std::string_view label);
+
+}  // namespace railyard::files

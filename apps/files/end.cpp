@@ -1,0 +1,148 @@
+#include "files/end.hpp"
+
+#include "files/disk_sink.hpp"
+
+namespace railyard::files {
+namespace {
+
+Result<Packet> acknowledge(const Status& status) {
+  return status ? Result<Packet>(seal({})) : status.error();
+}
+
+Error out_of_turn() { return fail(Errc::protocol, "no copy that takes this request is under way"); }
+
+}  // namespace
+
+void End::call(HandlerId handler, Packet request, OnReply on_reply) {
+  helper_.submit([this, handler, request = std::move(request), on_reply = std::move(on_reply)] {
+    const auto body = unseal(request.bytes);
+    auto reply = body ? serve(handler, *body) : body.error();
+    if (!reply) {
+      close();
+    }
+    on_reply(std::move(reply));
+  });
+}
+
+void End::abandon() {
+  stop_.request_stop();
+  helper_.submit([this] { close(); });
+}
+
+Result<Packet> End::serve(HandlerId handler, Bytes request) {
+  switch (handler) {
+    case handler::begin:
+      return source_ || sink_ ? out_of_turn() : begin(request);
+    case handler::list: {
+      const auto page = source_ ? source_->list() : out_of_turn();
+      return page ? Result<Packet>(seal(*page)) : page.error();
+    }
+    case handler::offer:
+      return sink_ ? offer(request) : out_of_turn();
+    case handler::digest:
+      return source_ || sink_ ? digest(request) : out_of_turn();
+    case handler::read:
+      return source_ ? read(request) : out_of_turn();
+    case handler::write:
+      return sink_ ? write(request) : out_of_turn();
+    default:
+      return source_ || sink_ ? finish() : out_of_turn();
+  }
+}
+
+Result<Packet> End::begin(Bytes request) {
+  const auto begin = decode_begin(request);
+  const auto location = begin ? locate_(*begin) : begin.error();
+  if (!location) {
+    return location.error();
+  }
+  const auto [root, memory] = *location;
+  if (begin->for_writing) {
+    auto sink = memory != nullptr ? open_memory_sink(*memory, *begin, stop_.get_token())
+                                  : make_disk_sink(root, *begin, stop_.get_token());
+    if (!sink) {
+      return sink.error();
+    }
+    sink_ = std::move(*sink);
+    return seal({});
+  }
+  auto source = memory != nullptr ? open_memory_source(*memory)
+                                  : open_disk_source(root, *begin, stop_.get_token());
+  if (!source) {
+    return source.error();
+  }
+  source_ = std::move(*source);
+  return seal(bytes_of(source_->totals()));
+}
+
+Result<Packet> End::offer(Bytes request) {
+  auto page = decode_page(request);
+  const auto held = page ? sink_->offer(std::move(*page)) : page.error();
+  return held ? Result<Packet>(seal(std::as_bytes(std::span(*held)))) : held.error();
+}
+
+Result<Packet> End::digest(Bytes request) {
+  Decoder decoder(request);
+  const auto extents = decode_extents(decoder, source_ ? source_->page() : sink_->page());
+  if (!extents) {
+    return extents.error();
+  }
+  const auto buffer = buffers_.take(size_of(*extents));
+  Encoder checksums;
+  for (const Extent& extent : *extents) {
+    const MutableBytes bytes = std::span(*buffer).first(extent.size);
+    if (auto done = source_ ? source_->read(extent, bytes) : sink_->read(extent, bytes); !done) {
+      return done.error();
+    }
+    checksums.put(checksum(bytes));
+  }
+  return seal(checksums.bytes());
+}
+
+Result<Packet> End::read(Bytes request) {
+  Decoder decoder(request);
+  const auto extents = decode_extents(decoder, source_->page());
+  if (!extents) {
+    return extents.error();
+  }
+  const Buffer header = encode(*extents);
+  const std::size_t size = header.size() + size_of(*extents);
+  auto buffer = buffers_.take(sizeof(Checksum) + size);
+  MutableBytes rest = std::span(*buffer).subspan(sizeof(Checksum));
+  copy_bytes(rest.data(), header);
+  rest = rest.subspan(header.size());
+  for (const Extent& extent : *extents) {
+    if (auto done = source_->read(extent, rest.first(extent.size)); !done) {
+      return done.error();
+    }
+    rest = rest.subspan(extent.size);
+  }
+  return seal_in_place(std::move(buffer), size);
+}
+
+Result<Packet> End::write(Bytes request) {
+  Decoder decoder(request);
+  const auto extents = decode_extents(decoder, sink_->page());
+  if (!extents || decoder.rest().size() < size_of(*extents)) {
+    return extents ? apps::malformed("request to write") : extents.error();
+  }
+  Status status;
+  for (const Extent& extent : *extents) {
+    status = status ? sink_->write(extent, decoder.take(extent.size)) : status;
+  }
+  return acknowledge(status);
+}
+
+Result<Packet> End::finish() {
+  const Status status = sink_ ? sink_->finish() : Status();
+  close();
+  return acknowledge(status);
+}
+
+void End::close() {
+  source_.reset();
+  sink_.reset();
+  buffers_ = {};
+}
+
+}  // namespace railyard::files
