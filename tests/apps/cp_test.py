@@ -1,41 +1,11 @@
 """railyard cp, and the exports of railyardd."""
 
-import contextlib
 import os
 import random
-import signal
-import subprocess
 from pathlib import Path
 
-from harness import MIB, ProgramTest
-
-
-def is_writing_in(pid: int, directory: Path) -> bool:
-    for link in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            if link.readlink().parent == directory and link.stat().st_size > 0:
-                return True
-    return False
-
-
-class CopyTest(ProgramTest):
-    def setUp(self) -> None:
-        super().setUp()
-        self.near, self.far = self.scratch.resolve() / "near", self.scratch.resolve() / "far"
-        self.near.mkdir()
-        self.far.mkdir()
-        self.serve()
-
-    def serve(self) -> None:
-        exports = ["rw=far,rw", "ro=far", "ram=mem:3M"]
-        self.server = self.daemon(*(f"--export={export}" for export in exports))
-        self.url = f"ry://{self.server.address}"
-
-    def copy(self, source: str | Path, destination: str | Path) -> None:
-        self.succeeds("railyard", "cp", source, destination)
-
-    def refused(self, pattern: str, source: str | Path, destination: str | Path) -> None:
-        self.fails(1, pattern, "railyard", "cp", source, destination)
+from copying import CopyTest, describe
+from harness import MIB
 
 
 class Copies(CopyTest):
@@ -56,6 +26,7 @@ class Copies(CopyTest):
                     self.assertGreater(result["seconds"], 0)
                     self.assertTrue(made.read_bytes() == contents, f"{made}, {size} bytes")
                     self.assertEqual(made.stat().st_mode & 0o7777, mode)
+                    self.assertEqual(made.stat().st_mtime_ns, source.stat().st_mtime_ns)
         self.assertEqual(os.listdir(self.far), ["a file"])
 
     def test_a_directory_takes_the_name_of_the_source(self) -> None:
@@ -69,6 +40,13 @@ class Copies(CopyTest):
         self.assertEqual((self.near / "file").read_text(), "contents")
         self.refused("absent.*No such file", "file", f"{self.url}/rw/absent/")
         self.refused("absent.*No such file", f"{self.url}/ro/file", "absent/")
+
+    def test_odd_names_on_the_command_line(self) -> None:
+        for name in ("./-r", "[a,b]", "ping", "a\nb", os.fsdecode(b"\xff"), "x" * 255):
+            (self.scratch / name).write_bytes(os.fsencode(name))
+            self.copy(name, f"{self.url}/rw/{name}")
+            self.assertEqual((self.far / name).read_bytes(), os.fsencode(name))
+        self.refused(r"ro/\\x1b\[2J", f"{self.url}/ro/\x1b[2J", "copy")
 
     def test_a_local_link_is_followed(self) -> None:
         (self.far / "file").write_text("new")
@@ -84,8 +62,124 @@ class Copies(CopyTest):
         self.copy(self.near / "fits", f"{self.url}/ram")
         self.refused("do not fit", self.near / "large", f"{self.url}/ram")
         self.refused("holds no files", self.near / "fits", f"{self.url}/ram/file")
+        self.refused("copy one file", "-r", self.near, f"{self.url}/ram")
         self.copy(f"{self.url}/ram", self.near)
         self.assertTrue((self.near / "ram").read_bytes() == contents.ljust(3 * MIB, b"\0"))
+
+
+class Trees(CopyTest):
+    def copy_tree(self, source: str | Path, destination: str | Path) -> dict[str, int]:
+        return self.copy("-r", self.named(source), self.named(destination))
+
+    def test_all_is_kept_and_nothing_is_sent_twice(self) -> None:
+        top = self.near / "top"
+        deep = top.joinpath(*["d"] * 300)
+        deep.mkdir(parents=True)
+        (deep / "large").write_bytes(random.randbytes(9 * MIB + 1))
+        odd = [b"a b", b"a\nb", b"-r", b"\xff\xfe", b"x" * 255, b"\x1b[31m", b"a\\b", b"a!", b"a"]
+        for name in map(os.fsdecode, odd):
+            (top / name).mkdir()
+            (top / name / name).write_bytes(os.fsencode(name))
+        for name, mode in (("empty", 0o750), ("closed", 0o555)):
+            (top / name).mkdir()
+            for file_mode in (0o400, 0o755) if name == "closed" else ():
+                (top / name / oct(file_mode)).write_text("contents")
+                (top / name / oct(file_mode)).chmod(file_mode)
+            (top / name).chmod(mode)
+        (top / "nothing").touch()
+        os.utime(top / "nothing", ns=(0, -1_500_000_001))
+        expected = describe(top)
+        for source, goal in ((top, self.far), (self.far / "top", self.scratch)):
+            first, second = self.copy_tree(source, goal), self.copy_tree(source, goal)
+            self.assertEqual(describe(goal / "top"), expected)
+            self.assertEqual((first["files"], first["sent_bytes"]), (13, first["bytes"]))
+            self.assertEqual((second["bytes"], second["sent_bytes"]), (first["bytes"], 0))
+        self.assertEqual(os.listdir(self.far), ["top"])
+
+    def test_more_files_than_a_page_or_the_descriptors(self) -> None:
+        for number in range(4500):
+            directory = self.near / "top" / str(number // 3 if number < 900 else "flat")
+            directory.mkdir(parents=True, exist_ok=True)
+            (directory / str(number)).write_text(str(number))
+        self.copy_tree(self.near / "top", self.far)
+        words = ["cp", "-r", f"{self.url}/ro/top", "back"]
+        self.succeeds("railyard", *words, wrapper=["prlimit", "--nofile=256"])
+        self.assertEqual(describe(self.scratch / "back"), describe(self.near / "top"))
+
+    def test_the_destination_is_chosen_as_by_cp(self) -> None:
+        for origin, goal in self.both_ways():
+            (origin / "file").write_text("contents")
+            (goal / "other").touch()
+            goal.chmod(0o711)
+            self.copy_tree(origin, goal / "new")
+            self.copy_tree(f"{origin}/", goal / "new")
+            self.copy_tree(f"{origin}/.", goal)
+            self.copy_tree(origin / "file", goal / "single")
+            made = sorted(str(path.relative_to(goal)) for path in goal.rglob("*"))
+            tops = ["file", "new", "new/file", "new/origin", "new/origin/file", "other", "single"]
+            self.assertEqual(made, tops)
+            self.assertEqual(goal.stat().st_mode & 0o777, 0o711)
+            source = self.named(origin)
+            self.refused("not a directory", "-r", source, self.named(goal / "other"))
+            self.refused("absent.*No such file", "-r", source, self.named(goal / "absent/new"))
+
+    def test_into_itself(self) -> None:
+        (self.far / "file").write_text("contents")
+        self.copy("-r", f"{self.url}/ro", self.far)
+        self.assertEqual(sorted(describe(self.far)), [".", "file", "ro", "ro/file"])
+
+    def test_the_links_of_a_model_cache(self) -> None:
+        for origin, goal in self.both_ways():
+            snapshot = origin / "snapshots/main"
+            snapshot.mkdir(parents=True)
+            (origin / "blobs").mkdir()
+            (origin / "blobs/1f2e").write_text("weights")
+            (snapshot / "model.bin").symlink_to("../../blobs/1f2e")
+            (origin / "latest").symlink_to("snapshots/main")
+            (origin / "dangling").symlink_to("absent")
+            for _ in range(2):
+                self.copy_tree(origin, goal)
+                self.assertEqual(describe(goal / "origin"), describe(origin))
+            self.copy_tree(origin / "latest", goal)
+            self.assertFalse((goal / "latest/model.bin").is_symlink())
+            self.assertEqual((goal / "latest/model.bin").read_text(), "weights")
+
+    def test_what_cannot_be_copied_is_named(self) -> None:
+        (self.scratch / "private").write_text("private")
+        for origin, goal in self.both_ways():
+            os.mkfifo(origin / "fifo\x1b[2J\n")
+            (origin / "broken").symlink_to("../absent")
+            (origin / "up").symlink_to("..")
+            (origin / "whole").write_text("contents")
+            if origin.parent == self.far:
+                (origin / "out").symlink_to("../../private")
+            errors = self.refused("all was copied but", "-r", self.named(origin), self.named(goal))
+            self.assertIn("fifo\\x1b[2J\\x0a': it is a special file", errors)
+            self.assertRegex(errors, "broken'.*No such file(.|\n)*up'.*not to a regular file")
+            self.assertEqual("out of the export" in errors, origin.parent == self.far)
+            self.assertEqual(os.listdir(goal / "origin"), ["whole"])
+
+    def test_links_in_the_destination_are_not_followed(self) -> None:
+        for origin, goal in self.both_ways():
+            (goal / "aside").mkdir()
+            (goal / "aside/file").write_text("old")
+            (goal / "origin").mkdir()
+            (goal / "origin/file").symlink_to("../aside/file")
+            (goal / "origin/sub").symlink_to("../aside")
+            (origin / "file").write_text("new")
+            self.copy_tree(origin, goal)
+            self.assertFalse((goal / "origin/file").is_symlink())
+            (origin / "sub").mkdir()
+            (origin / "sub/file").write_text("new")
+            self.refused("sub' is a symbolic link", "-r", self.named(origin), self.named(goal))
+            self.assertEqual((goal / "aside/file").read_text(), "old")
+
+    def test_an_unreadable_directory_is_found_first(self) -> None:
+        for origin, goal in self.both_ways():
+            (origin / "file").touch()
+            (origin / "locked").mkdir(0)
+            self.refused("locked'.*Permission", "-r", self.named(origin), self.named(goal))
+            self.assertEqual(os.listdir(goal), [])
 
 
 class Refusals(CopyTest):
@@ -113,6 +207,9 @@ class Refusals(CopyTest):
         for path in paths:
             self.refused(f"'{path}' leads out", f"{self.url}/rw/{path}", self.near / "copy")
             self.refused(f"'{path}' leads out", source, f"{self.url}/rw/{path}")
+        for path in ("..", "door", "door/new"):
+            self.refused("leads out", "-r", f"{self.url}/rw/{path}", self.near / "copy")
+            self.refused("leads out", "-r", self.near, f"{self.url}/rw/{path}")
         self.assertEqual(os.listdir(self.near), ["outside"])
         self.assertEqual(outside.read_text(), "private")
 
@@ -130,72 +227,5 @@ class Refusals(CopyTest):
         self.refused("not a regular file", f"{self.url}/rw/file", self.near / "fifo")
         self.refused("not a regular file", self.near / "fifo", f"{self.url}/rw/file")
         self.refused("not a regular file", self.near / "file", f"{self.url}/rw/fifo")
-        self.refused("is a directory", self.near, f"{self.url}/rw/")
+        self.refused("is a directory.*-r", self.near, f"{self.url}/rw/")
         self.refused("is a directory", f"{self.url}/rw/", self.near)
-
-
-class Failures(CopyTest):
-    """Whatever happens, the destination is the old file, and nothing lies beside it."""
-
-    def begin(self, upload: bool) -> "subprocess.Popen[str]":
-        """Returns once a long copy has written something."""
-        origin, self.goal = (self.near, self.far) if upload else (self.far, self.near)
-        self.source = origin / "file"
-        self.source.write_text("")
-        os.truncate(self.source, 8192 * MIB)  # sparse
-        (self.goal / "file").write_text("old")
-        ends = [f"{self.near}/file", f"{self.url}/rw/file"]
-        client = self.start("railyard", "cp", *(ends if upload else reversed(ends)))
-        writer = self.server.process if upload else client
-        self.wait_until(
-            lambda: client.poll() is not None or is_writing_in(writer.pid, self.goal), "it writes"
-        )
-        return client
-
-    def assert_untouched(self, directory: Path) -> None:
-        self.assertEqual(os.listdir(directory), ["file"])
-        self.assertEqual((directory / "file").read_bytes()[:10], b"old")
-
-    def test_the_client_is_interrupted_or_killed(self) -> None:
-        for upload in (True, False):
-            for number, status in ((signal.SIGINT, 1), (signal.SIGKILL, -signal.SIGKILL)):
-                client = self.begin(upload)
-                client.send_signal(number)
-                errors = self.finish(client, status)[1]
-                self.assertEqual("interrupted" in errors, number == signal.SIGINT, errors)
-                self.wait_until(
-                    lambda: not is_writing_in(self.server.process.pid, self.far), "it lets go"
-                )
-                self.assert_untouched(self.goal)
-
-    def test_the_server_is_stopped_or_killed(self) -> None:
-        for upload in (True, False):
-            for number, status in ((signal.SIGTERM, 0), (signal.SIGKILL, -signal.SIGKILL)):
-                client = self.begin(upload)
-                self.server.process.send_signal(number)
-                self.finish(self.server.process, status)
-                self.assertRegex(self.finish(client, 1)[1], "peer|closed|lost|shut")
-                self.assert_untouched(self.goal)
-                self.serve()
-
-    def test_the_source_shrinks(self) -> None:
-        for upload in (True, False):
-            client = self.begin(upload)
-            os.truncate(self.source, 1)
-            self.assertIn("shrank", self.finish(client, 1)[1])
-            self.assert_untouched(self.goal)
-
-    def test_the_disk_fills(self) -> None:
-        mount = "mount -t tmpfs -o size=2m small near; printf old > near/file"
-        holder = self.daemon("--export=small=near,rw", wrapper=self.namespace("--mount", mount))
-        small = Path(f"/proc/{holder.process.pid}/root{self.near}")
-        small_url = f"ry://{holder.address}/small/"
-        (self.far / "file").write_bytes(bytes(12 * MIB))
-        self.refused("No space left.*make room", self.far / "file", small_url)
-        self.assert_untouched(small)
-        self.wait_until(lambda: os.statvfs(small).f_bfree > 0, "the space is given back")
-        self.refused("No space left.*make room", f"{self.url}/ro/file", small)
-        self.assert_untouched(small)
-        os.truncate(self.far / "file", MIB)
-        self.copy(self.far / "file", small_url)
-        self.assertEqual((small / "file").stat().st_size, MIB)

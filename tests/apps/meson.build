@@ -3,6 +3,7 @@ test(
   executable(
     'apps_test',
     'checker_test.cpp',
+    'files_test.cpp',
     'services_test.cpp',
     dependencies: [apps_dep, test_dep],
     build_by_default: false,
@@ -24,7 +25,8 @@ test(
 
 # These run the programs themselves, whose workers spin: so one at a time.
 python = find_program('python3')
-foreach subject : ['daemon', 'settings', 'containers', 'examples', 'tool', 'cp', 'perf', 'topo', 'rails', 'efa', 'mlx5']
+subjects = ['daemon', 'settings', 'containers', 'examples', 'tool', 'cp', 'cp_faults', 'perf']
+foreach subject : subjects + ['topo', 'rails', 'efa', 'mlx5']
   test(
     'programs-' + subject,
     python,

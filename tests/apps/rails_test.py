@@ -156,21 +156,23 @@ class Cuts(RigTest):
         self.serve()
         url = f"ry://{self.server.address}/files"
 
-        def carried() -> int:
-            return bytes_on(self.far_tool("status"), self.far.nid(0))
+        def carried() -> list[int]:
+            status = self.far_tool("status")
+            return [bytes_on(status, self.far.nid(link)) for link in (0, 1)]
 
         def copy_across_a_cut(source: str, destination: str) -> None:
             self.rig.restore(0)
             for link in (0, 1):
                 self.rig.limit(link, 20)  # so that the copy lasts until the cut
-            goal = carried() + MIB // 2
-            words = ["cp", source, destination, "--net", nets(0, 1)]
+            goals = [count + MIB // 2 for count in carried()]
+            words = ["cp", source, destination, "--net", nets(0, 1), "--json"]
             copy = self.start("railyard", *words, wrapper=self.near.wrapper)
-            self.wait_until(lambda: carried() > goal, "it copies")
+            self.wait_until(lambda: all(map(int.__gt__, carried(), goals)), "both rails carry it")
             self.rig.cut(0)
             self.assertIsNone(copy.poll())
             self.rig.limit(1, 10_000)
-            self.finish(copy)
+            rails = json.loads(self.finish(copy)[0])["rails"]
+            self.assertEqual([rail["nid"] for rail in rails if rail["bytes"] > MIB // 2], self.nids)
 
         copy_across_a_cut("first", f"{url}/second")
         copy_across_a_cut(f"{url}/second", "third")

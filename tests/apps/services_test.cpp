@@ -1,12 +1,7 @@
-// railyardd's services, given requests that the programs would never make.
-
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
+// railyardd's service for railyard-perf, given requests that the program would never make.
 
 #include <railyard/railyard.hpp>
 
-#include "files/server.hpp"
 #include "perf/protocol.hpp"
 #include "perf/server.hpp"
 #include "support/expect.hpp"
@@ -14,8 +9,6 @@
 namespace railyard {
 namespace {
 
-namespace fs = std::filesystem;
-using files::Extent;
 using test::FailsWith;
 using test::must;
 using test::Succeeds;
@@ -30,36 +23,18 @@ Node start_node() {
   return must(Node::start(config));
 }
 
-fs::path make_directory() {
-  std::string path = fs::temp_directory_path() / "railyard-XXXXXX";
-  return must(::mkdtemp(path.data()) != nullptr ? Result<fs::path>(path) : system_error("mkdtemp"));
-}
-
 class Services : public testing::Test {
  protected:
   Services() {
-    std::ofstream(directory / "old") << "0123456789";
-    must(exports.add("dir=" + directory.string() + ",rw"));
-    must(server.launch([this](const Worker& launched) {
-      perf_server.install(launched);
-      file_server.install(launched);
-    }));
+    must(server.launch([this](const Worker& launched) { perf_server.install(launched); }));
   }
   void TearDown() override {
     (void)client.shutdown(Clock::now());
     (void)server.shutdown(Clock::now());
-    fs::remove_all(directory);
   }
 
   Result<Payload> call(HandlerId handler, Bytes request) {
     return session.call_and_wait(handler, request, soon());
-  }
-  files::Handle open(const files::Open& request) {
-    return must(files::decode_opened(must(call(files::handler::open, encode(request))).bytes()))
-        .handle;
-  }
-  Result<Payload> write(const Extent& extent, std::string_view data) {
-    return call(files::handler::write, Encoder().put(extent).append(as_bytes(data)).bytes());
   }
   Result<Payload> prepare(const perf::Plan& plan) {
     return call(perf::handler::prepare, encode(perf::Setup{plan, {}, {}}));
@@ -69,22 +44,15 @@ class Services : public testing::Test {
         .faults;
   }
 
-  fs::path directory = make_directory();
-  files::Exports exports;
   Node server = start_node();
   perf::Server perf_server{server};
-  files::Server file_server{exports};
   Node client = start_node();
   Worker worker = must(client.attach(Pinning::leave));
   Session session = must(worker.connect(server.address()));
 };
 
 TEST_F(Services, RefuseEveryRequestThatIsCutShort) {
-  const files::Handle handle = open({false, "dir", "old"});
   const std::vector<std::pair<HandlerId, Buffer>> requests = {
-      {files::handler::open, encode(files::Open{false, "dir", "old"})},
-      {files::handler::read, Encoder().put(Extent{handle, 4, 0}).take()},
-      {files::handler::finish, Encoder().put(handle).take()},
       {perf::handler::prepare, encode(perf::Setup{{.bidirectional = true}, {}, {}})},
       {perf::handler::run, encode(perf::Limit{.messages = 0})},
       {perf::handler::account, Encoder().put(std::uint64_t{0}).take()}};
@@ -107,56 +75,7 @@ TEST_F(Services, RefuseAnUnknownKindOfMemoryAndAGpuWithNoNumber) {
 
 TEST_F(Services, RefuseFlagsOfALaterRelease) {
   const std::uint32_t flags = 0x100;
-  EXPECT_THAT(call(files::handler::open, bytes_of(flags)), refused("upgrade"));
   EXPECT_THAT(call(perf::handler::prepare, bytes_of(flags)), refused("upgrade"));
-}
-
-TEST_F(Services, RefuseOddNames) {
-  const auto try_open = [&](const files::Open& request) {
-    return call(files::handler::open, encode(request));
-  };
-  EXPECT_THAT(try_open({false, "dir", std::string("old\0er", 6)}), refused("malformed"));
-  EXPECT_THAT(try_open({true, "dir", "", "../new"}), refused("malformed"));
-  EXPECT_THAT(try_open({true, "dir", "", ""}), refused("malformed"));
-  EXPECT_THAT(try_open({true, "dir", "", ".."}), refused("leads out"));
-  EXPECT_THAT(try_open({true, "dir", "", "."}), refused("directory"));
-}
-
-TEST_F(Services, KeepReadsWithinTheFile) {
-  const files::Handle handle = open({false, "dir", "old"});
-  const auto read = [&](const Extent& extent) {
-    return call(files::handler::read, bytes_of(extent));
-  };
-  EXPECT_EQ(must(read({handle, 3, 7})).text(), "789");
-  EXPECT_THAT(read({handle, 4, 7}), refused("outside"));
-  EXPECT_THAT(read({handle, 2, UINT64_MAX}), refused("outside"));
-  EXPECT_THAT(read({handle, UINT32_MAX, 0}), refused("malformed"));
-  EXPECT_THAT(read({handle + 1, 1, 0}), refused("malformed"));
-  EXPECT_THAT(write({handle, 1, 0}, "x"), refused("not open for writing"));
-}
-
-TEST_F(Services, KeepTheOldFileUnlessTheNewOneIsWhole) {
-  const files::Handle handle = open({true, "dir", "old", "", {4, 0644}});
-  EXPECT_THAT(write({handle, 2, 0}, "ab"), Succeeds());
-  EXPECT_THAT(write({handle, 1, 3}, "d"), refused("where 2 was due"));
-  EXPECT_THAT(write({handle, 3, 2}, "cde"), refused("outside"));
-  EXPECT_THAT(write({handle, 2, 2}, "c"), refused("malformed"));
-  EXPECT_THAT(call(files::handler::finish, bytes_of(handle)), refused("only 2 of the 4"));
-  EXPECT_EQ(fs::file_size(directory / "old"), 10);
-}
-
-TEST_F(Services, DropSetUserId) {
-  const files::Handle handle = open({true, "dir", "new", "", {0, 06755}});
-  must(call(files::handler::finish, bytes_of(handle)));
-  EXPECT_EQ(static_cast<int>(fs::status(directory / "new").permissions()), 0755);
-}
-
-TEST_F(Services, LimitOpenFiles) {
-  for (std::size_t count = 0; count < files::max_open_files; ++count) {
-    open({false, "dir", "old"});
-  }
-  EXPECT_THAT(call(files::handler::open, encode(files::Open{false, "dir", "old"})),
-              refused("files are open"));
 }
 
 TEST_F(Services, RefusePlansBeyondTheLimits) {
