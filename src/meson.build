@@ -1,7 +1,7 @@
 public_headers = include_directories('../include')
 private_headers = include_directories('.')
 libraries = [dpdk, efa, expat, fmt, hwloc, json, rdmacm, sodium, tbb, threads, verbs, yaml]
-libraries += expected
+libraries += [expected, prometheus]
 
 # The project's default_options again, since a subproject would get its parent's.
 layer_options = ['cpp_std=c++20', 'unity=on', 'unity_size=64']

@@ -38,4 +38,11 @@ std::string format_bandwidth(double bytes_per_s) {
   return format_size(static_cast<std::uint64_t>(bytes_per_s)) + "/s";
 }
 
+std::string format_uptime(std::uint64_t nanoseconds) {
+  const std::uint64_t seconds = nanoseconds / 1'000'000'000;
+  const std::uint64_t days = seconds / 86400;
+  return fmt::format("{}{}:{:02}:{:02}", days != 0 ? fmt::format("{} d ", days) : "",
+                     seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+}
+
 }  // namespace railyard::apps

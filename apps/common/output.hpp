@@ -20,5 +20,7 @@ void print_table(Table rows);
 inline double to_seconds(Duration time) { return std::chrono::duration<double>(time).count(); }
 /// `1.25 GiB/s`.
 std::string format_bandwidth(double bytes_per_s);
+/// `3 d 4:05:06`.
+std::string format_uptime(std::uint64_t nanoseconds);
 
 }  // namespace railyard::apps

@@ -14,6 +14,7 @@ inline constexpr Option peer_argument{.names = "PEER",
 Command ping_command();
 Command discover_command();
 Command status_command();
+Command top_command();
 Command config_command();
 Command net_command();
 Command fault_command();

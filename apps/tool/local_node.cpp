@@ -21,8 +21,10 @@ std::string local_name(Arguments& arguments) {
   return config.is_set("name") ? config.get("name") : default_node_name;
 }
 
-Result<Json> local_status(Arguments& arguments) {
-  const auto text = query_status(local_name(arguments));
+Result<Json> local_status(Arguments& arguments) { return status_of_node(local_name(arguments)); }
+
+Result<Json> status_of_node(const std::string& name) {
+  const auto text = query_status(name);
   return text ? Json::parse(*text) : text.error();
 }
 

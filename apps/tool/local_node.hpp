@@ -16,6 +16,7 @@ namespace railyard::apps {
 std::string local_name(Arguments& arguments);
 /// Of the node that has that name.
 Result<Json> local_status(Arguments& arguments);
+Result<Json> status_of_node(const std::string& name);
 /// Makes the changes in turn, and returns the node's rails as they then are.
 Result<std::vector<Json>> change_local_rails(Arguments& arguments,
                                              const std::vector<RailChange>& changes);

@@ -1,4 +1,5 @@
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "common/output.hpp"
 #include "tool/commands.hpp"
 #include "tool/local_node.hpp"
@@ -14,6 +15,9 @@ std::string as_list(const Json& value) {
   return join(items, ",");
 }
 
+std::string as_percent(const Json& value) { return value.text() + "%"; }
+std::string as_time(const Json& value) { return format_duration(Duration(value.number())); }
+
 void print_section(const std::vector<Json>& items, const std::vector<Column>& columns) {
   if (!items.empty()) {
     print_line();
@@ -28,15 +32,55 @@ void print_workers(const std::vector<Json>& workers) {
                           {"STATE", "state"},
                           {"SESSIONS", "sessions"},
                           {"LANES", "lanes"},
-                          {"SENT", "messages_sent"},
-                          {"RECEIVED", "messages_received"}});
-  print_section(workers, {{"WORKER", "index"},
-                          {"FAILOVERS", "failovers"},
-                          {"REPLAYED", "replayed_frames"},
-                          {"DUPLICATES", "duplicate_frames"},
-                          {"UNHANDLED", "unhandled_messages"},
-                          {"EXCEPTIONS", "callback_exceptions"},
-                          {"MALFORMED", "protocol_errors"}});
+                          {"BUSY", "busy_percent", as_percent},
+                          {"LONGEST POLL", "longest_poll_ns", as_time},
+                          {"EXCEPTIONS", "callback_exceptions"}});
+}
+
+/// A row for each rail, worker, peer and lane.
+void print_counters(const Json& status, const std::string& heading,
+                    const std::vector<Column>& columns) {
+  struct Scope {
+    std::string_view word;
+    std::string_view key;
+  };
+  Table table{{heading}};
+  for (const Column& column : columns) {
+    table.front().emplace_back(column.heading);
+  }
+  for (const auto& [word, key] :
+       {Scope{"rail", "nid"}, {"worker", "index"}, {"peer", "id"}, {"lane", "id"}}) {
+    for (const Json& item : status[fmt::format("{}s", word)].items()) {
+      auto& row = table.emplace_back(1, fmt::format("{} {}", word, item[key].text()));
+      for (const Column& column : columns) {
+        const Json value = item[column.field];
+        const std::string text = column.format != nullptr ? column.format(value) : value.text();
+        row.push_back(text == "null" ? "-" : text);
+      }
+    }
+  }
+  print_line();
+  print_table(std::move(table));
+}
+
+void print_counters(const Json& status) {
+  print_counters(status, "TRAFFIC OF",
+                 {{"SENT", "tx_bytes", as_size},
+                  {"RECEIVED", "rx_bytes", as_size},
+                  {"MESSAGES OUT", "messages_sent"},
+                  {"MESSAGES IN", "messages_received"},
+                  {"CREDIT STALLS", "credit_stalls"},
+                  {"QUEUE STALLS", "queue_stalls"}});
+  print_counters(status, "TROUBLE OF",
+                 {{"FAILOVERS", "failovers"},
+                  {"REPLAYED", "replayed_frames"},
+                  {"DUPLICATE", "duplicate_frames"},
+                  {"DAMAGED", "damaged_frames"},
+                  {"STRAY", "stray_frames"},
+                  {"DRILL", "drill_drops"},
+                  {"UNHANDLED", "unhandled_messages"},
+                  {"REFUSED", "refused_requests"},
+                  {"MALFORMED", "protocol_errors"}});
 }
 
 void print_gpu(const Json& gpu) {
@@ -48,7 +92,8 @@ void print_gpu(const Json& gpu) {
 }
 
 void print_peer(const Json& peer) {
-  print_section({peer}, {{"PEER", "address"},
+  print_section({peer}, {{"PEER", "id"},
+                         {"ADDRESS", "address"},
                          {"NAME", "name"},
                          {"INCARNATION", "incarnation"},
                          {"SESSIONS", "sessions"}});
@@ -66,9 +111,12 @@ void print_peer(const Json& peer) {
 }
 
 void print_status(const Json& status) {
+  const std::string metrics = status["metrics"].text();
   print_table({{"name", status["name"].text()},
                {"address", status["address"].text()},
                {"incarnation", status["incarnation"].text()},
+               {"uptime", format_uptime(status["uptime_ns"].number())},
+               {"metrics", metrics.empty() ? "off" : fmt::format("http://{}/metrics", metrics)},
                {"huge pages", status["huge_pages"].text()},
                {"discoveries", status["discoveries"].text()},
                {"refused connections", status["refused_connections"].text()}});
@@ -81,6 +129,13 @@ void print_status(const Json& status) {
   for (const Json& peer : status["peers"].items()) {
     print_peer(peer);
   }
+  print_section(status["lanes"].items(), {{"LANE", "id"},
+                                          {"WORKER", "worker"},
+                                          {"PEER", "peer"},
+                                          {"FROM", "local_nid"},
+                                          {"TO", "peer_nid"},
+                                          {"STATE", "state"}});
+  print_counters(status);
 }
 
 Status show_status(Arguments& arguments) {
@@ -100,7 +155,7 @@ Status show_status(Arguments& arguments) {
 
 Command status_command() {
   return {"status",
-          "Show the rails, GPUs, workers and peers of the local node --name (default: default)",
+          "Show the rails, workers, peers and counters of the local node --name (default: default)",
           {json_option},
           show_status};
 }

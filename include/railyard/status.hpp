@@ -25,20 +25,38 @@ struct PeerInfo {
   std::vector<Rail> rails;
 };
 
+/// What has happened on a lane; or on all the lanes, open and closed, of a rail, peer or worker.
+/// docs/monitoring.md defines each.
+struct Counters {
+  std::uint64_t tx_bytes = 0;
+  std::uint64_t rx_bytes = 0;
+  std::uint64_t messages_sent = 0;
+  std::uint64_t messages_received = 0;
+  std::uint64_t credit_stalls = 0;
+  std::uint64_t queue_stalls = 0;
+  std::uint64_t failovers = 0;
+  std::uint64_t replayed_frames = 0;
+  std::uint64_t duplicate_frames = 0;
+  std::uint64_t damaged_frames = 0;
+  std::uint64_t drill_drops = 0;
+  std::uint64_t unhandled_messages = 0;
+  std::uint64_t refused_requests = 0;
+  std::uint64_t protocol_errors = 0;
+};
+
 /// A snapshot of a running node.
 struct NodeStatus {
-  struct Rail {
+  struct Rail : Counters {
     std::string nid;
     std::string driver;
     std::string device;
     std::string state;    ///< `up`, `degraded`, `down` or `draining`
     unsigned health = 0;  ///< 0 to 1000
-    std::uint64_t tx_bytes = 0;
-    std::uint64_t rx_bytes = 0;
     unsigned priority = 0;
     int numa = -1;        ///< negative if unknown
     std::string pci{};    ///< empty for a virtual device
     std::string fault{};  ///< of a drill, in words
+    std::uint64_t stray_frames = 0;
   };
   struct PeerRail {
     std::string nid;
@@ -57,7 +75,8 @@ struct NodeStatus {
     unsigned health = 0;
     unsigned lanes = 0;
   };
-  struct Peer {
+  struct Peer : Counters {
+    std::uint64_t id = 0;  ///< from 1, and never used again by this node
     std::string address;
     std::string name;
     std::uint64_t incarnation = 0;
@@ -65,21 +84,26 @@ struct NodeStatus {
     std::vector<PeerRail> rails{};
     std::vector<Path> paths{};
   };
-  struct Worker {
+  struct Lane : Counters {
+    std::uint64_t id = 0;    ///< from 1, and never used again by this node
+    std::uint64_t peer = 0;  ///< its `id`
+    unsigned worker = 0;
+    std::string local_nid;
+    std::string peer_nid;
+    std::string driver;
+    std::string state;  ///< `opening`, `up` or `closing`
+  };
+  struct Worker : Counters {
     unsigned index = 0;
     std::vector<unsigned> cpus;
     unsigned numa = 0;
     std::string state;  ///< `new`, `polling`, `sleeping` or `stopped`
     std::uint64_t sessions = 0;
     std::uint64_t lanes = 0;
-    std::uint64_t messages_sent = 0;
-    std::uint64_t messages_received = 0;
-    std::uint64_t unhandled_messages = 0;
     std::uint64_t callback_exceptions = 0;
-    std::uint64_t protocol_errors = 0;
-    std::uint64_t failovers = 0;  ///< times that a session gave up on a lane
-    std::uint64_t replayed_frames = 0;
-    std::uint64_t duplicate_frames = 0;  ///< received again, and dropped
+    std::uint64_t busy_ns = 0;
+    unsigned busy_percent = 0;          ///< of the last five seconds
+    std::uint64_t longest_poll_ns = 0;  ///< of the last minute
   };
   /// A device whose memory the node has used.
   struct Gpu {
@@ -105,10 +129,16 @@ struct NodeStatus {
   std::vector<Peer> peers;
   std::vector<Worker> workers;
   std::vector<Gpu> gpus{};
+  std::vector<Lane> lanes{};  ///< the oldest `most_lanes` of those that are open
+  std::string metrics{};      ///< where the Prometheus endpoint listens; empty if there is none
+  std::uint64_t uptime_ns = 0;
+
+  static constexpr std::size_t most_lanes = 4096;
 };
 
 RAILYARD_API std::string to_json(const NodeStatus& status);
-/// Asks the node of this name, which must run on this host as this user, for its status as JSON.
+/// Asks this user's node of this name, on this host, for its status as JSON. Root can also ask
+/// another user's.
 RAILYARD_API Result<std::string> query_status(std::string_view name);
 
 }  // namespace railyard

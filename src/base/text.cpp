@@ -1,6 +1,7 @@
 #include "base/text.hpp"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include <fmt/core.h>
@@ -9,6 +10,24 @@ namespace railyard {
 namespace {
 
 constexpr std::size_t longest_quotation = 120;
+
+/// Whether it has no shape of its own, and so can reorder, break or hide the text around it.
+bool is_invisible(char32_t character) {
+  constexpr auto ranges = std::to_array<std::pair<char32_t, char32_t>>({
+      {0xad, 0xad},        // soft hyphen
+      {0x61c, 0x61c},      // Arabic letter mark
+      {0x180e, 0x180e},    // Mongolian vowel separator
+      {0x200b, 0x200f},    // zero widths, and marks of direction
+      {0x2028, 0x202e},    // line and paragraph separators, embeddings and overrides
+      {0x2060, 0x206f},    // invisible operators, and isolates
+      {0xfeff, 0xfeff},    // byte-order mark
+      {0xfff9, 0xfffb},    // annotations
+      {0xe0000, 0xe007f},  // tags
+  });
+  return std::ranges::any_of(ranges, [character](const auto& range) {
+    return character >= range.first && character <= range.second;
+  });
+}
 
 /// The length of the printable UTF-8 character at the front of `text`, or 0.
 std::size_t printable_length(std::string_view text) {
@@ -26,12 +45,28 @@ std::size_t printable_length(std::string_view text) {
     return 0;
   }
   const std::size_t length = 2U + (lead >= 0xe0 ? 1U : 0U) + (lead >= 0xf0 ? 1U : 0U);
+  char32_t character = lead & (0x7fU >> length);
   for (std::size_t index = 1; index < length; ++index) {
     if ((byte(index) & 0xc0U) != 0x80) {
       return 0;
     }
+    character = character << 6U | (byte(index) & 0x3fU);
   }
-  return length;
+  return is_invisible(character) ? 0 : length;
+}
+
+/// Characters of more than `longest` bytes are escaped too.
+std::string escape_unprintable(std::string_view text, std::size_t longest) {
+  std::string result;
+  while (!text.empty()) {
+    const std::size_t length = printable_length(text.substr(0, longest));
+    if (length == 0) {
+      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
+    }
+    result += text.substr(0, length);
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return result;
 }
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {
@@ -85,18 +120,9 @@ std::string join(std::span<const std::string> items, std::string_view separator)
   return result;
 }
 
-std::string printable(std::string_view text) {
-  std::string result;
-  while (!text.empty()) {
-    const std::size_t length = printable_length(text);
-    if (length == 0) {
-      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
-    }
-    result += text.substr(0, length);
-    text.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return result;
-}
+std::string printable(std::string_view text) { return escape_unprintable(text, 4); }
+
+std::string printable_ascii(std::string_view text) { return escape_unprintable(text, 1); }
 
 std::string quote(std::string_view text) {
   return fmt::format("'{}{}'", printable(text.substr(0, longest_quotation)),

@@ -12,8 +12,11 @@ std::string lower_case(std::string_view text);
 /// Trimmed fields, empty ones included.
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string join(std::span<const std::string> items, std::string_view separator = ", ");
-/// Escapes control characters and invalid UTF-8, so that foreign text is safe on a terminal.
+/// Escapes invalid UTF-8, and characters that control, reorder or hide, so that foreign text is
+/// safe on a terminal. Doing it twice changes nothing more.
 std::string printable(std::string_view text);
+/// The same, and all that is not ASCII: each byte then takes one column.
+std::string printable_ascii(std::string_view text);
 /// Printable, in quotes, and cut short if it is long.
 std::string quote(std::string_view text);
 /// "; did you mean 'X'?" if one of `known` is close to `word`, else nothing.

@@ -12,6 +12,12 @@ namespace {
 constexpr unsigned rail_up = 1;
 constexpr unsigned rail_leaving = 2;
 constexpr std::size_t most_gpus = UINT8_MAX;
+constexpr std::size_t longest_peer_name = 260;  // a host's name, and a port
+
+/// Made plain here, once, so that no log, terminal, label or application gets anything else.
+std::string get_name(Decoder& decoder) {
+  return printable_ascii(as_text(decoder.get_bytes()).substr(0, longest_peer_name));
+}
 
 }  // namespace
 
@@ -51,8 +57,8 @@ Result<NodeCard> NodeCard::decode(Bytes bytes) {
                 .workers = decoder.get<std::uint16_t>(),
                 .checksums = (decoder.get<std::uint8_t>() & 1U) != 0,
                 .max_message_size = decoder.get<std::uint64_t>(),
-                .name = decoder.get_text(),
-                .address = decoder.get_text()};
+                .name = get_name(decoder),
+                .address = get_name(decoder)};
   bool whole = true;
   for (auto count = decoder.get<std::uint16_t>(); count > 0 && whole; --count) {
     Decoder entry(decoder.get_bytes());

@@ -84,7 +84,7 @@ void Port::receive_unusual(const Completion& completion) {
       read_mail();
     }
     if (const auto found = members_.find(token); found == members_.end()) {
-      // For a lane that has gone, or for an earlier run of this node.
+      stray_frames_.add();  // For a lane that has gone, or for an earlier run of this node.
     } else if (!found->second.lane) {
       found->second.frames.push_back(completion);
       return;

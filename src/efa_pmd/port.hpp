@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "base/counter.hpp"
 #include "efa_pmd/lane.hpp"
 
 namespace railyard::efa {
@@ -21,6 +22,7 @@ class Port final : public pmd::Port {
   std::size_t poll(Deadline now) override;
   [[nodiscard]] int fd() const override { return queue_.srd->fd() < 0 ? -1 : mailroom_->fd(); }
   bool prepare_wait() override;
+  [[nodiscard]] std::uint64_t stray_frames() const override { return stray_frames_.get(); }
 
   // For the slow path.
 
@@ -90,6 +92,7 @@ class Port final : public pmd::Port {
   Completions copy_completions_{};
   std::span<const Completion> fetched_copies_;
   Deadline replace_door_by_ = no_deadline;
+  Counter stray_frames_;
 };
 
 }  // namespace railyard::efa

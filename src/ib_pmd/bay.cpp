@@ -101,6 +101,7 @@ void Bay::handle_unusual_receive(const Completion& completion) {
   const auto found = arrived ? members_.find(completion.token & ~token_flags) : members_.end();
   if (found == members_.end()) {
     // For a lane that has gone, or else its queue pair has failed.
+    stray_frames_.add(arrived && (completion.token & token_flags) == 0 ? 1 : 0);
     if (Sender* const sender = arrived || queues_->xrc ? nullptr : sender_of(completion.pair)) {
       completion.status == IBV_WC_WR_FLUSH_ERR
           ? sender->link->stop()

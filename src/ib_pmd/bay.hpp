@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/counter.hpp"
 #include "ib_pmd/lane.hpp"
 
 namespace railyard::ib {
@@ -33,6 +34,7 @@ class Bay : Immovable {
   [[nodiscard]] const std::shared_ptr<Queues>& queues() const { return queues_; }
   std::shared_ptr<Tie> enrol_lane(std::uint32_t token);
   void enrol(std::shared_ptr<Link> link);
+  [[nodiscard]] std::uint64_t stray_frames() const { return stray_frames_.get(); }
 
  private:
   /// A queue pair that completes here.
@@ -86,6 +88,7 @@ class Bay : Immovable {
   std::mutex newcomers_mutex_;
   std::vector<std::shared_ptr<Link>> new_links_;
   std::vector<std::shared_ptr<Tie>> new_ties_;
+  Counter stray_frames_;
 };
 
 }  // namespace railyard::ib

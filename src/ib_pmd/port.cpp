@@ -54,4 +54,12 @@ bool Port::prepare_wait() {
          !spec_.bell->rung();
 }
 
+std::uint64_t Port::stray_frames() const {
+  std::uint64_t count = 0;
+  for (const Bay* const bay : opened_) {
+    count += bay != nullptr ? bay->stray_frames() : 0;
+  }
+  return count;
+}
+
 }  // namespace railyard::ib

@@ -16,6 +16,7 @@ class Port final : public pmd::Port {
   std::size_t poll(Deadline now) override;
   [[nodiscard]] int fd() const override { return spec_.bell->fd(); }
   bool prepare_wait() override;
+  [[nodiscard]] std::uint64_t stray_frames() const override;
 
   /// For the slow path.
   Result<Bay*> bay(Transport transport);

@@ -19,6 +19,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "lcore/cpu_set.hpp"
+#include "lcore/telemetry_socket.hpp"
 #include "lcore/thread.hpp"
 
 namespace railyard {
@@ -51,13 +52,28 @@ bool has_option(std::span<const std::string> arguments, std::string_view name) {
   });
 }
 
+bool offers_telemetry(std::string_view file_prefix) {
+  if (file_prefix == shared_file_prefix) {
+    return false;
+  }
+  const Status prepared = prepare_telemetry_socket(file_prefix);
+  if (!prepared) {
+    log(LogLevel::info, "there is no DPDK telemetry: {}; set RUNTIME_DIRECTORY to a folder for it",
+        prepared.error().detail());
+  }
+  return prepared.has_value();
+}
+
 std::vector<std::string> command_line(std::span<const std::string> arguments,
                                       std::string_view file_prefix) {
   std::vector<std::string> line = {"railyard"};
   if (arguments.empty()) {
-    line.insert(line.end(), {"--no-huge", "--no-pci", "--no-shconf", "--no-telemetry", "-m",
-                             std::string(default_megabytes), "--lcores",
-                             fmt::format("0@({})", CpuSet::of_process().to_string())});
+    line.insert(line.end(),
+                {"--no-huge", "--no-pci", "--no-shconf", "-m", std::string(default_megabytes),
+                 "--lcores", fmt::format("0@({})", CpuSet::of_process().to_string())});
+    if (!offers_telemetry(file_prefix)) {
+      line.emplace_back("--no-telemetry");
+    }
   }
   line.insert(line.end(), arguments.begin(), arguments.end());
   if (!has_option(arguments, "--file-prefix")) {
@@ -89,6 +105,7 @@ Status initialise(std::vector<std::string> line) {
                 "are no huge pages, or give none for defaults that need neither them nor root",
                 heard.empty() ? errno_text(rte_errno) : join(heard, "; "));
   }
+  close_telemetry_socket_on_exec();
   for (const std::string& complaint : heard) {
     log(LogLevel::info, "{}", complaint);
   }

@@ -18,11 +18,10 @@ class Idler {
 
   explicit Idler(IdlePolicy policy) : policy_(policy) {}
 
-  /// `activity` is any count that moves with traffic. Timers alone must not move it, or each
-  /// housekeeping tick would buy a spell of spinning.
-  IdleStep next(std::uint64_t activity, Deadline now) {
-    if (activity != activity_ || policy_ == IdlePolicy::spin) {
-      activity_ = activity;
+  /// `active` is whether there has been traffic since the last call. Timers alone must not count,
+  /// or each housekeeping tick would buy a spell of spinning.
+  IdleStep next(bool active, Deadline now) {
+    if (active || policy_ == IdlePolicy::spin) {
       last_active_ = now;
       return IdleStep::spin;
     }
@@ -34,7 +33,6 @@ class Idler {
 
  private:
   IdlePolicy policy_;
-  std::uint64_t activity_ = 0;
   Deadline last_active_{};
 };
 

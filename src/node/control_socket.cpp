@@ -6,10 +6,10 @@
 #include <railyard/status.hpp>
 
 #include "base/errors.hpp"
-#include "base/socket.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "ib_pmd/sa/report.hpp"
+#include "node/control_address.hpp"
 
 namespace railyard {
 namespace {
@@ -22,16 +22,6 @@ constexpr std::size_t most_clients = 32;
 constexpr auto patience_for_status = std::chrono::seconds(10);
 // A removal waits for the node's peer-timeout, and an addition for its regions to be registered.
 constexpr auto patience_for_rails = std::chrono::minutes(10);
-
-std::string socket_name(std::string_view node_name) {
-  return fmt::format("railyard/{}/{}", ::geteuid(), node_name);
-}
-
-/// An abstract socket has no file mode, so each end checks the other.
-bool is_trusted(const Fd& socket) {
-  const auto credentials = peer_credentials(socket);
-  return credentials && (credentials->uid == ::geteuid() || credentials->uid == 0);
-}
 
 Buffer encode(const RailChange& change) {
   return Encoder()
@@ -58,11 +48,9 @@ std::optional<RailChange> decode_change(Bytes request) {
 }
 
 Result<std::string> ask(std::string_view name, Bytes request, Duration longest_wait) {
-  auto socket = connect_local(socket_name(name), SOCK_STREAM);
-  if (!socket || !is_trusted(*socket)) {
-    return fail(Errc::unreachable,
-                "no node of this user is named {}; start railyardd, or give its --name",
-                quote(name));
+  auto socket = connect_for_control(name);
+  if (!socket) {
+    return socket.error();
   }
   const auto loop = EventLoop::create();
   if (!loop) {
@@ -88,11 +76,7 @@ Result<std::string> ask(std::string_view name, Bytes request, Duration longest_w
 Result<std::unique_ptr<ControlSocket>> ControlSocket::open(EventLoop& loop,
                                                            const std::string& node_name,
                                                            Services services) {
-  auto socket = listen_local(socket_name(node_name), SOCK_STREAM);
-  if (!socket && socket.error().code() == Errc::in_use) {
-    return fail(Errc::in_use, "another node has the name {}; choose another with --name",
-                quote(node_name));
-  }
+  auto socket = listen_for_control(node_name);
   if (!socket) {
     return socket.error();
   }

@@ -7,8 +7,6 @@
 namespace railyard {
 namespace {
 
-constexpr std::size_t longest_failure_text = 4 * kib;
-
 /// Lets go of the session unless the reply can be tried again.
 Status answer(SessionCore*& session, const Draft& draft) {
   if (in_forked_child()) {

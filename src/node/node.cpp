@@ -1,7 +1,5 @@
 // The public `Node` and `Region`.
 
-#include <future>
-
 #include "base/errors.hpp"
 #include "base/fork.hpp"
 #include "node/blocking.hpp"
@@ -34,21 +32,12 @@ Status may_wait(const NodeCore& core) {
   return core.in_callback() ? Error(Errc::would_deadlock) : Status();
 }
 
-/// Without polling, so that it can be asked from a callback: the slow path waits for no worker.
-template <class Answer, class Question>
-Result<Answer> ask_slow_path(const NodeCore& core, Question question) {
+template <class Answer>
+Result<Answer> ask_slow_path(const NodeCore& core, Function<Result<Answer>(SlowPath&)> question) {
   if (in_forked_child() || core.on_slow_path()) {
     return in_forked_child() ? forked_child_error() : Error(Errc::would_deadlock);
   }
-  std::promise<Result<Answer>> promise;
-  auto future = promise.get_future();
-  core.link().post([promise = std::move(promise), question = std::move(question)](
-                       SlowPath& slow) mutable { promise.set_value(question(slow)); });
-  try {
-    return future.get();
-  } catch (const std::future_error&) {
-    return Error(Errc::shut_down);
-  }
+  return core.link().ask(std::move(question));
 }
 
 }  // namespace

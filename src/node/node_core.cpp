@@ -45,7 +45,8 @@ Result<std::unique_ptr<NodeCore>> NodeCore::start(const Config& config) {
   const std::vector<std::string> eal = given.eal_arguments();
   // EAL keeps a folder for each prefix, so nodes with no name share one.
   const bool shares_prefix = !given.is_set("name") && eal.empty();
-  if (const Status started = start_eal(eal, shares_prefix ? "railyard" : self->name()); !started) {
+  if (const Status started = start_eal(eal, shares_prefix ? shared_file_prefix : self->name());
+      !started) {
     return self->settings_.blame("eal", started.error());
   }
   WorkerCore::watch_for_forks();

@@ -262,8 +262,7 @@ Result<RailPort> RailSet::port(LocalRail& rail, const std::shared_ptr<SessionHos
     return opened.error();
   }
   worker->loop().mailbox().post([&loop = worker->loop(), port = *opened] { loop.add(port); });
-  return rail.ports[worker] = {rail.id, std::move(*opened), std::make_shared<Traffic>(),
-                               rail.driver->registrar() != nullptr};
+  return rail.ports[worker] = {rail.id, std::move(*opened), rail.driver->registrar() != nullptr};
 }
 
 bool RailSet::adopt(std::string_view magic, Fd socket) {
@@ -332,19 +331,19 @@ NodeStatus::Rail RailSet::status_of(const LocalRail& rail, std::optional<Health>
   const bool degraded = rail.health.degraded() || (worked && worked->degraded());
   const char* const condition = degraded ? "degraded" : "up";
   const char* const state = info.up ? condition : "down";
-  NodeStatus::Rail status{
-      .nid = info.nid.to_string(),
-      .driver = std::string(info.nid.net.driver()),
-      .device = rail.driver->device(),
-      .state = info.leaving ? "draining" : state,
-      .health = info.up ? std::min(rail.health.score(), worked.value_or(Health()).score()) : 0,
-      .priority = rail.priority,
-      .numa = rail.position.numa_node,
-      .pci = rail.position.pci,
-      .fault = describe_fault(rail)};
+  NodeStatus::Rail status;
+  rail.counters->read(status);
+  status.nid = info.nid.to_string();
+  status.driver = info.nid.net.driver();
+  status.device = rail.driver->device();
+  status.state = info.leaving ? "draining" : state;
+  status.health = info.up ? std::min(rail.health.score(), worked.value_or(Health()).score()) : 0;
+  status.priority = rail.priority;
+  status.numa = rail.position.numa_node;
+  status.pci = rail.position.pci;
+  status.fault = describe_fault(rail);
   for (const auto& [worker, port] : rail.ports) {
-    status.tx_bytes += port.traffic->tx_bytes.get();
-    status.rx_bytes += port.traffic->rx_bytes.get();
+    status.stray_frames += port.port->stray_frames();
   }
   return status;
 }

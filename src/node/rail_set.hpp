@@ -4,6 +4,7 @@
 
 #include <railyard/status.hpp>
 
+#include "node/counter_sum.hpp"
 #include "node/settings.hpp"
 #include "rails/health.hpp"
 #include "session/host.hpp"
@@ -36,6 +37,7 @@ struct LocalRail {
   Subscription end_of_drill{};
 
   std::map<std::shared_ptr<SessionHost>, RailPort> ports{};
+  std::shared_ptr<CounterSum> counters = std::make_shared<CounterSum>();
 };
 
 /// A node's rails and each worker's ports on them: the one place that names drivers. A rail's id is

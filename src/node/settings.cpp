@@ -70,6 +70,18 @@ Result<std::string> node_name(Value text) {
   return std::string(text);
 }
 
+Result<std::optional<Endpoint>> metrics_place(Value text) {
+  if (lower_case(trim(text)) == "off") {
+    return std::optional<Endpoint>();
+  }
+  const auto place = Endpoint::parse(text, 0);
+  if (!place || Endpoint::parse(text, 1)->port != place->port) {
+    return fail(Errc::bad_config, "{} is not an address and a port; write it like 127.0.0.1:9988",
+                quote(text));
+  }
+  return std::optional(*place);
+}
+
 Result<std::uint64_t> user_id(Value text) {
   if (auto number = parse_number(text, 0, UINT32_MAX - 1)) {
     return number;
@@ -125,6 +137,8 @@ constexpr auto rules = std::to_array<SettingRule>({
    [](Settings& s, Value v) { return assign(s.nets, parse_net_spec(v)); }},
   {{"name", "NAME", "", "Names the control socket and the EAL file prefix; by default a unique one"},
    [](Settings& s, Value v) { return assign(s.name, node_name(v)); }},
+  {{"metrics", "ADDR:PORT", "off", "Where to serve Prometheus metrics, to anyone who asks; port 0 picks a free one"},
+   [](Settings& s, Value v) { return assign(s.metrics, metrics_place(v)); }},
   {{"key-file", "FILE", "", "The cluster keys; by default ~/.config/railyard/key"},
    [](Settings& s, Value v) { return assign(s.key_file, Result<Value>(v)); }, absolute_path},
   {{"key", "BYTES", "", "What a key file would hold, in place of one", Setting::Use::secret},

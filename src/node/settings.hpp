@@ -28,6 +28,7 @@ struct Settings {
   std::optional<Endpoint> advertise;
   std::vector<RailSpec> nets;  ///< empty: the default rails
   std::string name;
+  std::optional<Endpoint> metrics;
   std::string key_file;  ///< once resolved, the one in use, or empty if none is
   bool no_auth = false;
   unsigned workers = 0;

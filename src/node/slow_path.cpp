@@ -6,6 +6,7 @@
 
 #include "base/errors.hpp"
 #include "lcore/thread.hpp"
+#include "node/prometheus.hpp"
 #include "node/running_config.hpp"
 #include "session/session_core.hpp"
 
@@ -145,7 +146,23 @@ Result<std::unique_ptr<SlowPath>> SlowPath::create(const Settings& settings,
   if (const Status opened = self->open_rails(); !opened) {
     return settings.blame("net", opened.error());
   }
+  if (const Status opened = self->open_metrics(); !opened) {
+    return settings.blame("metrics", opened.error());
+  }
   return self;
+}
+
+Status SlowPath::open_metrics() {
+  if (!settings_.metrics) {
+    return {};
+  }
+  auto endpoint =
+      MetricsEndpoint::open(*loop_, *settings_.metrics, [this] { return to_prometheus(status()); });
+  if (!endpoint) {
+    return endpoint.error();
+  }
+  metrics_ = std::move(*endpoint);
+  return {};
 }
 
 Status SlowPath::open_rails() {
@@ -228,6 +245,9 @@ Status SlowPath::start(std::vector<std::shared_ptr<WorkerCore>> workers, const C
     return thread.error();
   }
   thread_ = std::move(*thread);
+  telemetry_.emplace(settings_.name, [link = link_] {
+    return link->ask<NodeStatus>([](SlowPath& slow) { return slow.status(); });
+  });
   return {};
 }
 
@@ -283,6 +303,9 @@ NodeStatus SlowPath::status() {
   for (const auto& use : registry_->gpus_in_use()) {
     status.gpus.push_back(status_of(*use, rails_));
   }
+  status.lanes = switchboard_.status_of_lanes();
+  status.metrics = metrics_ ? metrics_->address() : "";
+  status.uptime_ns = static_cast<std::uint64_t>((Clock::now() - started_).count());
   return status;
 }
 

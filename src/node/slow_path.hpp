@@ -1,11 +1,14 @@
 #pragma once
 
+#include <future>
 #include <thread>
 
 #include "ib_pmd/sa/cache.hpp"
 #include "memory/revoker.hpp"
 #include "node/control_socket.hpp"
+#include "node/metrics_endpoint.hpp"
 #include "node/rail_keeper.hpp"
+#include "node/telemetry.hpp"
 
 namespace railyard {
 
@@ -19,6 +22,20 @@ class SlowPathLink final : public SessionControl,
 
   [[nodiscard]] PeerTable& table() { return table_; }
   void post(Function<void(SlowPath&)> task);
+  /// Waits for the slow path, which waits for no worker: so a callback may ask.
+  template <class Answer>
+  Result<Answer> ask(Function<Result<Answer>(SlowPath&)> question) {
+    std::promise<Result<Answer>> promise;
+    auto future = promise.get_future();
+    post([promise = std::move(promise), question = std::move(question)](SlowPath& slow) mutable {
+      promise.set_value(question(slow));
+    });
+    try {
+      return future.get();
+    } catch (const std::future_error&) {
+      return Error(Errc::shut_down);
+    }
+  }
 
   void connect(SessionRef session, const Endpoint& endpoint, const Destination& destination);
   void on_answer(SessionRef session, LaneId lane) override;
@@ -61,6 +78,7 @@ class SlowPath : Immovable {
  private:
   NodeCard card(const pmd::Route& route);
   Status open_rails();
+  Status open_metrics();
 
   const Settings& settings_;
   std::uint64_t incarnation_;
@@ -77,6 +95,9 @@ class SlowPath : Immovable {
   RailKeeper rail_keeper_;
   Revoker revoker_;
   std::unique_ptr<ControlSocket> control_socket_;
+  std::unique_ptr<MetricsEndpoint> metrics_;
+  std::optional<TelemetryEntry> telemetry_;
+  const Deadline started_ = Clock::now();
   bool stopping_ = false;
   std::jthread thread_;
 };

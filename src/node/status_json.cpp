@@ -1,7 +1,9 @@
+#include "node/status_json.hpp"
+
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include <railyard/status.hpp>
+#include "node/figures.hpp"
 
 namespace railyard {
 namespace {
@@ -11,13 +13,50 @@ using Json = nlohmann::ordered_json;
 /// As text, since many JSON readers round a number of 64 bits.
 std::string hexadecimal(std::uint64_t incarnation) { return fmt::format("{:016x}", incarnation); }
 
+Json with_figures(const Figures& figures, Json json) {
+  for (const Figure& figure : figures) {
+    json[std::string(figure.name)] = figure.value;
+  }
+  return json;
+}
+
+template <class Part>
+Json list_of(const std::vector<Part>& parts) {
+  Json list = Json::array();
+  for (const Part& part : parts) {
+    list.push_back(json_of(part));
+  }
+  return list;
+}
+
+}  // namespace
+
+Json json_of(const NodeStatus& node) {
+  return with_figures(figures_of(node), {{"name", node.name},
+                                         {"address", node.address},
+                                         {"incarnation", hexadecimal(node.incarnation)},
+                                         {"huge_pages", node.huge_pages},
+                                         {"metrics", node.metrics}});
+}
+
+Json json_of(const NodeStatus::Rail& rail) {
+  return with_figures(figures_of(rail), {{"nid", rail.nid},
+                                         {"driver", rail.driver},
+                                         {"device", rail.device},
+                                         {"state", rail.state},
+                                         {"priority", rail.priority},
+                                         {"numa", rail.numa},
+                                         {"pci", rail.pci},
+                                         {"fault", rail.fault}});
+}
+
 Json json_of(const NodeStatus::Peer& peer) {
-  Json json = {{"address", peer.address},
-               {"name", peer.name},
-               {"incarnation", hexadecimal(peer.incarnation)},
-               {"sessions", peer.sessions},
-               {"rails", Json::array()},
-               {"paths", Json::array()}};
+  Json json = with_figures(figures_of(peer), {{"id", peer.id},
+                                              {"address", peer.address},
+                                              {"name", peer.name},
+                                              {"incarnation", hexadecimal(peer.incarnation)}});
+  json["rails"] = Json::array();
+  json["paths"] = Json::array();
   for (const NodeStatus::PeerRail& rail : peer.rails) {
     json["rails"].push_back({{"nid", rail.nid},
                              {"driver", rail.driver},
@@ -37,67 +76,40 @@ Json json_of(const NodeStatus::Peer& peer) {
   return json;
 }
 
+Json json_of(const NodeStatus::Lane& lane) {
+  return with_figures(figures_of(lane), {{"id", lane.id},
+                                         {"peer", lane.peer},
+                                         {"worker", lane.worker},
+                                         {"local_nid", lane.local_nid},
+                                         {"peer_nid", lane.peer_nid},
+                                         {"driver", lane.driver},
+                                         {"state", lane.state}});
+}
+
+Json json_of(const NodeStatus::Worker& worker) {
+  return with_figures(figures_of(worker), {{"index", worker.index},
+                                           {"cpus", worker.cpus},
+                                           {"numa", worker.numa},
+                                           {"state", worker.state}});
+}
+
 Json json_of(const NodeStatus::Gpu& gpu) {
-  Json json = {{"name", gpu.name},
-               {"pci", gpu.pci},
-               {"staged_bytes", gpu.staged_bytes},
-               {"shared_bytes", gpu.shared_bytes},
-               {"rails", Json::array()}};
+  Json json = with_figures(figures_of(gpu), {{"name", gpu.name}, {"pci", gpu.pci}});
+  json["rails"] = Json::array();
   for (const NodeStatus::Gpu::Rail& rail : gpu.rails) {
     json["rails"].push_back({{"nid", rail.nid}, {"mapping", rail.mapping}});
   }
   return json;
 }
 
-}  // namespace
-
 std::string to_json(const NodeStatus& status) {
-  Json json = {{"name", status.name},
-               {"address", status.address},
-               {"incarnation", hexadecimal(status.incarnation)},
-               {"huge_pages", status.huge_pages},
-               {"discoveries", status.discoveries},
-               {"refused_connections", status.refused_connections},
-               {"rails", Json::array()},
-               {"peers", Json::array()},
-               {"workers", Json::array()},
-               {"gpus", Json::array()}};
-  for (const NodeStatus::Rail& rail : status.rails) {
-    json["rails"].push_back({{"nid", rail.nid},
-                             {"driver", rail.driver},
-                             {"device", rail.device},
-                             {"state", rail.state},
-                             {"health", rail.health},
-                             {"tx_bytes", rail.tx_bytes},
-                             {"rx_bytes", rail.rx_bytes},
-                             {"priority", rail.priority},
-                             {"numa", rail.numa},
-                             {"pci", rail.pci},
-                             {"fault", rail.fault}});
-  }
-  for (const NodeStatus::Peer& peer : status.peers) {
-    json["peers"].push_back(json_of(peer));
-  }
-  for (const NodeStatus::Worker& worker : status.workers) {
-    json["workers"].push_back({{"index", worker.index},
-                               {"cpus", worker.cpus},
-                               {"numa", worker.numa},
-                               {"state", worker.state},
-                               {"sessions", worker.sessions},
-                               {"lanes", worker.lanes},
-                               {"messages_sent", worker.messages_sent},
-                               {"messages_received", worker.messages_received},
-                               {"unhandled_messages", worker.unhandled_messages},
-                               {"callback_exceptions", worker.callback_exceptions},
-                               {"protocol_errors", worker.protocol_errors},
-                               {"failovers", worker.failovers},
-                               {"replayed_frames", worker.replayed_frames},
-                               {"duplicate_frames", worker.duplicate_frames}});
-  }
-  for (const NodeStatus::Gpu& gpu : status.gpus) {
-    json["gpus"].push_back(json_of(gpu));
-  }
-  // A peer's name may not be valid UTF-8.
+  Json json = json_of(status);
+  json["rails"] = list_of(status.rails);
+  json["peers"] = list_of(status.peers);
+  json["lanes"] = list_of(status.lanes);
+  json["workers"] = list_of(status.workers);
+  json["gpus"] = list_of(status.gpus);
+  // An interface's name need not be valid UTF-8.
   return json.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 

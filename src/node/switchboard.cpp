@@ -1,6 +1,9 @@
 #include "node/switchboard.hpp"
 
+#include <algorithm>
+
 #include "base/errors.hpp"
+#include "node/figures.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {
@@ -30,6 +33,7 @@ const std::shared_ptr<Switchboard::Trunk>& Switchboard::trunk_of(Peer& peer) {
   if (!trunk) {
     trunk = std::make_shared<Trunk>();
     trunk->peer = &peer;
+    trunk->id = ++last_peer_id_;
     refresh(*trunk);
   }
   return trunk;
@@ -130,7 +134,7 @@ Result<unsigned> Switchboard::choose_worker(const Ticket& ticket) {
 }
 
 void Switchboard::hand_over(Line& line, const Ticket& ticket, RailPair rails, const RailPort& port,
-                            std::unique_ptr<pmd::Lane> lane) const {
+                            std::unique_ptr<pmd::Lane> lane) {
   const Peer& peer = *line.trunk->peer;
   const NodeCard& card = peer.card();
   Pair& pair = *line.trunk->paths.find(rails);
@@ -138,12 +142,17 @@ void Switchboard::hand_over(Line& line, const Ticket& ticket, RailPair rails, co
   pair.last_refusal.reset();
   line.refusals.erase(rails);
   ++pair.lanes;
-  line.lanes[ticket.epoch] = {rails, pair.orders()};
   SessionHost& host = line.session->host();
+  const auto counters =
+      CounterSum::open_lane({parts_.rails.find(rails.local)->counters, line.trunk->counters,
+                             parts_.workers.at(host.index())->counters()},
+                            parts_.loop.inbox());
+  line.lanes[ticket.epoch] = {rails, pair.orders(), ++last_lane_id_, counters};
   LaneBinding binding{
       .id = ticket.epoch,
       .port = port,
       .lane = std::move(lane),
+      .counters = counters,
       .orders = pair.orders(),
       .order = std::uint32_t{ticket.connector_rail} << 16U | ticket.acceptor_rail,
       .turn = static_cast<std::uint32_t>(ticket.exchange >> 48U) + ticket.session,
@@ -259,10 +268,42 @@ std::optional<Health> Switchboard::health_of(const LocalRail& rail) const {
 
 NodeStatus::Peer Switchboard::status_of(Peer& peer) {
   const Trunk& trunk = *trunk_of(peer);
-  NodeStatus::Peer status{peer.address(), peer.card().name, peer.card().incarnation,
-                          static_cast<unsigned>(trunk.lines.size())};
+  NodeStatus::Peer status;
+  trunk.counters->read(status);
+  status.id = trunk.id;
+  status.address = peer.address();
+  status.name = peer.card().name;
+  status.incarnation = peer.card().incarnation;
+  status.sessions = static_cast<unsigned>(trunk.lines.size());
   trunk.paths.describe(peer.card(), status);
   return status;
+}
+
+std::vector<NodeStatus::Lane> Switchboard::status_of_lanes() const {
+  std::vector<std::pair<const Line*, const LaneRecord*>> open;
+  for (const auto& [session, line] : lines_) {
+    for (const auto& [id, record] : line.lanes) {
+      open.emplace_back(&line, &record);
+    }
+  }
+  std::ranges::sort(open, {}, [](const auto& lane) { return lane.second->id; });
+  open.resize(std::min(open.size(), NodeStatus::most_lanes));
+
+  std::vector<NodeStatus::Lane> lanes;
+  for (const auto& [line, record] : open) {
+    const Pair& pair = *line->trunk->paths.find(record->rails);
+    const char* const serving = record->first_answer ? "up" : "opening";
+    NodeStatus::Lane& lane = lanes.emplace_back();
+    add_lane(lane, *record->counters);
+    lane.id = record->id;
+    lane.peer = line->trunk->id;
+    lane.worker = line->session->host().index();
+    lane.local_nid = pair.local.nid.to_string();
+    lane.peer_nid = pair.remote.nid.to_string();
+    lane.driver = pair.local.nid.net.driver();
+    lane.state = record->orders.duty == LaneOrders::Duty::serve ? serving : "closing";
+  }
+  return lanes;
 }
 
 }  // namespace railyard

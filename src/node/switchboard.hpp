@@ -60,6 +60,8 @@ class Switchboard : Immovable {
   /// Of its best pair, if any has been tried.
   [[nodiscard]] std::optional<Health> health_of(const LocalRail& rail) const;
   NodeStatus::Peer status_of(Peer& peer);
+  /// Oldest first.
+  [[nodiscard]] std::vector<NodeStatus::Lane> status_of_lanes() const;
 
  private:
   using Pair = PeerPaths::Pair;
@@ -81,6 +83,8 @@ class Switchboard : Immovable {
   /// What goes with one discovery exchange.
   struct Trunk {
     Peer* peer = nullptr;  ///< null once it is lost
+    std::uint64_t id = 0;
+    std::shared_ptr<CounterSum> counters = std::make_shared<CounterSum>();
     PeerPaths paths;
     std::unordered_map<std::uint32_t, Line*> lines;
     std::uint32_t last_epoch = 0;
@@ -94,6 +98,8 @@ class Switchboard : Immovable {
   struct LaneRecord {
     RailPair rails{};
     LaneOrders orders{};
+    std::uint64_t id = 0;  ///< in the node, where a `LaneId` is in one exchange
+    std::shared_ptr<LaneCounters> counters{};
     std::optional<Deadline> first_answer{};
   };
 
@@ -153,7 +159,7 @@ class Switchboard : Immovable {
   Result<Line*> line_for(const std::shared_ptr<Trunk>& trunk, const Ticket& ticket);
   Result<unsigned> choose_worker(const Ticket& ticket);
   void hand_over(Line& line, const Ticket& ticket, RailPair rails, const RailPort& port,
-                 std::unique_ptr<pmd::Lane> lane) const;
+                 std::unique_ptr<pmd::Lane> lane);
   static void unplug(Line& line);
   static void end(const SessionRef& session, const Error& reason);
   /// Once its lanes have closed, or after `grace`.
@@ -164,6 +170,8 @@ class Switchboard : Immovable {
   Parts parts_;
   std::unordered_map<std::uint64_t, std::shared_ptr<Trunk>> trunks_;  ///< by `key_of`
   std::unordered_map<const SessionCore*, Line> lines_;
+  std::uint64_t last_peer_id_ = 0;
+  std::uint64_t last_lane_id_ = 0;
   unsigned next_worker_ = 0;
   bool refusing_ = false;
 };

@@ -88,7 +88,7 @@ Status Worker::post(Function<void()> task) const {
     return Error(Errc::try_again);
   }
   const bool taken = host.loop().mailbox().post([&host, task = std::move(task)] {
-    host.counters().other_activity.add();
+    host.note_activity();
     host.run(task);
   });
   return taken ? Status() : Error(Errc::shut_down);
@@ -102,8 +102,6 @@ std::size_t Worker::poll_or_sleep(Deadline deadline) const {
 
 int Worker::fd() const noexcept { return core_->host()->loop().fd(); }
 
-bool Worker::prepare_wait() const {
-  return core_->may_poll() && core_->host()->prepare_wait(no_deadline);
-}
+bool Worker::prepare_wait() const { return core_->may_poll() && core_->prepare_wait(); }
 
 }  // namespace railyard

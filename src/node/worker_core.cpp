@@ -29,6 +29,7 @@ class WorkerCore::Attached : Immovable {
       if (worker->stop_requested_) {
         worker->run();  // The node may have gone, and nobody else would.
       } else {
+        worker->end_busy_spell();
         worker->host_->abandon();
         worker->release();
       }
@@ -105,10 +106,23 @@ std::size_t WorkerCore::poll_or_sleep(Deadline deadline) {
   return work;
 }
 
+bool WorkerCore::prepare_wait() {
+  const bool may_wait = host_->prepare_wait(no_deadline);
+  if (may_wait) {
+    end_busy_spell();
+  }
+  return may_wait;
+}
+
+void WorkerCore::end_busy_spell() {
+  if (load_.begun()) {
+    load_.end(host_->loop().read_clock());
+  }
+}
+
 void WorkerCore::rest(Deadline deadline) {
-  const WorkerCounters& counters = host_->counters();
   const Deadline now = host_->loop().now();
-  switch (idler_.next(counters.messages_sent.get() + counters.other_activity.get(), now)) {
+  switch (idler_.next(host_->take_activity(), now)) {
     case IdleStep::spin:
       break;
     case IdleStep::yield:
@@ -134,20 +148,20 @@ NodeStatus::Worker WorkerCore::status() const {
   const char* const activity = host_->loop().mailbox().waiting() ? "sleeping" : "polling";
   const char* const stillness = state == State::unused ? "new" : "stopped";
   const WorkerCounters& counters = host_->counters();
-  return {.index = host_->index(),
-          .cpus = lcore_.cpus.list(),
-          .numa = static_cast<unsigned>(lcore_.numa_node),
-          .state = state == State::running ? activity : stillness,
-          .sessions = counters.sessions.get(),
-          .lanes = counters.lanes.get(),
-          .messages_sent = counters.messages_sent.get(),
-          .messages_received = counters.messages_received.get(),
-          .unhandled_messages = counters.unhandled_messages.get(),
-          .callback_exceptions = counters.callback_exceptions.get(),
-          .protocol_errors = counters.protocol_errors.get(),
-          .failovers = counters.failovers.get(),
-          .replayed_frames = counters.replayed_frames.get(),
-          .duplicate_frames = counters.duplicate_frames.get()};
+  const Load::Reading load = load_.read(Clock::now());
+  NodeStatus::Worker status;
+  counters_->read(status);
+  status.index = host_->index();
+  status.cpus = lcore_.cpus.list();
+  status.numa = static_cast<unsigned>(lcore_.numa_node);
+  status.state = state == State::running ? activity : stillness;
+  status.sessions = counters.sessions.get();
+  status.lanes = counters.lanes.get();
+  status.callback_exceptions = counters.callback_exceptions.get();
+  status.busy_ns = static_cast<std::uint64_t>(load.busy.count());
+  status.busy_percent = load.busy_percent;
+  status.longest_poll_ns = static_cast<std::uint64_t>(load.longest_poll.count());
+  return status;
 }
 
 }  // namespace railyard

@@ -7,6 +7,8 @@
 
 #include "lcore/idler.hpp"
 #include "lcore/lcore.hpp"
+#include "lcore/load.hpp"
+#include "node/counter_sum.hpp"
 #include "session/host.hpp"
 
 namespace railyard {
@@ -30,7 +32,6 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   [[nodiscard]] SlowPathLink& slow_path() const { return *slow_path_; }
   [[nodiscard]] bool running() const { return state_ == State::running; }
   [[nodiscard]] bool stopped() const { return state_ == State::stopped; }
-  [[nodiscard]] NodeStatus::Worker status() const;
   /// Reserves an unused worker for a thread that will `attach` it.
   [[nodiscard]] bool claim();
   void release() { state_ = State::unused; }
@@ -39,19 +40,33 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   /// It stops once its sessions are down.
   void request_stop(Deadline deadline);
 
+  // The slow path.
+
+  [[nodiscard]] const std::shared_ptr<CounterSum>& counters() const { return counters_; }
+  [[nodiscard]] NodeStatus::Worker status() const;
+
   // The worker's thread.
 
   /// The worker becomes unused again if the thread ends first.
   void attach();
   [[nodiscard]] bool may_poll() const { return host_->owner().is_caller() && !host_->polling(); }
   std::size_t poll(unsigned tries = 1) {
-    const std::size_t work = host_->poll(tries);
+    const Deadline now = host_->loop().read_clock();
+    if (load_.begun()) {
+      load_.end(now);
+    }
+    const std::size_t work = host_->poll(now, tries);
+    if (work != 0) {
+      load_.begin(now);
+    }
     if (host_->draining()) [[unlikely]] {
       stop_if_drained();
     }
     return work;
   }
   std::size_t poll_or_sleep(Deadline deadline);
+  /// For an event loop of the application's.
+  bool prepare_wait();
   /// Until it is stopped.
   void run();
 
@@ -65,6 +80,8 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   enum class State : std::uint8_t { unused, running, stopped };
   class Attached;
 
+  /// No poll follows at once, to end the last one.
+  void end_busy_spell();
   void stop_if_drained();
   void rest(Deadline deadline);
 
@@ -74,6 +91,8 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   std::shared_ptr<SlowPathLink> slow_path_;
   std::atomic<State> state_ = State::unused;
   std::atomic<bool> stop_requested_ = false;
+  const std::shared_ptr<CounterSum> counters_ = std::make_shared<CounterSum>();
+  Load load_;
 };
 
 }  // namespace railyard

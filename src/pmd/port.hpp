@@ -27,6 +27,9 @@ class Port : Immovable {
   /// False if there is work, and the worker must poll instead. The next `poll` ends the wait,
   /// and looks at everything that could have made `fd` readable.
   virtual bool prepare_wait() = 0;
+
+  /// From any thread: the frames that it has dropped because their lane had gone.
+  [[nodiscard]] virtual std::uint64_t stray_frames() const { return 0; }
 };
 
 }  // namespace railyard::pmd

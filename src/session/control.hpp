@@ -8,6 +8,7 @@
 #include <railyard/session.hpp>
 
 #include "base/counter.hpp"
+#include "base/cpu.hpp"
 #include "pmd/port.hpp"
 #include "rails/selection.hpp"
 
@@ -38,17 +39,29 @@ class SessionRef {
 /// Both ends know a lane by the same number, which is never 0 and never used again.
 using LaneId = std::uint32_t;
 
-/// One worker's traffic on one rail. Probes do not count.
-struct Traffic {
+/// The `Counters` of one lane, on cache lines that no other worker writes. Each event is counted
+/// only here, and the slow path makes the sums.
+struct alignas(cache_line) LaneCounters {
   Counter tx_bytes;
   Counter rx_bytes;
+  Counter messages_sent;
+  Counter messages_received;
+  Counter credit_stalls;
+  Counter queue_stalls;
+  Counter failovers;
+  Counter replayed_frames;
+  Counter duplicate_frames;
+  Counter damaged_frames;
+  Counter drill_drops;
+  Counter unhandled_messages;
+  Counter refused_requests;
+  Counter protocol_errors;
 };
 
 /// One worker's queues on one rail.
 struct RailPort {
   unsigned rail = 0;
   std::shared_ptr<pmd::Port> port{};
-  std::shared_ptr<Traffic> traffic{};
   bool needs_registration = false;
 };
 
@@ -82,6 +95,7 @@ struct LaneBinding {
   LaneId id = 0;
   RailPort port{};
   std::unique_ptr<pmd::Lane> lane{};
+  std::shared_ptr<LaneCounters> counters{};
   LaneOrders orders{};
   /// Equal lanes are sorted by `order`, and `turn` picks the one for small messages. Both ends have
   /// the same values, so that a reply takes the lane of its request.

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/errors.hpp"
+#include "base/text.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {
@@ -15,14 +16,15 @@ Error error_of_reply(std::uint8_t status, Bytes payload) {
   }
   Decoder decoder(payload);
   const auto number = decoder.get<std::uint32_t>();
-  return Error(code, std::string(as_text(decoder.rest())), number).with(Outcome::delivered);
+  const std::string_view text = as_text(decoder.rest()).substr(0, longest_failure_text);
+  return Error(code, printable(text), number).with(Outcome::delivered);
 }
 
 }  // namespace
 
 void SessionCore::admit(Op& op) {
   host_->ops().admit(op);
-  host_->counters().other_activity.add();
+  host_->note_activity();
   if (state_ == State::down) {
     // It was in the mailbox while the session ended.
     op.stage = Stage::ended;
@@ -155,13 +157,12 @@ void SessionCore::run_callbacks() {
 }
 
 [[gnu::noinline]] void SessionCore::note_unhandled(HandlerId id) {
-  Counter& count = host_->counters().unhandled_messages;
-  count.add();
-  if (std::has_single_bit(count.get())) {
+  link_.inbound().unhandled_messages.add();
+  if (const std::uint64_t count = host_->handlers().count_miss(); std::has_single_bit(count)) {
     log(LogLevel::warning,
         "dropped a message from {} for handler {}, which worker {} lacks ({} so far); set it with "
         "on_message",
-        info().peer, id, host_->index(), count.get());
+        info().peer, id, host_->index(), count);
   }
 }
 
@@ -174,20 +175,20 @@ bool SessionCore::count_call() {
 }
 
 void SessionCore::on_call(HandlerId id, std::uint64_t call, const Message& message) {
-  host_->counters().messages_received.add();
+  link_.inbound().messages_received.add();
   if (!count_call()) {
     return;
   }
   if (const CallHandler* const handler = host_->handlers().call(id)) {
     host_->run([&] { (*handler)(message, Responder(*this, call)); });
   } else {
-    host_->counters().unhandled_messages.add();
+    link_.inbound().unhandled_messages.add();
     refuse_call(call, Errc::unknown_handler);
   }
 }
 
 void SessionCore::on_reply(std::uint64_t call, std::uint8_t status, const Message& message) {
-  host_->counters().messages_received.add();
+  link_.inbound().messages_received.add();
   if (status == 0) {
     end_call(call, message);
   } else {

@@ -11,7 +11,8 @@ constexpr auto wait_for_room = std::chrono::microseconds(100);
 
 }  // namespace
 
-FaultyLane::FaultyLane(pmd::Lane& lane, const Fault& fault, PollLoop& loop, std::uint32_t seed)
+FaultyLane::FaultyLane(pmd::Lane& lane, const Fault& fault, PollLoop& loop, std::uint32_t seed,
+                       Counter& dropped)
     : pmd::Lane({.frame_size = lane.capabilities().frame_size,
                  .ordered = lane.capabilities().ordered,
                  .checked = lane.capabilities().checked}),
@@ -19,7 +20,8 @@ FaultyLane::FaultyLane(pmd::Lane& lane, const Fault& fault, PollLoop& loop, std:
       delay_(fault.delay),
       loop_(loop),
       random_(seed),
-      drops_(fault.drop_share) {}
+      drops_(fault.drop_share),
+      dropped_(dropped) {}
 
 std::byte* FaultyLane::claim(std::size_t size) {
   if (delay_ == Duration{}) {
@@ -31,6 +33,7 @@ std::byte* FaultyLane::claim(std::size_t size) {
 
 void FaultyLane::commit(std::size_t size, pmd::Flush flush) {
   if (drops_(random_) || delayed_bytes_ > most_delayed_bytes) {
+    dropped_.add();
     return;
   }
   if (delay_ == Duration{}) {

@@ -13,7 +13,8 @@ namespace railyard {
 /// leave. It has no tails and no one-sided copies, so that every byte passes through it.
 class FaultyLane final : public pmd::Lane {
  public:
-  FaultyLane(pmd::Lane& lane, const Fault& fault, PollLoop& loop, std::uint32_t seed);
+  FaultyLane(pmd::Lane& lane, const Fault& fault, PollLoop& loop, std::uint32_t seed,
+             Counter& dropped);
 
   std::byte* claim(std::size_t size) override;
   void commit(std::size_t size, pmd::Flush flush) override;
@@ -33,6 +34,7 @@ class FaultyLane final : public pmd::Lane {
   PollLoop& loop_;
   std::minstd_rand random_;
   std::bernoulli_distribution drops_;
+  Counter& dropped_;
   Buffer claimed_;
   std::deque<Delayed> delayed_;
   std::size_t delayed_bytes_ = 0;

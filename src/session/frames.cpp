@@ -34,7 +34,7 @@ inline void SessionCore::on_frame(Path& path, Bytes frame, std::size_t tail_size
 }
 
 [[gnu::noinline]] void SessionCore::read_rest_of(Path& path, wire::Header header) {
-  host_->counters().other_activity.add();
+  host_->note_activity();
   schedule();
   if (const char* const fault = link_.take_counts(header)) [[unlikely]] {
     protocol_error(fault);
@@ -64,10 +64,10 @@ inline void SessionCore::on_frame(Path& path, Bytes frame, std::size_t tail_size
     on_signal(path, arrival, tail_size);
     return;
   }
-  host_->counters().other_activity.add();
+  host_->note_activity();
   link_.on_traffic(path, frame.size() + tail_size);
   if (link_.has(arrival.number)) [[unlikely]] {
-    host_->counters().duplicate_frames.add();
+    path.counters.duplicate_frames.add();
     link_.ack_now();
   } else if (arrival.kind == wire::Kind::fragment && tail_size == 0) [[unlikely]] {
     on_fragment(path, arrival);
@@ -82,7 +82,7 @@ inline void SessionCore::on_frame(Path& path, Bytes frame, std::size_t tail_size
     protocol_error(what);
     return;
   }
-  host_->counters().protocol_errors.add();
+  path.counters.damaged_frames.add();
   lookout_.close(path, railyard::fail(Errc::protocol, "{} on the way from {}; suspect the link",
                                       what, path.info.peer_nid));
 }
@@ -91,7 +91,9 @@ void SessionCore::on_signal(Path& path, const Arrival& arrival, std::size_t tail
   bool understood = tail_size == 0;
   if (understood && arrival.kind == wire::Kind::ack) {
     // Probes and their answers must not keep a worker awake.
-    host_->counters().other_activity.add(arrival.size == 0 ? 1 : 0);
+    if (arrival.size == 0) {
+      host_->note_activity();
+    }
     understood = lookout_.on_ack(path, arrival.body());
   } else if (understood && arrival.kind == wire::Kind::probe) {
     understood = lookout_.on_probe(path, arrival.body());
@@ -243,7 +245,7 @@ bool SessionCore::on_answer(wire::Kind kind, Decoder& body) {
 }
 
 void SessionCore::on_copied(Path& path, std::uint64_t cookie) {
-  host_->counters().other_activity.add();
+  host_->note_activity();
   initiator_.on_copied(path, cookie);
   schedule();
 }
@@ -283,7 +285,7 @@ void SessionCore::service() {
   // No event tells when a device, or a helper thread, has finished.
   if (std::exchange(polls_again_, false) || !held_back_.empty() || !deliveries_.idle())
       [[unlikely]] {
-    host_->counters().other_activity.add();
+    host_->note_activity();
     again = true;
   }
   if (again || !ended_.empty()) {

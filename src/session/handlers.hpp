@@ -27,6 +27,9 @@ class Handlers {
   [[nodiscard]] const SessionHandler* session() const { return session_.get(); }
   [[nodiscard]] const AcceptHandler* accept() const { return accept_.get(); }
 
+  /// Counts a message that found no handler, and says how many have.
+  std::uint64_t count_miss() { return ++misses_; }
+
   /// For when no callback is running.
   void release_replaced() {
     if (!replaced_.empty()) {
@@ -54,6 +57,7 @@ class Handlers {
   std::unique_ptr<SessionHandler> session_;
   std::unique_ptr<AcceptHandler> accept_;
   std::vector<std::shared_ptr<void>> replaced_;
+  std::uint64_t misses_ = 0;
 };
 
 }  // namespace railyard

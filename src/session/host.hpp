@@ -13,19 +13,11 @@
 
 namespace railyard {
 
+/// What belongs to no lane.
 struct WorkerCounters {
   Counter sessions;
   Counter lanes;
-  Counter messages_sent;
-  Counter messages_received;
-  Counter unhandled_messages;
   Counter callback_exceptions;
-  Counter protocol_errors;
-  Counter failovers;
-  Counter replayed_frames;
-  Counter duplicate_frames;
-  /// Moves with all traffic that `messages_sent` does not count.
-  Counter other_activity;
 };
 
 struct InHost;
@@ -85,6 +77,9 @@ class SessionHost : Immovable {
     return work;
   }
   bool prepare_wait(Deadline deadline);
+  /// For traffic and tasks, which keep a worker awake. Timers and probes do not.
+  void note_activity() { active_ = true; }
+  bool take_activity() { return std::exchange(active_, false); }
 
   /// Closes every session, and those that come later.
   void drain(Deadline deadline);
@@ -117,6 +112,7 @@ class SessionHost : Immovable {
   Parts parts_;
   Owner owner_;
   bool polling_ = false;
+  bool active_ = false;
   bool draining_ = false;
   std::atomic<bool> cut_short_ = false;
   unsigned credit_pool_;

@@ -80,7 +80,7 @@ void SessionCore::pour(Path& path, const Mover& move) {
 }
 
 void SessionCore::on_tail(Path& path) {
-  host_->counters().other_activity.add();
+  host_->note_activity();
   // Once a replay of the frame has come by another lane, its place may have a new owner.
   if (path.inflow && accepts_data() && !link_.has(path.inflow->number)) {
     pour(path, [&path](MutableBytes place) { return path.lane->receive_tail(place); });

@@ -197,7 +197,7 @@ Initiator::Step Initiator::copy(Op& op, const Paths::Choice& choice) {
   const pmd::CopyState state =
       is_put(transfer) ? path.lane->write(batch, cookie) : path.lane->read(batch, cookie);
   if (state == pmd::CopyState::busy) {
-    link_.note_stall();
+    link_.note_stall(path);
     return std::nullopt;
   }
   if (state == pmd::CopyState::refused) {
@@ -214,7 +214,7 @@ Initiator::Step Initiator::copy(Op& op, const Paths::Choice& choice) {
     ++posted_copies_;
   }
   op.reached_peer = transfer.copied = true;
-  (is_put(transfer) ? path.traffic.tx_bytes : path.traffic.rx_bytes).add(total);
+  (is_put(transfer) ? path.counters.tx_bytes : path.counters.rx_bytes).add(total);
   cursor.commit(transfer);
   return total;
 }
@@ -274,7 +274,7 @@ Initiator::Step Initiator::request(Op& op, wire::Kind kind) {
   link_.spend(wire::surcharge(total));
   link_.commit(kind, size, cursor.at_end() ? wire::flag::last : 0);
   transfer.awaited_bytes += kind == wire::Kind::get ? total : 0;
-  path.traffic.tx_bytes.add(kind == wire::Kind::put_from ? total : 0);
+  path.counters.tx_bytes.add(kind == wire::Kind::put_from ? total : 0);
   cursor.commit(transfer);
   note_frame(op, cursor.at_end());
   return total;

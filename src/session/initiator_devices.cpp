@@ -74,7 +74,7 @@ Initiator::Step Initiator::put_shared(Op& op, Path& path) {
     const auto offset = static_cast<std::uint64_t>(local.data() - region.bytes().data());
     store(body + head + count * sizeof(wire::Piece),
           wire::Piece{cursor.segment().key, cursor.remote_offset(), local.size(), stamp, offset});
-    path.traffic.tx_bytes.add(local.size());
+    path.counters.tx_bytes.add(local.size());
     cursor.advance(local.size());
   }
   link_.commit(wire::Kind::put_shared, head + count * sizeof(wire::Piece),
@@ -115,7 +115,7 @@ Initiator::Step Initiator::get_shared(Op& op, Path& path) {
   delivery->stamp = grant->stamp;
   deliver(op, segment, local.data(), *delivery);
   op.reached_peer = true;
-  path.traffic.rx_bytes.add(local.size());
+  path.counters.rx_bytes.add(local.size());
   cursor.advance(local.size());
   cursor.commit(transfer);
   return 0;

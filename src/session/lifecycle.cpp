@@ -90,7 +90,7 @@ void SessionCore::attach(LaneBinding binding) {
   }
   LaneOrders orders = std::move(binding.orders);
   const std::uint32_t turn = binding.turn;
-  Path& path = link_.paths().add(std::make_unique<Path>(*this, std::move(binding)), turn);
+  Path& path = link_.add(std::make_unique<Path>(*this, std::move(binding)), turn);
   host_->counters().lanes.add();
   lookout_.on_attached(path, role_ == Role::connector);
   lookout_.obey(path, std::move(orders));
@@ -333,7 +333,7 @@ void SessionCore::protocol_error(const char* what) {
   if (state_ >= State::ending) {
     return;
   }
-  host_->counters().protocol_errors.add();
+  link_.inbound().protocol_errors.add();
   const Error error = railyard::fail(
       Errc::protocol, "ended the session with {}: {}; suspect the link or the peer's memory",
       info().peer, what);
@@ -358,7 +358,7 @@ void SessionCore::on_closed(Path& path, const Error& cause) {
   const Error reason = initiator_.explain(path, cause);
   host_->counters().lanes.subtract();
   const bool corrupt = reason.code() == Errc::protocol;
-  host_->counters().protocol_errors.add(corrupt ? 1 : 0);
+  path.counters.protocol_errors.add(corrupt ? 1 : 0);
   const bool was_in_use = path.state == Path::State::working || path.state == Path::State::suspect;
   if (state_ == State::lingering ||
       (path.durable() && was_in_use && !(path.drain && path.drain->told_peer))) {

@@ -19,7 +19,15 @@ std::uint32_t checksum(Bytes bytes) {
   return ~rte_hash_crc(bytes.data(), static_cast<std::uint32_t>(bytes.size()), ~0U);
 }
 
+Path& Link::add(std::unique_ptr<Path> path, std::uint32_t turn) {
+  inbound_ = inbound_ != nullptr ? inbound_ : &path->counters;
+  return paths_.add(std::move(path), turn);
+}
+
 std::unique_ptr<Path> Link::remove(Path& path) {
+  if (inbound_ == &path.counters) {
+    closed_inbound_ = path.shared_counters;
+  }
   replay_.write_off(path);
   heard_on_ = heard_on_ == &path ? nullptr : heard_on_;
   short_way_ = nullptr;
@@ -51,6 +59,7 @@ bool Link::goes_as_tail(const Path& path, std::size_t size) {
 std::optional<std::size_t> Link::send_data(wire::Kind kind, const wire::Data& where, Source source,
                                            const Placement& buffers, std::uint8_t flags_at_end) {
   if (spendable(kind) == 0) {
+    count_credit_stall();
     return std::nullopt;
   }
   std::size_t size =
@@ -83,12 +92,29 @@ std::optional<std::size_t> Link::send_data(wire::Kind kind, const wire::Data& wh
 void Link::send_claimed(Bytes head, Bytes data, bool as_tail) {
   std::byte* const body = frame_ + sizeof(wire::Header);
   copy_bytes(body, head);
-  path_->traffic.tx_bytes.add(sizeof(wire::Header) + head.size() + data.size());
+  path_->counters.tx_bytes.add(sizeof(wire::Header) + head.size() + data.size());
   if (as_tail) {
     path_->outlet->commit_with_tail(sizeof(wire::Header) + head.size(), data);
   } else {
     copy_bytes(body + head.size(), data);
     send_claimed(head.size() + data.size());
+  }
+}
+
+// A stall counts once, however often the sender tries before it gets on.
+
+[[gnu::noinline]] void Link::count_credit_stall() {
+  Path* const path = paths_.primary();
+  if (path != nullptr && std::exchange(starved_at_, next_number_) != next_number_) {
+    path->counters.credit_stalls.add();
+  }
+}
+
+[[gnu::noinline]] void Link::note_stall(Path& path) {
+  stalled_ = true;
+  const std::uint64_t moved = path.counters.tx_bytes.get() + path.counters.rx_bytes.get();
+  if (std::exchange(path.full_at, moved) != moved) {
+    path.counters.queue_stalls.add();
   }
 }
 

@@ -30,16 +30,23 @@ class Link : Immovable {
   [[nodiscard]] Replay& replay() { return replay_; }
   [[nodiscard]] EarlyFrames& early() { return early_; }
   [[nodiscard]] Fragments& fragments() { return fragments_; }
+  Path& add(std::unique_ptr<Path> path, std::uint32_t turn);
   /// Takes a path out, and makes what was on it due.
   std::unique_ptr<Path> remove(Path& path);
   /// Once the session is over, and has no lanes.
   void close();
+
+  /// Those of the lane that took the last frame. Only straight after `begin` or `commit`.
+  [[nodiscard]] LaneCounters& outbound() const { return path_->counters; }
+  /// Those of the lane that brought the last frame, even if it has closed since.
+  [[nodiscard]] LaneCounters& inbound() const { return *inbound_; }
 
   // Sending numbered frames.
 
   /// Room for a body of `size` bytes, or null if credits, lanes or their room are short.
   std::byte* begin(wire::Kind kind, std::size_t size) {
     if (credits_for(size) > spendable(kind)) [[unlikely]] {
+      count_credit_stall();
       return nullptr;
     }
     Path* const path = paths_.for_frame(size);
@@ -54,7 +61,7 @@ class Link : Immovable {
     if (path_->keeps_frames) {
       keep(size);
     }
-    path_->traffic.tx_bytes.add(sizeof(wire::Header) + size);
+    path_->counters.tx_bytes.add(sizeof(wire::Header) + size);
     send_claimed(size, flush);
     return number;
   }
@@ -84,7 +91,9 @@ class Link : Immovable {
     after_last_message_ = ++next_number_;
     sending_.spend(1);
     note_header_sent();
-    path->traffic.tx_bytes.add(head + payload.size());
+    LaneCounters& counters = path->counters;
+    counters.tx_bytes.add(head + payload.size());
+    counters.messages_sent.add();
     if constexpr (flush == pmd::Flush::later) {
       path->unflushed = unflushed_ = true;
     }
@@ -133,7 +142,8 @@ class Link : Immovable {
     return peer_received_ + peer_delivered_ + sending_.granted();
   }
 
-  void note_stall() { stalled_ = true; }
+  /// The lane has no room.
+  void note_stall(Path& path);
   /// Whether a lane has lacked room since this was last asked.
   bool take_stall() { return std::exchange(stalled_, false); }
   /// A frame could not be kept for replay.
@@ -200,7 +210,8 @@ class Link : Immovable {
   /// Counts a numbered frame, or a piece of one.
   void on_traffic(Path& path, std::size_t bytes) {
     heard_on_ = &path;
-    path.traffic.rx_bytes.add(bytes);
+    inbound_ = &path.counters;
+    path.counters.rx_bytes.add(bytes);
   }
 
   [[nodiscard]] bool has(std::uint32_t number) const {
@@ -245,7 +256,7 @@ class Link : Immovable {
   }
   /// Whether the header has news, which in a one-way stream it rarely has.
   bool end_short_way(const Path& path, const wire::Header& header, std::size_t size) {
-    path.traffic.rx_bytes.add(size);
+    path.counters.rx_bytes.add(size);
     receiving_.release(1);
     delivered_ = expected_;
     return ((header.received ^ peer_received_) | (header.delivered ^ peer_delivered_) |
@@ -292,7 +303,7 @@ class Link : Immovable {
     path_ = &path;
     frame_ = path.outlet->claim(path.overhead() + size);
     if (frame_ == nullptr) [[unlikely]] {
-      stalled_ = true;
+      note_stall(path);
       return nullptr;
     }
     return frame_ + sizeof(wire::Header);
@@ -343,6 +354,7 @@ class Link : Immovable {
     }
   }
 
+  void count_credit_stall();
   void keep(std::size_t size, const Source* source = nullptr);
   /// Of `send_message`, before it is accounted for.
   void keep_message(wire::Record record, const std::byte* payload);
@@ -360,6 +372,7 @@ class Link : Immovable {
   std::byte* frame_ = nullptr;
   Path* heard_on_ = nullptr;
   Path* short_way_ = nullptr;
+  LaneCounters* inbound_ = nullptr;
   SendCredits sending_;
   ReceiveCredits receiving_;
   std::uint32_t next_number_ = 0;
@@ -383,6 +396,8 @@ class Link : Immovable {
   Replay replay_;
   EarlyFrames early_;
   Fragments fragments_;
+  std::shared_ptr<LaneCounters> closed_inbound_;  ///< keeps `inbound_` after its lane has gone
+  std::optional<std::uint32_t> starved_at_;       ///< the frame that last waited for credits
 
   /// How far a replay in fragments got before its lane ran out of room.
   struct Cut {

@@ -114,7 +114,7 @@ void Lookout::close(Path& path, std::optional<Error> blame) {
     return;
   }
   if (path.usable()) {
-    session_.host().counters().failovers.add();
+    path.counters.failovers.add();
   }
   // Replay need not wait for the fence: a frame that still arrives is a duplicate.
   link_.replay().write_off(path);
@@ -250,7 +250,7 @@ void Lookout::judge(Path& path, Deadline now) {
 
 void Lookout::suspect(Path& path) {
   if (path.usable()) {
-    session_.host().counters().failovers.add();
+    path.counters.failovers.add();
   }
   path.state = State::suspect;
   path.vigil.suspect_since = now();

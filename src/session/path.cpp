@@ -4,11 +4,12 @@ namespace railyard {
 
 Path::Path(SessionCore& owner, LaneBinding&& binding)
     : session(owner),
-      traffic(*binding.port.traffic),
+      counters(*binding.counters),
       id(binding.id),
       order(binding.order),
       port(std::move(binding.port)),
-      info(std::move(binding.info)) {
+      info(std::move(binding.info)),
+      shared_counters(std::move(binding.counters)) {
   outlet = lane = &port.port->attach(std::move(binding.lane), *this);
   trailer_size = binding.checksums || !lane->capabilities().checked ? sizeof(wire::Trailer) : 0;
   keeps_frames = !durable();
@@ -16,7 +17,9 @@ Path::Path(SessionCore& owner, LaneBinding&& binding)
 }
 
 void Path::set_fault(const Fault& fault, PollLoop& loop) {
-  faulty = fault == Fault{} ? nullptr : std::make_unique<FaultyLane>(*lane, fault, loop, id);
+  faulty = fault == Fault{}
+               ? nullptr
+               : std::make_unique<FaultyLane>(*lane, fault, loop, id, counters.drill_drops);
   outlet = faulty ? faulty.get() : lane;
   keeps_frames = !outlet->capabilities().durable;
 }

@@ -94,7 +94,7 @@ struct Path final : pmd::LaneUser {
   // What each message touches.
   SessionCore& session;
   pmd::Lane* outlet = nullptr;  ///< where frames go: `lane`, or `faulty`
-  Traffic& traffic;
+  LaneCounters& counters;
   unsigned trailer_size = 0;
   bool keeps_frames = false;  ///< for replay
   bool unflushed = false;
@@ -105,6 +105,7 @@ struct Path final : pmd::LaneUser {
   State state = State::unproven;
   std::uint32_t arrived_serial = 0;  ///< what was sent before this and has not arrived is lost
   unsigned posted_copies = 0;
+  std::optional<std::uint64_t> full_at;  ///< the bytes that it had moved at its last stall
   std::optional<Inflow> inflow;
   Vigil vigil;
   std::optional<Drain> drain;
@@ -114,6 +115,7 @@ struct Path final : pmd::LaneUser {
   const std::uint32_t order;
   const RailPort port;
   const SessionInfo info;
+  const std::shared_ptr<LaneCounters> shared_counters;
   std::unique_ptr<FaultyLane> faulty;
   std::shared_ptr<pmd::Gate> gate;
   Grants grants;

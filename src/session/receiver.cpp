@@ -184,7 +184,7 @@ std::size_t Receiver::read(Held& held) {
     state = path->lane->read({&copy, 1}, 0);
   }
   if (state == pmd::CopyState::done) {
-    path->traffic.rx_bytes.add(size);
+    path->counters.rx_bytes.add(size);
     held.fetched += size;
     held.fetch = size == rest.size() ? Fetch::none : Fetch::read;
   } else if (state == pmd::CopyState::posted) {

@@ -20,7 +20,7 @@ bool Link::resend() {
     cut_ = {};
     moved += frame->size();
     replay_.on_resent(*frame, *path);
-    host_.counters().replayed_frames.add();
+    path->counters.replayed_frames.add();
   }
   return false;
 }
@@ -70,7 +70,7 @@ bool Link::resend_in_fragments(const Replay::Frame& frame, Path& path) {
           wire::Fragment{static_cast<std::uint32_t>(frame.size()), cut_.next_index, frame.kind, 0});
     copy_bytes(body + sizeof(wire::Fragment), head);
     copy_bytes(body + sizeof(wire::Fragment) + head.size(), data);
-    path.traffic.tx_bytes.add(sizeof(wire::Header) + size);
+    path.counters.tx_bytes.add(sizeof(wire::Header) + size);
     write_header(frame.number, wire::Kind::fragment, frame.flags);
     send_claimed(size);
   }

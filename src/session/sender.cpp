@@ -134,7 +134,7 @@ bool Sender::send_offer(Op& op) {
   const auto source = op.goes_by_put() ? std::nullopt : session_.lend(op, op.payload);
   const Path& path = *link_.paths().primary();
   store(place, wire::Offer{op.record, op.call, source.value_or(pmd::RemoteMemory{}), path.id});
-  path.traffic.tx_bytes.add(source ? op.payload.size() : 0);  // the peer will read it unseen
+  path.counters.tx_bytes.add(source ? op.payload.size() : 0);  // the peer will read it unseen
   offered_.push_back(op);
   // With a larger window, the next message of this size could go in one frame.
   const bool could_fit = record_length(op.record) <= path.longest_body();

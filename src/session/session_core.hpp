@@ -13,6 +13,9 @@
 
 namespace railyard {
 
+/// Of the words with which a handler fails a call.
+inline constexpr std::size_t longest_failure_text = 4 * kib;
+
 /// A message as the application hands it over. Nothing is moved out of it unless it is accepted.
 struct Draft {
   wire::RecordType type = wire::RecordType::message;
@@ -67,7 +70,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
     if (!sent) {
       return false;
     }
-    host_->counters().messages_sent.add();
+    host_->note_activity();
     if (host_->polling()) {
       schedule();
     }
@@ -140,7 +143,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   /// Ends it early, wherever it is.
   void fail(Op& op, const Error& reason);
   void on_message(HandlerId id, const Message& message) {
-    host_->counters().messages_received.add();
+    link_.inbound().messages_received.add();
     if (const MessageHandler* const handler = host_->handlers().message(id)) [[likely]] {
       host_->run([&] { (*handler)(message); });
     } else {
@@ -175,7 +178,8 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   /// Lets the peer read an operation's buffer, if the primary lane can do that for any memory.
   std::optional<pmd::RemoteMemory> lend(Op& op, Bytes bytes);
   void note_transmitted(wire::RecordType type) {
-    host_->counters().messages_sent.add(type == wire::RecordType::barrier ? 0 : 1);
+    host_->note_activity();
+    link_.outbound().messages_sent.add(type == wire::RecordType::barrier ? 0 : 1);
     open_calls_ -= type == wire::RecordType::reply ? 1 : 0;
   }
 

@@ -116,7 +116,8 @@ std::size_t SessionCore::send_burst_now(std::span<const OutgoingMessage> message
       place = write_padded_record(place, record, 0, message.payload);
     }
     sent += count;
-    host_->counters().messages_sent.add(count);
+    host_->note_activity();
+    link_.outbound().messages_sent.add(count);
     link_.commit(wire::Kind::messages, size);
   }
   if (sent != 0 && host_->polling()) {

@@ -239,7 +239,7 @@ std::size_t Target::read_pieces(Job& job) {
     session_.protocol_error("a put names memory that only a region can give");
   }
   job.resend = state != pmd::CopyState::done;
-  path->traffic.rx_bytes.add(job.resend ? 0 : total);
+  path->counters.rx_bytes.add(job.resend ? 0 : total);
   return total;
 }
 
@@ -254,7 +254,9 @@ bool Target::answer(Job& job) {
     return send_grant(load<wire::LookUp>(job.bytes.data()));
   }
   if (job.refusal) {
-    return say(Verdict::failed);
+    const bool said = say(Verdict::failed);
+    link_.inbound().refused_requests.add(said ? 1 : 0);
+    return said;
   }
   if ((job.resend || job.stale) && !say(job.resend ? Verdict::resend : Verdict::stale)) {
     return false;

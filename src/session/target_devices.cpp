@@ -53,7 +53,7 @@ void Target::on_shared_put(Job& job, Decoder body) {
       delivery->lane = path->id;
       delivery->stamp = piece.place;
       deliver(job, piece.key, piece.offset, *delivery);
-      path->traffic.rx_bytes.add(piece.size);
+      path->counters.rx_bytes.add(piece.size);
     }
   }
 }

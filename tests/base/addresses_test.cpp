@@ -60,6 +60,11 @@ TEST(NetSpec, RefusesWhatItCannotRead) {
 
 TEST(Text, ForeignBytesStayText) {
   EXPECT_EQ(printable("naïve \x1b[2J\n\xff\xc2\x9b"), R"(naïve \x1b[2J\x0a\xff\xc2\x9b)");
+  // An override of direction and its end, a line separator, a space of no width, and a tag.
+  const std::string hidden = printable("a\u202eb\u202c\u2028\u200b\U000e0041日本");
+  EXPECT_EQ(hidden, R"(a\xe2\x80\xaeb\xe2\x80\xac\xe2\x80\xa8\xe2\x80\x8b\xf3\xa0\x81\x81日本)");
+  EXPECT_EQ(printable(hidden), hidden);
+  EXPECT_EQ(printable_ascii("naïve\x7f"), R"(na\xc3\xafve\x7f)");
 }
 
 }  // namespace

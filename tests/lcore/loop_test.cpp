@@ -50,11 +50,11 @@ TEST(Timers, FireInOrderHoweverTheyWereMovedAndStopped) {
 TEST(Idler, SpinsThenYieldsThenSleepsUnlessToldToSpin) {
   const Deadline start(1h);
   Idler adaptive(IdlePolicy::adaptive);
-  EXPECT_EQ(adaptive.next(1, start), IdleStep::spin);
-  EXPECT_EQ(adaptive.next(1, start + 49ms), IdleStep::yield);
-  EXPECT_EQ(adaptive.next(1, start + 50ms), IdleStep::sleep);
-  EXPECT_EQ(adaptive.next(2, start + 51ms), IdleStep::spin);
-  EXPECT_EQ(Idler(IdlePolicy::spin).next(0, start), IdleStep::spin);
+  EXPECT_EQ(adaptive.next(true, start), IdleStep::spin);
+  EXPECT_EQ(adaptive.next(false, start + 49ms), IdleStep::yield);
+  EXPECT_EQ(adaptive.next(false, start + 50ms), IdleStep::sleep);
+  EXPECT_EQ(adaptive.next(true, start + 51ms), IdleStep::spin);
+  EXPECT_EQ(Idler(IdlePolicy::spin).next(false, start), IdleStep::spin);
 }
 
 TEST(Mailbox, KeepsEachSendersOrderPastTheRingsSizeAndWakesTheWorker) {

@@ -23,7 +23,7 @@ Config with(std::string_view name, std::string_view value) {
 
 void expect_ended_by(const ScriptedSession& rig, const std::string& fault) {
   EXPECT_THAT(rig.session.status(), FailsWith(Errc::protocol, fault));
-  EXPECT_EQ(rig.host->counters().protocol_errors.get(), 1);
+  EXPECT_EQ(rig.counters->protocol_errors.get(), 1);
   EXPECT_TRUE(rig.port->lane().closed);
 }
 
@@ -53,7 +53,7 @@ TEST(Frames, AFlippedBitFailsItsChecksumAndIsNotDelivered) {
     EXPECT_THAT(rig.received, ElementsAre("good"));
     // Only the lane ends: the sender replays the frame on another.
     EXPECT_THAT(rig.session.status(), Succeeds());
-    EXPECT_EQ(rig.host->counters().protocol_errors.get(), 1);
+    EXPECT_EQ(rig.counters->damaged_frames.get(), 1);
     EXPECT_TRUE(rig.port->lane().closed);
   }
 }
@@ -139,7 +139,8 @@ TEST(Credits, RequestsLeaveTheReserveToAnswers) {
   }
   rig.host->poll();
   // One of the 8 went on `welcome`, and 2 are kept.
-  EXPECT_EQ(rig.host->counters().messages_sent.get(), 5);
+  EXPECT_EQ(rig.counters->messages_sent.get(), 5);
+  EXPECT_EQ(rig.counters->credit_stalls.get(), 1) << "15 messages wait, in one stall";
   rig.say(Kind::offer, bytes_of(wire::Offer{{20000, 1, wire::RecordType::message, 0}, 0, {}, 0}));
   EXPECT_TRUE(rig.heard(Kind::pull));
 }

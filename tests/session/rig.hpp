@@ -114,8 +114,9 @@ class ScriptedSession : Immovable {
     const SessionRef core = SessionCore::create(host, SessionCore::Role::acceptor, "peer", {});
     core->join();
     core->attach({.id = lane_id,
-                  .port = {0, port, std::make_shared<Traffic>()},
+                  .port = {0, port},
                   .lane = std::make_unique<ScriptedLane>(),
+                  .counters = counters,
                   .info = {.peer = "peer",
                            .peer_incarnation = peer_incarnation,
                            .local_nid = {},
@@ -175,6 +176,7 @@ class ScriptedSession : Immovable {
   std::shared_ptr<MemoryDomain> memory;
   std::shared_ptr<SessionHost> host;
   std::shared_ptr<ScriptedPort> port = std::make_shared<ScriptedPort>();
+  std::shared_ptr<LaneCounters> counters = std::make_shared<LaneCounters>();
   Session session;
 
  private:

@@ -86,14 +86,9 @@ Process::Process(World& world, char name, Worker& its_worker, std::vector<Rail> 
 }
 
 Process::~Process() {
-  WorkerCounters& counters = host().counters();
-  for (const auto& [seen, counter] : {std::pair(Seen::failovers, &counters.failovers),
-                                      {Seen::replays, &counters.replayed_frames},
-                                      {Seen::duplicates_dropped, &counters.duplicate_frames}}) {
-    world_.count(seen, counter->get());
-    counter->set(0);
-  }
-  counters.protocol_errors.set(0);
+  world_.count(Seen::failovers, counters->failovers.get());
+  world_.count(Seen::replays, counters->replayed_frames.get());
+  world_.count(Seen::duplicates_dropped, counters->duplicate_frames.get());
   host().loop().drop_ports();
 }
 
@@ -106,8 +101,9 @@ Deadline Process::next_poll() {
 
 void Process::poll() {
   const bool worked = host().poll(world_.now()) != 0;
-  world_.require(host().counters().protocol_errors.get() <= nic.corrupt_frames,
-                 "honest peers disagreed: {} found fault with a frame that was whole", name());
+  world_.require(
+      counters->protocol_errors.get() + counters->damaged_frames.get() <= nic.corrupt_frames,
+      "honest peers disagreed: {} found fault with a frame that was whole", name());
   wakes_at_ = worked ? world_.now() + 100ns + world_.random.up_to(lag_) : no_deadline;
 }
 

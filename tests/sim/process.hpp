@@ -79,7 +79,7 @@ class Process : Immovable {
   Nic nic;
   std::vector<Rail> rails;
   const std::shared_ptr<Port> port;
-  const std::shared_ptr<Traffic> traffic = std::make_shared<Traffic>();
+  const std::shared_ptr<LaneCounters> counters = std::make_shared<LaneCounters>();  ///< of all
 
  private:
   void set_owner(bool is_caller) const;

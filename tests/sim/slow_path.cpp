@@ -236,17 +236,17 @@ void SlowPath::hand_over(Line& line, RailPair rails, const std::shared_ptr<End>&
   const RailPair dialled = line.dials ? rails : RailPair{rails.remote, rails.local};
   SessionInfo info;
   info.peer_incarnation = line.peer_incarnation;
-  LaneBinding binding{
-      .id = end->id,
-      .port = {rails.local, process_.port, process_.traffic, end->rail.is(NetType::o2ib)},
-      .lane = std::move(lane),
-      .orders = pair.orders(),
-      .order = std::uint32_t{dialled.local} << 16U | dialled.remote,
-      .turn = line.number,
-      .info = info,
-      .checksums = checksums_ || peer_->checksums_,
-      .peer_max_message_size = max_message_size,
-      .heard = std::make_shared<std::atomic<bool>>()};
+  LaneBinding binding{.id = end->id,
+                      .port = {rails.local, process_.port, end->rail.is(NetType::o2ib)},
+                      .lane = std::move(lane),
+                      .counters = process_.counters,
+                      .orders = pair.orders(),
+                      .order = std::uint32_t{dialled.local} << 16U | dialled.remote,
+                      .turn = line.number,
+                      .info = info,
+                      .checksums = checksums_ || peer_->checksums_,
+                      .peer_max_message_size = max_message_size,
+                      .heard = std::make_shared<std::atomic<bool>>()};
 
   process_.post([session = *line.session, binding = std::move(binding)]() mutable {
     session->attach(std::move(binding));

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <utility>
+
+#include <railyard/types.hpp>
+
+#include "base/counter.hpp"
+
+namespace railyard {
+
+/// How busy a worker is, from the clock readings that its polls take anyway: a poll that found work
+/// lasts until the next begins. The worker writes it, and any thread reads it.
+class Load {
+ public:
+  static constexpr std::int64_t seconds_of_share = 5;
+  static constexpr std::int64_t seconds_of_longest = 60;
+
+  struct Reading {
+    Duration busy{};
+    unsigned busy_percent = 0;  ///< of the last `seconds_of_share`
+    Duration longest_poll{};    ///< of the last `seconds_of_longest`
+  };
+
+  /// The poll that began at `start` has found work.
+  void begin(Deadline start) { start_ = start; }
+  [[nodiscard]] bool begun() const { return start_ != Deadline{}; }
+  /// Only if `begun`.
+  void end(Deadline now) {
+    const Duration length = now - std::exchange(start_, {});
+    if (length > longest_ || now >= second_ends_) [[unlikely]] {
+      record(length, now);
+    }
+    busy_ns_.add(static_cast<std::uint64_t>(length.count()));
+  }
+
+  [[nodiscard]] Reading read(Deadline now) const;
+
+ private:
+  /// A second of the clock in which some poll ended.
+  struct Second {
+    std::atomic<std::int64_t> number = INT64_MIN;
+    Counter busy_ns_before;
+    Counter longest_ns;
+  };
+
+  void record(Duration length, Deadline now);
+
+  Deadline start_{};
+  Deadline second_ends_{};
+  Duration longest_{};  ///< in this second
+  Counter busy_ns_;
+  /// A few more than are read, so that a reader never meets the one that is being reused.
+  std::array<Second, seconds_of_longest + 4> seconds_;
+};
+
+}  // namespace railyard

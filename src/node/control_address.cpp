@@ -1,0 +1,122 @@
+#include "node/control_address.hpp"
+
+#include <pwd.h>
+
+#include <atomic>
+#include <fstream>
+#include <map>
+
+#include "base/errors.hpp"
+#include "base/log.hpp"
+#include "base/socket.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+
+namespace railyard {
+namespace {
+
+// Debian, and most others, give those below this to services.
+constexpr uid_t first_ordinary_user = 1000;
+
+std::string socket_name(uid_t user, std::string_view node_name) {
+  return fmt::format("railyard/{}/{}", user, node_name);
+}
+
+std::string name_of_user(uid_t user) {
+  passwd entry{};
+  passwd* found = nullptr;
+  std::vector<char> room(64 * kib);
+  ::getpwuid_r(user, &entry, room.data(), room.size(), &found);
+  return found != nullptr ? printable(found->pw_name) : fmt::format("#{}", user);
+}
+
+uid_t user_at(const Fd& socket) {
+  const auto credentials = peer_credentials(socket);
+  return credentials ? credentials->uid : static_cast<uid_t>(-1);
+}
+
+/// The kernel's list only suggests them. Each is believed if its listener is the user that it
+/// names.
+std::map<uid_t, Fd> nodes_of_all_users(std::string_view node_name) {
+  constexpr std::string_view prefix = " @railyard/";
+  std::map<uid_t, Fd> nodes;
+  std::ifstream sockets("/proc/thread-self/net/unix");
+  for (std::string line; std::getline(sockets, line);) {
+    const std::size_t start = line.find(prefix);
+    if (start == std::string::npos) {
+      continue;
+    }
+    const auto parts = split(std::string_view(line).substr(start + prefix.size()), '/');
+    const auto user = static_cast<uid_t>(parse_number(parts[0], 0, UINT32_MAX - 1).value_or(0));
+    if (parts.size() == 2 && parts[1] == node_name && !nodes.contains(user)) {
+      if (auto socket = connect_local(socket_name(user, node_name), SOCK_STREAM);
+          socket && user_at(*socket) == user) {
+        nodes[user] = std::move(*socket);
+      }
+    }
+  }
+  return nodes;
+}
+
+Result<Fd> connect_as_root(std::string_view node_name) {
+  auto nodes = nodes_of_all_users(node_name);
+  if (nodes.empty()) {
+    return fail(Errc::unreachable, "no node is named {}; start railyardd, or give its --name",
+                quote(node_name));
+  }
+  if (nodes.size() > 1) {
+    std::vector<std::string> users;
+    users.reserve(nodes.size());
+    for (const auto& [user, socket] : nodes) {
+      users.push_back(name_of_user(user));
+    }
+    return fail(Errc::unreachable,
+                "several users have a node named {} ({}); ask as one of them, with sudo -u",
+                quote(node_name), join(users));
+  }
+  // It must not pass for the host's service.
+  static std::atomic<uid_t> last_user = 0;
+  auto& [user, socket] = *nodes.begin();
+  if (last_user.exchange(user) != user && user >= first_ordinary_user) {
+    log(LogLevel::warning, "the node named {} belongs to the user {}", quote(node_name),
+        name_of_user(user));
+  }
+  return std::move(socket);
+}
+
+}  // namespace
+
+Result<Fd> listen_for_control(std::string_view node_name) {
+  const std::string name = socket_name(::geteuid(), node_name);
+  auto socket = listen_local(name, SOCK_STREAM);
+  if (socket || socket.error().code() != Errc::in_use) {
+    return socket;
+  }
+  const auto holder = connect_local(name, SOCK_STREAM);
+  return fail(Errc::in_use, "{} has the name {}; choose another with --name",
+              holder && !is_trusted(*holder)
+                  ? "a process of the user " + name_of_user(user_at(*holder))
+                  : "another node",
+              quote(node_name));
+}
+
+bool is_trusted(const Fd& socket) {
+  const uid_t user = user_at(socket);
+  return user == ::geteuid() || user == 0;
+}
+
+Result<Fd> connect_for_control(std::string_view node_name) {
+  auto socket = connect_local(socket_name(::geteuid(), node_name), SOCK_STREAM);
+  if (socket && is_trusted(*socket)) {
+    return socket;
+  }
+  if (::geteuid() == 0) {
+    return connect_as_root(node_name);
+  }
+  return fail(Errc::unreachable,
+              "no node of this user is named {}; start railyardd, give its --name, or use sudo if "
+              "it is another user's",
+              quote(node_name));
+}
+
+}  // namespace railyard

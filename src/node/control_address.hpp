@@ -1,0 +1,20 @@
+#pragma once
+
+// Where a node's control socket is, and who is believed at either end. An abstract socket has no
+// file mode, and anyone can take any name, so each end asks the kernel who the other is.
+
+#include <string_view>
+
+#include <railyard/result.hpp>
+
+#include "base/fd.hpp"
+
+namespace railyard {
+
+Result<Fd> listen_for_control(std::string_view node_name);
+/// Whether the other end is this user, or root.
+bool is_trusted(const Fd& socket);
+/// To this user's node of that name. If root has none, to that of the one user who has.
+Result<Fd> connect_for_control(std::string_view node_name);
+
+}  // namespace railyard

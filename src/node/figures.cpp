@@ -1,0 +1,115 @@
+#include "node/figures.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "session/control.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr auto rises = Figure::Kind::counter;
+constexpr auto varies = Figure::Kind::gauge;
+
+struct LaneRow {
+  std::string_view name;
+  std::uint64_t Counters::* shown;
+  Counter LaneCounters::* counted;
+  std::string_view help;
+};
+
+// clang-format off
+constexpr auto lane_rows = std::to_array<LaneRow>({
+  {"tx_bytes", &Counters::tx_bytes, &LaneCounters::tx_bytes,
+   "Bytes sent, with headers and replays, without probes and acknowledgements"},
+  {"rx_bytes", &Counters::rx_bytes, &LaneCounters::rx_bytes,
+   "Bytes received, counted in the same way"},
+  {"messages_sent", &Counters::messages_sent, &LaneCounters::messages_sent,
+   "Messages, calls and replies sent"},
+  {"messages_received", &Counters::messages_received, &LaneCounters::messages_received,
+   "Messages, calls and replies received"},
+  {"credit_stalls", &Counters::credit_stalls, &LaneCounters::credit_stalls,
+   "Times that sending waited for the peer's credits"},
+  {"queue_stalls", &Counters::queue_stalls, &LaneCounters::queue_stalls,
+   "Times that sending waited for room in a ring, socket or NIC"},
+  {"failovers", &Counters::failovers, &LaneCounters::failovers,
+   "Times that a session gave up on a lane"},
+  {"replayed_frames", &Counters::replayed_frames, &LaneCounters::replayed_frames,
+   "Frames sent again"},
+  {"duplicate_frames", &Counters::duplicate_frames, &LaneCounters::duplicate_frames,
+   "Frames dropped because they had arrived before"},
+  {"damaged_frames", &Counters::damaged_frames, &LaneCounters::damaged_frames,
+   "Frames dropped because they were cut short or failed their checksum"},
+  {"drill_drops", &Counters::drill_drops, &LaneCounters::drill_drops,
+   "Frames dropped on purpose, by railyard fault"},
+  {"unhandled_messages", &Counters::unhandled_messages, &LaneCounters::unhandled_messages,
+   "Messages dropped, and calls failed, for want of a handler"},
+  {"refused_requests", &Counters::refused_requests, &LaneCounters::refused_requests,
+   "Parts of a peer's puts and gets that were refused, as for a revoked key"},
+  {"protocol_errors", &Counters::protocol_errors, &LaneCounters::protocol_errors,
+   "Sessions and lanes ended because a peer broke the protocol"},
+});
+// clang-format on
+static_assert(lane_rows.size() * sizeof(std::uint64_t) == sizeof(Counters));
+
+Figures with_counters(const Counters& counters, Figures figures) {
+  for (const LaneRow& row : lane_rows) {
+    figures.push_back({row.name, rises, counters.*row.shown, row.help});
+  }
+  return figures;
+}
+
+}  // namespace
+
+// clang-format off
+Figures figures_of(const NodeStatus& node) {
+  return {
+    {"uptime_ns", varies, node.uptime_ns, "Time since the node started"},
+    {"discoveries", rises, node.discoveries, "Discovery exchanges that the node began"},
+    {"refused_connections", rises, node.refused_connections, "Connections refused, on the discovery port or on a rail"},
+  };
+}
+
+Figures figures_of(const NodeStatus::Rail& rail) {
+  return with_counters(rail, {
+    {"health", varies, rail.health, "From 0 to 1000; 0 while the rail is down"},
+    {"stray_frames", rises, rail.stray_frames, "Frames that an RDMA rail dropped because their lane had gone"},
+  });
+}
+
+Figures figures_of(const NodeStatus::Peer& peer) {
+  const auto failed = static_cast<std::uint64_t>(std::ranges::count(peer.paths, "failed", &NodeStatus::Path::state));
+  return with_counters(peer, {
+    {"sessions", varies, peer.sessions, "Open sessions"},
+    {"failed_paths", varies, failed, "Paths to the peer that have failed, and not yet recovered"},
+  });
+}
+
+Figures figures_of(const NodeStatus::Lane& lane) { return with_counters(lane, {}); }
+
+Figures figures_of(const NodeStatus::Worker& worker) {
+  return with_counters(worker, {
+    {"sessions", varies, worker.sessions, "Open sessions"},
+    {"lanes", varies, worker.lanes, "Open lanes"},
+    {"busy_ns", rises, worker.busy_ns, "Time spent in polls that found work"},
+    {"busy_percent", varies, worker.busy_percent, "The share of the last five seconds spent in polls that found work"},
+    {"longest_poll_ns", varies, worker.longest_poll_ns, "The longest poll of the last minute"},
+    {"callback_exceptions", rises, worker.callback_exceptions, "Exceptions that the application's callbacks threw"},
+  });
+}
+
+Figures figures_of(const NodeStatus::Gpu& gpu) {
+  return {
+    {"staged_bytes", rises, gpu.staged_bytes, "Bytes copied to or from host memory"},
+    {"shared_bytes", rises, gpu.shared_bytes, "Bytes copied to or from another process's device memory"},
+  };
+}
+// clang-format on
+
+void add_lane(Counters& sum, const LaneCounters& lane) {
+  for (const LaneRow& row : lane_rows) {
+    sum.*row.shown += (lane.*row.counted).get();
+  }
+}
+
+}  // namespace railyard
