@@ -64,6 +64,7 @@ class EntryReader final : public YAML::EventHandler {
 
   void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
                   YAML::EmitterStyle::value /*style*/) override {
+    require(place_ != Place::list, mark, "a list holds plain values only; is its `]` missing?");
     require(place_ == Place::outside, mark, not_plain);
     require(entries.empty(), mark, "more than one YAML document; remove the `---` between them");
     place_ = Place::name;

@@ -112,7 +112,8 @@ TEST(Config, ABadFileGivesItsLineAndChangesNothing) {
       {"net: &a [*a]", "file:1: settings are not nested"},
       {"net: " + std::string(100'000, '{'), "file:1: "},
       {"idle: spin\n---\nworkers: 2\n", "more than one YAML document"},
-      {"idle: [spin\n", "not valid YAML"},
+      {"idle: [spin\n", "file:1: a list holds plain values only; is its `]` missing?"},
+      {"idle: spin\n\tworkers: 2\n", "file:2: not valid YAML"},
       {"idle spin", "expected lines like"},
       {std::string(100'000, '['), "file:1: expected lines like"},
       {std::string(300'000, ' '), "larger than 256 KiB"}};
