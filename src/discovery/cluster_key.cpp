@@ -46,7 +46,7 @@ std::vector<std::string_view> secret_lines(std::string_view content) {
     std::erase(plain, '\t');
     return printable(plain) == plain;
   };
-  auto lines = split(content, '\n');
+  auto lines = split(content, content.find('\n') == std::string_view::npos ? '\r' : '\n');
   std::ranges::transform(lines, lines.begin(), without_comment);
   if (std::ranges::any_of(content, is_control) || !std::ranges::all_of(lines, is_text)) {
     lines.clear();

@@ -94,6 +94,17 @@ class EntryReader final : public YAML::EventHandler {
   std::map<YAML::anchor_t, std::string> anchored_;
 };
 
+/// YAML also ends a line with a lone CR. yaml-cpp does not, so a comment would swallow the file.
+/// A CR before a NUL is UTF-16's, and is left to it.
+std::string with_line_feeds(std::string text) {
+  for (std::size_t index = 0; index < text.size(); ++index) {
+    if (text[index] == '\r' && text[index + 1] != '\n' && text[index + 1] != '\0') {
+      text[index] = '\n';
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 Result<std::vector<ConfigEntry>> read_config_file(const std::string& path) {
@@ -101,7 +112,7 @@ Result<std::vector<ConfigEntry>> read_config_file(const std::string& path) {
   if (!text) {
     return fail(Errc::bad_config, "config: {}; check the path", text.error().detail());
   }
-  std::istringstream stream(*text);
+  std::istringstream stream(with_line_feeds(*text));
   EntryReader reader;
   try {
     for (YAML::Parser parser(stream); parser.HandleNextDocument(reader);) {

@@ -64,8 +64,8 @@ Result<std::string> node_name(Value text) {
   });
   if (text.empty() || text.size() > longest_name || text.front() == '.' || !plain) {
     return fail(Errc::bad_config,
-                "{} is not a name; use up to {} letters, digits, '.', '-' and '_'", quote(text),
-                longest_name);
+                "{} is not a name; use up to {} ASCII letters, digits, '.', '-' and '_'",
+                quote(text), longest_name);
   }
   return std::string(text);
 }

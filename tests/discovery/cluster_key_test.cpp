@@ -14,7 +14,8 @@ TEST(ClusterKey, IsTheSameHoweverItsFileWasSaved) {
   const Scratch scratch;
   for (const char* const content :
        {"0123456789#abcdef", "0123456789#abcdef\n", " 0123456789#abcdef\t\r\n\r\n",
-        "\xef\xbb\xbf# ours\n\n0123456789#abcdef\n", "# caf\xe9\n0123456789#abcdef  # since May"}) {
+        "\xef\xbb\xbf# ours\n\n0123456789#abcdef\n", "# caf\xe9\n0123456789#abcdef  # since May",
+        "# ours\r0123456789#abcdef\r"}) {
     EXPECT_THAT(must(read_cluster_keys(scratch.file_with(content))),
                 testing::ElementsAre(key_of_secret("0123456789#abcdef")))
         << content;

@@ -56,6 +56,18 @@ TEST(Config, AFileFillsInWhatIsNotSet) {
   EXPECT_EQ(config.get("net"), "shm,tcp0(lo)");
 }
 
+TEST(Config, EveryKindOfLineEndEndsAComment) {
+  const Scratch scratch;
+  for (const std::string end : {"\n", "\r\n", "\r"}) {
+    Config config;
+    const std::string file =
+        scratch.file_with(fmt::format("# ours{0}idle: spin{0}workers: 2{0}", end));
+    must(config.load(file));
+    EXPECT_EQ(config.get("idle") + config.get("workers"), "spin2");
+    EXPECT_EQ(config.origin("workers"), file + ":3");
+  }
+}
+
 TEST(Config, EalArgumentsAreOneSettingHoweverTheyAreWritten) {
   const Scratch scratch;
   const std::vector<std::string> words = {"-l", "2-3", "--huge-dir", "/huge \"pages\""};

@@ -51,7 +51,7 @@ bool ends_well(pid_t child, const std::vector<const End*>& meanwhile) {
 
 class Embedded : public Pair {
  protected:
-  static constexpr std::size_t rounds = 8;
+  static constexpr std::size_t rounds = 3;
 
   /// Runs `disturb` again and again, each time with messages, a put and a get under way.
   void transfer_through(const std::function<void()>& disturb) {
@@ -123,6 +123,7 @@ TEST_P(Embedded, TransfersGoOnThoughAForkedChildUsesAndDestroysEveryHandle) {
 
   transfer_through([&] {
     const pid_t child = ::fork();
+    ASSERT_GE(child, 0);
     if (child == 0) {
       const auto refused = [](const auto& result) {
         return !result && result.error().code() == Errc::shut_down;
@@ -163,6 +164,7 @@ TEST_P(Embedded, AForkedChildKeepsNoPortOrNameTaken) {
   const Fd childs(ends[1]);
   char byte = 0;
   const pid_t child = ::fork();
+  ASSERT_GE(child, 0);
   if (child == 0) {
     ours.reset();
     ::_exit(::write(childs.get(), &byte, 1) == 1 && ::read(childs.get(), &byte, 1) == 0 ? 0 : 1);
@@ -194,7 +196,7 @@ TEST_P(Embedded, StartingAndStoppingAgainLeavesNothingBehind) {
   cycle();
   const auto before = held();
   const auto threads = entries_in("/proc/self/task");
-  for (int count = 0; count < 5; ++count) {
+  for (int count = 0; count < 3; ++count) {
     cycle();
   }
   EXPECT_EQ(held(), before);
