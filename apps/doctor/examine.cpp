@@ -1,7 +1,10 @@
 #include "doctor/examine.hpp"
 
+#include <unistd.h>
+
 #include "base/errors.hpp"
 #include "base/socket.hpp"
+#include "base/text.hpp"
 #include "common/command_line.hpp"
 #include "doctor/gather.hpp"
 #include "doctor/judge.hpp"
@@ -33,6 +36,19 @@ std::string node_meant_by(const Config& config) {
     return config.get("name");
   }
   return config.is_set("workers") ? "" : apps::default_node_name;
+}
+
+/// They have been read. The trial node would take from them again what it is meant to go without.
+void forget_variables() {
+  std::vector<std::string> names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (std::string_view(*entry).starts_with("RAILYARD_")) {
+      names.emplace_back(split(*entry, '=').front());
+    }
+  }
+  for (const std::string& name : names) {
+    ::unsetenv(name.c_str());
+  }
 }
 
 Status try_port(const Endpoint& listen) {
@@ -94,6 +110,7 @@ void try_node(const Request& request, const Basis& basis, Examination& examinati
 Examination examine(const Request& request) {
   Examination examination;
   Facts& facts = examination.facts;
+  forget_variables();
   facts.attach = try_attach();
 
   const auto given = request.loaded ? basis_of(request.config) : request.loaded.error();

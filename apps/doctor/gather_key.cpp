@@ -1,31 +1,13 @@
-#include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cstdlib>
+#include <filesystem>
 
 #include "doctor/gather.hpp"
 #include "node/settings.hpp"
 
 namespace railyard::doctor {
 namespace {
-
-std::string environment_variable(const char* name) {
-  const char* const value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-std::filesystem::path default_key_path() {
-  if (const std::string folder = environment_variable("XDG_CONFIG_HOME"); folder.starts_with('/')) {
-    return folder + "/railyard/key";
-  }
-  std::string home = environment_variable("HOME");
-  if (!home.starts_with('/')) {
-    const passwd* const user = ::getpwuid(::geteuid());
-    home = user != nullptr ? user->pw_dir : "/nonexistent";
-  }
-  return home + "/.config/railyard/key";
-}
 
 bool can_make(std::filesystem::path path) {
   while (::access(path.c_str(), F_OK) != 0 && errno == ENOENT && path.has_relative_path()) {
@@ -42,9 +24,7 @@ KeyFacts gather_key(const Config& config) {
   if (settings.no_auth || config.is_set("key")) {
     return {.source = settings.no_auth ? none : setting};
   }
-  KeyFacts facts{.source = named_file,
-                 .path = settings.key_file.empty() ? environment_variable("RAILYARD_KEY_FILE")
-                                                   : settings.key_file};
+  KeyFacts facts{.source = named_file, .path = settings.key_file};
   if (facts.path.empty()) {
     facts.source = default_file;
     facts.path = default_key_path();

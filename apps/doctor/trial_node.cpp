@@ -53,25 +53,23 @@ std::string with_free_ports(std::string net) {
 }
 
 Result<Config> trial_config(const Config& given, const TrialPlan& plan) {
-  std::map<std::string_view, std::string> values;
-  for (const Setting& setting : Config::settings()) {
-    if (given.is_set(setting.name) && std::ranges::count(settings_left_out, setting.name) == 0) {
-      values[setting.name] = given.get(setting.name);
-    }
+  Config config = given;
+  for (const std::string_view name : settings_left_out) {
+    config.unset(name);
   }
+  std::map<std::string_view, std::string> values;
   values["name"] = fmt::format("doctor-{:08x}", random_value<std::uint32_t>());
   values["listen"] = Endpoint{Endpoint::parse(given.get("listen"), 0).value().host, 0}.to_string();
   values["connect-timeout"] =
       fmt::format("{}us", plan.connect_timeout / std::chrono::microseconds(1));
-  if (values.contains("net")) {
-    values["net"] = with_free_ports(values["net"]);
+  if (given.is_set("net")) {
+    values["net"] = with_free_ports(given.get("net"));
   }
   if (!plan.has_key) {
-    values.erase("key-file");
+    config.unset("key-file");
     values["key"] =
         fmt::format("{:016x}{:016x}", random_value<std::uint64_t>(), random_value<std::uint64_t>());
   }
-  Config config;
   for (const auto& [name, value] : values) {
     if (const Status set = config.set(name, value); !set) {
       return set.error();

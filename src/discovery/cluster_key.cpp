@@ -71,11 +71,6 @@ Result<Digest> key_from(std::string_view secret, std::string_view source) {
   return authenticate({}, "cluster key", {as_bytes(secret)});
 }
 
-fs::path configuration_folder() {
-  const char* const named = std::getenv("XDG_CONFIG_HOME");
-  return named != nullptr && *named == '/' ? named : home_folder() / ".config";
-}
-
 /// Through a link, so that nodes starting together all read the same, whole file.
 int create_key_file(const fs::path& path) {
   std::error_code ignored;
@@ -156,8 +151,13 @@ Result<ClusterKeys> read_cluster_keys(const std::string& path) {
   return parse_cluster_keys(*content, "the key file " + quote(path));
 }
 
+std::string default_key_path() {
+  const char* const named = std::getenv("XDG_CONFIG_HOME");
+  return (named != nullptr && *named == '/' ? named : home_folder() / ".config") / "railyard/key";
+}
+
 Result<std::string> default_key_file() {
-  const fs::path path = configuration_folder() / "railyard" / "key";
+  const fs::path path = default_key_path();
   if (::access(path.c_str(), F_OK) != 0) {
     if (const int error = create_key_file(path); error != 0) {
       return fail(Errc::system, "cannot make the key file {}: {}; name one with --key-file",

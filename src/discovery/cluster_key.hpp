@@ -22,7 +22,9 @@ using ClusterKeys = std::vector<Digest>;
 /// Of text, one for each line that is more than a `#` comment; of anything else, one for all of it.
 Result<ClusterKeys> parse_cluster_keys(std::string_view content, std::string_view source);
 Result<ClusterKeys> read_cluster_keys(const std::string& path);
-/// `railyard/key` in the user's configuration folder, which is made if it is missing.
+/// `railyard/key` in the user's configuration folder.
+std::string default_key_path();
+/// The same, once it has been made if it was missing.
 Result<std::string> default_key_file();
 
 }  // namespace railyard

@@ -68,6 +68,10 @@ class ThisMachine(DoctorTest):
         self.finds("node", "ok")
         self.fails(2, "workers", "railyard", "doctor", "--workers", "many")
         self.fails(2, "PEER", "railyard", "doctor", "1@nonsense")
+        self.env["RAILYARD_IDLE"] = "spinn"
+        self.examine(status=1)
+        self.finds("config", "failure", "RAILYARD_IDLE.*'spin'")
+        self.finds("node", "ok")
 
     def test_it_explains_a_node_that_cannot_start(self) -> None:
         self.examine("--net", "o2ib0(mlx5_99)", status=1)
@@ -104,6 +108,7 @@ class ThisMachine(DoctorTest):
         daemon = self.daemon(*eal)
         port = daemon.address.split(":")[1]
         own = f"listen: {daemon.address}\nnet: tcp0(lo;port={port})\n"
+        self.env["RAILYARD_METRICS"] = daemon.address  # which the trial node could not have either
         (self.scratch / "node.yaml").write_text(own)
         self.examine("--config", "node.yaml", "--name", daemon.name)
         self.finds("lcores", "warning", "take turns")
