@@ -35,12 +35,23 @@ CLI::Option* declare(CLI::App& app, const Option& option) {
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 
+/// Lists the commands before the many options, and not after.
+class CommandsFirst final : public CLI::Formatter {
+ public:
+  std::string make_help(const CLI::App* app, std::string name,
+                        CLI::AppFormatMode mode) const override {
+    return make_description(app) + make_usage(app, name) + make_positionals(app) +
+           make_subcommands(app, mode) + make_groups(app, mode) + '\n' + make_footer(app);
+  }
+};
+
 /// CLI11 splits the words and writes the help; values and mistakes are judged here.
 class Parser {
  public:
   Parser(std::string_view name, std::string_view summary, std::span<const Command> commands)
       : app_(std::string(summary), std::string(name)), commands_(commands) {
     app_.allow_extras()->fallthrough()->require_subcommand(0, 1);
+    app_.formatter(std::make_shared<CommandsFirst>());
     app_.get_formatter()->column_width(help_column);
     app_.set_version_flag("--version", fmt::format("{} {}", name, RAILYARD_VERSION));
     app_.footer(fmt::format(
