@@ -16,15 +16,24 @@ constexpr auto config_actions = std::to_array<std::string_view>({"export", "chec
 
 constexpr std::string_view config_details =
     R"(export prints the settings of a running node, with the changes made to its rails since it started.
-check prints those that the options, the environment and --config add up to, and starts nothing.
+check prints those that the options, the environment and --config give, and starts nothing.
 
 Examples:
   railyard config export > node.yaml          railyardd --config node.yaml starts an equal node
   railyard config check --config node.yaml)";
 
+/// Without the defaults, some of which depend on the program.
 Result<std::string> checked_yaml(const Config& config) {
-  const auto settings = apply_settings(config);
-  return settings ? Result<std::string>(settings->given.to_yaml()) : settings.error();
+  if (const auto settings = apply_settings(config); !settings) {
+    return settings.error();
+  }
+  YAML::Node root = YAML::Load(config.to_yaml());
+  for (const Setting& setting : Config::settings()) {
+    if (!config.is_set(setting.name)) {
+      root.remove(std::string(setting.name));
+    }
+  }
+  return YAML::Dump(root);
 }
 
 /// Also of the settings that only a newer node has.

@@ -18,8 +18,7 @@ class Sources(ProgramTest):
         (self.scratch / "node.yaml").write_text("credits: 10\nidle: spin\nkeepalive: 3s\n")
         self.env.update(RAILYARD_CONFIG="node.yaml", RAILYARD_CREDITS="20", RAILYARD_KEEPALIVE="2s")
         settings = self.json_of("railyard", "config", "check", "--credits", 30)
-        got = [settings[name] for name in ("credits", "keepalive", "idle", "peer-timeout")]
-        self.assertEqual(got, ["30", "2s", "spin", "10s"])
+        self.assertEqual(settings, {"credits": "30", "keepalive": "2s", "idle": "spin"})
         self.assertEqual(os.listdir(self.scratch), ["node.yaml"])
 
     def test_variables_reach_the_daemon_and_a_second_process(self) -> None:
