@@ -20,7 +20,8 @@ class Examples(ProgramTest):
     def test_the_key_value_service_fills_a_shard_on_each_lcore(self) -> None:
         cpus = ",".join(map(str, os.sched_getaffinity(0)))
         eal = f"--no-huge --no-pci -m 256 --no-shconf --lcores (0-2)@({cpus}) -- --net tcp0(lo)"
-        for words, shards in [([], 2), (eal.split(), 3)]:
+        for line, shards in [("", 2), (eal, 3)]:
+            words = line.split()
             sizes = [int(size) for size in re.findall(r"\d+", self.succeeds("kv_service", *words))]
             self.assertEqual((len(sizes), sum(sizes)), (shards, 400))
             self.assertNotIn(0, sizes)
