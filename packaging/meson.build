@@ -1,11 +1,12 @@
 # All that is installed beside the library and the programs. Nothing goes into /etc.
 
 install_subdir('../include/railyard', install_dir: get_option('includedir'))
-install_subdir(
-  '../docs',
-  install_dir: get_option('datadir') / 'doc/railyard',
-  strip_directory: true,
-)
+
+# Laid out as in the checkout, so that the links between them hold.
+manual_folder = get_option('datadir') / 'doc/railyard'
+install_data('../README.md', install_dir: manual_folder)
+install_subdir('../docs', install_dir: manual_folder)
+install_subdir('../examples', install_dir: manual_folder, exclude_files: 'meson.build')
 
 import('pkgconfig').generate(
   name: 'railyard',
