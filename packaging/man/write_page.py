@@ -84,7 +84,9 @@ def notes(found: Help) -> Roff:
             if indented:
                 yield from verbatim(line[2:] for line in lines)
             else:
-                yield from (".PP", *map(escape, lines))
+                yield ".PP"
+                for line in lines:  # one that ends no sentence was only wrapped
+                    yield from (escape(line), ".br" if line.endswith(".") else "")
 
 
 def subcommands(parent: Help, *command: str) -> Roff:
