@@ -11,9 +11,16 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD = PROGRAMS.parent
 HELLO = CHECKOUT / "examples/hello.cpp"
 
-# Meson sets these. The first slows the compiler, and the second leads to the build's own library.
-for variable in ("MALLOC_PERTURB_", "LD_LIBRARY_PATH"):
+# The check sets these, and a user does not. They would slow the compiler, lead to the build's own
+# library, and choose a more forgiving linker.
+for variable in ("MALLOC_PERTURB_", "LD_LIBRARY_PATH", "CXX_LD"):
     os.environ.pop(variable, None)
+
+
+def from_manual(heading: str, language: str) -> str:
+    """The first block of that language under a heading of the page on installing."""
+    section = (CHECKOUT / "docs/installing.md").read_text().split(f"# {heading}\n")[1]
+    return section.split(f"```{language}\n")[1].partition("```")[0]
 
 
 def attempt(*command: Word, cwd: Path | None = None, **variables: Word) -> tuple[int, str]:

@@ -8,16 +8,16 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from consumer import CHECKOUT, HELLO, ConsumerTest, attempt, install_into, run
+from consumer import (
+    CHECKOUT,
+    HELLO,
+    ConsumerTest,
+    attempt,
+    from_manual,
+    install_into,
+    run,
+)
 from harness import ProgramTest, Word
-
-CMAKE_PROJECT = """
-cmake_minimum_required(VERSION 3.16)
-project(greeter CXX)
-find_package(railyard ${WANTED} REQUIRED)
-add_executable(hello hello.cpp)
-target_link_libraries(hello PRIVATE railyard::railyard)
-"""
 
 # This machine's files under a layer that takes every change, and ends with the namespace. With an
 # empty /run and no network, the packages' scripts find no service manager or udev to talk to.
@@ -58,20 +58,25 @@ class Developer(ConsumerTest):
         shutil.copy(HELLO, self.scratch)
 
     def test_hello_by_pkg_config(self) -> None:
-        query = ("pkg-config", f"--define-variable=prefix={self.prefix}", "--cflags", "--libs")
-        # It may ask for no other package, since -dev depends on none that has such a file.
-        flags = run(*query, "railyard", PKG_CONFIG_LIBDIR=self.libraries / "pkgconfig")
-        run("c++", "-std=c++20", "hello.cpp", *shlex.split(flags), "-o", "hello", cwd=self.scratch)
+        run(
+            *("sh", "-ec", from_manual("With pkg-config", "sh")),
+            cwd=self.scratch,
+            PKG_CONFIG_SYSROOT_DIR=self.prefix.parent,
+            # It may ask for no other package, since -dev depends on none that has such a file.
+            PKG_CONFIG_LIBDIR=self.libraries / "pkgconfig",
+        )
         self.env["LD_LIBRARY_PATH"] = str(self.libraries)
         self.assert_greets(self.scratch / "hello")
 
     def test_hello_by_cmake(self) -> None:
-        (self.scratch / "CMakeLists.txt").write_text(CMAKE_PROJECT)
+        project, listing = from_manual("With CMake", "cmake"), self.scratch / "CMakeLists.txt"
         build = self.scratch / "build"
         cmake = ("cmake", "-S", self.scratch, "-B", build, f"-DCMAKE_PREFIX_PATH={self.prefix}")
         for wanted in ("999", "0.0.1...0.0.2", "0.0.1...<0.1.0"):
-            self.assertIn("were considered but not", attempt(*cmake, f"-DWANTED={wanted}")[1])
-        run(*cmake, "-DWANTED=0.1")
+            listing.write_text(re.sub(r"railyard [\d.]+", f"railyard {wanted}", project))
+            self.assertIn("were considered but not", attempt(*cmake)[1])
+        listing.write_text(project)
+        run(*cmake)
         run("cmake", "--build", build)
         self.assert_greets(build / "hello")
 
@@ -141,10 +146,20 @@ class Operator(ProgramTest):
         user, runtime = settings["User"], f"/run/{settings['RuntimeDirectory']}"
         self.there("install", "-d", "-o", user, runtime)
         self.env["RUNTIME_DIRECTORY"] = runtime
+        self.env.update(re.findall(r"^Environment=(\w+)=(.*)", unit, re.MULTILINE))
+        # As if the operator had written a file of their own.
+        self.there("sed", "-i", "/^key-file:/d", CONFIGURATION)
         as_user = ("setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups")
         daemon = self.start(*shlex.split(settings["ExecStart"]), wrapper=[*self.enter, *as_user])
         self.assertEqual(self.ready_address(daemon), "127.0.0.1:7988")
-        self.there("railyard", "ping", "127.0.0.1", "-c", "1", "--key-file", KEY)
+        ping = ("railyard", "ping", "127.0.0.1", "-c", "1", "--key-file")
+        self.there(*ping, KEY)
+        self.assertIn("127.0.0.1:7988", self.there("railyard", "status"))
+
+        self.there("sh", "-c", f"echo a-second-key-of-some-length | tee /tmp/key >>{KEY}")
+        self.assertEqual(attempt(*self.enter, *ping, "/tmp/key")[0], 1)
+        self.there(*shlex.split(settings["ExecReload"].replace("$MAINPID", str(daemon.pid))))
+        self.wait_until(lambda: attempt(*self.enter, *ping, "/tmp/key")[0] == 0, "the key is taken")
         self.stop(daemon)
 
     def test_the_key_and_the_configuration_last_until_a_purge(self) -> None:

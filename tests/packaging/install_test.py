@@ -52,6 +52,14 @@ class Installed(ProgramTest):
     def test_the_operators_files_are_left_alone(self) -> None:
         self.assertEqual(list(self.root.rglob("etc")), [])
 
+    def test_the_configurations_suggestions_are_valid(self) -> None:
+        example = (self.prefix / "share/railyard/railyard.yaml").read_text()
+        settings = example[example.index("\n\n") :]
+        (self.scratch / "all.yaml").write_text(re.sub(r"\n#(?=\w|  )", "\n", settings))
+        read = self.json_of("railyard", "config", "check", "--config", "all.yaml")
+        self.assertEqual(read["export"], ["models=/srv/models", "inbox=/var/lib/railyard,rw"])
+        self.assertLessEqual(set(re.findall(r"\n#?([\w-]+):", settings)), read.keys())
+
     def test_systemd_finds_no_fault_in_the_unit(self) -> None:
         unit = self.prefix / "lib/systemd/system/railyardd.service"
         text = unit.read_text()

@@ -3,28 +3,9 @@
 import os
 import shutil
 
-from consumer import CHECKOUT, HELLO, ConsumerTest, run
+from consumer import CHECKOUT, HELLO, ConsumerTest, from_manual, run
 
-# With no default_options, so with neither C++20 nor a unity build for the subproject to inherit.
-PROJECT = """
-project('greeter', 'cpp')
-executable(
-  'hello',
-  'hello.cpp',
-  dependencies: dependency('railyard', version: '>=0.1'),
-  override_options: ['cpp_std=c++20'],
-  install: true,
-)
-"""
-WRAP = """
-[wrap-git]
-url = {url}
-revision = head
-depth = 1
-
-[provide]
-dependency_names = railyard
-"""
+HEADING = "As a Meson subproject"
 
 
 class Subproject(ConsumerTest):
@@ -41,11 +22,14 @@ class Subproject(ConsumerTest):
     def test_hello(self) -> None:
         project = self.scratch / "greeter"
         (project / "subprojects").mkdir(parents=True)
-        (project / "subprojects/railyard.wrap").write_text(WRAP.format(url=self.publish()))
-        (project / "meson.build").write_text(PROJECT)
+        wrap = from_manual(HEADING, "ini").replace("REPOSITORY", self.publish())
+        (project / "subprojects/railyard.wrap").write_text(wrap.replace("COMMIT", "head"))
+        # It has no default_options, so there is neither C++20 nor a unity build to inherit.
+        (project / "meson.build").write_text(from_manual(HEADING, "meson"))
         shutil.copy(HELLO, project)
 
-        # Unoptimised, which compiles soonest. Assertions would name this folder, and defeat ccache.
+        # The one compile that cannot share the test build's objects, since its paths differ. So it
+        # is unoptimised. Assertions would name this folder, and defeat ccache in the next run too.
         options = ("--force-fallback-for=railyard", "--buildtype=plain", "-Db_ndebug=true")
         run("meson", "setup", "build", "--fatal-meson-warnings", *options, cwd=project)
         run("meson", "compile", "-C", "build", cwd=project, CCACHE_BASEDIR=project)
