@@ -42,12 +42,15 @@ class Installed(ProgramTest):
         include = self.prefix / "include"
         headers = sorted(header.name for header in include.glob("railyard/*"))
         self.assertEqual(headers, sorted(os.listdir(CHECKOUT / "include/railyard")))
-        command = ("c++", "-std=c++20", "-fsyntax-only", *STRICT, f"-I{include}", "-xc++")
+
+        def complaints(header: str) -> str:
+            """With relative paths, so that ccache knows a header that has not changed."""
+            (self.prefix / f"{header}.cpp").write_text(f"#include <railyard/{header}>\n")
+            compiler = ("ccache", "c++", "-std=c++20", *STRICT, "-Iinclude")
+            return run(*compiler, "-c", f"{header}.cpp", cwd=self.prefix)
+
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            outputs = pool.map(
-                lambda header: run(*command, "-include", f"railyard/{header}", "/dev/null"), headers
-            )
-            self.assertEqual("".join(outputs), "")
+            self.assertEqual("".join(pool.map(complaints, headers)), "")
 
     def test_the_operators_files_are_left_alone(self) -> None:
         self.assertEqual(list(self.root.rglob("etc")), [])
