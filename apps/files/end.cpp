@@ -15,8 +15,7 @@ Error out_of_turn() { return fail(Errc::protocol, "no copy that takes this reque
 
 void End::call(HandlerId handler, Packet request, OnReply on_reply) {
   helper_.submit([this, handler, request = std::move(request), on_reply = std::move(on_reply)] {
-    const auto body = unseal(request.bytes);
-    auto reply = body ? serve(handler, *body) : body.error();
+    auto reply = answer(handler, request.bytes);
     if (!reply) {
       close();
     }
@@ -27,6 +26,15 @@ void End::call(HandlerId handler, Packet request, OnReply on_reply) {
 void End::abandon() {
   stop_.request_stop();
   helper_.submit([this] { close(); });
+}
+
+Result<Packet> End::answer(HandlerId handler, Bytes packet) {
+  try {
+    const auto body = unseal(packet);
+    return body ? serve(handler, *body) : body.error();
+  } catch (const std::bad_alloc&) {  // the client would wait for ever
+    return fail(Errc::system, "the copy ran out of memory; copy fewer files at a time");
+  }
 }
 
 Result<Packet> End::serve(HandlerId handler, Bytes request) {

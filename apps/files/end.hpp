@@ -29,6 +29,7 @@ class End : Immovable {
   void abandon();
 
  private:
+  Result<Packet> answer(HandlerId handler, Bytes packet);
   Result<Packet> serve(HandlerId handler, Bytes request);
   Result<Packet> begin(Bytes request);
   Result<Packet> offer(Bytes request);

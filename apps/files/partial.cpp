@@ -42,6 +42,8 @@ Place Place::unfinished_tree() const { return beside(*this, tree_suffix); }
 bool is_unfinished(std::string_view name) {
   return name.size() == unfinished_prefix.size() + hash_digits + file_suffix.size() &&
          name.starts_with(unfinished_prefix) &&
+         name.find_first_not_of("0123456789abcdef", unfinished_prefix.size()) ==
+             unfinished_prefix.size() + hash_digits &&
          (name.ends_with(file_suffix) || name.ends_with(tree_suffix));
 }
 

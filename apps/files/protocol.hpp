@@ -35,7 +35,8 @@ inline constexpr std::size_t max_batch_extents = 256;
 inline constexpr std::size_t max_batch_size = mib;
 
 /// Only these bits of a mode are copied: set-user-ID from a peer would be a gift of this account.
-inline constexpr std::uint32_t permission_bits = 0777;
+/// The sticky bit is among them, since it is all that protects the files of a shared directory.
+inline constexpr std::uint32_t permission_bits = 01777;
 
 struct Begin {
   bool for_writing = false;

@@ -58,6 +58,7 @@ void report(const files::Progress& progress, Duration time, const Node& node, bo
     print_line(Json::object({{"bytes", bytes},
                              {"seconds", seconds},
                              {"files", progress.files},
+                             {"left_out", progress.left_out},
                              {"sent_bytes", progress.sent_bytes},
                              {"rails", Json::array(rails)}})
                    .dump());

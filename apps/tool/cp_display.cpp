@@ -103,7 +103,7 @@ void CopyDisplay::update(const files::Progress& progress) {
 std::vector<std::string> CopyDisplay::lines(const files::Progress& progress,
                                             std::size_t width) const {
   if (progress.phase == files::Phase::listing) {
-    return {"listing the files"};
+    return {"connecting, and listing the files"};
   }
   const Sample& first = samples_.front();
   const Sample& last = samples_.back();

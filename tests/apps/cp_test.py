@@ -2,10 +2,17 @@
 
 import os
 import random
+import re
 from pathlib import Path
 
 from copying import CopyTest, describe
-from harness import MIB
+from harness import MIB, SANITIZED
+
+
+def peak_resident_bytes(pid: int) -> int:
+    """0 for a process that has ended."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) * 1024 if found else 0
 
 
 class Copies(CopyTest):
@@ -55,6 +62,32 @@ class Copies(CopyTest):
         self.copy(f"{self.url}/ro/file", self.near / "link")
         self.assertEqual((self.near / "target").read_text(), "new")
 
+    def peak_of_copy(self, *words: str) -> int:
+        client = self.start("railyard", "cp", *words)
+        peaks = []
+
+        def has_ended() -> bool:
+            peaks.append(peak_resident_bytes(client.pid))
+            return client.poll() is not None
+
+        self.wait_until(has_ended, "the copy ends")
+        self.finish(client)
+        return max(peaks)
+
+    def test_a_file_larger_than_the_memory_of_both_ends(self) -> None:
+        if SANITIZED:
+            self.skipTest("a sanitizer keeps memory that was freed")
+        size = 256 * MIB
+        for origin, goal in self.both_ways():
+            with (origin / "file").open("wb") as file:
+                file.truncate(size)
+            ends = [self.named(origin / "file"), self.named(goal)]
+            peak = self.peak_of_copy(*ends, "--net", "tcp0(lo)")
+            self.assertEqual((goal / "file").stat().st_size, size)
+            (goal / "file").unlink()
+            self.assertGreater(peak, 0)
+            self.assertLess(peak + peak_resident_bytes(self.server.process.pid), size)
+
     def test_memory(self) -> None:
         contents = random.randbytes(2 * MIB + 5)
         (self.near / "fits").write_bytes(contents)
@@ -77,10 +110,11 @@ class Trees(CopyTest):
         deep.mkdir(parents=True)
         (deep / "large").write_bytes(random.randbytes(9 * MIB + 1))
         odd = [b"a b", b"a\nb", b"-r", b"\xff\xfe", b"x" * 255, b"\x1b[31m", b"a\\b", b"a!", b"a"]
+        odd.append(b".railyard-not of a copy at.part")
         for name in map(os.fsdecode, odd):
             (top / name).mkdir()
             (top / name / name).write_bytes(os.fsencode(name))
-        for name, mode in (("empty", 0o750), ("closed", 0o555)):
+        for name, mode in (("empty", 0o1777), ("closed", 0o555)):
             (top / name).mkdir()
             for file_mode in (0o400, 0o755) if name == "closed" else ():
                 (top / name / oct(file_mode)).write_text("contents")
@@ -92,7 +126,7 @@ class Trees(CopyTest):
         for source, goal in ((top, self.far), (self.far / "top", self.scratch)):
             first, second = self.copy_tree(source, goal), self.copy_tree(source, goal)
             self.assertEqual(describe(goal / "top"), expected)
-            self.assertEqual((first["files"], first["sent_bytes"]), (13, first["bytes"]))
+            self.assertEqual((first["files"], first["sent_bytes"]), (14, first["bytes"]))
             self.assertEqual((second["bytes"], second["sent_bytes"]), (first["bytes"], 0))
         self.assertEqual(os.listdir(self.far), ["top"])
 

@@ -195,6 +195,14 @@ TEST_F(Files, KeepReadsWithinTheFile) {
   EXPECT_TRUE(must(read({{0, 3, 7}})).text().ends_with("789"));
 }
 
+TEST_F(Files, ReadBeyondFourGibibytes) {
+  constexpr std::uint64_t far = 5ULL << 30U;
+  fs::resize_file(top / "old", far);
+  std::ofstream(top / "old", std::ios::app) << "end";
+  const Payload reply = must(after_listing_old(handler::read, encode(Extents{{0, 3, far}})));
+  EXPECT_TRUE(reply.text().ends_with("end"));
+}
+
 TEST_F(Files, KeepTheOldFileUnlessTheNewOneIsWhole) {
   const auto after_half = [&](HandlerId handler, const Buffer& body) {
     return after_offering({file("", 4)},
