@@ -36,7 +36,7 @@ def describe(top: Path) -> dict[str, object]:
 class CopyTest(ProgramTest):
     def setUp(self) -> None:
         super().setUp()
-        self.addCleanup(subprocess.run, ["chmod", "-R", "u+rwX", self.scratch], check=True)
+        self.addCleanup(subprocess.check_call, ["chmod", "-R", "u+rwX", self.scratch])
         self.near, self.far = self.scratch.resolve() / "near", self.scratch.resolve() / "far"
         self.near.mkdir()
         self.far.mkdir()
@@ -71,8 +71,8 @@ class CopyTest(ProgramTest):
 
 
 class Relay(contextlib.AbstractContextManager["Relay"]):
-    """Stands before a test's daemon. At byte `at` of either direction it damages that byte, or
-    holds that direction until it is released."""
+    """Stands between one client and a test's daemon. At byte `at` of either direction it damages
+    that byte, or holds that direction until it is released."""
 
     def __init__(self, address: str, at: int, damage: bool = False) -> None:
         host, port = address.split(":")

@@ -148,9 +148,9 @@ class Resuming(HeldCopyTest):
         self.copy("-r", self.named(destination.parent), "back")
         self.assertEqual(os.listdir(self.scratch / "back"), ["file"])
         (partial,) = partial_files(destination.parent)
-        for link in (partial.symlink_to, partial.hardlink_to):
+        for link in (os.symlink, os.link):
             partial.unlink()
-            link(destination)
+            link(destination, partial)
             self.refused(f"{partial.name}' is in the way", source, self.named(destination))
             self.assertEqual(destination.read_text(), "old")
 
@@ -193,8 +193,8 @@ class Interference(HeldCopyTest):
             self.wait_until(lambda: threads() == 1, "earlier copies have ended")
             with self.held(self.near / "first" / inner, destination) as first:
                 source = self.near / "second" / inner
-                words = ["cp", "-r", source if inner else f"{source}/.", self.named(destination)]
-                second = self.start("railyard", *words)
+                ends = [str(source) if inner else f"{source}/.", self.named(destination)]
+                second = self.start("railyard", "cp", "-r", *ends)
                 self.wait_until(lambda: threads() == 3, "the second has begun")
                 self.copy(self.near / "first/small", self.named(self.far))
                 self.assertIsNone(second.poll())
@@ -216,8 +216,8 @@ class Interference(HeldCopyTest):
         (self.far / "file").write_bytes(bytes(12 * MIB))
         self.refused("file': No space left.*make room", self.far / "file", small_url)
         assert_untouched()
-        words = ["railyard", "cp", f"{self.url}/ro/file", small]
-        self.fails(1, "file': No space left.*make room", *words)
+        ends = [f"{self.url}/ro/file", str(small)]
+        self.fails(1, "file': No space left.*make room", "railyard", "cp", *ends)
         assert_untouched()
         os.truncate(self.far / "file", MIB)
         self.copy(self.far / "file", small_url)
@@ -243,7 +243,7 @@ class Syncing(CopyTest):
         calls = "pwrite64,mkdirat,renameat,renameat2,fsync,syncfs,sync_file_range,flock"
         strace: list[Word] = ["strace", "-fy", "--seccomp-bpf", "-o", log, f"--trace={calls}"]
         strace += [f"--inject={fault}"] if fault else []
-        words = ["cp", "-r", f"{self.url}/ro/{name}", self.near]
+        words = ["cp", "-r", f"{self.url}/ro/{name}", str(self.near)]
         errors = self.finish(self.start("railyard", *words, wrapper=strace), status)[1]
         found = re.findall(rf"([a-z_]+)\d*\(\d+<{re.escape(str(self.near))}(.*?)>", log.read_text())
         return [f"{call} {re.sub('.railyard-[0-9a-f]+', '', path)}" for call, path in found], errors
@@ -294,20 +294,21 @@ class Syncing(CopyTest):
 class Display(CopyTest):
     def test_a_bar_on_a_terminal_and_nothing_elsewhere(self) -> None:
         (self.near / "file").write_bytes(CONTENTS)
-        relay = self.enterContext(Relay(self.server.address, HELD_AT))
+        first, second = (self.enterContext(Relay(self.server.address, HELD_AT)) for _ in range(2))
         screen, terminal = pty.openpty()
         self.addCleanup(os.close, screen)
         self.addCleanup(os.close, terminal)
         self.env["TERM"] = "xterm"
         on_terminal = ["sh", "-c", f'exec "$@" 2>{os.ttyname(terminal)}', "sh"]
-        words = ["cp", self.near / "file", *BY_TCP]
-        shown = self.start("railyard", *words, f"{relay.url}/rw/shown", wrapper=on_terminal)
-        silent = self.start("railyard", *words, f"{relay.url}/rw/silent")
+        words = ["cp", "near/file", *BY_TCP]
+        shown = self.start("railyard", *words, f"{first.url}/rw/shown", wrapper=on_terminal)
+        silent = self.start("railyard", *words, f"{second.url}/rw/silent")
         seen = ""
         while not re.search(r"\[#*-+\] +\d+% .* of 28 MiB.*\n +\S+ \S*B/s +127.0.0.1@tcp", seen):
             self.assertLess(len(seen), 50_000, seen[-500:])
             self.assertTrue(select.select([screen], [], [], PATIENCE_S)[0], seen)
             seen += os.read(screen, 4096).decode()
-        relay.released.set()
+        first.released.set()
+        second.released.set()
         self.assertRegex(self.finish(shown)[0], r"^copied 28 MiB in .*/s\)\n$")
         self.assertEqual(self.finish(silent)[1], "")

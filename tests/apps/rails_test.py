@@ -155,19 +155,23 @@ class Cuts(RigTest):
         (self.scratch / "first").write_bytes(contents)
         self.serve()
         url = f"ry://{self.server.address}/files"
+        name = f"{self.server.name}-copy"
 
-        def carried() -> list[int]:
-            status = self.far_tool("status")
-            return [bytes_on(status, self.far.nid(link)) for link in (0, 1)]
+        def both_rails_carry_it() -> bool:
+            words = ["status", "--name", name, "--json"]
+            asker = self.start("railyard", *words, wrapper=self.near.wrapper)
+            status = asker.communicate()[0]  # none until the copy has started
+            return bool(status) and all(
+                bytes_on(json.loads(status), nid) > MIB // 2 for nid in self.nids
+            )
 
         def copy_across_a_cut(source: str, destination: str) -> None:
             self.rig.restore(0)
             for link in (0, 1):
                 self.rig.limit(link, 20)  # so that the copy lasts until the cut
-            goals = [count + MIB // 2 for count in carried()]
-            words = ["cp", source, destination, "--net", nets(0, 1), "--json"]
+            words = ["cp", source, destination, "--net", nets(0, 1), "--name", name, "--json"]
             copy = self.start("railyard", *words, wrapper=self.near.wrapper)
-            self.wait_until(lambda: all(map(int.__gt__, carried(), goals)), "both rails carry it")
+            self.wait_until(both_rails_carry_it, "both rails carry it")
             self.rig.cut(0)
             self.assertIsNone(copy.poll())
             self.rig.limit(1, 10_000)
