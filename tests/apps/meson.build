@@ -83,7 +83,7 @@ if not is_disabler(cuda_stand_in)
   gpu_env += cuda_env + {'CUDA_STAND_IN': cuda_stand_in.full_path()}
   gpu_programs += [cuda_stand_in, gpu_test, server_process]
 endif
-foreach subject, suite : {'gpu': [], 'doctor': [], 'gpu_bench': ['once'], 'bundle': ['once']}
+foreach subject, suite : {'gpu': [], 'doctor': [], 'cp_bench': ['once'], 'gpu_bench': ['once'], 'bundle': ['once']}
   test(
     'programs-' + subject,
     python,
