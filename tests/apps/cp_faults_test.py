@@ -148,9 +148,12 @@ class Resuming(HeldCopyTest):
         self.copy("-r", self.named(destination.parent), "back")
         self.assertEqual(os.listdir(self.scratch / "back"), ["file"])
         (partial,) = partial_files(destination.parent)
-        for link in (os.symlink, os.link):
+        for symbolic in (True, False):
             partial.unlink()
-            link(destination, partial)
+            if symbolic:
+                partial.symlink_to(destination)
+            else:
+                partial.hardlink_to(destination)
             self.refused(f"{partial.name}' is in the way", source, self.named(destination))
             self.assertEqual(destination.read_text(), "old")
 

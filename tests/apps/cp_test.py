@@ -134,7 +134,8 @@ class Trees(CopyTest):
         for number in range(4500):
             directory = self.near / "top" / str(number // 3 if number < 900 else "flat")
             directory.mkdir(parents=True, exist_ok=True)
-            (directory / str(number)).write_text(str(number))
+            # Most are empty, since some disks are slow to free blocks.
+            (directory / str(number)).write_text("" if number % 16 else str(number))
         self.copy_tree(self.near / "top", self.far)
         words = ["cp", "-r", f"{self.url}/ro/top", "back"]
         self.succeeds("railyard", *words, wrapper=["prlimit", "--nofile=256"])
