@@ -2,7 +2,6 @@
 
 #include <array>
 #include <atomic>
-#include <utility>
 
 #include <railyard/types.hpp>
 
@@ -10,8 +9,7 @@
 
 namespace railyard {
 
-/// How busy a worker is, from the clock readings that its polls take anyway: a poll that found work
-/// lasts until the next begins. The worker writes it, and any thread reads it.
+/// How busy a worker is. The worker writes it, and any thread reads it.
 class Load {
  public:
   static constexpr std::int64_t seconds_of_share = 5;
@@ -23,12 +21,9 @@ class Load {
     Duration longest_poll{};    ///< of the last `seconds_of_longest`
   };
 
-  /// The poll that began at `start` has found work.
-  void begin(Deadline start) { start_ = start; }
-  [[nodiscard]] bool begun() const { return start_ != Deadline{}; }
-  /// Only if `begun`.
-  void end(Deadline now) {
-    const Duration length = now - std::exchange(start_, {});
+  /// A poll that found work has ended.
+  void add_poll(Deadline start, Deadline now) {
+    const Duration length = now - start;
     if (length > longest_ || now >= second_ends_) [[unlikely]] {
       record(length, now);
     }
@@ -47,7 +42,6 @@ class Load {
 
   void record(Duration length, Deadline now);
 
-  Deadline start_{};
   Deadline second_ends_{};
   Duration longest_{};  ///< in this second
   Counter busy_ns_;

@@ -102,6 +102,8 @@ std::size_t Worker::poll_or_sleep(Deadline deadline) const {
 
 int Worker::fd() const noexcept { return core_->host()->loop().fd(); }
 
-bool Worker::prepare_wait() const { return core_->may_poll() && core_->prepare_wait(); }
+bool Worker::prepare_wait() const {
+  return core_->may_poll() && core_->host()->prepare_wait(no_deadline);
+}
 
 }  // namespace railyard

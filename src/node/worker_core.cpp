@@ -29,7 +29,6 @@ class WorkerCore::Attached : Immovable {
       if (worker->stop_requested_) {
         worker->run();  // The node may have gone, and nobody else would.
       } else {
-        worker->end_busy_spell();
         worker->host_->abandon();
         worker->release();
       }
@@ -104,20 +103,6 @@ std::size_t WorkerCore::poll_or_sleep(Deadline deadline) {
     rest(deadline);
   }
   return work;
-}
-
-bool WorkerCore::prepare_wait() {
-  const bool may_wait = host_->prepare_wait(no_deadline);
-  if (may_wait) {
-    end_busy_spell();
-  }
-  return may_wait;
-}
-
-void WorkerCore::end_busy_spell() {
-  if (load_.begun()) {
-    load_.end(host_->loop().read_clock());
-  }
 }
 
 void WorkerCore::rest(Deadline deadline) {

@@ -52,12 +52,10 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   [[nodiscard]] bool may_poll() const { return host_->owner().is_caller() && !host_->polling(); }
   std::size_t poll(unsigned tries = 1) {
     const Deadline now = host_->loop().read_clock();
-    if (load_.begun()) {
-      load_.end(now);
-    }
     const std::size_t work = host_->poll(now, tries);
     if (work != 0) {
-      load_.begin(now);
+      // Not the next poll's reading: the application may do anything in between.
+      load_.add_poll(now, host_->loop().read_clock());
     }
     if (host_->draining()) [[unlikely]] {
       stop_if_drained();
@@ -65,8 +63,6 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
     return work;
   }
   std::size_t poll_or_sleep(Deadline deadline);
-  /// For an event loop of the application's.
-  bool prepare_wait();
   /// Until it is stopped.
   void run();
 
@@ -80,8 +76,6 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   enum class State : std::uint8_t { unused, running, stopped };
   class Attached;
 
-  /// No poll follows at once, to end the last one.
-  void end_busy_spell();
   void stop_if_drained();
   void rest(Deadline deadline);
 

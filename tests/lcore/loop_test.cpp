@@ -7,6 +7,7 @@
 #include "lcore/eal.hpp"
 #include "lcore/idler.hpp"
 #include "lcore/lcore.hpp"
+#include "lcore/load.hpp"
 #include "lcore/poll_loop.hpp"
 #include "support/expect.hpp"
 
@@ -55,6 +56,27 @@ TEST(Idler, SpinsThenYieldsThenSleepsUnlessToldToSpin) {
   EXPECT_EQ(adaptive.next(false, start + 50ms), IdleStep::sleep);
   EXPECT_EQ(adaptive.next(true, start + 51ms), IdleStep::spin);
   EXPECT_EQ(Idler(IdlePolicy::spin).next(false, start), IdleStep::spin);
+}
+
+TEST(Load, HasATotalAShareOfFiveSecondsAndTheLongestPollOfAMinute) {
+  const Deadline start(1h);
+  Load load;
+  const auto at = [&](Duration time) {
+    const Load::Reading reading = load.read(start + time);
+    return std::tuple(reading.busy, reading.busy_percent, reading.longest_poll);
+  };
+  EXPECT_EQ(at(0s), std::tuple(0s, 0U, 0s));
+  load.add_poll(start, start + 700ms);
+  for (Duration time = 1s; time < 10s; time += 500ms) {
+    load.add_poll(start + time, start + time + 100ms);
+  }
+  EXPECT_EQ(at(10s), std::tuple(2500ms, 20U, 700ms));
+  EXPECT_EQ(at(14s), std::tuple(2500ms, 4U, 700ms));
+  EXPECT_EQ(at(61s), std::tuple(2500ms, 0U, 100ms));
+  EXPECT_EQ(at(70s), std::tuple(2500ms, 0U, 0s));
+  // It ends in the place of the first second, and is longer than the span of the share.
+  load.add_poll(start + 108s, start + 128s);
+  EXPECT_EQ(at(128s), std::tuple(22500ms, 100U, 20s));
 }
 
 TEST(Mailbox, KeepsEachSendersOrderPastTheRingsSizeAndWakesTheWorker) {
