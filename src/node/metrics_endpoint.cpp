@@ -4,7 +4,6 @@
 #include <array>
 
 #include "base/errors.hpp"
-#include "base/socket.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 
@@ -43,8 +42,8 @@ MetricsEndpoint::MetricsEndpoint(EventLoop& loop, Fd socket, Render render)
       render_(std::move(render)),
       listener_(loop, std::move(socket), [this](Fd client) { on_accept(std::move(client)); }) {}
 
-std::string MetricsEndpoint::address() const {
-  return SocketAddress::local_of(listener_.socket()).to_string();
+SocketAddress MetricsEndpoint::address() const {
+  return SocketAddress::local_of(listener_.socket());
 }
 
 void MetricsEndpoint::on_accept(Fd socket) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/nid.hpp"
+#include "base/socket.hpp"
 #include "slowpath/listener.hpp"
 
 namespace railyard {
@@ -20,7 +21,7 @@ class MetricsEndpoint : Immovable {
                                                        Render render);
   MetricsEndpoint(EventLoop& loop, Fd socket, Render render);
 
-  [[nodiscard]] std::string address() const;
+  [[nodiscard]] SocketAddress address() const;
 
  private:
   /// Makes one request, and is then closed.

@@ -44,7 +44,7 @@ std::string net_setting(RailSet& rails) {
 
 }  // namespace
 
-Config running_config(const Settings& settings, std::uint16_t port, RailSet& rails,
+Config running_config(const Settings& settings, BoundPorts ports, RailSet& rails,
                       const ib::sa::CacheSettings& paths) {
   Config config = settings.given;
   // Each of these has passed the same check on its way in.
@@ -53,7 +53,10 @@ Config running_config(const Settings& settings, std::uint16_t port, RailSet& rai
   };
   config.unset("config");
   set("name", settings.name);
-  set("listen", Endpoint{settings.listen.host, port}.to_string());
+  set("listen", Endpoint{settings.listen.host, ports.discovery}.to_string());
+  if (settings.metrics) {
+    set("metrics", Endpoint{settings.metrics->host, ports.metrics}.to_string());
+  }
   set("paths-per-dest", std::to_string(paths.paths_per_dest));
   set("path-lookup", paths.lookup == PathLookup::random ? "random" : "least-used");
   if (!settings.key_file.empty()) {

@@ -275,7 +275,8 @@ NodeCard SlowPath::card(const pmd::Route& route) {
 }
 
 Config SlowPath::config() {
-  return running_config(settings_, port_, rails_, path_cache_.settings());
+  const BoundPorts ports{port_, metrics_ ? metrics_->address().port() : std::uint16_t{0}};
+  return running_config(settings_, ports, rails_, path_cache_.settings());
 }
 
 NodeStatus SlowPath::status() {
@@ -304,7 +305,7 @@ NodeStatus SlowPath::status() {
     status.gpus.push_back(status_of(*use, rails_));
   }
   status.lanes = switchboard_.status_of_lanes();
-  status.metrics = metrics_ ? metrics_->address() : "";
+  status.metrics = metrics_ ? metrics_->address().to_string() : "";
   status.uptime_ns = static_cast<std::uint64_t>((Clock::now() - started_).count());
   return status;
 }
