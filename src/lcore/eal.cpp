@@ -105,7 +105,6 @@ Status initialise(std::vector<std::string> line) {
                 "are no huge pages, or give none for defaults that need neither them nor root",
                 heard.empty() ? errno_text(rte_errno) : join(heard, "; "));
   }
-  close_telemetry_socket_on_exec();
   for (const std::string& complaint : heard) {
     log(LogLevel::info, "{}", complaint);
   }
@@ -131,8 +130,9 @@ Status start_eal(std::span<const std::string> arguments, std::string_view file_p
   eal_is_ours = true;
   // On a thread of its own, because EAL pins its caller and makes it the main lcore.
   Status result;
-  auto thread = start_thread("eal-init", CpuSet::of_process(),
-                             [&] { result = initialise(command_line(arguments, file_prefix)); });
+  auto thread = start_thread("eal-init", CpuSet::of_process(), [&] {
+    guard_telemetry_sockets([&] { result = initialise(command_line(arguments, file_prefix)); });
+  });
   if (!thread) {
     return thread.error();
   }
