@@ -82,6 +82,15 @@ doctor_library = static_library(
 )
 doctor_dep = declare_dependency(link_with: doctor_library, dependencies: apps_dep)
 
+top_library = static_library(
+  'railyard-top',
+  'top/grid.cpp',
+  'top/line_rate.cpp',
+  'top/view.cpp',
+  dependencies: apps_dep,
+)
+top_dep = declare_dependency(link_with: top_library, dependencies: apps_dep)
+
 programs = [
   executable('railyardd', 'railyardd.cpp', dependencies: apps_dep, install: true),
   executable('railyard-perf', 'railyard_perf.cpp', dependencies: apps_dep, install: true),
@@ -101,11 +110,9 @@ programs = [
     'tool/status.cpp',
     'tool/top.cpp',
     'tool/topo.cpp',
-    'top/grid.cpp',
     'top/screen.cpp',
     'top/terminal.cpp',
-    'top/view.cpp',
-    dependencies: doctor_dep,
+    dependencies: [doctor_dep, top_dep],
     install: true,
   ),
 ]

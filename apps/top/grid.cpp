@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::size_t gap = 2;
 constexpr std::size_t shortest_bar = 8;
+constexpr std::size_t squeezed_bar = 4;
 constexpr std::size_t longest_bar = 30;
 constexpr std::size_t around_bar = 3;     // brackets, and a space
 constexpr std::size_t longest_text = 48;  // a node's name, or a NID with an IPv6 address
@@ -84,13 +85,14 @@ std::size_t make_room(std::vector<Slot>& slots, std::size_t width) {
   while (width_of(slots, shortest_bar) > width) {
     const auto least =
         std::ranges::max_element(slots, {}, [](const Slot& slot) { return slot.column.rank; });
-    if (least->column.rank == 0) {
+    const unsigned rank = least->column.rank;
+    if (rank == 0 || (rank == 1 && width_of(slots, squeezed_bar) <= width)) {
       break;
     }
     slots.erase(least);
   }
   std::size_t bar = longest_bar;
-  while (bar > shortest_bar / 2 && width_of(slots, bar) > width) {
+  while (bar > squeezed_bar && width_of(slots, bar) > width) {
     --bar;
   }
   return bar;

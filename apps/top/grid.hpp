@@ -26,7 +26,8 @@ struct Cell {
 
 struct GridColumn {
   std::string_view heading;
-  /// When room is short, columns go from the highest rank down. Those of rank 0 stay.
+  /// When room is short, columns go from the highest rank down. For those of rank 1 the bars are
+  /// squeezed first, and those of rank 0 stay.
   unsigned rank = 0;
   /// For numbers, which are set to the right. It keeps the table still while they change.
   std::size_t number_width = 0;

@@ -1,14 +1,12 @@
 #include "top/view.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include <fmt/core.h>
 
-#include "base/file.hpp"
-#include "base/text.hpp"
 #include "base/units.hpp"
 #include "common/output.hpp"
+#include "top/line_rate.hpp"
 
 namespace railyard::apps::top {
 namespace {
@@ -18,24 +16,6 @@ constexpr std::size_t count_width = 6;
 constexpr double full_health = 1000;
 // Or a trickle would fill the bar of a rail that has no line rate.
 constexpr double least_peak = mib;
-
-/// In bytes a second, as the kernel gives it; 0 if it does not.
-double line_rate_of(const Json& rail) {
-  const std::string device = rail["device"].text();
-  const std::string driver = rail["driver"].text();
-  if (driver == "shm" || device.find('/') != std::string::npos) {
-    return 0;
-  }
-  const auto name_and_port = split(device, ':');
-  const bool rdma = driver == "ib" || driver == "efa";
-  const auto text =
-      read_small_file(rdma ? fmt::format("/sys/class/infiniband/{}/ports/{}/rate", name_and_port[0],
-                                         name_and_port.size() > 1 ? name_and_port[1] : "1")
-                           : fmt::format("/sys/class/net/{}/speed", name_and_port[0]),
-                      kib);
-  const double bits = text ? std::strtod(text->c_str(), nullptr) * (rdma ? 1e9 : 1e6) : 0;
-  return bits > 0 ? bits / 8 : 0;
-}
 
 std::string format_count(double count) {
   for (const auto& [factor, suffix] : {std::pair(1e9, "G"), {1e6, "M"}, {1e3, "k"}}) {
@@ -124,9 +104,8 @@ void View::update(Json status) {
     peak_ = std::max(peak_, rail.load());
   }
   for (const Json& rail : (*now_)["rails"].items()) {
-    // A link that is down has none yet.
-    double& line_rate = line_rates_[rail["device"].text()];
-    line_rate = line_rate != 0 ? line_rate : line_rate_of(rail);
+    line_rates_[rail["nid"].text()] =
+        line_rate_of(rail["driver"].text(), rail["device"].text(), sysfs_);
   }
 }
 
@@ -161,7 +140,7 @@ std::vector<std::string> View::body(const Style& style) const {
 std::vector<std::string> View::rails(const Style& style) const {
   std::vector<std::vector<Cell>> rows;
   for (const Change& rail : changes("rails", "nid")) {
-    const double line_rate = line_rates_.at(rail["device"].text());
+    const double line_rate = line_rates_.at(rail["nid"].text());
     const std::string state = rail["state"].text();
     const bool drilled = !rail["fault"].text().empty();
     Cell load = share_cell(rail.load() / (line_rate != 0 ? line_rate : peak_));
@@ -169,7 +148,7 @@ std::vector<std::string> View::rails(const Style& style) const {
     rows.push_back(rail.and_rates_of(
         {{rail["nid"].text()},
          {rail["device"].text()},
-         {drilled ? state + " (drill)" : state, tone_of_state(state)},
+         drilled ? Cell{"drill", Tone::poor} : Cell{state, tone_of_state(state)},
          {rail["health"].text(), tone_of_state(state),
           static_cast<double>(rail["health"].number()) / full_health},
          load,
@@ -177,7 +156,7 @@ std::vector<std::string> View::rails(const Style& style) const {
   }
   return lay_out(
       Change::and_rates(
-          {{"RAIL"}, {"DEVICE", 10}, {"STATE", 3}, {"HEALTH", 0, 4}, {"LOAD", 0, 4}, {"OF", 6}}),
+          {{"RAIL"}, {"DEVICE", 10}, {"STATE", 1}, {"HEALTH", 0, 4}, {"LOAD", 0, 4}, {"OF", 6}}),
       std::move(rows), style);
 }
 

@@ -11,6 +11,8 @@ namespace railyard::apps::top {
 /// What a node's last two statuses show: its rails, workers and peers, with their rates.
 class View {
  public:
+  explicit View(std::string sysfs = "/sys") : sysfs_(std::move(sysfs)) {}
+
   /// A status of another run begins afresh.
   void update(Json status);
 
@@ -28,11 +30,12 @@ class View {
   [[nodiscard]] std::vector<std::string> workers(const Style& style) const;
   [[nodiscard]] std::vector<std::string> peers(const Style& style) const;
 
+  std::string sysfs_;
   std::optional<Json> before_;
   std::optional<Json> now_;
   double seconds_ = 0;  ///< between them, by the node's clock
   double peak_ = 0;     ///< the most bytes a second that a rail has moved one way
-  std::map<std::string, double> line_rates_;  ///< by device; 0 if unknown
+  std::map<std::string, double> line_rates_;  ///< by NID; 0 if unknown
 };
 
 }  // namespace railyard::apps::top
