@@ -18,6 +18,24 @@ debian_packages=(debhelper)
 installed_check_packages=(clang-19 cmake man-db procps systemd)
 guest_packages=(qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils zstd)
 
+# unpack_program PACKAGE PROGRAM FOLDER: puts one of a package's programs in FOLDER, unless it is on
+# the PATH. Nothing is installed, so none of the package's services starts.
+unpack_program() (
+  if command -v "$2" >/dev/null || ! command -v apt-get >/dev/null; then
+    return
+  fi
+  echo "Unpacking $2 from the package $1 into $3"
+  work=$(mktemp -d)
+  trap 'rm -rf "$work"' EXIT
+  cd "$work" || return
+  mkdir -p lists/partial "$3"
+  # The machine's package lists may be missing or stale. Fresh ones of our own need no root.
+  own_lists=(-qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work")
+  apt-get -qq download "$1" 2>/dev/null ||
+    { apt-get "${own_lists[@]}" update && apt-get "${own_lists[@]}" download "$1"; } || return
+  dpkg-deb --fsys-tarfile ./*.deb | tar -x "./usr/bin/$2" && mv "usr/bin/$2" "$3"
+) >&2
+
 # install_missing PACKAGE...: writes only to standard error.
 install_missing() {
   if ! command -v apt-get >/dev/null; then
