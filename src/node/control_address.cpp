@@ -61,8 +61,10 @@ std::map<uid_t, Fd> nodes_of_all_users(std::string_view node_name) {
 Result<Fd> connect_as_root(std::string_view node_name) {
   auto nodes = nodes_of_all_users(node_name);
   if (nodes.empty()) {
-    return fail(Errc::unreachable, "no node is named {}; start railyardd, or give its --name",
-                quote(node_name));
+    return fail(
+        Errc::unreachable,
+        "no node of this user, or of another, is named {}; start railyardd, or give its --name",
+        quote(node_name));
   }
   if (nodes.size() > 1) {
     std::vector<std::string> users;

@@ -23,6 +23,11 @@ test(
   ),
 )
 
+test(
+  'top',
+  executable('top_test', 'top_test.cpp', dependencies: [top_dep, test_dep], build_by_default: false),
+)
+
 # These run the programs themselves, whose workers spin: so one at a time.
 python = find_program('python3')
 subjects = ['daemon', 'settings', 'containers', 'examples', 'tool', 'cp', 'cp_faults', 'perf']
@@ -71,6 +76,18 @@ test(
   args: ['-B', files('harness.py'), 'idle_test'],
   env: {'PROGRAMS': meson.project_build_root() / 'apps', 'IDLE_PEER': idle_peer.full_path()},
   depends: [programs, idle_peer],
+  protocol: 'tap',
+  is_parallel: false,
+  timeout: 1200,
+)
+
+odd_peer = executable('odd_peer', 'odd_peer.cpp', dependencies: core_dep, build_by_default: false)
+test(
+  'programs-monitoring',
+  python,
+  args: ['-B', files('harness.py'), 'monitoring_test', 'top_test'],
+  env: {'PROGRAMS': meson.project_build_root() / 'apps'},
+  depends: [programs, odd_peer],
   protocol: 'tap',
   is_parallel: false,
   timeout: 1200,

@@ -271,6 +271,7 @@ TEST(Frames, FromAnEarlierLaneAreDropped) {
   rig.idle_for(1s);
   EXPECT_TRUE(far.frames.empty());
   EXPECT_TRUE(old.far.frames.empty());
+  EXPECT_EQ(rig.acceptor.port->stray_frames(), 1);
 }
 
 }  // namespace

@@ -22,6 +22,19 @@ node_test = executable(
 )
 test('node', node_test, depends: server_process, workdir: meson.project_source_root(), timeout: 600)
 
+test(
+  'node_monitoring',
+  executable(
+    'monitoring_test',
+    'counters_test.cpp',
+    'telemetry_test.cpp',
+    dependencies: test_dep,
+    link_with: node_rig,
+    build_by_default: false,
+  ),
+  timeout: 300,
+)
+
 node_programs = {}
 foreach name, suite : {'own_eal': [], 'steady_state': [], 'threads': ['threads']}
   program = executable(

@@ -43,6 +43,33 @@ TEST(Wire, TheChecksumIsCrc32c) {
   EXPECT_EQ(checksum(as_bytes(digits.data())), 0xe3069283);
 }
 
+TEST(Frames, OneThatComesAgainIsCountedAndNotDelivered) {
+  ScriptedSession rig;
+  const Buffer frame = rig.frame(Kind::messages, message("once"));
+  for (int count = 0; count < 3; ++count) {
+    rig.feed(frame);
+  }
+  EXPECT_THAT(rig.received, ElementsAre("once"));
+  EXPECT_EQ(rig.counters->messages_received.get(), 1);
+  EXPECT_EQ(rig.counters->duplicate_frames.get(), 2);
+}
+
+TEST(Frames, EachWaitForRoomInALaneIsOneStall) {
+  ScriptedSession rig;
+  for (std::uint64_t stalls = 1; stalls <= 2; ++stalls) {
+    rig.port->lane().full = true;
+    for (int count = 0; count < 3; ++count) {
+      must(rig.session.send(1, {}));
+      rig.host->poll();
+    }
+    rig.port->lane().full = false;
+    rig.say(Kind::ack);
+    EXPECT_EQ(rig.counters->messages_sent.get(), 3 * stalls);
+    EXPECT_EQ(rig.counters->queue_stalls.get(), stalls);
+  }
+  EXPECT_EQ(rig.counters->credit_stalls.get(), 0);
+}
+
 TEST(Frames, AFlippedBitFailsItsChecksumAndIsNotDelivered) {
   for (const std::size_t place : {0UL, 17UL, 25UL, 30UL}) {
     ScriptedSession rig(with("checksums", "true"));

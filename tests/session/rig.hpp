@@ -31,7 +31,7 @@ class ScriptedLane final : public pmd::Lane {
 
   std::byte* claim(std::size_t size) override {
     room_.assign(size, std::byte{0xcc});
-    return closed ? nullptr : room_.data();
+    return closed || full ? nullptr : room_.data();
   }
   void commit(std::size_t size, pmd::Flush /*flush*/) override {
     room_.resize(size);
@@ -56,6 +56,7 @@ class ScriptedLane final : public pmd::Lane {
   std::deque<std::uint64_t> posted;
   std::shared_ptr<Gate> the_gate = std::make_shared<Gate>();
   bool closed = false;
+  bool full = false;
 
  private:
   Buffer room_;
