@@ -14,12 +14,12 @@ int main(int argc, char** argv) try {
   }
   const VersionRange versions{wire::oldest_version, wire::newest_version};
   const DiscoverySettings settings{{}, versions, 1h, 1s, 1h, 1h, 1s, 1s, 1};
-  const NodeCard card{.incarnation = 1,
-                      .versions = versions,
-                      .workers = 1,
-                      .max_message_size = max_message_size,
-                      .name = argv[2],
-                      .address = argv[2]};
+  NodeCard card{.incarnation = 1,
+                .versions = versions,
+                .workers = 1,
+                .max_message_size = max_message_size,
+                .name = argv[2],
+                .address = argv[2]};
   const auto loop = EventLoop::create().value();
   std::optional<Discovery> discovery;
   PeerTable table([&](const std::shared_ptr<PeerEntry>& entry) { discovery->ping(entry); });

@@ -127,8 +127,8 @@ class OnATerminal(ProgramTest):
 class IntoAPipe(ProgramTest):
     def test_frames_follow_each_other(self) -> None:
         name = self.daemon("--net", "shm").name
-        for count, words in ((1, []), (3, ["--count", "3"])):
-            text = self.succeeds("railyard", "top", "--name", name, "-i", "10ms", *words)
+        for count, words in ((1, ["-i", "10ms"]), (3, ["-i", "10ms", "--count", "3"])):
+            text = self.succeeds("railyard", "top", "--name", name, *words)
             self.assertEqual(len(re.findall(r"(?m)^0@shm .*\[#+\] 1000 .* 0 B/s", text)), count)
             self.assertNotRegex(text, "[^ -~\n]")
 

@@ -45,8 +45,8 @@ class Counted : public Pair {
 
 TEST_P(Counted, MessagesCallsAndTheirBytesAreExact) {
   start_and_connect();
-  const Counters sender = client->counters();
-  const Counters receiver = server->counters();
+  const NodeStatus::Worker sender = client->counters();
+  const NodeStatus::Worker receiver = server->counters();
   const Data payload = pattern(40, 0);
   must(session.send(inbox, payload));
   const std::vector<OutgoingMessage> burst(3, {inbox, payload});
@@ -69,8 +69,8 @@ TEST_P(Counted, ALargeMessageIsOneMessageAndItsBytesCountOnce) {
   start_and_connect();
   must(session.send(inbox, pattern(4 * mib, 0)));
   flush();
-  const Counters sender = client->counters();
-  const Counters receiver = server->counters();
+  const NodeStatus::Worker sender = client->counters();
+  const NodeStatus::Worker receiver = server->counters();
   EXPECT_EQ(std::pair(sender.messages_sent, receiver.messages_received), std::pair(1UL, 1UL));
   EXPECT_EQ(sender.tx_bytes, receiver.rx_bytes);
   EXPECT_THAT(sender.tx_bytes,
