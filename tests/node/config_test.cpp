@@ -1,5 +1,7 @@
 #include <sstream>
 
+#include <fmt/core.h>
+
 #include "base/file.hpp"
 #include "node/settings.hpp"
 #include "support/expect.hpp"
