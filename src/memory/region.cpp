@@ -205,7 +205,7 @@ Region& Region::operator=(Region&& other) noexcept {
 
 Region::~Region() {
   if (core_ && in_forked_child()) {
-    std::ignore = new auto(std::move(core_));  // Its pages and registrations are the parent's.
+    std::construct_at(&core_);  // Forgets it: its pages and registrations are the parent's.
   } else if (core_) {
     core_->deregister();
   }

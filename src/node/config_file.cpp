@@ -95,10 +95,10 @@ class EntryReader final : public YAML::EventHandler {
 };
 
 /// YAML also ends a line with a lone CR. yaml-cpp does not, so a comment would swallow the file.
-/// A CR before a NUL is UTF-16's, and is left to it.
 std::string with_line_feeds(std::string text) {
-  for (std::size_t index = 0; index < text.size(); ++index) {
-    if (text[index] == '\r' && text[index + 1] != '\n' && text[index + 1] != '\0') {
+  const bool is_utf16 = text.find('\0') != std::string::npos;
+  for (std::size_t index = 0; index < text.size() && !is_utf16; ++index) {
+    if (text[index] == '\r' && text[index + 1] != '\n') {
       text[index] = '\n';
     }
   }

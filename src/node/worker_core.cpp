@@ -20,8 +20,7 @@ class WorkerCore::Attached : Immovable {
   ~Attached() {  // NOLINT(bugprone-exception-escape): only if memory has run out
     existing = nullptr;
     if (in_forked_child()) {
-      // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): as above
-      std::ignore = new auto(std::move(workers));  // They are the parent's.
+      std::construct_at(&workers);  // Forgets them: they are the parent's.
     }
     for (const auto& worker : std::exchange(workers, {})) {
       if (worker->host_->polling()) {
