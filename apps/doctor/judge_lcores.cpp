@@ -86,6 +86,7 @@ Findings check_lcores(const Facts& facts) {
   find_shared_cores(layout, findings);
   find_far_workers(layout, findings);
   std::vector<std::string> cpus;
+  cpus.reserve(layout.workers.size());
   for (const WorkerPlace& worker : layout.workers) {
     cpus.push_back(worker.cpus.empty() ? "" : std::to_string(worker.cpus.front()));
   }

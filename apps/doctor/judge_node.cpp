@@ -68,6 +68,7 @@ Findings check_node(const Facts& facts) {
     return finding;
   }
   std::vector<std::string> nids;
+  nids.reserve(node.rails.size());
   for (const NodeStatus::Rail& rail : node.rails) {
     nids.push_back(rail.nid);
   }

@@ -62,7 +62,9 @@ class Manual(unittest.TestCase):
 
     def test_its_links_lead_somewhere(self) -> None:
         for page in PAGES:
-            for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            # In code, a lambda looks like a link.
+            prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+            for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
                 target = page.parent / file if file else page
                 self.assertTrue(target.exists(), f"{page.name}: {file}")
                 if anchor:
