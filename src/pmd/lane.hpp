@@ -20,6 +20,9 @@ struct Capabilities {
   std::size_t frame_size = 0;
   /// The longest tail that can follow a frame; 0 if the lane has no tails.
   std::size_t tail_size = 0;
+  /// Not 0 if the network drops what it cannot carry, so that the sender must hold itself back.
+  /// A longer frame than this travels as several packets, and is lost with any of them.
+  std::size_t packet_size = 0;
   bool ordered = false;
   bool lossless = false;
   /// Whether it can fail only with its peer. Then frames need not be kept for replay.

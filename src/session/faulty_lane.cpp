@@ -14,6 +14,7 @@ constexpr auto wait_for_room = std::chrono::microseconds(100);
 FaultyLane::FaultyLane(pmd::Lane& lane, const Fault& fault, PollLoop& loop, std::uint32_t seed,
                        Counter& dropped)
     : pmd::Lane({.frame_size = lane.capabilities().frame_size,
+                 .packet_size = lane.capabilities().packet_size,
                  .ordered = lane.capabilities().ordered,
                  .checked = lane.capabilities().checked}),
       lane_(lane),

@@ -10,6 +10,9 @@ namespace {
 // Time for a last frame to leave before the lanes are fenced. Nothing waits for the peer's worker.
 constexpr auto linger_time = std::chrono::milliseconds(100);
 constexpr std::size_t longest_reason = 1024;
+// Nothing acknowledges a goodbye. If all are lost, the peer learns of the end but not of its
+// reason.
+constexpr unsigned goodbyes_under_loss = 6;
 
 }  // namespace
 
@@ -289,7 +292,8 @@ void SessionCore::say_goodbye(const Error& reason) {
   bool said = false;
   for (const auto& path : link_.paths()) {
     const bool open = path->state != Path::State::unheard && path->state != Path::State::closing;
-    if (open && link_.signal(*path, wire::Kind::close, body.bytes())) {
+    for (unsigned left = path->congestion ? goodbyes_under_loss : 1;
+         open && left != 0 && link_.signal(*path, wire::Kind::close, body.bytes()); --left) {
       said = true;
       peer_knows_end_ = peer_knows_end_ || (!path->keeps_frames && !path->drain);
     }

@@ -50,6 +50,19 @@ bool Link::send(wire::Kind kind, Bytes body, std::uint8_t flags) {
   return room != nullptr;
 }
 
+[[gnu::noinline, gnu::flatten]] bool Link::send_any_message(wire::Record record, Bytes payload,
+                                                            pmd::Flush flush) {
+  const std::size_t size = sizeof record + payload.size();
+  std::byte* const body = begin(wire::Kind::messages, size);
+  if (body != nullptr) {
+    store(body, record);
+    copy_bytes(body + sizeof record, payload);
+    commit(wire::Kind::messages, size, 0, flush);
+    outbound().messages_sent.add();
+  }
+  return body != nullptr;
+}
+
 /// A checksum is taken over a copy, since the application may be changing a region meanwhile.
 bool Link::goes_as_tail(const Path& path, std::size_t size) {
   return size >= shortest_tail && size <= path.outlet->capabilities().tail_size &&
@@ -71,7 +84,8 @@ std::optional<std::size_t> Link::send_data(wire::Kind kind, const wire::Data& wh
   size = std::min(size, equals > 1 ? short_slice : SIZE_MAX);
   const std::size_t tail_size = std::min(size, path->outlet->capabilities().tail_size);
   const bool as_tail = goes_as_tail(*path, tail_size);
-  size = as_tail ? tail_size : std::min({size, path->longest_body() - sizeof where, short_slice});
+  size = as_tail ? tail_size
+                 : std::min({size, path->longest_unsplit_body() - sizeof where, short_slice});
 
   std::byte* const body = claim(*path, sizeof where + (as_tail ? 0 : size));
   if (body == nullptr) {
@@ -80,12 +94,16 @@ std::optional<std::size_t> Link::send_data(wire::Kind kind, const wire::Data& wh
   std::uint8_t flags = size == source.bytes.size() ? flags_at_end : 0;
   flags |= equals > 1 ? wire::flag::ack_now : std::uint8_t{0};
   source.bytes = source.bytes.first(size);
-  number_frame(kind, sizeof where + size, flags);
+  flags = number_frame(kind, sizeof where + size, flags);
   if (path->keeps_frames) {
     store(body, where);
     keep(sizeof where, &source);
   }
   send_claimed(bytes_of(where), source.bytes, as_tail);
+  // Held until a small window is full, it would make the two ends take turns.
+  if (path->congestion && (flags & wire::flag::ack_now) != 0) {
+    path->outlet->flush();
+  }
   return size;
 }
 
@@ -198,7 +216,8 @@ void Link::send_ack() {
 std::size_t Link::longest_body() const {
   const Path* const path = paths_.primary();
   // Two must fit in the window, or sender and receiver would take turns.
-  const std::size_t affordable = std::max((sending_.peak() - reserve_) / 2, 1U) * wire::credit_size;
+  const unsigned window = sending_.peak() - host_.settings().credit_reserve;
+  const std::size_t affordable = std::max(window / 2, 1U) * wire::credit_size;
   return path == nullptr ? wire::credit_size : std::min(path->longest_body(), affordable);
 }
 

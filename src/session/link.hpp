@@ -67,13 +67,13 @@ class Link : Immovable {
   }
 
   /// `begin` and `commit` for one small message, with all that can wait done after it has left.
-  /// False, with nothing done, if it needs more than the plainest treatment.
+  /// False, with nothing done, if it has to wait or to choose among lanes.
   template <pmd::Flush flush>
   bool send_message(wire::Record record, Bytes payload) {
     Path* const path = paths_.plain_primary();
     if (sending_.available() <= reserve_ || path == nullptr ||
         path->gauge.in_flight() >= Paths::keeping_up) [[unlikely]] {
-      return false;
+      return path == nullptr && send_any_message(record, payload, flush);
     }
     constexpr std::size_t head = sizeof(wire::Header) + sizeof record;
     std::byte* const frame = path->outlet->claim(head + payload.size());
@@ -113,10 +113,21 @@ class Link : Immovable {
     const unsigned kept = wire::is_request(kind) ? reserve_ : 0;
     return std::max(sending_.available(), kept) - kept;
   }
+  /// Whether requests must leave half of the window, and not just `credit-reserve`.
+  void reserve_half(bool wanted) {
+    reserve_ = std::max(host_.settings().credit_reserve, wanted ? sending_.peak() / 2 : 0);
+  }
   /// The part of a request's price that its length does not show.
   void spend(unsigned credits) { sending_.spend(credits); }
   /// The longest body that is worth waiting for room for.
   [[nodiscard]] std::size_t longest_body() const;
+  /// How much of a body small messages may share.
+  [[nodiscard]] std::size_t longest_batch() const {
+    const Path* const path = paths_.primary();
+    return path != nullptr && path->congestion
+               ? std::min(path->longest_unsplit_body(), wire::credit_size)
+               : wire::credit_size;
+  }
   /// Returns credits beyond the base to the peer's pool.
   void give_back_credits();
 
@@ -334,13 +345,27 @@ class Link : Immovable {
     return sending_.runs_low_after(credits) ? wire::flag::hungry : std::uint8_t{0};
   }
 
-  /// Numbers a new frame with `size` bytes of body and tail, and pays for it.
-  void number_frame(wire::Kind kind, std::size_t size, std::uint8_t flags) {
+  /// Credits that the congestion window leaves no use for would be missed by other senders. Each
+  /// hungry frame doubles them, so there is one at a time.
+  std::uint8_t flags_under(const Congestion& congestion, std::uint32_t number, unsigned credits) {
+    std::uint8_t flags = congestion.wants_ack() ? wire::flag::ack_now : std::uint8_t{0};
+    if (hunger_after(credits) != 0 && sending_.peak() < 3 * paths_.size() * congestion.window() &&
+        number - hungry_frame_ > number - peer_received_) {
+      hungry_frame_ = number;
+      flags |= wire::flag::hungry;
+    }
+    return flags;
+  }
+
+  /// Numbers a new frame with `size` bytes of body and tail, and pays for it. Gives all its flags.
+  std::uint8_t number_frame(wire::Kind kind, std::size_t size, std::uint8_t flags) {
     const std::uint32_t number = next_number_++;
     after_last_message_ = kind == wire::Kind::messages ? next_number_ : after_last_message_;
-    flags |= hunger_after(credits_for(size));
+    flags |= path_->congestion ? flags_under(*path_->congestion, number, credits_for(size))
+                               : hunger_after(credits_for(size));
     sending_.spend(credits_for(size));
     write_header(number, kind, flags);
+    return flags;
   }
 
   void send_claimed(std::size_t size, pmd::Flush flush = pmd::Flush::later) {
@@ -354,6 +379,8 @@ class Link : Immovable {
     }
   }
 
+  /// `send_message`, for a lane that is not plain.
+  bool send_any_message(wire::Record record, Bytes payload, pmd::Flush flush);
   void count_credit_stall();
   void keep(std::size_t size, const Source* source = nullptr);
   /// Of `send_message`, before it is accounted for.
@@ -384,6 +411,7 @@ class Link : Immovable {
   std::uint32_t delivered_ = 0;
   std::uint32_t told_expected_ = 0;
   std::uint32_t told_delivered_ = 0;
+  std::uint32_t hungry_frame_ = 0;
   unsigned reserve_;
   unsigned heeded_flags_ = wire::flag::ack_now | wire::flag::hungry;
   Ack ack_ = Ack::none;

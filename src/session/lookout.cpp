@@ -32,7 +32,7 @@ Duration pause_after(Duration silence, Duration least) {
 }
 
 std::size_t full_size_on(const Path& path) {
-  return std::min(full_size_probe, path.longest_body());
+  return std::min(full_size_probe, path.longest_unsplit_body());
 }
 
 bool is_alarmed(const Path& path) {
@@ -198,6 +198,9 @@ bool Lookout::on_ack(Path& path, Bytes body) {
   if (ack.answers != 0 && wire::before(path.arrived_serial, ack.serial)) {
     path.arrived_serial = ack.serial;
   }
+  if (ack.answers != 0 && path.congestion) {
+    path.congestion->on_answer(ack.serial, now());
+  }
   link_.on_selective_ack(bitmap);
   // A lane that is in doubt must show that it carries full-size frames.
   if (ack.answers != 0 && (path.state == State::working || !decoder.rest().empty())) {
@@ -281,6 +284,9 @@ void Lookout::probe_all() {
 void Lookout::on_tick(bool in_use, bool heard) {
   for (const auto& path : link_.paths()) {
     path->gauge.age();
+    if (path->congestion) {
+      path->congestion->age();
+    }
   }
   const bool may_fail = std::ranges::any_of(link_.paths(), &Path::keeps_frames);
   if (in_use && may_fail && (!heard || link_.paths().size() > 1)) {
@@ -299,6 +305,9 @@ void Lookout::watch(Deadline now) {
   }
   on_duty_ = false;
   for (const auto& path : link_.paths()) {
+    if (path->congestion) {
+      next = std::min(next, watch_tail(*path, now));
+    }
     send_owed(*path);
     advance_drain(*path);
     path->gauge.stamp(now);
@@ -344,6 +353,23 @@ Deadline Lookout::watch_silence(Path& path, Deadline now) {
     vigil.next_probe = now + pause_after(silence, path.gauge.timeout() / 2);
   }
   return path.state != State::closing ? vigil.next_probe : no_deadline;
+}
+
+/// Nothing overtakes the last frames of a burst, so only a probe can show that they are lost. Where
+/// loss is usual, that cannot wait for the alarm.
+Deadline Lookout::watch_tail(Path& path, Deadline now) {
+  Congestion& congestion = *path.congestion;
+  if (path.state == State::unheard || path.state >= State::suspect ||
+      !(path.gauge.waiting() || congestion.has_fragments())) {
+    congestion.on_idle();
+    return no_deadline;
+  }
+  if (now >= congestion.stamp(now)) {
+    probe(path);
+  }
+  send_owed(path);
+  // A probe that found no room is still owed, and leaves when there is some.
+  return path.vigil.owes_probe ? no_deadline : congestion.stamp(now);
 }
 
 /// Probes earn a rail its health back. During a drill they also repeat what a lost acknowledgement
@@ -433,10 +459,13 @@ void Lookout::send_owed(Path& path) {
                           .suspect = denounces ? to_denounce_ : 0,
                           .drained = path.drain && path.drain->told_peer ? 1U : 0U};
   const bool in_full = path.state != State::working || path.orders.recovering ||
-                       (is_alarmed(path) && path.gauge.in_flight() > kib);
+                       ((is_alarmed(path) || path.congestion) && path.gauge.in_flight() > kib);
   if (link_.signal(path, wire::Kind::probe, bytes_of(probe), in_full ? full_size_on(path) : 0)) {
     vigil.owes_probe = false;
     ++vigil.unheard_probes;
+    if (path.congestion) {
+      path.congestion->on_probe(probe.serial, now());
+    }
     to_denounce_ = denounces ? 0 : to_denounce_;
   }
 }

@@ -62,6 +62,7 @@ class Lookout : Immovable {
 
   // Each returns when it next needs to run.
   Deadline watch_silence(Path& path, Deadline now);
+  Deadline watch_tail(Path& path, Deadline now);
   Deadline watch_recovery(Path& path, Deadline now);
   Deadline watch_for_lost_ack(Deadline now);
 

@@ -1,4 +1,5 @@
 sources = files(
+  'congestion.cpp',
   'deliveries.cpp',
   'endings.cpp',
   'faulty_lane.cpp',

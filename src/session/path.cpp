@@ -14,6 +14,9 @@ Path::Path(SessionCore& owner, LaneBinding&& binding)
   trailer_size = binding.checksums || !lane->capabilities().checked ? sizeof(wire::Trailer) : 0;
   keeps_frames = !durable();
   gate = lane->gate();
+  if (const std::size_t packet_size = lane->capabilities().packet_size) {
+    congestion = std::make_unique<Congestion>(packet_size);
+  }
 }
 
 void Path::set_fault(const Fault& fault, PollLoop& loop) {

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "memory/region.hpp"
+#include "session/congestion.hpp"
 #include "session/faulty_lane.hpp"
 #include "session/gauge.hpp"
 #include "session/grants.hpp"
@@ -71,6 +72,11 @@ struct Path final : pmd::LaneUser {
   [[nodiscard]] std::size_t longest_body() const {
     return outlet->capabilities().frame_size - overhead();
   }
+  /// The longest that is worth choosing, where there is a choice: it arrives or is lost as one.
+  [[nodiscard]] std::size_t longest_unsplit_body() const {
+    return congestion ? outlet->capabilities().packet_size - overhead() : longest_body();
+  }
+  [[nodiscard]] bool is_congested() const { return congestion && !congestion->is_open(); }
   void set_fault(const Fault& fault, PollLoop& loop);
   /// Null if the region cannot be used one-sided on this rail.
   [[nodiscard]] std::optional<pmd::MemoryHandle> handle_of(const RegionCore& region) const {
@@ -98,6 +104,7 @@ struct Path final : pmd::LaneUser {
   unsigned trailer_size = 0;
   bool keeps_frames = false;  ///< for replay
   bool unflushed = false;
+  std::unique_ptr<Congestion> congestion;  ///< null unless the lane has a `packet_size`
   Gauge gauge;
 
   pmd::Lane* lane = nullptr;

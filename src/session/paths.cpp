@@ -66,12 +66,13 @@ void Paths::elect() {
       primary_ = path.get();
     }
   }
-  plain_primary_ = primary_ != nullptr && primary_->trailer_size == 0 ? primary_ : nullptr;
+  const bool plain = primary_ != nullptr && primary_->trailer_size == 0 && !primary_->congestion;
+  plain_primary_ = plain ? primary_ : nullptr;
 }
 
 Paths::Choice Paths::for_slice(std::size_t size, const Placement& buffers) const {
   if (paths_.size() == 1 || primary_ == nullptr) {
-    return {primary_, 1};
+    return {primary_ != nullptr && primary_->is_congested() ? nullptr : primary_, 1};
   }
   Rank best = rank_of(*primary_, buffers);
   double best_rate = 0;
@@ -87,17 +88,22 @@ Paths::Choice Paths::for_slice(std::size_t size, const Placement& buffers) const
     if (!path->usable() || rank_of(*path, buffers) != best) {
       continue;
     }
+    ++choice.equals;
+    if (path->is_congested()) {
+      continue;
+    }
     // What is small gains nothing from a second lane.
     if (path.get() == primary_ && path->gauge.in_flight() + size < keeping_up) {
       return {primary_, 1};
     }
     const double time = finishing_time(*path, size, best_rate != 0 ? best_rate : 1);
-    if (choice.equals++ == 0 || time < soonest) {
+    if (choice.path == nullptr || time < soonest) {
       choice.path = path.get();
       soonest = time;
     }
   }
-  const bool waits = choice.equals > 1 && size >= least_bulk && choice.path->gauge.is_full();
+  const bool waits = choice.path == nullptr ||
+                     (choice.equals > 1 && size >= least_bulk && choice.path->gauge.is_full());
   return waits ? Choice{} : choice;
 }
 

@@ -28,11 +28,12 @@ class Paths : Immovable {
 
   /// The lane for small messages. Null, like the two below, if none is usable.
   [[nodiscard]] Path* primary() const { return primary_; }
-  /// The same, unless its frames need a checksum.
+  /// The same, unless its frames need a checksum, or have a congestion window to heed.
   [[nodiscard]] Path* plain_primary() const { return plain_primary_; }
   /// For a frame that is built in the worker's own memory.
   [[nodiscard]] Path* for_frame(std::size_t size) const {
-    if (primary_ == nullptr || primary_->gauge.in_flight() < keeping_up) [[likely]] {
+    if (primary_ == nullptr ||
+        (primary_->gauge.in_flight() < keeping_up && !primary_->is_congested())) [[likely]] {
       return primary_;
     }
     return for_slice(size, home_).path;
@@ -42,8 +43,9 @@ class Paths : Immovable {
     Path* path = nullptr;
     unsigned equals = 0;  ///< how many lanes share the transfer
   };
-  /// Of the best-ranked lanes, the one that would be done with `size` more bytes soonest. While
-  /// several share the work and that one is full, none, unless `size` is small.
+  /// Of the best-ranked lanes that are not congested, the one that would be done with `size` more
+  /// bytes soonest. While several share the work and that one is full, none, unless `size` is
+  /// small.
   [[nodiscard]] Choice for_slice(std::size_t size, const Placement& buffers) const;
 
   /// `find_node` is asked only if it matters. A buffer on no known node counts as the worker's.

@@ -3,14 +3,29 @@
 namespace railyard {
 namespace {
 
-// How far a frame may be overtaken on an unordered lane before it counts as lost.
-constexpr std::uint32_t reordering_allowed = 16;
+/// By how many a frame must have been overtaken to count as lost.
+std::uint32_t reordering_on(const Path& path) {
+  constexpr std::uint32_t unmeasured = 16;
+  if (path.outlet->capabilities().ordered) {
+    return 0;
+  }
+  return path.congestion ? path.congestion->reordering() : unmeasured;
+}
 
 bool has_bit(Bytes bitmap, std::uint32_t bit) {
   return bit / 8 < bitmap.size() && (bitmap[bit / 8] >> (bit % 8) & std::byte{1}) != std::byte{0};
 }
 
 std::size_t weight_of(const Replay::Frame& frame) { return sizeof(wire::Header) + frame.size(); }
+
+void put_on(Path& path, Replay::Frame& frame) {
+  frame.path = &path;
+  frame.serial = path.gauge.on_sent(weight_of(frame));
+  if (path.congestion) {
+    path.congestion->on_sent(frame.serial, weight_of(frame),
+                             (frame.flags & wire::flag::ack_now) != 0);
+  }
+}
 
 }  // namespace
 
@@ -23,14 +38,13 @@ Replay::Frame* Replay::keep(BlockPool& pool, Path& path, Label label, std::size_
   frame->number = label.number;
   frame->kind = label.kind;
   frame->flags = label.flags;
-  frame->path = &path;
   if (source != nullptr) {
     frame->source = *source;
     if (source->op != nullptr) {
       ++source->op->frames_in_replay;
     }
   }
-  frame->serial = path.gauge.on_sent(weight_of(*frame));
+  put_on(path, *frame);
   return frame;
 }
 
@@ -58,8 +72,11 @@ void Replay::on_selective(std::uint32_t received, Bytes bitmap, Deadline now) {
 void Replay::on_arrived(Frame& frame, Deadline now) {
   if (Path* const path = frame.path) {
     path->gauge.on_arrived(frame.serial, weight_of(frame), now);
+    if (path->congestion) {
+      path->congestion->on_arrived(frame.serial, weight_of(frame), frame.replayed, now);
+    }
     const pmd::Capabilities& lane = path->outlet->capabilities();
-    const std::uint32_t passed = frame.serial - (lane.ordered ? 0 : reordering_allowed);
+    const std::uint32_t passed = frame.serial - reordering_on(*path);
     // Of a frame that was sent twice, nobody knows which copy came. And on a lane that reorders
     // but loses nothing, what has been overtaken is still coming.
     const bool telling = !frame.replayed && (lane.ordered || !lane.lossless);
@@ -71,7 +88,11 @@ void Replay::on_arrived(Frame& frame, Deadline now) {
 }
 
 void Replay::make_due(Frame& frame) {
-  std::exchange(frame.path, nullptr)->gauge.on_written_off(frame.serial, weight_of(frame));
+  Path& path = *std::exchange(frame.path, nullptr);
+  path.gauge.on_written_off(frame.serial, weight_of(frame));
+  if (path.congestion) {
+    path.congestion->on_lost(frame.serial, weight_of(frame));
+  }
   ++due_;
 }
 
@@ -123,8 +144,7 @@ void Replay::on_resent(Frame& frame, Path& path) {
   if (frame.kind == wire::Kind::put && frame.source.op != nullptr) {
     ++frame.source.op->transfer->frames;
   }
-  frame.path = &path;
-  frame.serial = path.gauge.on_sent(weight_of(frame));
+  put_on(path, frame);
   --due_;
 }
 

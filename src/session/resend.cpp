@@ -14,7 +14,7 @@ bool Link::resend() {
     // A frame that is half sent stays on its lane, so that it gets to its end.
     Path* path = cut_.number == frame->number ? paths_.find(cut_.lane) : nullptr;
     path = path != nullptr && path->usable() ? path : paths_.for_frame(frame->size());
-    if (path == nullptr || !resend(*frame, *path)) {
+    if (path == nullptr || path->is_congested() || !resend(*frame, *path)) {
       break;
     }
     cut_ = {};
@@ -26,6 +26,7 @@ bool Link::resend() {
 }
 
 bool Link::resend(Replay::Frame& frame, Path& path) {
+  frame.flags |= path.congestion ? wire::flag::ack_now : std::uint8_t{0};
   const Bytes data = frame.source.bytes;
   const KeyTable::Reader keys(*host_.memory().keys, host_.index());
   const bool revoked = frame.kind == wire::Kind::get_data && keys.find(frame.source.key) == nullptr;
@@ -62,9 +63,12 @@ bool Link::resend_in_fragments(const Replay::Frame& frame, Path& path) {
     const Bytes data = part_of(frame.source.bytes, offset - std::min(offset, frame.bytes.size()),
                                wire::fragment_size - head.size());
     const std::size_t size = sizeof(wire::Fragment) + head.size() + data.size();
-    std::byte* const body = claim(path, size);
+    std::byte* const body = path.is_congested() ? nullptr : claim(path, size);
     if (body == nullptr) {
       return false;
+    }
+    if (path.congestion) {
+      path.congestion->on_fragment(size);
     }
     store(body,
           wire::Fragment{static_cast<std::uint32_t>(frame.size()), cut_.next_index, frame.kind, 0});

@@ -55,8 +55,16 @@ bool Sender::may_go(const Op& op) const {
          (unfilled_ == 0 || (op.goes_by_put() && link_.was_delivered(offers_by_put_.front())));
 }
 
+/// What waits behind an offer keeps its credits at the receiver, and would leave the offer's bytes
+/// only a few for each round trip. A put is itself a request, so `may_go` looks after that.
+void Sender::reserve_for_chunks() {
+  reserves_half_ = !(offered_.empty() && streaming_.empty()) && unfilled_ == 0;
+  link_.reserve_half(reserves_half_);
+}
+
 bool Sender::pump() {
   send_endings();
+  reserve_for_chunks();
   std::size_t moved = 0;
   while (Op* const op = queued_.front()) {
     if (moved >= Link::slice_size) {
@@ -95,14 +103,15 @@ bool Sender::refuse_if_too_large(Op& op) {
   return true;
 }
 
-/// Packs as many from the front of the queue as one credit pays for, and always the first.
+/// Packs as many from the front of the queue as may share a frame, and always the first.
 std::optional<std::size_t> Sender::send_batch() {
   std::size_t size = 0;
   std::size_t count = 0;
   std::uint8_t flags = 0;
+  const std::size_t longest = link_.longest_batch();
   for (const Op* op = queued_.front(); op != nullptr; op = queued_.next(*op), ++count) {
     const std::size_t longer = round_up(size, 8) + record_length(op->record);
-    if (count != 0 && (longer > wire::credit_size || op->held_back() || op->goes_by_put())) {
+    if (count != 0 && (longer > longest || op->held_back() || op->goes_by_put())) {
       break;
     }
     size = longer;
@@ -148,6 +157,7 @@ bool Sender::send_offer(Op& op) {
   }
   on_transmitted(op, link_.commit(wire::Kind::offer, sizeof(wire::Offer),
                                   op.goes_by_put() ? wire::flag::by_put : flags));
+  reserve_for_chunks();
   return true;
 }
 

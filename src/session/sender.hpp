@@ -40,7 +40,7 @@ class Sender : Immovable {
   [[nodiscard]] bool has_queue() const { return !queued_.empty() || unfilled_ != 0; }
   [[nodiscard]] bool idle() const {
     return queued_.empty() && sent_.empty() && called_.empty() && endings_.empty() &&
-           unfilled_ == 0;
+           unfilled_ == 0 && !reserves_half_;
   }
 
   void enqueue(Op& op);
@@ -68,6 +68,7 @@ class Sender : Immovable {
   };
 
   void send_endings();
+  void reserve_for_chunks();
   [[nodiscard]] bool may_go(const Op& op) const;
   void fill(Op& op, const Key& key);
   void on_filled(std::uint32_t offer, OperationId message, const Status& status);
@@ -86,6 +87,7 @@ class Sender : Immovable {
   List<Op, OnOffer> streaming_;
   std::vector<Ending> endings_;
   unsigned unfilled_ = 0;  ///< offers `by_put`
+  bool reserves_half_ = false;
   /// The latest. They are fewer than the credits that requests always have, which leaves one for
   /// puts.
   std::array<std::uint32_t, wire::base_credits / 2 - 1> offers_by_put_{};

@@ -98,10 +98,11 @@ std::size_t SessionCore::send_burst_now(std::span<const OutgoingMessage> message
     const auto rest = messages.subspan(sent);
     std::size_t count = 0;
     std::size_t size = 0;
+    const std::size_t longest = link_.longest_batch();
     for (; count < rest.size(); ++count) {
       const std::size_t payload = rest[count].payload.size();
       const std::size_t longer = size + sizeof(wire::Record) + round_up(payload, 8);
-      if (payload > small_message_size || longer > wire::credit_size) {
+      if (payload > small_message_size || (longer > longest && count != 0)) {
         break;
       }
       size = longer;

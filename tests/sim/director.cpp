@@ -15,9 +15,10 @@ NetType draw_type(Random& random, Theme theme, std::uint16_t id) {
     return id == 0 ? o2ib : random.one_of({o2ib, o2ib, efa, tcp});
   }
   if (theme == Theme::fragments) {
-    return id == 0 ? random.one_of({shm, tcp, tcp, tcp}) : random.one_of({o2ib, efa, tcp});
+    return id == 0 ? random.one_of({shm, tcp, tcp, tcp}) : random.one_of({o2ib, efa, dpdk, tcp});
   }
-  return id == 0 && random.chance(20) ? shm : random.one_of({o2ib, o2ib, efa, tcp, tcp});
+  return id == 0 && random.chance(20) ? shm
+                                      : random.one_of({o2ib, o2ib, efa, dpdk, dpdk, tcp, tcp});
 }
 
 Mix draw_mix(Random& random, Theme theme) {

@@ -16,6 +16,16 @@ constexpr Duration latest_write = 500ms;
 
 std::size_t weight_of(const Packet& packet) { return packet.size + packet_overhead; }
 
+/// A frame that travels in pieces is lost with any of them.
+bool draw_loss(Random& random, const Rail& rail, std::size_t size) {
+  const std::size_t piece = rail.capabilities.packet_size;
+  bool lost = false;
+  for (std::size_t left = piece == 0 ? 1 : (size + piece - 1) / piece; left > 0; --left) {
+    lost = random.chance(rail.noisy != 0 ? 20 : rail.loss_percent) || lost;
+  }
+  return lost;
+}
+
 Duration latency_of(const Rail& from, const Rail& to) {
   return (from.latency + to.latency) * (from.slow + to.slow != 0 ? slowdown : 1);
 }
@@ -33,6 +43,10 @@ pmd::Capabilities draw_capabilities(Random& random, NetType type) {
   } else if (type == NetType::efa) {
     lane.ordered = lane.lossless = false;
     lane.checked = random.chance(50);
+  } else if (type == NetType::dpdk) {
+    lane.ordered = lane.lossless = false;
+    lane.packet_size = random.one_of({1238U, 1458U, 1458U, 8958U});
+    lane.frame_size = std::max(lane.frame_size, lane.packet_size);
   } else {
     lane.frame_size = 64 * kib;
     lane.tail_size = random.one_of({32 * kib, 256 * kib, mib});
@@ -52,7 +66,10 @@ Rail Rail::draw(Random& random, NetType type, std::uint16_t id) {
           .longest_fence = type == o2ib ? random.scale(10us, 20ms) : Duration{},
           .bytes_per_microsecond = random.scale(30, 20'000),
           .room = random.one_of({kib, 32 * kib, 256 * kib, 4 * mib}),
-          .loss_percent = type == efa ? random.one_of({0U, 0U, 2U}) : 0};
+          .loss_percent = type == dpdk  ? random.one_of({0U, 1U, 10U})
+                          : type == efa ? random.one_of({0U, 0U, 2U})
+                                        : 0,
+          .switch_queue = random.one_of({16 * kib, 128 * kib, mib})};
 }
 
 bool passes(const Rail& from, const Rail& to, std::size_t size) {
@@ -109,10 +126,9 @@ void End::hold(Packet packet) {
 void End::flush() {
   while (!held_.empty() && !reason) {
     Packet& packet = held_.front();
-    const Duration on_wire(weight_of(packet) * 1000 / rail.bytes_per_microsecond);
-    rail.busy_until = std::max(rail.busy_until, world_.now()) + on_wire;
+    rail.busy_until = std::max(rail.busy_until, world_.now()) + rail.time_for(weight_of(packet));
     packet.due = rail.busy_until + latency_of(rail, peer->rail);
-    if (rail.is(NetType::efa)) {
+    if (rail.has_datagrams()) {
       launch_datagram();
     } else {
       flying_.splice(flying_.end(), held_, held_.begin());
@@ -136,11 +152,32 @@ void End::launch_datagram() {
     packet.data[random.below(packet.size)] ^= std::byte{1} << random.below(8);
   }
   packet.due += noisy && random.chance(10) ? random.scale(10us, 50ms) : random.up_to(rail.latency);
+  fly(held_);
+}
+
+/// Moves the first of `from` to its place by time.
+void End::fly(std::list<Packet>& from) {
   auto place = flying_.end();
-  while (place != flying_.begin() && std::prev(place)->due > packet.due) {
+  while (place != flying_.begin() && std::prev(place)->due > from.front().due) {
     --place;
   }
-  flying_.splice(place, held_, held_.begin());
+  flying_.splice(place, from, from.begin());
+}
+
+void End::enter_switch() {
+  Packet& packet = flying_.front();
+  Rail& to = peer->rail;
+  const Deadline leaves =
+      std::max(to.switch_busy_until, world_.now()) + to.time_for(weight_of(packet));
+  if (leaves > world_.now() + to.time_for(to.switch_queue)) {
+    world_.count(Seen::switch_drops);
+    world_.trace("{} lane {}: the switch drops {} bytes", nic.name, id, packet.size);
+    release(flying_);
+    return;
+  }
+  packet.switched = true;
+  packet.due = to.switch_busy_until = leaves;
+  fly(flying_);
 }
 
 void End::consume() {
@@ -178,19 +215,22 @@ void End::plan() {
 
 void End::arrive() {
   Packet& packet = flying_.front();
+  if (rail.is(NetType::dpdk) && packet.type == Packet::Type::frame && !packet.switched) {
+    enter_switch();
+    return;
+  }
   const bool is_copy = packet.type == Packet::Type::write || packet.type == Packet::Type::read;
   const bool reliable = rail.is(NetType::o2ib) || rail.is(NetType::tcp);
   // What an RC end leaves behind is somewhere past the fault.
   const bool is_late = fenced && rail.is(NetType::o2ib) && packet.type != Packet::Type::hang_up;
   const bool through =
       is_late || passes(rail, peer->rail, packet.type == Packet::Type::read ? 0 : packet.size);
-  const bool lost =
-      rail.is(NetType::efa) && world_.random.chance(rail.noisy != 0 ? 20 : rail.loss_percent);
+  const bool lost = rail.has_datagrams() && draw_loss(world_.random, rail, packet.size);
   if (is_late && packet.type == Packet::Type::write) {
     world_.count(peer->fenced ? Seen::late_writes_fenced : Seen::late_writes);
   }
 
-  const bool resets = rail.is(NetType::tcp) || rail.is(NetType::efa);
+  const bool resets = rail.is(NetType::tcp) || rail.has_datagrams();
   if (resets && through && !lost && peer->fenced && !reason && passes(peer->rail, rail)) {
     stop({Errc::peer_lost, "the connection was reset"});
     return;

@@ -14,10 +14,15 @@
 namespace railyard::sim {
 
 /// One NIC and its cable. The type says how its lanes behave: as shared memory, as an RC queue pair
-/// (`o2ib`), as datagrams (`efa`) or as a byte stream (`tcp`).
+/// (`o2ib`), as datagrams (`efa`), as Ethernet behind a switch (`dpdk`) or as a byte stream
+/// (`tcp`).
 struct Rail {
   static Rail draw(Random& random, NetType type, std::uint16_t id);
   [[nodiscard]] bool is(NetType type) const { return net.type == type; }
+  [[nodiscard]] bool has_datagrams() const { return is(NetType::efa) || is(NetType::dpdk); }
+  [[nodiscard]] Duration time_for(std::size_t bytes) const {
+    return Duration(bytes * 1000 / bytes_per_microsecond);
+  }
 
   std::uint16_t id = 0;
   Net net{};
@@ -29,6 +34,9 @@ struct Rail {
   std::size_t room = 0;  ///< of each lane, in bytes
   unsigned loss_percent = 0;
   Deadline busy_until{};
+  /// The bytes that may wait in the switch for this rail, from all senders. More are dropped.
+  std::size_t switch_queue = 0;
+  Deadline switch_busy_until{};
 
   // Faults may overlap, so each is a count.
   unsigned mute = 0;
@@ -56,6 +64,7 @@ struct Packet {
   std::optional<std::uint64_t> cookie{};  ///< on the last copy of a batch
   Deadline due{};
   unsigned retries = 0;
+  bool switched = false;
 };
 
 /// What the network can reach of a process.
@@ -102,6 +111,8 @@ class End final : public pmd::Gate {
  private:
   [[nodiscard]] bool is_full() const;
   void launch_datagram();
+  void fly(std::list<Packet>& from);
+  void enter_switch();
   void arrive();
   bool touch_memory(Packet& packet);
   void acknowledge();

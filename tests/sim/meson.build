@@ -51,6 +51,18 @@ test(
 )
 
 test(
+  'sim_incast',
+  executable(
+    'incast_test',
+    'incast_test.cpp',
+    link_with: simulator,
+    dependencies: test_dep,
+    build_by_default: false,
+  ),
+  timeout: 300,
+)
+
+test(
   'sim',
   find_program('python3'),
   args: ['-B', files('../apps/harness.py'), 'sim_test'],

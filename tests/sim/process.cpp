@@ -65,13 +65,14 @@ Worker::Worker(std::size_t profile)
 
 Worker::~Worker() { host->stop(); }
 
-Process::Process(World& world, char name, Worker& its_worker, std::vector<Rail> its_rails)
+Process::Process(World& world, char name, Worker& its_worker, std::vector<Rail> its_rails,
+                 Duration lag)
     : worker(its_worker),
       nic{name},
       rails(std::move(its_rails)),
       port(std::make_shared<Port>(world)),
       world_(world),
-      lag_(world.random.one_of<Duration>({1us, 1us, 20us, 300us})) {
+      lag_(lag) {
   // A new table, because a key's id decides which others are recalled with it.
   worker.memory->keys = or_throw(KeyTable::create(1));
   worker.memory->incarnation = static_cast<std::uint64_t>(name) << 8U;

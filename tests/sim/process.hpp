@@ -49,7 +49,8 @@ struct Worker : Immovable {
 /// One side of a run: a worker, its rails, and when it gets the CPU.
 class Process : Immovable {
  public:
-  Process(World& world, char name, Worker& its_worker, std::vector<Rail> its_rails);
+  /// `lag` is the longest that the worker takes to notice work.
+  Process(World& world, char name, Worker& its_worker, std::vector<Rail> its_rails, Duration lag);
   ~Process();
 
   [[nodiscard]] SessionHost& host() const { return *worker.host; }

@@ -35,8 +35,9 @@ Worker& Equipment::worker(std::size_t side, std::size_t profile) {
 
 Side::Side(World& world, Fabric& fabric, Equipment& equipment, std::size_t index,
            std::vector<Rail> rails)
-    : process(world, index == 0 ? 'A' : 'B',
-              equipment.worker(index, world.random.below(Worker::profiles)), std::move(rails)),
+    : process{world, index == 0 ? 'A' : 'B',
+              equipment.worker(index, world.random.below(Worker::profiles)), std::move(rails),
+              world.random.one_of<Duration>({1us, 1us, 20us, 300us})},
       slow_path(world, fabric, process),
       memory(world, process, equipment.arena(index)) {}
 

@@ -86,7 +86,7 @@ TEST(Scenario, TheAcceptorsRequestForALaneMayCrossTheDecisionToPark) {
 }
 
 TEST(Scenario, AnIdleConnectorLearnsThatTheAcceptorHasClosedItsLane) {
-  for (const NetType type : {o2ib, efa, tcp}) {
+  for (const NetType type : {o2ib, efa, dpdk, tcp}) {
     play({type}, {{Deed::send}}, [](Scene& scene) {
       scene.wait(10ms);
       ++scene.rail(0).mute;
