@@ -15,6 +15,7 @@ layers = [
   'verbs',
   'ib_pmd',
   'efa_pmd',
+  'eth_pmd',
   'shm_pmd',
   'tcp_pmd',
   'rails',

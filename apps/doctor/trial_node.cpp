@@ -13,7 +13,7 @@
 
 #include "base/fd.hpp"
 #include "base/immovable.hpp"
-#include "base/nid.hpp"
+#include "base/net_spec.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
 #include "doctor/eal_arguments.hpp"
@@ -42,17 +42,27 @@ class MutedStandardOutput : Immovable {
   Fd saved_;
 };
 
-std::string with_free_ports(std::string net) {
-  for (std::size_t at = net.find(';'); at != std::string::npos; at = net.find(';', at + 1)) {
-    const std::size_t length = net.find_first_of(";,)", at + 1) - at - 1;
-    if (lower_case(split(std::string_view(net).substr(at + 1, length), '=').front()) == "port") {
-      net.replace(at + 1, length, "port=0");
+/// With free ports, and without what would take a DPDK port from its owner.
+std::string trial_net(const std::string& given, std::vector<std::string>& warnings) {
+  std::vector<std::string> kept;
+  for (RailSpec& spec : parse_net_spec(given).value_or(std::vector<RailSpec>())) {
+    if (spec.net.type == NetType::dpdk) {
+      warnings.push_back(fmt::format(
+          "{} was not tried, since a DPDK port serves one process; try it with `railyard-perf "
+          "--each-rail`",
+          printable(spec.to_string())));
+      continue;
     }
+    if (const auto port = spec.settings.find("port"); port != spec.settings.end()) {
+      port->second = "0";
+    }
+    kept.push_back(spec.to_string());
   }
-  return net;
+  return kept.empty() ? "shm" : join(kept, ",");
 }
 
-Result<Config> trial_config(const Config& given, const TrialPlan& plan) {
+Result<Config> trial_config(const Config& given, const TrialPlan& plan,
+                            std::vector<std::string>& warnings) {
   Config config = given;
   for (const std::string_view name : settings_left_out) {
     config.unset(name);
@@ -63,7 +73,7 @@ Result<Config> trial_config(const Config& given, const TrialPlan& plan) {
   values["connect-timeout"] =
       fmt::format("{}us", plan.connect_timeout / std::chrono::microseconds(1));
   if (given.is_set("net")) {
-    values["net"] = with_free_ports(given.get("net"));
+    values["net"] = trial_net(given.get("net"), warnings);
   }
   if (!plan.has_key) {
     config.unset("key-file");
@@ -94,7 +104,7 @@ Result<Node> start_trial_node(const Config& config, const TrialPlan& plan,
   if (quiet) {
     set_log_sink([&warnings](LogLevel, std::string_view line) { warnings.emplace_back(line); });
   }
-  const auto trial = trial_config(config, plan);
+  const auto trial = trial_config(config, plan, warnings);
   const Status ready = trial ? start_eal_without_trace(*trial) : trial.error();
   auto node = ready ? Node::start(*trial) : ready.error();
   if (quiet) {

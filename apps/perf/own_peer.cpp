@@ -10,7 +10,7 @@
 
 #include "base/codec.hpp"
 #include "base/errors.hpp"
-#include "base/nid.hpp"
+#include "base/net_spec.hpp"
 #include "perf/server.hpp"
 
 namespace railyard::perf {
@@ -21,6 +21,13 @@ constexpr std::size_t longest_report = 4096;
 
 /// The same settings, but for those that two nodes cannot share.
 Result<Config> settings_for_peer(const Config& ours) {
+  for (const RailSpec& spec : parse_net_spec(ours.get("net")).value_or(std::vector<RailSpec>())) {
+    if (spec.net.type == NetType::dpdk) {
+      return fail(Errc::bad_config,
+                  "a second process cannot share a DPDK port; start railyardd on another, and give "
+                  "its address as PEER");
+    }
+  }
   Config config = ours;
   for (const char* const name : {"name", "advertise", "metrics"}) {
     config.unset(name);

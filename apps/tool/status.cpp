@@ -81,6 +81,12 @@ void print_counters(const Json& status) {
                   {"UNHANDLED", "unhandled_messages"},
                   {"REFUSED", "refused_requests"},
                   {"MALFORMED", "protocol_errors"}});
+  std::vector<Json> ports = status["rails"].items();
+  std::erase_if(ports, [](const Json& rail) { return rail["driver"].text() != "eth"; });
+  print_section(ports, {{"PACKETS DROPPED BY", "nid"},
+                        {"FOREIGN", "foreign_packets"},
+                        {"DAMAGED", "damaged_packets"},
+                        {"MISSED", "missed_packets"}});
 }
 
 void print_gpu(const Json& gpu) {

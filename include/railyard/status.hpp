@@ -57,6 +57,9 @@ struct NodeStatus {
     std::string pci{};    ///< empty for a virtual device
     std::string fault{};  ///< of a drill, in words
     std::uint64_t stray_frames = 0;
+    std::uint64_t foreign_packets = 0;
+    std::uint64_t damaged_packets = 0;
+    std::uint64_t missed_packets = 0;
   };
   struct PeerRail {
     std::string nid;

@@ -59,6 +59,11 @@ Result<Endpoint> endpoint_of_nid(std::string_view text) {
     return fail(Errc::bad_config, "{} is a port with no IP address; use the peer's host address",
                 quote(text));
   }
+  if (nid->net.type == NetType::dpdk) {
+    return fail(Errc::bad_config,
+                "{} is on a DPDK port, which takes no TCP connection; use the peer's host address",
+                quote(text));
+  }
   if (nid->net.type == NetType::efa) {
     return Endpoint{"", *port, *nid};
   }

@@ -73,7 +73,10 @@ Figures figures_of(const NodeStatus& node) {
 Figures figures_of(const NodeStatus::Rail& rail) {
   return with_counters(rail, {
     {"health", varies, rail.health, "From 0 to 1000; 0 while the rail is down"},
-    {"stray_frames", rises, rail.stray_frames, "Frames that an RDMA rail dropped because their lane had gone"},
+    {"stray_frames", rises, rail.stray_frames, "Frames that the rail dropped because their lane had gone"},
+    {"foreign_packets", rises, rail.foreign_packets, "Packets that a DPDK port dropped because they were not for Railyard"},
+    {"damaged_packets", rises, rail.damaged_packets, "Packets that a DPDK port dropped as truncated or corrupt"},
+    {"missed_packets", rises, rail.missed_packets, "Packets that a DPDK port dropped because a queue was full"},
   });
 }
 

@@ -67,7 +67,7 @@ NodeCore::NodeCore(Settings settings)
 Status NodeCore::assemble(bool lcores_from_eal) {
   std::ignore = has_membarrier();  // Registers while the process has few threads, which is quicker.
   std::vector<Lcore> lcores = lcores_from_eal ? eal_lcores() : free_lcores(settings_.workers);
-  auto slow_path = SlowPath::create(settings_, incarnation_);
+  auto slow_path = SlowPath::create(settings_, incarnation_, static_cast<unsigned>(lcores.size()));
   if (!slow_path) {
     return slow_path.error();
   }

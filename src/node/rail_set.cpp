@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "efa_pmd/rail.hpp"
+#include "eth_pmd/rail.hpp"
 #include "ib_pmd/rail.hpp"
 #include "shm_pmd/rail.hpp"
 #include "tcp_pmd/rail.hpp"
@@ -16,20 +17,9 @@ namespace {
 // A wildcard listener can be reached at millions of loopback addresses.
 constexpr std::size_t most_rails = 256;
 
-pmd::OpenRails* driver_of(NetType type) {
-  switch (type) {
-    case NetType::shm:
-      return shm::open_rails;
-    case NetType::o2ib:
-      return ib::open_rails;
-    case NetType::efa:
-      return efa::open_rails;
-    case NetType::tcp:
-      return tcp::open_rails;
-    default:
-      return nullptr;
-  }
-}
+// In the order of NetType.
+constexpr std::array<pmd::OpenRails*, 5> drivers = {
+    shm::open_rails, ib::open_rails, efa::open_rails, eth::open_rails, tcp::open_rails};
 
 bool is_named(const LocalRail& rail, std::string_view name) {
   const std::string device = rail.driver->device();
@@ -100,12 +90,7 @@ Status RailSet::open() {
 }
 
 Result<std::vector<LocalRail*>> RailSet::open(const RailSpec& spec) {
-  pmd::OpenRails* const open_rails = driver_of(spec.net.type);
-  if (open_rails == nullptr) {
-    return fail(Errc::no_device, "this build has no {} driver; use shm, tcp, o2ib or efa",
-                spec.net.driver());
-  }
-  auto opened = open_rails(spec, context_);
+  auto opened = drivers.at(static_cast<std::size_t>(spec.net.type))(spec, context_);
   if (!opened) {
     return opened.error();
   }
@@ -342,6 +327,10 @@ NodeStatus::Rail RailSet::status_of(const LocalRail& rail, std::optional<Health>
   status.numa = rail.position.numa_node;
   status.pci = rail.position.pci;
   status.fault = describe_fault(rail);
+  const pmd::PacketDrops drops = rail.driver->packet_drops();
+  status.foreign_packets = drops.foreign;
+  status.damaged_packets = drops.damaged;
+  status.missed_packets = drops.missed;
   for (const auto& [worker, port] : rail.ports) {
     status.stray_frames += port.port->stray_frames();
   }

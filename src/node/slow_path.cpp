@@ -115,7 +115,7 @@ void SlowPathLink::forget(SessionRef session, bool tell_peer) {
 }
 
 Result<std::unique_ptr<SlowPath>> SlowPath::create(const Settings& settings,
-                                                   std::uint64_t incarnation) {
+                                                   std::uint64_t incarnation, unsigned workers) {
   const auto addresses = resolve(settings.listen.host, settings.listen.port);
   auto listener = addresses ? listen_tcp(addresses->front()) : Result<Fd>(addresses.error());
   if (!listener) {
@@ -129,7 +129,7 @@ Result<std::unique_ptr<SlowPath>> SlowPath::create(const Settings& settings,
   if (!topology) {
     return topology.error();
   }
-  auto self = std::make_unique<SlowPath>(settings, incarnation, std::move(*topology),
+  auto self = std::make_unique<SlowPath>(settings, incarnation, workers, std::move(*topology),
                                          std::move(*loop), std::move(*listener));
   auto control = ControlSocket::open(
       *self->loop_, settings.name,
@@ -176,8 +176,8 @@ Status SlowPath::open_rails() {
   return status;
 }
 
-SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, Topology topology,
-                   std::unique_ptr<EventLoop> loop, Fd listener)
+SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, unsigned workers,
+                   Topology topology, std::unique_ptr<EventLoop> loop, Fd listener)
     : settings_(settings),
       incarnation_(incarnation),
       loop_(std::move(loop)),
@@ -202,7 +202,8 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, Topology
                       peer->send_note(note);
                     }
                   },
-              .path_records = path_cache_.directory().get()},
+              .path_records = path_cache_.directory().get(),
+              .workers = workers},
              [this] {
                link_->table().set_homes(rails_.efa_homes());
                discovery_.announce_card();

@@ -56,8 +56,8 @@ class SlowPathLink final : public SessionControl,
 class SlowPath : Immovable {
  public:
   static Result<std::unique_ptr<SlowPath>> create(const Settings& settings,
-                                                  std::uint64_t incarnation);
-  SlowPath(const Settings& settings, std::uint64_t incarnation, Topology topology,
+                                                  std::uint64_t incarnation, unsigned workers);
+  SlowPath(const Settings& settings, std::uint64_t incarnation, unsigned workers, Topology topology,
            std::unique_ptr<EventLoop> loop, Fd listener);
   ~SlowPath();
 

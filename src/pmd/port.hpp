@@ -15,7 +15,7 @@ class Port : Immovable {
  public:
   virtual ~Port() = default;
 
-  /// Takes a lane that was built on this port. Frames that came before this are kept for it.
+  /// Takes a lane that was built on this port. If it is lossless, earlier frames were kept for it.
   virtual Lane& attach(std::unique_ptr<Lane> lane, LaneUser& user) = 0;
 
   /// Does a bounded amount of work and says how much. Idle lanes cost nothing, and a port whose

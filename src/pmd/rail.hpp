@@ -106,6 +106,8 @@ struct RailContext {
   std::list<std::shared_ptr<void>> leftovers{};
   /// Where InfiniBand rails look for a path before they ask the subnet. It may be null.
   PathRecords* path_records = nullptr;
+  /// The most ports that will be open on one rail.
+  unsigned workers = 1;
 };
 
 /// Pins a range for one rail until destroyed, on any thread and perhaps after its rail. From then
@@ -128,6 +130,13 @@ class Registrar : Immovable {
                                                                  const DmaBuf& exported) = 0;
 };
 
+/// What a rail that sees raw packets has dropped since it was opened.
+struct PacketDrops {
+  std::uint64_t foreign = 0;
+  std::uint64_t damaged = 0;
+  std::uint64_t missed = 0;  ///< for lack of room
+};
+
 /// A connection being made. Destroying it gives up, also from inside its own callback.
 class Attempt : Immovable {
  public:
@@ -141,6 +150,7 @@ class Rail : Immovable {
 
   [[nodiscard]] virtual RailInfo describe() const = 0;
   [[nodiscard]] virtual std::string device() const = 0;
+  [[nodiscard]] virtual PacketDrops packet_drops() const { return {}; }
   /// How likely `peer`, a rail on the same net, is to be the right partner: lower is better.
   /// Nothing, if it cannot be reached from here.
   [[nodiscard]] virtual std::optional<unsigned> distance_to(const RailInfo& peer,

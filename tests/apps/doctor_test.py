@@ -44,6 +44,11 @@ class ThisMachine(DoctorTest):
             self.finds(check, "not_applicable")
         self.assertEqual(list(self.scratch.iterdir()), [])
 
+    def test_a_dpdk_port_is_left_to_its_owner(self) -> None:
+        eal = "--no-huge --no-pci -m 256 --vdev net_null0"
+        self.examine("--net", "dpdk0(net_null0;ip=192.0.2.1/24),tcp0(lo)", eal=eal)
+        self.finds("node", "warning", "net_null0.*was not tried.*--each-rail")
+
     def test_key_files(self) -> None:
         key = self.scratch / "key"
         self.examine("--key-file", key, status=1)

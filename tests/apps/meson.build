@@ -69,6 +69,39 @@ test(
   timeout: 2000,
 )
 
+# The rig, its loss in percent, and the cases that need just that.
+foreach run : [
+  ['memif', '0', ['eth_test.OnMemif']],
+  ['memif', '1', []],
+  ['memif', '10', []],
+  ['bridge', '0', ['eth_test.OnABridge']],
+  ['bridge', '1', []],
+  ['bridge', '10', []],
+]
+  test(
+    'programs-eth-@0@-loss-@1@'.format(run[0], run[1]),
+    on_ethernet,
+    args: [run[0], run[1], python.full_path(), '-B', files('harness.py'), 'eth_test.Verified', run[2]],
+    env: ethernet_env + {'PROGRAMS': meson.project_build_root() / 'apps'},
+    depends: [programs, packet_loss_shim],
+    suite: run[0] == 'bridge' and run[1] == '0' ? [] : 'once',
+    is_parallel: false,
+    timeout: 1200,
+  )
+endforeach
+
+test(
+  'programs-eth_bench',
+  python,
+  args: ['-B', files('harness.py'), 'eth_bench_test'],
+  env: {'PROGRAMS': meson.project_build_root() / 'apps'},
+  depends: [programs, packet_loss_shim],
+  suite: 'once',
+  protocol: 'tap',
+  is_parallel: false,
+  timeout: 600,
+)
+
 idle_peer = executable('idle_peer', 'idle_peer.cpp', dependencies: core_dep, build_by_default: false)
 test(
   'programs-idle',

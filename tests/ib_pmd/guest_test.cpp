@@ -75,7 +75,7 @@ Error await_close(Rig& rig, const End& end) {
 constexpr std::size_t buffered_size = 2000;
 
 /// Sends as many frames as the lane gets buffers for.
-std::size_t send_without_polling(const End& from) {
+std::size_t send_without_polling(End& from) {
   std::size_t count = 0;
   while (count < ib::send_queue_depth && from.try_send(pattern(count, buffered_size))) {
     ++count;

@@ -104,6 +104,11 @@ TEST_P(Embedded, NoDescriptorReachesAnotherProgram) {
     return descriptors;
   };
   const End starts_eal({});  // whose own are DPDK's affair
+  if (GetParam().driver == "eth") {
+    start();  // and so are those of a port, which stays started
+    client.reset();
+    server.reset();
+  }
   const auto before = inheritable();
   start_and_connect();
   transfer_through([&] { EXPECT_EQ(inheritable(), before); });

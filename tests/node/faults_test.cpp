@@ -15,9 +15,16 @@ constexpr HandlerId ask_for_key = 3;
 /// `server` is a bystander here, which must be served throughout.
 class Faults : public Pair {
  protected:
-  void start_all(const Overrides& client_settings = {}, const std::string& peer_timeout = "5m") {
-    start(client_settings);
-    connect();
+  void start_all(Overrides client_settings = {}, const std::string& peer_timeout = "5m") {
+    if (has_room_for_a_third()) {
+      start(client_settings);
+      connect();
+    } else {
+      client_settings["net"] = GetParam().client + ",shm";
+      start(client_settings, {{"net", "shm"}});
+      session = must(client->worker.connect(server->node.address()));
+      until([&] { return client->saw(up); });
+    }
     start_process("127.0.0.1:0", peer_timeout);
     local = must(client->node.allocate(mib));
     client->events.clear();

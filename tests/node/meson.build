@@ -2,6 +2,7 @@ node_rig = static_library('node_rig', 'rig.cpp', dependencies: test_dep, build_b
 server_process = executable(
   'server_process',
   'server_process.cpp',
+  include_directories: '..',
   dependencies: core_dep,
   build_by_default: false,
 )

@@ -153,6 +153,9 @@ TEST_P(Messages, AReceiverThatStopsPollingPushesBackAndLosesNothing) {
 }
 
 TEST_P(Messages, StuckPeersDoNotHoldUpAnother) {
+  if (!has_room_for_a_third()) {
+    GTEST_SKIP() << "the rig has no third port";
+  }
   start_and_connect({{"operations", "256"}, {"send-budget", "1M"}});
   std::vector<Session> stuck;
   for (int count = 0; count < 6; ++count) {

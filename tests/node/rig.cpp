@@ -1,17 +1,19 @@
 #include "node/rig.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <thread>
+
+#include "base/net_spec.hpp"
+#include "support/ethernet.hpp"
 
 namespace railyard::test {
 
 std::vector<Nets> all_nets() {
-  const char* const client = std::getenv("RAILYARD_TEST_CLIENT_NET");
-  const char* const server = std::getenv("RAILYARD_TEST_SERVER_NET");
-  if (client != nullptr && server != nullptr) {
-    const std::string driver = std::string_view(client).starts_with("efa") ? "efa" : "ib";
+  const std::string client = variable("RAILYARD_TEST_CLIENT_NET");
+  const std::string server = variable("RAILYARD_TEST_SERVER_NET");
+  if (!client.empty() && !server.empty()) {
+    const std::string driver(must(parse_net_spec(client)).front().net.driver());
     return {{driver, client, server, driver}};
   }
   return {{"shm", "shm", "shm", "shm"},
@@ -21,6 +23,7 @@ std::vector<Nets> all_nets() {
 }
 
 Config config_with(const Overrides& overrides) {
+  must(probe_rigs_ports());
   Config config;
   must(config.set("key", "a key for the tests alone"));
   must(config.set("log-level", "error"));

@@ -84,6 +84,8 @@ class Pair : public testing::TestWithParam<Nets> {
   [[nodiscard]] static bool on_rdma() {
     return GetParam().driver == "ib" || GetParam().driver == "efa";
   }
+  /// Each side has one DPDK port, and a port serves one node.
+  [[nodiscard]] static bool has_room_for_a_third() { return GetParam().driver != "eth"; }
   /// Emulated devices are too slow for more.
   [[nodiscard]] static std::size_t large() { return on_rdma() ? 2 * mib : 12 * mib; }
 

@@ -5,6 +5,8 @@
 
 #include <railyard/railyard.hpp>
 
+#include "support/ethernet.hpp"
+
 using namespace railyard;
 
 namespace {
@@ -37,8 +39,9 @@ void serve_device(Node& node, const Worker& worker, Region& region) {
 
 int main(int argc, char** argv) {
   auto config = Config::from_arguments(argc, argv);
-  auto node = config && config->set("key", "a key for the tests alone") ? Node::start(*config)
-                                                                        : Error(Errc::bad_config);
+  auto node = config && test::probe_rigs_ports() && config->set("key", "a key for the tests alone")
+                  ? Node::start(*config)
+                  : Error(Errc::bad_config);
   auto region = node ? node->allocate(std::size_t{1} << 20U) : node.error();
   if (!region) {
     std::cerr << region.error().message() << '\n';

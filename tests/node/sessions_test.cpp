@@ -38,6 +38,7 @@ TEST_P(Sessions, TheAcceptHandlerSeesTheGreetingAndMayReject) {
   EXPECT_THAT(server->events, ElementsAre(up));
   EXPECT_THAT(client->events, ElementsAre(down, up));
   EXPECT_EQ(*static_cast<int*>(server->latest.user_data()), 42);
+  until([&] { return !client->received.empty(); });
   EXPECT_EQ(client->received.size(), 1);
   EXPECT_TRUE(server->received.empty());
 }
@@ -156,7 +157,10 @@ TEST_P(Sessions, AnEventLoopOfOnesOwnIsWokenByTrafficAndByTimers) {
   must(session.send(inbox, {}));
   pollfd readable{server->worker.fd(), POLLIN, 0};
   ASSERT_EQ(::poll(&readable, 1, 60'000), 1);
-  loop_until(server->worker, [&] { return !server->received.empty(); });
+  loop_until(server->worker, [&] {
+    client->worker.poll();  // to send the message again, if the network has lost it
+    return !server->received.empty();
+  });
 
   Ending call;
   must(session.call(echo, {}, call.reply_handler(), after(30ms)));
@@ -199,6 +203,9 @@ TEST_P(Sessions, ShutdownSaysWhenItCutSomethingShort) {
 }
 
 TEST_P(Sessions, ClientsSpreadOverWorkersOrChooseOne) {
+  if (!has_room_for_a_third()) {
+    GTEST_SKIP() << "the rig has no third port";
+  }
   start();
   Node wide = must(Node::start(config_with({{"workers", "3"}, {"net", GetParam().server}})));
   must(wide.launch([](const Worker& worker) {
@@ -220,6 +227,9 @@ TEST_P(Sessions, ClientsSpreadOverWorkersOrChooseOne) {
 }
 
 TEST_P(Sessions, PastALimitNewcomersAreRefusedAndOthersCarryOn) {
+  if (!has_room_for_a_third()) {
+    GTEST_SKIP() << "the rig has no third port";
+  }
   start({}, {{"max-peers", "1"}, {"max-sessions", "1"}});
   connect();
   EXPECT_THAT(failure_of(must(client->worker.connect(server->node.address()))),

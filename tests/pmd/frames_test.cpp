@@ -8,6 +8,8 @@ namespace {
 using namespace std::chrono_literals;
 
 bool lossless(const End& end) { return end.lane->capabilities().lossless; }
+/// By the driver's doing, or the rig's.
+bool delivers_all(const End& end) { return lossless(end) || end.outward != nullptr; }
 
 /// Sends a frame of each size as fast as the lane takes them, and checks them as they arrive.
 void stream(Rig& rig, End& from, End& to, const std::vector<std::size_t>& sizes, pmd::Flush flush) {
@@ -46,7 +48,7 @@ TEST_P(Conformance, EndsAgreeOnTheirLimits) {
 
 TEST_P(Conformance, FramesOfEverySizeArriveWholeAndInAnyOrderPromised) {
   const auto [near, far] = rig.link();
-  SKIP_UNLESS(lossless(near));
+  SKIP_UNLESS(delivers_all(near));
   const std::size_t longest = near.lane->capabilities().frame_size;
   const std::size_t short_stride = GetParam().slow ? 127 : 1;
   std::vector<std::size_t> sizes;
@@ -62,7 +64,7 @@ TEST_P(Conformance, FramesOfEverySizeArriveWholeAndInAnyOrderPromised) {
 
 TEST_P(Conformance, HeldFramesOfMixedSizesArriveBothWays) {
   const auto [near, far] = rig.link();
-  SKIP_UNLESS(lossless(near));
+  SKIP_UNLESS(delivers_all(near));
   const std::size_t longest = near.lane->capabilities().frame_size;
   std::vector<std::size_t> sizes(600);
   for (std::size_t index = 0; index < sizes.size(); ++index) {
@@ -74,7 +76,7 @@ TEST_P(Conformance, HeldFramesOfMixedSizesArriveBothWays) {
 
 TEST_P(Conformance, FlushedFrameTakesHeldOnesAlongWithoutAPoll) {
   const auto [near, far] = rig.link();
-  SKIP_UNLESS(lossless(near));
+  SKIP_UNLESS(delivers_all(near));
   rig.connector.mode = Host::Mode::stopped;
   rig.send(near, "held", pmd::Flush::later);
   rig.send(near, "flushed");
@@ -87,7 +89,7 @@ TEST_P(Conformance, FlushedFrameTakesHeldOnesAlongWithoutAPoll) {
 
 TEST_P(Conformance, OnlyWhatIsCommittedIsSent) {
   const auto [near, far] = rig.link();
-  SKIP_UNLESS(lossless(near));
+  SKIP_UNLESS(delivers_all(near));
   const std::size_t longest = near.lane->capabilities().frame_size;
   const auto claim = [&, lane = near.lane](std::string_view contents) {
     std::byte* room = nullptr;
@@ -99,7 +101,7 @@ TEST_P(Conformance, OnlyWhatIsCommittedIsSent) {
     near.lane->flush();
     rig.step();
     claim(pattern(round, 1000));
-    near.lane->commit(1 + round * 5, pmd::Flush::now);
+    near.commit(pattern(round, 1 + round * 5));
     ASSERT_TRUE(rig.receive(far) == pattern(round, 1 + round * 5)) << "round " << round;
   }
   claim("never committed");
@@ -109,7 +111,7 @@ TEST_P(Conformance, OnlyWhatIsCommittedIsSent) {
 
 TEST_P(Conformance, CallbackCanSend) {
   const Link link = rig.link();
-  SKIP_UNLESS(lossless(link.near));
+  SKIP_UNLESS(delivers_all(link.near));
   link.far.after_frame = [&] { EXPECT_TRUE(link.far.try_send(link.far.frames.back())); };
   for (std::size_t round = 0; round < 10; ++round) {
     rig.send(link.near, pattern(round, 8));
@@ -150,7 +152,7 @@ TEST_P(Conformance, ManyLanesShareAPort) {
   while (links.size() < lanes) {
     links.push_back(rig.link());
   }
-  SKIP_UNLESS(lossless(links[0].near));
+  SKIP_UNLESS(delivers_all(links[0].near));
   for (std::size_t round = 0; round < rounds; ++round) {
     for (std::size_t lane = 0; lane < lanes; ++lane) {
       rig.send(links[lane].near, pattern(round, 50 + lane));

@@ -17,6 +17,7 @@ using namespace std::chrono_literals;
 constexpr Duration patience = 60s;
 // A rig that has had no work for this many steps waits between them, to spare the processor.
 constexpr unsigned spins_before_waiting = 100;
+constexpr unsigned waits_before_doubt = 100;
 
 bool is_aligned(const void* address) { return reinterpret_cast<std::uintptr_t>(address) % 8 == 0; }
 
@@ -49,12 +50,19 @@ bool is_readable(int fd) {
   return ::poll(&watched, 1, 0) > 0;
 }
 
-bool End::try_send(std::string_view frame, pmd::Flush flush) const {
-  if (!claim_and_fill(lane, frame)) {
+bool End::try_send(std::string_view frame, pmd::Flush flush) {
+  if ((outward != nullptr && outward->is_full()) || !claim_and_fill(lane, frame)) {
     return false;
   }
-  lane->commit(frame.size(), flush);
+  commit(frame, flush);
   return true;
+}
+
+void End::commit(std::string_view frame, pmd::Flush flush) {
+  if (outward != nullptr) {
+    outward->on_sent(*this, frame);
+  }
+  lane->commit(frame.size(), flush);
 }
 
 bool End::try_send(std::string_view frame, std::string_view tail) const {
@@ -97,6 +105,9 @@ void End::on_frame(Bytes frame, std::size_t tail_size) {
   EXPECT_FALSE(closed) << "a frame came after on_closed";
   EXPECT_EQ(tail_missing_, 0U) << "a frame came before the end of a tail";
   EXPECT_TRUE(is_aligned(frame.data()));
+  if (inward != nullptr && !inward->on_arrived(as_text(frame))) {
+    return;
+  }
   frames.emplace_back(as_text(frame));
   tail_.assign(tail_size, '?');
   tail_missing_ = tail_size;
@@ -118,6 +129,9 @@ void End::on_closed(const Error& reason) {
   closed = reason;
   batch_at_fault = lane->batch_at_fault();
   lane = nullptr;
+  if (outward != nullptr) {
+    outward->on_closed(*this);
+  }
 }
 
 Host::Host(EventLoop& loop, const Driver& driver, std::string_view net)
@@ -136,7 +150,28 @@ End& Host::attach(std::unique_ptr<pmd::Lane> lane) {
   End& end = ends.emplace_back();
   end.lane = &port->attach(std::move(lane), end);
   end.ordered = end.lane->capabilities().ordered;
+  if (end.lane->capabilities().packet_size != 0) {
+    end.outward = &in_flight;
+    end.inward = &peer->in_flight;
+  }
   return end;
+}
+
+void Host::send_again() {
+  for (const auto& [from, bytes] : in_flight.to_send_again()) {
+    if (claim_and_fill(from->lane, bytes)) {
+      from->lane->commit(bytes.size(), pmd::Flush::now);
+      ++sent_again;
+    }
+  }
+}
+
+void Host::doubt_lanes() {
+  for (const End& end : ends) {
+    if (end.lane != nullptr && end.lane->is_cut()) {
+      end.lane->close();
+    }
+  }
 }
 
 bool Host::asleep() const { return mode == Mode::sleepy && waiting_ && !is_readable(port->fd()); }
@@ -154,8 +189,10 @@ std::size_t Host::step(Deadline now) {
 Rig::Rig(const Driver& driver)
     : loop(must(EventLoop::create())),
       connector(*loop, driver, driver.connector_net),
-      acceptor(*loop, driver, driver.acceptor_net) {
+      acceptor(*loop, driver, driver.acceptor_net),
+      loses_(driver.loses) {
   for (auto [from, to] : {std::pair(&connector, &acceptor), std::pair(&acceptor, &connector)}) {
+    from->peer = to;
     from->context.send_note = [this, receiver = to](std::uint64_t peer, Bytes note) {
       loop->inbox()->post([receiver, peer, copy = Buffer(note.begin(), note.end())] {
         if (receiver->rail) {
@@ -189,6 +226,19 @@ void Rig::until(std::string_view what, const std::function<bool()>& condition) {
     spins = step() == 0 ? spins + 1 : 0;
     if (spins > spins_before_waiting) {
       loop->run_once(1ms);
+      make_up_for_loss(spins - spins_before_waiting);
+    }
+  }
+}
+
+void Rig::make_up_for_loss(unsigned waits) {
+  for (Host* const host : {&connector, &acceptor}) {
+    if (!loses_ || !host->port || host->peer->mode == Host::Mode::stopped) {
+      continue;
+    }
+    host->send_again();
+    if (waits % waits_before_doubt == 0) {
+      host->doubt_lanes();
     }
   }
 }

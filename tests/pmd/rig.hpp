@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "pmd/in_flight.hpp"
 #include "pmd/rail.hpp"
 #include "slowpath/listener.hpp"
 
@@ -24,6 +25,8 @@ struct Driver {
   std::string acceptor_net;
   /// For an emulated device: tries fewer frame sizes.
   bool slow = false;
+  /// Its network has been made to drop packets, so the rig sends again what does not come.
+  bool loses = false;
   /// Takes connections to the discovery port, for a driver that shares it.
   void (*adopt)(pmd::Rail&, Fd) = nullptr;
   std::string discovery_host = "127.0.0.1";
@@ -41,7 +44,9 @@ class End final : public pmd::LaneUser {
   virtual ~End() = default;
 
   /// False if there is no room.
-  bool try_send(std::string_view frame, pmd::Flush flush = pmd::Flush::now) const;
+  bool try_send(std::string_view frame, pmd::Flush flush = pmd::Flush::now);
+  /// Sends the start of the last claim, which is `frame`.
+  void commit(std::string_view frame, pmd::Flush flush = pmd::Flush::now);
   bool try_send(std::string_view frame, std::string_view tail) const;
   /// On an ordered lane, whether any frame has come; on another, whether this one has.
   [[nodiscard]] bool has_candidate_for(std::string_view frame) const;
@@ -51,6 +56,9 @@ class End final : public pmd::LaneUser {
 
   pmd::Lane* lane = nullptr;  ///< null once closed
   bool ordered = true;
+  /// Null unless the lane is one whose sender must hold itself back.
+  InFlight* outward = nullptr;
+  InFlight* inward = nullptr;
   std::deque<std::string> frames;
   std::deque<std::string> tails;  ///< complete ones
   std::vector<std::uint64_t> cookies;
@@ -87,6 +95,9 @@ class Host : Immovable {
   /// One turn of the worker. Says how much work it did.
   std::size_t step(Deadline now);
   [[nodiscard]] bool asleep() const;
+  void send_again();
+  /// Asks each lane whether it is cut, as a session does after a silence.
+  void doubt_lanes();
 
   Listener discovery;
   pmd::RailContext context;
@@ -95,6 +106,9 @@ class Host : Immovable {
   std::shared_ptr<pmd::Port> port;
   Mode mode = Mode::polling;
   std::size_t work = 0;  ///< the sum over all polls
+  InFlight in_flight;
+  Host* peer = nullptr;
+  std::size_t sent_again = 0;
 
  private:
   bool waiting_ = false;
@@ -142,6 +156,9 @@ class Rig : Immovable {
   std::deque<std::unique_ptr<pmd::Lane>> accepted;
 
  private:
+  void make_up_for_loss(unsigned waits);
+
+  bool loses_;
   Duration clock_lead_{};
 };
 

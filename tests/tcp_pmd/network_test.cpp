@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <sched.h>
 
-#include <cstdlib>
 #include <fstream>
 
 #include <fmt/core.h>
 
 #include "pmd/conformance.hpp"
+#include "support/shell.hpp"
 #include "tcp_pmd/rail.hpp"
 
 namespace railyard::test {
@@ -19,12 +19,6 @@ using namespace std::chrono_literals;
 constexpr std::string_view add_cable =
     "ip link add near type veth peer name far && ip address add 192.0.2.1/24 dev near && "
     "ip link set near up && ip link set far up";
-
-void shell(std::string_view command) {
-  if (std::system(fmt::format("PATH=$PATH:/usr/sbin:/sbin; {}", command).c_str()) != 0) {
-    throw std::runtime_error(fmt::format("failed: {}", command));
-  }
-}
 
 /// The most bytes that any socket of the namespace, open or closed, has yet to deliver.
 std::size_t longest_send_queue() {

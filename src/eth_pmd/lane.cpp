@@ -1,0 +1,85 @@
+#include "eth_pmd/lane.hpp"
+
+#include "base/errors.hpp"
+#include "eth_pmd/port.hpp"
+
+namespace railyard::eth {
+namespace {
+
+// The session asks at growing intervals, so this takes about a second.
+constexpr unsigned most_unanswered_pings = 8;
+// If all are lost, the peer learns of the end when it next sends.
+constexpr unsigned copies_of_close = 3;
+// A try succeeds once in as many times as there are queues.
+constexpr unsigned steerings_per_queue = 64;
+constexpr unsigned packets_per_steering = 64;
+
+}  // namespace
+
+Lane::Lane(std::shared_ptr<Nic> nic, const Envelope& envelope, std::size_t packet_size)
+    : pmd::Lane({.frame_size = std::max(packet_size, pmd::standard_frame_size),
+                 .packet_size = packet_size,
+                 .checked = true}),
+      envelope_(envelope),
+      nic_(std::move(nic)) {}
+
+/// The peer's slow path answers, so a worker that is not being polled does not pass for a cut.
+bool Lane::is_cut() {
+  nic_->post(envelope_, Type::ping, {}, capabilities().packet_size);
+  return unanswered_pings_++ >= most_unanswered_pings;
+}
+
+void Lane::close() {
+  if (!reason_) {
+    port_->flush();
+    hang_up();
+    end(Errc::closed);
+  }
+}
+
+void Lane::end(Error reason) {
+  reason_ = std::move(reason);
+  port_->closing_.push_back(*this);
+}
+
+void Lane::hang_up() {
+  for (unsigned copy = 0; !peer_knows_end_ && copy < copies_of_close; ++copy) {
+    nic_->post(envelope_, Type::close);
+  }
+  peer_knows_end_ = true;
+}
+
+[[gnu::noinline]] void Lane::on_other_packet(const Headers& headers, Bytes payload) {
+  const std::size_t packet_size = capabilities().packet_size;
+  if (headers.type == Type::close) {
+    peer_knows_end_ = true;
+    end({Errc::peer_lost, "the peer closed the lane"});
+  } else if (headers.type == Type::pong) {
+    unanswered_pings_ = 0;
+  } else if (headers.type == Type::steer && payload.size() >= sizeof(rte_be16_t)) {
+    if (load<rte_be16_t>(payload.data()) == envelope_.headers().udp.src_port) {
+      envelope_.try_another_source_port();
+    }
+  } else if (headers.type == Type::frame && headers.piece != 0 &&
+             Assembly::is_plausible(headers, payload.size(), packet_size)) {
+    if (const Bytes frame = port_->assembly_.add(headers, payload, packet_size); !frame.empty()) {
+      user_->on_frame(frame, 0);
+    }
+  } else {
+    nic_->count_damaged();
+  }
+}
+
+/// Asks for other source ports until the NIC's hash leads to this worker's queue. That needs no
+/// knowledge of the hash or its key, which some NICs keep to themselves.
+[[gnu::noinline]] void Lane::steer(const Headers& headers) {
+  const rte_be16_t port = headers.udp.src_port;
+  misdirected_ = std::exchange(wrong_port_, port) == port ? misdirected_ + 1 : 0;
+  if (!envelope_.is_local() && misdirected_ % packets_per_steering == 0 &&
+      steerings_ < steerings_per_queue * nic_->ethdev().queues) {
+    ++steerings_;
+    nic_->post(envelope_, Type::steer, bytes_of(port));
+  }
+}
+
+}  // namespace railyard::eth

@@ -1,0 +1,15 @@
+sources = files(
+  'acceptor.cpp',
+  'arp.cpp',
+  'assembly.cpp',
+  'datapath.cpp',
+  'dialler.cpp',
+  'ethdev.cpp',
+  'lane.cpp',
+  'nic.cpp',
+  'packet.cpp',
+  'port.cpp',
+  'queue.cpp',
+  'rail.cpp',
+  'settings.cpp',
+)

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <deque>
+
+#include "eth_pmd/queue.hpp"
+
+namespace railyard::eth {
+
+/// What a rail, its ports and its lanes share: the queues of a DPDK port, and the rings by which a
+/// packet reaches its worker or the slow path, whoever received it. Any thread may use it.
+class Nic : Immovable {
+ public:
+  static Result<std::shared_ptr<Nic>> create(Ethdev::Lease ethdev, Ip ip, unsigned workers);
+  Nic(Ethdev::Lease ethdev, Ip ip);
+  ~Nic();
+
+  [[nodiscard]] const Ethdev& ethdev() const { return *ethdev_; }
+  [[nodiscard]] const Station& station() const { return station_; }
+  [[nodiscard]] std::size_t packet_size() const { return packet_size_for(ethdev_->mtu); }
+  [[nodiscard]] pmd::PacketDrops drops() const;
+
+  /// Nothing, if all are taken.
+  std::optional<Seat> take_seat();
+  void leave_seat(Seat seat);
+  Ring<rte_mbuf>& inbox_of(Seat seat) { return places_[seat].inbox; }
+  Queue& queue_of(Seat seat) { return queues_[seat % queues_.size()]; }
+  [[nodiscard]] Queue::Role role_of_workers() const {
+    return places_.size() <= queues_.size() ? Queue::Role::owner : Queue::Role::guest;
+  }
+
+  /// Takes a turn at `queue` for the worker at `seat`. Gives that worker's packets, unless they
+  /// would overtake its inbox, and passes on the rest.
+  Packets receive(Queue& queue, Queue::Role role, Seat seat, Burst& burst);
+  /// To its worker, or to the slow path.
+  void pass_on(Packet packet);
+  void pass_to_slow_path(Packet packet) { push(for_slow_path_, std::move(packet)); }
+  void count_damaged() { ++damaged_; }
+  void count_foreign() { ++foreign_; }
+
+  /// Null if there are none left.
+  [[nodiscard]] Packet new_packet() const { return Packet(rte_pktmbuf_alloc(ethdev_->pool)); }
+  /// For what is rare. It is padded with zeros to `padded_size`, and may be lost.
+  void post(const Envelope& envelope, Type type, Bytes payload = {}, std::size_t padded_size = 0);
+
+  // For the slow path.
+
+  /// Serves the queues that no worker does.
+  void stand_in();
+  Packet next_for_slow_path() { return Packet(for_slow_path_.pop()); }
+
+ private:
+  struct Place {
+    Ring<rte_mbuf> inbox;
+    std::atomic<bool> taken = false;
+  };
+
+  /// Keeps those for `seat` at the front, and gives them.
+  Packets sort(Packets packets, const Queue& queue, std::optional<Seat> seat);
+  void push(Ring<rte_mbuf>& ring, Packet packet);
+
+  Ethdev::Lease ethdev_;
+  Station station_;
+  std::deque<Queue> queues_;
+  std::deque<Place> places_;  ///< by seat
+  Ring<rte_mbuf> for_slow_path_;
+
+  alignas(cache_line) std::atomic<std::uint64_t> foreign_ = 0;
+  std::atomic<std::uint64_t> damaged_ = 0;
+  std::atomic<std::uint64_t> missed_ = 0;
+};
+
+/// The queue that received a packet, which `Nic` notes in it.
+inline std::uint32_t& arrival_queue(rte_mbuf& packet) { return packet.hash.usr; }
+
+}  // namespace railyard::eth

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+
+#include <rte_mbuf.h>
+
+#include "eth_pmd/wire.hpp"
+
+namespace railyard::eth {
+
+struct PacketDeleter {
+  void operator()(rte_mbuf* packet) const { rte_pktmbuf_free(packet); }
+};
+using Packet = std::unique_ptr<rte_mbuf, PacketDeleter>;
+
+inline std::byte* start_of(const rte_mbuf& packet) {
+  return static_cast<std::byte*>(packet.buf_addr) + packet.data_off;
+}
+inline std::byte* room_in(const rte_mbuf& packet) { return start_of(packet) + sizeof(Headers); }
+
+// These two are for a packet that was sealed here, or that `inspect` has found to be `ours`.
+
+inline const Headers& headers_of(const rte_mbuf& packet) {
+  return *reinterpret_cast<const Headers*>(start_of(packet));
+}
+inline Bytes payload_of(const rte_mbuf& packet) {
+  return {room_in(packet), packet.data_len - sizeof(Headers)};
+}
+
+struct Station {
+  rte_ether_addr mac{};
+  Ip ip = 0;
+};
+
+enum class Verdict : std::uint8_t { ours, arp, foreign, damaged };
+
+/// Judges what a NIC has received. Ours is left aligned, and without Ethernet's padding.
+Verdict inspect(rte_mbuf& packet, const Station& self);
+
+/// The headers of all that goes one way along a lane.
+class Envelope {
+ public:
+  Envelope(const Station& from, Seat from_seat, const Station& to, Seat to_seat, LaneKey to_end);
+  /// Back to the hop that it came from.
+  static Envelope reply_to(const Headers& received);
+
+  /// Makes a packet of the `size` bytes that lie in its `room_in`.
+  void seal(rte_mbuf& packet, bool offloads_checksums, Type type, std::size_t size,
+            std::uint8_t piece = 0, std::uint16_t frame = 0) const;
+
+  [[nodiscard]] const Headers& headers() const { return headers_; }
+  [[nodiscard]] bool is_local() const { return headers_.ip.dst_addr == headers_.ip.src_addr; }
+  /// The receiver's NIC hashes it to choose a queue.
+  void try_another_source_port();
+
+ private:
+  Headers headers_{};
+};
+
+}  // namespace railyard::eth

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <atomic>
+
+#include "base/cpu.hpp"
+#include "eth_pmd/ethdev.hpp"
+#include "rings/ring.hpp"
+
+namespace railyard::eth {
+
+using Packets = std::span<rte_mbuf*>;
+using Burst = std::array<rte_mbuf*, burst_size>;
+
+/// Frees what the ring holds.
+void discard_all(Ring<rte_mbuf>& ring);
+
+/// One receive and one transmit queue of a NIC. One thread at a time has a turn at them, and nobody
+/// waits for one. A worker that has the pair to itself is its owner, and takes its turns with plain
+/// stores: the slow path, which stands in while that worker is not polled, pays for both.
+class alignas(cache_line) Queue : Immovable {
+ public:
+  enum class Role : bool { guest, owner };
+
+  /// False if another thread has the turn.
+  class Turn : Immovable {
+   public:
+    Turn(Queue& queue, Role role)
+        : flag_(role == Role::owner ? queue.enter_as_owner() : queue.enter_as_guest()) {}
+    ~Turn() {
+      if (flag_ != nullptr) {
+        flag_->store(false, std::memory_order_release);
+      }
+    }
+    explicit operator bool() const { return flag_ != nullptr; }
+
+   private:
+    std::atomic<bool>* flag_;
+  };
+
+  Queue(const Ethdev& ethdev, std::uint16_t index, Ring<rte_mbuf> outbox);
+  ~Queue();
+
+  [[nodiscard]] std::uint16_t index() const { return index_; }
+  /// The owner says when it begins and ceases to take turns.
+  void set_owned(bool owned) { owned_ = owned; }
+
+  /// Takes the first of `packets`, and says how many.
+  std::size_t send(Packets packets, Role role);
+  /// Any thread. It leaves with the next turn, or is dropped if too many wait.
+  void post(Packet packet);
+
+  // Inside a turn.
+
+  Packets receive(Burst& burst);
+  /// False if the NIC has no room for all that has been posted.
+  bool send_posted() { return (unsent_.empty() && outbox_.empty()) || drain_outbox(); }
+  /// A worker has been here.
+  void note_poll() {
+    polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
+
+  /// The slow path asks at each tick whether it must stand in.
+  bool is_neglected();
+
+ private:
+  std::atomic<bool>* enter_as_owner() {
+    owner_inside_.store(true, std::memory_order_relaxed);
+    waker_barrier(guests_pay_);
+    if (guest_inside_.load(std::memory_order_acquire)) [[unlikely]] {
+      owner_inside_.store(false, std::memory_order_release);
+      return nullptr;
+    }
+    return &owner_inside_;
+  }
+  std::atomic<bool>* enter_as_guest();
+  std::size_t transmit(Packets packets) const;
+  bool drain_outbox();
+
+  const std::uint16_t port_;
+  const std::uint16_t index_;
+  const bool offloads_checksums_;
+  const bool guests_pay_ = has_membarrier();
+  std::atomic<bool> owned_ = false;
+  std::atomic<bool> owner_inside_ = false;
+  std::atomic<bool> guest_inside_ = false;
+  std::atomic<unsigned> polls_ = 0;
+  Ring<rte_mbuf> outbox_;
+  Packets unsent_;  ///< within `from_outbox_`
+  Burst from_outbox_{};
+
+  // The slow path's.
+  unsigned polls_seen_ = 0;
+  unsigned ticks_unpolled_ = 0;
+};
+
+}  // namespace railyard::eth

@@ -1,0 +1,170 @@
+#include "eth_pmd/rail.hpp"
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "eth_pmd/handshake.hpp"
+#include "eth_pmd/settings.hpp"
+
+namespace railyard::eth {
+namespace {
+
+// A port has no descriptor to wait on.
+constexpr Duration tick_time = std::chrono::milliseconds(1);
+constexpr unsigned ticks_per_review = 16;
+constexpr unsigned ticks_per_sweep = 1024;
+
+class Rail final : public pmd::Rail {
+ public:
+  Rail(pmd::RailContext& context, Net net, const Settings& settings, std::shared_ptr<Nic> nic)
+      : context_(context), net_(net), settings_(settings), nic_(std::move(nic)) {
+    if (up_) {
+      arp_.announce();
+    }
+    await_tick();
+  }
+
+  [[nodiscard]] pmd::RailInfo describe() const override {
+    return {.nid = {to_string(settings_.ip), net_},
+            .up = up_,
+            .metadata = Encoder().put(wire_version).take()};
+  }
+
+  [[nodiscard]] std::string device() const override { return nic_->ethdev().name; }
+  [[nodiscard]] pmd::PacketDrops packet_drops() const override { return nic_->drops(); }
+
+  [[nodiscard]] std::optional<unsigned> distance_to(const pmd::RailInfo& peer,
+                                                    const pmd::Route& /*route*/) const override {
+    const auto way = way_to(peer);
+    return way ? std::optional(way->next_hop == way->peer ? 0U : 1U) : std::nullopt;
+  }
+
+  Result<std::shared_ptr<pmd::Port>> open_port(const pmd::PortSpec& /*spec*/) override {
+    const auto seat = nic_->take_seat();
+    if (!seat) {
+      return fail(Errc::too_large, "{} has no room for another worker; use fewer", device());
+    }
+    return std::make_shared<Port>(nic_, *seat);
+  }
+
+  std::unique_ptr<pmd::Attempt> connect(const std::shared_ptr<pmd::Port>& port,
+                                        const pmd::RailInfo& peer, const pmd::Route& /*route*/,
+                                        Bytes ticket, Dialler::Callback on_done) override {
+    return dialler_.dial(way_to(peer), static_cast<const Port&>(*port).seat(), ticket,
+                         context_.loop.now(), std::move(on_done));
+  }
+
+ private:
+  [[nodiscard]] Result<Dialler::Way> way_to(const pmd::RailInfo& peer) const {
+    const auto ip = parse_ip(peer.nid.address);
+    if (!ip || Decoder(peer.metadata).get<std::uint8_t>() < wire_version) {
+      return fail(Errc::incompatible, "the peer's rail {} is not one that this release knows",
+                  printable(peer.nid.to_string()));
+    }
+    const auto next_hop = settings_.next_hop(*ip);
+    if (!next_hop) {
+      return fail(Errc::unreachable, "{} is not on the subnet of {}; give that a gateway in --net",
+                  to_string(*ip), device());
+    }
+    return Dialler::Way{*ip, *next_hop};
+  }
+
+  void await_tick() {
+    tick_ = context_.loop.after(tick_time, [this] { on_tick(); });
+  }
+
+  void on_tick() {
+    await_tick();
+    const Deadline now = context_.loop.now();
+    nic_->stand_in();
+    for (unsigned count = 0; count < ring_size; ++count) {
+      const Packet packet = nic_->next_for_slow_path();
+      if (!packet) {
+        break;
+      }
+      on_packet(*packet);
+    }
+    dialler_.on_tick(now);
+    if (++ticks_ % ticks_per_review == 0) {
+      acceptor_.repeat_and_expire(now);
+      follow_link();
+    }
+    if (ticks_ % ticks_per_sweep == 0) {
+      arp_.expire(now);
+      std::erase_if(roster_, [](const auto& entry) { return entry.second.expired(); });
+    }
+  }
+
+  void on_packet(const rte_mbuf& packet) {
+    const Headers& headers = headers_of(packet);
+    if (headers.ethernet.ether_type == RTE_BE16(RTE_ETHER_TYPE_ARP)) {
+      arp_.on_packet(packet);
+      return;
+    }
+    const Type type = headers.type;
+    const Bytes payload = payload_of(packet);
+    if (type == Type::connect) {
+      if (!up_) {
+        follow_link();  // It may have come up this moment.
+      }
+      acceptor_.on_connect(headers, payload);
+    } else if ((type == Type::accept || type == Type::refuse) &&
+               dialler_.on_answer(headers, payload)) {
+      return;
+    } else if (!lives(roster_, headers.lane)) {
+      if (type == Type::frame || type == Type::ping || type == Type::accept) {
+        nic_->post(Envelope::reply_to(headers), Type::close);
+      }
+    } else if (type == Type::ping) {
+      nic_->post(Envelope::reply_to(headers), Type::pong, {},
+                 std::min(payload.size(), nic_->packet_size()));
+    }
+  }
+
+  void follow_link() {
+    if (up_ == nic_->ethdev().has_link()) {
+      return;
+    }
+    up_ = !up_;
+    if (up_) {
+      arp_.announce();
+    }
+    if (context_.on_change) {
+      context_.on_change();
+    }
+  }
+
+  pmd::RailContext& context_;
+  Net net_;
+  Settings settings_;
+  std::shared_ptr<Nic> nic_;
+  bool up_ = nic_->ethdev().has_link();
+  Roster roster_;
+  Arp arp_{*nic_};
+  Dialler dialler_{nic_, arp_, roster_};
+  Acceptor acceptor_{nic_, *this, context_, roster_};
+  unsigned ticks_ = 0;
+  Subscription tick_;
+};
+
+}  // namespace
+
+Result<std::vector<std::unique_ptr<pmd::Rail>>> open_rails(const RailSpec& spec,
+                                                           pmd::RailContext& context) {
+  const auto settings = Settings::parse(spec);
+  if (!settings) {
+    return settings.error();
+  }
+  auto ethdev = Ethdev::lease(spec.device, settings->mtu, context.workers);
+  if (!ethdev) {
+    return fail(ethdev.error().code(), "{}: {}", spec.net.to_string(), ethdev.error().detail());
+  }
+  auto nic = Nic::create(std::move(*ethdev), settings->ip, context.workers);
+  if (!nic) {
+    return nic.error();
+  }
+  std::vector<std::unique_ptr<pmd::Rail>> rails;
+  rails.push_back(std::make_unique<Rail>(context, spec.net, *settings, std::move(*nic)));
+  return rails;
+}
+
+}  // namespace railyard::eth

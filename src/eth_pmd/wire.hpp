@@ -1,0 +1,77 @@
+#pragma once
+
+// The driver's packets. Its own fields are little-endian. docs/ethernet.md explains them.
+
+#include <cstdint>
+
+#include <rte_ether.h>
+#include <rte_ip.h>
+#include <rte_udp.h>
+
+#include "pmd/rail.hpp"
+
+namespace railyard::eth {
+
+/// In network order.
+using Ip = rte_be32_t;
+
+/// Names one end of a lane. The connector draws its own, with the lowest bit clear.
+using LaneKey = std::uint64_t;
+constexpr LaneKey other_end(LaneKey key) { return key ^ 1U; }
+
+/// A worker's place on a NIC.
+using Seat = std::uint8_t;
+
+enum class Type : std::uint8_t {
+  // For a worker.
+  frame = 1,  ///< a frame, or a piece of one
+  close = 2,
+  steer = 3,  ///< a source port, in network order, that leads to the wrong queue
+  pong = 4,   ///< as long as its ping
+
+  // For the slow path.
+  ping = 16,     ///< padding
+  connect = 17,  ///< Greeting, padding
+  accept = 18,   ///< Greeting
+  refuse = 19,   ///< an 8-bit `Errc`, and a text
+};
+
+struct Headers {
+  rte_ether_hdr ethernet;
+  rte_ipv4_hdr ip;
+  rte_udp_hdr udp;
+  Type type;
+  std::uint8_t piece;  ///< 16 times the index of the last piece, plus the index of this one
+  Seat to_seat;
+  Seat from_seat;
+  std::uint16_t frame;  ///< counts those that go in pieces
+  LaneKey lane;         ///< the end that receives
+};
+static_assert(sizeof(Headers) == 56 && alignof(Headers) == 8);
+
+struct Greeting {
+  std::uint16_t packet_size;  ///< the most that a packet carries after its `Headers`
+  std::uint16_t ticket_size;
+  std::array<std::byte, pmd::max_ticket_size> ticket;
+};
+
+/// Every rail receives on this port, so a firewall needs one rule.
+inline constexpr std::uint16_t udp_port = default_port;
+
+inline constexpr std::size_t least_mtu = 1280;
+inline constexpr std::size_t most_mtu = 9216;
+constexpr std::size_t packet_size_for(std::size_t mtu) {
+  return mtu + sizeof(rte_ether_hdr) - sizeof(Headers);
+}
+
+inline constexpr std::size_t most_pieces =
+    (pmd::standard_frame_size - 1) / packet_size_for(least_mtu) + 1;
+static_assert(most_pieces <= 16);
+
+/// A `connect` is no shorter than any answer, so that forging its sender amplifies nothing.
+inline constexpr std::size_t connect_size = 1 + pmd::refusal_detail_size;
+
+/// A rail's metadata.
+inline constexpr std::uint8_t wire_version = 1;
+
+}  // namespace railyard::eth
