@@ -73,8 +73,8 @@ void Port::flush() {
   const Packets held = Packets(held_).first(held_count_);
   const std::size_t sent = queue_.send(held, role_);
   held_count_ -= sent;
-  if (held_count_ != 0) [[unlikely]] {
-    std::shift_left(held.begin(), held.end(), static_cast<std::ptrdiff_t>(sent));
+  if (held_count_ != 0 && sent != 0) [[unlikely]] {
+    std::ranges::copy(held.subspan(sent), held.begin());
   }
 }
 

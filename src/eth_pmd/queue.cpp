@@ -64,7 +64,7 @@ void Queue::post(Packet packet) {
   }
 }
 
-Packets Queue::receive(Burst& burst) {
+Packets Queue::receive(Burst& burst) const {
   return Packets(burst).first(rte_eth_rx_burst(port_, index_, burst.data(), burst_size));
 }
 

@@ -51,7 +51,7 @@ class alignas(cache_line) Queue : Immovable {
 
   // Inside a turn.
 
-  Packets receive(Burst& burst);
+  Packets receive(Burst& burst) const;
   /// False if the NIC has no room for all that has been posted.
   bool send_posted() { return (unsent_.empty() && outbox_.empty()) || drain_outbox(); }
   /// A worker has been here.

@@ -16,6 +16,13 @@ constexpr Duration latest_write = 500ms;
 
 std::size_t weight_of(const Packet& packet) { return packet.size + packet_overhead; }
 
+unsigned draw_loss_percent(Random& random, NetType type) {
+  if (type == NetType::dpdk) {
+    return random.one_of({0U, 1U, 10U});
+  }
+  return type == NetType::efa ? random.one_of({0U, 0U, 2U}) : 0;
+}
+
 /// A frame that travels in pieces is lost with any of them.
 bool draw_loss(Random& random, const Rail& rail, std::size_t size) {
   const std::size_t piece = rail.capabilities.packet_size;
@@ -66,9 +73,7 @@ Rail Rail::draw(Random& random, NetType type, std::uint16_t id) {
           .longest_fence = type == o2ib ? random.scale(10us, 20ms) : Duration{},
           .bytes_per_microsecond = random.scale(30, 20'000),
           .room = random.one_of({kib, 32 * kib, 256 * kib, 4 * mib}),
-          .loss_percent = type == dpdk  ? random.one_of({0U, 1U, 10U})
-                          : type == efa ? random.one_of({0U, 0U, 2U})
-                                        : 0,
+          .loss_percent = draw_loss_percent(random, type),
           .switch_queue = random.one_of({16 * kib, 128 * kib, mib})};
 }
 

@@ -51,7 +51,7 @@ class Incast final : Application, SessionControl {
       connect(sender);
     }
   }
-  ~Incast() {
+  ~Incast() override {
     for (const SessionRef& session : sessions_) {
       session->abort(Errc::closed);
     }
