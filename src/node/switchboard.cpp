@@ -184,6 +184,12 @@ void Switchboard::end_soon(Line& line, const Error& reason, Duration grace) {
 }
 
 void Switchboard::end_as_closed(Line& line) {
+  // Both sides have waited for a lane in vain, and the peer gave up a moment sooner.
+  if (!line.verdict && line.need != Line::Need::none && line.lanes.empty() &&
+      parts_.loop.now() >= line.needy_since + parts_.settings.discovery.peer_timeout) {
+    end_for_want_of_lanes(line);
+    return;
+  }
   end_soon(line,
            fail(Errc::closed, "{} ended the session; connect again", line.trunk->peer->address()),
            grace_for_lanes);

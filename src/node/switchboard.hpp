@@ -112,6 +112,7 @@ class Switchboard : Immovable {
     std::map<LaneId, LaneRecord> lanes{};
     /// It has work and no lane that answers.
     enum class Need : std::uint8_t { none, waiting, overdue } need = Need::none;
+    Deadline needy_since{};
     std::optional<Error> verdict{};  ///< it is about to end
     Subscription end_timer{};
 

@@ -196,6 +196,7 @@ void Switchboard::reopen(const SessionCore& session) {
   }
   if (line->need == Line::Need::none) {
     line->need = Line::Need::waiting;
+    line->needy_since = parts_.loop.now();
     const Duration limit = parts_.settings.discovery.peer_timeout + time_to_redial;
     line->end_timer = parts_.loop.after(limit, [this, line] {
       // A lane that has connected may only be waiting for the peer's worker to be polled.

@@ -193,6 +193,18 @@ TEST_F(Rails, WithEveryRailDownForPeerTimeoutItEndsAndSaysWhy) {
               FailsWith(Errc::peer_lost, "this node's rail is down"));
 }
 
+TEST_F(Rails, ItSaysWhyThoughThePeerGivesUpFirst) {
+  start(two_rails, {{"peer-timeout", "1s"}});
+  must(client->node.change_rails({Change::fail, "all"}));
+  until([&] { return client->counters().lanes + server->counters().lanes == 0; });
+  Ending peers;
+  must(server->latest.flush({peers.callback()}));
+  server->worker.poll();
+  const Status ours = session.flush_and_wait(after(patience));
+  EXPECT_THAT(ours, FailsWith(Errc::peer_lost, "this node's rail is down"));
+  until([&] { return peers.status.has_value(); });
+}
+
 TEST_F(Rails, AWaitForAnUnpolledPeerStillEndsWhenItsLanesGo) {
   start("tcp0(lo)", {{"peer-timeout", "1s"}});
   const auto alone_until = [&](const std::function<bool()>& done) { poll_until({&*client}, done); };
