@@ -67,7 +67,7 @@ class OnABridge(EthTest):
 
     def fail_over(self, cut: str, restore: str) -> None:
         server = self.daemon(*self.node("SERVER", more_nets=",tcp0(lo)"))
-        for load in (PUTS, Load("rate", "send", 200, 32)):
+        for load in (PUTS, Load("rate", "send", 1400, 32)):
             client = Traffic(self, load, server.address, *self.node("CLIENT", more_nets=",tcp0(lo)"))
             client.wait_for_path(NID, ["active"])
             client.wait_for_bytes(NID)
