@@ -41,7 +41,7 @@ foreach subject : subjects + ['topo', 'rails', 'efa', 'mlx5']
       'SANITIZERS': get_option('b_sanitize'),
     },
     depends: [programs, vnic_model, kv_service, event_loop],
-    suite: subject in ['perf', 'efa', 'mlx5'] ? ['once'] : [],
+    suite: subject in ['containers', 'cp', 'perf', 'rails', 'efa', 'mlx5'] ? ['once'] : [],
     protocol: 'tap',
     is_parallel: false,
     timeout: 1200,
@@ -133,7 +133,7 @@ if not is_disabler(cuda_stand_in)
   gpu_env += cuda_env + {'CUDA_STAND_IN': cuda_stand_in.full_path()}
   gpu_programs += [cuda_stand_in, gpu_test, server_process]
 endif
-foreach subject, suite : {'gpu': [], 'doctor': [], 'cp_bench': ['once'], 'gpu_bench': ['once'], 'bundle': ['once']}
+foreach subject, suite : {'gpu': [], 'doctor': ['once'], 'cp_bench': ['once'], 'gpu_bench': ['once'], 'bundle': ['once']}
   test(
     'programs-' + subject,
     python,

@@ -13,7 +13,15 @@ efa_nets = {'RAILYARD_TEST_CLIENT_NET': 'efa0(efa_0)', 'RAILYARD_TEST_SERVER_NET
 # rdma-core 44 has no RDMA write, so the newest devices get a current one.
 foreach generation, library : {'send': 'system', 'read': 'system', 'write': 'current'}
   host = [library, '--device', 'efa:8', '--generation', generation, '--max-ah', '32', '--']
-  test('efa_pmd_' + generation, on_model, args: [host, efa_test, '--gtest_filter=-EndlessSilence.*'], env: vnic_env, depends: vnic_model, timeout: 600)
+  test(
+    'efa_pmd_' + generation,
+    on_model,
+    args: [host, efa_test, '--gtest_filter=-EndlessSilence.*'],
+    env: vnic_env,
+    depends: vnic_model,
+    suite: generation == 'send' ? 'once' : [],
+    timeout: 600,
+  )
   test(
     'node_efa_' + generation,
     on_model,

@@ -136,7 +136,7 @@ foreach name, host : {'rc': [[], 'qp=rc'], 'xrc': [[], 'qp=xrc'], 'no_ip': [['--
       'RAILYARD_TEST_SERVER_NET': 'o2ib0(mlx5_1;@0@)'.format(host[1]),
     },
     depends: [vnic_model, server_process],
-    suite: name == 'no_ip' ? 'once' : [],
+    suite: name == 'xrc' ? [] : 'once',
     timeout: 600,
   )
 endforeach

@@ -59,6 +59,7 @@ test(
     dependencies: test_dep,
     build_by_default: false,
   ),
+  suite: 'once',
   timeout: 300,
 )
 
