@@ -218,7 +218,13 @@ std::size_t Link::longest_body() const {
   // Two must fit in the window, or sender and receiver would take turns.
   const unsigned window = sending_.peak() - host_.settings().credit_reserve;
   const std::size_t affordable = std::max(window / 2, 1U) * wire::credit_size;
-  return path == nullptr ? wire::credit_size : std::min(path->longest_body(), affordable);
+  if (path == nullptr) {
+    return wire::credit_size;
+  }
+  // The frame may take another lane, with a smaller MTU.
+  const std::size_t anywhere =
+      path->congestion ? pmd::standard_frame_size - path->overhead() : SIZE_MAX;
+  return std::min({path->longest_body(), affordable, anywhere});
 }
 
 void Link::give_back_credits() {

@@ -270,6 +270,7 @@ void SlowPath::on_answer(SessionRef session, LaneId lane) {
     const LaneOrders before = pair.orders();
     const bool was_broken = pair.health.broken();
     const bool is_first = !std::exchange(record.answered, true);
+    record.first_answer = is_first ? world_.now() : record.first_answer;
     world_.count(Seen::recoveries, was_broken ? 1 : 0);
     pair.health.on_answer(world_.now());
     if (is_first || was_broken || pair.orders() != before) {
@@ -308,17 +309,31 @@ void SlowPath::reopen(SessionRef session) {
       line.parked = false;
       review(line);
     } else {
-      signal_peer([peer = peer_, number = line.number] { peer->rouse(peer->line_of(number)); });
+      signal_peer([peer = peer_, number = line.number] {
+        peer->on_peer_has_no_lane(peer->line_of(number));
+      });
     }
   });
 }
 
-void SlowPath::rouse(Line& line) {
-  if (std::exchange(line.parked, false)) {
-    review(line);
-  } else if (line.session) {
+void SlowPath::on_peer_has_no_lane(Line& line) {
+  constexpr Duration crossing_time = 500ms;  // the switchboard's
+  if (!line.session) {
+    return;
+  }
+  for (auto& [id, lane] : line.lanes) {
+    if (lane.orders.duty == Duty::serve && lane.orders.standing.type != NetType::shm &&
+        lane.answered && world_.now() > lane.first_answer + crossing_time) {
+      lane.orders.duty = Duty::close;
+      process_.post([session = *line.session, which = id, orders = lane.orders] {
+        session->give_orders(which, orders);
+      });
+    }
+  }
+  if (!std::exchange(line.parked, false)) {
     process_.post([session = *line.session] { session->check_lanes(); });
   }
+  review(line);
 }
 
 void SlowPath::forget(SessionRef session, bool tell_peer) {

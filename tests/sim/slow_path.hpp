@@ -43,6 +43,7 @@ class SlowPath final : public SessionControl {
     RailPair rails{};
     LaneOrders orders{};
     bool answered = false;
+    Deadline first_answer{};
   };
 
   struct Line {
@@ -69,7 +70,7 @@ class SlowPath final : public SessionControl {
   [[nodiscard]] std::vector<RailPair> wanted() const;
   void review();
   void review(Line& line);
-  void rouse(Line& line);
+  void on_peer_has_no_lane(Line& line);
   void dial_if_due(Line& line, RailPair rails);
   void knock(Line& line, RailPair rails);
   void on_dial_failed(Line& line, RailPair rails, Duration wait);
