@@ -148,7 +148,7 @@ class Switchboard : Immovable {
   void review(Trunk& trunk);
   void refresh(Trunk& trunk);
   /// Makes sure that a connector has a lane, in case its peer has work.
-  void rouse(Line& line);
+  void rouse(Line& line, bool peer_asked);
   /// Reviews every line that this concerns.
   void note_failure(Line& line, Pair& pair, const Error& failure);
   void on_peer_has_no_lane(Line& line);

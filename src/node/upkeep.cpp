@@ -63,11 +63,11 @@ void Switchboard::refresh(Trunk& trunk) {
   review(trunk);
 }
 
-void Switchboard::rouse(Line& line) {
+void Switchboard::rouse(Line& line, bool peer_asked) {
   if (std::exchange(line.parked, false)) {
     review(line);
   } else {
-    line.session->on_worker([](SessionCore& core) { core.check_lanes(); });
+    line.session->on_worker([peer_asked](SessionCore& core) { core.check_lanes(peer_asked); });
   }
 }
 
@@ -176,7 +176,7 @@ void Switchboard::on_peer_has_no_lane(Line& line) {
       });
     }
   }
-  rouse(line);
+  rouse(line, true);
   review(line);
 }
 
@@ -256,7 +256,7 @@ void Switchboard::on_silence(Peer& peer) {
     return;
   }
   for (const auto& [number, line] : trunk.lines) {
-    rouse(*line);
+    rouse(*line, false);
   }
   const auto& worker = parts_.workers.at(trunk.lines.begin()->second->session->host().index());
   for (const RailPair rails : trunk.paths.wanted({}, {})) {

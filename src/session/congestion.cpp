@@ -99,7 +99,8 @@ void Congestion::on_probe(std::uint32_t serial, Deadline now) {
 
 void Congestion::on_answer(std::uint32_t serial, Deadline now) {
   fragments_ = 0;
-  on_progress();
+  // The back-off stays. Answers to old probes must not keep new ones filling a long queue.
+  quiet_since_ = unstamped;
   if (timing_ == Timing::probe && serial == timed_serial_) {
     end_timing(now);
   }

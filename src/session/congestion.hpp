@@ -30,7 +30,7 @@ class Congestion {
   void on_answer(std::uint32_t serial, Deadline now);
   /// Starts the clocks, and says when to probe if nothing is heard until then.
   Deadline stamp(Deadline now);
-  void on_idle() { quiet_since_ = unstamped; }
+  void on_idle() { on_progress(); }
   /// About once a second: forgets reordering that has ceased.
   void age() { reordering_ = std::max(reordering_ / 2, least_reordering); }
 

@@ -109,7 +109,11 @@ void SessionCore::give_orders(LaneId lane, LaneOrders orders) {
   }
 }
 
-void SessionCore::check_lanes() {
+void SessionCore::check_lanes(bool peer_asked) {
+  // A peer that asks is being polled, so its probes need no ration.
+  for (const auto& path : link_.paths()) {
+    path->vigil.unheard_probes = peer_asked ? 0 : path->vigil.unheard_probes;
+  }
   lookout_.probe_all();
   schedule();
 }

@@ -110,7 +110,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   void attach(LaneBinding binding);
   void give_orders(LaneId lane, LaneOrders orders);
   /// The peer may have given up on lanes that look fine from here, since nothing is sent on them.
-  void check_lanes();
+  void check_lanes(bool peer_asked);
   /// After a change to any lane's state or standing.
   void elect_primary();
   void begin_close(Deadline deadline, Errc reason);

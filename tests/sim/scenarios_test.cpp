@@ -85,6 +85,17 @@ TEST(Scenario, TheAcceptorsRequestForALaneMayCrossTheDecisionToPark) {
   });
 }
 
+TEST(Scenario, AMessageFitsTheLaneWithTheSmallerMtu) {
+  play({dpdk, dpdk}, {{Deed::send}}, [](Scene& scene) {
+    const Buffer message(pmd::standard_frame_size + 100);
+    for (unsigned count = 0; count < 64; ++count) {
+      scene.connector.process->act(
+          true, [&] { std::ignore = scene.connector.session.send(most_operations, message); });
+      scene.wait(20us);
+    }
+  });
+}
+
 TEST(Scenario, AnIdleConnectorLearnsThatTheAcceptorHasClosedItsLane) {
   for (const NetType type : {o2ib, efa, dpdk, tcp}) {
     play({type}, {{Deed::send}}, [](Scene& scene) {

@@ -331,7 +331,7 @@ void SlowPath::on_peer_has_no_lane(Line& line) {
     }
   }
   if (!std::exchange(line.parked, false)) {
-    process_.post([session = *line.session] { session->check_lanes(); });
+    process_.post([session = *line.session] { session->check_lanes(true); });
   }
   review(line);
 }
