@@ -32,6 +32,8 @@ struct Capabilities {
   /// Whether `read` and `write` can ever work. Each `RemoteMemory` has the last word.
   bool reads = false;
   bool writes = false;
+  /// Whether `read` needs no region at either end. Such a lane never posts a copy.
+  bool reads_unregistered = false;
   /// A put of fewer bytes is quicker in frames.
   std::size_t shortest_write = 0;
   /// Whether the peer is on this host. Then the lane has `stamp` and `stands`.

@@ -172,6 +172,10 @@ bool Receiver::send_pull(Held& held) {
 /// The driver checks, after each slice, that the offer still stands.
 std::size_t Receiver::read(Held& held) {
   const Path* const path = link_.paths().find(held.offer->lane);
+  if (path != nullptr && !path->lane->capabilities().reads_unregistered) {
+    session_.protocol_error("an offer names memory that only a region can give");
+    return 0;
+  }
   const MutableBytes rest = held.body->bytes().subspan(held.fetched);
   const std::size_t size = std::min(rest.size(), Link::slice_size);
   const auto source = path != nullptr && path->state != Path::State::closing
@@ -187,8 +191,6 @@ std::size_t Receiver::read(Held& held) {
     path->counters.rx_bytes.add(size);
     held.fetched += size;
     held.fetch = size == rest.size() ? Fetch::none : Fetch::read;
-  } else if (state == pmd::CopyState::posted) {
-    session_.protocol_error("an offer names memory that only a region can give");
   } else {
     held.fetched = 0;
     held.fetch = Fetch::ask;

@@ -211,6 +211,12 @@ std::size_t Target::read_pieces(Job& job) {
     return 0;
   }
   pmd::Lane& lane = *path->lane;
+  if (!lane.capabilities().reads_unregistered) {
+    job.bytes = {};
+    job.resend = true;
+    session_.protocol_error("a put names memory that only a region can give");
+    return 0;
+  }
   const KeyTable::Reader keys(*session_.host().memory().keys, session_.host().index());
   for (Decoder decoder(std::exchange(job.bytes, {})); !decoder.rest().empty();) {
     const auto piece = decoder.get<wire::Piece>();
@@ -235,9 +241,6 @@ std::size_t Target::read_pieces(Job& job) {
     total += piece.size;
   }
   const auto state = count == 0 ? pmd::CopyState::done : lane.read({copies.data(), count}, 0);
-  if (state == pmd::CopyState::posted) {
-    session_.protocol_error("a put names memory that only a region can give");
-  }
   job.resend = state != pmd::CopyState::done;
   path->counters.rx_bytes.add(job.resend ? 0 : total);
   return total;

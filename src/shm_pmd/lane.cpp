@@ -15,6 +15,7 @@ constexpr pmd::Capabilities lane_capabilities{.frame_size = SharedRing::max_fram
                                               .checked = true,
                                               .reads = true,
                                               .writes = true,
+                                              .reads_unregistered = true,
                                               .same_host = true};
 
 // More than a socket's default buffer holds.

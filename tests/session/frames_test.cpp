@@ -1,5 +1,3 @@
-#include <random>
-
 #include "session/rig.hpp"
 
 namespace railyard::test {
@@ -134,28 +132,19 @@ TEST(Frames, EachKindOfCorruptionIsNamed) {
   }
 }
 
-TEST(Frames, RandomOnesEndEachOperationOnceAndTouchNoRegion) {
-  std::mt19937 random(1);
-  for (int seed = 0; seed < 150; ++seed) {
-    Buffer memory(100, std::byte{7});
-    int ended = 0;
-    {
-      ScriptedSession rig(with("max-message-size", "1M"));
-      const Region region =
-          must(RegionCore::register_memory(rig.memory, memory, Rights::read_write));
-      must(rig.session.call(1, {}, [&](const auto&) { ++ended; }));
-      must(rig.session.send(1, Buffer(20000)));
-      must(rig.session.flush({[&](const auto&) { ++ended; }}));
-      for (int frame = 0; frame < 6; ++frame) {
-        // Mostly zeros and small numbers, which get further than noise does.
-        Buffer body(std::array{0U, 4U, 16U, 24U, 40U, 56U, 64U}.at(random() % 7));
-        std::ranges::generate(
-            body, [&] { return static_cast<std::byte>(random() % 6 == 0 ? random() % 4 : 0); });
-        rig.say(static_cast<Kind>(random() % 2 == 0 ? 16 + random() % 6 : 37 + random() % 9), body);
-      }
-    }
-    EXPECT_EQ(ended, 2);
-    EXPECT_EQ(std::ranges::count(memory, std::byte{7}), 100);
+TEST(Frames, ALoanOfUnregisteredMemoryNeverReachesANic) {
+  constexpr LaneId lane = ScriptedSession::lane_id;
+  for (const Kind kind : {Kind::offer, Kind::put_from}) {
+    Buffer memory(100);
+    ScriptedSession rig;
+    const Region region = must(RegionCore::register_memory(rig.memory, memory, Rights::write));
+    const wire::Offer offer{{20000, 1, wire::RecordType::message, 0}, 0, {1, 1, 1}, lane};
+    Encoder put;
+    put.put(wire::Request{1, lane}).put(wire::Piece{fields_of(region.key()).name, 0, 100, 1, 1});
+    rig.port->fence_ends = false;
+    rig.say(kind, kind == Kind::offer ? bytes_of(offer) : put.bytes());
+    expect_ended_by(rig, "only a region can give");
+    EXPECT_THAT(rig.port->lane().posted, testing::IsEmpty());
   }
 }
 

@@ -12,7 +12,10 @@
 
 namespace railyard::test {
 
-/// Acts like an RDMA lane: copies are posted, and end only when the test says so.
+/// On RDMA copies are posted, and end only when the test says so. On shared memory they end at
+/// once.
+enum class Like : bool { rdma, shm };
+
 class ScriptedLane final : public pmd::Lane {
  public:
   struct Gate final : pmd::Gate {
@@ -21,13 +24,15 @@ class ScriptedLane final : public pmd::Lane {
     bool fenced = false;
   };
 
-  ScriptedLane()
+  explicit ScriptedLane(Like like)
       : pmd::Lane({.frame_size = pmd::standard_frame_size,
                    .ordered = true,
                    .lossless = true,
+                   .durable = like == Like::shm,
                    .checked = true,
                    .reads = true,
-                   .writes = true}) {}
+                   .writes = true,
+                   .reads_unregistered = like == Like::shm}) {}
 
   std::byte* claim(std::size_t size) override {
     room_.assign(size, std::byte{0xcc});
@@ -45,7 +50,13 @@ class ScriptedLane final : public pmd::Lane {
                                     std::size_t /*size*/) override {
     return pmd::Import{memory};
   }
-  pmd::CopyState read(std::span<const pmd::Copy> /*copies*/, std::uint64_t cookie) override {
+  pmd::CopyState read(std::span<const pmd::Copy> copies, std::uint64_t cookie) override {
+    for (const pmd::Copy& copy : copies) {
+      std::memset(copy.local, 0xdd, copy.size);
+    }
+    if (capabilities().reads_unregistered) {
+      return pmd::CopyState::done;
+    }
     posted.push_back(cookie);
     return pmd::CopyState::posted;
   }
@@ -96,7 +107,9 @@ class ScriptedSession : Immovable {
   static constexpr std::uint64_t peer_incarnation = 7;
   static constexpr LaneId lane_id = 3;
 
-  explicit ScriptedSession(Config config = {}) {
+  /// Making `blocks` takes most of the time, so sessions may share them, one after another.
+  explicit ScriptedSession(Config config = {}, Like like = Like::rdma,
+                           std::shared_ptr<BlockPool> blocks = {}) {
     must(start_eal());
     set_log_level(LogLevel::error);
     must(config.set("no-auth", "true"));
@@ -104,8 +117,13 @@ class ScriptedSession : Immovable {
     checksums_ = settings.checksums;
     memory = std::make_shared<MemoryDomain>(1, must(KeyTable::create(1)));
     memory->await = [this](std::unique_ptr<Revocation> begun) { revocation = std::move(begun); };
-    host =
-        must(SessionHost::create({0, settings.session, memory, std::make_shared<NoSlowPath>()}, 0));
+    const SessionSettings& limits = settings.session;
+    host = std::make_shared<SessionHost>(SessionHost::Parts{
+        0, limits, memory, std::make_shared<NoSlowPath>(),
+        must(PollLoop::create(limits.operations, 0)),
+        blocks ? std::move(blocks)
+               : must(BlockPool::create(limits.send_budget, limits.receive_budget, 0)),
+        must(OpPool::create(limits.operations, 0))});
     host->adopt();
     host->handlers().set(1, MessageHandler([this](const Message& message) {
                            received.emplace_back(message.text());
@@ -116,7 +134,7 @@ class ScriptedSession : Immovable {
     core->join();
     core->attach({.id = lane_id,
                   .port = {0, port},
-                  .lane = std::make_unique<ScriptedLane>(),
+                  .lane = std::make_unique<ScriptedLane>(like),
                   .counters = counters,
                   .info = {.peer = "peer",
                            .peer_incarnation = peer_incarnation,

@@ -43,6 +43,7 @@ pmd::Capabilities draw_capabilities(Random& random, NetType type) {
   if (type == NetType::shm) {
     lane.frame_size = 64 * kib;
     lane.durable = true;
+    lane.reads_unregistered = true;
     lane.reads = random.chance(80);
   } else if (type == NetType::o2ib) {
     lane.reads = true;
