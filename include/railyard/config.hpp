@@ -50,7 +50,8 @@ class RAILYARD_API Config {
   [[nodiscard]] std::string get(std::string_view name) const;
   /// `FILE:LINE` or a variable's name; empty for a default, a flag or a call of `set`.
   [[nodiscard]] std::string origin(std::string_view name) const;
-  /// Every setting that has a value, but no secret, in a form that `load` reads.
+  /// Every setting that has a value, in a form that `load` reads. A comment stands for a secret,
+  /// and for bytes that YAML cannot hold.
   [[nodiscard]] std::string to_yaml() const;
 
   /// The setting `eal`, word by word and without the program's name. With any, the node has one

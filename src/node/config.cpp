@@ -122,6 +122,10 @@ Status Config::set_from(std::string origin, std::string_view name, std::string_v
   if (rule == nullptr) {
     return unknown_setting(name);
   }
+  // The system would end a path or a name there.
+  if (rule->setting.use != Setting::Use::secret && value.find('\0') != std::string_view::npos) {
+    return fail(Errc::bad_config, "{}: the value has a NUL byte; remove it", rule->setting.name);
+  }
   Settings scratch;
   if (const Status applied = rule->apply(scratch, value); !applied) {
     return fail(Errc::bad_config, "{}: {}", rule->setting.name, applied.error().detail());
@@ -225,13 +229,18 @@ std::string Config::to_yaml() const {
     if (text.empty() || overruled || setting.name == "config") {
       continue;
     }
+    ConfigEntry entry{std::string(setting.name), {text}, setting.separator == '\n'};
+    if (entry.is_list) {
+      const auto items = split(text, '\n');
+      entry.items = {items.begin(), items.end()};
+    }
     if (setting.use == Setting::Use::secret) {
       remarks += fmt::format("# `{}` is set, and is secret: give it again.\n", setting.name);
-    } else if (setting.separator == '\n') {
-      const auto items = split(text, '\n');
-      entries.push_back({std::string(setting.name), {items.begin(), items.end()}, true});
+    } else if (!survives_formatting(entry)) {
+      remarks += fmt::format("# `{}` is set to bytes that YAML cannot hold: give it again.\n",
+                             setting.name);
     } else {
-      entries.push_back({std::string(setting.name), {text}});
+      entries.push_back(std::move(entry));
     }
   }
   return remarks + format_config_file(entries);

@@ -105,14 +105,8 @@ std::string with_line_feeds(std::string text) {
   return text;
 }
 
-}  // namespace
-
-Result<std::vector<ConfigEntry>> read_config_file(const std::string& path) {
-  const auto text = read_small_file(path, largest_file);
-  if (!text) {
-    return fail(Errc::bad_config, "config: {}; check the path", text.error().detail());
-  }
-  std::istringstream stream(with_line_feeds(*text));
+Result<std::vector<ConfigEntry>> parse_entries(const std::string& text, const std::string& path) {
+  std::istringstream stream(with_line_feeds(text));
   EntryReader reader;
   try {
     for (YAML::Parser parser(stream); parser.HandleNextDocument(reader);) {
@@ -129,15 +123,42 @@ Result<std::vector<ConfigEntry>> read_config_file(const std::string& path) {
   return std::move(reader.entries);
 }
 
+/// Left to itself, yaml-cpp writes a CR as it is.
+void emit_value(YAML::Emitter& out, const std::string& text) {
+  if (text.find('\r') != std::string::npos) {
+    out << YAML::DoubleQuoted;
+  }
+  out << text;
+}
+
+}  // namespace
+
+Result<std::vector<ConfigEntry>> read_config_file(const std::string& path) {
+  const auto text = read_small_file(path, largest_file);
+  if (!text) {
+    return fail(Errc::bad_config, "config: {}; check the path", text.error().detail());
+  }
+  return parse_entries(*text, path);
+}
+
+bool survives_formatting(const ConfigEntry& entry) {
+  const auto read = parse_entries(format_config_file({entry}), "");
+  return read && read->size() == 1 && read->front().items == entry.items;
+}
+
 std::string format_config_file(const std::vector<ConfigEntry>& entries) {
   YAML::Emitter out;
   out << YAML::BeginMap;
   for (const ConfigEntry& entry : entries) {
     out << entry.name;
     if (entry.is_list) {
-      out << entry.items;
+      out << YAML::BeginSeq;
+      for (const std::string& item : entry.items) {
+        emit_value(out, item);
+      }
+      out << YAML::EndSeq;
     } else {
-      out << entry.items.front();
+      emit_value(out, entry.items.front());
     }
   }
   out << YAML::EndMap;

@@ -18,6 +18,8 @@ struct ConfigEntry {
 
 /// Errors begin with `PATH:LINE`.
 Result<std::vector<ConfigEntry>> read_config_file(const std::string& path);
+/// YAML holds only Unicode: other bytes may be replaced.
+bool survives_formatting(const ConfigEntry& entry);
 std::string format_config_file(const std::vector<ConfigEntry>& entries);
 
 }  // namespace railyard

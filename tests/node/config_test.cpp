@@ -84,6 +84,33 @@ TEST(Config, EalArgumentsAreOneSettingHoweverTheyAreWritten) {
   }
 }
 
+TEST(Config, AValueThatYamlWouldAlterIsNamedAndLeftOut) {
+  Config config;
+  must(config.set("key-file", "/caf\xe9 #1"));
+  EXPECT_THAT(config.to_yaml(),
+              testing::HasSubstr("# `key-file` is set to bytes that YAML cannot"));
+  EXPECT_THAT(config.to_yaml(), testing::Not(testing::HasSubstr("/caf")));
+  must(config.set("key-file", "/caf\u00e9 #1"));
+  EXPECT_THAT(config.to_yaml(), testing::HasSubstr("key-file: \"/caf\u00e9 #1\""));
+}
+
+TEST(Config, ACarriageReturnInAValueIsReadBack) {
+  const Scratch scratch;
+  Config config;
+  must(config.set("key-file", "/one\rtwo"));
+  must(config.set("export", "a=/one\rtwo\nb=/three"));
+  Config again;
+  must(again.load(scratch.file_with(config.to_yaml())));
+  EXPECT_EQ(again.get("key-file"), "/one\rtwo");
+  EXPECT_EQ(again.get("export"), "a=/one\rtwo\nb=/three");
+}
+
+TEST(Config, OnlyAKeyMayHoldANulByte) {
+  const std::string value = std::string("/0123456789abcdef") + '\0' + "/more";
+  EXPECT_THAT(Config().set("key-file", value), FailsWith(Errc::bad_config, "NUL byte"));
+  EXPECT_THAT(Config().set("key", value), Succeeds());
+}
+
 TEST(Config, OneOfTwoAlternativesHidesBothInALesserSource) {
   const Scratch scratch;
   Config config = must(parse({"--workers=3", "--key-file=/mine"}));
