@@ -2,8 +2,6 @@
 
 #include "ib_pmd/sa/mad.hpp"
 
-#include <rapidcheck/gtest.h>
-
 #include "ib_pmd/cached_path.hpp"
 #include "ib_pmd/sa/report.hpp"
 #include "ib_pmd/sa_bytes.hpp"
@@ -104,24 +102,6 @@ TEST(SaMad, AnUnknownDestinationHasNoPaths) {
   for (const Buffer& mad : {table_answer(table_request, {}), answer_to(table_request, 200, 0x0300),
                             answer_to(table_request, 200, 0x0500)}) {
     EXPECT_THAT(must(read_paths(mad, host_gid(0), host_gid(2))), testing::IsEmpty());
-  }
-}
-
-RC_GTEST_PROP(SaMad, WhatSurvivesDamageIsStillAPathFromThePort,
-              (const std::vector<std::pair<std::uint16_t, std::uint8_t>>& damage, bool cut)) {
-  Buffer mad = table_answer(table_request, paths_to_hosts(1, 2));
-  for (const auto& [place, value] : damage) {
-    mad[place % mad.size()] = std::byte{value};
-  }
-  if (cut && !damage.empty()) {
-    mad = Buffer(mad.begin(), mad.begin() + damage.front().first % std::ssize(mad));
-  }
-  std::ignore = read_subscription(mad);
-  std::ignore = read_subscriptions(mad);
-  std::ignore = read_notice(mad);
-  std::ignore = acknowledge_report(mad);
-  for (const PathRecord& path : read_table(mad).value_or(std::vector<PathRecord>())) {
-    RC_ASSERT(path.sgid == host_gid(0) && path.dlid != 0 && path.mtu >= 256 && path.mtu <= 4096);
   }
 }
 

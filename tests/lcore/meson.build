@@ -6,6 +6,7 @@ test(
     dependencies: test_dep,
     build_by_default: false,
   ),
+  env: {'RC_PARAMS': 'seed=1'},
   suite: 'threads',
   timeout: 300,
 )

@@ -9,7 +9,10 @@ test(
     dependencies: test_dep,
     build_by_default: false,
   ),
-  env: {'REAL_TOPOLOGIES': meson.project_source_root() / '../shared/topologies'},
+  env: {
+    'RC_PARAMS': 'seed=1',
+    'REAL_TOPOLOGIES': meson.project_source_root() / '../shared/topologies',
+  },
   suite: 'threads',
   timeout: 300,
 )

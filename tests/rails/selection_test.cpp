@@ -1,6 +1,7 @@
 #include "rails/selection.hpp"
 
 #include <gmock/gmock.h>
+#include <rapidcheck/gtest.h>
 
 #include "rails/health.hpp"
 #include "rails/plan.hpp"
@@ -133,6 +134,51 @@ TEST(Plan, TriesADetourBeforeItLeavesRdmaToTcp) {
                                              {{1, 0}, 1, {.type = o2ib}},
                                              {{2, 2}, 0, {.type = tcp}}};
   EXPECT_THAT(plan_lanes(candidates), testing::Each(Use::lane));
+}
+
+/// Every pair of up to 5 rails a side, each at any distance, and some of them failed.
+std::vector<Candidate> any_candidates() {
+  const auto below = [](int end) {
+    return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(0, end));
+  };
+  const int locals = 1 + below(5);
+  const int remotes = 1 + below(5);
+  std::vector<Candidate> candidates;
+  for (int pair = 0; pair < locals * remotes; ++pair) {
+    const int local = pair / remotes;
+    const int remote = pair % remotes;
+    candidates.push_back({{static_cast<std::uint16_t>(local), static_cast<std::uint16_t>(remote)},
+                          static_cast<unsigned>(below(3)),
+                          {.failed = below(2) == 0,
+                           .local = local % 2 == 0 ? on_node_0 : on_node_1,
+                           .peer_numa_node = remote % 2}});
+  }
+  return candidates;
+}
+
+RC_GTEST_PROP(Plan, KeepsAWorkingLaneWhileAnyPairWorks, ()) {
+  const std::vector<Candidate> candidates = any_candidates();
+  const std::vector<Use> uses = plan_lanes(candidates);
+  bool any_works = false;
+  bool a_lane_works = false;
+  for (std::size_t index = 0; index < candidates.size(); ++index) {
+    const bool works = !candidates[index].standing.failed;
+    any_works = any_works || works;
+    a_lane_works = a_lane_works || (works && uses.at(index) == Use::lane);
+  }
+  RC_ASSERT(a_lane_works == any_works);
+}
+
+RC_GTEST_PROP(Plan, NoFailuresTakeALaneOutOfIt, ()) {
+  std::vector<Candidate> candidates = any_candidates();
+  const std::vector<Use> with_failures = plan_lanes(candidates);
+  for (Candidate& pair : candidates) {
+    pair.standing.failed = false;
+  }
+  const std::vector<Use> without = plan_lanes(candidates);
+  for (std::size_t index = 0; index < candidates.size(); ++index) {
+    RC_ASSERT(without.at(index) != Use::lane || with_failures.at(index) == Use::lane);
+  }
 }
 
 TEST(Plan, SharedMemoryNeedsNoStandby) {

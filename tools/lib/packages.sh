@@ -7,13 +7,15 @@ build_packages=(
   libsodium-dev libexpected-dev libfmt-dev libcli11-dev libyaml-cpp-dev nlohmann-json3-dev
   libexpat1-dev libxxhash-dev prometheus-cpp-dev
 )
+test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev)
 check_packages=(
-  libgtest-dev libgmock-dev librapidcheck-dev
+  "${test_libraries[@]}"
   clang-format-19 clang-tidy-19 clang-tools-19 shellcheck mypy mold git jq iproute2 nftables
   opensm ibsim-utils libumad2sim0 infiniband-diags
   ibverbs-utils rdmacm-utils ucx-utils perftest libfabric-bin python3-pyverbs
   rsync strace
 )
+fuzz_packages=(clang-19 libclang-rt-19-dev llvm-19)
 debian_packages=(debhelper)
 installed_check_packages=(clang-19 cmake man-db procps systemd)
 guest_packages=(qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils zstd)

@@ -1,0 +1,171 @@
+// The slow path's two kinds of connection, over local sockets: discovery, and the control socket.
+
+#include <railyard/log.hpp>
+
+#include "base/text.hpp"
+#include "discovery/discovery.hpp"
+#include "discovery/ticket.hpp"
+#include "fuzz/target.hpp"
+#include "ib_pmd/sa/report.hpp"
+#include "ib_pmd/sa_bytes.hpp"
+#include "node/control_socket.hpp"
+#include "support/expect.hpp"
+
+namespace railyard::test::fuzz {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// The far end of a connection to something on `loop`.
+class Caller {
+ public:
+  Caller(EventLoop& loop, const std::string& name)
+      : loop_(loop), socket_(must(connect_local(name, SOCK_STREAM))) {}
+
+  /// What the other end refuses, or has no room for, is dropped.
+  void write(Bytes bytes) {
+    ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    loop_.run_once({});
+  }
+  void say(Bytes message) { write(Encoder().put_bytes(message).bytes()); }
+
+  /// Empty once the other end has closed.
+  Buffer read() {
+    Buffer bytes(4096);
+    ssize_t count = 0;
+    for (const Deadline limit = after(1min);
+         (count = ::recv(socket_.get(), bytes.data(), bytes.size(), 0)) < 0 && errno == EAGAIN;) {
+      require(Clock::now() < limit);
+      loop_.run_once(1ms);
+    }
+    bytes.resize(static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+    return bytes;
+  }
+
+  /// Whatever has been said, the other end must close too.
+  void hang_up() {
+    ::shutdown(socket_.get(), SHUT_WR);
+    while (!read().empty()) {
+    }
+  }
+
+ private:
+  EventLoop& loop_;
+  Fd socket_;
+};
+
+std::string socket_name() { return "railyard-fuzz-" + std::to_string(::getpid()); }
+
+NodeCard sample_card() {
+  return {.incarnation = 9,
+          .versions = {1, 1},
+          .workers = 2,
+          .max_message_size = max_message_size,
+          .name = "n",
+          .rails = {{must(Nid::parse("10.0.0.5@o2ib1")), true, Buffer(3), 7, 2, 1, {0, 3}, true}}};
+}
+
+void check_card(const Peer& peer) {
+  const NodeCard& card = peer.card();
+  require(card.workers > 0 && card.max_message_size >= small_message_size &&
+          card.max_message_size <= max_message_size);
+  require(printable_ascii(card.name + card.address) == card.name + card.address);
+  require(must(NodeCard::decode(card.encode())).rails.size() == card.rails.size());
+}
+
+/// With an odd first byte the caller proves itself, and the rest is its messages. Otherwise the
+/// rest is all that it writes, and must make it no peer.
+void visit_discovery(Bytes input) {
+  set_log_level(LogLevel::error);
+  const DiscoverySettings settings{{Digest{}}, {1, 1}, 1h, 1h, 4h, 1h, 1s, 1s, 8};
+  const auto loop = must(EventLoop::create());
+  PeerTable table([](const std::shared_ptr<PeerEntry>&) {});
+  unsigned lost = 0;
+  const Discovery node(*loop, settings, table, must(listen_local(socket_name(), SOCK_STREAM)),
+                       {.own_card = [](const pmd::Route&) { return sample_card(); },
+                        .on_signal = [](Peer&, ControlType, std::uint32_t) {},
+                        .on_lost =
+                            [&](Peer&, const Error& reason) {
+                              require_plain(reason);
+                              ++lost;
+                            },
+                        .adopt = [](std::string_view, Fd) { return false; },
+                        .on_card = check_card});
+  Caller caller(*loop, socket_name());
+  Decoder decoder(input);
+  const bool proves = decoder.get<std::uint8_t>() % 2 != 0;
+  if (proves) {
+    Handshake handshake(Side::dialler, settings.keys, settings.versions);
+    caller.write(as_bytes(discovery_magic));
+    caller.say(handshake.hello());
+    must(handshake.on_hello(Decoder(caller.read()).get_bytes()));
+    caller.say(handshake.proof(sample_card()));
+    for (const Buffer& message : parts_of(decoder.rest())) {
+      caller.say(message);
+    }
+  } else {
+    caller.write(decoder.rest());
+    require(!Ticket::verify(decoder.rest(), {}, Side::dialler));
+  }
+  caller.hang_up();
+  require(node.peers().empty() && lost == (proves ? 1 : 0));
+}
+
+std::vector<Buffer> discovery_samples() {
+  using enum ControlType;
+  const auto message = [](ControlType type, Bytes fields = {}) {
+    return Encoder().put(type).append(fields).take();
+  };
+  const auto proved = [](Bytes parts) { return Encoder().put('\1').append(parts).take(); };
+  const auto unproved = [](std::string_view magic) {
+    return Encoder().put('\0').append(as_bytes(magic));
+  };
+  const Handshake stranger(Side::dialler, {Digest{}}, {1, 1});
+  Buffer greeting = message(hello, Encoder().put(VersionRange{1, 1}).put('\1').bytes());
+  greeting.resize(stranger.hello().size());
+  return {
+      proved(join_parts({message(ping), message(card, sample_card().encode())})),
+      proved(join_parts({message(probe, Buffer(8)), message(alive, Buffer(8)),
+                         message(reopen, Buffer(4)), message(note, Buffer(9)),
+                         encode_refusal({Errc::rejected, "no"})})),
+      unproved(discovery_magic).put_bytes(greeting).put_bytes(stranger.proof(sample_card())).take(),
+      unproved(resume_magic).put(ResumeRequest{1, 1}).take()};
+}
+
+/// As a node reads it, and as the tool would read it for the node's report.
+void visit_control(Bytes input) {
+  const auto loop = must(EventLoop::create());
+  const ControlSocket node(
+      *loop, must(listen_local(socket_name(), SOCK_STREAM)),
+      {[] { return std::string("{}"); }, [] { return std::string("name: n"); },
+       [](const RailChange& change, const Function<void(const Status&)>& on_done) {
+         on_done(change.rails.empty() ? Status(Errc::invalid_argument) : Status());
+       },
+       [](const PathRequest&) { return Result<PathReport>(PathReport{}); }});
+  Caller caller(*loop, socket_name());
+  caller.say(input);
+  caller.write(input);
+  caller.hang_up();
+  if (const auto report = ib::sa::decode_report(input)) {
+    const Buffer encoded = ib::sa::encode_report(report);
+    require(ib::sa::encode_report(ib::sa::decode_report(encoded)) == encoded);
+  }
+}
+
+std::vector<Buffer> control_samples() {
+  auto samples = buffers_of({"status", "config"});
+  samples.push_back(
+      Encoder().append(as_bytes("rails")).put('\4').put_text("tcp").append(Buffer(28)).take());
+  samples.push_back(ib::sa::encode_request({.refresh = true, .paths_per_dest = 4}));
+  PathReport report;
+  report.ports.push_back({.device = "mlx5_0:1", .gid = host_gid(0), .paths = paths_to_hosts(1, 2)});
+  samples.push_back(ib::sa::encode_report(report));
+  return samples;
+}
+
+}  // namespace
+
+const Target discovery{"discovery", visit_discovery, discovery_samples};
+const Target control{"control", visit_control, control_samples};
+
+}  // namespace railyard::test::fuzz

@@ -1,0 +1,97 @@
+#include "discovery/ticket.hpp"
+#include "golden/hex.hpp"
+
+namespace railyard::test {
+namespace {
+
+Digest golden_key() { return must(parse_cluster_keys("0123456789abcdef", "")).at(0); }
+
+const std::string golden_card =
+    "0900000000000000 0100 0200 0300 01 0000100000000000"               // up to the largest message
+    "01000000 6e  03000000 683a31  0100"                                // name, address, one rail
+    "27000000  0d000000 312e322e332e34406f32696231  03  02000000 abcd"  // NID, flags, metadata
+    "0700 02000000 ffffffff  02 0000 b80b"  // id, priority, NUMA node, GPU distances
+    "03000000 653a32";                      // its end of the connection
+
+TEST(Golden, ACard) {
+  const NodeCard card = must(NodeCard::decode(from_hex(golden_card)));
+  EXPECT_TRUE(spells(card.encode(), golden_card));
+  EXPECT_EQ(std::tuple(card.incarnation, card.versions.oldest, card.versions.newest, card.workers,
+                       card.checksums, card.max_message_size),
+            std::tuple(9, 1, 2, 3, true, 1 << 20));
+  EXPECT_EQ(std::tuple(card.name, card.address, card.channel_end), std::tuple("n", "h:1", "e:2"));
+  const pmd::RailInfo& rail = card.rails.at(0);
+  EXPECT_EQ(std::tuple(rail.nid.to_string(), rail.up, rail.leaving, rail.id, rail.priority,
+                       rail.numa_node),
+            std::tuple("1.2.3.4@o2ib1", true, true, 7, 2, -1));
+  EXPECT_TRUE(spells(rail.metadata, "abcd"));
+  EXPECT_THAT(rail.gpu_distances, testing::ElementsAre(0, 3000));
+}
+
+// The listener's nonce is random, so the test plays the dialler by the manual's formulas. The key
+// files' vectors pin `authenticate` itself.
+TEST(Golden, AHandshakeAndItsResumption) {
+  Handshake listener(Side::listener, {golden_key()}, {1, 1});
+  EXPECT_TRUE(spells(listener.hello().first(6), "02 0100 0100 01"));
+  EXPECT_EQ(listener.hello().size(), 38);
+  const Buffer hello = from_hex("02 0100 0100 01" + std::string(64, 'a'));
+  must(listener.on_hello(hello));
+
+  const Digest secret = authenticate(golden_key(), "exchange", {hello, listener.hello()});
+  const Buffer card = from_hex(golden_card);
+  const auto proof_by = [&](std::string_view side) {
+    return Encoder().put('\3').put(authenticate(secret, side, {card})).append(card).take();
+  };
+  EXPECT_EQ(listener.proof(must(listener.on_proof(proof_by("dialler")))), proof_by("listener"));
+
+  const Buffer attempt = from_hex("0500000000000000");
+  Encoder request;
+  request.append(Bytes(authenticate(secret, "name", {})).first(8)).append(attempt);
+  request.put(authenticate(secret, "resume", {attempt}));
+  const auto resume = Decoder(request.bytes()).get<ResumeRequest>();
+  EXPECT_EQ(resume.exchange, listener.exchange());
+  EXPECT_TRUE(listener.accept_resume(resume));
+  EXPECT_EQ(listener.resume_answer(),
+            Encoder().put('\x0a').put(authenticate(secret, "resumed", {attempt})).take());
+}
+
+TEST(Golden, ATicketFromEachSide) {
+  const Ticket ticket{.connector_worker = 1,
+                      .acceptor_worker = 2,
+                      .connector_rail = 3,
+                      .acceptor_rail = 4,
+                      .exchange = 5,
+                      .epoch = 6,
+                      .session = 7};
+  const std::string fields = "0100 0200 0300 0400 0500000000000000 06000000 07000000";
+  EXPECT_TRUE(spells(ticket.sign(golden_key(), Side::dialler),
+                     fields + "c5721e232730f3083903d3a1f0694306"));
+  EXPECT_TRUE(spells(ticket.sign(golden_key(), Side::listener),
+                     fields + "3a7c5e4e10e452c158d7e6d0b2029088"));
+}
+
+TEST(Golden, DiscoverysMagicsAndTypes) {
+  using enum ControlType;
+  EXPECT_EQ(discovery_magic, "RYDS");
+  EXPECT_EQ(resume_magic, "RYRS");
+  EXPECT_TRUE(spells(
+      codes_of({refusal, hello, proof, ping, card, probe, alive, reopen, closed, resumed, note}),
+      "01 02 03 04 05 06 07 08 09 0a 0b"));
+  EXPECT_TRUE(spells(encode_refusal({Errc::peer_limit, "no"}), "01 0c 6e6f"));
+}
+
+TEST(Golden, ErrorCodes) {
+  using enum Errc;
+  EXPECT_TRUE(spells(codes_of({try_again, invalid_argument, bad_config, too_large, no_device,
+                               in_use, no_memory, system, unreachable, auth_failed}),
+                     "01 02 03 04 05 06 07 08 09 0a"));
+  EXPECT_TRUE(spells(codes_of({incompatible, peer_limit, rejected, peer_lost, peer_restarted,
+                               closed, shut_down, timed_out, cancelled, protocol}),
+                     "0b 0c 0d 0e 0f 10 11 12 13 14"));
+  EXPECT_TRUE(spells(codes_of({unknown_handler, no_reply, application, bad_key, stale_key,
+                               out_of_range, access_denied, would_deadlock, mapping_failed}),
+                     "15 16 17 18 19 1a 1b 1c 1d"));
+}
+
+}  // namespace
+}  // namespace railyard::test

@@ -1,0 +1,87 @@
+#include "golden/hex.hpp"
+#include "session/wire.hpp"
+
+namespace railyard::wire {
+namespace {
+
+using test::codes_of;
+using test::spells;
+
+constexpr KeyName some_key{.id = 0xa, .secret = {0xb, 0xc}};
+const std::string some_keys_bytes = "0a00000000000000 0b00000000000000 0c00000000000000";
+constexpr pmd::RemoteMemory some_memory{.address = 0xd, .key = 0xe, .rights = 3};
+const std::string some_memorys_bytes = "0d00000000000000 0e00000000000000 0300000000000000";
+
+TEST(Golden, TheKindsAndFlagsOfFrames) {
+  using enum Kind;
+  EXPECT_TRUE(spells(codes_of({ack, close, probe, fragment}), "01 02 03 04"));
+  EXPECT_TRUE(spells(codes_of({messages, offer, put, put_from, get, look_up, put_shared}),
+                     "10 11 12 13 14 15 16"));
+  EXPECT_TRUE(spells(codes_of({hello, welcome, fence, fenced, give_back, pull, withdrawn, chunk,
+                               get_data, done, grant, recall, recalled, filled, wish}),
+                     "20 21 22 23 25 26 27 28 29 2a 2b 2c 2d 2e 2f"));
+  EXPECT_TRUE(
+      spells(codes_of({flag::ack_now, flag::hungry, flag::last, flag::tombstone, flag::by_put}),
+             "01 02 04 08 10"));
+}
+
+TEST(Golden, WhatBothSidesCountBy) {
+  EXPECT_EQ(oldest_version, 1);
+  EXPECT_EQ(credit_size, 8232);
+  EXPECT_EQ(base_credits, 8);
+  EXPECT_EQ(max_credits, 16384);
+  EXPECT_EQ(max_open_calls, 8192);
+  EXPECT_EQ(fragment_size, 8192);
+  EXPECT_EQ(std::pair(surcharge(32768), surcharge(32769)), std::pair(0U, 1U));
+  EXPECT_EQ(std::pair(group_of(62), group_of(63)), std::pair(63U, 1U));
+}
+
+TEST(Golden, TheHeaderAndTheFramesThatKeepLanes) {
+  const Header header{
+      .number = 1, .received = 2, .delivered = 3, .credits = 4, .kind = Kind::put, .flags = 5};
+  EXPECT_TRUE(spells(bytes_of(header), "01000000 02000000 03000000 0400 12 05"));
+  EXPECT_TRUE(spells(bytes_of(Probe{.serial = 2, .suspect = 3, .drained = 1}),
+                     "02000000 03000000 01000000"));
+  EXPECT_TRUE(spells(bytes_of(Ack{.answers = 1, .serial = 2, .bitmap_size = 3}),
+                     "01000000 02000000 03000000"));
+  EXPECT_TRUE(spells(bytes_of(Fence{.lane = 2, .excused = 1}), "02000000 01000000"));
+  EXPECT_TRUE(spells(bytes_of(Fragment{.size = 1, .index = 2, .kind = Kind::put, .reserved = 0}),
+                     "01000000 0200 12 00"));
+  EXPECT_TRUE(spells(bytes_of(Wish{.senders_gpu = 1, .receivers_gpu = 2}), "01000000 02000000"));
+  EXPECT_TRUE(spells(bytes_of(Close{.error = 16}), "10000000"));
+}
+
+TEST(Golden, TheFramesOfMessages) {
+  using enum RecordType;
+  EXPECT_TRUE(spells(codes_of({message, barrier, call, reply}), "01 02 03 04"));
+  const Record record{.size = 1, .handler = 2, .type = reply, .status = 5};
+  EXPECT_TRUE(
+      spells(bytes_of(Offer{.record = record, .call = 6, .source = some_memory, .lane = 7}),
+             "01000000 0200 04 05 0600000000000000" + some_memorys_bytes + "0700000000000000"));
+  EXPECT_TRUE(spells(bytes_of(Withdrawn{.number = 1, .error = 2}), "01000000 02000000"));
+  EXPECT_TRUE(spells(bytes_of(Data{.id = 1, .offset = 2, .segment = 3, .key = some_key}),
+                     "0100000000000000 0200000000000000 0300000000000000" + some_keys_bytes));
+}
+
+TEST(Golden, TheFramesOfPutsAndGets) {
+  using enum Done::Verdict;
+  EXPECT_TRUE(
+      spells(bytes_of(Request{.operation = 1, .lane = 2}), "0100000000000000 0200000000000000"));
+  EXPECT_TRUE(spells(
+      bytes_of(Piece{.key = some_key, .offset = 1, .size = 2, .place = 3, .place_offset = 4}),
+      some_keys_bytes + "0100000000000000 0200000000000000 0300000000000000 0400000000000000"));
+  EXPECT_TRUE(spells(codes_of({complete, failed, resend, stale}), "00 01 02 03"));
+  EXPECT_TRUE(spells(
+      bytes_of(Done{.operation = 4, .verdict = resend, .began = 1, .reserved = 0, .error = 5}),
+      "0400000000000000 02 01 0000 05000000"));
+  EXPECT_TRUE(
+      spells(bytes_of(LookUp{.key = some_key, .lane = 1}), some_keys_bytes + "0100000000000000"));
+  EXPECT_TRUE(spells(
+      bytes_of(Grant{.key_id = 2, .size = 3, .memory = some_memory, .lane = 4, .needs_flush = 1}),
+      "0200000000000000 0300000000000000" + some_memorys_bytes + "04000000 01000000"));
+  EXPECT_TRUE(spells(bytes_of(Share{.key_id = 1, .size = 2, .handle = {}}),
+                     "0100000000000000 0200000000000000" + std::string(2 * 112, '0')));
+}
+
+}  // namespace
+}  // namespace railyard::wire
