@@ -1,4 +1,4 @@
-// railyard-perf: measures latency, message rate and bandwidth between two nodes.
+// railyard-perf: measures latency, message rate and bandwidth between nodes.
 
 #include <algorithm>
 #include <array>
@@ -9,7 +9,10 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "common/command_line.hpp"
+#include "perf/hosts.hpp"
+#include "perf/job.hpp"
 #include "perf/own_peer.hpp"
+#include "perf/pattern.hpp"
 #include "perf/series.hpp"
 
 namespace railyard::perf {
@@ -117,12 +120,42 @@ Config config_for(const std::vector<Request>& requests, Config config) {
   return config;
 }
 
-Status run(Arguments& arguments) {
-  std::vector<Request> requests = read_requests(arguments);
-  const Thresholds thresholds = read_thresholds(arguments);
+Status run_pattern(Arguments& arguments, const std::vector<Request>& requests,
+                   const Report& report) {
+  const auto pattern = arguments.take(
+      "--pattern", parse_choice<Pattern>(arguments.text("--pattern"), pattern_names));
+  for (const char* const name : {"PEER", "--bidirectional", "--each-rail"}) {
+    if (arguments.has(name)) {
+      arguments.refuse(fmt::format("{} and --pattern exclude each other; give one", name));
+    }
+  }
+  if (arguments.has("--hosts") == arguments.has("--rendezvous")) {
+    arguments.refuse("--pattern needs either --hosts, or a launcher and --rendezvous");
+  }
+  const Duration wait =
+      arguments.take("--join-timeout", parse_duration(arguments.text("--join-timeout")));
   if (!arguments.status()) {
     return arguments.status();
   }
+  const auto conduct = [&](const Worker& worker, std::span<const std::string> hosts) {
+    return measure_pattern(worker, pattern, hosts, requests, report);
+  };
+  if (arguments.has("--hosts")) {
+    const auto hosts = read_hosts(arguments.text("--hosts"));
+    auto node = hosts ? Node::start(arguments.config()) : hosts.error();
+    const auto worker = node ? node->attach() : node.error();
+    return worker ? conduct(*worker, *hosts) : worker.error();
+  }
+  const auto place = Endpoint::parse(arguments.text("--rendezvous"), default_rendezvous_port);
+  if (!place || place->port == 0) {
+    return fail(Errc::bad_config, "--rendezvous: {}",
+                place ? "the ranks cannot guess a port; give one" : place.error().detail());
+  }
+  const auto job = Job::from_environment(*place, wait);
+  return job ? run_job(*job, config_for(requests, arguments.config()), conduct) : job.error();
+}
+
+Status run_pair(Arguments& arguments, std::vector<Request> requests, const Report& report) {
   OwnPeer own_peer;
   const bool alone = !arguments.has("PEER");
   const auto peer = alone ? own_peer.start(arguments.config()) : arguments.text("PEER");
@@ -140,10 +173,20 @@ Status run(Arguments& arguments) {
       request.peer_worker = node->worker_count() - 1;
     }
   }
-  return measure_series(*node, {.requests = std::move(requests),
-                                .thresholds = thresholds,
-                                .each_rail = arguments.has("--each-rail"),
-                                .json = arguments.has("--json")});
+  return measure_series(*node, requests, arguments.has("--each-rail"), report);
+}
+
+Status run(Arguments& arguments) {
+  const std::vector<Request> requests = read_requests(arguments);
+  const Report report(read_thresholds(arguments), arguments.has("--json"));
+  const bool many = arguments.has("--pattern");
+  arguments.only_with("--hosts", many, "--pattern");
+  arguments.only_with("--rendezvous", many, "--pattern");
+  arguments.only_with("--join-timeout", arguments.has("--rendezvous"), "--rendezvous");
+  if (!arguments.status()) {
+    return arguments.status();
+  }
+  return many ? run_pattern(arguments, requests, report) : run_pair(arguments, requests, report);
 }
 
 }  // namespace
@@ -171,11 +214,15 @@ int main(int argc, char** argv) {
            {"--bidirectional", "", "The peer does the same at the same time"},
            {"--verify", "", "Number and fill each payload, and check it at the other end"},
            {"--each-rail", "", "A row for each pair of rails, alone and with no fallback"},
+           {"--pattern", "NAME", "all-to-all or many-to-one: a row for each pair of hosts"},
+           {"--hosts", "FILE", "For --pattern: a railyardd on each line"},
+           {"--rendezvous", "ADDR[:PORT]", "For --pattern under mpirun or srun: rank 0's address"},
+           {"--join-timeout", "TIME", "How long the ranks wait for each other", "1m"},
            {"--min-bandwidth", "RATE", "Fail if a row moves fewer bytes a second, as in 5G"},
            {"--max-p99", "TIME", "Fail if a row's 99th percentile is longer, as in 20us"},
            apps::json_option},
       .run = perf::run};
   return apps::run_program("railyard-perf",
-                           "Measures latency, message rate and bandwidth between two nodes.",
+                           "Measures latency, message rate and bandwidth between nodes.",
                            {&command, 1}, argc, argv);
 }

@@ -9,8 +9,8 @@ namespace {
 constexpr std::size_t word_size = sizeof(std::uint64_t);
 
 /// An arithmetic progression with an odd step, so that no word repeats.
-struct Pattern {
-  Pattern(std::uint64_t number, std::size_t page)
+struct Filling {
+  Filling(std::uint64_t number, std::size_t page)
       : step((2 * number + 1) * 0x9e37'79b9'7f4a'7c15),
         word(number + page * 0x1'0000'0001 * step) {}
 
@@ -21,7 +21,7 @@ struct Pattern {
 }  // namespace
 
 void fill_page(MutableBytes bytes, std::uint64_t number, std::size_t page) {
-  Pattern pattern(number, page);
+  Filling pattern(number, page);
   std::byte* to = bytes.data();
   std::size_t left = bytes.size();
   for (; left >= word_size; left -= word_size, to += word_size, pattern.word += pattern.step) {
@@ -33,7 +33,7 @@ void fill_page(MutableBytes bytes, std::uint64_t number, std::size_t page) {
 }
 
 bool page_matches(Bytes bytes, std::uint64_t number, std::size_t page) {
-  Pattern pattern(number, page);
+  Filling pattern(number, page);
   const std::byte* from = bytes.data();
   std::size_t left = bytes.size();
   std::uint64_t difference = 0;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <memory>
 
-#include "perf/protocol.hpp"
 #include "perf/side.hpp"
 
 namespace railyard::perf {
@@ -11,23 +10,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A tenth of the run, within reason.
-Limit warm_up_for(const Limit& limit) {
-  return {std::clamp<std::uint64_t>(limit.messages / 10, 1, 1'000'000),
-          std::min<Duration>(limit.time / 10, 200ms)};
-}
-
-Row::Latency latency_of(const Histogram& rounds, const Plan& plan) {
-  const double share = plan.ping_pong() ? 0.5 : 1;
-  const auto at = [&](double fraction) {
-    return share * static_cast<double>(rounds.quantile(fraction));
-  };
-  return {share * rounds.mean(), at(0.5), at(0.99), at(0.999), at(1)};
-}
-
-/// The rails that carried anything, or else the session's own.
-std::vector<Row::Rail> rails_used(const NodeStatus& before, const NodeStatus& after,
-                                  const SessionInfo& session) {
+/// The rails that carried anything.
+std::vector<Row::Rail> rails_used(const NodeStatus& before, const NodeStatus& after) {
   const auto total = [](const NodeStatus::Rail& rail) { return rail.tx_bytes + rail.rx_bytes; };
   std::vector<Row::Rail> used;
   for (const NodeStatus::Rail& rail : after.rails) {
@@ -40,9 +24,6 @@ std::vector<Row::Rail> rails_used(const NodeStatus& before, const NodeStatus& af
     if (bytes > 0) {
       used.push_back({rail.nid, rail.driver, bytes});
     }
-  }
-  if (used.empty()) {
-    used.push_back({session.local_nid, session.driver});
   }
   return used;
 }
@@ -75,22 +56,14 @@ class Measurement {
     if (!before || !after) {
       return before ? after.error() : before.error();
     }
-    const auto faults = count_faults();
-    if (!faults) {
-      return faults.error();
+    const auto account = ask(handler::account, bytes_of(side_->issued()), decode_account);
+    auto row = account ? side_->row(*tally, *account) : account.error();
+    if (!row) {
+      return row;
     }
-    const SessionInfo info = session_.info();
-    Row row{.plan = request_.plan,
-            .pair = request_.pair,
-            .peer_worker = info.peer_worker,
-            .tally = *tally,
-            .rails = rails_used(*before, *after, info),
-            .faults = *faults};
-    if (request_.plan.test == Test::lat) {
-      row.latency = latency_of(side_->run().rounds(), request_.plan);
-    } else if (request_.plan.test == Test::pages) {
-      const Histogram& times = side_->run().submit_times();
-      row.submit = {Duration(times.quantile(0.5)), Duration(times.max())};
+    row->pair = request_.pair;
+    if (auto used = rails_used(*before, *after); !used.empty()) {
+      row->rails = std::move(used);
     }
     return row;
   }
@@ -164,18 +137,6 @@ class Measurement {
                  std::max(ours.longest_stall, theirs->longest_stall)};
   }
 
-  Result<Faults> count_faults() {
-    const auto account = ask(handler::account, bytes_of(side_->issued()), decode_account);
-    if (!account) {
-      return account.error();
-    }
-    auto faults = side_->faults(account->issued);
-    if (faults) {
-      *faults += account->faults;
-    }
-    return faults;
-  }
-
   Node& node_;
   const Worker& worker_;
   const Request& request_;
@@ -185,6 +146,11 @@ class Measurement {
 };
 
 }  // namespace
+
+Limit warm_up_for(const Limit& limit) {
+  return {std::clamp<std::uint64_t>(limit.messages / 10, 1, 1'000'000),
+          std::min<Duration>(limit.time / 10, 200ms)};
+}
 
 Result<Row> measure(Node& node, const Worker& worker, const Request& request,
                     const std::atomic<bool>& interrupted) {
@@ -200,7 +166,7 @@ Result<Row> measure(Node& node, const Worker& worker, const Request& request,
   const auto row = Measurement(node, worker, request, *session, interrupted).perform();
 
   // Both sides give back their buffers when the session is down.
-  const Deadline deadline = after(row ? 1s : 0s);
+  const Deadline deadline = after(row ? closing_time : 0s);
   session->close(deadline);
   while (session->status() && Clock::now() < deadline) {
     worker.poll_or_sleep(deadline);

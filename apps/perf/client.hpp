@@ -1,25 +1,18 @@
 #pragma once
 
 #include <atomic>
-#include <optional>
-#include <string>
 
 #include <railyard/node.hpp>
 
-#include "perf/plan.hpp"
-#include "perf/row.hpp"
+#include "perf/protocol.hpp"
 
 namespace railyard::perf {
 
-struct Request {
-  std::string peer;
-  std::optional<unsigned> peer_worker;
-  std::optional<RailPair> pair{};  ///< the only one that may be used
-  Plan plan;
-  Limit limit;
-  Location memory;
-  Location peer_memory;
-};
+/// For a session whose measurement is done.
+inline constexpr Duration closing_time = std::chrono::seconds(1);
+
+/// A tenth of the run, within reason.
+Limit warm_up_for(const Limit& limit);
 
 /// Connects, warms up, measures and closes. `worker` must be the calling thread's; its handlers
 /// are replaced. Once `interrupted` is set, the row covers what has been issued.

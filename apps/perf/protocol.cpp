@@ -1,10 +1,14 @@
 #include "perf/protocol.hpp"
 
+#include <bit>
+#include <cmath>
+
 namespace railyard::perf {
 namespace {
 
 constexpr std::uint32_t flag_verify = 1;
 constexpr std::uint32_t flag_bidirectional = 2;
+constexpr std::uint32_t any_worker = UINT32_MAX;
 
 Bytes key_bytes(const Key& key) { return key == Key() ? Bytes() : key.encoded(); }
 Result<Key> key_from(Bytes bytes) { return bytes.empty() ? Key() : Key::decode(bytes); }
@@ -110,6 +114,80 @@ Result<Account> decode_account(Bytes bytes) {
 Result<std::uint64_t> decode_count(Bytes bytes) {
   Decoder decoder(bytes);
   return if_complete(decoder, decoder.get<std::uint64_t>());
+}
+
+Buffer encode(const Request& request) {
+  Encoder encoder;
+  encoder.put_bytes(encode(Setup{request.plan, request.peer_memory, Key()}));
+  encoder.put_bytes(encode(request.limit)).put(request.memory.kind).put(request.memory.gpu);
+  return encoder.put(request.peer_worker.value_or(any_worker)).put_text(request.peer).take();
+}
+
+Result<Request> decode_request(Bytes bytes) {
+  Decoder decoder(bytes);
+  const auto setup = decode_setup(decoder.get_bytes());
+  const auto limit = setup ? decode_limit(decoder.get_bytes()) : setup.error();
+  if (!limit) {
+    return limit.error();
+  }
+  const Location memory{decoder.get<MemoryKind>(), decoder.get<std::uint32_t>()};
+  const auto worker = decoder.get<std::uint32_t>();
+  if (memory.kind > MemoryKind::cuda || setup->plan.bidirectional) {
+    return fail(Errc::incompatible, "this railyardd cannot measure that for another; upgrade it");
+  }
+  return if_complete(
+      decoder, Request{.peer = decoder.get_text(),
+                       .peer_worker = worker == any_worker ? std::nullopt : std::optional(worker),
+                       .plan = setup->plan,
+                       .limit = *limit,
+                       .memory = memory,
+                       .peer_memory = setup->memory});
+}
+
+Buffer encode(const Row& row) {
+  Encoder encoder;
+  encoder.put_bytes(encode(row.tally)).put(row.faults).put<std::uint32_t>(row.peer_worker);
+  encoder.put_text(row.rails.front().nid).put_text(row.rails.front().driver);
+  const auto [mean, p50, p99, p999, max] = row.latency.value_or(Row::Latency());
+  for (const double time : {mean, p50, p99, p999, max}) {
+    encoder.put(std::bit_cast<std::uint64_t>(time));
+  }
+  const Row::Submit submit = row.submit.value_or(Row::Submit());
+  return encoder.put(submit.p50.count()).put(submit.max.count()).take();
+}
+
+Result<Row> decode_row(Bytes bytes, Row row) {
+  Decoder decoder(bytes);
+  const auto tally = decode_tally(decoder.get_bytes());
+  if (!tally) {
+    return tally.error();
+  }
+  row.tally = *tally;
+  row.faults = decoder.get<Faults>();
+  row.peer_worker = decoder.get<std::uint32_t>();
+  row.rails = {{decoder.get_text(), decoder.get_text()}};
+  // Whatever the bits, it must fit a `Duration`.
+  const auto time = [&] {
+    return std::fmax(std::fmin(std::bit_cast<double>(decoder.get<std::uint64_t>()), 1e18), 0);
+  };
+  const Row::Latency latency{time(), time(), time(), time(), time()};
+  const Row::Submit submit{get_duration(decoder), get_duration(decoder)};
+  if (row.plan.test == Test::lat) {
+    row.latency = latency;
+  } else if (row.plan.test == Test::pages) {
+    row.submit = submit;
+  }
+  return if_complete(decoder, row);
+}
+
+Buffer encode(const Member& member) {
+  return Encoder().put(member.rank).put(member.size).put_text(member.address).take();
+}
+
+Result<Member> decode_member(Bytes bytes) {
+  Decoder decoder(bytes);
+  const auto number = [&] { return decoder.get<std::uint32_t>(); };
+  return if_complete(decoder, Member{number(), number(), decoder.get_text()});
 }
 
 }  // namespace railyard::perf

@@ -3,12 +3,15 @@
 // What railyard-perf and its peer say to each other. One session serves one plan.
 
 #include <cstdint>
+#include <optional>
+#include <string>
 
 #include <railyard/memory.hpp>
 
 #include "common/service.hpp"
 #include "perf/checker.hpp"
 #include "perf/plan.hpp"
+#include "perf/row.hpp"
 
 namespace railyard::perf {
 
@@ -27,7 +30,29 @@ inline constexpr HandlerId moved = apps::perf_handlers + 6;  ///< the number of 
 
 inline constexpr HandlerId stop = apps::perf_handlers + 7;  ///< a message that ends `run` early
 
+// Calls for patterns.
+inline constexpr HandlerId measure = apps::perf_handlers + 8;  ///< Request, answered by a Row
+inline constexpr HandlerId join = apps::perf_handlers + 9;  ///< Member, answered at the job's end
+
 }  // namespace handler
+
+/// What to measure for one row.
+struct Request {
+  std::string peer;
+  std::optional<unsigned> peer_worker;
+  std::optional<RailPair> pair{};  ///< the only one that may be used; it is not sent
+  Plan plan;
+  Limit limit;
+  Location memory;
+  Location peer_memory;
+};
+
+/// A process of a launcher's job.
+struct Member {
+  std::uint32_t rank = 0;
+  std::uint32_t size = 0;
+  std::string address;
+};
 
 struct Setup {
   Plan plan;
@@ -46,6 +71,9 @@ Buffer encode(const Key& key);
 Buffer encode(const Limit& limit);
 Buffer encode(const Tally& tally);
 Buffer encode(const Account& account);
+Buffer encode(const Request& request);
+Buffer encode(const Row& row);
+Buffer encode(const Member& member);
 
 /// The plan has passed its check.
 Result<Setup> decode_setup(Bytes bytes);
@@ -54,5 +82,9 @@ Result<Limit> decode_limit(Bytes bytes);
 Result<Tally> decode_tally(Bytes bytes);
 Result<Account> decode_account(Bytes bytes);
 Result<std::uint64_t> decode_count(Bytes bytes);
+Result<Request> decode_request(Bytes bytes);
+/// Adds what was measured to `row`, which has the plan.
+Result<Row> decode_row(Bytes bytes, Row row);
+Result<Member> decode_member(Bytes bytes);
 
 }  // namespace railyard::perf

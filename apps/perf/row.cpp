@@ -45,6 +45,9 @@ std::string notes_on(const Row& row) {
   } else {
     std::ranges::transform(row.rails, std::back_inserter(notes), &Row::Rail::nid);
   }
+  if (row.hosts) {
+    notes.push_back(describe(*row.hosts));
+  }
   if (row.error) {
     notes.emplace_back("failed");
   } else if (row.plan.verify) {
@@ -87,6 +90,12 @@ std::string to_json(const Row& row) {
   if (row.pair) {
     fields.insert(fields.end(),
                   {{"local_nid", row.pair->local_nid}, {"peer_nid", row.pair->peer_nid}});
+  }
+  if (const auto& hosts = row.hosts) {
+    fields.insert(fields.end(), {{"from", hosts->from.address},
+                                 {"from_rank", std::uint64_t{hosts->from.rank}},
+                                 {"to", hosts->to.address},
+                                 {"to_rank", std::uint64_t{hosts->to.rank}}});
   }
   if (const auto& latency = row.latency) {
     fields.emplace_back("latency_ns", Json::object({{"mean", latency->mean},
@@ -143,6 +152,13 @@ std::string describe(const Faults& faults) {
 
 std::string describe(const RailPair& pair) {
   return fmt::format("{} -> {}", pair.local_nid, pair.peer_nid);
+}
+
+std::string describe(const HostPair& pair) {
+  const auto name = [](const HostPair::Host& host) {
+    return host.address.empty() ? fmt::format("rank {}", host.rank) : host.address;
+  };
+  return fmt::format("{} -> {}", name(pair.from), name(pair.to));
 }
 
 }  // namespace railyard::perf

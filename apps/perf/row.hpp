@@ -14,6 +14,15 @@ namespace railyard::perf {
 
 using apps::RailPair;
 
+struct HostPair {
+  struct Host {
+    std::size_t rank = 0;  ///< or its place in `--hosts`
+    std::string address;   ///< empty for a rank that did not join
+  };
+  Host from;
+  Host to;
+};
+
 /// The result for one size. With `bidirectional`, it covers both directions.
 struct Row {
   /// In nanoseconds.
@@ -36,8 +45,9 @@ struct Row {
   };
 
   Plan plan;
-  std::optional<RailPair> pair{};  ///< if the session was kept to one
-  std::optional<Error> error{};    ///< why nothing below was measured
+  std::optional<RailPair> pair{};   ///< if the session was kept to one
+  std::optional<HostPair> hosts{};  ///< in a pattern
+  std::optional<Error> error{};     ///< why nothing below was measured
   unsigned peer_worker = 0;
   Tally tally{};
   std::optional<Latency> latency{};
@@ -55,5 +65,6 @@ std::string table_heading(const Plan& plan);
 std::string table_line(const Row& row);
 std::string describe(const Faults& faults);
 std::string describe(const RailPair& pair);
+std::string describe(const HostPair& pair);
 
 }  // namespace railyard::perf

@@ -5,7 +5,6 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "common/interrupts.hpp"
-#include "common/output.hpp"
 
 namespace railyard::perf {
 namespace {
@@ -36,28 +35,6 @@ Result<std::vector<Request>> on_each_rail(Node& node, const std::vector<Request>
   return requests;
 }
 
-/// Adds what is wrong with the row.
-void judge(const Row& row, const Thresholds& thresholds, std::vector<std::string>& complaints) {
-  const auto complain = [&](std::string_view problem) {
-    complaints.push_back(fmt::format("at {}{}, {}", format_size(row.plan.size),
-                                     row.pair ? " on " + describe(*row.pair) : "", problem));
-  };
-  if (row.error) {
-    complain(row.error->detail());
-    return;
-  }
-  if (row.faults != Faults()) {
-    complain("payloads went wrong: " + describe(row.faults));
-  }
-  if (row.bytes_per_s() < static_cast<double>(thresholds.min_bandwidth)) {
-    complain(apps::format_bandwidth(row.bytes_per_s()) + " is below --min-bandwidth");
-  }
-  const Duration p99(row.latency ? static_cast<Duration::rep>(row.latency->p99) : 0);
-  if (p99 > thresholds.max_p99) {
-    complain(format_duration(p99) + " is above --max-p99");
-  }
-}
-
 /// Another size would only wait as long again for a pair that cannot connect.
 bool rules_out(const Row& earlier, const Request& request) {
   return earlier.pair == request.pair && earlier.error &&
@@ -66,20 +43,19 @@ bool rules_out(const Row& earlier, const Request& request) {
 
 }  // namespace
 
-Status measure_series(Node& node, const Series& series) {
-  const auto requests = series.each_rail ? on_each_rail(node, series.requests)
-                                         : Result<std::vector<Request>>(series.requests);
+Status measure_series(Node& node, const std::vector<Request>& sizes, bool each_rail,
+                      Report report) {
+  const auto requests = each_rail ? on_each_rail(node, sizes) : Result<std::vector<Request>>(sizes);
   const auto worker = requests ? node.attach() : requests.error();
   if (!worker) {
     return worker.error();
   }
   const std::atomic<bool>& interrupted = apps::catch_interrupts({SIGINT});
-  std::vector<std::string> complaints;
   std::optional<unsigned> peer_worker = requests->front().peer_worker;
   std::optional<Row> last;
   for (Request request : *requests) {
     if (interrupted) {
-      complaints.emplace_back("interrupted before every row was measured");
+      report.note_interrupt();
       break;
     }
     // Each row has a session of its own, but all must meet the same worker.
@@ -93,14 +69,10 @@ Status measure_series(Node& node, const Series& series) {
     } else {
       return row.error();
     }
-    if (!series.json && !last) {
-      apps::print_line(table_heading(row->plan));
-    }
-    apps::print_line(series.json ? to_json(*row) : table_line(*row));
-    judge(*row, series.thresholds, complaints);
+    report.add(*row);
     last = std::move(*row);
   }
-  return complaints.empty() ? Status() : Error(Errc::application, join(complaints, "; "));
+  return report.verdict();
 }
 
 }  // namespace railyard::perf

@@ -1,7 +1,6 @@
 #include "perf/server.hpp"
 
-#include "perf/protocol.hpp"
-#include "perf/side.hpp"
+#include "perf/errand.hpp"
 
 namespace railyard::perf {
 namespace {
@@ -17,7 +16,11 @@ void run(const Message& request, Responder responder) {
   if (side == nullptr || !limit) {
     apps::refuse(responder, limit ? unprepared() : limit.error());
   } else {
-    side->run_in_background(*limit, std::move(responder));
+    side->run_in_background(*limit, request.session(),
+                            [responder = std::move(responder)](const Result<Tally>& tally) mutable {
+                              apps::answer(responder,
+                                           tally ? Result<Buffer>(encode(*tally)) : tally.error());
+                            });
   }
 }
 
@@ -39,13 +42,16 @@ void Server::install(const Worker& worker) {
                  [this, index = worker.index()](const Message& request, Responder responder) {
                    apps::answer(responder, prepare(request, index));
                  });
+  worker.on_call(handler::measure,
+                 [this, index = worker.index()](const Message& request, Responder responder) {
+                   measure_for(request, std::move(responder), index);
+                 });
   worker.on_call(handler::run, run);
   worker.on_call(handler::account, [](const Message& request, Responder responder) {
     apps::answer(responder, account(request));
   });
 }
 
-/// On the worker, though it is slow, so that the buffers lie on the worker's NUMA node.
 Result<Buffer> Server::prepare(const Message& request, unsigned worker) {
   const Session& session = request.session();
   if (Side::of(session) != nullptr) {
@@ -55,26 +61,52 @@ Result<Buffer> Server::prepare(const Message& request, unsigned worker) {
   if (!setup) {
     return setup.error();
   }
-  const std::size_t bytes = Side::footprint(setup->plan, Role::server);
+  const auto side = equip(session, setup->plan, Role::server, setup->memory, worker);
+  if (!side) {
+    return side.error();
+  }
+  (*side)->aim_at(setup->key);
+  return encode((*side)->key());
+}
+
+void Server::measure_for(const Message& asker, Responder responder, unsigned worker) {
+  const auto request = decode_request(asker.payload());
+  const auto session =
+      request ? node_.worker(worker).connect(request->peer, {.worker = request->peer_worker})
+              : request.error();
+  const auto side = session ? equip(*session, request->plan, Role::client, request->memory, worker)
+                            : session.error();
+  if (side) {
+    run_errand(*request, *session, asker.session(), std::move(responder));
+  } else {
+    apps::refuse(responder, side.error());
+  }
+}
+
+/// On the worker, though it is slow, so that the buffers lie on the worker's NUMA node.
+Result<Side*> Server::equip(const Session& session, const Plan& plan, Role role,
+                            const Location& memory, unsigned worker) {
+  const std::size_t bytes = Side::footprint(plan, role);
   const std::size_t used_by_others = bytes_in_use_->fetch_add(bytes);
-  const std::shared_ptr<Side> side(
-      new Side(setup->plan, Role::server, node_.worker(worker), session),
-      [in_use = bytes_in_use_, bytes](const Side* done) {
-        delete done;
-        *in_use -= bytes;
-      });
+  const std::shared_ptr<Side> side(new Side(plan, role, node_.worker(worker), session),
+                                   [in_use = bytes_in_use_, bytes](const Side* done) {
+                                     delete done;
+                                     *in_use -= bytes;
+                                   });
   if (used_by_others + bytes > memory_budget) {
     return fail(Errc::no_memory,
                 "the test needs {}, and others hold {} of the {} set aside for tests; wait for "
                 "them, or lower --size or --depth",
                 format_size(bytes), format_size(used_by_others), format_size(memory_budget));
   }
-  if (auto allocated = side->allocate(node_, setup->memory); !allocated) {
+  if (auto allocated = side->allocate(node_, memory); !allocated) {
     return allocated.error();
   }
-  side->aim_at(setup->key);
+  if (const Status up = session.status(); !up) {
+    return up.error();  // it would not keep the side
+  }
   session.set_user_data(side);
-  return encode(side->key());
+  return side.get();
 }
 
 }  // namespace railyard::perf

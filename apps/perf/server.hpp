@@ -7,11 +7,13 @@
 
 #include "base/codec.hpp"
 #include "base/immovable.hpp"
+#include "perf/side.hpp"
 
 namespace railyard::perf {
 
-/// Answers railyard-perf on any number of a node's workers. It must live until the node has shut
-/// down. A client's buffers exist from its first request until its session is down.
+/// Answers railyard-perf on any number of a node's workers, and measures other nodes for it. It
+/// must live until the node has shut down. A client's buffers exist from its first request until
+/// its session is down.
 class Server : Immovable {
  public:
   explicit Server(Node& node) : node_(node) {}
@@ -21,6 +23,10 @@ class Server : Immovable {
 
  private:
   Result<Buffer> prepare(const Message& request, unsigned worker);
+  void measure_for(const Message& asker, Responder responder, unsigned worker);
+  /// Makes a side the session's user data, within the budget.
+  Result<Side*> equip(const Session& session, const Plan& plan, Role role, const Location& memory,
+                      unsigned worker);
 
   Node& node_;
   /// Shared with the sessions, which the node may release later than this server.

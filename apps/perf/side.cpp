@@ -10,6 +10,14 @@ bool responds(const Plan& plan, Role role) {
   return (role == Role::server || plan.bidirectional) && (plan.one_sided() || plan.ping_pong());
 }
 
+Row::Latency latency_of(const Histogram& rounds, const Plan& plan) {
+  const double share = plan.ping_pong() ? 0.5 : 1;
+  const auto at = [&](double fraction) {
+    return share * static_cast<double>(rounds.quantile(fraction));
+  };
+  return {share * rounds.mean(), at(0.5), at(0.99), at(0.999), at(1)};
+}
+
 }  // namespace
 
 template <void (Side::*Handler)(Bytes)>
@@ -94,12 +102,13 @@ void Side::aim_at(const Key& key) {
   }
 }
 
-void Side::run_in_background(const Limit& limit, Responder responder) {
+void Side::run_in_background(const Limit& limit, Session asker, RunHandler on_done) {
   if (!run_ || background_ || !run_->status()) {
-    apps::refuse(responder, fail(Errc::protocol, "the plan allows no run now"));
+    on_done(fail(Errc::protocol, "the plan allows no run now"));
     return;
   }
-  background_ = std::move(responder);
+  background_ = std::move(on_done);
+  asker_ = std::move(asker);
   run_->start(limit);
   schedule();
 }
@@ -115,6 +124,26 @@ Result<Faults> Side::faults(std::uint64_t issued_by_peer) const {
   const std::uint64_t expected = plan_.one_sided() ? 0 : issued_by_peer;
   const std::uint64_t matched = std::min(expected, received_);
   return Faults{.lost = expected - matched, .duplicated = received_ - matched};
+}
+
+Result<Row> Side::row(const Tally& tally, const Account& peers) const {
+  auto ours = faults(peers.issued);
+  if (!ours) {
+    return ours.error();
+  }
+  const SessionInfo info = session_.info();
+  Row row{.plan = plan_,
+          .peer_worker = info.peer_worker,
+          .tally = tally,
+          .rails = {{info.local_nid, info.driver}},
+          .faults = *ours += peers.faults};
+  if (plan_.test == Test::lat) {
+    row.latency = latency_of(run_->rounds(), plan_);
+  } else if (plan_.test == Test::pages) {
+    const Histogram& times = run_->submit_times();
+    row.submit = {Duration(times.quantile(0.5)), Duration(times.max())};
+  }
+  return row;
 }
 
 void Side::consume(Bytes payload, Checker& checker) {
@@ -207,12 +236,15 @@ void Side::pump() {
     }
   }
   if (background_ && run_->active()) {
+    if (!asker_.status()) {
+      run_->stop();
+    }
     run_->step();
   }
   if (background_ && !run_->active()) {
-    apps::answer(background_,
-                 run_->status() ? Result<Buffer>(encode(run_->tally())) : run_->status().error());
-    background_ = {};
+    // It may start the next run.
+    std::exchange(background_,
+                  {})(run_->status() ? Result<Tally>(run_->tally()) : run_->status().error());
   }
   if (background_ || (echo_ && echo_->issued() != received_)) {
     schedule();

@@ -16,6 +16,7 @@
 namespace railyard::perf {
 
 enum class Role : std::uint8_t { client, server };
+using RunHandler = Function<void(const Result<Tally>&)>;
 
 /// One end of a test: what it sends, and what it does with what arrives. It is its session's user
 /// data, so it outlives every operation, and only the session's worker touches it.
@@ -39,13 +40,16 @@ class Side : Immovable {
 
   /// Only on a side that initiates.
   Run& run() { return *run_; }
-  /// Runs from within the worker's polls, and answers with the tally.
-  void run_in_background(const Limit& limit, Responder responder);
+  /// Runs from within the worker's polls, and stops early if `asker` goes down. `on_done` is
+  /// dropped if the side's own session does.
+  void run_in_background(const Limit& limit, Session asker, RunHandler on_done);
 
   [[nodiscard]] std::uint64_t issued() const { return sender_ ? sender_->issued() : 0; }
   /// Without `verify`, only missing and surplus messages are noticed. It fails if a GPU kept a
   /// payload from being written or checked.
   [[nodiscard]] Result<Faults> faults(std::uint64_t issued_by_peer) const;
+  /// A client's result, after its last run. The only rail in it is that of small messages.
+  [[nodiscard]] Result<Row> row(const Tally& tally, const Account& peers) const;
 
  private:
   void consume(Bytes payload, Checker& checker);
@@ -76,7 +80,8 @@ class Side : Immovable {
   std::optional<Sender> sender_;
   std::optional<Sender> echo_;
   std::optional<Run> run_;
-  Responder background_;
+  RunHandler background_;
+  Session asker_;
   bool scheduled_ = false;
 };
 

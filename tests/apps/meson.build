@@ -31,7 +31,7 @@ test(
 # These run the programs themselves, whose workers spin: so one at a time.
 python = find_program('python3')
 subjects = ['daemon', 'settings', 'containers', 'examples', 'tool', 'cp', 'cp_faults', 'perf']
-foreach subject : subjects + ['topo', 'rails', 'efa', 'mlx5']
+foreach subject : subjects + ['pattern', 'cluster', 'topo', 'rails', 'efa', 'mlx5']
   test(
     'programs-' + subject,
     python,
@@ -41,7 +41,7 @@ foreach subject : subjects + ['topo', 'rails', 'efa', 'mlx5']
       'SANITIZERS': get_option('b_sanitize'),
     },
     depends: [programs, vnic_model, kv_service, event_loop],
-    suite: subject in ['containers', 'cp', 'perf', 'rails', 'efa', 'mlx5'] ? ['once'] : [],
+    suite: subject in ['containers', 'cp', 'perf', 'cluster', 'rails', 'efa', 'mlx5'] ? ['once'] : [],
     protocol: 'tap',
     is_parallel: false,
     timeout: 1200,

@@ -4,6 +4,8 @@
     eth0 10.0.0.1/24 ---- veth ---- eth0 10.0.0.2/24
     eth1 10.1.0.1/24 ---- veth ---- eth1 10.1.0.2/24
 
+`Switch` joins more hosts, by their eth0.
+
 The namespaces have no names and no way out. They, and what runs in them, end with this process,
 even if it is killed. Without root they are made inside a user namespace.
 """
@@ -31,7 +33,7 @@ class UnavailableError(Exception):
 
 class Host:
     def __init__(self, stack: ExitStack, number: int, unshare: Sequence[str], user: bool) -> None:
-        self.number = number
+        self.number, self.user = number, user
         # It holds the namespace until its standard input is closed.
         holder = stack.enter_context(
             subprocess.Popen(
@@ -48,6 +50,18 @@ class Host:
         self.pid = holder.pid
         identity = ["--user", "--preserve-credentials"] if user else []
         self.enter = ["nsenter", f"--target={self.pid}", "--net", *identity]
+
+    @staticmethod
+    def first(stack: ExitStack, number: int) -> "Host":
+        for tool, package in PACKAGES.items():
+            if not shutil.which(tool, path=PATH):
+                raise UnavailableError(f"{tool} is missing; install {package}")
+        plain = subprocess.run(["unshare", "--net", "true"], capture_output=True, check=False)
+        user = plain.returncode != 0
+        return Host(stack, number, ["unshare", *(["--map-root-user"] if user else [])], user)
+
+    def another(self, stack: ExitStack, number: int) -> "Host":
+        return Host(stack, number, [*self.enter, "unshare"], self.user)
 
     @property
     def wrapper(self) -> list[str]:
@@ -98,13 +112,8 @@ class Rig:
     """Close `stack` to take it down."""
 
     def __init__(self, stack: ExitStack, links: int = 2) -> None:
-        for tool, package in PACKAGES.items():
-            if not shutil.which(tool, path=PATH):
-                raise UnavailableError(f"{tool} is missing; install {package}")
-        plain = subprocess.run(["unshare", "--net", "true"], capture_output=True, check=False)
-        user = plain.returncode != 0
-        self.near = Host(stack, 1, ["unshare", *(["--map-root-user"] if user else [])], user)
-        self.far = Host(stack, 2, [*self.near.enter, "unshare"], user)
+        self.near = Host.first(stack, 1)
+        self.far = self.near.another(stack, 2)
         self.hosts = (self.near, self.far)
         try:
             for link in range(links):
@@ -156,3 +165,31 @@ class Rig:
         shape = f"tbf rate {mbit_per_s}mbit burst 256k limit 64m"
         for host in self.hosts:
             host.run(f"tc qdisc replace dev eth{link} root {shape}")
+
+
+class Switch:
+    """Hosts 10.0.0.1 and up. `head` holds their bridge, as 10.0.0.254."""
+
+    def __init__(self, stack: ExitStack, count: int) -> None:
+        self.head = Host.first(stack, 254)
+        self.hosts = [self.head.another(stack, number + 1) for number in range(count)]
+        try:
+            self.head.ip("link add eth0 type bridge")
+            for host in self.hosts:
+                port = f"port{host.number}"
+                self.head.ip(
+                    f"link add {port} type veth peer eth0 netns {host.pid}",
+                    f"link set {port} master eth0 up",
+                )
+        except OSError as error:
+            raise UnavailableError(f"the kernel needs veth and bridges: {error}") from error
+        everyone = [self.head, *self.hosts]
+        for host in everyone:
+            address = f"address add {host.address(0)}/24 dev eth0"
+            host.ip("link set lo up", address, "link set eth0 up")
+        for host in everyone:
+            host.wait_for_links(1)
+
+    def isolate(self, host: Host) -> None:
+        """Its link stays up, and carries nothing."""
+        self.head.ip(f"link set port{host.number} nomaster")

@@ -13,7 +13,7 @@ check_packages=(
   clang-format-19 clang-tidy-19 clang-tools-19 shellcheck mypy mold git jq iproute2 nftables
   opensm ibsim-utils libumad2sim0 infiniband-diags
   ibverbs-utils rdmacm-utils ucx-utils perftest libfabric-bin python3-pyverbs
-  rsync strace
+  rsync strace openmpi-bin
 )
 fuzz_packages=(clang-19 libclang-rt-19-dev llvm-19)
 debian_packages=(debhelper)
