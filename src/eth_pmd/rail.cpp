@@ -13,6 +13,32 @@ constexpr Duration tick_time = std::chrono::milliseconds(1);
 constexpr unsigned ticks_per_review = 16;
 constexpr unsigned ticks_per_sweep = 1024;
 
+/// A lane's packets can come by a queue that no worker polls, also after its rail has gone.
+class Caretaker : Immovable {
+ public:
+  Caretaker(pmd::RailContext& context, std::weak_ptr<Nic> nic)
+      : context_(context), nic_(std::move(nic)) {
+    await_tick();
+  }
+
+ private:
+  void await_tick() {
+    tick_ = context_.loop.after(tick_time, [this] {
+      if (const auto nic = nic_.lock()) {
+        nic->stand_in();
+        await_tick();
+      } else {
+        context_.leftovers.remove_if(
+            [self = this](const auto& kept) { return kept.get() == self; });
+      }
+    });
+  }
+
+  pmd::RailContext& context_;
+  std::weak_ptr<Nic> nic_;  ///< its ports and lanes keep it
+  Subscription tick_;
+};
+
 class Rail final : public pmd::Rail {
  public:
   Rail(pmd::RailContext& context, Net net, const Settings& settings, std::shared_ptr<Nic> nic)
@@ -22,6 +48,8 @@ class Rail final : public pmd::Rail {
     }
     await_tick();
   }
+
+  ~Rail() override { context_.leftovers.push_back(std::make_shared<Caretaker>(context_, nic_)); }
 
   [[nodiscard]] pmd::RailInfo describe() const override {
     return {.nid = {to_string(settings_.ip), net_},

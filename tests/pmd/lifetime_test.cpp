@@ -167,12 +167,15 @@ TEST_P(Conformance, DestroyingAPortClosesOnlyThePeersEnds) {
 }
 
 TEST_P(Conformance, LanesOutliveTheirRails) {
-  const auto [near, far] = rig.link();
+  // Several, since a NIC may spread them over its queues.
+  const std::array links = {rig.link(), rig.link(), rig.link(), rig.link(), rig.link(), rig.link()};
   rig.connector.rail.reset();
   rig.acceptor.rail.reset();
-  rig.send(far, "still here");
-  EXPECT_EQ(rig.receive(near), "still here");
-  End& closing = near;
+  for (const Link& link : links) {
+    rig.send(link.far, "still here");
+    EXPECT_EQ(rig.receive(link.near), "still here");
+  }
+  End& closing = links.front().near;
   closing.lane->close();
   rig.until("the lane to close", [&] { return closing.closed.has_value(); });
 }
