@@ -2,7 +2,7 @@
 // conversation, and one after another that are brief. It obeys these bytes of its input:
 //   r  print a line of JSON, with a report for each peer
 //   w  wind up the conversations, and print a line once they have ended
-// At the end of its input it shuts down.
+// At the end of its input it waits for all its sessions to end, and shuts down.
 
 #include <poll.h>
 #include <unistd.h>
@@ -90,6 +90,10 @@ void run(const std::string& peers, const Config& config) {
     if (command == 'r') {
       report(all);
     }
+  }
+  // A session from a peer that was killed can last until peer-timeout, with replies that then fail.
+  while (must(node.status()).workers.front().sessions != 0) {
+    worker.poll_or_sleep(after(std::chrono::milliseconds(longest_wait_ms)));
   }
   must(node.shutdown(after(std::chrono::seconds(30))));
 }
