@@ -52,13 +52,14 @@ class ProgramTest(unittest.TestCase):
             del self.env[setting]
 
     def start(
-        self, program: str, *words: Word, wrapper: Sequence[Word] = ()
+        self, program: str, *words: Word, wrapper: Sequence[Word] = (), with_input: bool = False
     ) -> "subprocess.Popen[str]":
         command = [str(word) for word in (*wrapper, self.programs / program, *words)]
         process = subprocess.Popen(
             command,
             env=self.env,
             cwd=self.scratch,
+            stdin=subprocess.PIPE if with_input else None,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,

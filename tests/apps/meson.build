@@ -102,6 +102,18 @@ test(
   timeout: 600,
 )
 
+test(
+  'programs-scale',
+  python,
+  args: ['-B', files('harness.py'), 'scale_test', 'compare_test'],
+  env: {'PROGRAMS': meson.project_build_root() / 'apps'},
+  depends: [programs, bench_programs],
+  suite: 'once',
+  protocol: 'tap',
+  is_parallel: false,
+  timeout: 1200,
+)
+
 idle_peer = executable('idle_peer', 'idle_peer.cpp', dependencies: core_dep, build_by_default: false)
 test(
   'programs-idle',

@@ -7,23 +7,16 @@
 
 #include <railyard/railyard.hpp>
 
+#include "support/must.hpp"
+
 using namespace railyard;
+using test::must;
 
 namespace {
 
 constexpr HandlerId handler = 1;
 constexpr int rounds = 41;
 constexpr std::array<std::byte, 8> payload{};
-
-template <class T>
-T must(Result<T> result) {
-  if (!result) {
-    throw std::runtime_error(result.error().message());
-  }
-  if constexpr (!std::is_void_v<T>) {
-    return std::move(*result);
-  }
-}
 
 Node start(const char* net) {
   Config config;

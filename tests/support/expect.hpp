@@ -1,14 +1,13 @@
 #pragma once
 
 #include <ostream>
-#include <stdexcept>
 #include <string>
 #include <utility>
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <railyard/result.hpp>
+#include "support/must.hpp"
 
 namespace railyard {
 
@@ -22,17 +21,6 @@ void PrintTo(const Result<T>& result, std::ostream* out) {  // NOLINT(*-identifi
 }
 
 namespace test {
-
-/// The value; an error ends the test.
-template <class T>
-T must(Result<T> result) {
-  if (!result) {
-    throw std::runtime_error(result.error().message());
-  }
-  if constexpr (!std::is_void_v<T>) {
-    return std::move(*result);
-  }
-}
 
 // NOLINTBEGIN(*-identifier-naming): named like GoogleMock's own
 MATCHER(Succeeds, "") { return arg.has_value(); }
