@@ -85,7 +85,7 @@ Status add_exports(const Config& config, files::Exports& exports) {
 
 void reload(Node& node) {
   notify_systemd("RELOADING=1");
-  if (const Status reloaded = node.reload_keys()) {
+  if (const Status reloaded = node.reload_cluster_keys()) {
     print_line("reloaded");
   } else {
     log(LogLevel::error, "keeping the keys that were in use: {}", reloaded.error().detail());

@@ -44,8 +44,11 @@ void serve(const railyard::Worker& worker, Shard& shard) {
   worker.on_call(fetch, [&shard](const railyard::Message& key, railyard::Responder responder) {
     const auto found = shard.find(std::string(key.text()));
     // An answer fails only if its client has gone.
-    std::ignore = found == shard.end() ? responder.fail(not_found, "no such key")
-                                       : responder.reply(railyard::as_bytes(found->second));
+    if (found == shard.end()) {
+      std::ignore = responder.fail(not_found, "no such key");
+    } else {
+      std::ignore = responder.reply(railyard::as_bytes(found->second));
+    }
   });
 }
 

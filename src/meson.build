@@ -56,7 +56,7 @@ public_library = shared_library(
   dependencies: libraries,
   link_args: '-Wl,--version-script=' + exports,
   link_depends: exports,
-  # Releases only add to the ABI, so this does not follow their numbers.
+  # It rises only when a public type changes its layout.
   soversion: 0,
   version: meson.project_version(),
   install: true,

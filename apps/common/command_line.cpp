@@ -9,6 +9,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include "base/descriptors.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 
@@ -228,6 +229,7 @@ int run_program(std::string_view name, std::string_view summary, std::span<const
                 int argc, const char* const* argv) {
   // A write past `ulimit -f` must be an error like a full disk, not the end of the process.
   (void)std::signal(SIGXFSZ, SIG_IGN);
+  raise_descriptor_limit();
   Status outcome;
   try {
     outcome = Parser(name, summary, commands).run({argv + std::min(argc, 1), argv + argc});

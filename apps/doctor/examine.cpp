@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "base/errors.hpp"
 #include "base/socket.hpp"
 #include "base/text.hpp"
 #include "common/command_line.hpp"

@@ -119,7 +119,7 @@ NodeStatus intended_workers(const Config& config, unsigned count) {
     for (const Lcore& lcore : config.eal_arguments().empty() ? free_lcores(count) : eal_lcores()) {
       NodeStatus::Worker& worker = status.workers.emplace_back();
       worker.cpus = lcore.cpus.list();
-      worker.numa = static_cast<unsigned>(lcore.numa_node);
+      worker.numa = lcore.numa_node;
     }
   }
   return status;

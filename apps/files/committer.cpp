@@ -1,12 +1,13 @@
 #include "files/committer.hpp"
 
 #include <linux/magic.h>
-#include <sys/resource.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+
+#include "base/descriptors.hpp"
 
 namespace railyard::files {
 namespace {
@@ -18,10 +19,7 @@ constexpr std::size_t max_waiting_files = 1024;
 /// Over all the copies of this process. Each keeps itself open, and at worst a directory too.
 std::atomic<std::size_t> all_waiting_files = 0;
 
-std::size_t descriptors_to_spare() {
-  rlimit limit{};
-  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur / 4 : 0;
-}
+std::size_t descriptors_to_spare() { return descriptor_limit() / 4; }
 
 /// Elsewhere, as on FUSE, syncfs may succeed and do nothing.
 bool syncs_as_a_whole(const Fd& directory) {

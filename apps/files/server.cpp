@@ -35,10 +35,10 @@ void Server::install(const Worker& worker) {
 
 /// Null if there are too many.
 Server::Client* Server::client_of(const Session& session) {
-  if (!clients_.contains(session.core()) && client_ticket_.use_count() <= max_clients) {
-    clients_.emplace(session.core(), std::make_shared<Client>(exports_, client_ticket_));
+  if (!clients_.contains(session) && client_ticket_.use_count() <= max_clients) {
+    clients_.emplace(session, std::make_shared<Client>(exports_, client_ticket_));
   }
-  const auto found = clients_.find(session.core());
+  const auto found = clients_.find(session);
   return found == clients_.end() ? nullptr : found->second.get();
 }
 
@@ -55,7 +55,7 @@ void Server::on_request(HandlerId handler, const Message& request, Responder res
   }
   auto on_reply = [responder = std::move(responder),
                    ticket = client->request_ticket](const Result<Packet>& reply) mutable {
-    const Status sent =
+    const Result<OperationId> sent =
         reply ? responder.reply(reply->bytes,
                                 {.on_done = [owner = reply->owner, ticket](const Status&) {}})
               : reply.error();
@@ -67,7 +67,7 @@ void Server::on_request(HandlerId handler, const Message& request, Responder res
 }
 
 void Server::forget(const Session& session) {
-  if (auto entry = clients_.extract(session.core())) {
+  if (auto entry = clients_.extract(session)) {
     entry.mapped()->end.abandon();
     reaper_.submit([client = std::move(entry.mapped())] {});
   }

@@ -31,7 +31,7 @@ class Server : Immovable {
 
   const Exports& exports_;
   Ticket client_ticket_ = std::make_shared<const bool>();
-  std::unordered_map<const SessionCore*, std::shared_ptr<Client>> clients_;
+  std::unordered_map<Session, std::shared_ptr<Client>> clients_;
   Helper reaper_;  ///< waits for the threads of clients that have gone
 };
 

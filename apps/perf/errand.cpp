@@ -54,7 +54,7 @@ class Errand : public std::enable_shared_from_this<Errand>, Immovable {
     const auto on_reply = [self = shared_from_this(), decode, next](const Result<Message>& reply) {
       self->go_on(reply ? decode(reply->payload()) : reply.error(), next);
     };
-    if (const auto asked = session_.call(handler, question, on_reply, after(patience)); !asked) {
+    if (const auto asked = session_.call(handler, question, on_reply, {after(patience)}); !asked) {
       end(asked.error());
     }
   }

@@ -85,7 +85,7 @@ class Conductor : Immovable {
       };
       const auto ask = [&] {
         return sessions_[pair.from.rank]->call(handler::measure, encode(request), on_reply,
-                                               deadline_for(request.limit));
+                                               {deadline_for(request.limit)});
       };
       const Status both = alive(pair.from) ? alive(pair.to) : alive(pair.from);
       const Status asked = both ? submit(ask) : both;
@@ -105,7 +105,7 @@ class Conductor : Immovable {
     return session ? session->status() : session.error();
   }
 
-  /// With more hosts than the worker has `operations`, some must wait their turn.
+  /// With more hosts than the worker has `max-operations`, some must wait their turn.
   Status submit(const auto& attempt) {
     Result<OperationId> accepted = Error(Errc::cancelled);
     poll_until([&] { return !(accepted = attempt()).try_again(); });

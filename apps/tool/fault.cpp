@@ -74,7 +74,7 @@ std::vector<RailChange> read_fault(Arguments& arguments) {
            .rails = rails,
            .share = arguments.take("--rate", parse_share(arguments.text("--rate"))),
            .delay = read_time(arguments, "--by"),
-           .lasts = read_time(arguments, "--for")}};
+           .duration = read_time(arguments, "--for")}};
 }
 
 Status change_faults(Arguments& arguments) {

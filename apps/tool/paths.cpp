@@ -31,11 +31,11 @@ Examples:
   railyard paths set --paths-per-dest 4 --path-lookup random
   railyard paths --device mlx5_0:1)";
 
-PathRequest read_path_request(Arguments& arguments, PathsAction action,
-                              const ib::sa::CacheSettings& settings) {
+PathCacheRequest read_path_request(Arguments& arguments, PathsAction action,
+                                   const ib::sa::CacheSettings& settings) {
   const Config& config = arguments.config();
-  PathRequest request{.refresh = action == PathsAction::refresh,
-                      .with_records = action == PathsAction::show};
+  PathCacheRequest request{.refresh = action == PathsAction::refresh,
+                           .with_records = action == PathsAction::show};
   const bool sets_limit = config.is_set("paths-per-dest");
   const bool sets_lookup = config.is_set("path-lookup");
   if (action == PathsAction::set) {
@@ -55,12 +55,12 @@ PathRequest read_path_request(Arguments& arguments, PathsAction action,
   return request;
 }
 
-Result<PathReport> ask_node(const std::string& name, const PathRequest& request,
-                            Duration patience) {
+Result<PathCacheReport> ask_node(const std::string& name, const PathCacheRequest& request,
+                                 Duration patience) {
   const Deadline deadline = after(patience);
-  auto report = control_paths(name, request);
+  auto report = control_path_cache(name, request);
   while (report && (request.refresh || request.paths_per_dest)) {
-    const auto busy = std::ranges::find_if(report->ports, &PathReport::Port::refreshing);
+    const auto busy = std::ranges::find_if(report->ports, &PathCacheReport::Port::refreshing);
     if (busy == report->ports.end()) {
       break;
     }
@@ -70,12 +70,12 @@ Result<PathReport> ask_node(const std::string& name, const PathRequest& request,
                   busy->problem);
     }
     std::this_thread::sleep_for(refresh_poll_interval);
-    report = control_paths(name, {.with_records = false});
+    report = control_path_cache(name, {.with_records = false});
   }
   return report;
 }
 
-Json json_of_port(const PathReport::Port& port) {
+Json json_of_port(const PathCacheReport::Port& port) {
   return Json::object({{"device", port.device},
                        {"gid", port.gid.to_string()},
                        {"state", to_string(port.state)},
@@ -100,10 +100,10 @@ std::string json_of_path(const PathRecord& path) {
       path.flow_label, path.hop_limit);
 }
 
-void print_paths_as_json(const PathReport& report, bool with_records) {
+void print_paths_as_json(const PathCacheReport& report, bool with_records) {
   std::vector<Json> ports;
   std::vector<std::string> paths;
-  for (const PathReport::Port& port : report.ports) {
+  for (const PathCacheReport::Port& port : report.ports) {
     ports.push_back(json_of_port(port));
     std::ranges::transform(port.paths, std::back_inserter(paths), json_of_path);
   }
@@ -112,7 +112,7 @@ void print_paths_as_json(const PathReport& report, bool with_records) {
                          with_records ? R"(,"paths":[)" + join(paths, ",") + "]" : ""));
 }
 
-void print_port_records(const PathReport::Port& port) {
+void print_port_records(const PathCacheReport::Port& port) {
   Table table{{"FROM " + port.device + " TO", "DLID", "SLID", "SL", "MTU", "PKEY", "PREFERENCE"}};
   for (const PathRecord& path : port.paths) {
     table.push_back({path.dgid.to_string(), std::to_string(path.dlid), std::to_string(path.slid),
@@ -124,9 +124,9 @@ void print_port_records(const PathReport::Port& port) {
 }
 
 /// The summary comes last, where a long list leaves it in view.
-void print_paths(const PathReport& report) {
+void print_paths(const PathCacheReport& report) {
   std::vector<Json> ports;
-  for (const PathReport::Port& port : report.ports) {
+  for (const PathCacheReport::Port& port : report.ports) {
     ports.push_back(json_of_port(port));
     if (!port.paths.empty()) {
       print_port_records(port);
@@ -152,7 +152,7 @@ void print_paths(const PathReport& report) {
                         {"PROBLEM", "problem"}});
 }
 
-Result<PathReport> get_paths(Arguments& arguments, PathsAction action) {
+Result<PathCacheReport> get_paths(Arguments& arguments, PathsAction action) {
   const auto settings = apply_settings(arguments.config());
   if (!settings) {
     return settings.error();
@@ -160,7 +160,7 @@ Result<PathReport> get_paths(Arguments& arguments, PathsAction action) {
   const Duration patience =
       arguments.take("--timeout", parse_duration(arguments.text("--timeout")));
   if (!arguments.has("--device")) {
-    const PathRequest request = read_path_request(arguments, action, settings->paths);
+    const PathCacheRequest request = read_path_request(arguments, action, settings->paths);
     return arguments.status() ? ask_node(local_name(arguments), request, patience)
                               : arguments.status().error();
   }
@@ -184,7 +184,7 @@ Status show_paths(Arguments& arguments) {
   if (!report) {
     return report.error();
   }
-  for (PathReport::Port& port : report->ports) {
+  for (PathCacheReport::Port& port : report->ports) {
     std::erase_if(port.paths,
                   [&](const PathRecord& path) { return filtered && path.dgid != wanted; });
     std::ranges::sort(port.paths, {}, [](const PathRecord& path) {

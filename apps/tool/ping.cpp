@@ -32,7 +32,8 @@ void print_json(std::uint64_t sent, const Times& times, const SessionInfo& info)
   std::vector<Json::Field> fields = {{"sent", sent}, {"received", times.received}};
   if (times.received > 0) {
     const auto count = [](Duration time) { return static_cast<std::uint64_t>(time.count()); };
-    fields.insert(fields.end(), {{"nid", info.peer_nid},
+    fields.insert(fields.end(), {{"local_nid", info.local_nid},
+                                 {"peer_nid", info.peer_nid},
                                  {"driver", info.driver},
                                  {"peer_worker", info.peer_worker},
                                  {"round_trip_ns", Json::object({{"min", count(times.least)},

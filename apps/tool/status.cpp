@@ -67,8 +67,8 @@ void print_counters(const Json& status) {
   print_counters(status, "TRAFFIC OF",
                  {{"SENT", "tx_bytes", as_size},
                   {"RECEIVED", "rx_bytes", as_size},
-                  {"MESSAGES OUT", "messages_sent"},
-                  {"MESSAGES IN", "messages_received"},
+                  {"MESSAGES OUT", "tx_messages"},
+                  {"MESSAGES IN", "rx_messages"},
                   {"CREDIT STALLS", "credit_stalls"},
                   {"QUEUE STALLS", "queue_stalls"}});
   print_counters(status, "TROUBLE OF",
@@ -77,7 +77,7 @@ void print_counters(const Json& status) {
                   {"DUPLICATE", "duplicate_frames"},
                   {"DAMAGED", "damaged_frames"},
                   {"STRAY", "stray_frames"},
-                  {"DRILL", "drill_drops"},
+                  {"DRILL", "fault_drops"},
                   {"UNHANDLED", "unhandled_messages"},
                   {"REFUSED", "refused_requests"},
                   {"MALFORMED", "protocol_errors"}});
@@ -93,7 +93,7 @@ void print_gpu(const Json& gpu) {
   print_section({gpu}, {{"GPU", "name"},
                         {"PCI", "pci"},
                         {"STAGED", "staged_bytes", as_size},
-                        {"SHARED", "shared_bytes", as_size}});
+                        {"IPC", "ipc_bytes", as_size}});
   print_section(gpu["rails"].items(), {{"ON RAIL", "nid"}, {"MAPPING", "mapping"}});
 }
 

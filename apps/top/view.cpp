@@ -71,12 +71,12 @@ class View::Change {
   }
   [[nodiscard]] std::vector<Cell> and_rates_of(std::vector<Cell> cells) const {
     const double drops =
-        rate({"duplicate_frames", "damaged_frames", "drill_drops", "stray_frames",
+        rate({"duplicate_frames", "damaged_frames", "fault_drops", "stray_frames",
               "damaged_packets", "missed_packets", "unhandled_messages", "refused_requests"});
     const double replays = rate({"replayed_frames"});
     for (Cell cell : {Cell{format_bandwidth(rate({"tx_bytes"}))},
                       {format_bandwidth(rate({"rx_bytes"}))},
-                      {format_count(rate({"messages_sent", "messages_received"}))},
+                      {format_count(rate({"tx_messages", "rx_messages"}))},
                       {format_count(drops), drops > 0 ? Tone::bad : Tone::plain},
                       {format_count(replays), replays > 0 ? Tone::poor : Tone::plain},
                       {format_count(rate({"credit_stalls", "queue_stalls"}))}}) {

@@ -22,7 +22,7 @@ RAILYARD_API Status copy_memory(MutableBytes to, Bytes from);
 
 namespace cuda {
 
-/// For `Options::after`: the work that is in a `CUstream` or `cudaStream_t` now.
+/// For `Options::precondition`: the work that is in a `CUstream` or `cudaStream_t` now.
 RAILYARD_API Result<Precondition> after_stream(void* stream);
 /// The same for a `CUevent` or `cudaEvent_t`, which is borrowed until the operation ends.
 RAILYARD_API Result<Precondition> after_event(void* event);
@@ -85,7 +85,6 @@ class RAILYARD_API DeviceProvider {
     bool recognises = false;     ///< `recognise`
     bool locates = false;        ///< `pci_address`
     bool copies = false;         ///< `open_queue` and `allocate_pinned`
-    bool allocates = false;      ///< `allocate`
     bool shares = false;         ///< `share` and `open_shared`
     bool flushes = false;        ///< `needs_flush` and `flush`
     bool orders_writes = false;  ///< what a NIC has written is always visible on the device
@@ -111,6 +110,7 @@ class RAILYARD_API DeviceProvider {
   virtual Result<std::unique_ptr<DeviceQueue>> open_queue(unsigned device);
   /// Host memory that the device copies to and from without the CPU.
   virtual Result<DeviceLease> allocate_pinned(unsigned device, std::size_t size);
+  /// Needed only for `Node::allocate_on`.
   virtual Result<DeviceLease> allocate(unsigned device, std::size_t size);
 
   /// Called when a range is registered.

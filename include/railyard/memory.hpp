@@ -48,6 +48,7 @@ class RAILYARD_API Region {
   Region& operator=(const Region&) = delete;
   ~Region();
 
+  explicit operator bool() const noexcept { return core_ != nullptr; }
   [[nodiscard]] MutableBytes bytes() const noexcept;
   /// The key to the whole region, with the rights that it was registered with.
   [[nodiscard]] Key key() const noexcept;

@@ -24,6 +24,7 @@ class RAILYARD_API Payload {
   Payload& operator=(const Payload&) = delete;
   ~Payload();
 
+  explicit operator bool() const noexcept { return block_ != nullptr; }
   [[nodiscard]] Bytes bytes() const noexcept;
   [[nodiscard]] std::string_view text() const noexcept { return as_text(bytes()); }
 
@@ -69,7 +70,7 @@ class RAILYARD_API Responder {
 
   /// Replies have a reserve of their own, so a queue full of sends does not refuse them. Only a
   /// large reply that must be copied can get "try again", which leaves the responder usable.
-  Status reply(Bytes payload = {}, Options&& options = {});
+  Result<OperationId> reply(Bytes payload = {}, Options&& options = {});
   /// Fails the call with `Errc::application`, this code and this text.
   Status fail(std::uint32_t application_code, std::string_view text);
 

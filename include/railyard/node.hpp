@@ -48,7 +48,7 @@ class RAILYARD_API Node {
   /// Runs every unused worker on its own lcore, after calling `setup` there, one at a time.
   /// Returns once they all poll.
   Status launch(const Function<void(const Worker&)>& setup = {});
-  /// `index` must be below `worker_count()`.
+  /// Throws `std::out_of_range` unless `index` is below `worker_count()`.
   [[nodiscard]] Worker worker(unsigned index) const;
 
   /// The memory must outlive the region. `rights` are those of the region's own key, and the most
@@ -70,11 +70,11 @@ class RAILYARD_API Node {
   [[nodiscard]] Result<Config> config() const;
   /// Reads the key file again, for peers that connect from now on. After an error the old keys
   /// stay.
-  Status reload_keys();
+  Status reload_cluster_keys();
   /// Blocks until the change is made, and polls the calling thread's workers meanwhile.
   Status change_rails(const RailChange& change);
   /// The cache of InfiniBand path records, which the node's own connections use.
-  [[nodiscard]] PathCache paths() const;
+  [[nodiscard]] PathCache path_cache() const;
 
   /// Refuses new sessions, gives accepted operations until `deadline` to end, fails the rest and
   /// stops. Gives `Errc::timed_out` if anything had to be cut short.

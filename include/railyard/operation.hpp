@@ -8,7 +8,8 @@
 
 namespace railyard {
 
-/// Names an accepted operation, for `Session::cancel`.
+/// Names an accepted operation, for `Session::cancel`. It is `none` for one that has left at once,
+/// and has no callback.
 enum class OperationId : std::uint64_t { none = 0 };  // NOLINT(performance-enum-size)
 
 /// Runs exactly once, on the worker, inside `poll()` and never inside the submitting call.
@@ -26,7 +27,12 @@ struct Options {
   Completion on_done{};
   Deadline deadline = no_deadline;
   /// Needs `on_done`, until which the payload is borrowed whatever its size. Later messages wait.
-  Precondition after{};
+  Precondition precondition{};
+};
+
+struct CallOptions {
+  Deadline deadline = no_deadline;
+  Precondition precondition{};
 };
 
 /// A message that reaches the peer's handler after all the bytes of a put or get have moved.
@@ -39,7 +45,7 @@ struct TransferOptions {
   Completion on_done{};
   Deadline deadline = no_deadline;
   std::optional<Notification> notify{};
-  Precondition after{};
+  Precondition precondition{};
 };
 
 }  // namespace railyard

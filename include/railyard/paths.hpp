@@ -82,8 +82,8 @@ class RAILYARD_API PathCache {
   std::shared_ptr<ib::sa::Directory> directory_;
 };
 
-/// What `control_paths` is to do before it reports.
-struct PathRequest {
+/// What `control_path_cache` is to do before it reports.
+struct PathCacheRequest {
   bool refresh = false;
   std::optional<PathLookup> lookup{};
   /// Also refreshes. 0 turns the cache off.
@@ -91,7 +91,7 @@ struct PathRequest {
   bool with_records = true;
 };
 
-struct PathReport {
+struct PathCacheReport {
   /// The values travel to other processes: new ones go at the end.
   enum class State : std::uint8_t {
     idle,     ///< its table is not needed yet
@@ -123,11 +123,11 @@ struct PathReport {
 };
 
 RAILYARD_API std::string_view to_string(PathLookup lookup);
-RAILYARD_API std::string_view to_string(PathReport::State state);
+RAILYARD_API std::string_view to_string(PathCacheReport::State state);
 
 /// Asks the node of this name, which must run on this host as this user. It does not wait for a
 /// refresh to end.
-RAILYARD_API Result<PathReport> control_paths(std::string_view name,
-                                              const PathRequest& request = {});
+RAILYARD_API Result<PathCacheReport> control_path_cache(std::string_view name,
+                                                        const PathCacheRequest& request = {});
 
 }  // namespace railyard

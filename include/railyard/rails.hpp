@@ -31,7 +31,7 @@ struct RailChange {
   double share = 1;
   Duration delay{};
   /// A fault ends by itself after this, unless it is zero.
-  Duration lasts{};
+  Duration duration{};
 };
 
 /// Changes the node of this name, which must run on this host as this user.

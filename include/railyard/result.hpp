@@ -14,7 +14,7 @@ namespace railyard {
 
 /// The values travel on the wire: new ones go at the end.
 enum class Errc : std::uint8_t {
-  try_again = 1,     ///< no room now; nothing was consumed, and a `writable` event follows
+  try_again = 1,     ///< not now, and nothing was consumed; a session then gets `writable`
   invalid_argument,  ///< the call itself is wrong
   bad_config,        ///< a setting, an address or a command line is wrong
   too_large,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -62,7 +63,8 @@ class RAILYARD_API Session {
   /// Succeeds when the peer's worker has run the handler; or, having none of that number, has
   /// counted and logged the message.
   Result<OperationId> send(HandlerId handler, Bytes payload, Options&& options) const;
-  /// One message from several parts, which are copied during the call.
+  /// One message from several parts, which are copied during the call. Like the next, it takes no
+  /// precondition.
   Result<OperationId> send_gather(HandlerId handler, std::span<const Bytes> parts,
                                   Options&& options = {}) const;
   /// `fill` writes the payload straight into the outgoing frame, during the call.
@@ -72,10 +74,10 @@ class RAILYARD_API Session {
   /// Copies messages from the front and returns how many it took; "try again" if none.
   Result<std::size_t> send_burst(std::span<const OutgoingMessage> messages) const;
 
-  /// A request longer than `small_message_size`, or with `after`, is borrowed until `on_reply`
-  /// runs.
+  /// A request longer than `small_message_size`, or with `precondition`, is borrowed until
+  /// `on_reply` runs.
   Result<OperationId> call(HandlerId handler, Bytes request, ReplyHandler&& on_reply,
-                           Deadline deadline = no_deadline, Precondition&& after = {}) const;
+                           CallOptions&& options = {}) const;
 
   /// Succeeds when all the bytes are visible at the peer, and any notification has been handled.
   Result<OperationId> put(std::span<const Range> ranges, TransferOptions&& options = {}) const;
@@ -129,3 +131,10 @@ class RAILYARD_API Session {
 };
 
 }  // namespace railyard
+
+template <>
+struct std::hash<railyard::Session> {
+  std::size_t operator()(const railyard::Session& session) const noexcept {
+    return std::hash<const void*>()(session.core());
+  }
+};

@@ -30,15 +30,15 @@ struct PeerInfo {
 struct Counters {
   std::uint64_t tx_bytes = 0;
   std::uint64_t rx_bytes = 0;
-  std::uint64_t messages_sent = 0;
-  std::uint64_t messages_received = 0;
+  std::uint64_t tx_messages = 0;
+  std::uint64_t rx_messages = 0;
   std::uint64_t credit_stalls = 0;
   std::uint64_t queue_stalls = 0;
   std::uint64_t failovers = 0;
   std::uint64_t replayed_frames = 0;
   std::uint64_t duplicate_frames = 0;
   std::uint64_t damaged_frames = 0;
-  std::uint64_t drill_drops = 0;
+  std::uint64_t fault_drops = 0;
   std::uint64_t unhandled_messages = 0;
   std::uint64_t refused_requests = 0;
   std::uint64_t protocol_errors = 0;
@@ -99,7 +99,7 @@ struct NodeStatus {
   struct Worker : Counters {
     unsigned index = 0;
     std::vector<unsigned> cpus;
-    unsigned numa = 0;
+    int numa = 0;
     std::string state;  ///< `new`, `polling`, `sleeping` or `stopped`
     std::uint64_t sessions = 0;
     std::uint64_t lanes = 0;
@@ -118,7 +118,7 @@ struct NodeStatus {
     std::string name;
     std::string pci;
     std::uint64_t staged_bytes = 0;  ///< copied to or from host memory
-    std::uint64_t shared_bytes = 0;  ///< copied to or from another process's device memory
+    std::uint64_t ipc_bytes = 0;     ///< copied to or from another process's device memory
     std::vector<Rail> rails;         ///< without RDMA rails that it has not needed
   };
 
@@ -132,11 +132,11 @@ struct NodeStatus {
   std::vector<Peer> peers;
   std::vector<Worker> workers;
   std::vector<Gpu> gpus{};
-  std::vector<Lane> lanes{};  ///< the oldest `most_lanes` of those that are open
+  std::vector<Lane> lanes{};  ///< the oldest `max_listed_lanes` of those that are open
   std::string metrics{};      ///< where the Prometheus endpoint listens; empty if there is none
   std::uint64_t uptime_ns = 0;
 
-  static constexpr std::size_t most_lanes = 4096;
+  static constexpr std::size_t max_listed_lanes = 4096;
 };
 
 RAILYARD_API std::string to_json(const NodeStatus& status);

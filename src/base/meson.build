@@ -1,6 +1,7 @@
 sources = files(
   'codec.cpp',
   'cpu.cpp',
+  'descriptors.cpp',
   'errors.cpp',
   'file.cpp',
   'fork.cpp',

@@ -268,12 +268,6 @@ Result<Fd> connect_tcp(const SocketAddress& to, const std::optional<SocketAddres
   return socket;
 }
 
-int pending_error(const Fd& socket) {
-  int error = 0;
-  socklen_t size = sizeof error;
-  return ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
-}
-
 void set_no_delay(const Fd& socket) { set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1); }
 
 void set_user_timeout(const Fd& socket, Duration limit) {

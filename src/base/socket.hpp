@@ -74,10 +74,8 @@ std::optional<SocketAddress> primary_address();
 Result<std::vector<SocketAddress>> resolve(const std::string& host, std::uint16_t port);
 
 Result<Fd> listen_tcp(const SocketAddress& address);
-/// Begins to connect: wait until the socket is writable, then ask `pending_error`.
+/// Begins to connect: a failure shows in the first `send` or `recv`.
 Result<Fd> connect_tcp(const SocketAddress& to, const std::optional<SocketAddress>& from = {});
-/// The socket's pending errno, or 0.
-int pending_error(const Fd& socket);
 void set_no_delay(const Fd& socket);
 /// The connection fails once what it has sent has gone unacknowledged for this long.
 void set_user_timeout(const Fd& socket, Duration limit);

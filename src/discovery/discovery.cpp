@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/backoff.hpp"
+#include "base/descriptors.hpp"
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
@@ -13,11 +14,6 @@
 #include "slowpath/background.hpp"
 
 namespace railyard {
-namespace {
-
-constexpr std::size_t most_strangers = 4096;
-
-}  // namespace
 
 Discovery::Discovery(EventLoop& loop, const DiscoverySettings& settings, PeerTable& table,
                      Fd listener, DiscoveryHooks hooks)
@@ -53,14 +49,18 @@ void Discovery::on_visitor(std::string_view magic, Fd socket, const std::string&
     }
     return;
   }
-  if (strangers_.size() == most_strangers) {
-    strangers_.front()->end(
-        {Errc::unreachable, "too many connections are waiting for their proof"});
+  if (strangers_.size() >= most_waiting_connections()) {
+    strangers_.front()->refuse(fail(
+        Errc::peer_limit,
+        "more peers are connecting at once than the listening node can take with {} descriptors; "
+        "connect again, or raise its ulimit -n",
+        descriptor_limit()));
   }
   std::array<char, Doorway::magic_size> seen{};
   ::recv(socket.get(), seen.data(), seen.size(), 0);
   set_no_delay(socket);
-  strangers_.push_back(&add(Side::listener, std::move(socket), address, nullptr));
+  Peer& stranger = add(Side::listener, std::move(socket), address, nullptr);
+  connections_.at(&stranger).place = strangers_.insert(strangers_.end(), &stranger);
 }
 
 void Discovery::resume(Fd socket) {
@@ -204,11 +204,18 @@ void Discovery::give_up(Dial& dial, const Error& reason) {
 }
 
 Status Discovery::on_proved(Peer& peer) {
+  const char* const which = peer.side() == Side::listener ? "listening" : "connecting";
   if (established_.size() >= settings_.max_peers) {
     return fail(Errc::peer_limit, "the {} node has its limit of {} peers; raise its max-peers",
-                peer.side() == Side::listener ? "listening" : "connecting", settings_.max_peers);
+                which, settings_.max_peers);
   }
-  strangers_.remove(&peer);
+  if (const Status spare = check_spare_descriptors(); !spare) {
+    return fail(Errc::peer_limit, "the {} node takes no more peers: {}", which,
+                spare.error().detail());
+  }
+  if (peer.side() == Side::listener) {
+    strangers_.erase(connections_.at(&peer).place);
+  }
   established_[key_of(peer)] = &peer;
   return {};
 }
@@ -265,7 +272,7 @@ void Discovery::on_end(Peer& peer, const Error& reason) {
     dial->untried.resize(reason.code() == Errc::unreachable ? dial->untried.size() : 0);
     dial_next(*dial, reason);
   } else {
-    strangers_.remove(&peer);
+    strangers_.erase(connection.place);
     ++refusals_;
     log(reason.code() == Errc::unreachable ? LogLevel::info : LogLevel::warning, "refused {}: {}",
         peer.address(), reason.detail());

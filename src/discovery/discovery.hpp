@@ -71,7 +71,8 @@ class Discovery : PeerObserver {
   struct Connection {
     std::unique_ptr<Peer> peer;
     Dial* dial = nullptr;
-    bool introduced = false;  ///< its first card has come
+    bool introduced = false;             ///< its first card has come
+    std::list<Peer*>::iterator place{};  ///< while it is among `strangers_`
   };
 
   NodeCard own_card(const pmd::Route& route) override { return hooks_.own_card(route); }

@@ -2,17 +2,17 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 
+#include "base/descriptors.hpp"
 #include "discovery/handshake.hpp"
 
 namespace railyard {
-namespace {
 
-// Past this the oldest is dropped, so silent connections cannot keep real peers out.
-constexpr std::size_t most_visitors = 256;
-
-}  // namespace
+std::size_t most_waiting_connections() {
+  return std::clamp<std::size_t>(descriptor_limit() / 2, 1, 16384);
+}
 
 Doorway::Doorway(EventLoop& loop, Fd socket, Duration patience, OnVisitor on_visitor)
     : loop_(loop),
@@ -24,7 +24,7 @@ Doorway::Doorway(EventLoop& loop, Fd socket, Duration patience, OnVisitor on_vis
       }) {}
 
 void Doorway::receive(Fd socket, std::string origin) {
-  if (visitors_.size() == most_visitors) {
+  if (visitors_.size() >= most_waiting_connections()) {
     look(visitors_.begin()->first, EPOLLHUP);
   }
   const std::uint64_t id = ++last_id_;

@@ -6,6 +6,11 @@
 
 namespace railyard {
 
+/// Of those that have yet to speak, and again of those that have yet to prove themselves. Past this
+/// the oldest is dropped, so silent ones cannot keep real peers out. In a storm, real ones wait
+/// too.
+std::size_t most_waiting_connections();
+
 /// The discovery port. It waits for each connection's first four bytes, which say what it is for,
 /// so that TCP lanes can use the same port, and for the whole of a request to resume. The slow path
 /// owns it.

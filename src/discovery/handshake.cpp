@@ -92,6 +92,7 @@ Result<NodeCard> Handshake::on_proof(Bytes message) {
     return Error(Errc::auth_failed);
   }
   secret_ = *proved;
+  possible_secrets_ = std::vector<Digest>();
   return NodeCard::decode(decoder.rest());
 }
 

@@ -102,8 +102,7 @@ void Peer::shake_hands(Bytes message) {
   auto card = handshake_.on_proof(message);
   const Status welcome = card ? observer_.on_proved(*this) : Status(card.error());
   if (!welcome) {
-    channel_->send(encode_refusal(welcome.error()));
-    end(welcome.error());
+    refuse(welcome.error());
     return;
   }
   if (side_ == Side::listener) {
@@ -176,6 +175,11 @@ void Peer::signal(ControlType type, std::uint32_t session) {
   }
   unconfirmed_.push_back({++last_signal_, type, session});
   send(Encoder().put(type).put(session).bytes());
+}
+
+void Peer::refuse(const Error& reason) {
+  channel_->send(encode_refusal(reason));
+  end(reason);
 }
 
 void Peer::end(const Error& reason) {

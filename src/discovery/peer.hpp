@@ -75,6 +75,8 @@ class Peer : Immovable {
   void signal(ControlType type, std::uint32_t session);
   /// For a listener: takes `socket` as its channel, if the request that came on it is good.
   [[nodiscard]] bool resume(const ResumeRequest& request, Fd& socket);
+  /// `end`, but the other side is told why.
+  void refuse(const Error& reason);
   void end(const Error& reason);
 
  private:

@@ -29,15 +29,24 @@ std::optional<Ticket> Ticket::verify(Bytes signed_ticket, const Digest& secret, 
 }
 
 bool EpochWindow::use(std::uint32_t epoch) {
+  if (!used_ && epoch == std::uint64_t{newest_} + 1) {
+    newest_ = epoch;
+    return true;
+  }
+  if (!used_) {
+    used_ = std::make_unique<std::bitset<width>>(~std::bitset<width>() >>
+                                                 (width - std::min<std::size_t>(newest_, width)));
+  }
+  std::bitset<width>& used = *used_;
   if (epoch > newest_) {
-    used_ <<= std::min<std::size_t>(epoch - newest_, width);
+    used <<= std::min<std::size_t>(epoch - newest_, width);
     newest_ = epoch;
   }
   const std::size_t age = newest_ - epoch;
-  if (age >= width || used_[age]) {
+  if (age >= width || used[age]) {
     return false;
   }
-  used_[age] = true;
+  used[age] = true;
   return true;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bitset>
+#include <memory>
 #include <optional>
 
 #include "discovery/handshake.hpp"
@@ -36,7 +37,8 @@ class EpochWindow {
   static constexpr std::size_t width = 4096;
 
   std::uint32_t newest_ = 0;
-  std::bitset<width> used_;  ///< by distance from the newest
+  /// By distance from the newest. Null while all have come in order, as for most peers.
+  std::unique_ptr<std::bitset<width>> used_;
 };
 
 }  // namespace railyard

@@ -1,6 +1,5 @@
 #include "efa_pmd/manager.hpp"
 
-#include "base/errors.hpp"
 #include "base/random.hpp"
 #include "efa_pmd/names.hpp"
 #include "efa_pmd/port.hpp"

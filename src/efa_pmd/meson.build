@@ -13,6 +13,7 @@ sources = files(
   'names.cpp',
   'nic.cpp',
   'port.cpp',
+  'port_copies.cpp',
   'qkey_check.cpp',
   'rail.cpp',
   'settings.cpp',

@@ -1,6 +1,5 @@
 #include "eth_pmd/lane.hpp"
 
-#include "base/errors.hpp"
 #include "eth_pmd/port.hpp"
 
 namespace railyard::eth {

@@ -118,7 +118,6 @@ class Provider final : public DeviceProvider {
     return {.recognises = true,
             .locates = true,
             .copies = true,
-            .allocates = true,
             .shares = true,
             .flushes = true,
             .dma_buf = true,

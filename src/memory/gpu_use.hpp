@@ -21,7 +21,7 @@ struct GpuUse {
   const GpuMemory mode;
 
   std::atomic<std::uint64_t> staged_bytes = 0;
-  std::atomic<std::uint64_t> shared_bytes = 0;
+  std::atomic<std::uint64_t> ipc_bytes = 0;
   std::mutex mutex{};
   std::map<unsigned, GpuMapping> latest_by_rail{};
   bool warned = false;  ///< of a fall back to staging

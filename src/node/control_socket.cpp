@@ -31,7 +31,7 @@ Buffer encode(const RailChange& change) {
       .put(change.value)
       .put(std::bit_cast<std::uint64_t>(change.share))
       .put(change.delay.count())
-      .put(change.lasts.count())
+      .put(change.duration.count())
       .take();
 }
 
@@ -43,7 +43,7 @@ std::optional<RailChange> decode_change(Bytes request) {
                     .value = decoder.get<unsigned>(),
                     .share = std::bit_cast<double>(decoder.get<std::uint64_t>()),
                     .delay = Duration(decoder.get<Duration::rep>()),
-                    .lasts = Duration(decoder.get<Duration::rep>())};
+                    .duration = Duration(decoder.get<Duration::rep>())};
   return is_change && decoder.ok() ? std::optional(std::move(change)) : std::nullopt;
 }
 
@@ -134,7 +134,7 @@ Result<std::string> query_config(std::string_view name) {
   return ask(name, as_bytes(config_request), patience_for_status);
 }
 
-Result<PathReport> control_paths(std::string_view name, const PathRequest& request) {
+Result<PathCacheReport> control_path_cache(std::string_view name, const PathCacheRequest& request) {
   const auto answer = ask(name, ib::sa::encode_request(request), patience_for_status);
   return answer ? ib::sa::decode_report(as_bytes(*answer)) : answer.error();
 }

@@ -19,7 +19,7 @@ class ControlSocket : Immovable {
     Function<std::string()> status;
     Function<std::string()> config;
     Function<void(const RailChange&, Function<void(const Status&)> on_done)> change_rails;
-    Function<Result<PathReport>(const PathRequest&)> paths;
+    Function<Result<PathCacheReport>(const PathCacheRequest&)> paths;
   };
 
   static Result<std::unique_ptr<ControlSocket>> open(EventLoop& loop, const std::string& node_name,

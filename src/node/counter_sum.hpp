@@ -1,7 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <unordered_set>
+#include <set>
 #include <vector>
 
 #include <railyard/status.hpp>
@@ -24,7 +24,7 @@ class CounterSum : Immovable {
 
  private:
   Counters closed_;
-  std::unordered_set<std::shared_ptr<const LaneCounters>> open_;
+  std::set<std::shared_ptr<const LaneCounters>> open_;
 };
 
 }  // namespace railyard

@@ -24,9 +24,9 @@ constexpr auto lane_rows = std::to_array<LaneRow>({
    "Bytes sent, with headers and replays, without probes and acknowledgements"},
   {"rx_bytes", &Counters::rx_bytes, &LaneCounters::rx_bytes,
    "Bytes received, counted in the same way"},
-  {"messages_sent", &Counters::messages_sent, &LaneCounters::messages_sent,
+  {"tx_messages", &Counters::tx_messages, &LaneCounters::tx_messages,
    "Messages, calls and replies sent"},
-  {"messages_received", &Counters::messages_received, &LaneCounters::messages_received,
+  {"rx_messages", &Counters::rx_messages, &LaneCounters::rx_messages,
    "Messages, calls and replies received"},
   {"credit_stalls", &Counters::credit_stalls, &LaneCounters::credit_stalls,
    "Times that sending waited for the peer's credits"},
@@ -40,7 +40,7 @@ constexpr auto lane_rows = std::to_array<LaneRow>({
    "Frames dropped because they had arrived before"},
   {"damaged_frames", &Counters::damaged_frames, &LaneCounters::damaged_frames,
    "Frames dropped because they were cut short or failed their checksum"},
-  {"drill_drops", &Counters::drill_drops, &LaneCounters::drill_drops,
+  {"fault_drops", &Counters::fault_drops, &LaneCounters::fault_drops,
    "Frames dropped on purpose, by railyard fault"},
   {"unhandled_messages", &Counters::unhandled_messages, &LaneCounters::unhandled_messages,
    "Messages dropped, and calls failed, for want of a handler"},
@@ -104,7 +104,7 @@ Figures figures_of(const NodeStatus::Worker& worker) {
 Figures figures_of(const NodeStatus::Gpu& gpu) {
   return {
     {"staged_bytes", rises, gpu.staged_bytes, "Bytes copied to or from host memory"},
-    {"shared_bytes", rises, gpu.shared_bytes, "Bytes copied to or from another process's device memory"},
+    {"ipc_bytes", rises, gpu.ipc_bytes, "Bytes copied to or from another process's device memory"},
   };
 }
 // clang-format on

@@ -19,6 +19,7 @@ sources = files(
   'session.cpp',
   'settings.cpp',
   'slow_path.cpp',
+  'slow_path_link.cpp',
   'status_json.cpp',
   'switchboard.cpp',
   'telemetry.cpp',

@@ -8,14 +8,14 @@ namespace railyard {
 namespace {
 
 /// Lets go of the session unless the reply can be tried again.
-Status answer(SessionCore*& session, const Draft& draft) {
+Result<OperationId> answer(SessionCore*& session, const Draft& draft) {
   if (in_forked_child()) {
     return forked_child_error();
   }
   if (session == nullptr) {
     return fail(Errc::invalid_argument, "the call has been answered already");
   }
-  const auto sent = session->submit(draft);
+  auto sent = session->submit(draft);
   if (sent.try_again()) {
     return sent.error();
   }
@@ -23,7 +23,7 @@ Status answer(SessionCore*& session, const Draft& draft) {
     session->refuse_call(draft.call, sent.error().code());
   }
   std::exchange(session, nullptr)->drop_reference();
-  return sent ? Status() : Status(sent.error());
+  return sent;
 }
 
 }  // namespace
@@ -70,12 +70,12 @@ Responder::~Responder() {
   }
 }
 
-Status Responder::reply(Bytes payload, Options&& options) {
+Result<OperationId> Responder::reply(Bytes payload, Options&& options) {
   return answer(session_, {.type = wire::RecordType::reply,
                            .size = payload.size(),
                            .bytes = payload,
                            .on_done = &options.on_done,
-                           .after = &options.after,
+                           .precondition = &options.precondition,
                            .deadline = options.deadline,
                            .call = call_});
 }
@@ -86,11 +86,12 @@ Status Responder::fail(std::uint32_t application_code, std::string_view text) {
     store(payload.data(), application_code);
     copy_bytes(payload.data() + sizeof application_code, words);
   };
-  return answer(session_, {.type = wire::RecordType::reply,
-                           .size = sizeof application_code + words.size(),
-                           .fill = &fill,
-                           .call = call_,
-                           .status = static_cast<std::uint8_t>(Errc::application)});
+  const auto sent = answer(session_, {.type = wire::RecordType::reply,
+                                      .size = sizeof application_code + words.size(),
+                                      .fill = &fill,
+                                      .call = call_,
+                                      .status = static_cast<std::uint8_t>(Errc::application)});
+  return sent ? Status() : sent.error();
 }
 
 }  // namespace railyard

@@ -151,7 +151,7 @@ Result<Config> Node::config() const {
   return ask_slow_path<Config>(*core_, [](SlowPath& slow) { return slow.config(); });
 }
 
-Status Node::reload_keys() {
+Status Node::reload_cluster_keys() {
   const auto keys = core_->read_keys();
   if (!keys) {
     return keys.error();
@@ -178,7 +178,7 @@ Status Node::change_rails(const RailChange& change) {
   return result;
 }
 
-PathCache Node::paths() const { return PathCache(core_->paths()); }
+PathCache Node::path_cache() const { return PathCache(core_->paths()); }
 
 Result<Key> Region::issue_key(std::size_t offset, std::size_t size, Rights rights) const {
   return core_ && !in_forked_child() ? core_->issue_key(offset, size, rights) : unusable_region();

@@ -34,7 +34,7 @@ Status check(const RailChange& change) {
     return fail(Errc::invalid_argument,
                 "that delay is out of range; give more than 0, and up to 1m");
   }
-  if (change.lasts < Duration{} || change.lasts > longest_drill) {
+  if (change.duration < Duration{} || change.duration > longest_drill) {
     return fail(Errc::invalid_argument, "a fault cannot last that long; give up to a year, or 0");
   }
   return {};
@@ -76,8 +76,8 @@ void RailKeeper::adjust(LocalRail& rail, const RailChange& change) {
                 .delay = change.kind == ChangeKind::delay ? change.delay : Duration{}};
   rail.failed_by_drill = change.kind == ChangeKind::fail;
   rail.end_of_drill.reset();
-  if (change.lasts != Duration{}) {
-    rail.end_of_drill = parts_.loop.after(change.lasts, [this, &rail] {
+  if (change.duration != Duration{}) {
+    rail.end_of_drill = parts_.loop.after(change.duration, [this, &rail] {
       adjust(rail, {.kind = ChangeKind::clear});
       parts_.rails.review();
     });

@@ -129,7 +129,7 @@ Result<OperationId> Session::send(HandlerId handler, Bytes payload, Options&& op
                         .size = payload.size(),
                         .bytes = payload,
                         .on_done = &options.on_done,
-                        .after = &options.after,
+                        .precondition = &options.precondition,
                         .deadline = options.deadline});
 }
 
@@ -161,7 +161,7 @@ Result<OperationId> Session::send_in_place(HandlerId handler, std::size_t size,
                         .size = size,
                         .fill = &fill,
                         .on_done = &options.on_done,
-                        .after = &options.after,
+                        .precondition = &options.precondition,
                         .deadline = options.deadline});
 }
 
@@ -179,7 +179,7 @@ Result<std::size_t> Session::send_burst(std::span<const OutgoingMessage> message
 }
 
 Result<OperationId> Session::call(HandlerId handler, Bytes request, ReplyHandler&& on_reply,
-                                  Deadline deadline, Precondition&& after) const {
+                                  CallOptions&& options) const {
   if (!on_reply) {
     return fail(Errc::invalid_argument, "a call needs a reply handler; otherwise use send");
   }
@@ -188,8 +188,8 @@ Result<OperationId> Session::call(HandlerId handler, Bytes request, ReplyHandler
                         .size = request.size(),
                         .bytes = request,
                         .on_reply = &on_reply,
-                        .after = &after,
-                        .deadline = deadline});
+                        .precondition = &options.precondition,
+                        .deadline = options.deadline});
 }
 
 Result<OperationId> Session::put(std::span<const Range> ranges, TransferOptions&& options) const {
@@ -203,7 +203,7 @@ Result<OperationId> Session::get(std::span<const Range> ranges, TransferOptions&
 Result<OperationId> Session::flush(Options&& options) const {
   return submit(core_, {.type = wire::RecordType::barrier,
                         .on_done = &options.on_done,
-                        .after = &options.after,
+                        .precondition = &options.precondition,
                         .deadline = options.deadline});
 }
 
@@ -224,7 +224,7 @@ Result<Payload> Session::call_and_wait(HandlerId handler, Bytes request, Deadlin
     const auto keep = [&finish](const Result<Message>& reply) {
       finish(reply ? reply->retain() : Result<Payload>(reply.error()));
     };
-    return call(handler, request, keep, deadline);
+    return call(handler, request, keep, {deadline});
   });
 }
 

@@ -4,11 +4,9 @@
 
 #include <rte_eal.h>
 
-#include "base/errors.hpp"
 #include "lcore/thread.hpp"
 #include "node/prometheus.hpp"
 #include "node/running_config.hpp"
-#include "session/session_core.hpp"
 
 namespace railyard {
 namespace {
@@ -39,14 +37,14 @@ std::vector<std::string> gpu_addresses(const Topology& topology) {
 
 NodeStatus::Gpu status_of(GpuUse& use, RailSet& rails) {
   constexpr std::array names{"staged", "dma-buf", "peermem"};
-  NodeStatus::Gpu gpu{use.name, use.pci, use.staged_bytes, use.shared_bytes, {}};
+  NodeStatus::Gpu gpu{use.name, use.pci, use.staged_bytes, use.ipc_bytes, {}};
   const std::lock_guard lock(use.mutex);
   for (const auto& [id, rail] : rails.all()) {
     const Nid nid = rail.driver->describe().nid;
     if (const auto found = use.latest_by_rail.find(id); found != use.latest_by_rail.end()) {
       gpu.rails.push_back({nid.to_string(), names.at(static_cast<std::size_t>(found->second))});
     } else if (!rail.driver->registrar()) {
-      const bool shares = nid.net.type == NetType::shm && gpu.shared_bytes != 0;
+      const bool shares = nid.net.type == NetType::shm && gpu.ipc_bytes != 0;
       gpu.rails.push_back({nid.to_string(), shares ? "ipc" : "staged"});
     }
   }
@@ -54,65 +52,6 @@ NodeStatus::Gpu status_of(GpuUse& use, RailSet& rails) {
 }
 
 }  // namespace
-
-SlowPathLink::SlowPathLink(SlowPath& slow_path, std::shared_ptr<Inbox> inbox)
-    : slow_path_(slow_path),
-      inbox_(std::move(inbox)),
-      table_([this](std::shared_ptr<PeerEntry> entry) {
-        post([entry = std::move(entry)](SlowPath& slow) { slow.discovery().ping(entry); });
-      }) {}
-
-void SlowPathLink::post(Function<void(SlowPath&)> task) {
-  inbox_->post([&slow_path = slow_path_, task = std::move(task)] { task(slow_path); });
-}
-
-void SlowPathLink::connect(SessionRef session, const Endpoint& endpoint,
-                           const Destination& destination) {
-  table_.look_up(
-      endpoint, PeerTable::Age::any,
-      [this, session = std::move(session), destination](const std::shared_ptr<PeerEntry>& entry,
-                                                        const Status& found) {
-        if (!found) {
-          session->on_worker([found](SessionCore& core) { core.on_peer_gone(found.error()); });
-          return;
-        }
-        post([session, entry, destination](SlowPath& slow) {
-          slow.switchboard().connect(session, entry, destination);
-        });
-      });
-}
-
-void SlowPathLink::on_answer(SessionRef session, LaneId lane) {
-  post([session = std::move(session), lane](SlowPath& slow) {
-    slow.switchboard().on_answer(*session, lane);
-  });
-}
-
-void SlowPathLink::on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) {
-  post([session = std::move(session), lane, failure = std::move(failure)](SlowPath& slow) {
-    slow.switchboard().on_closed(*session, lane, failure);
-  });
-}
-
-void SlowPathLink::park(SessionRef session) {
-  post([session = std::move(session)](SlowPath& slow) { slow.switchboard().park(*session); });
-}
-
-void SlowPathLink::reopen(SessionRef session) {
-  post([session = std::move(session)](SlowPath& slow) { slow.switchboard().reopen(*session); });
-}
-
-void SlowPathLink::serve_gpus(SessionRef session, const Gpus& gpus) {
-  post([session = std::move(session), gpus](SlowPath& slow) {
-    slow.switchboard().serve_gpus(*session, gpus);
-  });
-}
-
-void SlowPathLink::forget(SessionRef session, bool tell_peer) {
-  post([session = std::move(session), tell_peer](SlowPath& slow) {
-    slow.switchboard().forget(*session, tell_peer);
-  });
-}
 
 Result<std::unique_ptr<SlowPath>> SlowPath::create(const Settings& settings,
                                                    std::uint64_t incarnation, unsigned workers) {
@@ -131,14 +70,16 @@ Result<std::unique_ptr<SlowPath>> SlowPath::create(const Settings& settings,
   }
   auto self = std::make_unique<SlowPath>(settings, incarnation, workers, std::move(*topology),
                                          std::move(*loop), std::move(*listener));
-  auto control = ControlSocket::open(
-      *self->loop_, settings.name,
-      {[&slow = *self] { return to_json(slow.status()); },
-       [&slow = *self] { return slow.config().to_yaml(); },
-       [&slow = *self](const RailChange& change, RailKeeper::Done on_done) {
-         slow.rail_keeper_.apply(change, std::move(on_done));
-       },
-       [&slow = *self](const PathRequest& request) { return slow.path_cache_.control(request); }});
+  auto control =
+      ControlSocket::open(*self->loop_, settings.name,
+                          {[&slow = *self] { return to_json(slow.status()); },
+                           [&slow = *self] { return slow.config().to_yaml(); },
+                           [&slow = *self](const RailChange& change, RailKeeper::Done on_done) {
+                             slow.rail_keeper_.apply(change, std::move(on_done));
+                           },
+                           [&slow = *self](const PathCacheRequest& request) {
+                             return slow.path_cache_.control(request);
+                           }});
   if (!control) {
     return settings.blame("name", control.error());
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/descriptors.hpp"
 #include "base/errors.hpp"
 #include "node/figures.hpp"
 #include "session/session_core.hpp"
@@ -19,6 +20,9 @@ Status Switchboard::check_limits() const {
   if (lines_.size() >= parts_.settings.max_sessions) {
     return fail(Errc::peer_limit, "the node has its limit of {} sessions; raise its max-sessions",
                 parts_.settings.max_sessions);
+  }
+  if (const Status spare = check_spare_descriptors(); !spare) {
+    return fail(Errc::peer_limit, "the node takes no more sessions: {}", spare.error().detail());
   }
   return {};
 }
@@ -293,7 +297,7 @@ std::vector<NodeStatus::Lane> Switchboard::status_of_lanes() const {
     }
   }
   std::ranges::sort(open, {}, [](const auto& lane) { return lane.second->id; });
-  open.resize(std::min(open.size(), NodeStatus::most_lanes));
+  open.resize(std::min(open.size(), NodeStatus::max_listed_lanes));
 
   std::vector<NodeStatus::Lane> lanes;
   for (const auto& [line, record] : open) {

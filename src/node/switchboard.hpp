@@ -86,7 +86,7 @@ class Switchboard : Immovable {
     std::uint64_t id = 0;
     std::shared_ptr<CounterSum> counters = std::make_shared<CounterSum>();
     PeerPaths paths;
-    std::unordered_map<std::uint32_t, Line*> lines;
+    std::map<std::uint32_t, Line*> lines;
     std::uint32_t last_epoch = 0;
     std::uint32_t last_session = 0;
     EpochWindow epochs;

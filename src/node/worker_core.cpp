@@ -138,7 +138,7 @@ NodeStatus::Worker WorkerCore::status() const {
   counters_->read(status);
   status.index = host_->index();
   status.cpus = lcore_.cpus.list();
-  status.numa = static_cast<unsigned>(lcore_.numa_node);
+  status.numa = lcore_.numa_node;
   status.state = state == State::running ? activity : stillness;
   status.sessions = counters.sessions.get();
   status.lanes = counters.lanes.get();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <queue>
 #include <set>
 #include <tuple>
 
@@ -50,19 +51,29 @@ enum class Failures : bool { ignored, heeded };
 /// Turns redundant pairs into lanes, nearest and least loaded first, while any adds something.
 void extend_cover(Cover& cover, std::span<const Candidate> candidates, std::span<Use> uses,
                   Failures failures) {
-  for (std::size_t round = 0; round < candidates.size(); ++round) {
-    std::optional<std::tuple<unsigned, unsigned, unsigned, std::size_t>> best;
-    for (std::size_t index = 0; index < candidates.size(); ++index) {
-      const Candidate& pair = candidates[index];
-      if (uses[index] == Use::redundant && cover.lacks(pair)) {
-        const std::tuple order(pair.distance, pair.standing.priority, cover.load(pair), index);
-        best = std::min(best.value_or(order), order);
-      }
+  using Order = std::tuple<unsigned, unsigned, unsigned, std::size_t>;
+  const auto order_of = [&](std::size_t index) {
+    const Candidate& pair = candidates[index];
+    return Order(pair.distance, pair.standing.priority, cover.load(pair), index);
+  };
+  std::priority_queue<Order, std::vector<Order>, std::greater<>> queue;
+  for (std::size_t index = 0; index < candidates.size(); ++index) {
+    if (uses[index] == Use::redundant && cover.lacks(candidates[index])) {
+      queue.push(order_of(index));
     }
-    if (!best) {
-      return;
+  }
+  // Loads only grow, so the first is the best once its place is up to date.
+  while (!queue.empty()) {
+    const Order known = queue.top();
+    queue.pop();
+    const std::size_t index = std::get<std::size_t>(known);
+    if (!cover.lacks(candidates[index])) {
+      continue;
     }
-    const std::size_t index = std::get<std::size_t>(*best);
+    if (const Order now = order_of(index); now != known) {
+      queue.push(now);
+      continue;
+    }
     uses[index] = Use::lane;
     if (failures == Failures::ignored || !candidates[index].standing.failed) {
       cover.add(candidates[index]);

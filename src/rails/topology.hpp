@@ -28,7 +28,6 @@ class Topology {
   /// Of an interface, or an RDMA device with an optional `:PORT`. Anything else has an unknown
   /// position. Reads sysfs, unless the topology is from a file.
   [[nodiscard]] Position locate(std::string_view device) const;
-  [[nodiscard]] bool has_several_numa_nodes() const { return machine_.numa_nodes.size() > 1; }
 
   [[nodiscard]] const topo::Machine& machine() const { return machine_; }
   /// `gpu` is an index into `machine().gpus`.

@@ -6,8 +6,9 @@ namespace railyard {
 namespace {
 
 // Small slots go round this much of the ring while the reader keeps up, and so stay in cache.
+// Longer ones are quicker in lines that have left the reader's.
 constexpr std::size_t hot_size = 256 * kib;
-constexpr std::size_t small_slot_size = 16 * kib;
+constexpr std::size_t small_slot_size = 2 * kib;
 // Past `hot_size`, how far the writer goes before it looks again for a chance to wrap.
 constexpr std::size_t look_interval = 32 * kib;
 

@@ -44,15 +44,15 @@ using LaneId = std::uint32_t;
 struct alignas(cache_line) LaneCounters {
   Counter tx_bytes;
   Counter rx_bytes;
-  Counter messages_sent;
-  Counter messages_received;
+  Counter tx_messages;
+  Counter rx_messages;
   Counter credit_stalls;
   Counter queue_stalls;
   Counter failovers;
   Counter replayed_frames;
   Counter duplicate_frames;
   Counter damaged_frames;
-  Counter drill_drops;
+  Counter fault_drops;
   Counter unhandled_messages;
   Counter refused_requests;
   Counter protocol_errors;

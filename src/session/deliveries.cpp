@@ -117,7 +117,7 @@ bool Deliveries::start_batch() {
         device = place.device;
         parts.batch.add({delivery.to, from + delivery.shared_offset, delivery.size}, &place,
                         delivery.shared ? delivery.shared : std::shared_ptr<void>(delivery.bounce));
-        (delivery.shared ? place.use->shared_bytes : place.use->staged_bytes) += delivery.size;
+        (delivery.shared ? place.use->ipc_bytes : place.use->staged_bytes) += delivery.size;
         bytes += delivery.size;
       } else {
         delivery.unreachable = true;

@@ -35,7 +35,7 @@ void SessionCore::admit(Op& op) {
   if (op.deadline != no_deadline) {
     host_->loop().timers().start(op.timer, op.deadline);
   }
-  if (op.after) {
+  if (op.precondition) {
     held_back_.push_back(op);
   }
   if (op.transfer) {
@@ -57,15 +57,15 @@ void SessionCore::ask_preconditions() {
   }
   while (Op* const op = due.front()) {
     // It is the application's code, and may end its own operation.
-    Precondition after = std::move(op->after);
+    Precondition asked = std::move(op->precondition);
     Status met = Error(Errc::cancelled, "the operation's precondition threw");
-    host_->run([&] { met = after(); });
+    host_->run([&] { met = asked(); });
     if (due.front() != op) {
       continue;
     }
     List<Op, HeldBack>::remove(*op);
     if (met.try_again()) {
-      op->after = std::move(after);
+      op->precondition = std::move(asked);
       held_back_.push_back(*op);
     } else if (!met) {
       fail(*op, met.error());
@@ -175,7 +175,7 @@ bool SessionCore::count_call() {
 }
 
 void SessionCore::on_call(HandlerId id, std::uint64_t call, const Message& message) {
-  link_.inbound().messages_received.add();
+  link_.inbound().rx_messages.add();
   if (!count_call()) {
     return;
   }
@@ -188,7 +188,7 @@ void SessionCore::on_call(HandlerId id, std::uint64_t call, const Message& messa
 }
 
 void SessionCore::on_reply(std::uint64_t call, std::uint8_t status, const Message& message) {
-  link_.inbound().messages_received.add();
+  link_.inbound().rx_messages.add();
   if (status == 0) {
     end_call(call, message);
   } else {

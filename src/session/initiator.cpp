@@ -49,7 +49,7 @@ bool Initiator::pump() {
   }
   std::size_t moved = 0;
   while (Op* const op = issuing_.front()) {
-    if (moved >= Link::slice_size) {
+    if (moved >= Link::turn_size) {
       return true;
     }
     const Transfer& transfer = *op->transfer;
@@ -163,7 +163,9 @@ const Grants::Grant* Initiator::usable_grant(Path& path, const Transfer& transfe
 Initiator::Step Initiator::copy(Op& op, const Paths::Choice& choice) {
   Transfer& transfer = *op.transfer;
   Path& path = *choice.path;
-  const std::size_t most = choice.equals > 1 ? shared_batch : Link::slice_size;
+  // Without a NIC, this worker makes the copy.
+  const std::size_t longest = path.port.needs_registration ? Link::slice_size : Link::turn_size;
+  const std::size_t most = choice.equals > 1 ? shared_batch : longest;
   if (owes_recalled_ || transfer.posted_copies >= most_posted_copies * choice.equals) {
     return std::nullopt;
   }

@@ -58,7 +58,7 @@ bool Link::send(wire::Kind kind, Bytes body, std::uint8_t flags) {
     store(body, record);
     copy_bytes(body + sizeof record, payload);
     commit(wire::Kind::messages, size, 0, flush);
-    outbound().messages_sent.add();
+    outbound().tx_messages.add();
   }
   return body != nullptr;
 }
@@ -114,9 +114,26 @@ void Link::send_claimed(Bytes head, Bytes data, bool as_tail) {
   if (as_tail) {
     path_->outlet->commit_with_tail(sizeof(wire::Header) + head.size(), data);
   } else {
-    copy_bytes(body + head.size(), data);
+    fill(body + head.size(), data);
     send_claimed(head.size() + data.size());
   }
+}
+
+/// A core on another die or socket reads from memory several times faster than from this one's
+/// cache. That is worth the half that one which shares the cache loses.
+void Link::fill_long(std::byte* to, Bytes payload) const {
+  if (!path_->outlet->capabilities().same_host) {
+    copy_bytes(to, payload);
+    return;
+  }
+  const std::size_t head = (0 - reinterpret_cast<std::uintptr_t>(to)) % cache_line;
+  copy_bytes(to, payload.first(head));
+  std::size_t done = head;
+  for (; payload.size() - done >= cache_line; done += cache_line) {
+    stream_line(to + done, payload.data() + done);
+  }
+  copy_bytes(to + done, payload.subspan(done));
+  full_barrier();
 }
 
 // A stall counts once, however often the sender tries before it gets on.

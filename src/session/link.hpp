@@ -19,8 +19,11 @@ std::uint32_t checksum(Bytes bytes);
 /// link.cpp sends, and resend.cpp sends again.
 class Link : Immovable {
  public:
-  /// The most that one step of a bulk transfer moves, so that no poll takes long.
+  /// The most that one step of a bulk transfer moves.
   static constexpr std::size_t slice_size = pmd::max_copy_size;
+  /// A part of a session stops for this poll once it has moved this much, since the worker's other
+  /// sessions wait meanwhile.
+  static constexpr std::size_t turn_size = 256 * kib;
 
   explicit Link(SessionHost& host)
       : paths_(host.numa_node()), reserve_(host.settings().credit_reserve), host_(host) {}
@@ -51,6 +54,15 @@ class Link : Immovable {
     }
     Path* const path = paths_.for_frame(size);
     return path != nullptr ? claim(*path, size) : nullptr;
+  }
+
+  /// Copies a payload into what `begin` gave.
+  void fill(std::byte* to, Bytes payload) const {
+    if (payload.size() > small_message_size) [[unlikely]] {
+      fill_long(to, payload);
+    } else {
+      copy_bytes(to, payload);
+    }
   }
 
   /// Sends the first `size` bytes of what `begin` gave, and returns the frame's number.
@@ -93,7 +105,7 @@ class Link : Immovable {
     note_header_sent();
     LaneCounters& counters = path->counters;
     counters.tx_bytes.add(head + payload.size());
-    counters.messages_sent.add();
+    counters.tx_messages.add();
     if constexpr (flush == pmd::Flush::later) {
       path->unflushed = unflushed_ = true;
     }
@@ -381,6 +393,7 @@ class Link : Immovable {
 
   /// `send_message`, for a lane that is not plain.
   bool send_any_message(wire::Record record, Bytes payload, pmd::Flush flush);
+  void fill_long(std::byte* to, Bytes payload) const;
   void count_credit_stall();
   void keep(std::size_t size, const Source* source = nullptr);
   /// Of `send_message`, before it is accounted for.

@@ -84,7 +84,7 @@ struct Op final : Mail, ListHook<>, ListHook<struct OnOffer>, ListHook<struct He
   std::uint64_t serial = 0;  ///< orders transfers and flushes
   std::size_t blockers = 0;  ///< for a flush: the earlier transfers that have not ended
 
-  Precondition after{};
+  Precondition precondition{};
   Completion on_done{};
   ReplyHandler on_reply{};
   Deadline deadline = no_deadline;

@@ -22,7 +22,7 @@ Path::Path(SessionCore& owner, LaneBinding&& binding)
 void Path::set_fault(const Fault& fault, PollLoop& loop) {
   faulty = fault == Fault{}
                ? nullptr
-               : std::make_unique<FaultyLane>(*lane, fault, loop, id, counters.drill_drops);
+               : std::make_unique<FaultyLane>(*lane, fault, loop, id, counters.fault_drops);
   outlet = faulty ? faulty.get() : lane;
   keeps_frames = !outlet->capabilities().durable;
 }

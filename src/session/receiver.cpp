@@ -95,7 +95,7 @@ bool Receiver::advance() {
   for (std::size_t moved = 0; session_.receiving(); moved += wire::credit_size) {
     clear_waiting();
     Held* const held = cleared_.front();
-    if (held != nullptr && moved >= Link::slice_size) {
+    if (held != nullptr && moved >= Link::turn_size) {
       ask();
       return true;
     }
@@ -156,7 +156,7 @@ bool Receiver::send_pull(Held& held) {
   if (!held.by_put) {
     return link_.send(wire::Kind::pull, bytes_of(held.number));
   }
-  if (held.region.core() == nullptr) {
+  if (!held.region) {
     auto region =
         RegionCore::on_demand(session_.host().shared_memory(), held.body->bytes(), Rights::write);
     if (!region) {
@@ -177,7 +177,7 @@ std::size_t Receiver::read(Held& held) {
     return 0;
   }
   const MutableBytes rest = held.body->bytes().subspan(held.fetched);
-  const std::size_t size = std::min(rest.size(), Link::slice_size);
+  const std::size_t size = std::min(rest.size(), Link::turn_size);
   const auto source = path != nullptr && path->state != Path::State::closing
                           ? path->lane->import(held.offer->source, held.body->size)
                           : std::nullopt;

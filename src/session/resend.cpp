@@ -8,7 +8,7 @@ bool Link::resend() {
   std::size_t moved = 0;
   for (Replay::Frame* frame = replay_.next_due(nullptr); frame != nullptr;
        frame = replay_.next_due(frame)) {
-    if (moved >= slice_size) {
+    if (moved >= turn_size) {
       return true;
     }
     // A frame that is half sent stays on its lane, so that it gets to its end.

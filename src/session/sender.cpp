@@ -67,7 +67,7 @@ bool Sender::pump() {
   reserve_for_chunks();
   std::size_t moved = 0;
   while (Op* const op = queued_.front()) {
-    if (moved >= Link::slice_size) {
+    if (moved >= Link::turn_size) {
       stream();
       return true;
     }
@@ -127,7 +127,7 @@ std::optional<std::size_t> Sender::send_batch() {
     if (count > 1) {
       place = write_padded_record(place, op.record, op.call, op.payload);
     } else {
-      copy_bytes(write_record_head(place, op.record, op.call), op.payload);
+      link_.fill(write_record_head(place, op.record, op.call), op.payload);
     }
     on_transmitted(op, number);
   }
@@ -164,7 +164,7 @@ bool Sender::send_offer(Op& op) {
 bool Sender::stream() {
   std::size_t moved = 0;
   while (Op* const op = streaming_.front()) {
-    if (moved >= Link::slice_size) {
+    if (moved >= Link::turn_size) {
       return true;
     }
     const wire::Data where{.id = op->frame_number, .offset = op->streamed, .segment = 0, .key = {}};

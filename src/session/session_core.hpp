@@ -26,7 +26,7 @@ struct Draft {
   const Function<void(MutableBytes)>* fill = nullptr;
   Completion* on_done = nullptr;
   ReplyHandler* on_reply = nullptr;
-  Precondition* after = nullptr;
+  Precondition* precondition = nullptr;
   Deadline deadline = no_deadline;
   std::uint64_t call = 0;   ///< that a reply answers
   std::uint8_t status = 0;  ///< of a reply
@@ -143,7 +143,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   /// Ends it early, wherever it is.
   void fail(Op& op, const Error& reason);
   void on_message(HandlerId id, const Message& message) {
-    link_.inbound().messages_received.add();
+    link_.inbound().rx_messages.add();
     if (const MessageHandler* const handler = host_->handlers().message(id)) [[likely]] {
       host_->run([&] { (*handler)(message); });
     } else {
@@ -179,7 +179,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   std::optional<pmd::RemoteMemory> lend(Op& op, Bytes bytes);
   void note_transmitted(wire::RecordType type) {
     host_->note_activity();
-    link_.outbound().messages_sent.add(type == wire::RecordType::barrier ? 0 : 1);
+    link_.outbound().tx_messages.add(type == wire::RecordType::barrier ? 0 : 1);
     open_calls_ -= type == wire::RecordType::reply ? 1 : 0;
   }
 

@@ -21,7 +21,9 @@ void write_payload(const Draft& draft, std::byte* to) {
 
 bool has_completion(const Draft& draft) { return draft.on_done != nullptr && *draft.on_done; }
 
-bool is_held_back(const Draft& draft) { return draft.after != nullptr && *draft.after; }
+bool is_held_back(const Draft& draft) {
+  return draft.precondition != nullptr && *draft.precondition;
+}
 
 /// Clears a flag for a scope, whether or not that throws.
 class Suspended : Immovable {
@@ -39,11 +41,11 @@ class Suspended : Immovable {
 class SessionCore::Unsent : railyard::Immovable {
  public:
   Unsent(SessionCore& session, bool reserved, Completion* on_done, ReplyHandler* on_reply,
-         Precondition* after)
+         Precondition* precondition)
       : caller_(session.host_->owner().caller()),
         on_done_(on_done),
         on_reply_(on_reply),
-        after_(after) {
+        precondition_(precondition) {
     OpPool& ops = session.host_->ops();
     if (reserved) {
       op_ = &ops.make_anyway(session, caller_);
@@ -80,8 +82,8 @@ class SessionCore::Unsent : railyard::Immovable {
     if (on_reply_ != nullptr) {
       std::swap(op.on_reply, *on_reply_);
     }
-    if (after_ != nullptr && (op.after || *after_)) {
-      std::swap(op.after, *after_);
+    if (precondition_ != nullptr && (op.precondition || *precondition_)) {
+      std::swap(op.precondition, *precondition_);
     }
   }
 
@@ -89,7 +91,7 @@ class SessionCore::Unsent : railyard::Immovable {
   Caller caller_;
   Completion* on_done_;
   ReplyHandler* on_reply_;
-  Precondition* after_;
+  Precondition* precondition_;
 };
 
 std::size_t SessionCore::send_burst_now(std::span<const OutgoingMessage> messages) {
@@ -118,7 +120,7 @@ std::size_t SessionCore::send_burst_now(std::span<const OutgoingMessage> message
     }
     sent += count;
     host_->note_activity();
-    link_.outbound().messages_sent.add(count);
+    link_.outbound().tx_messages.add(count);
     link_.commit(wire::Kind::messages, size);
   }
   if (sent != 0 && host_->polling()) {
@@ -146,7 +148,7 @@ Result<OperationId> SessionCore::submit(const Draft& draft) {
   if (is_held_back(draft) && (!watched || draft.fill != nullptr)) {
     return railyard::fail(
                Errc::invalid_argument,
-               "a message with `after` is read later; give it `on_done`, and one payload")
+               "a message with a precondition is read later; give it `on_done`, and one payload")
         .with(Outcome::not_delivered);
   }
   const Result<DevicePlace> place = locate(draft.bytes);
@@ -160,7 +162,7 @@ Result<OperationId> SessionCore::submit(const Draft& draft) {
     return OperationId::none;
   }
 
-  Unsent unsent(*this, reply, draft.on_done, draft.on_reply, draft.after);
+  Unsent unsent(*this, reply, draft.on_done, draft.on_reply, draft.precondition);
   Op* const op = unsent.op();
   if (op == nullptr) {
     return try_again(0);
@@ -195,7 +197,12 @@ std::optional<std::uint32_t> SessionCore::transmit(const Draft& draft, std::uint
   {
     // Whatever `fill` itself sends must queue behind this frame.
     const Suspended suspended(direct_);
-    write_payload(draft, write_record_head(body, record, call));
+    std::byte* const payload = write_record_head(body, record, call);
+    if (draft.fill != nullptr) {
+      write_payload(draft, payload);
+    } else {
+      link_.fill(payload, draft.bytes);
+    }
   }
   return commit_messages(size, has_completion(draft) ? wire::flag::ack_now : 0);
 }
@@ -265,7 +272,7 @@ Result<OperationId> SessionCore::submit(Transfer::Direction direction,
   }
   const std::size_t list_size = Segments::storage_for(ranges.size());
   const bool long_list = list_size > small_message_size;
-  Unsent unsent(*this, false, &options.on_done, nullptr, &options.after);
+  Unsent unsent(*this, false, &options.on_done, nullptr, &options.precondition);
   Op* const op = unsent.op();
   if (op == nullptr || (long_list && !send_account_->has_room(list_size))) {
     return try_again(long_list ? list_size : 0);
@@ -300,7 +307,7 @@ Result<Op*> SessionCore::start_own_put(const Range& range, Completion on_done) {
   Op* const op = list ? host_->ops().make(*this, Caller::owner) : nullptr;
   if (op == nullptr) {
     return railyard::fail(Errc::no_memory,
-                          "the worker has too many operations; raise `operations`");
+                          "the worker has too many operations; raise `max-operations`");
   }
   const Status ready = op->transfer.emplace().segments.assign({&range, 1}, Rights::write,
                                                               host_->memory(), std::move(list));

@@ -136,7 +136,7 @@ bool Target::pump() {
   }
   std::size_t moved = 0;
   while (Job* const job = jobs_.front()) {
-    if (moved >= Link::slice_size || !session_.may_send()) {
+    if (moved >= Link::turn_size || !session_.may_send()) {
       return true;
     }
     if (job->kind == wire::Kind::put_from && !job->bytes.empty()) {

@@ -138,7 +138,7 @@ void Copier::keep_file(Packet packet) {
 
 Fd Copier::take_file(std::uint64_t serial) {
   Fd found;
-  for (; !files_.empty() && files_.front().serial <= serial; files_.pop_front()) {
+  for (; !files_.empty() && files_.front().serial <= serial; files_.erase(files_.begin())) {
     if (files_.front().serial == serial) {
       found = std::move(files_.front().fd);
     }

@@ -5,10 +5,10 @@
 #include <sys/types.h>
 
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "shm_pmd/gate.hpp"
 
@@ -66,7 +66,7 @@ class Copier : Immovable {
   bool attaches_;
   bool cold_ = false;
   std::uint64_t files_sent_ = 0;
-  std::deque<File> files_;
+  std::vector<File> files_;
 };
 
 }  // namespace railyard::shm

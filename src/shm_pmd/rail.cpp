@@ -137,6 +137,8 @@ class Rail final : public pmd::Rail {
         context_.loop.watch(caller.socket.get(), EPOLLIN, [this, id](std::uint32_t) { hear(id); });
     caller.timer =
         context_.loop.after(context_.connect_timeout, [this, id] { callers_.erase(id); });
+    // In a storm, more could come before the next turn than may wait.
+    hear(id);
   }
 
   void hear(std::uint64_t id) {

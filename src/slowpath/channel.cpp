@@ -33,14 +33,21 @@ Channel::Channel(EventLoop& loop, Fd socket, std::size_t longest_message, Callba
           loop.watch(socket_.get(), EPOLLIN, [this](std::uint32_t events) { on_ready(events); })) {}
 
 void Channel::send_preamble(Bytes bytes) {
-  if (socket_) {
-    output_.insert(output_.end(), bytes.begin(), bytes.end());
-    if (!awaiting_room_) {
-      // Written from the loop, so that a failure never calls back into the sender.
-      awaiting_room_ = true;
-      watch_.change(EPOLLIN | EPOLLOUT);
-    }
+  if (!socket_) {
+    return;
   }
+  if (!awaiting_room_) {
+    const ssize_t count = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (count == std::ssize(bytes)) {
+      return;
+    }
+    // The loop reports a failure, so that it never calls back into the sender.
+    send_error_ = count < 0 && errno != EAGAIN && errno != EPIPE ? errno : 0;
+    bytes = bytes.subspan(static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+    awaiting_room_ = true;
+    watch_.change(EPOLLIN | EPOLLOUT);
+  }
+  output_.insert(output_.end(), bytes.begin(), bytes.end());
 }
 
 void Channel::send(Bytes message) { send_preamble(Encoder().put_bytes(message).bytes()); }
@@ -76,7 +83,9 @@ void Channel::on_ready(std::uint32_t events) {
   if ((events & (EPOLLIN | EPOLLERR | EPOLLHUP)) != 0) {
     read();
   }
-  if (socket_ && awaiting_room_) {
+  if (socket_ && send_error_ != 0) {
+    end_for_error(send_error_);
+  } else if (socket_ && awaiting_room_) {
     write();
   }
 }
@@ -85,7 +94,9 @@ void Channel::read() {
   std::array<std::byte, read_size> room;
   const ssize_t count = ::recv(socket_.get(), room.data(), room.size(), 0);
   if (count <= 0) {
-    if (count == 0) {
+    if (count == 0 && send_error_ != 0) {
+      end_for_error(send_error_);
+    } else if (count == 0) {
       end({Errc::unreachable, "the connection was closed"});
     } else if (errno != EAGAIN) {
       end_for_error(errno);

@@ -45,6 +45,7 @@ class Channel : Immovable {
   Buffer input_;
   Buffer output_;
   bool awaiting_room_ = false;
+  int send_error_ = 0;  ///< the kernel tells it only once, and then reads look like a close
   int socket_error_ = 0;
   Subscription watch_;
 };

@@ -135,6 +135,8 @@ void Acceptor::add(Fd socket) {
     refuse(handshake, fail(Errc::timed_out, "no ticket came within {}; connect again",
                            format_duration(context_.connect_timeout)));
   });
+  // In a storm, more could come before the next turn than may wait.
+  on_readable(handshake);
 }
 
 void Acceptor::on_readable(Position handshake) {

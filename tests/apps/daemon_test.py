@@ -109,7 +109,7 @@ class Lifetime(ProgramTest):
             self.assertEqual(self.json_of("railyard", "ping", *options)["peer_worker"], index)
             row = self.json_of("railyard-perf", *eal, "rate", *options, "--iters", 500, "--verify")
             self.assertEqual(row["peer_worker"], index)
-            counts = [each["messages_received"] >= 500 for each in self.status(daemon)["workers"]]
+            counts = [each["rx_messages"] >= 500 for each in self.status(daemon)["workers"]]
             self.assertEqual(counts, [True, index == 1])
         self.fails(1, "worker", "railyard", "ping", daemon.address, "--peer-worker", 2)
         self.assertEqual(self.json_of("railyard-perf", *eal, "lat", "--iters", 5)["peer_worker"], 1)

@@ -204,7 +204,7 @@ class Namespaces(EfaTest):
         self.address("172.86.5.9", "172.86.23.4")
         self.daemon("--listen", "0.0.0.0", "--net", "efa0", wrapper=self.far)
         answer = self.json_of("railyard", "ping", "23.4.0.79@efa", wrapper=self.near)
-        self.assertEqual((answer["received"], answer["nid"]), (3, "23.4.0.79@efa"))
+        self.assertEqual((answer["received"], answer["peer_nid"]), (3, "23.4.0.79@efa"))
         missing = "no such rail: the node at 172.86.23.4:7988 has 23.4.0.79@efa, and not 23.4.0.80@"
         self.fails_on(self.near, missing, "ping", "23.4.0.80@efa")
 
@@ -214,7 +214,7 @@ class Namespaces(EfaTest):
         nowhere = r"23.4.0.79@efa leads nowhere.*172.86.23.4.*172.86.0.0/16.*host address"
         self.fails_on(self.near, nowhere, "ping", "23.4.0.79@efa", "--connect-timeout", "200ms")
         answer = self.json_of("railyard", "ping", "10.9.23.4", wrapper=self.near)
-        self.assertEqual((answer["received"], answer["nid"]), (3, "23.4.0.79@efa"))
+        self.assertEqual((answer["received"], answer["peer_nid"]), (3, "23.4.0.79@efa"))
 
     def test_a_large_nid_needs_no_tcp(self) -> None:
         for host in self.rig.hosts:
@@ -225,7 +225,7 @@ class Namespaces(EfaTest):
         words = ("status", "--name", daemon.name)
         (rail,) = self.json_of("railyard", *words, wrapper=self.far)["rails"]
         answer = self.json_of("railyard", "ping", rail["nid"], wrapper=self.near)
-        self.assertEqual((answer["received"], answer["nid"]), (3, rail["nid"]))
+        self.assertEqual((answer["received"], answer["peer_nid"]), (3, rail["nid"]))
 
 
 class LargeNids(EfaTest):

@@ -57,7 +57,7 @@ class Verified(EthTest):
         for worker in range(3):
             words = ("--peer-worker", worker, "--size", "8,64K", "--iters", 200, "--bidirectional")
             self.verify(server, "bw", *words)
-        received = [worker["messages_received"] for worker in self.status(server)["workers"]]
+        received = [worker["rx_messages"] for worker in self.status(server)["workers"]]
         self.assertGreaterEqual(min(received), 400)
 
 

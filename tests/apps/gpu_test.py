@@ -30,7 +30,7 @@ class OverShm(ModelTest):
     """Every test and operation. The subclasses have the other rails."""
 
     driver = net = "shm"
-    counter = "shared_bytes"
+    counter = "ipc_bytes"
     mapping = "ipc"
 
     def setUp(self) -> None:
@@ -60,7 +60,7 @@ class OverShm(ModelTest):
             self.move("bw", op, SIZES, "--mem", "cuda:0", "--bidirectional")
         gpu = self.gpu()
         # The daemon's own five puts and five gets, at the least.
-        grown = {name for name in ("shared_bytes", "staged_bytes") if gpu[name] >= 10 * MIB}
+        grown = {name for name in ("ipc_bytes", "staged_bytes") if gpu[name] >= 10 * MIB}
         self.assertEqual(grown, {self.counter} - {""}, gpu)
         self.assertEqual(gpu["name"], "cuda:0")
 

@@ -90,7 +90,7 @@ class Watched(ProgramTest):
         daemon = self.daemon("--net", "shm,tcp0(lo)", "--peer-timeout", "1h", *METRICS)
         peer = self.start("railyard-perf", "lat", daemon.address, "--seconds", "1h")
         self.wait_until(
-            lambda: self.status(daemon)["workers"][0]["messages_sent"] > 9, "it answers"
+            lambda: self.status(daemon)["workers"][0]["tx_messages"] > 9, "it answers"
         )
         peer.send_signal(signal.SIGSTOP)
         self.wait_until(
@@ -106,7 +106,7 @@ class Counters(Watched):
         (lane,), (peer,) = status["lanes"], status["peers"]
         self.assertEqual((lane["peer"], lane["driver"], lane["state"]), (peer["id"], "shm", "up"))
         text = self.succeeds("railyard", "status", "--name", daemon.name)
-        counts = f"{lane['messages_sent']} +{lane['messages_received']} +0 +0"
+        counts = f"{lane['tx_messages']} +{lane['rx_messages']} +0 +0"
         for row in ("rail 0@shm", "worker 0", "peer 1", "lane 1"):
             self.assertRegex(text, rf"(?m)^{row} .*B +{counts}$")
         self.assertRegex(text, r"(?m)^rail 127.0.0.1@tcp +0 B +0 B( +0){4}$")

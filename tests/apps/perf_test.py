@@ -168,7 +168,7 @@ def has_ended(pid: int) -> bool:
 class Deaths(ProgramTest):
     def begin(self, daemon: Daemon, *words: Word) -> "subprocess.Popen[str]":
         def received() -> int:
-            return int(self.status(daemon)["workers"][0]["messages_received"])
+            return int(self.status(daemon)["workers"][0]["rx_messages"])
 
         before = received()
         client = self.start("railyard-perf", *words, daemon.address, "--seconds", 600)

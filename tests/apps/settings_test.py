@@ -150,7 +150,7 @@ class Keys(ProgramTest):
 
         def wait_for_traffic() -> None:
             def received() -> int:
-                return int(self.status(daemon)["workers"][0]["messages_received"])
+                return int(self.status(daemon)["workers"][0]["rx_messages"])
 
             before = received()
             self.wait_until(lambda: received() > before + 1000, "traffic flows")

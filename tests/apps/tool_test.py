@@ -62,7 +62,7 @@ class Inspection(ProgramTest):
         daemon = self.daemon("--net", "tcp0(lo)")
         self.start("railyard-perf", "lat", daemon.address, "--seconds", 600)
         self.wait_until(
-            lambda: self.status(daemon)["workers"][0]["messages_sent"] > 2, "it answers"
+            lambda: self.status(daemon)["workers"][0]["tx_messages"] > 2, "it answers"
         )
         status = self.status(daemon)
         (rail,) = status["rails"]
@@ -97,7 +97,7 @@ class RailChanges(ProgramTest):
         self.assertEqual((rails["tcp"]["priority"], rails["shm"]["priority"]), (0, 7))
         self.assertRegex(self.text("net", "show"), r"127.0.0.1@tcp1 +tcp +lo +up +1000 +0 ")
         ping = self.json_of("railyard", "ping", self.node.address, "--net", "tcp1(lo)")
-        self.assertEqual(ping["nid"], "127.0.0.1@tcp1")
+        self.assertEqual(ping["peer_nid"], "127.0.0.1@tcp1")
         self.assertEqual(list(self.rails("net", "del", "--net", "127.0.0.1@tcp1")), ["shm"])
 
     def test_a_config_file_gives_the_name_and_not_the_rails(self) -> None:

@@ -30,9 +30,9 @@ std::string busy_node(std::uint64_t step) {
   return fmt::format(
       R"("rails": [
         {{"nid": "10.0.0.5@o2ib", "driver": "ib", "device": "mlx5_0:1", "state": "up", "fault": "",
-          "health": 1000, "tx_bytes": {0}, "rx_bytes": {1}, "messages_sent": {2}, "failovers": 0}},
+          "health": 1000, "tx_bytes": {0}, "rx_bytes": {1}, "tx_messages": {2}, "failovers": 0}},
         {{"nid": "10.1.0.5@tcp", "driver": "tcp", "device": "eth1", "state": "degraded", "fault": "",
-          "health": 250, "tx_bytes": {1}, "drill_drops": {3}, "replayed_frames": {3}, "failovers": 2}}],
+          "health": 250, "tx_bytes": {1}, "fault_drops": {3}, "replayed_frames": {3}, "failovers": 2}}],
       "workers": [{{"index": 0, "state": "polling", "busy_ns": {4}, "longest_poll_ns": 42000,
           "sessions": 3, "tx_bytes": {0}, "credit_stalls": {2}, "failovers": 2}}],
       "peers": [

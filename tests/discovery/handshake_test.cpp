@@ -146,6 +146,20 @@ TEST(Ticket, AnEpochIsGoodOnceInAnyOrder) {
   EXPECT_FALSE(window.use(4));
 }
 
+TEST(Ticket, EpochsThatCameInOrderStayUsed) {
+  for (const std::uint32_t count : {1U, 10U, 4096U, 5000U}) {
+    EpochWindow window;
+    for (std::uint32_t epoch = 1; epoch <= count; ++epoch) {
+      ASSERT_TRUE(window.use(epoch));
+    }
+    EXPECT_TRUE(window.use(count + 2));
+    for (std::uint32_t epoch = 1; epoch <= count; ++epoch) {
+      ASSERT_FALSE(window.use(epoch)) << epoch << " of " << count;
+    }
+    EXPECT_TRUE(window.use(count + 1));
+  }
+}
+
 TEST(Backoff, DoublesWithJitterBetweenItsBounds) {
   const Duration top_draw = 40ms;
   EXPECT_EQ(backoff(1, 10ms, 1s, 0), 10ms);

@@ -1,5 +1,7 @@
 // Two nodes' discovery, with a relay between them that fails as networks do.
 
+#include <poll.h>
+
 #include <functional>
 
 #include "discovery/discovery.hpp"
@@ -284,6 +286,26 @@ TEST_F(TwoPeers, ARequestToResumeIsGoodOnlyOnce) {
   EXPECT_EQ(reply, ControlType::refusal);
   EXPECT_THAT(ping(), Succeeds());
   EXPECT_EQ(relay->accepted(), 2);
+}
+
+TEST(Channel, AResetThatASendMeetsFirstIsNoOrderlyClose) {
+  const auto loop = must(EventLoop::create());
+  const Fd listener = must(listen_tcp(*SocketAddress::parse("127.0.0.1")));
+  const auto await = [](const Fd& socket) {
+    pollfd ready{.fd = socket.get(), .events = POLLIN, .revents = 0};
+    return ::poll(&ready, 1, 60'000) == 1;
+  };
+  bool ended = false;
+  Channel channel(*loop, must(connect_tcp(SocketAddress::local_of(listener))), 1000,
+                  {[](Bytes) {}, [&ended](const Error&) { ended = true; }});
+  ASSERT_TRUE(await(listener));
+  reset_on_close(Fd(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)));
+  ASSERT_TRUE(await(channel.socket()));
+  channel.send({});
+  EXPECT_FALSE(ended);
+  loop->run_once(1min);
+  EXPECT_TRUE(ended);
+  EXPECT_EQ(channel.socket_error(), ECONNRESET);
 }
 
 TEST_F(TwoPeers, ShuttingDownWithInputUnreadEndsThePeerAtOnce) {

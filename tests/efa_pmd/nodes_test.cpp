@@ -17,7 +17,7 @@ Overrides on_device(std::size_t index, std::string_view settings) {
   return {{"net", fmt::format("efa0(efa_{};{})", index, settings)},
           {"credit-pool", "64"},
           {"send-credits", "64"},
-          {"operations", "1024"}};
+          {"max-operations", "1024"}};
 }
 
 std::string nid_of(const End& end, std::size_t rail = 0) {

@@ -141,7 +141,7 @@ void visit_control(Bytes input) {
        [](const RailChange& change, const Function<void(const Status&)>& on_done) {
          on_done(change.rails.empty() ? Status(Errc::invalid_argument) : Status());
        },
-       [](const PathRequest&) { return Result<PathReport>(PathReport{}); }});
+       [](const PathCacheRequest&) { return Result<PathCacheReport>(PathCacheReport{}); }});
   Caller caller(*loop, socket_name());
   caller.say(input);
   caller.write(input);
@@ -157,7 +157,7 @@ std::vector<Buffer> control_samples() {
   samples.push_back(
       Encoder().append(as_bytes("rails")).put('\4').put_text("tcp").append(Buffer(28)).take());
   samples.push_back(ib::sa::encode_request({.refresh = true, .paths_per_dest = 4}));
-  PathReport report;
+  PathCacheReport report;
   report.ports.push_back({.device = "mlx5_0:1", .gid = host_gid(0), .paths = paths_to_hosts(1, 2)});
   samples.push_back(ib::sa::encode_report(report));
   return samples;

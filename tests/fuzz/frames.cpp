@@ -63,7 +63,7 @@ struct Ledger {
 Config config_with_checksums(bool checksums) {
   Config settings;
   must(settings.set("max-message-size", "1M"));
-  must(settings.set("operations", "64"));
+  must(settings.set("max-operations", "64"));
   must(settings.set("queue-depth", "16"));
   must(settings.set("checksums", checksums ? "true" : "false"));
   return settings;

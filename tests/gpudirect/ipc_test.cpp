@@ -47,7 +47,7 @@ TEST_F(Ipc, PutsAndGetsNeverPassThroughTheHostAndOpenEachHandleOnce) {
     EXPECT_TRUE(same(Bytes(near.read()).subspan(100), contents));
   }
   EXPECT_EQ(gpu().staged_bytes, 0);
-  EXPECT_EQ(gpu().shared_bytes, 3 * size);
+  EXPECT_EQ(gpu().ipc_bytes, 3 * size);
   EXPECT_EQ(gpu().rails.at(0).mapping, "ipc");
   if (stand_in()) {
     EXPECT_EQ(stand_in()->count("cuIpcOpenMemHandle") - opens, 1);
@@ -86,7 +86,7 @@ TEST_F(Ipc, AGetFailsIfItsKeyIsRevokedWhileTheCopyIsUnderWay) {
   Ending ending;
   stand_in()->hold(true);
   must(session.get({&local, 0, &key, 0, size}, {ending.callback()}));
-  poll_until({&end}, [&] { return gpu().shared_bytes == size; });
+  poll_until({&end}, [&] { return gpu().ipc_bytes == size; });
   must(session.call_and_wait(7, key.encoded(), after(patience)));
   stand_in()->hold(false);
   poll_until({&end}, [&] { return ending.status.has_value(); });

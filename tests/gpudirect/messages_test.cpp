@@ -201,9 +201,9 @@ TEST_P(GpuMessages, AReplyThatCannotBeCopiedFailsAtBothEnds) {
     Ending replied;
     server->worker.on_call(echo, [&](const Message&, Responder responder) {
       stand_in()->fail("cuMemcpyAsync", size / mib, 1, CUDA_ERROR_UNKNOWN);
-      if (const Status sent = responder.reply(source.bytes().first(size), {replied.callback()});
+      if (const auto sent = responder.reply(source.bytes().first(size), {replied.callback()});
           !sent) {
-        replied.status = sent;
+        replied.status = sent.error();
       }
     });
     EXPECT_THAT(session.call_and_wait(echo, {}, after(patience)), FailsWith(Errc::mapping_failed));

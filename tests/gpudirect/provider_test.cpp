@@ -129,7 +129,7 @@ TEST_P(Preconditions, ThatFailThrowOrCancelEndTheirOwnOperationAlone) {
   EXPECT_THAT(wait(endings[1]), FailsWith(Errc::cancelled, "threw"));
   EXPECT_THAT(wait(endings[2]), FailsWith(Errc::cancelled));
   EXPECT_EQ(server->received.size(), 1);
-  EXPECT_THAT(session.send(inbox, {}, {.after = [] { return Status(); }}),
+  EXPECT_THAT(session.send(inbox, {}, {.precondition = [] { return Status(); }}),
               FailsWith(Errc::invalid_argument, "on_done"));
 }
 

@@ -63,7 +63,7 @@ class GpuRails : public testing::Test {
     stand_in()->set("pci", fmt::format("{}", fmt::join(addresses, ",")).c_str());
     const Overrides settings{{"net", "efa0"},          {"topology-file", file},
                              {"gpu-memory", "direct"}, {"credit-pool", "16"},
-                             {"send-credits", "32"},   {"operations", "256"}};
+                             {"send-credits", "32"},   {"max-operations", "256"}};
     server.emplace(settings);
     client.emplace(settings);
     session = must(client->worker.connect(server->node.address()));

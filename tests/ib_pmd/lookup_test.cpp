@@ -18,7 +18,8 @@ class PathLookups : public testing::Test, public Directory::Keeper {
  protected:
   void publish(std::span<const PathRecord> paths, PathLookup lookup = PathLookup::least_used) {
     table = std::make_shared<const PathTable>(paths, max_paths_per_dest, table.get());
-    directory->publish({{{host_gid(0), PathReport::State::ready, table, tally}}, lookup, true});
+    directory->publish(
+        {{{host_gid(0), PathCacheReport::State::ready, table, tally}}, lookup, true});
   }
 
   /// How often each source LID is chosen; 0 stands for a miss.

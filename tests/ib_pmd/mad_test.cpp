@@ -126,8 +126,8 @@ TEST(CachedPath, GivesRdmaCmTheRecordAsTheSaSentIt) {
   EXPECT_TRUE(std::ranges::equal(bytes.subspan(8), Bytes(sent).subspan(sa_data)));
 }
 
-TEST(PathReport, CrossesTheControlSocketWholeOrNotAtAll) {
-  PathReport report{.lookup = PathLookup::random, .paths_per_dest = 5};
+TEST(PathCacheReport, CrossesTheControlSocketWholeOrNotAtAll) {
+  PathCacheReport report{.lookup = PathLookup::random, .paths_per_dest = 5};
   report.ports.push_back({.device = "mlx5_0:1", .gid = host_gid(0), .paths = {unusual_path}});
   const Buffer bytes = encode_report(report);
   EXPECT_EQ(must(decode_report(bytes)).ports.at(0).paths, report.ports[0].paths);

@@ -78,7 +78,7 @@ TEST(Kills, LeaveNothingBehind) {
   const auto start = [](int number) {
     const char* const net = number % 3 == 0 ? "o2ib0(mlx5_1;qp=rc)" : "o2ib0(mlx5_1;qp=xrc)";
     return std::make_unique<ServerProcess>(std::vector<std::string>{
-        "--net", net, "--credit-pool=64", "--send-credits=64", "--operations=64"});
+        "--net", net, "--credit-pool=64", "--send-credits=64", "--max-operations=64"});
   };
   const auto round = [&](int first) {
     std::array<std::future<std::unique_ptr<ServerProcess>>, together> starting;

@@ -48,7 +48,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a bad l
   for (unsigned count = 0; std::cin >> verb >> source >> destination >> pkey >> count;) {
     const Deadline deadline = after(std::chrono::minutes(1));
     while (count != 0 && Clock::now() < deadline) {
-      const Status found = look_up(node->paths(), verb, Gid::parse(source).value(),
+      const Status found = look_up(node->path_cache(), verb, Gid::parse(source).value(),
                                    Gid::parse(destination).value(), pkey);
       if (found.try_again()) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));

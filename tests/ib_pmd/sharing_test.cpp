@@ -47,7 +47,7 @@ class PathSharing : public testing::Test {
       lender = std::make_unique<Lender>(*loop, listen_for(::geteuid()),
                                         [this](const Gid& gid) { failures.push_back(gid); });
     }
-    lender->lend({PathReport::State::ready, "mlx5_0:1", "",
+    lender->lend({PathCacheReport::State::ready, "mlx5_0:1", "",
                   std::make_shared<const ib::sa::PathTable>(paths_to(hosts), 4)});
   }
 

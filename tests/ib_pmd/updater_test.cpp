@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 using ib::sa::Updater;
 using testing::ElementsAre;
 using testing::IsEmpty;
-using State = PathReport::State;
+using State = PathCacheReport::State;
 
 constexpr std::uint16_t manager_lid = 900;
 

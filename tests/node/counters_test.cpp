@@ -57,12 +57,10 @@ TEST_P(Counted, MessagesCallsAndTheirBytesAreExact) {
   const std::size_t back = around_call + 40;
   EXPECT_EQ(
       risen(client->counters(), sender),
-      (Values{
-          {"tx_bytes", out}, {"rx_bytes", back}, {"messages_sent", 5}, {"messages_received", 1}}));
+      (Values{{"tx_bytes", out}, {"rx_bytes", back}, {"tx_messages", 5}, {"rx_messages", 1}}));
   EXPECT_EQ(
       risen(server->counters(), receiver),
-      (Values{
-          {"tx_bytes", back}, {"rx_bytes", out}, {"messages_sent", 1}, {"messages_received", 5}}));
+      (Values{{"tx_bytes", back}, {"rx_bytes", out}, {"tx_messages", 1}, {"rx_messages", 5}}));
 }
 
 TEST_P(Counted, ALargeMessageIsOneMessageAndItsBytesCountOnce) {
@@ -71,7 +69,7 @@ TEST_P(Counted, ALargeMessageIsOneMessageAndItsBytesCountOnce) {
   flush();
   const NodeStatus::Worker sender = client->counters();
   const NodeStatus::Worker receiver = server->counters();
-  EXPECT_EQ(std::pair(sender.messages_sent, receiver.messages_received), std::pair(1UL, 1UL));
+  EXPECT_EQ(std::pair(sender.tx_messages, receiver.rx_messages), std::pair(1UL, 1UL));
   EXPECT_EQ(sender.tx_bytes, receiver.rx_bytes);
   EXPECT_THAT(sender.tx_bytes,
               testing::AllOf(testing::Gt(4 * mib), testing::Lt(4 * mib + 64 * kib)));
@@ -88,7 +86,7 @@ TEST_P(Counted, RailsPeersAndWorkersAddUpTheLanesAndKeepThoseThatHaveClosed) {
   const NodeStatus status = must(client->node.status());
   ASSERT_EQ(status.lanes.size(), 2);
   for (const NodeStatus::Lane& lane : status.lanes) {
-    EXPECT_EQ(lane.messages_sent, lane.id);
+    EXPECT_EQ(lane.tx_messages, lane.id);
     EXPECT_EQ(
         std::tuple(lane.peer, lane.worker, lane.local_nid, lane.driver, lane.state),
         std::tuple(status.peers.at(0).id, 0U, status.rails.at(0).nid, GetParam().driver, "up"));
@@ -104,8 +102,8 @@ TEST_P(Counted, RailsPeersAndWorkersAddUpTheLanesAndKeepThoseThatHaveClosed) {
   session = {};
   until([&] { return must(client->node.status()).lanes.empty(); });
   const NodeStatus later = must(client->node.status());
-  EXPECT_THAT((std::array{later.rails.at(0).messages_sent, later.peers.at(0).messages_sent,
-                          later.workers.at(0).messages_sent}),
+  EXPECT_THAT((std::array{later.rails.at(0).tx_messages, later.peers.at(0).tx_messages,
+                          later.workers.at(0).tx_messages}),
               testing::Each(3));
 }
 
@@ -137,9 +135,9 @@ TEST_P(Counted, AWaitForCreditsIsOneStallHoweverLongItLasts) {
     client->worker.poll();
   }
   EXPECT_EQ(client->counters().credit_stalls, 1);
-  EXPECT_LT(client->counters().messages_sent, 100);
+  EXPECT_LT(client->counters().tx_messages, 100);
   flush();
-  EXPECT_EQ(client->counters().messages_sent, 100);
+  EXPECT_EQ(client->counters().tx_messages, 100);
 }
 
 TEST_P(Counted, APeersWordsForAFailureArePlainText) {
@@ -170,8 +168,8 @@ TEST_P(Failover, IsChargedToTheSilentRailAndTheReplayToTheOther) {
   const auto rails = must(client->node.status()).rails;
   EXPECT_EQ(std::pair(rails.at(0).failovers, rails.at(1).failovers), std::pair(1UL, 0UL));
   EXPECT_EQ(rails[1].replayed_frames, 2) << "the message, and the flush";
-  EXPECT_GE(rails[0].drill_drops, 2) << "those, and probes";
-  EXPECT_EQ(rails[1].drill_drops, 0);
+  EXPECT_GE(rails[0].fault_drops, 2) << "those, and probes";
+  EXPECT_EQ(rails[1].fault_drops, 0);
 }
 
 const std::string preferred_and_spare = "tcp0(127.0.0.1),tcp1(127.0.0.2;priority=1)";

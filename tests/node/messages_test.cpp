@@ -156,7 +156,7 @@ TEST_P(Messages, StuckPeersDoNotHoldUpAnother) {
   if (!has_room_for_a_third()) {
     GTEST_SKIP() << "the rig has no third port";
   }
-  start_and_connect({{"operations", "256"}, {"send-budget", "1M"}});
+  start_and_connect({{"max-operations", "256"}, {"send-budget", "1M"}});
   std::vector<Session> stuck;
   for (int count = 0; count < 6; ++count) {
     stuck.push_back(must(client->worker.connect(server->node.address())));
@@ -330,6 +330,21 @@ TEST_P(Calls, RepliesGetThroughAQueueThatIsFullOfSends) {
   EXPECT_THAT(waiting.reply(as_bytes("through")), Succeeds());
   EXPECT_THAT(wait(call), Succeeds());
   EXPECT_EQ(received_before, taken) << "a reply overtook earlier sends";
+}
+
+TEST_P(Calls, AReplyThatIsCancelledFailsItsCall) {
+  start_and_connect({{"queue-depth", "16"}});
+  Responder waiting;
+  server->worker.on_call(
+      5, [&](const Message&, Responder responder) { waiting = std::move(responder); });
+  Ending call;
+  must(session.call(5, {}, call.reply_handler()));
+  until([&] { return static_cast<bool>(waiting); });
+  flood(server->latest, 8);
+  Ending reply;
+  server->latest.cancel(must(waiting.reply(as_bytes("withdrawn"), {reply.callback()})));
+  EXPECT_THAT(wait(reply), FailsWith(Errc::cancelled));
+  EXPECT_THAT(wait(call), FailsWith(Errc::cancelled));
 }
 
 TEST_P(Calls, BlockingInsideAHandlerIsAnError) {

@@ -172,7 +172,7 @@ TEST_F(Rails, AFailedRailIsDownAtOnceAndThePeerLearns) {
   EXPECT_EQ(rail_of(*server, rail_1).state, "down");
   EXPECT_EQ(rail_of(*server, rail_1).health, 0);
   until([&] { return path_of(*client, rail_1).reason == "the peer's rail is down"; });
-  must(server->node.change_rails({.kind = Change::fail, .rails = rail_1, .lasts = 1ms}));
+  must(server->node.change_rails({.kind = Change::fail, .rails = rail_1, .duration = 1ms}));
   exchange_until_it_carries(rail_1);
 }
 
@@ -224,7 +224,7 @@ TEST_F(Rails, AWaitForAnUnpolledPeerStillEndsWhenItsLanesGo) {
 
 TEST_F(Rails, ANewSessionWaitsAMomentForALinkToComeUp) {
   start("tcp0(lo)");
-  must(client->node.change_rails({.kind = Change::fail, .rails = "all", .lasts = 300ms}));
+  must(client->node.change_rails({.kind = Change::fail, .rails = "all", .duration = 300ms}));
   must(must(client->worker.connect(server->node.address())).flush_and_wait(after(patience)));
 }
 
@@ -307,7 +307,7 @@ TEST(Topology, AWorkerFarFromAllItsRailsGetsAWarning) {
       return R"(<object type="Package"><object type="NUMANode" os_index=")" + std::to_string(node) +
              R"("/>)" + devices + "</object>";
     };
-    const unsigned own = End({}).counters().numa;
+    const int own = End({}).counters().numa;
     const std::string file =
         scratch.file_with(R"(<topology><object type="Machine">)" + package(own, far ? "" : nic) +
                           package(own + 1, far ? nic : "") + "</object></topology>");

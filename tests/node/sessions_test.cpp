@@ -163,7 +163,7 @@ TEST_P(Sessions, AnEventLoopOfOnesOwnIsWokenByTrafficAndByTimers) {
   });
 
   Ending call;
-  must(session.call(echo, {}, call.reply_handler(), after(30ms)));
+  must(session.call(echo, {}, call.reply_handler(), {after(30ms)}));
   loop_until(client->worker, [&] { return call.status.has_value(); });
   EXPECT_THAT(*call.status, FailsWith(Errc::timed_out));
 }

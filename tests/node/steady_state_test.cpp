@@ -60,7 +60,7 @@ class SteadyState : public Pair {
     must(session.send_burst(burst));
     for (const std::size_t size : {8UL, 100 * kib, 2 * mib}) {
       must(session.send(0, local.bytes().first(size), {count, after(patience)}));
-      must(session.call(echo, local.bytes().first(size), count, after(patience)));
+      must(session.call(echo, local.bytes().first(size), count, {after(patience)}));
       for (const Key& key : keys) {
         must(session.put({&local, 0, &key, 0, size}, {count, no_deadline, Notification{0, {}}}));
         must(session.get({&local, 2 * mib, &key, 0, size}, {count}));

@@ -84,13 +84,13 @@ TEST(Telemetry, AnswersForEachNodeOfTheProcessWhileItRuns) {
   EXPECT_EQ(telemetry.ask("/railyard/rails"), R"(["0@shm"])");
   EXPECT_EQ(telemetry.ask("/railyard/rails," + two), R"(["0@shm","127.0.0.1@tcp"])");
   EXPECT_EQ(telemetry.ask("/railyard/rails," + two + ",1"), R"(["127.0.0.1@tcp"])");
-  EXPECT_THAT(telemetry.ask("/railyard/rail,0@shm," + two), HasSubstr(R"("messages_sent":1,)"));
+  EXPECT_THAT(telemetry.ask("/railyard/rail,0@shm," + two), HasSubstr(R"("tx_messages":1,)"));
 
   older.reset();
   EXPECT_EQ(telemetry.ask("/railyard/node," + one), "null");
   EXPECT_THAT(telemetry.ask("/railyard/node"), HasSubstr(two));
   older.emplace(Overrides{{"name", one}, {"net", "shm"}});
-  EXPECT_THAT(telemetry.ask("/railyard/rail,0@shm," + one), HasSubstr(R"("messages_sent":0,)"));
+  EXPECT_THAT(telemetry.ask("/railyard/rail,0@shm," + one), HasSubstr(R"("tx_messages":0,)"));
 }
 
 TEST(Telemetry, AnswersNullToWhatItCannotFind) {

@@ -36,7 +36,7 @@ TEST_F(NumaGuest, DevicesAreFoundThoughTheyCameAfterTheLoad) {
   shell("echo 1 > /sys/bus/pci/devices/0000:81:00.0/remove");
   const Topology before = must(Topology::load({}));
   ASSERT_EQ(before.machine().nics.size(), 1U);
-  EXPECT_TRUE(before.has_several_numa_nodes());
+  EXPECT_GT(before.machine().numa_nodes.size(), 1);
   shell("echo 1 > /sys/bus/pci/rescan");
   name_nic("0000:41:00.0", "near");
   name_nic("0000:81:00.0", "far");

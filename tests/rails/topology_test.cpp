@@ -27,7 +27,7 @@ std::string three_nodes() {
 
 TEST(Topology, ADeviceHasItsNodeAndAddress) {
   const Topology topology = must(load(three_nodes()));
-  EXPECT_TRUE(topology.has_several_numa_nodes());
+  EXPECT_GT(topology.machine().numa_nodes.size(), 1);
   const Position position = topology.locate("ib05:2");
   EXPECT_EQ(position.numa_node, 1);
   EXPECT_EQ(position.pci, "0000:05:00.0");

@@ -48,7 +48,7 @@ TEST(Frames, OneThatComesAgainIsCountedAndNotDelivered) {
     rig.feed(frame);
   }
   EXPECT_THAT(rig.received, ElementsAre("once"));
-  EXPECT_EQ(rig.counters->messages_received.get(), 1);
+  EXPECT_EQ(rig.counters->rx_messages.get(), 1);
   EXPECT_EQ(rig.counters->duplicate_frames.get(), 2);
 }
 
@@ -62,7 +62,7 @@ TEST(Frames, EachWaitForRoomInALaneIsOneStall) {
     }
     rig.port->lane().full = false;
     rig.say(Kind::ack);
-    EXPECT_EQ(rig.counters->messages_sent.get(), 3 * stalls);
+    EXPECT_EQ(rig.counters->tx_messages.get(), 3 * stalls);
     EXPECT_EQ(rig.counters->queue_stalls.get(), stalls);
   }
   EXPECT_EQ(rig.counters->credit_stalls.get(), 0);
@@ -155,7 +155,7 @@ TEST(Credits, RequestsLeaveTheReserveToAnswers) {
   }
   rig.host->poll();
   // One of the 8 went on `welcome`, and 2 are kept.
-  EXPECT_EQ(rig.counters->messages_sent.get(), 5);
+  EXPECT_EQ(rig.counters->tx_messages.get(), 5);
   EXPECT_EQ(rig.counters->credit_stalls.get(), 1) << "15 messages wait, in one stall";
   rig.say(Kind::offer, bytes_of(wire::Offer{{20000, 1, wire::RecordType::message, 0}, 0, {}, 0}));
   EXPECT_TRUE(rig.heard(Kind::pull));

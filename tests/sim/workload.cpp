@@ -204,7 +204,7 @@ void Workload::call(Party& party, bool by_worker) {
   Operation& op = draft(Operation::Kind::call, party, by_worker, draw_size());
   draw_deadline(op);
   const auto on_reply = [this, &op](const Result<Message>& reply) { ledger_.on_reply(op, reply); };
-  on_submitted(op, party.session.call(op.id, op.buffer, on_reply, op.deadline));
+  on_submitted(op, party.session.call(op.id, op.buffer, on_reply, {op.deadline}));
 }
 
 void Workload::answer(Operation& call) {
@@ -224,8 +224,8 @@ void Workload::answer(Operation& call) {
   op.partner = &call;
   call.partner = &op;
   op.watched = random_.chance(40);
-  const Status sent = call.responder.reply(op.buffer, options_for(op));
-  on_submitted(op, sent ? Result<OperationId>(OperationId::none) : sent.error());
+  const auto sent = call.responder.reply(op.buffer, options_for(op));
+  on_submitted(op, sent);
   if (sent.try_again()) {
     answer(call);
   }

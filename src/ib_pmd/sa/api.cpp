@@ -26,7 +26,7 @@ std::string_view to_string(PathLookup lookup) {
   return lookup == PathLookup::random ? "random" : "least-used";
 }
 
-std::string_view to_string(PathReport::State state) {
+std::string_view to_string(PathCacheReport::State state) {
   constexpr auto names =
       std::to_array<std::string_view>({"idle", "filling", "ready", "stale", "down", "failed"});
   const auto index = static_cast<std::size_t>(state);

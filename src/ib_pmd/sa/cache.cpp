@@ -89,7 +89,7 @@ void Cache::publish() {
   directory_->publish(std::move(listing));
 }
 
-Status Cache::check(const PathRequest& request) const {
+Status Cache::check(const PathCacheRequest& request) const {
   if (request.paths_per_dest > max_paths_per_dest) {
     return fail(Errc::bad_config, "paths-per-dest cannot be {}; give 0 to {}",
                 *request.paths_per_dest, max_paths_per_dest);
@@ -118,7 +118,7 @@ void Cache::set_limit(unsigned paths_per_dest) {
   }
 }
 
-Result<PathReport> Cache::control(const PathRequest& request) {
+Result<PathCacheReport> Cache::control(const PathCacheRequest& request) {
   if (const Status allowed = check(request); !allowed) {
     return allowed.error();
   }
@@ -129,7 +129,7 @@ Result<PathReport> Cache::control(const PathRequest& request) {
   if (request.refresh || request.lookup || request.paths_per_dest) {
     review(request.refresh || settings_.share);
   }
-  PathReport report{.lookup = settings_.lookup, .paths_per_dest = settings_.paths_per_dest};
+  PathCacheReport report{.lookup = settings_.lookup, .paths_per_dest = settings_.paths_per_dest};
   for (const auto& [source, cache] : ports_) {
     if (request.refresh) {
       cache->refresh();

@@ -24,14 +24,14 @@ class Cache final : public Directory::Keeper {
 
   [[nodiscard]] const std::shared_ptr<Directory>& directory() const { return directory_; }
   [[nodiscard]] const CacheSettings& settings() const { return settings_; }
-  Result<PathReport> control(const PathRequest& request);
+  Result<PathCacheReport> control(const PathCacheRequest& request);
 
  private:
   void on_need(const Gid& source) override;
   void on_failure(const Gid& source, const Gid& destination) override;
   void on_port_event(const std::string& port) override;
 
-  [[nodiscard]] Status check(const PathRequest& request) const;
+  [[nodiscard]] Status check(const PathCacheRequest& request) const;
   void set_limit(unsigned paths_per_dest);
   void need(const Gid& source);
   /// With `every_port`, those that the host shows count as needed.

@@ -62,7 +62,7 @@ Status Directory::for_each(const Gid& source, const Gid& destination,
 }
 
 Error Directory::no_path(const Listing& listing, const Entry* entry, const Gid& source) {
-  if (entry != nullptr ? entry->state == PathReport::State::idle : listing.has_room) {
+  if (entry != nullptr ? entry->state == PathCacheReport::State::idle : listing.has_room) {
     // One request at a time, however fast readers try again.
     if (!asking_.exchange(true)) {
       tell_keeper([this, source](Keeper& keeper) {
@@ -72,7 +72,7 @@ Error Directory::no_path(const Listing& listing, const Entry* entry, const Gid& 
     }
     return Errc::try_again;
   }
-  if (entry != nullptr && entry->state == PathReport::State::filling) {
+  if (entry != nullptr && entry->state == PathCacheReport::State::filling) {
     return Errc::try_again;
   }
   if (entry != nullptr) {

@@ -34,7 +34,7 @@ class Directory final : public pmd::PathRecords {
 
   struct Entry {
     Gid source;
-    PathReport::State state;
+    PathCacheReport::State state;
     std::shared_ptr<const PathTable> table;
     std::shared_ptr<Tally> tally;
   };

@@ -26,8 +26,8 @@ Result<std::vector<PortInfo>> ports_named(const std::string& device) {
   return ports;
 }
 
-Result<PathReport::Port> fetch_table(const PortInfo& port, const CacheSettings& settings,
-                                     Duration patience) {
+Result<PathCacheReport::Port> fetch_table(const PortInfo& port, const CacheSettings& settings,
+                                          Duration patience) {
   const auto loop = EventLoop::create();
   auto umad = loop ? Umad::open(port) : loop.error();
   if (!umad) {
@@ -46,7 +46,7 @@ Result<PathReport::Port> fetch_table(const PortInfo& port, const CacheSettings& 
                                            "`sminfo` that a subnet manager runs, or wait longer"
                                          : contents.problem);
   }
-  PathReport::Port report{.gid = port.gid};
+  PathCacheReport::Port report{.gid = port.gid};
   describe(contents, true, report);
   report.queries = report.table_queries = fetcher.updater().table_queries();
   return report;
@@ -54,13 +54,13 @@ Result<PathReport::Port> fetch_table(const PortInfo& port, const CacheSettings& 
 
 }  // namespace
 
-Result<PathReport> fetch_paths(const std::string& device, const CacheSettings& settings,
-                               Duration patience) {
+Result<PathCacheReport> fetch_paths(const std::string& device, const CacheSettings& settings,
+                                    Duration patience) {
   const auto ports = ports_named(device);
   if (!ports) {
     return ports.error();
   }
-  PathReport report{.lookup = settings.lookup, .paths_per_dest = settings.paths_per_dest};
+  PathCacheReport report{.lookup = settings.lookup, .paths_per_dest = settings.paths_per_dest};
   for (const PortInfo& port : *ports) {
     auto table = fetch_table(port, settings, patience);
     if (!table) {

@@ -138,10 +138,10 @@ void PortCache::announce() {
   if (fetcher_) {
     const Contents& now = fetcher_->contents();
     // A port that was never cabled is no news.
-    const std::string problem = now.state == PathReport::State::down ? "" : now.problem;
+    const std::string problem = now.state == PathCacheReport::State::down ? "" : now.problem;
     if (!problem.empty() && problem != logged_problem_) {
       log(LogLevel::warning, "{}. The path cache keeps trying", problem);
-    } else if (now.state == PathReport::State::ready && !logged_problem_.empty()) {
+    } else if (now.state == PathCacheReport::State::ready && !logged_problem_.empty()) {
       log(LogLevel::warning, "the subnet administrator answers {} again", now.device);
     }
     logged_problem_ = problem;
@@ -160,7 +160,7 @@ void PortCache::complain(LogLevel level, const std::string& complaint) {
 }
 
 Contents PortCache::contents() const {
-  using State = PathReport::State;
+  using State = PathCacheReport::State;
   if (borrows()) {
     return *borrower_->contents();
   }
@@ -173,18 +173,19 @@ Contents PortCache::contents() const {
 
 Directory::Entry PortCache::entry() const {
   Contents now = contents();
-  return {source_, needed_ ? now.state : PathReport::State::idle, std::move(now.table), tally_};
+  return {source_, needed_ ? now.state : PathCacheReport::State::idle, std::move(now.table),
+          tally_};
 }
 
-PathReport::Port PortCache::report(bool with_records) const {
-  PathReport::Port port{.gid = source_,
-                        .borrowed = borrows(),
-                        .hits = tally_->hits,
-                        .misses = tally_->misses,
-                        .queries = earlier_queries_,
-                        .table_queries = earlier_table_queries_};
+PathCacheReport::Port PortCache::report(bool with_records) const {
+  PathCacheReport::Port port{.gid = source_,
+                             .borrowed = borrows(),
+                             .hits = tally_->hits,
+                             .misses = tally_->misses,
+                             .queries = earlier_queries_,
+                             .table_queries = earlier_table_queries_};
   describe(contents(), with_records, port);
-  port.refreshing = port.state == PathReport::State::filling;
+  port.refreshing = port.state == PathCacheReport::State::filling;
   if (fetcher_) {
     const Updater& updater = fetcher_->updater();
     port.subscribed = updater.subscribed();

@@ -35,7 +35,7 @@ class PortCache : Immovable {
   /// Neither the host nor a lender knows the port.
   [[nodiscard]] bool unknown() const { return !port_ && !borrower_; }
   [[nodiscard]] Directory::Entry entry() const;
-  [[nodiscard]] PathReport::Port report(bool with_records) const;
+  [[nodiscard]] PathCacheReport::Port report(bool with_records) const;
 
  private:
   [[nodiscard]] Contents contents() const;

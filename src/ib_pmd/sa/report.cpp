@@ -27,7 +27,7 @@ std::optional<T> get_optional(Decoder& decoder) {
 
 }  // namespace
 
-void describe(const Contents& contents, bool with_records, PathReport::Port& port) {
+void describe(const Contents& contents, bool with_records, PathCacheReport::Port& port) {
   port.device = contents.device;
   port.state = contents.state;
   port.problem = contents.problem;
@@ -36,7 +36,7 @@ void describe(const Contents& contents, bool with_records, PathReport::Port& por
   }
 }
 
-Buffer encode_request(const PathRequest& request) {
+Buffer encode_request(const PathCacheRequest& request) {
   Encoder encoder;
   encoder.append(as_bytes(request_tag)).put(flag(request.refresh));
   put_optional(encoder, request.lookup);
@@ -44,23 +44,23 @@ Buffer encode_request(const PathRequest& request) {
   return encoder.put(flag(request.with_records)).take();
 }
 
-std::optional<PathRequest> decode_request(Bytes bytes) {
+std::optional<PathCacheRequest> decode_request(Bytes bytes) {
   Decoder decoder(bytes);
   const bool tagged = as_text(decoder.take(request_tag.size())) == request_tag;
-  const PathRequest request{.refresh = get_flag(decoder),
-                            .lookup = get_optional<PathLookup>(decoder),
-                            .paths_per_dest = get_optional<unsigned>(decoder),
-                            .with_records = get_flag(decoder)};
+  const PathCacheRequest request{.refresh = get_flag(decoder),
+                                 .lookup = get_optional<PathLookup>(decoder),
+                                 .paths_per_dest = get_optional<unsigned>(decoder),
+                                 .with_records = get_flag(decoder)};
   return tagged && decoder.ok() ? std::optional(request) : std::nullopt;
 }
 
-Buffer encode_report(const Result<PathReport>& report) {
+Buffer encode_report(const Result<PathCacheReport>& report) {
   Encoder encoder;
   if (!report) {
     return encoder.put(report.error().code()).put_text(report.error().detail()).take();
   }
   encoder.put(no_error).put(report->lookup).put(report->paths_per_dest);
-  for (const PathReport::Port& port : report->ports) {
+  for (const PathCacheReport::Port& port : report->ports) {
     encoder.put_text(port.device).put(port.gid).put(port.state).put_text(port.problem);
     encoder.put(flag(port.borrowed)).put(flag(port.subscribed)).put(flag(port.refreshing));
     encoder.put(port.hits).put(port.misses).put(port.queries).put(port.table_queries);
@@ -70,17 +70,18 @@ Buffer encode_report(const Result<PathReport>& report) {
   return encoder.take();
 }
 
-Result<PathReport> decode_report(Bytes bytes) {
+Result<PathCacheReport> decode_report(Bytes bytes) {
   Decoder decoder(bytes);
   if (const auto code = decoder.get<std::uint8_t>(); code != no_error) {
     return Error(errc_from_wire(code), decoder.get_text());
   }
-  PathReport report{.lookup = decoder.get<PathLookup>(), .paths_per_dest = decoder.get<unsigned>()};
+  PathCacheReport report{.lookup = decoder.get<PathLookup>(),
+                         .paths_per_dest = decoder.get<unsigned>()};
   bool sound = decoder.ok();
   while (sound && !decoder.rest().empty()) {
     report.ports.push_back({.device = decoder.get_text(),
                             .gid = decoder.get<Gid>(),
-                            .state = decoder.get<PathReport::State>(),
+                            .state = decoder.get<PathCacheReport::State>(),
                             .problem = decoder.get_text(),
                             .borrowed = get_flag(decoder),
                             .subscribed = get_flag(decoder),
@@ -89,7 +90,7 @@ Result<PathReport> decode_report(Bytes bytes) {
                             .misses = decoder.get<std::uint64_t>(),
                             .queries = decoder.get<std::uint64_t>(),
                             .table_queries = decoder.get<std::uint64_t>()});
-    PathReport::Port& port = report.ports.back();
+    PathCacheReport::Port& port = report.ports.back();
     const Bytes records = decoder.take(decoder.get<std::uint32_t>() * record_size);
     sound = decoder.ok() && take_records(records, record_size, port.gid, port.paths);
   }

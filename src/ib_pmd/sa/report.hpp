@@ -1,6 +1,6 @@
 #pragma once
 
-// `PathRequest` and `PathReport`, as they cross a node's control socket.
+// `PathCacheRequest` and `PathCacheReport`, as they cross a node's control socket.
 
 #include <optional>
 
@@ -9,12 +9,12 @@
 
 namespace railyard::ib::sa {
 
-void describe(const Contents& contents, bool with_records, PathReport::Port& port);
+void describe(const Contents& contents, bool with_records, PathCacheReport::Port& port);
 
-Buffer encode_request(const PathRequest& request);
+Buffer encode_request(const PathCacheRequest& request);
 /// Nothing if `bytes` are some other request.
-std::optional<PathRequest> decode_request(Bytes bytes);
-Buffer encode_report(const Result<PathReport>& report);
-Result<PathReport> decode_report(Bytes bytes);
+std::optional<PathCacheRequest> decode_request(Bytes bytes);
+Buffer encode_report(const Result<PathCacheReport>& report);
+Result<PathCacheReport> decode_report(Bytes bytes);
 
 }  // namespace railyard::ib::sa

@@ -177,7 +177,7 @@ void Borrower::receive() {
 }
 
 Status Borrower::take(Bytes packet) {
-  using State = PathReport::State;
+  using State = PathCacheReport::State;
   Decoder decoder(packet);
   if (const auto version = decoder.get<std::uint8_t>(); version != sharing_version) {
     return fail(Errc::incompatible, "its format is {}, not {}; run one release on this host",

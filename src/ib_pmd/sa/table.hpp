@@ -68,7 +68,7 @@ class PathTable : Immovable {
 
 /// What is known of a port's paths.
 struct Contents {
-  PathReport::State state = PathReport::State::filling;
+  PathCacheReport::State state = PathCacheReport::State::filling;
   std::string device{};
   std::string problem{};
   /// Null unless it is ready or stale.

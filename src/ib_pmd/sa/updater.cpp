@@ -286,7 +286,7 @@ bool Updater::refreshing() const {
 }
 
 Contents Updater::contents() const {
-  using State = PathReport::State;
+  using State = PathCacheReport::State;
   if (!port_.active) {
     return {State::down, port_.name(),
             fmt::format("{} is not active; check its cable, and that a subnet manager runs",

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <future>
+
+#include "node/switchboard.hpp"
+
+namespace railyard {
+
+class SlowPath;
+
+/// How other threads reach a node's slow path. It outlives that, and then drops what it is given.
+class SlowPathLink final : public SessionControl,
+                           public std::enable_shared_from_this<SlowPathLink> {
+ public:
+  SlowPathLink(SlowPath& slow_path, std::shared_ptr<Inbox> inbox);
+
+  [[nodiscard]] PeerTable& table() { return table_; }
+  void post(Function<void(SlowPath&)> task);
+  /// Waits for the slow path, which waits for no worker: so a callback may ask.
+  template <class Answer>
+  Result<Answer> ask(Function<Result<Answer>(SlowPath&)> question) {
+    std::promise<Result<Answer>> promise;
+    auto future = promise.get_future();
+    post([promise = std::move(promise), question = std::move(question)](SlowPath& slow) mutable {
+      promise.set_value(question(slow));
+    });
+    try {
+      return future.get();
+    } catch (const std::future_error&) {
+      return Error(Errc::shut_down);
+    }
+  }
+
+  void connect(SessionRef session, const Endpoint& endpoint, const Destination& destination);
+  void on_answer(SessionRef session, LaneId lane) override;
+  void on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) override;
+  void park(SessionRef session) override;
+  void reopen(SessionRef session) override;
+  void serve_gpus(SessionRef session, const Gpus& gpus) override;
+  void forget(SessionRef session, bool tell_peer) override;
+
+ private:
+  SlowPath& slow_path_;  ///< valid in tasks, which do not run after it has gone
+  std::shared_ptr<Inbox> inbox_;
+  PeerTable table_;
+};
+
+}  // namespace railyard
