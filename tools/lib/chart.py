@@ -44,6 +44,8 @@ def draw(title: str, series: dict[str, dict[int, float]]) -> str:
         x = x_of(size)
         parts += [line([(x, TOP), (x, BOTTOM)], "#dddddd"), label(x, BOTTOM + 16, size_text(size))]
     for index, (name, figures) in enumerate(series.items()):
+        if not figures:
+            continue  # It keeps its colour for another chart.
         colour, width = COLOURS[index % len(COLOURS)], 3 if index == 0 else 2
         points = [(x_of(size), y_of(math.log10(figures[size]))) for size in sorted(figures)]
         x, y = LEFT + index % 3 * 140, BOTTOM + 34 + index // 3 * 18
