@@ -96,8 +96,7 @@ void send_prompt(const railyard::Session& session, const railyard::Region& cache
                     .remote_offset = theirs.table[page] * page_size,
                     .size = page_size};
   }
-  // With `.precondition = check(railyard::cuda::after_stream(stream))`, it would wait for the
-  // kernels.
+  // `.precondition = check(railyard::cuda::after_stream(stream))` would wait for the kernels.
   check(session.put(ranges, {.on_done = check<void>, .notify = {{.handler = arrived}}}));
   check(session.flush_and_wait());
 }

@@ -92,7 +92,9 @@ class Crowds(InPrivate):
         for net in NETS:
             with self.subTest(net):
                 daemon = self.listening(net, descriptors="256")
-                self.assert_only_newcomers_suffer(daemon, net, "256 descriptors.* raise its ulimit -n")
+                self.assert_only_newcomers_suffer(
+                    daemon, net, "256 descriptors.* raise its ulimit -n"
+                )
 
     def test_past_the_cap_on_peers(self) -> None:
         daemon = self.listening(NETS[1], "--max-peers", 50)

@@ -1,4 +1,4 @@
-"""What tools/compare and tools/scale share: their programs, two cores, and a network of their own."""
+"""What tools/compare and tools/scale share: their programs, two cores and a private network."""
 
 import argparse
 import ctypes
@@ -94,7 +94,9 @@ def run(parser: argparse.ArgumentParser, measure: Callable[[argparse.Namespace],
     if len(set(arguments.cpus) & os.sched_getaffinity(0)) != 2:
         parser.error("two different CPUs must be allowed; see --cpus and taskset")
     if not (arguments.build / "build.ninja").exists():
-        parser.error(f"{arguments.build} is no build folder; run `tools/check test`, or give --build")
+        parser.error(
+            f"{arguments.build} is no build folder; run `tools/check test`, or give --build"
+        )
     try:
         targets = [f"{folder}/{name}" for name, folder in PROGRAMS.items()]
         subprocess.run(["ninja", "-C", arguments.build, *targets], check=True, stdout=sys.stderr)
