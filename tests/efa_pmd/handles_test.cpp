@@ -49,7 +49,7 @@ class Handles : public testing::Test {
   }
   void outlast_first_turns() {
     bool over = false;
-    const Subscription timer = rig.loop->precondition(50ms, [&] { over = true; });
+    const Subscription timer = rig.loop->after(50ms, [&] { over = true; });
     rig.until("the turns to end", [&] { return over; });
   }
 
