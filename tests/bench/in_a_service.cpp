@@ -30,7 +30,12 @@ template <class Step>
 void spin_until(const Step& step) {
   std::optional<Deadline> limit;
   for (std::uint16_t tries = 1; !step(); ++tries) {
-    if (tries == 0 && Clock::now() > *(limit = limit.value_or(after(patience)))) {
+    if (tries != 0) {  // the clock would cost more than a step
+      continue;
+    }
+    if (!limit) {
+      limit = after(patience);
+    } else if (Clock::now() > *limit) {
       throw std::runtime_error("nothing arrives");
     }
   }

@@ -303,7 +303,7 @@ TEST(Topology, AWorkerFarFromAllItsRailsGetsAWarning) {
   const Scratch scratch;
   for (const bool far : {true, false}) {
     const std::string nic = R"(<object type="OSDev" name="lo" osdev_type="2"/>)";
-    const auto package = [](unsigned node, const std::string& devices) {
+    const auto package = [](int node, const std::string& devices) {
       return R"(<object type="Package"><object type="NUMANode" os_index=")" + std::to_string(node) +
              R"("/>)" + devices + "</object>";
     };
