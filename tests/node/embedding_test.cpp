@@ -37,6 +37,7 @@ bool ends_well(pid_t child, const std::vector<const End*>& meanwhile) {
     ::kill(child, SIGKILL);
     ::waitpid(child, nullptr, 0);
   }
+  EXPECT_FALSE(WIFSIGNALED(status)) << "the child died of signal " << WTERMSIG(status);
   return status == 0;
 }
 
@@ -49,6 +50,11 @@ bool ends_well(pid_t child, const std::vector<const End*>& meanwhile) {
 #endif
 }
 
+/// Where libibverbs hides registered pages from a child, no other object may lie in them.
+struct alignas(64 * kib) WholePages {
+  std::array<std::byte, mib> bytes;
+};
+
 class Embedded : public Pair {
  protected:
   static constexpr std::size_t rounds = 3;
@@ -56,8 +62,9 @@ class Embedded : public Pair {
   /// Runs `disturb` again and again, each time with messages, a put and a get under way.
   void transfer_through(const std::function<void()>& disturb) {
     const Data small = pattern(100, 0);
-    Data source(mib);
-    Data fetched(mib);
+    std::vector<WholePages> buffers(2);
+    const MutableBytes source = buffers[0].bytes;
+    const MutableBytes fetched = buffers[1].bytes;
     const Region from = must(client->node.register_memory(source));
     const Region into = must(client->node.register_memory(fetched));
     target = must(server->node.allocate(2 * mib));
