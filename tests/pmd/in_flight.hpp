@@ -11,6 +11,7 @@ class End;
 
 /// The frames that one host has sent over a network that may drop them, and that have yet to come.
 /// With these the rig does a session's part: it holds back, sends again, and knows a duplicate.
+/// It knows a frame by its bytes, so a test must not send the same ones on two lanes of a host.
 class InFlight {
  public:
   struct Frame {

@@ -171,9 +171,9 @@ TEST_P(Conformance, LanesOutliveTheirRails) {
   const std::array links = {rig.link(), rig.link(), rig.link(), rig.link(), rig.link(), rig.link()};
   rig.connector.rail.reset();
   rig.acceptor.rail.reset();
-  for (const Link& link : links) {
-    rig.send(link.far, "still here");
-    EXPECT_EQ(rig.receive(link.near), "still here");
+  for (std::size_t index = 0; index < links.size(); ++index) {
+    rig.send(links.at(index).far, pattern(index, 10));
+    EXPECT_EQ(rig.receive(links.at(index).near), pattern(index, 10));
   }
   End& closing = links.front().near;
   closing.lane->close();

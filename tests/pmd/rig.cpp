@@ -282,9 +282,10 @@ std::unique_ptr<pmd::Lane> Rig::take_accepted() {
 
 Link Rig::link() {
   End& near = connector.attach(must(connect()).lane);
-  send(near, "first");
+  const std::string first = "first of lane " + std::to_string(connector.ends.size());
+  send(near, first);
   End& far = acceptor.attach(take_accepted());
-  EXPECT_EQ(receive(far), "first");
+  EXPECT_EQ(receive(far), first);
   return {near, far};
 }
 
