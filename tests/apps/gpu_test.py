@@ -65,7 +65,7 @@ class OverShm(ModelTest):
         self.assertEqual(gpu["name"], "cuda:0")
 
         text = self.succeeds("railyard", "status", "--name", self.peer.name)
-        self.assertRegex(text, rf"\nGPU +PCI +STAGED +SHARED\ncuda:0 +{gpu['pci']} +\d.*B +\d.*B\n")
+        self.assertRegex(text, rf"\nGPU +PCI +STAGED +IPC\ncuda:0 +{gpu['pci']} +\d.*B +\d.*B\n")
         (nid,) = self.nids_of(self.peer)
         self.assertEqual(gpu["rails"], [{"nid": nid, "mapping": self.mapping}])
         self.assertRegex(text, rf"\nON RAIL +MAPPING\n{re.escape(nid)} +{self.mapping}\n")

@@ -49,7 +49,7 @@ Result<SendRing> SendRing::take_over(ibv_qp& pair, unsigned least_blocks, std::u
   ring.register_ = static_cast<std::byte*>(layout.bf.reg);
   ring.half_ = &half;
   ring.half_size_ = layout.bf.size;  // 0 without BlueFlame
-  ring.blueflame_blocks_ = layout.bf.size / block_size;
+  ring.blueflame_blocks_ = layout.bf.size / std::uint32_t{block_size};
   ring.longest_alone_ = ring.blueflame_blocks_ != 0 ? block_size - ring.inline_header_ : 0;
   return ring;
 }
