@@ -98,12 +98,16 @@ void Congestion::on_probe(std::uint32_t serial, Deadline now) {
 }
 
 void Congestion::on_answer(std::uint32_t serial, Deadline now) {
-  fragments_ = 0;
-  // The back-off stays. Answers to old probes must not keep new ones filling a long queue.
-  quiet_since_ = unstamped;
   if (timing_ == Timing::probe && serial == timed_serial_) {
     end_timing(now);
+    // This is all the acknowledgement that fragments get.
+    if (has_fragments()) {
+      on_progress();
+    }
   }
+  fragments_ = 0;
+  // Else the back-off stays. Answers to old probes must not keep new ones filling a long queue.
+  quiet_since_ = unstamped;
 }
 
 void Congestion::on_progress() {

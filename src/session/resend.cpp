@@ -69,6 +69,7 @@ bool Link::resend_in_fragments(const Replay::Frame& frame, Path& path) {
     }
     if (path.congestion) {
       path.congestion->on_fragment(size);
+      path.gauge.take_serial();  // The probe that follows it must differ from those before.
     }
     store(body,
           wire::Fragment{static_cast<std::uint32_t>(frame.size()), cut_.next_index, frame.kind, 0});

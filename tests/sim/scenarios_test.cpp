@@ -96,6 +96,27 @@ TEST(Scenario, AMessageFitsTheLaneWithTheSmallerMtu) {
   });
 }
 
+TEST(Scenario, AReplayInFragmentsKeepsItsPaceOnALossyLane) {
+  play({tcp, dpdk}, {{Deed::put}, 400 * kib}, [](Scene& scene) {
+    scene.connector.process->rails.at(1).loss_percent = scene.rail(1).loss_percent = 10;
+    // Frames are too long for the second rail only if they are made while it is away.
+    ++scene.rail(1).down;
+    scene.sides[1].slow_path.on_rails_changed();
+    scene.wait(10ms);
+    ++scene.rail(0).deaf;
+    for (unsigned count = 0; count < 8; ++count) {
+      scene.workload.act(scene.connector);
+    }
+    scene.wait(1ms);
+    --scene.rail(1).down;
+    scene.sides[1].slow_path.on_rails_changed();
+    const Deadline start = scene.world.now();
+    scene.run_until([&] { return scene.ledger.first_open() == nullptr; });
+    EXPECT_LT(scene.world.now() - start, 1s);
+    --scene.rail(0).deaf;
+  });
+}
+
 TEST(Scenario, AnIdleConnectorLearnsThatTheAcceptorHasClosedItsLane) {
   for (const NetType type : {o2ib, efa, dpdk, tcp}) {
     play({type}, {{Deed::send}}, [](Scene& scene) {
