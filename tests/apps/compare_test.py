@@ -16,7 +16,9 @@ class Comparison(InPrivate):
         cases = ("shm-put", "tcp-lat", "sizes", "rings", "bulk")
         words = [word for case in cases for word in ("--case", case)]
         brief = ("--rounds", 1, "--seconds", "0.01", "--largest", 1)
-        output = self.succeeds(COMPARE, *words, *brief, "--build", self.programs.parent, "--svg=.")
+        run = self.start(COMPARE, *words, *brief, "--build", self.programs.parent, "--svg=.")
+        # It repeats every case for each placement of the cores, and waits for that to come about.
+        output, _ = self.finish(run, patience_s=900)
         figure = r" [\d.,e+]*[1-9][\d.,e+]* \S+ \|"
         for title, count in (("TCP, 8 B, one way", 4), ("shm, 8 B", 3), ("shm", 5), ("tcp", 5)):
             self.assertRegex(output, rf"\| {title} \|({figure}){{{count}}}")

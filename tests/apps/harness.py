@@ -68,8 +68,10 @@ class ProgramTest(unittest.TestCase):
         self.addCleanup(process.kill)
         return process
 
-    def finish(self, process: "subprocess.Popen[str]", status: int = 0) -> tuple[str, str]:
-        output, errors = process.communicate(timeout=PATIENCE_S)
+    def finish(
+        self, process: "subprocess.Popen[str]", status: int = 0, patience_s: int = PATIENCE_S
+    ) -> tuple[str, str]:
+        output, errors = process.communicate(timeout=patience_s)
         self.assertEqual(process.returncode, status, f"{process.args!r}\n{output}{errors}")
         self.assertNotRegex(errors, "Sanitizer|runtime error")  # they too exit with 1
         return output, errors

@@ -46,6 +46,8 @@ class Crowds(InPrivate):
     def listening(self, net: str, *words: Word, descriptors: str = "4096") -> Daemon:
         """Its warnings about each refusal would fill a pipe that nobody reads."""
         wrapper = [*self.host.wrapper, "prlimit", f"--nofile={descriptors}"]
+        # Meson's setting fills each allocation, and so makes unused pages resident.
+        wrapper += ["env", "-u", "MALLOC_PERTURB_"]
         options = ("--listen", "0.0.0.0:0", "--net", net, "--log-level", "error")
         return self.daemon(*options, *words, wrapper=wrapper)
 
