@@ -9,6 +9,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "lcore/eal.hpp"
 #include "rings/eal_memory.hpp"
 
 namespace railyard::eth {
@@ -50,11 +51,13 @@ Result<std::pair<std::string, std::uint16_t>> find_port(std::string_view wanted)
   if (wanted.empty() && !ports.empty()) {
     return fail(Errc::no_device, "EAL has several ports; name one of {}", join(names));
   }
+  const std::string complaints = eal_complaints();
   return fail(
       Errc::no_device,
-      "EAL has no port{}{}; it has probed {}. Give it one with -a PCI or --vdev before '--'",
+      "EAL has no port{}{}; it has probed {}{}. Give it one with -a PCI or --vdev before '--'",
       wanted.empty() ? "" : " ", wanted.empty() ? "" : quote(wanted),
-      names.empty() ? "none" : join(names));
+      names.empty() ? "none" : join(names),
+      complaints.empty() ? "" : fmt::format(" (and reported: {})", complaints));
 }
 
 /// Several are of use only if the NIC spreads packets over them by their ports.

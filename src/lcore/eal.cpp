@@ -31,6 +31,18 @@ constexpr std::size_t complaints_kept = 4;
 
 std::atomic<bool> eal_is_ours = false;  // NOLINT(*-non-const-global-variables)
 
+/// EAL allows one attempt per process.
+struct Attempt {
+  std::mutex mutex;
+  std::optional<Status> outcome;
+  std::string complaints;
+};
+
+Attempt& only_attempt() {
+  static Attempt attempt;
+  return attempt;
+}
+
 /// Where EAL's log lines go while this thread initialises it, in case that fails.
 thread_local std::vector<std::string>* complaints =
     nullptr;  // NOLINT(*-non-const-global-variables)
@@ -82,7 +94,7 @@ std::vector<std::string> command_line(std::span<const std::string> arguments,
   return line;
 }
 
-Status initialise(std::vector<std::string> line) {
+Status initialise(std::vector<std::string> line, std::string& first_complaints) {
   std::vector<char*> pointers;
   pointers.reserve(line.size() + 1);
   for (std::string& argument : line) {
@@ -98,15 +110,16 @@ Status initialise(std::vector<std::string> line) {
   const int used = rte_eal_init(static_cast<int>(line.size()), pointers.data());
   complaints = nullptr;
 
+  for (const std::string& complaint : heard) {
+    log(LogLevel::info, "{}", complaint);
+  }
+  heard.resize(std::min(heard.size(), complaints_kept));
+  first_complaints = join(heard, "; ");
   if (used < 0) {
-    heard.resize(std::min(heard.size(), complaints_kept));
     return fail(rte_errno == EINVAL ? Errc::bad_config : Errc::system,
                 "EAL did not start ({}); check the arguments before '--', add --no-huge if there "
                 "are no huge pages, or give none for defaults that need neither them nor root",
-                heard.empty() ? errno_text(rte_errno) : join(heard, "; "));
-  }
-  for (const std::string& complaint : heard) {
-    log(LogLevel::info, "{}", complaint);
+                heard.empty() ? errno_text(rte_errno) : first_complaints);
   }
   if (static_cast<std::size_t>(used) + 1 < line.size()) {
     return fail(Errc::bad_config, "{} is not an EAL argument; move it after '--'",
@@ -118,11 +131,10 @@ Status initialise(std::vector<std::string> line) {
 }  // namespace
 
 Status start_eal(std::span<const std::string> arguments, std::string_view file_prefix) {
-  static std::mutex mutex;
-  static std::optional<Status> outcome;  // EAL allows one attempt per process
-  const std::lock_guard lock(mutex);
-  if (outcome || rte_lcore_count() > 0) {
-    return outcome.value_or(Status());
+  Attempt& attempt = only_attempt();
+  const std::lock_guard lock(attempt.mutex);
+  if (attempt.outcome || rte_lcore_count() > 0) {
+    return attempt.outcome.value_or(Status());
   }
   if (has_option(arguments, "--help") || has_option(arguments, "-h")) {
     return fail(Errc::bad_config, "EAL would print its help and exit; see `dpdk-testpmd --help`");
@@ -131,14 +143,21 @@ Status start_eal(std::span<const std::string> arguments, std::string_view file_p
   // On a thread of its own, because EAL pins its caller and makes it the main lcore.
   Status result;
   auto thread = start_thread("eal-init", CpuSet::of_process(), [&] {
-    guard_telemetry_sockets([&] { result = initialise(command_line(arguments, file_prefix)); });
+    guard_telemetry_sockets(
+        [&] { result = initialise(command_line(arguments, file_prefix), attempt.complaints); });
   });
   if (!thread) {
     return thread.error();
   }
   thread->join();
-  outcome = result;
+  attempt.outcome = result;
   return result;
+}
+
+std::string eal_complaints() {
+  Attempt& attempt = only_attempt();
+  const std::lock_guard lock(attempt.mutex);
+  return attempt.complaints;
 }
 
 CpuSet library_cpus() {

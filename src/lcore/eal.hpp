@@ -17,6 +17,8 @@ inline constexpr std::string_view shared_file_prefix = "railyard";
 /// With no arguments, only a prefix other than the shared one gets a telemetry socket.
 Status start_eal(std::span<const std::string> arguments = {},
                  std::string_view file_prefix = shared_file_prefix);
+/// The first errors that EAL logged while `start_eal` ran. It starts even if a device fails to.
+std::string eal_complaints();
 
 /// Where the library's own threads may run: the process's CPUs, less the lcores of an application
 /// that started EAL itself, if that leaves any.

@@ -96,7 +96,9 @@ class OnABridge(EthTest):
             eal, *net = self.node(side, more_nets=second)
             return [f"{eal} --vdev net_af_packet9,iface=second{number}", *net]
 
-        self.shell("ip link add second0 up arp off type veth peer name second1")
+        # The rig says why the indexes are far apart.
+        peer = f"peer name second1 index {4 << 14}"
+        self.shell(f"ip link add second0 index {3 << 14} up arp off type veth {peer}")
         self.addCleanup(self.shell, "ip link delete second0")
         self.shell("ip link set second1 up arp off")
         server = self.daemon(*two_ports("SERVER", 1, 2))
@@ -104,6 +106,11 @@ class OnABridge(EthTest):
         client.wait_for_bytes(NID)
         client.wait_for_bytes("203.0.113.1@dpdk1")
         client.finish()
+
+    def test_a_port_that_fails_to_probe_is_explained(self) -> None:
+        eal, *net = self.node("SERVER")
+        reason = "it has probed none .and reported: .*SIOCGIFINDEX"
+        self.fails(1, reason, "railyardd", str(eal).replace("iface=port1", "iface=absent"), *net)
 
     def test_a_rail_is_removed_and_added_under_traffic(self) -> None:
         server = self.daemon(*self.node("SERVER", more_nets=",tcp0(lo)"))
