@@ -11,6 +11,7 @@
 #include "base/nid.hpp"
 #include "base/text.hpp"
 #include "common/command_line.hpp"
+#include "common/json.hpp"
 #include "common/output.hpp"
 #include "common/service.hpp"
 #include "common/systemd.hpp"
@@ -83,10 +84,14 @@ Status add_exports(const Config& config, files::Exports& exports) {
   return {};
 }
 
-void reload(Node& node) {
+std::string event_line(std::string_view event, const Node& node) {
+  return Json::object({{"event", event}, {"address", node.address()}}).dump();
+}
+
+void reload(Node& node, bool json) {
   notify_systemd("RELOADING=1");
   if (const Status reloaded = node.reload_cluster_keys()) {
-    print_line("reloaded");
+    print_line(json ? event_line("reloaded", node) : "reloaded");
   } else {
     log(LogLevel::error, "keeping the keys that were in use: {}", reloaded.error().detail());
   }
@@ -117,10 +122,11 @@ Status serve(Arguments& arguments) {
     file_servers[worker.index()].install(worker);
   });
   if (launched) {
-    print_line(fmt::format("ready {}", node->address()));
+    const bool json = arguments.has("--json");
+    print_line(json ? event_line("ready", *node) : fmt::format("ready {}", node->address()));
     notify_systemd("READY=1");
     for (int received = 0; ::sigwait(&signals, &received) == 0 && received == SIGHUP;) {
-      reload(*node);
+      reload(*node, json);
     }
     notify_systemd("STOPPING=1");
   }
@@ -135,7 +141,8 @@ Status serve(Arguments& arguments) {
 
 int main(int argc, char** argv) {
   using namespace railyard::apps;
-  const Command command{.name = "", .help = "", .options = {}, .run = serve, .is_daemon = true};
+  const Command command{
+      .name = "", .help = "", .options = {json_option}, .run = serve, .is_daemon = true};
   return run_program(
       "railyardd",
       "A Railyard node that answers pings and railyard-perf, and serves exports.\n"

@@ -36,8 +36,24 @@ Status print_frames(const top::Watch& watch, top::View view) {
   return {};
 }
 
+/// A status a line. A frame at which the node is away has none.
+Status print_statuses(const top::Watch& watch) {
+  for (std::uint64_t frames = 1; std::ferror(stdout) == 0; ++frames) {
+    const auto status = status_of_node(watch.node_name);
+    if (status) {
+      print_line(status->dump());
+    }
+    if (frames == watch.frames) {
+      return status ? Status() : status.error();
+    }
+    std::this_thread::sleep_for(watch.interval);
+  }
+  return {};
+}
+
 Status show_top(Arguments& arguments) {
-  const bool on_screen = top::Terminal::is_present();
+  const bool json = arguments.has("--json");
+  const bool on_screen = !json && top::Terminal::is_present();
   const std::uint64_t usual_frames = on_screen ? 0 : 1;
   const top::Watch watch{
       local_name(arguments),
@@ -50,6 +66,9 @@ Status show_top(Arguments& arguments) {
       arguments.status() ? status_of_node(watch.node_name) : arguments.status().error();
   if (!status) {
     return status.error();
+  }
+  if (json) {
+    return print_statuses(watch);
   }
   top::View view;
   view.update(*status);
@@ -65,7 +84,8 @@ Command top_command() {
       "Watch the rails, workers and peers of the local node --name (default: default)",
       {{"-i,--interval", "TIME", "The time between frames", "1s"},
        {"-c,--count", "N",
-        "End after this many frames; 0 for never (default: 0 on a terminal, else 1)"}},
+        "End after this many frames; 0 for never (default: 0 on a terminal, else 1)"},
+       json_option},
       show_top,
       "q quits. The arrows, j and k scroll by a line; Page Up, Page Down, b and space by a page."};
 }

@@ -1,5 +1,6 @@
 """railyardd, and the command line that the three programs share."""
 
+import json
 import os
 import shutil
 import signal
@@ -47,6 +48,15 @@ class CommandLine(ProgramTest):
 
 
 class Lifetime(ProgramTest):
+    def test_its_events_as_json(self) -> None:
+        daemon = self.start("railyardd", "--listen", "127.0.0.1:0", "--json")
+        ready = json.loads(self.next_line(daemon))
+        self.assertEqual(ready["event"], "ready")
+        self.assertEqual(self.json_of("railyard", "ping", ready["address"], "-c", 1)["received"], 1)
+        daemon.send_signal(signal.SIGHUP)
+        self.assertEqual(json.loads(self.next_line(daemon)), {**ready, "event": "reloaded"})
+        self.stop(daemon)
+
     def test_signals_end_it_cleanly(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             process = self.daemon().process

@@ -87,12 +87,16 @@ class ProgramTest(unittest.TestCase):
     def json_of(self, program: str, *words: Word, wrapper: Sequence[Word] = ()) -> Any:
         return json.loads(self.succeeds(program, *words, "--json", wrapper=wrapper))
 
-    def ready_address(self, process: "subprocess.Popen[str]") -> str:
+    def next_line(self, process: "subprocess.Popen[str]") -> str:
         assert process.stdout
-        self.assertTrue(select.select([process.stdout], [], [], PATIENCE_S)[0], "no ready line")
+        self.assertTrue(select.select([process.stdout], [], [], PATIENCE_S)[0], "no line came")
         line: str = process.stdout.readline()
         if not line:
             self.fail(f"railyardd ended: {process.communicate()[1]}")
+        return line
+
+    def ready_address(self, process: "subprocess.Popen[str]") -> str:
+        line = self.next_line(process)
         self.assertRegex(line, r"^ready \S+:\d+\n$")
         return line.split()[1]
 

@@ -1,6 +1,7 @@
 """railyard top, on a pseudo-terminal and into a pipe."""
 
 import fcntl
+import json
 import os
 import re
 import select
@@ -131,6 +132,11 @@ class IntoAPipe(ProgramTest):
             text = self.succeeds("railyard", "top", "--name", name, *words)
             self.assertEqual(len(re.findall(r"(?m)^0@shm .*\[#+\] 1000 .* 0 B/s", text)), count)
             self.assertNotRegex(text, "[^ -~\n]")
+
+    def test_json_is_a_status_a_line(self) -> None:
+        name = self.daemon("--net", "shm").name
+        text = self.succeeds("railyard", "top", "--name", name, "-i", "10ms", "-c", 3, "--json")
+        self.assertEqual([json.loads(line)["name"] for line in text.splitlines()], [name] * 3)
 
     def test_wrong_usage_and_no_node(self) -> None:
         top = ["railyard", "top", "--name", self.scratch.name.replace("_", "-")]
