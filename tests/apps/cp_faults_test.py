@@ -139,8 +139,9 @@ class Resuming(HeldCopyTest):
             (origin / "a/becomes a directory").unlink()
             (origin / "a/becomes a directory").mkdir()
             (origin / "a/changes").write_bytes(random.randbytes(1000))
-            kept = self.complete(origin, goal / "new")
-            self.assertEqual((kept >= WRITTEN, kept % MIB), (True, 1000))
+            # A kill can cut a write short, at any page.
+            (written,) = (path.stat().st_size for path in partial_files(goal))
+            self.assertEqual(self.complete(origin, goal / "new"), written + 1000)
 
     def test_unfinished_work_is_not_copied_or_written_through(self) -> None:
         source, destination = next(self.files())
@@ -160,11 +161,14 @@ class Resuming(HeldCopyTest):
 
 class Interference(HeldCopyTest):
     def test_the_source_changes(self) -> None:
-        for word, size in (("shrank", 1), ("changed", len(CONTENTS))):
+        for word in ("shrank", "changed"):
             for source, destination in self.files():
                 with self.held(source, destination) as client, source.open("r+b") as file:
-                    os.pwrite(file.fileno(), b"new", 0)
-                    file.truncate(size)
+                    # One change only, since the source may still be reading ahead.
+                    if word == "shrank":
+                        file.truncate(1)
+                    else:
+                        file.write(b"new")
                 self.assertRegex(self.finish(client, 1)[1], f"file' {word} during")
                 self.assertEqual(destination.read_text(), "old")
                 self.wait_until(lambda: not self.daemon_has_files(), "the daemon lets go")
