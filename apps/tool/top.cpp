@@ -84,7 +84,8 @@ Command top_command() {
       "Watch the rails, workers and peers of the local node --name (default: default)",
       {{"-i,--interval", "TIME", "The time between frames", "1s"},
        {"-c,--count", "N",
-        "End after this many frames; 0 for never (default: 0 on a terminal, else 1)"},
+        "End after this many frames; 0 for never (default: 0 on a terminal, but 1 with --json or "
+        "into a pipe)"},
        json_option},
       show_top,
       "q quits. The arrows, j and k scroll by a line; Page Up, Page Down, b and space by a page."};
