@@ -23,6 +23,8 @@ layers = [
   'memory',
   'discovery',
   'session',
+  'config',
+  'monitor',
   'node',
 ]
 

@@ -5,10 +5,10 @@
 #include "base/socket.hpp"
 #include "base/text.hpp"
 #include "common/command_line.hpp"
+#include "config/settings.hpp"
 #include "doctor/gather.hpp"
 #include "doctor/judge.hpp"
 #include "doctor/trial_node.hpp"
-#include "node/settings.hpp"
 
 namespace railyard::doctor {
 namespace {

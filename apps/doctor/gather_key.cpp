@@ -3,8 +3,8 @@
 
 #include <filesystem>
 
+#include "config/settings.hpp"
 #include "doctor/gather.hpp"
-#include "node/settings.hpp"
 
 namespace railyard::doctor {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 #include "common/output.hpp"
-#include "node/settings.hpp"
+#include "config/settings.hpp"
 #include "tool/commands.hpp"
 #include "tool/local_node.hpp"
 

@@ -8,8 +8,8 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "common/output.hpp"
+#include "config/settings.hpp"
 #include "ib_pmd/sa/one_shot.hpp"
-#include "node/settings.hpp"
 #include "tool/commands.hpp"
 #include "tool/local_node.hpp"
 

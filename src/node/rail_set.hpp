@@ -4,8 +4,8 @@
 
 #include <railyard/status.hpp>
 
-#include "node/counter_sum.hpp"
-#include "node/settings.hpp"
+#include "config/settings.hpp"
+#include "monitor/counter_sum.hpp"
 #include "rails/health.hpp"
 #include "session/host.hpp"
 

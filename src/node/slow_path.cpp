@@ -5,7 +5,7 @@
 #include <rte_eal.h>
 
 #include "lcore/thread.hpp"
-#include "node/prometheus.hpp"
+#include "monitor/prometheus.hpp"
 #include "node/running_config.hpp"
 
 namespace railyard {

@@ -4,11 +4,11 @@
 
 #include "ib_pmd/sa/cache.hpp"
 #include "memory/revoker.hpp"
-#include "node/control_socket.hpp"
-#include "node/metrics_endpoint.hpp"
+#include "monitor/control_socket.hpp"
+#include "monitor/metrics_endpoint.hpp"
+#include "monitor/telemetry.hpp"
 #include "node/rail_keeper.hpp"
 #include "node/slow_path_link.hpp"
-#include "node/telemetry.hpp"
 
 namespace railyard {
 

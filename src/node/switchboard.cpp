@@ -4,7 +4,7 @@
 
 #include "base/descriptors.hpp"
 #include "base/errors.hpp"
-#include "node/figures.hpp"
+#include "monitor/figures.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {

@@ -8,7 +8,7 @@
 #include "lcore/idler.hpp"
 #include "lcore/lcore.hpp"
 #include "lcore/load.hpp"
-#include "node/counter_sum.hpp"
+#include "monitor/counter_sum.hpp"
 #include "session/host.hpp"
 
 namespace railyard {

@@ -8,7 +8,7 @@
 #include "fuzz/target.hpp"
 #include "ib_pmd/sa/report.hpp"
 #include "ib_pmd/sa_bytes.hpp"
-#include "node/control_socket.hpp"
+#include "monitor/control_socket.hpp"
 #include "support/expect.hpp"
 
 namespace railyard::test::fuzz {

@@ -10,10 +10,10 @@
 
 #include <fmt/core.h>
 
+#include "config/settings.hpp"
 #include "ib_pmd/sa/cache.hpp"
 #include "ib_pmd/sa/updater.hpp"
 #include "ib_pmd/sa_bytes.hpp"
-#include "node/settings.hpp"
 
 namespace railyard::test {
 namespace {

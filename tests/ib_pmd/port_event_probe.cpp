@@ -4,8 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "config/settings.hpp"
 #include "ib_pmd/sa/cache.hpp"
-#include "node/settings.hpp"
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a failure ends it
   using namespace railyard;

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/file.hpp"
-#include "node/settings.hpp"
+#include "config/settings.hpp"
 #include "support/expect.hpp"
 #include "support/scratch.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "node/figures.hpp"
+#include "monitor/figures.hpp"
 #include "node/rig.hpp"
 
 namespace railyard::test {

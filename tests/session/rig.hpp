@@ -5,8 +5,8 @@
 #include <deque>
 #include <vector>
 
+#include "config/settings.hpp"
 #include "lcore/eal.hpp"
-#include "node/settings.hpp"
 #include "session/session_core.hpp"
 #include "support/expect.hpp"
 

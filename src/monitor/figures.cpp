@@ -1,4 +1,4 @@
-#include "node/figures.hpp"
+#include "monitor/figures.hpp"
 
 #include <algorithm>
 #include <array>

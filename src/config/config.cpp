@@ -13,8 +13,8 @@
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "node/config_file.hpp"
-#include "node/settings.hpp"
+#include "config/config_file.hpp"
+#include "config/settings.hpp"
 
 namespace railyard {
 namespace {

@@ -1,6 +1,6 @@
-#include "node/counter_sum.hpp"
+#include "monitor/counter_sum.hpp"
 
-#include "node/figures.hpp"
+#include "monitor/figures.hpp"
 
 namespace railyard {
 

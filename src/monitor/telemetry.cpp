@@ -1,7 +1,7 @@
 // An answer of DPDK's holds 16 KiB at most. So, as under /ethdev/, one command lists the parts of a
 // kind, and another shows one of them.
 
-#include "node/telemetry.hpp"
+#include "monitor/telemetry.hpp"
 
 #include <algorithm>
 #include <array>
@@ -15,7 +15,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "node/status_json.hpp"
+#include "monitor/status_json.hpp"
 
 namespace railyard {
 namespace {

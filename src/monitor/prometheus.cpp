@@ -1,4 +1,4 @@
-#include "node/prometheus.hpp"
+#include "monitor/prometheus.hpp"
 
 #include <prometheus/text_serializer.h>
 
@@ -8,7 +8,7 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
-#include "node/figures.hpp"
+#include "monitor/figures.hpp"
 
 namespace railyard {
 namespace {

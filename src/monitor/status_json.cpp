@@ -1,9 +1,9 @@
-#include "node/status_json.hpp"
+#include "monitor/status_json.hpp"
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "node/figures.hpp"
+#include "monitor/figures.hpp"
 
 namespace railyard {
 namespace {

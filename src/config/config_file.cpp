@@ -1,4 +1,4 @@
-#include "node/config_file.hpp"
+#include "config/config_file.hpp"
 
 #include <map>
 #include <sstream>

@@ -1,4 +1,4 @@
-#include "node/metrics_endpoint.hpp"
+#include "monitor/metrics_endpoint.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "node/control_address.hpp"
+#include "monitor/control_address.hpp"
 
 #include <pwd.h>
 

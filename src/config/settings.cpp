@@ -1,4 +1,4 @@
-#include "node/settings.hpp"
+#include "config/settings.hpp"
 
 #include <pwd.h>
 

@@ -1,4 +1,4 @@
-#include "node/control_socket.hpp"
+#include "monitor/control_socket.hpp"
 
 #include <bit>
 
@@ -9,7 +9,7 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "ib_pmd/sa/report.hpp"
-#include "node/control_address.hpp"
+#include "monitor/control_address.hpp"
 
 namespace railyard {
 namespace {

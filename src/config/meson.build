@@ -1,0 +1,5 @@
+sources = files(
+  'config.cpp',
+  'config_file.cpp',
+  'settings.cpp',
+)
