@@ -1,6 +1,6 @@
 #pragma once
 
-// What the services of railyardd have in common. docs/programs.md gives their wire formats.
+// What the services of railyardd have in common. docs/protocol.md gives their wire formats.
 
 #include <cstdint>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The calls that the client makes to the two ends of a copy, as docs/copying.md gives them. Each
+// The calls that the client makes to the two ends of a copy, as docs/protocol.md gives them. Each
 // end carries out and answers its calls in order.
 
 #include <cstdint>

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the driver tells its peers, little-endian. docs/efa.md explains it.
+// What the driver tells its peers, little-endian. docs/protocol.md explains it.
 
 #include <array>
 #include <compare>

@@ -1,6 +1,6 @@
 #pragma once
 
-// The driver's packets. Its own fields are little-endian. docs/ethernet.md explains them.
+// The driver's packets. Its own fields are little-endian. docs/protocol.md explains them.
 
 #include <cstdint>
 

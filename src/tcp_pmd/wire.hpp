@@ -1,6 +1,6 @@
 #pragma once
 
-// What travels on a lane's connection: a greeting each way, then records. docs/tcp.md has the
+// What travels on a lane's connection: a greeting each way, then records. docs/protocol.md has the
 // whole.
 
 #include <array>

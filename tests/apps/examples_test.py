@@ -8,8 +8,8 @@ from pathlib import Path
 from harness import PROGRAMS, ProgramTest
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-ABOUT_THE_RIGS = ("development.md", "cuda-stand-in.md")
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+RIG_PAGES = list(ROOT.glob("tests/**/README.md"))
 
 
 class Examples(ProgramTest):
@@ -41,7 +41,6 @@ class Manual(unittest.TestCase):
         blocks = [
             (page.name, block)
             for page in PAGES
-            if page.name not in ABOUT_THE_RIGS
             for block in re.findall(r"```cpp\n(.*?)```", page.read_text(), re.DOTALL)
         ]
         self.assertTrue(blocks)
@@ -61,7 +60,7 @@ class Manual(unittest.TestCase):
             self.assertEqual(names - reference, set(), header.name)
 
     def test_its_links_lead_somewhere(self) -> None:
-        for page in PAGES:
+        for page in PAGES + RIG_PAGES:
             # In code, a lambda looks like a link.
             prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
             for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):

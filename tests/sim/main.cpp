@@ -1,4 +1,4 @@
-// Runs seeds of the simulator. docs/simulator.md is its manual.
+// Runs seeds of the simulator. tests/sim/README.md is its manual.
 
 #include <getopt.h>
 #include <unistd.h>

@@ -8,7 +8,7 @@
 
 namespace railyard::ib::sa {
 
-/// docs/path-cache.md explains each.
+/// docs/configuration.md explains each.
 struct CacheSettings {
   unsigned paths_per_dest = 0;
   PathLookup lookup = PathLookup::least_used;

@@ -1,6 +1,6 @@
 #pragma once
 
-// One node lends a port's table to the others of its host, over a local socket. docs/path-cache.md
+// One node lends a port's table to the others of its host, over a local socket. docs/protocol.md
 // has the packets.
 
 #include <sys/types.h>

@@ -21,7 +21,7 @@ void check_function(const std::string& name) {
   };
   const bool bare = name.find('_') == std::string::npos;
   if (name != "nic_map" && !(bare && (has(name) || has(name + "_v2")))) {
-    die("there is no function or counter '" + name + "'; see docs/cuda-stand-in.md");
+    die("there is no function or counter '" + name + "'; see tests/rigs/cuda/README.md");
   }
 }
 

@@ -1,4 +1,5 @@
-// How a test steers the stand-in libcuda of its own process. docs/cuda-stand-in.md has the names.
+// How a test steers the stand-in libcuda of its own process. tests/rigs/cuda/README.md has the
+// names.
 #pragma once
 
 #include <dlfcn.h>

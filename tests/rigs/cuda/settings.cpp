@@ -79,7 +79,7 @@ void Settings::set(std::string_view name, std::string_view value) {
     }
   } else {
     die("cannot set " + std::string(name) + " to '" + std::string(value) +
-        "'; see docs/cuda-stand-in.md");
+        "'; see tests/rigs/cuda/README.md");
   }
 }
 
