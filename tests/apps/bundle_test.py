@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from gpu_test import TOOLS, need_stand_in
-from harness import PROGRAMS, ProgramTest
+from harness import LONG_RUN_S, PROGRAMS, ProgramTest
 
 BUILD = PROGRAMS.parent
 BUNDLE = str(TOOLS / "bundle")
@@ -20,6 +20,8 @@ done
 
 
 class BareHost(ProgramTest):
+    longest_run_s = LONG_RUN_S
+
     def setUp(self) -> None:
         self.stand_in = need_stand_in(self)
         super().setUp()

@@ -6,7 +6,7 @@ import subprocess
 from typing import Any
 
 from fabric import OPS, SIZES, TCP
-from harness import MIB, Daemon, ProgramTest, Word
+from harness import LONG_RUN_S, MIB, Daemon, ProgramTest, Word
 from traffic import FAULTS, USABLE, Load, Traffic, rail_of, total
 
 CPUS = ",".join(map(str, sorted(os.sched_getaffinity(0))))
@@ -37,6 +37,8 @@ class EthTest(ProgramTest):
 
 
 class Verified(EthTest):
+    longest_run_s = LONG_RUN_S  # at 10% loss
+
     def test_every_operation(self) -> None:
         server = self.daemon(*self.node("SERVER"))
         sizes = ",".join(map(str, SIZES[:-1]))

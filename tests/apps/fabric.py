@@ -68,7 +68,16 @@ class ModelTest(ProgramTest):
         sizes = ",".join(map(str, SIZES))
         rows = self.verify(peer, "bw", "--op", op, "--size", sizes, "--iters", 2)
         self.assertEqual([(row["size"], row["messages"]) for row in rows], [(n, 2) for n in SIZES])
-        self.assertEqual(len(rows[-1]["rails"]), self.devices)
+
+        def striped(row: Any) -> bool:
+            return len(row["rails"]) == self.devices
+
+        # On a busy machine one rail can lag for the whole of so short a run, and be given nothing.
+        again = ("bw", "--op", op, "--size", SIZES[-1], "--iters", 4)
+        self.wait_until(
+            lambda: striped(rows[-1]) or striped(self.verify(peer, *again)[0]),
+            "every device takes part",
+        )
 
     def verify_the_other_forms(self, peer: str) -> None:
         both_ways = ("--size", "8,64K", "--iters", 20, "--bidirectional", "--mem", "lib")

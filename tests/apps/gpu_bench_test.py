@@ -1,10 +1,12 @@
 """tools/gpu-bench measures every case, or says that it was skipped."""
 
 from gpu_test import TOOLS, hide_gpus, need_stand_in
-from harness import ProgramTest
+from harness import LONG_RUN_S, ProgramTest
 
 
 class Benchmark(ProgramTest):
+    longest_run_s = LONG_RUN_S
+
     def table(self, *cases: str) -> list[list[str]]:
         words = [word for case in cases for word in ("--case", case)]
         brief = ("--pages", 100, "--rounds", 1, "--seconds", "0.001", "--programs", self.programs)

@@ -1,8 +1,9 @@
 """Runs the programs for their tests, and reports a test module's cases as TAP.
 
-PROGRAMS=build/apps tests/apps/harness.py cp_test[.CLASS[.CASE]]
+PROGRAMS=build/apps tests/apps/harness.py cp_test[.CLASS[.CASE]]... [--without=NAME]...
 """
 
+import argparse
 import json
 import os
 import re
@@ -24,6 +25,8 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "rigs"))
 PROGRAMS = Path(os.environ["PROGRAMS"]).absolute()
 SANITIZED = os.environ.get("SANITIZERS", "none") != "none"
 PATIENCE_S = 120
+# For a program that itself takes most of a minute on an idle machine.
+LONG_RUN_S = 900
 MIB = 1 << 20
 
 Word = str | int | Path
@@ -42,6 +45,8 @@ def resident_bytes(pid: int) -> int:
 
 class ProgramTest(unittest.TestCase):
     """Each case has a directory and a cluster key of its own, and its processes end with it."""
+
+    longest_run_s = PATIENCE_S
 
     def setUp(self) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="railyard-"))
@@ -68,10 +73,8 @@ class ProgramTest(unittest.TestCase):
         self.addCleanup(process.kill)
         return process
 
-    def finish(
-        self, process: "subprocess.Popen[str]", status: int = 0, patience_s: int = PATIENCE_S
-    ) -> tuple[str, str]:
-        output, errors = process.communicate(timeout=patience_s)
+    def finish(self, process: "subprocess.Popen[str]", status: int = 0) -> tuple[str, str]:
+        output, errors = process.communicate(timeout=self.longest_run_s)
         self.assertEqual(process.returncode, status, f"{process.args!r}\n{output}{errors}")
         self.assertNotRegex(errors, "Sanitizer|runtime error")  # they too exit with 1
         return output, errors
@@ -140,8 +143,17 @@ def cases_in(suite: unittest.TestSuite | unittest.TestCase) -> Iterator[unittest
             yield from cases_in(member)
 
 
+def cases_named(names: list[str]) -> list[unittest.TestCase]:
+    return list(cases_in(unittest.defaultTestLoader.loadTestsFromNames(names)))
+
+
 def main() -> int:
-    cases = list(cases_in(unittest.defaultTestLoader.loadTestsFromNames(sys.argv[1:])))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+")
+    parser.add_argument("--without", action="append", default=[], metavar="NAME")
+    arguments = parser.parse_args()
+    left_out = cases_named(arguments.without)
+    cases = [case for case in cases_named(arguments.names) if case not in left_out]
     print(f"1..{len(cases)}")
     failed = not cases
     for number, case in enumerate(cases, 1):

@@ -17,8 +17,9 @@ void await_both_closed(Rig& rig, const Link& link) {
 }
 
 TEST_P(Conformance, RailDescribesItselfAndReachesItsPeer) {
+  // An Ethernet link comes up some time after its port has started.
+  rig.until("the rail to be up", [&] { return rig.acceptor.rail->describe().up; });
   const pmd::RailInfo info = rig.acceptor.rail->describe();
-  EXPECT_TRUE(info.up);
   EXPECT_EQ(must(Nid::parse(info.nid.to_string())), info.nid);
   EXPECT_EQ(info.nid.net, must(parse_net_spec(GetParam().acceptor_net)).at(0).net);
   EXPECT_TRUE(rig.connector.rail->distance_to(info, rig.route()));
