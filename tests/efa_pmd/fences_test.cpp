@@ -54,11 +54,7 @@ class Copies : public testing::TestWithParam<Rights> {
     std::string remote_before;
   };
 
-  void SetUp() override {
-    if (nic(0)->abilities.reads == 0) {
-      GTEST_SKIP() << "the device has no RDMA";
-    }
-  }
+  void SetUp() override { APPLIES_IF(has_rdma()); }
 
   Rig rig{between("efa_0", "efa_1")};
 };
@@ -70,7 +66,7 @@ INSTANTIATE_TEST_SUITE_P(Efa, Copies, testing::Values(Rights::read, Rights::writ
 
 TEST_P(Copies, UseTheBestOperationThatTheDeviceHas) {
   const Used used(rig, page);
-  const bool by_write = GetParam() == Rights::write && nic(0)->abilities.writes != 0;
+  const bool by_write = GetParam() == Rights::write && generation() == "write";
   const char* const device = GetParam() == Rights::write && !by_write ? "efa_1" : "efa_0";
   const char* const operation = by_write ? "writes" : "reads";
   const std::uint64_t before = counter(device, operation);
@@ -121,7 +117,7 @@ TEST_P(Copies, AFenceAtTheInitiatorRepeatsReadsAndEndsWritesWithoutBlame) {
     efa::Door::Access(*static_cast<efa::Port&>(*rig.connector.port).door()).replace();
   }
   rig.until("an end", [&] { return used.link.near.closed || !used.link.near.cookies.empty(); });
-  if (GetParam() == Rights::write && nic(0)->abilities.writes != 0) {
+  if (GetParam() == Rights::write && generation() == "write") {
     rig.until("the far end", [&] { return used.link.far.closed.has_value(); });
     EXPECT_EQ(used.link.near.closed.value().code(), Errc::closed);
     EXPECT_EQ(used.link.far.closed->code(), Errc::closed);
@@ -135,7 +131,7 @@ TEST_P(Copies, ClosingOnACutDeviceReplacesBothDoors) {
   const Used used(rig, page);
   const efa::QueueAddress near_door = door_of(rig.connector);
   const efa::QueueAddress far_door = door_of(rig.acceptor);
-  const bool pulled = GetParam() == Rights::write && nic(0)->abilities.writes == 0;
+  const bool pulled = GetParam() == Rights::write && generation() != "write";
   {
     const Cut cut("efa_1");
     ASSERT_EQ(used.post(7), pmd::CopyState::posted);
@@ -214,7 +210,7 @@ TEST_P(Copies, MoreThanTheDoorHoldsWaitTheirTurn) {
 }
 
 TEST(Writes, CannotReachMemoryThatWasShownOnlyForReading) {
-  SKIP_UNLESS(nic(0)->abilities.reads != 0);
+  APPLIES_IF(has_rdma());
   Rig rig(between("efa_0", "efa_1"));
   const Link link = rig.link();
   const Memory local(rig.connector, pattern(1, page));

@@ -219,11 +219,9 @@ TEST_F(OneHandle, ServesFramesAndCopiesToSeveralPeersAtBothEnds) {
 }
 
 TEST_F(OneHandle, AWriteThatOutlastsTheRecallCostsItsLane) {
+  APPLIES_IF(generation() == "write");
   Flow flow(rig.connector, rig.acceptor);
   start(flow);
-  if (!flow.import || flow.near->lane->capabilities().shortest_write != 0) {
-    GTEST_SKIP() << "these devices do not write";
-  }
   until("the work", [&] { return flow.advance(); });
 
   rig.connector.mode = Host::Mode::stopped;

@@ -30,9 +30,6 @@ void check_cuda(CUresult result, const char* call);
 /// Empty on a real GPU.
 const std::optional<cuda_stand_in::Control>& stand_in();
 
-#define NEEDS_STAND_IN() \
-  if (!stand_in()) GTEST_SKIP() << "only the stand-in libcuda can do this"
-
 enum class Kind : std::uint8_t { host, pinned, plain, vmm, managed };
 std::string_view kind_name(Kind kind);
 
@@ -87,8 +84,5 @@ class GpuPair : public Pair {
   /// Whether the rails' NICs map GPU memory. The guest's do not, nor the oldest EFAs.
   [[nodiscard]] static bool has_gpudirect();
 };
-
-#define NEEDS_GPUDIRECT() \
-  if (!has_gpudirect()) GTEST_SKIP() << "these rails cannot map GPU memory"
 
 }  // namespace railyard::test

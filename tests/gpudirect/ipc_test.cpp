@@ -78,7 +78,7 @@ TEST_F(Ipc, MemoryThatIsFreedAndAllocatedAgainIsNeverServedStale) {
 }
 
 TEST_F(Ipc, AGetFailsIfItsKeyIsRevokedWhileTheCopyIsUnderWay) {
-  NEEDS_STAND_IN();
+  APPLIES_IF(stand_in());
   const Allocation near(Kind::plain, size);
   const Region local = must(end.node.register_memory(near.bytes()));
   new_region();

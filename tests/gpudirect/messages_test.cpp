@@ -146,7 +146,7 @@ TEST_P(GpuMessages, CancelledOnesCannotTakeTheCreditsThatAnEarlierOneNeeds) {
 }
 
 TEST_P(GpuMessages, GoOnWhileAnotherThreadCapturesAGraph) {
-  NEEDS_STAND_IN();
+  APPLIES_IF(stand_in());
   start_and_connect();
   const Allocation source(Kind::plain, pattern(100 * kib, 1));
   Precondition ready = must(cuda::after_stream(nullptr));
@@ -168,7 +168,7 @@ TEST_P(GpuMessages, PastTheEndOfTheAllocationIsRefused) {
 }
 
 TEST_P(GpuMessages, LargeOnesGoStraightFromTheGpuAndFindTheirMappingCached) {
-  NEEDS_GPUDIRECT();
+  APPLIES_IF(has_gpudirect());
   start_and_connect({{"gpu-memory", "direct"}});
   const std::uint64_t before = stand_in()->count("nic_map");
   std::uint64_t first = 0;
@@ -194,7 +194,7 @@ TEST_P(GpuMessages, LargeOnesGoStraightFromTheGpuAndFindTheirMappingCached) {
 }
 
 TEST_P(GpuMessages, AReplyThatCannotBeCopiedFailsAtBothEnds) {
-  NEEDS_STAND_IN();
+  APPLIES_IF(stand_in());
   start_and_connect({{"gpu-memory", "staged"}});
   const Allocation source(Kind::plain, pattern(3 * mib, 1));
   for (const std::size_t size : {1UL, 3 * mib}) {

@@ -175,11 +175,11 @@ TEST_P(GpuTransfers, NothingIsWrittenThroughAKeyOnceItIsRevoked) {
 }
 
 TEST_P(GpuTransfers, SurviveTheLossOfEachRailInTurn) {
+  const bool two_rails = GetParam().client.find(',') != std::string::npos;
+  APPLIES_IF(two_rails);
   start_and_connect();
   const auto rails = must(client->node.status()).rails;
-  if (rails.size() < 2) {
-    GTEST_SKIP() << "there is only one rail";
-  }
+  ASSERT_EQ(rails.size(), 2U);
   Ends out(*this, Kind::plain, Kind::plain, 3 * mib);
   Ends in(*this, Kind::plain, Kind::plain, 3 * mib);
   for (std::size_t round = 0; round < 6; ++round) {
@@ -204,7 +204,7 @@ TEST_P(GpuTransfers, SurviveTheLossOfEachRailInTurn) {
 }
 
 TEST_P(GpuTransfers, RegistrationTriesDmaBufThenPeermemThenStaging) {
-  NEEDS_GPUDIRECT();
+  APPLIES_IF(has_gpudirect());
   start_and_connect();
   for (const auto& [mapping, next_off] :
        {std::pair{"dma-buf", "dma_buf"}, {"peermem", "peermem"}, {"staged", "peermem"}}) {
@@ -246,7 +246,7 @@ TEST_P(GpuTransfers, StagingCanBeMadeAnErrorAtEitherEnd) {
 }
 
 TEST_P(GpuTransfers, AFailureOfAnyCallInMidTransferEndsOnlyThatTransfer) {
-  NEEDS_STAND_IN();
+  APPLIES_IF(stand_in());
   start_and_connect({{"gpu-memory", "staged"}});
   for (const auto& [near, far] : {std::pair{Kind::plain, Kind::host}, {Kind::host, Kind::plain}}) {
     Ends ends(*this, near, far, 2 * mib);
@@ -269,7 +269,7 @@ TEST_P(GpuTransfers, AFailureOfAnyCallInMidTransferEndsOnlyThatTransfer) {
 }
 
 TEST_P(GpuTransfers, OneCopyThatFailsTakesNoOtherTransferWithIt) {
-  NEEDS_STAND_IN();
+  APPLIES_IF(stand_in());
   start_and_connect({{"gpu-memory", "staged"}});
   Ends ends(*this, Kind::host, Kind::plain, 8 * kib);
   must(put(ends.whole()));
@@ -285,7 +285,7 @@ TEST_P(GpuTransfers, OneCopyThatFailsTakesNoOtherTransferWithIt) {
 }
 
 TEST_P(GpuTransfers, AFailedPutThatIsStillBeingStagedNeverLandsOnALaterOne) {
-  NEEDS_GPUDIRECT();
+  APPLIES_IF(has_gpudirect());
   start_and_connect();
   Ends ends(*this, Kind::plain, Kind::plain, 4 * kib);
   expect_round_trip(ends);
@@ -310,7 +310,7 @@ TEST_P(GpuTransfers, AFailedPutThatIsStillBeingStagedNeverLandsOnALaterOne) {
 }
 
 TEST_P(GpuTransfers, WithoutPinnedMemoryStagingStillWorks) {
-  NEEDS_STAND_IN();
+  APPLIES_IF(stand_in());
   start_and_connect({{"gpu-memory", "staged"}});
   Ends ends(*this, Kind::plain, Kind::plain, 2 * mib);
   const std::uint64_t before = stand_in()->count("pageable_async_copies");
@@ -327,7 +327,7 @@ TEST_P(GpuTransfers, WithoutPinnedMemoryStagingStillWorks) {
 }
 
 TEST_P(GpuTransfers, AMappingThatFaultsIsFinalAndNoRailsFault) {
-  NEEDS_GPUDIRECT();
+  APPLIES_IF(has_gpudirect());
   start_and_connect();
   for (const bool at_peer : {false, true}) {
     for (const bool puts : {true, false}) {
@@ -344,7 +344,7 @@ TEST_P(GpuTransfers, AMappingThatFaultsIsFinalAndNoRailsFault) {
 }
 
 TEST_P(GpuTransfers, AFlushThatFailsFailsTheTransfer) {
-  NEEDS_GPUDIRECT();
+  APPLIES_IF(has_gpudirect());
   start_and_connect();
   const Ends ends(*this, Kind::plain, Kind::plain, 4 * kib);
   stand_in()->fail("cuFlushGPUDirectRDMAWrites", 0, cuda_stand_in::forever, CUDA_ERROR_UNKNOWN);
@@ -353,7 +353,7 @@ TEST_P(GpuTransfers, AFlushThatFailsFailsTheTransfer) {
 }
 
 TEST_P(GpuTransfers, TheCacheIsBoundedAndGivesWayToARegistration) {
-  NEEDS_GPUDIRECT();
+  APPLIES_IF(has_gpudirect());
   start_and_connect();
   const std::size_t rails = must(client->node.status()).rails.size();
   std::deque<Allocation> buffers;

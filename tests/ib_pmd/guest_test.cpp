@@ -34,6 +34,7 @@ Driver between(std::string_view connector, std::string_view acceptor) {
   return {.open_rails = ib::open_rails,
           .connector_net = fmt::format("o2ib0({})", connector),
           .acceptor_net = fmt::format("o2ib0({})", acceptor),
+          .features = rdma_features,
           .slow = true};
 }
 

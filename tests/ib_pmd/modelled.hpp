@@ -14,6 +14,7 @@ inline Driver mlx5(std::string_view connector, std::string_view acceptor) {
   return {.open_rails = ib::open_rails,
           .connector_net = fmt::format("o2ib0(mlx5_0;{})", connector),
           .acceptor_net = fmt::format("o2ib0(mlx5_1;{})", acceptor),
+          .features = rdma_features,
           .slow = true};
 }
 inline Driver mlx5(std::string_view both) { return mlx5(both, both); }

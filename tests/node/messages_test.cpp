@@ -153,9 +153,7 @@ TEST_P(Messages, AReceiverThatStopsPollingPushesBackAndLosesNothing) {
 }
 
 TEST_P(Messages, StuckPeersDoNotHoldUpAnother) {
-  if (!has_room_for_a_third()) {
-    GTEST_SKIP() << "the rig has no third port";
-  }
+  APPLIES_IF(has_room_for_a_third());
   start_and_connect({{"max-operations", "256"}, {"send-budget", "1M"}});
   std::vector<Session> stuck;
   for (int count = 0; count < 6; ++count) {

@@ -203,9 +203,7 @@ TEST_P(Sessions, ShutdownSaysWhenItCutSomethingShort) {
 }
 
 TEST_P(Sessions, ClientsSpreadOverWorkersOrChooseOne) {
-  if (!has_room_for_a_third()) {
-    GTEST_SKIP() << "the rig has no third port";
-  }
+  APPLIES_IF(has_room_for_a_third());
   start();
   Node wide = must(Node::start(config_with({{"workers", "3"}, {"net", GetParam().server}})));
   must(wide.launch([](const Worker& worker) {
@@ -227,9 +225,7 @@ TEST_P(Sessions, ClientsSpreadOverWorkersOrChooseOne) {
 }
 
 TEST_P(Sessions, PastALimitNewcomersAreRefusedAndOthersCarryOn) {
-  if (!has_room_for_a_third()) {
-    GTEST_SKIP() << "the rig has no third port";
-  }
+  APPLIES_IF(has_room_for_a_third());
   start({}, {{"max-peers", "1"}, {"max-sessions", "1"}});
   connect();
   EXPECT_THAT(failure_of(must(client->worker.connect(server->node.address()))),

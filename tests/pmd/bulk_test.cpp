@@ -18,8 +18,8 @@ void send_with_tail(Rig& rig, End& from, std::string_view frame, std::string_vie
 }
 
 TEST_P(Conformance, TailsArriveBetweenTheirFrameAndTheNext) {
+  APPLIES_IF(features.tails);
   const Link link = rig.link();
-  SKIP_UNLESS(longest_tail(link) > 0);
   const auto sizes = std::to_array<std::size_t>({1, 7, 8, 9, 4099, longest_tail(link), 3});
   for (const std::size_t piece : {SIZE_MAX, std::size_t{1000}, std::size_t{5}}) {
     link.far.tail_piece = piece;
@@ -40,8 +40,8 @@ TEST_P(Conformance, TailsArriveBetweenTheirFrameAndTheNext) {
 }
 
 TEST_P(Conformance, TailCanBeTakenInsideOnFrame) {
+  APPLIES_IF(features.tails);
   const Link link = rig.link();
-  SKIP_UNLESS(longest_tail(link) > 0);
   link.far.after_frame = [&] { link.far.receive_tail(); };
   send_with_tail(rig, link.near, "short", "tail");
   send_with_tail(rig, link.near, "long", pattern(0, longest_tail(link)));
@@ -51,8 +51,8 @@ TEST_P(Conformance, TailCanBeTakenInsideOnFrame) {
 }
 
 TEST_P(Conformance, TailLeftAloneHoldsBackLaterFrames) {
+  APPLIES_IF(features.tails);
   const Link link = rig.link();
-  SKIP_UNLESS(longest_tail(link) > 0);
   link.far.when_tail = [] {};
   send_with_tail(rig, link.near, "head", "tail");
   rig.send(link.near, "next");
@@ -67,8 +67,8 @@ TEST_P(Conformance, TailLeftAloneHoldsBackLaterFrames) {
 }
 
 TEST_P(Conformance, TailsCanBeSkippedWholeOrInPart) {
+  APPLIES_IF(features.tails);
   const Link link = rig.link();
-  SKIP_UNLESS(longest_tail(link) > 0);
   std::array<std::byte, 3> start{};
   for (const bool in_part : {false, true}) {
     link.far.when_tail = [&] {
@@ -89,16 +89,11 @@ TEST_P(Conformance, TailsCanBeSkippedWholeOrInPart) {
 void check_copies(Rig& rig, Rights direction, Memory::Kind kind) {
   const Link link = rig.link();
   const bool reading = direction == Rights::read;
-  const pmd::Capabilities& lane = link.near.lane->capabilities();
-  const bool one_sided_copies = reading ? lane.reads : lane.writes;
-  SKIP_UNLESS(one_sided_copies);
   constexpr std::size_t size = pmd::max_copy_size + 4 * kib;
   const Memory local(rig.connector, pattern(1, size));
   Memory remote(rig.acceptor, pattern(2, size));
   const auto imported = remote.share(link, kind, direction);
-  if (!imported) {
-    GTEST_SKIP() << "the driver does not offer this for this kind of memory";
-  }
+  ASSERT_TRUE(imported);
 
   const std::string_view source = pattern(reading ? 2 : 1, size);
   std::string expected(pattern(reading ? 1 : 2, size));
@@ -119,27 +114,49 @@ void check_copies(Rig& rig, Rights direction, Memory::Kind kind) {
   EXPECT_TRUE((reading ? remote : local).text() == source);
 }
 
-TEST_P(Conformance, ReadsPlainMemory) { check_copies(rig, Rights::read, Memory::Kind::plain); }
+TEST_P(Conformance, OffersTheCopiesThatItDeclaresAndNoOthers) {
+  const Link link = rig.link();
+  const pmd::Capabilities& lane = link.near.lane->capabilities();
+  EXPECT_EQ(lane.reads, features.reads);
+  EXPECT_EQ(lane.writes, features.writes_mappable);
+  Memory remote(rig.acceptor, pattern(0, 4 * kib));
+  EXPECT_EQ(remote.share(link, Memory::Kind::plain, Rights::write).has_value(),
+            features.writes_plain);
+  if (features.reads) {
+    EXPECT_EQ(link.far.lane->gate()->withdraw(1), features.withdraws);
+  }
+}
+
+TEST_P(Conformance, ReadsPlainMemory) {
+  APPLIES_IF(features.reads);
+  check_copies(rig, Rights::read, Memory::Kind::plain);
+}
 
 TEST_P(Conformance, ReadsMappableMemory) {
+  APPLIES_IF(features.reads);
   check_copies(rig, Rights::read, Memory::Kind::mappable);
 }
 
-TEST_P(Conformance, WritesPlainMemory) { check_copies(rig, Rights::write, Memory::Kind::plain); }
+TEST_P(Conformance, WritesPlainMemory) {
+  APPLIES_IF(features.writes_plain);
+  check_copies(rig, Rights::write, Memory::Kind::plain);
+}
 
 TEST_P(Conformance, WritesMappableMemory) {
+  APPLIES_IF(features.writes_mappable);
   check_copies(rig, Rights::write, Memory::Kind::mappable);
 }
 
 TEST_P(Conformance, ExposureGrantsNoMoreThanWasAsked) {
+  APPLIES_IF(features.writes_mappable);
   const Link link = rig.link();
-  SKIP_UNLESS(link.near.lane->capabilities().writes);
   Memory remote(rig.acceptor, pattern(0, 4 * kib), Rights::read);
   EXPECT_FALSE(remote.share(link, Memory::Kind::plain, Rights::write));
   EXPECT_FALSE(remote.share(link, Memory::Kind::mappable, Rights::write));
 }
 
 TEST_P(Conformance, WithdrawalEndsOnlyEarlierExposuresOfItsGroups) {
+  APPLIES_IF(features.withdraws);
   const Link link = rig.link();
   const Memory local(rig.connector, pattern(1, 4 * kib));
   Memory remote(rig.acceptor, pattern(2, 4 * kib));
@@ -151,29 +168,24 @@ TEST_P(Conformance, WithdrawalEndsOnlyEarlierExposuresOfItsGroups) {
   };
   const auto withdrawn = share(63);
   const auto kept = share(1);
-  if (!withdrawn) {
-    GTEST_SKIP() << "the driver does not read plain memory";
-  }
   ASSERT_TRUE(read(withdrawn));
-  SKIP_UNLESS(link.far.lane->gate()->withdraw(pmd::GroupMask{1} << 63U));
+  ASSERT_TRUE(link.far.lane->gate()->withdraw(pmd::GroupMask{1} << 63U));
   EXPECT_FALSE(read(withdrawn));
   EXPECT_TRUE(read(kept));
   EXPECT_TRUE(read(share(63)));
 }
 
 TEST_P(Conformance, FenceEndsAccessWhileTheWorkerIsStopped) {
+  APPLIES_IF(features.reads);
   const Link link = rig.link();
   const Memory local(rig.connector, pattern(1, 4 * kib));
   Memory remote(rig.acceptor, pattern(2, 4 * kib));
   const auto imported = remote.share(link, Memory::Kind::plain, Rights::read_write);
-  if (!imported) {
-    GTEST_SKIP() << "the driver does not expose plain memory";
-  }
-  const bool writable = (imported->memory.rights & static_cast<std::uint64_t>(Rights::write)) != 0;
+  ASSERT_TRUE(imported);
   const auto gate = link.far.lane->gate();
   rig.acceptor.mode = Host::Mode::stopped;
   gate->fence();
-  EXPECT_FALSE(run(rig, link.near, writable ? Rights::write : Rights::read,
+  EXPECT_FALSE(run(rig, link.near, features.writes_plain ? Rights::write : Rights::read,
                    {local.copy(0, *imported, 0, 100)}));
   EXPECT_TRUE(remote.text() == pattern(2, 4 * kib));
 

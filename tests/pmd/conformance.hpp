@@ -2,8 +2,8 @@
 
 // The suite that every driver must pass. A driver's test program links `conformance_dep` and has:
 //
-//   INSTANTIATE_TEST_SUITE_P(Shm, Conformance,
-//                            testing::Values(Driver{shm::open_rails, "shm", "shm"}));
+//   INSTANTIATE_TEST_SUITE_P(Tcp, Conformance, testing::Values(Driver{
+//       tcp::open_rails, "tcp(lo)", "tcp(lo)", {.tails = true, .lossless = true, .wakes = true}}));
 
 #include <ostream>
 
@@ -19,9 +19,7 @@ inline void PrintTo(const Driver& driver, std::ostream* out) {  // NOLINT(*-iden
 class Conformance : public testing::TestWithParam<Driver> {
  protected:
   Rig rig{GetParam()};
+  const Features features = GetParam().features;
 };
 
 }  // namespace railyard::test
-
-#define SKIP_UNLESS(capability) \
-  if (!(capability)) GTEST_SKIP() << "the driver lacks " #capability

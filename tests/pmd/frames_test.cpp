@@ -7,10 +7,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-bool lossless(const End& end) { return end.lane->capabilities().lossless; }
-/// By the driver's doing, or the rig's.
-bool delivers_all(const End& end) { return lossless(end) || end.outward != nullptr; }
-
 /// Sends a frame of each size as fast as the lane takes them, and checks them as they arrive.
 void stream(Rig& rig, End& from, End& to, const std::vector<std::size_t>& sizes, pmd::Flush flush) {
   std::size_t sent = 0;
@@ -39,6 +35,13 @@ void fall_asleep(Rig& rig, Host& host) {
   rig.until("the worker to fall asleep", [&] { return host.asleep(); });
 }
 
+TEST_P(Conformance, CarriesFramesAsItDeclares) {
+  const pmd::Capabilities& lane = rig.link().near.lane->capabilities();
+  EXPECT_EQ(lane.tail_size > 0, features.tails);
+  EXPECT_EQ(lane.lossless, features.lossless);
+  EXPECT_EQ(rig.acceptor.port->fd() >= 0, features.wakes);
+}
+
 TEST_P(Conformance, EndsAgreeOnTheirLimits) {
   const auto [near, far] = rig.link();
   EXPECT_GE(near.lane->capabilities().frame_size, 1024U);
@@ -48,7 +51,6 @@ TEST_P(Conformance, EndsAgreeOnTheirLimits) {
 
 TEST_P(Conformance, FramesOfEverySizeArriveWholeAndInAnyOrderPromised) {
   const auto [near, far] = rig.link();
-  SKIP_UNLESS(delivers_all(near));
   const std::size_t longest = near.lane->capabilities().frame_size;
   const std::size_t short_stride = GetParam().slow ? 127 : 1;
   std::vector<std::size_t> sizes;
@@ -64,7 +66,6 @@ TEST_P(Conformance, FramesOfEverySizeArriveWholeAndInAnyOrderPromised) {
 
 TEST_P(Conformance, HeldFramesOfMixedSizesArriveBothWays) {
   const auto [near, far] = rig.link();
-  SKIP_UNLESS(delivers_all(near));
   const std::size_t longest = near.lane->capabilities().frame_size;
   std::vector<std::size_t> sizes(600);
   for (std::size_t index = 0; index < sizes.size(); ++index) {
@@ -76,7 +77,6 @@ TEST_P(Conformance, HeldFramesOfMixedSizesArriveBothWays) {
 
 TEST_P(Conformance, FlushedFrameTakesHeldOnesAlongWithoutAPoll) {
   const auto [near, far] = rig.link();
-  SKIP_UNLESS(delivers_all(near));
   rig.connector.mode = Host::Mode::stopped;
   rig.send(near, "held", pmd::Flush::later);
   rig.send(near, "flushed");
@@ -89,7 +89,6 @@ TEST_P(Conformance, FlushedFrameTakesHeldOnesAlongWithoutAPoll) {
 
 TEST_P(Conformance, OnlyWhatIsCommittedIsSent) {
   const auto [near, far] = rig.link();
-  SKIP_UNLESS(delivers_all(near));
   const std::size_t longest = near.lane->capabilities().frame_size;
   const auto claim = [&, lane = near.lane](std::string_view contents) {
     std::byte* room = nullptr;
@@ -111,7 +110,6 @@ TEST_P(Conformance, OnlyWhatIsCommittedIsSent) {
 
 TEST_P(Conformance, CallbackCanSend) {
   const Link link = rig.link();
-  SKIP_UNLESS(delivers_all(link.near));
   link.far.after_frame = [&] { EXPECT_TRUE(link.far.try_send(link.far.frames.back())); };
   for (std::size_t round = 0; round < 10; ++round) {
     rig.send(link.near, pattern(round, 8));
@@ -120,8 +118,8 @@ TEST_P(Conformance, CallbackCanSend) {
 }
 
 TEST_P(Conformance, FramesSentBeforeTheAcceptorAttachesAreKept) {
+  APPLIES_IF(features.lossless);
   End& near = rig.connector.attach(must(rig.connect()).lane);
-  SKIP_UNLESS(lossless(near));
   for (std::size_t index = 0; index < 8; ++index) {
     rig.send(near, pattern(index, 100));
   }
@@ -131,8 +129,8 @@ TEST_P(Conformance, FramesSentBeforeTheAcceptorAttachesAreKept) {
 }
 
 TEST_P(Conformance, StoppedReceiverPushesBackAndLosesNothing) {
+  APPLIES_IF(features.lossless);
   const auto [near, far] = rig.link();
-  SKIP_UNLESS(lossless(near));
   for (const std::size_t size : {std::size_t{1000}, near.lane->capabilities().frame_size}) {
     rig.acceptor.mode = Host::Mode::stopped;
     const std::size_t count = rig.fill(near, size);
@@ -152,7 +150,6 @@ TEST_P(Conformance, ManyLanesShareAPort) {
   while (links.size() < lanes) {
     links.push_back(rig.link());
   }
-  SKIP_UNLESS(delivers_all(links[0].near));
   for (std::size_t round = 0; round < rounds; ++round) {
     for (std::size_t lane = 0; lane < lanes; ++lane) {
       rig.send(links[lane].near, pattern(round, 50 + lane));
@@ -177,7 +174,7 @@ TEST_P(Conformance, IdlePortReportsNoWorkAndStillReceives) {
 }
 
 TEST_P(Conformance, FrameWakesASleeper) {
-  SKIP_UNLESS(rig.acceptor.port->fd() >= 0);
+  APPLIES_IF(features.wakes);
   const auto [near, far] = rig.link();
   for (const Duration idleness : {0s, 0s, 60s, 0s}) {
     rig.acceptor.mode = Host::Mode::polling;
@@ -189,7 +186,7 @@ TEST_P(Conformance, FrameWakesASleeper) {
 }
 
 TEST_P(Conformance, WorkThatPrecedesPrepareWaitIsNotSleptOn) {
-  SKIP_UNLESS(rig.acceptor.port->fd() >= 0);
+  APPLIES_IF(features.wakes);
   const Link link = rig.link();
   const auto expect_awake = [&](std::string_view after_what) {
     if (rig.acceptor.port->prepare_wait()) {
@@ -209,7 +206,7 @@ TEST_P(Conformance, WorkThatPrecedesPrepareWaitIsNotSleptOn) {
 }
 
 TEST_P(Conformance, ReturnedRoomWakesASleeper) {
-  SKIP_UNLESS(rig.connector.port->fd() >= 0);
+  APPLIES_IF(features.wakes);
   const Link link = rig.link();
   rig.acceptor.mode = Host::Mode::stopped;
   rig.fill(link.near, 4096);
@@ -223,7 +220,7 @@ TEST_P(Conformance, ReturnedRoomWakesASleeper) {
 }
 
 TEST_P(Conformance, PeersCloseWakesASleeper) {
-  SKIP_UNLESS(rig.acceptor.port->fd() >= 0);
+  APPLIES_IF(features.wakes);
   const Link link = rig.link();
   fall_asleep(rig, rig.acceptor);
   link.near.lane->close();

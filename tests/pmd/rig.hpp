@@ -17,12 +17,28 @@
 
 namespace railyard::test {
 
+/// The optional parts of the contract that a driver must offer. The suite fails if it offers fewer,
+/// and if it offers more, since those would go untested.
+struct Features {
+  bool tails = false;
+  bool lossless = false;
+  bool wakes = false;  ///< a port has a descriptor to sleep on
+  bool reads = false;
+  bool writes_mappable = false;
+  bool writes_plain = false;
+  bool withdraws = false;  ///< a gate can end one group's access without a fence
+};
+
+inline constexpr Features rdma_features{
+    .lossless = true, .wakes = true, .reads = true, .writes_mappable = true, .writes_plain = true};
+
 /// What a driver gives to join the suite.
 struct Driver {
   pmd::OpenRails* open_rails = nullptr;
   /// Each as for `--net`. The first rail that it opens is used.
   std::string connector_net;
   std::string acceptor_net;
+  Features features{};
   /// For an emulated device: tries fewer frame sizes.
   bool slow = false;
   /// Its network has been made to drop packets, so the rig sends again what does not come.

@@ -8,7 +8,11 @@
 
 namespace railyard::test {
 
-INSTANTIATE_TEST_SUITE_P(Shm, Conformance, testing::Values(Driver{shm::open_rails, "shm", "shm"}));
+// Cross-memory attach only reads, so memory that cannot be mapped is never written from afar.
+constexpr Features shm_features{
+    .lossless = true, .wakes = true, .reads = true, .writes_mappable = true, .withdraws = true};
+INSTANTIATE_TEST_SUITE_P(Shm, Conformance,
+                         testing::Values(Driver{shm::open_rails, "shm", "shm", shm_features}));
 
 namespace {
 

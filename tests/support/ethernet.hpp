@@ -2,20 +2,14 @@
 
 // What tests/rigs/on-ethernet gives a test.
 
-#include <cstdlib>
 #include <string>
 #include <vector>
 
 #include "lcore/cpu_set.hpp"
 #include "lcore/eal.hpp"
+#include "support/variable.hpp"
 
 namespace railyard::test {
-
-/// Empty if it is not set.
-inline std::string variable(const char* name) {
-  const char* const value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 /// Starts EAL with both ports. Off the rig, and after the first time, it does nothing.
 inline Status probe_rigs_ports() {

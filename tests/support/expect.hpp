@@ -35,3 +35,9 @@ MATCHER_P2(FailsWith, code, text, std::string(to_string(code)) + " saying " + te
 
 }  // namespace test
 }  // namespace railyard
+
+/// Ends a case that means nothing on this rig, so that `tools/check` does not count it. The
+/// condition must come from what the test declares: one that asks the product would hide its
+/// faults.
+#define APPLIES_IF(condition) \
+  if (!(condition)) GTEST_SKIP() << "does not apply without " #condition

@@ -17,6 +17,7 @@ Driver tcp_driver(const std::string& net) {
   return {.open_rails = tcp::open_rails,
           .connector_net = net,
           .acceptor_net = net,
+          .features = {.tails = true, .lossless = true, .wakes = true},
           .adopt = tcp::adopt};
 }
 

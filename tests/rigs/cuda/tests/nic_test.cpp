@@ -142,10 +142,10 @@ TEST_F(Nic, RegistrationIsRefusedWithAReason) {
   control.set("bar1", std::to_string(forever).c_str());
 }
 
-TEST_F(Nic, ScatterToCqeCrashes) {
-  if (!std::string_view(link.pd(0)->context->device->name).starts_with("mlx5")) {
-    GTEST_SKIP() << "only mlx5 scatters";
-  }
+// Only mlx5 puts a short message in its completion, from where the provider copies it.
+using Mlx5Nic = Nic;
+
+TEST_F(Mlx5Nic, ScatterToCqeCrashes) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto receive_one_byte = [this] {
     std::signal(SIGSEGV, SIG_DFL);  // not a sanitizer's

@@ -12,11 +12,7 @@ using Rdma = Pair;
 using InOrder = Pair;
 
 class Writes : public Pair {
-  void SetUp() override {
-    if (!near.can_write()) {
-      GTEST_SKIP() << "RDMA write needs rdma-core 46 or later";
-    }
-  }
+  void SetUp() override { ASSERT_TRUE(near.can_write()) << "this needs rdma-core 46 or later"; }
 };
 
 TEST_F(Sends, EverySizeArrivesWholeAndAlone) {
