@@ -5,9 +5,12 @@ if not (gtest.found() and gmock.found() and rapidcheck.found())
   subdir_done()
 endif
 
+# What is tested keeps its own optimisation, and the tests only need to compile quickly. Optimising
+# them under a sanitizer would double that time.
+test_optimisation = get_option('b_sanitize') == 'none' ? '-O1' : '-O0'
+
 test_dep = declare_dependency(
-  # What is tested keeps its own optimisation; the tests only need to compile quickly.
-  compile_args: '-O1',
+  compile_args: test_optimisation,
   include_directories: include_directories('.'),
   dependencies: [core_dep, gtest, gmock, rapidcheck],
 )
@@ -16,9 +19,16 @@ in_guest = find_program('rigs/in-guest')
 on_model = find_program('rigs/on-model')
 guest_limits = {'VM_TIMEOUT': '900'}
 
-# Each folder adds its programs. The suite `threads` also runs under ThreadSanitizer, the suite
-# `guest` boots a Soft-RoCE guest, the suite `once` is too long to repeat under the sanitizers, and
-# the suite `package` is a stage of its own.
+python = find_program('python3')
+harness = ['-B', files('apps/harness.py')]
+
+# A test's suite says in which build tools/check runs it:
+#   (none)     under ASan and UBSan
+#   threads    there, and also under ThreadSanitizer
+#   optimised  in the optimised build instead
+#   full       in the optimised build, and only for `tools/check --full`
+#   package    likewise, but in a stage of its own
+# Tests run several at a time. A long one has a priority, so that it is not the last to start.
 subdir('rigs/vnic')
 subdir('rigs/cuda')
 subdir('base')
@@ -41,4 +51,5 @@ subdir('gpudirect')
 subdir('bench')
 subdir('apps')
 subdir('soak')
+subdir('tools')
 subdir('packaging')

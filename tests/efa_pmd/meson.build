@@ -17,9 +17,8 @@ foreach generation, library : {'send': 'system', 'read': 'system', 'write': 'cur
     'efa_pmd_' + generation,
     on_model,
     args: [host, efa_test, '--gtest_filter=-EndlessSilence.*'],
-    env: vnic_env,
+    env: vnic_env + {'RAILYARD_TEST_EFA_GENERATION': generation},
     depends: vnic_model,
-    suite: generation == 'send' ? 'once' : [],
     timeout: 600,
   )
   test(
@@ -28,7 +27,7 @@ foreach generation, library : {'send': 'system', 'read': 'system', 'write': 'cur
     args: [host, node_test, '--gtest_filter=On/*'],
     env: vnic_env + efa_nets,
     depends: [vnic_model, server_process],
-    suite: generation == 'read' ? [] : 'once',
+    suite: generation == 'read' ? [] : 'full',
     timeout: 600,
   )
 endforeach
@@ -45,20 +44,25 @@ test(
   timeout: 300,
 )
 
-test(
-  'efa_nodes',
-  on_model,
-  args: [
-    ['system', '--device', 'efa:65', '--generation', 'read', '--max-ah', '8', '--'],
-    executable(
-      'efa_nodes_test',
-      'nodes_test.cpp',
-      dependencies: test_dep,
-      link_with: node_rig,
-      build_by_default: false,
-    ),
-  ],
-  env: vnic_env,
-  depends: vnic_model,
-  timeout: 600,
+efa_nodes_test = executable(
+  'efa_nodes_test',
+  'nodes_test.cpp',
+  dependencies: test_dep,
+  link_with: node_rig,
+  build_by_default: false,
 )
+foreach name, run : {'efa_nodes': ['-Efa/Crowd.*/1', []], 'efa_large_nids': ['Efa/Crowd.*/1', 'full']}
+  test(
+    name,
+    on_model,
+    args: [
+      ['system', '--device', 'efa:65', '--generation', 'read', '--max-ah', '8', '--'],
+      [efa_nodes_test, '--gtest_filter=' + run[0]],
+    ],
+    env: vnic_env,
+    depends: vnic_model,
+    suite: run[1],
+    priority: 1,
+    timeout: 600,
+  )
+endforeach

@@ -35,13 +35,13 @@ foreach run : [
     args: [run[0], run[1], eth_test, '--gtest_filter=Eth/*:EthRig.*:' + run[2]],
     env: ethernet_env,
     depends: packet_loss_shim,
-    suite: run[1] == '1' ? 'once' : [],
+    suite: run[1] == '1' ? 'full' : [],
     timeout: 600,
   )
 endforeach
 
 # The cases that stop and kill a peer need a port that another process can open too.
-foreach run : [['memif', '10', 'On/*-On/Faults.*', []], ['bridge', '1', 'On/*', ['once']]]
+foreach run : [['memif', '10', 'On/*-On/Faults.*', []], ['bridge', '1', 'On/*', ['full']]]
   test(
     'node_eth_@0@_loss_@1@'.format(run[0], run[1]),
     on_ethernet,

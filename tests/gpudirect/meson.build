@@ -41,7 +41,7 @@ gpu_test = executable(
 gpu_needs = [cuda_stand_in, server_process, vnic_model]
 
 # On the machine's own libcuda, or skipped.
-test('gpu_real', gpu_test, depends: server_process, timeout: 900)
+test('gpu_real', gpu_test, depends: server_process, suite: 'full', timeout: 900)
 test('gpu', gpu_test, env: cuda_env, depends: gpu_needs, timeout: 600)
 test(
   'gpu_host_only',
@@ -79,7 +79,7 @@ foreach name, row : gpu_hosts
     args: [host, gpu_test, '--gtest_filter=On/*'],
     env: vnic_env + cuda_env + nets,
     depends: gpu_needs,
-    suite: name in ['efa_read', 'mlx5_xrc'] ? [] : 'once',
+    suite: name in ['efa_read', 'mlx5_xrc'] ? [] : 'full',
     timeout: 600,
   )
   foreach conformance : row[3]
@@ -89,7 +89,7 @@ foreach name, row : gpu_hosts
       args: [host, conformance, '--gtest_filter=*/Conformance.*'],
       env: vnic_env + cuda_env + {'RAILYARD_TEST_DEVICE': 'cuda:0'},
       depends: gpu_needs,
-      suite: 'once',
+      suite: 'full',
       timeout: 600,
     )
   endforeach
@@ -109,7 +109,7 @@ foreach name, machine : {'gpu_rails': {}, 'gpu_rails_p5': {'REAL_TOPOLOGY': p5}}
     args: ['system', '--device', 'efa:32', '--generation', 'read', '--', gpu_rails_test],
     env: vnic_env + cuda_env + machine,
     depends: gpu_needs,
-    suite: 'once',
+    suite: 'full',
     timeout: 600,
   )
 endforeach

@@ -14,8 +14,8 @@ test(
     build_by_default: false,
   ),
   env: guest_limits,
-  suite: 'guest',
-  is_parallel: false,
+  suite: 'optimised',
+  priority: 2,
   timeout: 2000,
 )
 
@@ -64,8 +64,8 @@ executable(
 )
 test(
   'path_cache_opensm',
-  find_program('python3'),
-  args: ['-B', files('../apps/harness.py'), 'subnet_test'],
+  python,
+  args: [harness, 'subnet_test'],
   env: {
     'PYTHONPATH': meson.current_source_dir(),
     'PROGRAMS': meson.project_build_root() / 'apps',
@@ -75,7 +75,7 @@ test(
   },
   depends: [programs, path_client, port_event_probe, umad_shim],
   protocol: 'tap',
-  is_parallel: false,
+  priority: 1,
   timeout: 1200,
 )
 
@@ -102,29 +102,32 @@ foreach name, host : {
     args: [host[0], '--device', 'mlx5:4', host[1], '--', mlx5_test, '--gtest_filter=' + host[2]],
     env: vnic_env,
     depends: vnic_model,
-    suite: host[0] == 'current' ? 'once' : [],
+    suite: host[0] == 'current' ? 'full' : [],
     timeout: 600,
   )
 endforeach
 
-test(
-  'mlx5_nodes',
-  on_model,
-  args: [
-    ['system', '--device', 'mlx5:2', '--'],
-    executable(
-      'mlx5_nodes_test',
-      'nodes_test.cpp',
-      dependencies: test_dep,
-      link_with: node_rig,
-      build_by_default: false,
-    ),
-  ],
-  # Blocks in malloc's per-thread caches would count as in use.
-  env: vnic_env + {'GLIBC_TUNABLES': 'glibc.malloc.tcache_count=0'},
-  depends: [vnic_model, server_process],
-  timeout: 900,
+mlx5_nodes_test = executable(
+  'mlx5_nodes_test',
+  'nodes_test.cpp',
+  dependencies: test_dep,
+  link_with: node_rig,
+  build_by_default: false,
 )
+# Without ASan to find leaks, it takes a thousand kills for one to show.
+foreach name, run : {'mlx5_nodes': ['*', []], 'mlx5_kills': ['Kills.*', 'full']}
+  test(
+    name,
+    on_model,
+    args: ['system', '--device', 'mlx5:2', '--', mlx5_nodes_test, '--gtest_filter=' + run[0]],
+    # Blocks in malloc's per-thread caches would count as in use.
+    env: vnic_env + {'GLIBC_TUNABLES': 'glibc.malloc.tcache_count=0'},
+    depends: [vnic_model, server_process],
+    suite: run[1],
+    priority: 1,
+    timeout: 900,
+  )
+endforeach
 
 foreach name, host : {'rc': [[], 'qp=rc'], 'xrc': [[], 'qp=xrc'], 'no_ip': [['--no-ip'], 'path=verbs']}
   test(
@@ -136,7 +139,7 @@ foreach name, host : {'rc': [[], 'qp=rc'], 'xrc': [[], 'qp=xrc'], 'no_ip': [['--
       'RAILYARD_TEST_SERVER_NET': 'o2ib0(mlx5_1;@0@)'.format(host[1]),
     },
     depends: [vnic_model, server_process],
-    suite: name == 'xrc' ? [] : 'once',
+    suite: name == 'xrc' ? [] : 'full',
     timeout: 600,
   )
 endforeach

@@ -1,4 +1,10 @@
-node_rig = static_library('node_rig', 'rig.cpp', dependencies: test_dep, build_by_default: false)
+node_rig = static_library(
+  'node_rig',
+  'rig.cpp',
+  cpp_args: '-O1',  # it fills and compares megabytes
+  dependencies: test_dep,
+  build_by_default: false,
+)
 server_process = executable(
   'server_process',
   'server_process.cpp',
@@ -21,7 +27,17 @@ node_test = executable(
   link_with: node_rig,
   build_by_default: false,
 )
-test('node', node_test, depends: server_process, workdir: meson.project_source_root(), timeout: 600)
+foreach name, cases : {'node': '-On/*', 'node_shm': 'On/*/shm*', 'node_tcp': 'On/*-*/shm*'}
+  test(
+    name,
+    node_test,
+    args: '--gtest_filter=' + cases,
+    depends: server_process,
+    workdir: meson.project_source_root(),
+    priority: 1,
+    timeout: 600,
+  )
+endforeach
 
 test(
   'node_monitoring',
@@ -61,8 +77,8 @@ test(
   ],
   env: guest_limits,
   depends: server_process,
-  suite: 'guest',
-  is_parallel: false,
+  suite: 'full',
+  priority: 2,
   timeout: 2000,
 )
 foreach driver, net : {'shm': 'shm', 'tcp': 'tcp0(lo)'}

@@ -2,7 +2,7 @@ foreach subject : ['install', 'debian', 'subproject']
   test(
     'package-' + subject,
     python,
-    args: ['-B', files('../apps/harness.py'), subject + '_test'],
+    args: [harness, subject + '_test'],
     env: {
       'PROGRAMS': meson.project_build_root() / 'apps',
       'PYTHONPATH': meson.current_source_dir(),
@@ -11,7 +11,6 @@ foreach subject : ['install', 'debian', 'subproject']
     depends: [public_library, programs, man_pages],
     suite: 'package',
     protocol: 'tap',
-    is_parallel: false,
     timeout: 2400,
   )
 endforeach

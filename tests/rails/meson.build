@@ -45,7 +45,6 @@ test(
     'VM_APPEND': 'numa_guest',
     'VM_QEMU': ' '.join(two_numa_nodes),
   },
-  suite: 'guest',
-  is_parallel: false,
+  suite: 'optimised',
   timeout: 2000,
 )

@@ -59,20 +59,27 @@ test(
     dependencies: test_dep,
     build_by_default: false,
   ),
-  suite: 'once',
+  suite: 'optimised',
   timeout: 300,
 )
 
-test(
-  'sim',
-  find_program('python3'),
-  args: ['-B', files('../apps/harness.py'), 'sim_test'],
-  env: {
-    'PROGRAMS': meson.current_build_dir(),
-    'PYTHONPATH': meson.current_source_dir(),
-    'SANITIZERS': get_option('b_sanitize'),
-  },
-  depends: [sim, mutant],
-  protocol: 'tap',
-  timeout: 600,
-)
+# The sanitizers see what a seed does to memory, and the optimised build tries more seeds.
+foreach name, run : {
+  'sim': ['sim_test', [sim, mutant], 'optimised'],
+  'sim_sanitized': ['sim_test.Simulator.test_the_promises_hold_and_every_mechanism_is_reached', sim, []],
+}
+  test(
+    name,
+    python,
+    args: [harness, run[0]],
+    env: {
+      'PROGRAMS': meson.current_build_dir(),
+      'PYTHONPATH': meson.current_source_dir(),
+      'SANITIZERS': get_option('b_sanitize'),
+    },
+    depends: run[1],
+    suite: run[2],
+    protocol: 'tap',
+    timeout: 600,
+  )
+endforeach

@@ -14,6 +14,6 @@ test(
   'soak',
   python,
   args: ['-B', files('../../tools/soak'), '--minutes=0', '--seed=1', '--node', soak_node],
-  is_parallel: false,
+  priority: 1,
   timeout: 600,
 )

@@ -10,10 +10,10 @@ build_packages=(
 test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev)
 check_packages=(
   "${test_libraries[@]}"
-  clang-format-19 clang-tidy-19 clang-tools-19 shellcheck mypy mold git jq iproute2 nftables
+  clang-format-19 clang-tidy-22 clang-tools-22 shellcheck mypy python3-venv mold git jq iproute2 nftables
   opensm ibsim-utils libumad2sim0 infiniband-diags
   ibverbs-utils rdmacm-utils ucx-utils perftest libfabric-bin python3-pyverbs
-  rsync strace openmpi-bin
+  rsync strace openmpi-bin acl
 )
 fuzz_packages=(clang-19 libclang-rt-19-dev llvm-19)
 debian_packages=(debhelper)

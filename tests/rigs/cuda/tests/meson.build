@@ -1,5 +1,5 @@
 cuda_rig_dep = declare_dependency(
-  compile_args: '-O1',
+  compile_args: test_optimisation,
   include_directories: include_directories('..'),
   link_with: cuda_stand_in,
   dependencies: [cuda, gtest],
@@ -21,11 +21,9 @@ test(
 foreach device, endpoint : {'efa': 'endpoint.cpp', 'mlx5': 'mlx5/end.cpp'}
   test(
     'vnic-gpu-' + device,
-    find_program('../../vnic/tests/on-fabric'),
+    on_model,
     args: [
-      '--device',
-      device + ':2',
-      '--',
+      ['system', '--device', device + ':2', '--'],
       executable(
         'vnic_gpu_@0@_test'.format(device),
         device + '_link.cpp',
@@ -35,9 +33,9 @@ foreach device, endpoint : {'efa': 'endpoint.cpp', 'mlx5': 'mlx5/end.cpp'}
         dependencies: [cuda_rig_dep, vnic_test_dep, dependency('libmlx5', include_type: 'system')],
         build_by_default: false,
       ),
+      device == 'mlx5' ? [] : '--gtest_filter=-Mlx5*',
     ],
     env: vnic_test_env + cuda_env,
     depends: vnic_model,
-    is_parallel: false,
   )
 endforeach

@@ -1,5 +1,5 @@
 vnic_test_dep = declare_dependency(
-  compile_args: '-O1',
+  compile_args: test_optimisation,
   include_directories: include_directories('..'),
   dependencies: [verbs, dependency('libefa', include_type: 'system'), threads],
 )
@@ -21,31 +21,30 @@ vnic_test = executable(
   dependencies: [vnic_test_dep, gtest],
   build_by_default: false,
 )
-vnic_test_env = vnic_env + {
-  'VNIC': meson.project_source_root() / 'tools/vnic',
-  'PEER': vnic_peer.full_path(),
-}
+vnic_test_env = vnic_env + {'PEER': vnic_peer.full_path()}
 
 # Each needs a host of its own: the options, and the cases that run there.
 foreach name, host : {
   'vnic': [
     ['--max-ah', '4', '--max-mr', '8', '--timeout', '50'],
-    '-Events.*:InOrder.*:LongTimeout.*:*Generation.*',
+    '-Events.*:InOrder.*:LongTimeout.*:*Generation.*:Writes.*',
   ],
   'vnic-events': [[], 'Events.*'],
   'vnic-in-order': [['--in-order'], 'InOrder.*'],
   'vnic-long-timeout': [['--timeout', '600000'], 'LongTimeout.*'],
   'vnic-read': [['--generation', 'read'], 'ReadGeneration.*'],
   'vnic-send': [['--generation', 'send'], 'SendGeneration.*'],
+  'vnic-write': [['--timeout', '50'], 'Writes.*'],
 }
+  # rdma-core 44 has no RDMA write.
+  library = name == 'vnic-write' ? 'current' : 'system'
   test(
     name,
-    find_program('on-fabric'),
-    args: ['--device', 'efa:2', host[0], '--', vnic_test, '--gtest_filter=' + host[1]],
+    on_model,
+    args: [library, '--device', 'efa:2', host[0], '--', vnic_test, '--gtest_filter=' + host[1]],
     env: vnic_test_env,
     depends: [vnic_model, vnic_peer],
     suite: name == 'vnic-events' ? ['threads'] : [],
-    is_parallel: false,
     timeout: 300,
   )
 endforeach
@@ -71,31 +70,31 @@ foreach name, host : {
 }
   test(
     name,
-    find_program('on-fabric'),
-    args: ['--device', 'mlx5:2', host[0], '--', vnic_mlx5_test, '--gtest_filter=' + host[1]],
+    on_model,
+    args: [
+      ['system', '--device', 'mlx5:2', host[0], '--'],
+      [vnic_mlx5_test, '--gtest_filter=' + host[1]],
+    ],
     env: vnic_test_env,
     depends: vnic_model,
-    is_parallel: false,
     timeout: 300,
   )
 endforeach
 
-# Other people's programs are never instrumented, so once is enough.
-if get_option('b_sanitize') == 'none'
+# The launcher, and then other people's programs as judges of the model.
+foreach subject, suite : {'tool': 'optimised', 'programs': 'full', 'mlx5_programs': 'full'}
   test(
-    'vnic-programs',
-    find_program('python3'),
-    args: [
-      '-B',
-      files('../../../apps/harness.py'),
-      'vnic_tool_test',
-      'vnic_programs_test',
-      'vnic_mlx5_programs_test',
-    ],
-    env: vnic_test_env + {'PROGRAMS': '/usr/bin', 'PYTHONPATH': meson.current_source_dir()},
+    'vnic-' + subject,
+    python,
+    args: [harness, 'vnic_@0@_test'.format(subject)],
+    env: vnic_test_env + {
+      'VNIC': meson.project_source_root() / 'tools/vnic',
+      'PROGRAMS': '/usr/bin',
+      'PYTHONPATH': meson.current_source_dir(),
+    },
     depends: vnic_model,
+    suite: suite,
     protocol: 'tap',
-    is_parallel: false,
     timeout: 600,
   )
-endif
+endforeach
