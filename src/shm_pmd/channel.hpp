@@ -39,7 +39,7 @@ class Doorbell {
   void ring() { word().store(1, std::memory_order_release); }
   [[nodiscard]] bool rung() const { return word().load(std::memory_order_relaxed) != 0; }
   /// Comes before the look at the sockets, so that no ring is lost.
-  void reset() { word().exchange(0); }
+  void clear() { word().exchange(0); }
 
  private:
   using Word = std::atomic<std::uint64_t>;

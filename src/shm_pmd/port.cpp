@@ -80,7 +80,7 @@ void Port::attend(Deadline now) {
     park_quiet_lanes();
   }
   waited_ = false;
-  doorbell_->reset();
+  doorbell_->clear();
   if (!lanes_.empty()) {
     drain_sockets();
   }

@@ -20,7 +20,8 @@ TEST_P(GpuMessages, OfEverySizeAndKindArriveInOrderAmongOthers) {
     std::deque<Ending> endings;
     for (const std::size_t size : {1UL, 8UL, 8 * kib, 8 * kib + 1, 100 * kib, 300 * kib, 2 * mib}) {
       const Bytes payload = source.bytes().subspan(3, size);
-      const Data copy(contents.begin() + 3, contents.begin() + 3 + std::ptrdiff_t(size));
+      const Data copy(contents.begin() + 3,
+                      contents.begin() + 3 + static_cast<std::ptrdiff_t>(size));
       must(session.send(inbox, payload));
       must(session.send(inbox, payload, {endings.emplace_back().callback()}));
       must(session.send(inbox, pattern(5, size)));

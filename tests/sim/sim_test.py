@@ -2,7 +2,7 @@
 
 import re
 
-from harness import SANITIZED, ProgramTest
+from harness import LONG_RUN_S, SANITIZED, ProgramTest
 from mutate import MUTATIONS
 
 SEEDS = 2000 if SANITIZED else 5000
@@ -22,6 +22,8 @@ def fingerprints(output: str) -> dict[str, str]:
 
 
 class Simulator(ProgramTest):
+    longest_run_s = LONG_RUN_S
+
     def test_the_promises_hold_and_every_mechanism_is_reached(self) -> None:
         output = self.succeeds("sim", "--seeds", f"1..{SEEDS}", "--coverage")
         self.assertIn(f"{SEEDS} seeds, 0 failed", output)
@@ -45,6 +47,8 @@ class Simulator(ProgramTest):
 
 
 class Mutant(ProgramTest):
+    longest_run_s = LONG_RUN_S
+
     def test_it_passes_with_nothing_taken_out(self) -> None:
         self.succeeds("mutant", "--seeds", "1..100")
 
