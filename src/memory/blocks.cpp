@@ -60,7 +60,7 @@ BlockPtr BlockPool::take(std::size_t size, const std::shared_ptr<Account>& accou
   if (account) {
     account->charge(capacity);
   }
-  return BlockPtr(::new (memory) Block{0, this, size, capacity, heap, 1, account});
+  return BlockPtr(::new (memory) Block{this, size, capacity, heap, 1, account});
 }
 
 Ring<Block>* BlockPool::cache_for(std::size_t capacity) {

@@ -51,7 +51,6 @@ class Account {
 
 /// The header in front of a buffer's bytes.
 struct alignas(cache_line) Block {
-  std::uintptr_t pool_word = 0;  ///< the pool's, while the block is free
   BlockPool* pool = nullptr;
   std::size_t size = 0;
   std::size_t capacity = 0;
@@ -68,7 +67,7 @@ struct BlockReleaser {
 };
 using BlockPtr = std::unique_ptr<Block, BlockReleaser>;
 
-/// Small blocks come from `rte_mempool`s, and large ones from the heap, through a cache. Any thread
+/// Small blocks come from pools, and large ones from the heap, through a cache. Any thread
 /// may take and release; in steady state neither allocates.
 class BlockPool : Immovable {
  public:
@@ -83,7 +82,7 @@ class BlockPool : Immovable {
   BlockPtr take(std::size_t size) {
     constexpr std::size_t smallest = pooled_capacities.front();
     void* const memory = size <= smallest ? pools_.front().take(owner.caller()) : nullptr;
-    return memory != nullptr ? BlockPtr(::new (memory) Block{0, this, size, smallest})
+    return memory != nullptr ? BlockPtr(::new (memory) Block{this, size, smallest})
                              : take(size, {});
   }
   /// Gives the cached large blocks back to the system.

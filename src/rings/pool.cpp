@@ -1,49 +1,60 @@
 #include "rings/pool.hpp"
 
 #include <algorithm>
-#include <atomic>
 
-#include <rte_errno.h>
-
-#include "base/errors.hpp"
-#include "base/fork.hpp"
-#include "rings/eal_memory.hpp"
+#include "base/units.hpp"
 
 namespace railyard {
-namespace {
-
-constexpr unsigned largest_cache = 64;
-
-}  // namespace
-
-// A forked child shares EAL's heap.
-void Pool::Deleter::operator()(rte_mempool* pool) const {
-  rte_mempool_free(in_forked_child() ? nullptr : pool);
-}
-
-void Pool::Deleter::operator()(rte_mempool_cache* cache) const {
-  rte_mempool_cache_free(in_forked_child() ? nullptr : cache);
-}
 
 Result<Pool> Pool::create(unsigned count, std::size_t size, int numa_node) {
-  static std::atomic<unsigned> serial = 0;
-  const std::string name = fmt::format("railyard{}", serial++);
   Pool pool;
-  for (const int node : {numa_node, SOCKET_ID_ANY}) {
-    pool.cache_.reset(rte_mempool_cache_create(std::clamp(count / 8, 1U, largest_cache), node));
-    pool.pool_.reset(rte_mempool_create(name.c_str(), count, static_cast<unsigned>(size), 0, 0,
-                                        nullptr, nullptr, nullptr, nullptr, node,
-                                        RTE_MEMPOOL_F_NO_IOVA_CONTIG | RTE_MEMPOOL_F_NO_SPREAD));
-    if (pool.pool_ && pool.cache_) {
-      return pool;
+  pool.stride_ = round_up(size, cache_line);
+  auto memory = allocate_eal_memory(count * pool.stride_, numa_node, "a pool");
+  if (!memory) {
+    return memory.error();
+  }
+  pool.memory_ = std::move(*memory);
+  pool.batch_ = std::clamp<std::size_t>(count / 16, 1, largest_batch);
+  pool.stack_ = std::make_unique<Stack>(count);
+  for (std::uint32_t index = 0; index < count; ++index) {
+    pool.stack_->below[index] = index + 1 < count ? index + 1 : none;
+  }
+  pool.stack_->top = {0, 0};
+  return pool;
+}
+
+std::size_t Pool::pop(std::span<void*> items) {
+  // Each read of the top pairs with the release in `push`.
+  for (Stack::Top top = stack_->top.load(std::memory_order_acquire);;) {
+    std::size_t count = 0;
+    std::uint32_t index = top.index;
+    for (; count < items.size() && index != none; ++count) {
+      items[count] = at(index);
+      index = stack_->below[index].load(std::memory_order_relaxed);
+    }
+    if (count == 0 || stack_->top.compare_exchange_weak(top, {index, top.changes + 1},
+                                                        std::memory_order_acquire)) {
+      return count;
     }
   }
-  if (rte_errno == EINVAL) {
-    return fail(Errc::system,
-                "DPDK has no ring mempool driver; install librte-mempool-ring, or name it with the "
-                "EAL argument -d");
+}
+
+void Pool::push(std::span<void* const> items) {
+  const auto index_of = [this](void* item) {
+    const auto offset = static_cast<std::size_t>(static_cast<std::byte*>(item) - memory_.get());
+    return static_cast<std::uint32_t>(offset / stride_);
+  };
+  const std::uint32_t lowest = index_of(items.front());
+  std::uint32_t highest = lowest;
+  for (void* const item : items.subspan(1)) {
+    const std::uint32_t index = index_of(item);
+    stack_->below[index].store(std::exchange(highest, index), std::memory_order_relaxed);
   }
-  return out_of_eal_memory(count * size, "a pool");
+  Stack::Top top = stack_->top.load(std::memory_order_relaxed);
+  do {
+    stack_->below[lowest].store(top.index, std::memory_order_relaxed);
+  } while (!stack_->top.compare_exchange_weak(
+      top, {highest, top.changes + 1}, std::memory_order_release, std::memory_order_relaxed));
 }
 
 }  // namespace railyard

@@ -1,17 +1,26 @@
 #pragma once
 
+#include <array>
+#include <atomic>
+#include <cstdint>
 #include <memory>
-
-#include <rte_mempool.h>
+#include <span>
+#include <vector>
 
 #include <railyard/result.hpp>
 
+#include "base/cpu.hpp"
+#include "rings/eal_memory.hpp"
+
 namespace railyard {
 
-/// Which thread asks a pool: its owner has a cache, and the others go straight to the shared ring.
+/// Which thread asks a pool: its owner has a cache, and the others go straight to the shared stack.
 enum class Caller : bool { other, owner };
 
 /// A fixed number of equal, cache-aligned pieces of EAL memory. Any thread may take and give.
+///
+/// Application threads can be preempted anywhere. In an `rte_mempool`'s ring that makes all the
+/// others spin, the worker included, so the free pieces are kept on a lock-free stack instead.
 class Pool {
  public:
   static Result<Pool> create(unsigned count, std::size_t size, int numa_node);
@@ -20,43 +29,60 @@ class Pool {
 
   /// Null if the pool is empty.
   void* take(Caller caller) {
-    void* item = nullptr;
-    if (rte_mempool_generic_get(pool_.get(), &item, 1, cache_for(caller)) != 0) {
-      return nullptr;
+    if (caller == Caller::other) {
+      void* item = nullptr;
+      return pop({&item, 1}) != 0 ? item : nullptr;
     }
-    hand_over(item, Direction::taken);
-    return item;
+    if (cached_ == 0) [[unlikely]] {
+      cached_ = pop({cache_.data(), batch_});
+    }
+    return cached_ != 0 ? cache_[--cached_] : nullptr;
   }
 
   void give(void* item, Caller caller) {
-    hand_over(item, Direction::given);
-    rte_mempool_generic_put(pool_.get(), &item, 1, cache_for(caller));
+    if (caller == Caller::other) {
+      push({&item, 1});
+      return;
+    }
+    if (cached_ == 2 * batch_) [[unlikely]] {
+      cached_ = batch_;
+      push({&cache_[batch_], batch_});
+    }
+    cache_[cached_++] = item;
   }
+
+  /// The piece with this index, whether or not it is free.
+  [[nodiscard]] void* at(std::uint32_t index) const { return memory_.get() + index * stride_; }
 
  private:
-  struct Deleter {
-    void operator()(rte_mempool* pool) const;
-    void operator()(rte_mempool_cache* cache) const;
+  static constexpr std::size_t largest_batch = 32;
+  static constexpr std::uint32_t none = UINT32_MAX;
+
+  struct alignas(cache_line) Stack {
+    /// `changes` tells a thread that the top has been popped and pushed again since it looked.
+    struct alignas(std::uint64_t) Top {
+      std::uint32_t index;
+      std::uint32_t changes;
+    };
+
+    explicit Stack(unsigned count) : below(count) {}
+
+    std::atomic<Top> top;
+    std::vector<std::atomic<std::uint32_t>> below;
   };
-  enum class Direction : bool { taken, given };
 
-  [[nodiscard]] rte_mempool_cache* cache_for(Caller caller) const {
-    return caller == Caller::owner ? cache_.get() : nullptr;
-  }
+  /// Fills the front of `items`, and says how many there were.
+  std::size_t pop(std::span<void*> items);
+  void push(std::span<void* const> items);
 
-  /// States the ordering that the pool's ring gives, for tools that cannot see inside DPDK. On
-  /// x86-64 these are a plain load and store.
-  static void hand_over(void* item, Direction direction) {
-    auto* const word = static_cast<std::uintptr_t*>(item);
-    if (direction == Direction::given) {
-      __atomic_store_n(word, 0, __ATOMIC_RELEASE);
-    } else {
-      (void)__atomic_load_n(word, __ATOMIC_ACQUIRE);
-    }
-  }
+  EalMemory memory_;
+  std::size_t stride_ = 0;
+  std::unique_ptr<Stack> stack_;
 
-  std::unique_ptr<rte_mempool, Deleter> pool_;
-  std::unique_ptr<rte_mempool_cache, Deleter> cache_;
+  // The owner writes these for each piece, so they are kept off the line that others read.
+  alignas(cache_line) std::size_t batch_ = 0;
+  std::size_t cached_ = 0;
+  std::array<void*, 2 * largest_batch> cache_{};
 };
 
 }  // namespace railyard

@@ -18,8 +18,15 @@ Result<RawRing> create_raw_ring(unsigned capacity, Consumers consumers, int numa
     return memory.error();
   }
   RawRing ring(reinterpret_cast<rte_ring*>(memory->release()));
-  const unsigned flags = RING_F_EXACT_SZ | (consumers == Consumers::one ? RING_F_SC_DEQ : 0U);
-  rte_ring_init(ring.get(), "railyard", capacity, flags);
+  // By default each thread spins until those before it have finished, for whole time slices if one
+  // has been preempted. In relaxed tail sync the last to finish moves the tail for all, and with no
+  // limit on how far the head runs ahead, nobody waits.
+  const unsigned dequeue = consumers == Consumers::one ? RING_F_SC_DEQ : RING_F_MC_RTS_DEQ;
+  rte_ring_init(ring.get(), "railyard", capacity, RING_F_EXACT_SZ | RING_F_MP_RTS_ENQ | dequeue);
+  ring->rts_prod.htd_max = capacity;
+  if (consumers == Consumers::many) {
+    ring->rts_cons.htd_max = capacity;
+  }
   return ring;
 }
 

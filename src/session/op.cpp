@@ -5,7 +5,6 @@
 namespace railyard {
 
 struct OpPool::Slot {
-  std::uintptr_t pool_word;
   std::uint32_t place;
   std::uint32_t uses;
   alignas(Op) std::array<std::byte, sizeof(Op)> op;
@@ -20,12 +19,10 @@ Result<std::unique_ptr<OpPool>> OpPool::create(unsigned count, int numa_node) {
 }
 
 OpPool::OpPool(Pool pool, unsigned count) : pool_(std::move(pool)), admitted_(count) {
-  // The pool is a queue, so this visits each slot once.
   for (std::uint32_t place = 0; place < count; ++place) {
-    auto* const slot = static_cast<Slot*>(pool_.take(Caller::other));
+    auto* const slot = static_cast<Slot*>(pool_.at(place));
     slot->place = place;
     slot->uses = 0;
-    pool_.give(slot, Caller::other);
   }
 }
 

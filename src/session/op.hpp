@@ -92,7 +92,7 @@ struct Op final : Mail, ListHook<>, ListHook<struct OnOffer>, ListHook<struct He
   std::optional<Error> error{};
 };
 
-/// A worker's operations, in an `rte_mempool`. An id is a place and a count of its uses, so a stale
+/// A worker's operations. An id is a place and a count of its uses, so a stale
 /// one, from the application or from a peer, finds nothing.
 class OpPool : Immovable {
  public:
