@@ -4,6 +4,7 @@
 #include <sys/sysinfo.h>
 
 #include <bit>
+#include <unordered_map>
 
 #include "base/errors.hpp"
 #include "base/fork.hpp"
@@ -177,13 +178,23 @@ void RegionCore::deregister() {
   }
   domain_->keys->remove(entries);
   end_device_copies();
+  // A region may have a million keys, and each recall is mail for a worker.
+  std::vector<std::pair<std::shared_ptr<Borrower>, pmd::GroupMask>> recalls;
+  std::unordered_map<const Borrower*, std::size_t> places;
   for (const auto& entry : entries) {
     for (const auto& known : entry->borrowers) {
       if (const auto borrower = known.lock()) {
-        borrower->gate()->withdraw(mask_of(group_of(entry->name.id)));
-        borrower->recall(mask_of(group_of(entry->name.id)), nullptr);
+        const auto [place, is_new] = places.try_emplace(borrower.get(), recalls.size());
+        if (is_new) {
+          recalls.emplace_back(borrower, 0);
+        }
+        recalls[place->second].second |= mask_of(group_of(entry->name.id));
       }
     }
+  }
+  for (const auto& [borrower, groups] : recalls) {
+    borrower->gate()->withdraw(groups);
+    borrower->recall(groups, nullptr);
   }
   pins_kept_ = !allocation_ && pins_->reusable();
   if (!pins_kept_) {

@@ -3,15 +3,11 @@
 #include "session/link.hpp"
 
 namespace railyard {
-namespace {
-
-constexpr std::size_t most_grants = 4096;
-
-}  // namespace
 
 void Grants::ask(const KeyName& key, LaneId lane, Link& link) {
-  if (link.send(wire::Kind::look_up, bytes_of(wire::LookUp{key, lane}))) {
-    if (grants_.size() >= most_grants) {
+  if (!grants_.contains(key.id) &&
+      link.send(wire::Kind::look_up, bytes_of(wire::LookUp{key, lane}))) {
+    if (grants_.size() >= capacity_) {
       forget(~pmd::GroupMask{0});
     }
     grants_.emplace(key.id, Grant{.key = key});
@@ -38,7 +34,7 @@ bool Grants::on_grant(const wire::Grant& answer, const wire::Share* share, pmd::
 }
 
 std::shared_ptr<SharedRange> Grants::shared(const wire::Share& share) {
-  if (shared_.size() >= most_grants) {
+  if (shared_.size() >= capacity_) {
     shared_.clear();
   }
   std::shared_ptr<SharedRange>& known = shared_[share.key_id];

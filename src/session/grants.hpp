@@ -24,15 +24,16 @@ class Grants {
     std::uint64_t stamp = 0;
   };
 
-  /// Asks the peer, if it has not been asked. Null until it has answered.
-  const Grant* look_up(const KeyName& key, LaneId lane, Link& link) {
+  explicit Grants(std::size_t capacity) : capacity_(capacity) {}
+
+  /// Null until the peer has answered.
+  [[nodiscard]] const Grant* find(const KeyName& key) const {
     const auto found = grants_.find(key.id);
-    if (found == grants_.end()) {
-      ask(key, lane, link);
-      return nullptr;
-    }
-    return found->second.answered ? &found->second : nullptr;
+    return found != grants_.end() && found->second.answered ? &found->second : nullptr;
   }
+  /// Asks the peer, unless it has been asked. This may evict other grants and unmap their memory,
+  /// so nothing that `find` gave may still be in use.
+  void ask(const KeyName& key, LaneId lane, Link& link);
 
   /// False if it was not asked for.
   [[nodiscard]] bool on_grant(const wire::Grant& answer, const wire::Share* share, pmd::Lane& lane);
@@ -41,8 +42,7 @@ class Grants {
   void forget(pmd::GroupMask groups);
 
  private:
-  void ask(const KeyName& key, LaneId lane, Link& link);
-
+  std::size_t capacity_;
   std::unordered_map<std::uint64_t, Grant> grants_;
   std::unordered_map<std::uint64_t, std::shared_ptr<SharedRange>> shared_;
 };

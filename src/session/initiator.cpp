@@ -123,6 +123,9 @@ Initiator::Step Initiator::step(Op& op) {
   if (usable_grant(*choice.path, transfer, segment, unknown) != nullptr) {
     return transfer.refused_by_nic ? refuse(op, Errc::mapping_failed) : copy(op, choice);
   }
+  if (unknown) {
+    ask_for_grant(*choice.path, segment.key);
+  }
   if (unknown && (devices || transfer.segments.total_bytes() > small_message_size)) {
     return std::nullopt;
   }
@@ -137,8 +140,15 @@ Initiator::Step Initiator::step(Op& op) {
   return target_reads ? request(op, wire::Kind::put_from) : send_put(op);
 }
 
+void Initiator::ask_for_grant(Path& path, const KeyName& key) {
+  // Until the lane has answered, the peer's worker may not know it.
+  if (path.state == Path::State::working) {
+    path.grants.ask(key, path.id, link_);
+  }
+}
+
 /// Whatever a grant does not cover goes in frames, where the target names the reason if it refuses.
-const Grants::Grant* Initiator::usable_grant(Path& path, const Transfer& transfer,
+const Grants::Grant* Initiator::usable_grant(const Path& path, const Transfer& transfer,
                                              const Segment& segment, bool& unknown) {
   const pmd::Capabilities& lane = path.outlet->capabilities();
   const bool worth_writing =
@@ -148,10 +158,8 @@ const Grants::Grant* Initiator::usable_grant(Path& path, const Transfer& transfe
       !path.handle_of(*segment.region)) {
     return nullptr;
   }
-  // Until the lane has answered, the peer's worker may not know it.
-  const Grants::Grant* const grant = path.state == Path::State::working
-                                         ? path.grants.look_up(segment.key, path.id, link_)
-                                         : nullptr;
+  const Grants::Grant* const grant =
+      path.state == Path::State::working ? path.grants.find(segment.key) : nullptr;
   unknown = grant == nullptr;
   const bool usable = grant != nullptr && grant->key == segment.key &&
                       allows(static_cast<Rights>(grant->import.memory.rights),

@@ -69,8 +69,9 @@ class Initiator : Immovable {
   Posted take(std::size_t cookie);
   Step request(Op& op, wire::Kind kind);
   Step send_put(Op& op);
-  const Grants::Grant* usable_grant(Path& path, const Transfer& transfer, const Segment& segment,
-                                    bool& unknown);
+  void ask_for_grant(Path& path, const KeyName& key);
+  static const Grants::Grant* usable_grant(const Path& path, const Transfer& transfer,
+                                           const Segment& segment, bool& unknown);
   Op* find(std::uint64_t id);
   [[nodiscard]] Op* op_at_fault(const Path& path) const;
   void settle(Op& op);

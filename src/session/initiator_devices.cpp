@@ -88,10 +88,13 @@ Initiator::Step Initiator::get_shared(Op& op, Path& path) {
   Transfer& transfer = *op.transfer;
   Cursor cursor(transfer);
   const Segment& segment = cursor.segment();
-  const Grants::Grant* const grant = path.state == Path::State::working
-                                         ? path.grants.look_up(segment.key, path.id, link_)
-                                         : nullptr;
-  if (grant == nullptr || session_.deliveries().count() >= most_shared_reads) {
+  const Grants::Grant* const grant =
+      path.state == Path::State::working ? path.grants.find(segment.key) : nullptr;
+  if (grant == nullptr) {
+    ask_for_grant(path, segment.key);
+    return std::nullopt;
+  }
+  if (session_.deliveries().count() >= most_shared_reads) {
     return std::nullopt;
   }
   if (!grant->shared || grant->key != segment.key ||

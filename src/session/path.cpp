@@ -1,5 +1,7 @@
 #include "session/path.hpp"
 
+#include "session/session_core.hpp"
+
 namespace railyard {
 
 Path::Path(SessionCore& owner, LaneBinding&& binding)
@@ -9,7 +11,8 @@ Path::Path(SessionCore& owner, LaneBinding&& binding)
       order(binding.order),
       port(std::move(binding.port)),
       info(std::move(binding.info)),
-      shared_counters(std::move(binding.counters)) {
+      shared_counters(std::move(binding.counters)),
+      grants(owner.host().settings().grants) {
   outlet = lane = &port.port->attach(std::move(binding.lane), *this);
   trailer_size = binding.checksums || !lane->capabilities().checked ? sizeof(wire::Trailer) : 0;
   keeps_frames = !durable();

@@ -19,6 +19,7 @@ struct SessionSettings {
   Duration fence_timeout{};
   Duration idle_timeout{};  ///< zero: never
   Duration tick{};          ///< how often an open session reports life and looks for idleness
+  unsigned grants = 4096;   ///< how many of the peer's keys a lane remembers how to reach
 };
 
 }  // namespace railyard
