@@ -52,7 +52,8 @@ class RAILYARD_API Node {
   [[nodiscard]] Worker worker(unsigned index) const;
 
   /// The memory must outlive the region. `rights` are those of the region's own key, and the most
-  /// that a further key can have; a get into the region needs none.
+  /// that a further key can have; a get into the region needs none. Memory that cannot honour
+  /// them is refused: read-only memory needs `Rights::read`, and cannot take a get.
   Result<Region> register_memory(MutableBytes memory, Rights rights = Rights::read_write);
   /// The same on a helper thread, where `on_done` also runs.
   void register_memory(MutableBytes memory, Rights rights, Function<void(Result<Region>)> on_done);

@@ -5,6 +5,7 @@ sources = files(
   'key_table.cpp',
   'mapping_cache.cpp',
   'pins.cpp',
+  'protection.cpp',
   'providers.cpp',
   'region.cpp',
   'registry.cpp',

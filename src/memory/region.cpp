@@ -10,6 +10,7 @@
 #include "base/fork.hpp"
 #include "base/units.hpp"
 #include "memory/mapping_cache.hpp"
+#include "memory/protection.hpp"
 #include "rails/topology.hpp"
 
 namespace railyard {
@@ -20,8 +21,28 @@ Result<Region> RegionCore::register_memory(const std::shared_ptr<const MemoryDom
     return fail(Errc::invalid_argument, "the memory to register has no address");
   }
   auto place = domain->registry->locate(memory);
-  return place ? open(std::make_shared<RegionCore>(domain, memory, rights), std::move(*place))
-               : place.error();
+  if (!place) {
+    return place.error();
+  }
+  const Result<Rights> protection = *place ? Rights::read_write : protection_of(memory);
+  if (!protection) {
+    return protection.error();
+  }
+  if (*protection == Rights::none) {
+    return fail(Errc::mapping_failed,
+                "cannot register {} at {}: some of it is unmapped, unreadable or past the end of "
+                "its file, so not even Rights::read can be honoured; check the address and size",
+                format_size(memory.size()), static_cast<const void*>(memory.data()));
+  }
+  if (!allows(*protection, rights)) {
+    return fail(Errc::access_denied,
+                "cannot register {} at {} for writing: some of it is read-only; register it with "
+                "Rights::read",
+                format_size(memory.size()), static_cast<const void*>(memory.data()));
+  }
+  const auto core = std::make_shared<RegionCore>(domain, memory, rights);
+  core->read_only_ = *protection == Rights::read;
+  return open(core, std::move(*place));
 }
 
 Result<Region> RegionCore::on_demand(const std::shared_ptr<const MemoryDomain>& domain,

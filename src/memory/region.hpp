@@ -43,6 +43,8 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   [[nodiscard]] const MemoryDomain& domain() const { return *domain_; }
   [[nodiscard]] MutableBytes bytes() const { return bytes_; }
   [[nodiscard]] const Key& own_key() const { return own_key_; }
+  /// Whether this process itself cannot write it.
+  [[nodiscard]] bool read_only() const { return read_only_; }
   /// Of its first page; unknown until that has been written.
   [[nodiscard]] int numa_node() const {
     const int known = numa_node_.load(std::memory_order_relaxed);
@@ -67,6 +69,7 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   std::shared_ptr<const MemoryDomain> domain_;
   MutableBytes bytes_;
   Rights rights_;
+  bool read_only_ = false;
   Fd shared_file_;
   Mapping mapping_;
   mutable std::atomic<int> numa_node_ = unknown_numa_node;

@@ -20,6 +20,9 @@ Status check(const Range& range, Rights needed, const MemoryDomain& domain) {
     return fail(Errc::access_denied, "the key has no right to {}; ask its owner for one that has",
                 needed == Rights::write ? "write" : "read");
   }
+  if (needed == Rights::read && range.local->core()->read_only()) {
+    return fail(Errc::access_denied, "the local region is read-only; get into writable memory");
+  }
   if (!within(range.local_offset, range.size, local_size)) {
     return fail(Errc::out_of_range, "{} bytes at offset {} do not fit in the local region's {}",
                 range.size, range.local_offset, local_size);
