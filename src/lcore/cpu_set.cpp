@@ -34,9 +34,9 @@ CpuSet CpuSet::of_process() {
   return allowed;
 }
 
-CpuSet CpuSet::of_this_thread() {
+CpuSet CpuSet::of_thread(pid_t thread) {
   CpuSet result;
-  ::sched_getaffinity(0, sizeof result.set_, &result.set_);
+  ::sched_getaffinity(thread, sizeof result.set_, &result.set_);
   return result;
 }
 

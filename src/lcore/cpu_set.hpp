@@ -15,7 +15,9 @@ class CpuSet {
   /// What the process's threads were allowed between them when this was first asked, before the
   /// library pinned any.
   static CpuSet of_process();
-  static CpuSet of_this_thread();
+  static CpuSet of_this_thread() { return of_thread(0); }
+  /// Empty if the thread has ended.
+  static CpuSet of_thread(pid_t thread);
 
   bool operator==(const CpuSet& other) const { return CPU_EQUAL(&set_, &other.set_); }
 

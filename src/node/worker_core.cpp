@@ -1,6 +1,7 @@
 #include "node/worker_core.hpp"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -72,6 +73,7 @@ bool WorkerCore::claim() {
 }
 
 void WorkerCore::attach() {
+  thread_ = ::gettid();
   if (!Attached::gone) {
     Attached::to_this_thread().workers.push_back(shared_from_this());
   }
@@ -137,7 +139,10 @@ NodeStatus::Worker WorkerCore::status() const {
   NodeStatus::Worker status;
   counters_->read(status);
   status.index = host_->index();
-  status.cpus = lcore_.cpus.list();
+  // The application may have left its thread unpinned, or have moved it since.
+  const pid_t thread = state == State::running ? thread_.load() : 0;
+  const CpuSet allowed = thread != 0 ? CpuSet::of_thread(thread) : CpuSet();
+  status.cpus = (allowed.empty() ? lcore_.cpus : allowed).list();
   status.numa = lcore_.numa_node;
   status.state = state == State::running ? activity : stillness;
   status.sessions = counters.sessions.get();

@@ -84,6 +84,7 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   Lcore lcore_;
   std::shared_ptr<SlowPathLink> slow_path_;
   std::atomic<State> state_ = State::unused;
+  std::atomic<pid_t> thread_ = 0;  ///< that attached it last
   std::atomic<bool> stop_requested_ = false;
   const std::shared_ptr<CounterSum> counters_ = std::make_shared<CounterSum>();
   Load load_;
