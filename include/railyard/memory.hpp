@@ -35,9 +35,11 @@ class RAILYARD_API Key {
 
 /// Registered memory, valid on every worker of its node and usable from any thread.
 ///
-/// Destroying a region deregisters it without waiting for any peer; from then on no peer can reach
-/// the memory. An RDMA peer caught in mid-transfer loses a lane: revoke `key()` first to
-/// spare it.
+/// Destroying a region deregisters it; from then on no peer can reach the memory. Puts and gets
+/// that use it as their local region are stopped first, and end with `Errc::cancelled`. This waits
+/// for no worker, and for a peer only while that is in the middle of reading for such a put, up to
+/// `fence-timeout`. An RDMA transfer that is caught half way costs a lane: to spare it, revoke
+/// `key()` first and let your own transfers end.
 class RAILYARD_API Region {
  public:
   Region() = default;

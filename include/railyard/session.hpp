@@ -96,7 +96,8 @@ class RAILYARD_API Session {
   void cancel(OperationId operation) const;
 
   /// Blocking forms. They wait for room instead of saying "try again", poll the workers of the
-  /// calling thread meanwhile, and give `Errc::would_deadlock` inside a callback.
+  /// calling thread meanwhile, and give `Errc::would_deadlock` inside a callback. They end by
+  /// their deadline even if the session's worker is not being polled.
   Status send_and_wait(HandlerId handler, Bytes payload, Deadline deadline = no_deadline) const;
   Result<Payload> call_and_wait(HandlerId handler, Bytes request,
                                 Deadline deadline = no_deadline) const;

@@ -50,8 +50,8 @@ class RAILYARD_API Worker {
   /// Runs `task` on the worker. "Try again" if its mailbox is full; no event follows that.
   Status post(Function<void()> task) const;
 
-  // Only from the thread that attached the worker, and not inside a callback. Elsewhere they do
-  // nothing.
+  // Only from the thread that attached the worker, and not inside a callback. Elsewhere they log
+  // an error and do nothing.
 
   /// Does a bounded amount of work and says how much. Never sleeps.
   std::size_t poll() const;

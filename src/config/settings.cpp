@@ -181,7 +181,7 @@ constexpr auto rules = std::to_array<SettingRule>({
    [](Settings& s, Value v) { return assign(s.session.idle_timeout, parse_duration(v)); }},
   {{"peer-expiry", "TIME", "1m", "How long a peer that no session uses stays in the peer table"},
    [](Settings& s, Value v) { return assign(s.discovery.peer_expiry, some_time(v)); }},
-  {{"fence-timeout", "TIME", "1s", "How long an RDMA lane may hold on to memory that is wanted back before it is fenced"},
+  {{"fence-timeout", "TIME", "1s", "How long a NIC or a peer may hold on to memory that is wanted back before it is fenced"},
    [](Settings& s, Value v) { return assign(s.session.fence_timeout, some_time(v)); }},
   {{"max-peers", "N", "16384", "The most peers; one that dials and is dialled counts twice"},
    [](Settings& s, Value v) { return assign(s.discovery.max_peers, parse_number(v, 1, 1U << 24U)); }},

@@ -64,8 +64,7 @@ constexpr bool within(std::uint64_t offset, std::uint64_t size, std::uint64_t to
   return offset <= total && size <= total - offset;
 }
 
-/// The exposure group of buffers that an operation has lent; keys spread over the others.
-inline constexpr unsigned lent_buffers_group = 0;
+using pmd::lent_buffers_group;
 constexpr unsigned group_of(std::uint64_t key_id) {
   return 1 + static_cast<unsigned>(key_id % (pmd::exposure_groups - 1));
 }

@@ -74,8 +74,13 @@ void KeyTable::remove(std::span<const std::unique_ptr<KeyEntry>> entries) {
     slot(entry->name.id).store(nullptr);
     free_slots_.push_back(entry->name.id % max_keys);
   }
+  await_readers();
+}
+
+void KeyTable::await_readers() const {
   const std::uint64_t token = rte_rcu_qsbr_start(rcu());
-  full_barrier();  // Pairs with a reader's going online: it sees no entry, or we see it online.
+  // Pairs with a reader's going online: it sees what the caller has changed, or we see it online.
+  full_barrier();
   while (rte_rcu_qsbr_check(rcu(), token, false) == 0) {
     std::this_thread::yield();
   }

@@ -70,6 +70,8 @@ class KeyTable : Immovable {
   Status add(KeyEntry& entry);
   /// On return no worker is using any of them, or will.
   void remove(std::span<const std::unique_ptr<KeyEntry>> entries);
+  /// Returns once every `Reader` that exists now has ended.
+  void await_readers() const;
 
  private:
   struct Free {

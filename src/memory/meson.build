@@ -3,6 +3,7 @@ sources = files(
   'device.cpp',
   'key.cpp',
   'key_table.cpp',
+  'loan.cpp',
   'mapping_cache.cpp',
   'pins.cpp',
   'protection.cpp',

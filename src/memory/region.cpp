@@ -192,6 +192,12 @@ Status RegionCore::revoke(const Key& key, Function<void()> on_done) {
 }
 
 void RegionCore::deregister() {
+  // Besides the `Region` that is going, only puts and gets hold references.
+  const bool in_use = weak_from_this().use_count() > 1;
+  if (in_use) {
+    loan_.share_with(place().device);
+    loan_.end(*domain_);
+  }
   const std::lock_guard lock(keys_mutex_);
   std::vector<std::unique_ptr<KeyEntry>> entries;
   for (auto& [id, entry] : std::exchange(keys_, {})) {
@@ -217,9 +223,12 @@ void RegionCore::deregister() {
     borrower->gate()->withdraw(groups);
     borrower->recall(groups, nullptr);
   }
-  pins_kept_ = !allocation_ && pins_->reusable();
+  pins_kept_ = !in_use && !allocation_ && pins_->reusable();
   if (!pins_kept_) {
-    pins_->release_all();  // Where a gate cannot withdraw, this is what stops the peer.
+    pins_->release_all();  // Where a gate cannot withdraw, this is what stops the NICs.
+  }
+  if (in_use && domain_->on_region_lost) {
+    domain_->on_region_lost();
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/mapping.hpp"
 #include "memory/key_table.hpp"
+#include "memory/loan.hpp"
 #include "memory/registry.hpp"
 #include "memory/revoker.hpp"
 #include "rails/position.hpp"
@@ -20,6 +21,11 @@ struct MemoryDomain {
   /// Hands a revocation to the slow path.
   Function<void(std::unique_ptr<Revocation>)> await;
   std::shared_ptr<Registry> registry = std::make_shared<Registry>();
+  Duration fence_timeout{};
+  /// Has every worker fail the transfers whose local region has been destroyed.
+  Function<void()> on_region_lost{};
+  /// Spares a page list from looking at each of its regions before each slice.
+  mutable std::atomic<std::uint64_t> ended_loans = 0;
 };
 
 /// A `Region`'s state. Operations share it, so that allocated memory outlives them. Any thread may
@@ -53,10 +59,12 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   /// False for host memory.
   [[nodiscard]] const DevicePlace& place() const { return pins_->spec.place; }
   [[nodiscard]] Pins& pins() const { return *pins_; }
+  /// To the puts and gets whose local region this is.
+  [[nodiscard]] Loan& loan() const { return loan_; }
 
   Result<Key> issue_key(std::size_t offset, std::size_t size, Rights rights);
   Status revoke(const Key& key, Function<void()> on_done);
-  /// On return no peer can reach the memory.
+  /// On return no peer can reach the memory, and no put or get uses it.
   void deregister();
 
  private:
@@ -79,6 +87,7 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   std::shared_ptr<Pins> pins_;
   bool pins_kept_ = false;  ///< for the cache
   Key own_key_;
+  mutable Loan loan_;
 
   std::mutex keys_mutex_;
   std::map<std::uint64_t, std::unique_ptr<KeyEntry>> keys_;

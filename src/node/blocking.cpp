@@ -19,18 +19,24 @@ void Wait::finish() {
   changed_.notify_one();
 }
 
-void Wait::until_finished() {
+bool Wait::until_finished(Deadline limit) {
   if (workers_.size() == 1 && workers_.front()->host().get() == host_) {
     // The callback can come only from this poll, so there is no need to look up now and then.
     while (!finished_ && workers_.front()->may_poll()) {
       workers_.front()->poll_or_sleep(no_deadline);
     }
   }
-  while (!finished_ && std::ranges::any_of(workers_, &WorkerCore::may_poll)) {
+  while (!finished_ && std::ranges::any_of(workers_, &WorkerCore::may_poll) &&
+         Clock::now() < limit) {
     pause();
   }
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return finished_.load(); });
+  const auto has_finished = [this] { return finished_.load(); };
+  if (limit != no_deadline) {
+    return changed_.wait_until(lock, limit, has_finished);
+  }
+  changed_.wait(lock, has_finished);
+  return true;
 }
 
 void Wait::pause() {

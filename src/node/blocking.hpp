@@ -18,7 +18,8 @@ class Wait : Immovable {
 
   /// From any thread.
   void finish();
-  void until_finished();
+  /// False if `limit` came first.
+  bool until_finished(Deadline limit = no_deadline);
   /// One short step of waiting for something that gives no callback.
   void pause();
 

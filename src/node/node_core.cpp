@@ -85,9 +85,12 @@ Status NodeCore::assemble(bool lcores_from_eal) {
       slow.revoker().add(std::move(revocation));
     });
   };
-  memory_ =
-      std::make_shared<MemoryDomain>(incarnation_, std::move(*keys), await, slow_path_->registry());
+  const auto memory =
+      std::make_shared<MemoryDomain>(incarnation_, std::move(*keys), await, slow_path_->registry(),
+                                     settings_.session.fence_timeout);
+  memory_ = memory;
 
+  std::vector<std::weak_ptr<SessionHost>> hosts;
   for (Lcore& lcore : lcores) {
     auto host = SessionHost::create(
         {static_cast<unsigned>(workers_.size()), settings_.session, memory_, link_},
@@ -95,9 +98,17 @@ Status NodeCore::assemble(bool lcores_from_eal) {
     if (!host) {
       return host.error();
     }
+    hosts.push_back(*host);
     workers_.push_back(
         std::make_shared<WorkerCore>(*host, std::move(lcore), settings_.idle, link_));
   }
+  memory->on_region_lost = [hosts = std::move(hosts)] {
+    for (const auto& known : hosts) {
+      if (const auto host = known.lock()) {
+        host->loop().mailbox().post([&worker = *host] { worker.fail_lost_transfers(); });
+      }
+    }
+  };
   Status started = slow_path_->start(workers_, slow_path_cpus(workers_));
   slow_thread_ = slow_path_->thread_id();
   return started;

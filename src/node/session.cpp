@@ -59,32 +59,73 @@ Result<OperationId> gather_from_devices(const Session& session, HandlerId handle
   return session.send_in_place(handler, size, fill, std::move(options));
 }
 
-/// Repeats `start` until there is room, and waits for the callback that it is given.
+/// What a blocking call shares with its operation, which may outlive it.
+template <class Value>
+struct Waiter {
+  explicit Waiter(const SessionHost& host) : wait(&host) {}
+
+  Wait wait;
+  Loan loan;
+  std::optional<Result<Value>> result;
+};
+
+/// Repeats `start` until there is room, and waits for the callback that it is given. If the worker
+/// is another thread's and is not being polled, it takes the buffers back and gives up.
 template <class Value, class Start>
 Result<Value> and_wait(const SessionCore* core, Deadline deadline, const Start& start) {
+  // A worker that is being polled reports within this, and knows the outcome better.
+  constexpr auto grace = std::chrono::milliseconds(50);
   if (!usable(core)) {
     return no_session();
   }
   if (WorkerCore::in_callback()) {
     return Error(Errc::would_deadlock, Outcome::not_delivered);
   }
-  Wait wait(&core->host());
-  std::optional<Result<Value>> result;
-  const auto finish = [&](Result<Value> outcome) {
-    result.emplace(std::move(outcome));
-    wait.finish();
+  const SessionHost& host = core->host();
+  const auto waiter = std::make_shared<Waiter<Value>>(host);
+  const bool may_give_up = deadline < no_deadline - grace && !host.owner().is_caller();
+  const auto loan = may_give_up ? std::shared_ptr<Loan>(waiter, &waiter->loan) : nullptr;
+  const auto finish = [waiter](Result<Value> outcome) {
+    waiter->result.emplace(std::move(outcome));
+    waiter->wait.finish();
   };
-  for (auto started = start(finish); !started; started = start(finish)) {
+  for (auto started = start(finish, loan); !started; started = start(finish, loan)) {
     if (started.failed()) {
       return started.error();
     }
     if (Clock::now() >= deadline) {
       return Error(Errc::timed_out, Outcome::not_delivered);
     }
-    wait.pause();
+    waiter->wait.pause();
   }
-  wait.until_finished();
-  return std::move(*result);
+  if (waiter->wait.until_finished(may_give_up ? std::max(deadline, Clock::now()) + grace
+                                              : no_deadline)) {
+    return std::move(*waiter->result);
+  }
+  const bool begun = loan->end(host.memory());
+  return fail(Errc::timed_out,
+              "the deadline passed while worker {} was not being polled; launch it, poll it, or "
+              "wait on its own thread",
+              host.index())
+      .with(begun ? Outcome::unknown : Outcome::not_delivered);
+}
+
+Status send_blocking(SessionCore* core, const Draft& draft) {
+  return and_wait<void>(core, draft.deadline, [&](const auto& finish, const auto& loan) {
+    Completion on_done = finish;
+    Draft watched = draft;
+    watched.on_done = &on_done;
+    watched.loan = &loan;
+    return core->submit(watched);
+  });
+}
+
+Status transfer_blocking(SessionCore* core, Transfer::Direction direction,
+                         std::span<const Range> ranges, Deadline deadline) {
+  return and_wait<void>(core, deadline, [&](const auto& finish, const auto& loan) {
+    TransferOptions options{finish, deadline};
+    return core->submit(direction, ranges, options, loan);
+  });
 }
 
 }  // namespace
@@ -214,33 +255,35 @@ void Session::cancel(OperationId operation) const {
 }
 
 Status Session::send_and_wait(HandlerId handler, Bytes payload, Deadline deadline) const {
-  return and_wait<void>(core_, deadline, [&](const auto& finish) {
-    return send(handler, payload, {finish, deadline});
-  });
+  return send_blocking(
+      core_, {.handler = handler, .size = payload.size(), .bytes = payload, .deadline = deadline});
 }
 
 Result<Payload> Session::call_and_wait(HandlerId handler, Bytes request, Deadline deadline) const {
-  return and_wait<Payload>(core_, deadline, [&](const auto& finish) {
-    const auto keep = [&finish](const Result<Message>& reply) {
+  return and_wait<Payload>(core_, deadline, [&](const auto& finish, const auto& loan) {
+    ReplyHandler keep = [finish](const Result<Message>& reply) {
       finish(reply ? reply->retain() : Result<Payload>(reply.error()));
     };
-    return call(handler, request, keep, {deadline});
+    return core_->submit({.type = wire::RecordType::call,
+                          .handler = handler,
+                          .size = request.size(),
+                          .bytes = request,
+                          .on_reply = &keep,
+                          .deadline = deadline,
+                          .loan = &loan});
   });
 }
 
 Status Session::put_and_wait(std::span<const Range> ranges, Deadline deadline) const {
-  return and_wait<void>(core_, deadline,
-                        [&](const auto& finish) { return put(ranges, {finish, deadline}); });
+  return transfer_blocking(core_, Transfer::Direction::put, ranges, deadline);
 }
 
 Status Session::get_and_wait(std::span<const Range> ranges, Deadline deadline) const {
-  return and_wait<void>(core_, deadline,
-                        [&](const auto& finish) { return get(ranges, {finish, deadline}); });
+  return transfer_blocking(core_, Transfer::Direction::get, ranges, deadline);
 }
 
 Status Session::flush_and_wait(Deadline deadline) const {
-  return and_wait<void>(core_, deadline,
-                        [&](const auto& finish) { return flush({finish, deadline}); });
+  return send_blocking(core_, {.type = wire::RecordType::barrier, .deadline = deadline});
 }
 
 void Session::close(Deadline deadline) const {

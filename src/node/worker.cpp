@@ -94,16 +94,16 @@ Status Worker::post(Function<void()> task) const {
   return taken ? Status() : Error(Errc::shut_down);
 }
 
-std::size_t Worker::poll() const { return core_->may_poll() ? core_->poll() : 0; }
+std::size_t Worker::poll() const { return core_->admits("poll") ? core_->poll() : 0; }
 
 std::size_t Worker::poll_or_sleep(Deadline deadline) const {
-  return core_->may_poll() ? core_->poll_or_sleep(deadline) : 0;
+  return core_->admits("poll_or_sleep") ? core_->poll_or_sleep(deadline) : 0;
 }
 
 int Worker::fd() const noexcept { return core_->host()->loop().fd(); }
 
 bool Worker::prepare_wait() const {
-  return core_->may_poll() && core_->host()->prepare_wait(no_deadline);
+  return core_->admits("prepare_wait") && core_->host()->prepare_wait(no_deadline);
 }
 
 }  // namespace railyard

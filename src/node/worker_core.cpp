@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "base/fork.hpp"
 
@@ -83,6 +84,20 @@ void WorkerCore::attach() {
 void WorkerCore::request_stop(Deadline deadline) {
   host_->loop().mailbox().post([&host = *host_, deadline] { host.drain(deadline); });
   stop_requested_ = true;
+}
+
+void WorkerCore::report_misuse(const char* call) {
+  if (stop_requested_ || in_forked_child()) {
+    return;
+  }
+  // The call is likely to be in a loop, so each line is rarer than the last.
+  if (const std::uint64_t count = ++misuses_; std::has_single_bit(count)) {
+    log(LogLevel::error,
+        "Worker::{} did nothing for worker {} ({} times so far): it was called {}; call it on the "
+        "thread that attached the worker, outside callbacks",
+        call, host_->index(), count,
+        host_->owner().is_caller() ? "inside a callback" : "on another thread");
+  }
 }
 
 void WorkerCore::stop_if_drained() {

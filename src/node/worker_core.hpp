@@ -50,6 +50,14 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   /// The worker becomes unused again if the thread ends first.
   void attach();
   [[nodiscard]] bool may_poll() const { return host_->owner().is_caller() && !host_->polling(); }
+  /// `may_poll`, for the application's `call`, which is logged if it is a mistake.
+  [[nodiscard]] bool admits(const char* call) {
+    if (may_poll()) [[likely]] {
+      return true;
+    }
+    report_misuse(call);
+    return false;
+  }
   std::size_t poll(unsigned tries = 1) {
     const Deadline now = host_->loop().read_clock();
     const std::size_t work = host_->poll(now, tries);
@@ -76,6 +84,7 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   enum class State : std::uint8_t { unused, running, stopped };
   class Attached;
 
+  void report_misuse(const char* call);
   void stop_if_drained();
   void rest(Deadline deadline);
 
@@ -85,6 +94,7 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   std::shared_ptr<SlowPathLink> slow_path_;
   std::atomic<State> state_ = State::unused;
   std::atomic<pid_t> thread_ = 0;  ///< that attached it last
+  std::atomic<std::uint64_t> misuses_ = 0;
   std::atomic<bool> stop_requested_ = false;
   const std::shared_ptr<CounterSum> counters_ = std::make_shared<CounterSum>();
   Load load_;

@@ -17,6 +17,8 @@ inline constexpr std::size_t max_copy_size = std::size_t{1} << 20U;
 /// Exposures fall into groups, which are withdrawn as a whole. A mask has one bit per group.
 inline constexpr unsigned exposure_groups = 64;
 using GroupMask = std::uint64_t;
+/// The group of the buffers that operations lend for the peer to read. Keys spread over the others.
+inline constexpr unsigned lent_buffers_group = 0;
 
 /// What a rail's NIC calls a registered range. Zero on rails that need no registration.
 struct MemoryHandle {
@@ -63,6 +65,9 @@ enum class CopyState : std::uint8_t {
   refused,  ///< withdrawn or unreachable; the destination may have been written. Use frames.
 };
 
+/// How often to ask `Gate::is_being_read`. A read of `max_copy_size` takes about this long.
+inline constexpr Duration read_review_interval = std::chrono::microseconds(100);
+
 /// Takes back what a lane has exposed. Any thread may use it, even after the lane has gone, so that
 /// memory can be handed back while the lane's worker is not being polled.
 class Gate : Immovable {
@@ -74,6 +79,13 @@ class Gate : Immovable {
   virtual bool withdraw(GroupMask groups) = 0;
   /// Fails the lane. On return the peer can no longer reach local memory through it.
   virtual void fence() = 0;
+
+  // The peer's CPU cannot be stopped in the middle of a copy. If it was reading a lent buffer when
+  // that was withdrawn or fenced, the buffer must stay unchanged until one of these lets it go.
+
+  [[nodiscard]] virtual bool is_being_read() const { return false; }
+  /// Gives up waiting for that read. The peer wipes its destination when it gets to the end.
+  virtual void disown_read() {}
 };
 
 }  // namespace railyard::pmd

@@ -1,5 +1,6 @@
 #include "session/deliveries.hpp"
 
+#include "memory/providers.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {
@@ -79,6 +80,47 @@ void Deliveries::end_copied() {
   }
 }
 
+/// Leaves `region` null if the destination has been taken back.
+void Deliveries::locate(Delivery& delivery, const KeyTable::Reader& keys) {
+  if (delivery.job != nullptr) {
+    const auto place = keys.open(delivery.key, delivery.offset, delivery.size, Rights::write);
+    delivery.region = place ? place->region : nullptr;
+    if (place) {
+      delivery.to = place->bytes.data();
+    } else {
+      delivery.error = place.error();
+    }
+  } else if (Op* const op = delivery.op;
+             op != nullptr && op->lost_memory(session_.host().memory())) {
+    delivery.region = nullptr;
+    delivery.error = op->loss();
+  } else if (op != nullptr && op->loan) {
+    op->loan->share_with(delivery.region->place().device);
+  }
+}
+
+/// If the peer took its memory back while a device was copying from it, what has arrived may never
+/// have been meant for us.
+void Deliveries::wipe_if_late(Delivery& delivery) {
+  if (!delivery.shared || delivery.stale || stands(delivery)) {
+    return;
+  }
+  delivery.stale = true;
+  const KeyTable::Reader keys(*session_.host().memory().keys, session_.host().index());
+  locate(delivery, keys);
+  if (!delivery.in_batch || delivery.unreachable || delivery.region == nullptr) {
+    return;
+  }
+  const Buffer zeros(std::min(delivery.size, Device::bounce_size));
+  for (std::size_t done = 0; done < delivery.size && !delivery.error; done += zeros.size()) {
+    const DeviceCopy copy{delivery.to + done, zeros.data(),
+                          std::min(zeros.size(), delivery.size - done)};
+    if (const Status wiped = copy_and_wait(delivery.region->place().device, copy); !wiped) {
+      delivery.error = wiped.error();
+    }
+  }
+}
+
 /// False if the line has no room.
 bool Deliveries::start_batch() {
   Engine& parts = engine();
@@ -97,15 +139,7 @@ bool Deliveries::start_batch() {
       break;
     }
     delivery.stale = delivery.shared && !stands(delivery);
-    if (delivery.job != nullptr) {
-      const auto place = keys.open(delivery.key, delivery.offset, delivery.size, Rights::write);
-      delivery.region = place ? place->region : nullptr;
-      if (place) {
-        delivery.to = place->bytes.data();
-      } else {
-        delivery.error = place.error();
-      }
-    }
+    locate(delivery, keys);
     if (delivery.region != nullptr && !delivery.stale) {
       const DevicePlace& place = delivery.region->place();
       if (place && (device ? device != place.device : !parts.line.accepts(*place.device))) {
@@ -143,6 +177,7 @@ bool Deliveries::start_batch() {
 void Deliveries::end(Delivery& delivery) {
   // Out of the list first, since a failure abandons the rest of its operation.
   List<Delivery>::remove(delivery);
+  wipe_if_late(delivery);
   if (delivery.job != nullptr) {
     Target::on_delivered(delivery);
   } else {
@@ -169,6 +204,9 @@ void Deliveries::abandon(const Op& op) {
 
 void Deliveries::clear() {
   engine_.reset();
+  for (Delivery* one = copying_.front(); one != nullptr; one = copying_.next(*one)) {
+    wipe_if_late(*one);
+  }
   for (Parcels<Delivery>* const list : {&waiting_, &due_, &copying_}) {
     list->clear();
   }

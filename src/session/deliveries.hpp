@@ -56,8 +56,6 @@ class Deliveries : Immovable {
   void start(Delivery& delivery) { due_.push_back(delivery); }
   void drop(Delivery& delivery);
 
-  [[nodiscard]] bool stands(const Delivery& delivery) const;
-
   /// Ends those that have been copied, and starts more.
   void pump();
   /// On return the operation's buffers are left alone.
@@ -73,6 +71,9 @@ class Deliveries : Immovable {
   };
 
   Engine& engine();
+  [[nodiscard]] bool stands(const Delivery& delivery) const;
+  void locate(Delivery& delivery, const KeyTable::Reader& keys);
+  void wipe_if_late(Delivery& delivery);
   void end_copied();
   bool start_batch();
   void end(Delivery& delivery);

@@ -46,6 +46,11 @@ void SessionCore::admit(Op& op) {
     sender_.enqueue(op);
   }
   schedule();
+  if (op.loan && !op.loan->begin()) [[unlikely]] {
+    fail(op, op.loss());
+  } else if (op.loan && !op.transfer && op.record.size <= small_message_size) {
+    op.loan.reset();  // It has a copy of its payload.
+  }
 }
 
 /// A few in each poll, in turn.

@@ -276,7 +276,7 @@ void SessionCore::service() {
       link_.out_of_memory()) [[unlikely]] {
     review_state();
     // Another thread may have made the session, and its `join` be in the mailbox still.
-    if (state_ == State::ending && link_.paths().empty() && self_) {
+    if (state_ == State::ending && link_.paths().empty() && !initiator_.awaits_readers() && self_) {
       retire();
       return;
     }

@@ -65,6 +65,13 @@ bool SessionHost::prepare_wait(Deadline deadline) {
   return ready_.empty() && loop().prepare_wait(deadline);
 }
 
+void SessionHost::fail_lost_transfers() {
+  for (SessionCore* session = sessions_.front(); session != nullptr;
+       session = sessions_.next(*session)) {
+    session->initiator().fail_lost();
+  }
+}
+
 void SessionHost::drain(Deadline deadline) {
   draining_ = true;
   for (SessionCore* session = sessions_.front(); session != nullptr;

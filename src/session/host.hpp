@@ -81,6 +81,9 @@ class SessionHost : Immovable {
   void note_activity() { active_ = true; }
   bool take_activity() { return std::exchange(active_, false); }
 
+  /// Fails the transfers whose local region has been destroyed.
+  void fail_lost_transfers();
+
   /// Closes every session, and those that come later.
   void drain(Deadline deadline);
   [[nodiscard]] bool draining() const { return draining_; }

@@ -27,9 +27,13 @@ void SessionCore::pour(Path& path, const Mover& move) {
     }
     landing.moved += move(place.bytes.subspan(landing.moved));
   };
+  // A chunk lands in the library's own buffer, which nobody can take back.
+  std::optional<KeyTable::Reader> keys;
+  if (kind != wire::Kind::chunk) {
+    keys.emplace(*host_->memory().keys, host_->index());
+  }
   if (kind == wire::Kind::put) {
-    const KeyTable::Reader keys(*host_->memory().keys, host_->index());
-    if (const auto place = keys.open(where.key, where.offset, landing.size, Rights::write)) {
+    if (const auto place = keys->open(where.key, where.offset, landing.size, Rights::write)) {
       fill(*place);
     } else {
       landing.refusal = place.error().code();
@@ -47,6 +51,7 @@ void SessionCore::pour(Path& path, const Mover& move) {
       fill(*place);
     }
   }
+  keys.reset();
   if (landing.refusal || landing.moved == landing.size) {
     end_inflow(path);
   }

@@ -92,6 +92,12 @@ bool Initiator::must_wait(const Transfer& transfer) {
 }
 
 Initiator::Step Initiator::step(Op& op) {
+  const MemoryDomain& memory = session_.host().memory();
+  const KeyTable::Reader keys(*memory.keys, session_.host().index());
+  return op.lost_memory(memory) ? refuse(op, op.loss()) : step(op, keys);
+}
+
+Initiator::Step Initiator::step(Op& op, const KeyTable::Reader& keys) {
   const Transfer& transfer = *op.transfer;
   if (all_started(transfer)) {
     // If earlier slices went in frames and the last did not, the target has yet to hear the end.
@@ -110,7 +116,7 @@ Initiator::Step Initiator::step(Op& op) {
     Path& path = *choice.path;
     if (path.outlet->capabilities().same_host && segment.region->place() && segment.peer_device &&
         segment.region->place().use->mode != GpuMemory::staged) {
-      return is_put(transfer) ? put_shared(op, path) : get_shared(op, path);
+      return is_put(transfer) ? put_shared(op, path, keys) : get_shared(op, path);
     }
     const Status ready = session_.gpu_lanes().should_wait(buffers.gpus, path)
                              ? Error(Errc::try_again)
@@ -216,6 +222,9 @@ Initiator::Step Initiator::copy(Op& op, const Paths::Choice& choice) {
     return total;
   }
   if (state == pmd::CopyState::posted) {
+    if (op.loan) {
+      op.loan->share_with(path.gate);
+    }
     free_places_.pop_back();
     posted_[cookie] = {
         &op, &path, {transfer.segment, transfer.offset}, total, path.gauge.on_sent(total)};
@@ -273,6 +282,9 @@ Initiator::Step Initiator::request(Op& op, wire::Kind kind) {
     if (kind == wire::Kind::put_from) {
       // If the lane has just stopped lending, the target cannot read this, and asks for a resend.
       const auto source = session_.lend(op, local).value_or(pmd::RemoteMemory{});
+      if (count == 0 || cursor.changes_memory()) {
+        cursor.segment().region->loan().share_with(path.gate);
+      }
       piece.place = source.key;
       piece.place_offset = source.address;
     }
@@ -325,8 +337,8 @@ Op* Initiator::find(std::uint64_t id) {
 }
 
 std::optional<KeyRange> Initiator::place_data(const wire::Data& where, std::size_t size) {
-  const Op* const op = find(where.id);
-  if (op == nullptr) {
+  Op* const op = find(where.id);
+  if (op == nullptr || op->lost_memory(session_.host().memory())) {
     return std::nullopt;
   }
   const auto segments = op->transfer->segments.all();
@@ -340,7 +352,9 @@ std::optional<KeyRange> Initiator::place_data(const wire::Data& where, std::size
 
 void Initiator::on_data(const Landing& landing, unsigned credits) {
   Op* const op = find(landing.where.id);
-  if (op != nullptr && landing.refusal) {
+  if (op != nullptr && op->lost_memory(session_.host().memory())) {
+    session_.fail(*op, op->loss());
+  } else if (op != nullptr && landing.refusal) {
     // With a tombstone, the key was revoked before the bytes could be replayed.
     session_.fail(*op, landing.refusal == Errc::cancelled ? Errc::bad_key : *landing.refusal);
   } else if (op != nullptr) {
@@ -406,7 +420,7 @@ void Initiator::on_copied(Path& path, std::uint64_t cookie) {
 void Initiator::settle(Op& op) {
   Transfer& transfer = *op.transfer;
   if (op.stage != Stage::transferring || transfer.posted_copies != 0 || transfer.deliveries != 0 ||
-      (transfer.awaits_done && !op.error)) {
+      (op.error ? op.exposed && awaits_readers() : transfer.awaits_done)) {
     return;
   }
   if (transfer.redo_from && !op.error) {
@@ -452,13 +466,73 @@ void Initiator::abandon(Op& op) {
   transferring_.push_back(op);
   if (is_put(*op.transfer) && op.transfer->frames != 0) {
     failed_puts_end_ = link_.next_number();
-    owes_settling_ = owes_settling_ || op.transfer->segments.reach_peers_device();
+    // The target copies these some time after their frames have arrived.
+    owes_settling_ = owes_settling_ || op.exposed || op.transfer->segments.reach_peers_device();
+  }
+  if (op.exposed) {
+    for (const auto& path : link_.paths()) {
+      await_reader(*path);
+    }
   }
   if (op.transfer->posted_copies != 0) {
     PollLoop& loop = session_.host().loop();
     loop.timers().start(op.timer, loop.now() + session_.host().settings().fence_timeout);
   }
   settle(op);
+}
+
+void Initiator::fail_lost() {
+  // Failing one moves it between the lists, and may end others.
+  std::vector<OperationId> lost;
+  for (List<Op>* const list : {&transferring_, &issuing_, &held_back_}) {
+    for (Op* op = list->front(); op != nullptr; op = list->next(*op)) {
+      if (op->lost_memory(session_.host().memory())) {
+        lost.push_back(op->id);
+      }
+    }
+  }
+  for (const OperationId id : lost) {
+    if (Op* const op = find(static_cast<std::uint64_t>(id))) {
+      session_.fail(*op, op->loss());
+    }
+  }
+}
+
+/// The peer copies a put straight into its region, so a source that changed under it would stay
+/// there.
+void Initiator::await_reader(const Path& path) {
+  if (!path.gate || !path.gate->is_being_read() ||
+      std::ranges::find(readers_, path.gate) != readers_.end()) {
+    return;
+  }
+  PollLoop& loop = session_.host().loop();
+  readers_.push_back(path.gate);
+  readers_due_ = loop.now() + session_.host().settings().fence_timeout;
+  loop.timers().start(reader_timer_, loop.now() + pmd::read_review_interval);
+}
+
+void Initiator::review_readers() {
+  PollLoop& loop = session_.host().loop();
+  std::erase_if(readers_, [](const auto& gate) { return !gate->is_being_read(); });
+  if (readers_.empty() || loop.now() >= readers_due_) {
+    disown_readers();
+  } else {
+    loop.timers().start(reader_timer_,
+                        std::min(readers_due_, loop.now() + pmd::read_review_interval));
+  }
+}
+
+void Initiator::disown_readers() {
+  for (const auto& gate : std::exchange(readers_, {})) {
+    gate->disown_read();
+  }
+  reader_timer_.stop();
+  for (Op* next = transferring_.front(); next != nullptr;) {
+    if (Op& op = *std::exchange(next, transferring_.next(*next)); op.error) {
+      settle(op);
+    }
+  }
+  session_.schedule();
 }
 
 void Initiator::fence(const Op& op) {
@@ -497,6 +571,9 @@ Error Initiator::explain(const Path& path, const Error& reason) const {
 
 bool Initiator::on_lane_closed(const Path& path, const Error& reason) {
   bool wrote = false;
+  if (has_transfers()) {
+    await_reader(path);
+  }
   // If its buffer is at fault, every other lane would fail too.
   if (Op* const culprit = reason.code() == Errc::mapping_failed ? op_at_fault(path) : nullptr) {
     session_.fail(*culprit, reason);

@@ -38,8 +38,14 @@ class Initiator : Immovable {
   void on_recall(pmd::GroupMask groups);
   void on_copied(Path& path, std::uint64_t cookie);
 
-  /// The operation has failed. It ends as soon as the NIC has let go of its buffers.
+  /// The operation has failed. It ends as soon as the NIC and the peer have let go of its buffers.
   void abandon(Op& op);
+  /// Fails the transfers whose local region has been destroyed.
+  void fail_lost();
+  /// Whether the peer is still reading a buffer that has been withdrawn from it.
+  [[nodiscard]] bool awaits_readers() const { return !readers_.empty(); }
+  /// Failed puts end without waiting for the peer, which wipes what it is reading.
+  void disown_readers();
   /// The NIC has held on to a failed operation's buffers for too long.
   void fence(const Op& op);
   /// A NIC that fails a copy is to blame, unless that was to reach a device.
@@ -64,6 +70,7 @@ class Initiator : Immovable {
   void forget_failed_puts();
   bool must_wait(const Transfer& transfer);
   Step step(Op& op);
+  Step step(Op& op, const KeyTable::Reader& keys);
   Step copy(Op& op, const Paths::Choice& choice);
   std::size_t free_place();
   Posted take(std::size_t cookie);
@@ -74,13 +81,15 @@ class Initiator : Immovable {
                                            const Segment& segment, bool& unknown);
   Op* find(std::uint64_t id);
   [[nodiscard]] Op* op_at_fault(const Path& path) const;
+  void await_reader(const Path& path);
+  void review_readers();
   void settle(Op& op);
   void end(Op& op);
 
   Result<Source> stage(Op& op, const Cursor& cursor);
   /// Fails the operation, or with "try again" leaves it for the next poll.
   Step refuse(Op& op, const Error& reason);
-  Step put_shared(Op& op, Path& path);
+  Step put_shared(Op& op, Path& path, const KeyTable::Reader& keys);
   Step get_shared(Op& op, Path& path);
   void deliver(Op& op, const Segment& segment, std::byte* to, Delivery& delivery);
   static void share_again(Transfer& transfer);
@@ -98,11 +107,15 @@ class Initiator : Immovable {
   std::vector<std::size_t> free_places_;
   /// Frames before this may carry bytes of a put that has failed.
   std::optional<std::uint32_t> failed_puts_end_;
+  /// The lanes over which the peer is reading a withdrawn buffer. They may have closed.
+  std::vector<std::shared_ptr<pmd::Gate>> readers_;
+  Deadline readers_due_{};
+  Timer reader_timer_ = Timer::calling<&Initiator::review_readers>(this);
   std::size_t transfers_ = 0;
   std::uint64_t serial_ = 0;
   std::uint64_t serial_when_asked_ = 0;
   unsigned posted_copies_ = 0;
-  unsigned settling_ = 0;  ///< questions whether failed puts have stopped landing on a device
+  unsigned settling_ = 0;  ///< questions whether failed puts have stopped landing
   bool owes_settling_ = false;
   bool owes_recalled_ = false;
 };

@@ -47,7 +47,7 @@ Initiator::Step Initiator::refuse(Op& op, const Error& reason) {
 }
 
 /// The target copies, since only its owner may write to it.
-Initiator::Step Initiator::put_shared(Op& op, Path& path) {
+Initiator::Step Initiator::put_shared(Op& op, Path& path, const KeyTable::Reader& keys) {
   Transfer& transfer = *op.transfer;
   Cursor cursor(transfer);
   const RegionCore& region = *cursor.segment().region;
@@ -58,7 +58,8 @@ Initiator::Step Initiator::put_shared(Op& op, Path& path) {
   if (body == nullptr) {
     return std::nullopt;
   }
-  const auto share = session_.target().share(path, fields_of(region.own_key()).name);
+  KeyEntry* const entry = keys.find(fields_of(region.own_key()).name);
+  const auto share = entry != nullptr ? session_.target().share(path, *entry) : std::nullopt;
   if (!share) {
     transfer.frames_only = true;
     return 0;
@@ -67,6 +68,10 @@ Initiator::Step Initiator::put_shared(Op& op, Path& path) {
   store(body + sizeof(wire::Request), *share);
   const std::uint64_t stamp = path.lane->stamp(lent_buffers_group);
   op.exposed = true;
+  region.loan().share_with(path.gate);
+  if (op.loan) {
+    op.loan->share_with(path.gate);
+  }
   std::size_t count = 0;
   for (; count < most && cursor.segment().region == &region && cursor.segment().peer_device;
        ++count) {
@@ -148,7 +153,7 @@ void Initiator::on_delivered(const Delivery& delivery) {
   }
   Transfer& transfer = *op->transfer;
   --transfer.deliveries;
-  if (delivery.shared && !session_.deliveries().stands(delivery)) {
+  if (delivery.stale) {
     share_again(transfer);
   } else if (delivery.error) {
     session_.fail(*op, *delivery.error);

@@ -376,6 +376,11 @@ void SessionCore::on_closed(Path& path, const Error& cause) {
                          reason.detail()));
   }
   const bool abandoned_writes = initiator_.on_lane_closed(path, reason);
+  // A peer that died in the middle of a read will never say that it has finished.
+  if (const Status why = status(); !why && (why.error().code() == Errc::peer_lost ||
+                                            why.error().code() == Errc::peer_restarted)) {
+    initiator_.disown_readers();
+  }
   if (state_ < State::lingering) {
     lookout_.on_closed(path, reason, abandoned_writes);
   }

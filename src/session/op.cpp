@@ -10,6 +10,13 @@ struct OpPool::Slot {
   alignas(Op) std::array<std::byte, sizeof(Op)> op;
 };
 
+Error Op::loss() const {
+  return loan && !loan->stands()
+             ? Error(Errc::timed_out)
+             : Error(Errc::cancelled,
+                     "the local region was destroyed; keep it until its puts and gets have ended");
+}
+
 Result<std::unique_ptr<OpPool>> OpPool::create(unsigned count, int numa_node) {
   auto pool = Pool::create(count, sizeof(Slot), numa_node);
   if (!pool) {

@@ -9,6 +9,7 @@
 #include "lcore/mailbox.hpp"
 #include "lcore/timers.hpp"
 #include "memory/blocks.hpp"
+#include "memory/loan.hpp"
 #include "session/segments.hpp"
 #include "session/wire.hpp"
 
@@ -60,6 +61,12 @@ struct Op final : Mail, ListHook<>, ListHook<struct OnOffer>, ListHook<struct He
   void on_timer();
   [[nodiscard]] bool held_back() const { return List<Op, HeldBack>::is_listed(*this); }
   [[nodiscard]] bool goes_by_put() const { return on_device.core() != nullptr; }
+  /// Whether its local memory has been taken back, so that it must fail with `loss()`. The answer
+  /// holds for as long as the caller's `KeyTable::Reader` lives.
+  [[nodiscard]] bool lost_memory(const MemoryDomain& domain) {
+    return (loan && !loan->stands()) || (transfer && transfer->segments.lost_a_region(domain));
+  }
+  [[nodiscard]] Error loss() const;
 
   SessionCore& session;
   const OperationId id;
@@ -71,6 +78,8 @@ struct Op final : Mail, ListHook<>, ListHook<struct OnOffer>, ListHook<struct He
   std::uint64_t call = 0;
   Bytes payload{};
   BlockPtr copy{};  ///< holds `payload`, unless that is borrowed
+  /// Set if a thread other than the worker's waits for it, and will give up at the deadline.
+  std::shared_ptr<Loan> loan{};
   std::uint32_t frame_number = 0;
   bool pulled = false;
   std::size_t streamed = 0;

@@ -29,7 +29,10 @@ bool Link::resend(Replay::Frame& frame, Path& path) {
   frame.flags |= path.congestion ? wire::flag::ack_now : std::uint8_t{0};
   const Bytes data = frame.source.bytes;
   const KeyTable::Reader keys(*host_.memory().keys, host_.index());
-  const bool revoked = frame.kind == wire::Kind::get_data && keys.find(frame.source.key) == nullptr;
+  const bool revoked =
+      frame.kind == wire::Kind::get_data
+          ? keys.find(frame.source.key) == nullptr
+          : frame.source.op != nullptr && frame.source.op->lost_memory(host_.memory());
   if (frame.disowned || revoked) {
     const std::uint64_t size = data.size();
     return resend_whole(frame, path, bytes_of(size), wire::flag::tombstone);

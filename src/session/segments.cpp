@@ -1,5 +1,7 @@
 #include "session/segments.hpp"
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 #include "memory/region.hpp"
 
@@ -41,6 +43,7 @@ Segments::~Segments() { std::destroy(all().begin(), all().end()); }
 Status Segments::assign(std::span<const Range> ranges, Rights needed, const MemoryDomain& domain,
                         BlockPtr storage) {
   storage_ = std::move(storage);
+  ended_loans_ = domain.ended_loans;
   for (const Range& range : ranges) {
     if (Status checked = check(range, needed, domain); !checked) {
       return checked;
@@ -53,6 +56,18 @@ Status Segments::assign(std::span<const Range> ranges, Rights needed, const Memo
     append(range, key);
   }
   return {};
+}
+
+bool Segments::lost_a_region(const MemoryDomain& domain) {
+  const std::uint64_t ended = domain.ended_loans;
+  if (ended == ended_loans_) [[likely]] {
+    return false;
+  }
+  if (std::ranges::any_of(all(), [](const Segment& one) { return !one.region->loan().stands(); })) {
+    return true;
+  }
+  ended_loans_ = ended;
+  return false;
 }
 
 void Segments::append(const Range& range, const KeyFields& key) {

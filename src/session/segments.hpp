@@ -45,6 +45,8 @@ class Segments {
   /// Whether any lies on a device, at either end.
   [[nodiscard]] bool touch_devices() const { return local_device_ || peer_device_; }
   [[nodiscard]] bool reach_peers_device() const { return peer_device_; }
+  /// Whether one of the local regions has been destroyed.
+  [[nodiscard]] bool lost_a_region(const MemoryDomain& domain);
   /// That the keys are from.
   [[nodiscard]] std::uint64_t incarnation() const { return incarnation_; }
 
@@ -55,6 +57,7 @@ class Segments {
   std::size_t count_ = 0;
   std::size_t total_bytes_ = 0;
   std::uint64_t incarnation_ = 0;
+  std::uint64_t ended_loans_ = 0;  ///< in the domain, when all the regions last stood
   bool local_device_ = false;
   bool peer_device_ = false;
 };

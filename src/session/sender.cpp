@@ -77,6 +77,10 @@ bool Sender::pump() {
     if (!may_go(*op)) {
       break;
     }
+    std::optional<KeyTable::Reader> guard;
+    if (!may_touch(*op, guard)) {
+      continue;
+    }
     if (op->goes_by_put() || record_length(op->record) > link_.longest_body()) {
       if (!send_offer(*op)) {
         break;
@@ -88,6 +92,20 @@ bool Sender::pump() {
     }
   }
   return stream();
+}
+
+/// Keeps a borrowed payload from being taken back while `guard` lives. If it has been taken back
+/// already, the operation fails.
+bool Sender::may_touch(Op& op, std::optional<KeyTable::Reader>& guard) {
+  if (!op.loan) [[likely]] {
+    return true;
+  }
+  guard.emplace(*session_.host().memory().keys, session_.host().index());
+  if (op.loan->stands()) {
+    return true;
+  }
+  session_.fail(op, op.loss());
+  return false;
 }
 
 /// The peer's limit is not known until the session is up, so some messages meet it only here.
@@ -111,7 +129,7 @@ std::optional<std::size_t> Sender::send_batch() {
   const std::size_t longest = link_.longest_batch();
   for (const Op* op = queued_.front(); op != nullptr; op = queued_.next(*op), ++count) {
     const std::size_t longer = round_up(size, 8) + record_length(op->record);
-    if (count != 0 && (longer > longest || op->held_back() || op->goes_by_put())) {
+    if (count != 0 && (longer > longest || op->held_back() || op->goes_by_put() || op->loan)) {
       break;
     }
     size = longer;
@@ -166,6 +184,10 @@ bool Sender::stream() {
   while (Op* const op = streaming_.front()) {
     if (moved >= Link::turn_size) {
       return true;
+    }
+    std::optional<KeyTable::Reader> guard;
+    if (!may_touch(*op, guard)) {
+      continue;
     }
     const wire::Data where{.id = op->frame_number, .offset = op->streamed, .segment = 0, .key = {}};
     const auto sent = link_.send_data(wire::Kind::chunk, where,
@@ -233,6 +255,7 @@ void Sender::fill(Op& op, const Key& key) {
     return;
   }
   op.filler = (*put)->id;
+  (*put)->loan = op.loan;
   (*put)->transfer->frames_only =
       op.payload.size() < shortest_direct_message && op.on_device.core()->place().may_stage();
   (*put)->on_device = std::move(op.on_device);  // A cancelled message ends before its put.

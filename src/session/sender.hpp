@@ -73,6 +73,7 @@ class Sender : Immovable {
   void fill(Op& op, const Key& key);
   void on_filled(std::uint32_t offer, OperationId message, const Status& status);
   void end_delivered();
+  bool may_touch(Op& op, std::optional<KeyTable::Reader>& guard);
   bool refuse_if_too_large(Op& op);
   std::optional<std::size_t> send_batch();
   bool send_offer(Op& op);

@@ -30,6 +30,7 @@ struct Draft {
   Deadline deadline = no_deadline;
   std::uint64_t call = 0;   ///< that a reply answers
   std::uint8_t status = 0;  ///< of a reply
+  const std::shared_ptr<Loan>* loan = nullptr;
 };
 
 /// A `Session`'s state. The worker owns it, save where a comment says "any thread". Its parts do
@@ -80,7 +81,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   std::size_t send_burst_now(std::span<const OutgoingMessage> messages);
   Result<OperationId> submit(const Draft& draft);
   Result<OperationId> submit(Transfer::Direction direction, std::span<const Range> ranges,
-                             TransferOptions& options);
+                             TransferOptions& options, const std::shared_ptr<Loan>& loan = {});
   /// Fails a call for a reason that needs no words.
   void refuse_call(std::uint64_t call, Errc reason);
   void cancel(OperationId id);

@@ -170,6 +170,9 @@ Result<OperationId> SessionCore::submit(const Draft& draft) {
   op->record = record_of(draft);
   op->call = reply ? draft.call : static_cast<std::uint64_t>(op->id);
   op->deadline = draft.deadline;
+  if (draft.loan != nullptr) {
+    op->loan = *draft.loan;
+  }
   if (const auto number = at_once && watched ? transmit(draft, op->call) : std::nullopt) {
     host_->ops().admit(unsent.release());
     if (op->deadline != no_deadline) {
@@ -259,7 +262,8 @@ Status SessionCore::keep_payload(const Draft& draft, const DevicePlace& place, O
 }
 
 Result<OperationId> SessionCore::submit(Transfer::Direction direction,
-                                        std::span<const Range> ranges, TransferOptions& options) {
+                                        std::span<const Range> ranges, TransferOptions& options,
+                                        const std::shared_ptr<Loan>& loan) {
   if (admission_.load(std::memory_order_relaxed) != Admission::all) {
     return refusal();
   }
@@ -299,6 +303,7 @@ Result<OperationId> SessionCore::submit(Transfer::Direction direction,
   }
   op->record = record_of(notification);
   op->deadline = options.deadline;
+  op->loan = loan;
   return hand_over(unsent);
 }
 
@@ -400,9 +405,12 @@ void SessionCore::Nudge::deliver() {
 std::optional<pmd::RemoteMemory> SessionCore::lend(Op& op, Bytes bytes) {
   // Exposed for reading only.
   const MutableBytes lent(const_cast<std::byte*>(bytes.data()), bytes.size());
-  const auto memory =
-      link_.paths().primary()->outlet->expose({.bytes = lent, .group = lent_buffers_group});
+  const Path& path = *link_.paths().primary();
+  const auto memory = path.outlet->expose({.bytes = lent, .group = lent_buffers_group});
   op.exposed = op.exposed || memory.has_value();
+  if (memory && op.loan) {
+    op.loan->share_with(path.gate);
+  }
   return memory;
 }
 

@@ -49,7 +49,7 @@ class Target : Immovable {
 
   static void on_delivered(const Delivery& delivery);
   /// Lets the peer, which is on this host, read a key's device memory until it is recalled.
-  std::optional<wire::Share> share(Path& path, const KeyName& key);
+  std::optional<wire::Share> share(Path& path, KeyEntry& entry);
 
  private:
   class LaneBorrower;
@@ -66,7 +66,6 @@ class Target : Immovable {
   Result<Source> stage(const KeyTable::Reader& keys, const ReadAhead::Run& first);
   void on_shared_put(Job& job, Decoder body);
   void deliver(Job& job, const KeyName& key, std::uint64_t offset, Delivery& delivery);
-  std::optional<wire::Share> share(Path& path, KeyEntry& entry);
   void note_nic_writes_to(const std::shared_ptr<Device>& device);
   std::optional<Errc> flush_devices();
 

@@ -77,12 +77,6 @@ void Target::on_delivered(const Delivery& delivery) {
   }
 }
 
-std::optional<wire::Share> Target::share(Path& path, const KeyName& key) {
-  const KeyTable::Reader keys(*session_.host().memory().keys, session_.host().index());
-  KeyEntry* const entry = keys.find(key);
-  return entry != nullptr ? share(path, *entry) : std::nullopt;
-}
-
 std::optional<wire::Share> Target::share(Path& path, KeyEntry& entry) {
   const DevicePlace& place = entry.region->place();
   if (!place || !place.device->can.shares || place.use->mode == GpuMemory::staged) {

@@ -183,14 +183,29 @@ bool Copier::stands(std::uint64_t stamp) const {
 
 pmd::CopyState Copier::read(std::span<const pmd::Copy> copies) {
   const bool cold = std::exchange(cold_, false);
-  if (!exposed(copies, Rights::read) ||
-      (std::ranges::any_of(copies, is_ordinary) && !read_attached(copies))) {
-    return pmd::CopyState::refused;
+  const bool lent =
+      !copies.empty() && Key::decode(copies.front().remote_key).group == pmd::lent_buffers_group;
+  if (lent) {
+    ours_.reading.store(Reading::under_way, std::memory_order_relaxed);
+    // Pairs with Gate::withdraw: we see the new generation, or the owner sees us reading.
+    full_barrier();
   }
-  copy_mapped(copies, Rights::read, cold);
+  const bool began = exposed(copies, Rights::read);
+  const bool copied = began && (std::ranges::none_of(copies, is_ordinary) || read_attached(copies));
+  if (copied) {
+    copy_mapped(copies, Rights::read, cold);
+  }
   // Pairs with Gate::withdraw: if we read anything written after it, we see the new generation.
   read_barrier();
-  return exposed(copies, Rights::read) ? pmd::CopyState::done : pmd::CopyState::refused;
+  const bool stands = exposed(copies, Rights::read);
+  // Whatever the owner has written there since it took the memory back was never meant for us.
+  const bool late = lent ? ours_.reading.exchange(Reading::none) == Reading::disowned : !stands;
+  if (began && late) [[unlikely]] {
+    for (const pmd::Copy& copy : copies) {
+      std::memset(copy.local, 0, copy.size);
+    }
+  }
+  return copied && stands && !late ? pmd::CopyState::done : pmd::CopyState::refused;
 }
 
 pmd::CopyState Copier::write(std::span<const pmd::Copy> copies) {

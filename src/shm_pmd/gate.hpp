@@ -18,12 +18,18 @@ class Gate final : public pmd::Gate {
 
   bool withdraw(pmd::GroupMask groups) override;
   void fence() override;
+  [[nodiscard]] bool is_being_read() const override { return theirs().reading == Reading::awaited; }
+  void disown_read() override { advance_read(Reading::awaited, Reading::disowned); }
   [[nodiscard]] bool fenced() const { return fenced_.load(); }
 
   [[nodiscard]] Side& ours() const { return side_of(segment_, role_); }
   [[nodiscard]] Side& theirs() const { return side_of(segment_, opposite(role_)); }
 
  private:
+  void advance_read(Reading from, Reading to) const {
+    theirs().reading.compare_exchange_strong(from, to);
+  }
+
   Mapping segment_;
   Role role_;
   std::weak_ptr<const Channel> channel_;

@@ -18,12 +18,22 @@ constexpr Role opposite(Role role) {
   return role == Role::connector ? Role::acceptor : Role::connector;
 }
 
+/// How far an end has got with reading a buffer that the other has lent it.
+enum class Reading : std::uint64_t {  // NOLINT(performance-enum-size): the layout is the protocol's
+  none,
+  under_way,
+  awaited,   ///< the owner has withdrawn the buffer, and leaves it unchanged meanwhile
+  disowned,  ///< the owner has stopped waiting, so what was read must be wiped
+};
+
 /// What one end publishes.
 struct Side {
   /// An exposure stands for as long as its group's word keeps the value that it had then.
   std::array<std::atomic<std::uint64_t>, pmd::exposure_groups> generations;
   /// Nonzero while this end can read the other's ordinary memory.
   std::atomic<std::uint64_t> attaches;
+  /// This end sets it to `under_way` and `none`, and the other moves it on between those.
+  alignas(cache_line) std::atomic<Reading> reading;
   /// The frames that this end sends.
   SharedRing ring;
 };
