@@ -34,7 +34,8 @@ void print_workers(const std::vector<Json>& workers) {
                           {"LANES", "lanes"},
                           {"BUSY", "busy_percent", as_percent},
                           {"LONGEST POLL", "longest_poll_ns", as_time},
-                          {"EXCEPTIONS", "callback_exceptions"}});
+                          {"EXCEPTIONS", "callback_exceptions"},
+                          {"OVER BUDGET", "stalled_sessions"}});
 }
 
 /// A row for each rail, worker, peer and lane.
@@ -70,7 +71,8 @@ void print_counters(const Json& status) {
                   {"MESSAGES OUT", "tx_messages"},
                   {"MESSAGES IN", "rx_messages"},
                   {"CREDIT STALLS", "credit_stalls"},
-                  {"QUEUE STALLS", "queue_stalls"}});
+                  {"QUEUE STALLS", "queue_stalls"},
+                  {"BUDGET STALLS", "budget_stalls"}});
   print_counters(status, "TROUBLE OF",
                  {{"FAILOVERS", "failovers"},
                   {"REPLAYED", "replayed_frames"},

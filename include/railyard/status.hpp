@@ -42,6 +42,7 @@ struct Counters {
   std::uint64_t unhandled_messages = 0;
   std::uint64_t refused_requests = 0;
   std::uint64_t protocol_errors = 0;
+  std::uint64_t budget_stalls = 0;
 };
 
 /// A snapshot of a running node.
@@ -105,8 +106,11 @@ struct NodeStatus {
     std::uint64_t lanes = 0;
     std::uint64_t callback_exceptions = 0;
     std::uint64_t busy_ns = 0;
-    unsigned busy_percent = 0;          ///< of the last five seconds
-    std::uint64_t longest_poll_ns = 0;  ///< of the last minute
+    unsigned busy_percent = 0;            ///< of the last five seconds
+    std::uint64_t longest_poll_ns = 0;    ///< of the last minute
+    std::uint64_t send_budget_bytes = 0;  ///< in use
+    std::uint64_t receive_budget_bytes = 0;
+    std::uint64_t stalled_sessions = 0;  ///< that wait for room in `receive-budget`
   };
   /// A device whose memory the node has used.
   struct Gpu {

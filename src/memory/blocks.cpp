@@ -40,27 +40,27 @@ Result<std::shared_ptr<BlockPool>> BlockPool::create(std::size_t send_budget,
   return self;
 }
 
-BlockPtr BlockPool::take(std::size_t size, const std::shared_ptr<Account>& account) {
-  void* memory = nullptr;
-  std::size_t capacity = 0;
+BlockPtr BlockPool::take(std::size_t size, Charge charge) {
   if (size <= pooled_capacities.back()) {
     const std::size_t index = size <= pooled_capacities.front() ? 0 : 1;
-    capacity = pooled_capacities[index];
-    memory = pools_[index].take(owner.caller());
-  } else {
-    capacity = std::bit_ceil(size);
-    memory = take_large(capacity);
+    if (void* const memory = pools_[index].take(owner.caller())) {
+      return BlockPtr(::new (memory)
+                          Block{this, size, pooled_capacities[index], false, 1, std::move(charge)});
+    }
   }
-  const bool heap = memory == nullptr || capacity > pooled_capacities.back();
   // Credits, queue depths and budgets bound what is taken, so an empty pool is no reason to refuse.
+  // A small block is then no larger than it must be, since it is charged by its size.
+  const std::size_t capacity = size <= pooled_capacities.back() ? size : std::bit_ceil(size);
+  void* memory = take_large(capacity);
+  if (memory == nullptr && cached_bytes_ != 0 &&
+      cached_bytes_ + sending.total() + receiving.total() > sending.limit + receiving.limit) {
+    trim();  // Blocks of other sizes must not come on top of the budgets.
+  }
   memory = memory != nullptr ? memory : from_heap(capacity);
   if (memory == nullptr) {
     return {};
   }
-  if (account) {
-    account->charge(capacity);
-  }
-  return BlockPtr(::new (memory) Block{this, size, capacity, heap, 1, account});
+  return BlockPtr(::new (memory) Block{this, size, capacity, true, 1, std::move(charge)});
 }
 
 Ring<Block>* BlockPool::cache_for(std::size_t capacity) {
@@ -110,10 +110,7 @@ void BlockReleaser::operator()(Block* block) const {
     return;
   }
   // Outlives the call below, since it may be what keeps the pool alive.
-  const std::shared_ptr<Account> account = std::move(block->account);
-  if (account) {
-    account->refund(block->capacity);
-  }
+  const Charge charge = std::move(block->charge);
   block->pool->give(block);
 }
 

@@ -1,5 +1,6 @@
 sources = files(
   'blocks.cpp',
+  'budget.cpp',
   'device.cpp',
   'key.cpp',
   'key_table.cpp',

@@ -48,6 +48,8 @@ constexpr auto lane_rows = std::to_array<LaneRow>({
    "Parts of a peer's puts and gets that were refused, as for a revoked key"},
   {"protocol_errors", &Counters::protocol_errors, &LaneCounters::protocol_errors,
    "Sessions and lanes ended because a peer broke the protocol"},
+  {"budget_stalls", &Counters::budget_stalls, &LaneCounters::budget_stalls,
+   "Times that receiving waited for room in receive-budget"},
 });
 // clang-format on
 static_assert(lane_rows.size() * sizeof(std::uint64_t) == sizeof(Counters));
@@ -98,6 +100,9 @@ Figures figures_of(const NodeStatus::Worker& worker) {
     {"busy_percent", varies, worker.busy_percent, "The share of the last five seconds spent in polls that found work"},
     {"longest_poll_ns", varies, worker.longest_poll_ns, "The longest poll of the last minute"},
     {"callback_exceptions", rises, worker.callback_exceptions, "Exceptions that the application's callbacks threw"},
+    {"send_budget_bytes", varies, worker.send_budget_bytes, "Bytes that count against send-budget"},
+    {"receive_budget_bytes", varies, worker.receive_budget_bytes, "Bytes that count against receive-budget"},
+    {"stalled_sessions", varies, worker.stalled_sessions, "Sessions that wait for room in receive-budget"},
   });
 }
 

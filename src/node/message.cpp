@@ -43,7 +43,8 @@ Result<Payload> Message::retain() const {
     return Payload(block_);
   }
   const SessionCore& core = *session_->core();
-  BlockPtr copy = core.host().blocks()->take(payload_.size(), core.receive_account());
+  BlockPtr copy = core.host().blocks()->take(
+      payload_.size(), core.receive_account()->charge(sizeof(Block) + payload_.size()));
   if (!copy) {
     return Error(Errc::no_memory);
   }

@@ -110,6 +110,15 @@ Result<Value> and_wait(const SessionCore* core, Deadline deadline, const Start& 
       .with(begun ? Outcome::unknown : Outcome::not_delivered);
 }
 
+/// The caller of a blocking call cannot help retaining the reply, so no budget counts it.
+Result<Payload> take_over(const Message& reply) {
+  Result<Payload> payload = reply.retain();
+  if (payload) {
+    Block::holding(payload->bytes()).charge.refund();
+  }
+  return payload;
+}
+
 Status send_blocking(SessionCore* core, const Draft& draft) {
   return and_wait<void>(core, draft.deadline, [&](const auto& finish, const auto& loan) {
     Completion on_done = finish;
@@ -262,7 +271,7 @@ Status Session::send_and_wait(HandlerId handler, Bytes payload, Deadline deadlin
 Result<Payload> Session::call_and_wait(HandlerId handler, Bytes request, Deadline deadline) const {
   return and_wait<Payload>(core_, deadline, [&](const auto& finish, const auto& loan) {
     ReplyHandler keep = [finish](const Result<Message>& reply) {
-      finish(reply ? reply->retain() : Result<Payload>(reply.error()));
+      finish(reply ? take_over(*reply) : reply.error());
     };
     return core_->submit({.type = wire::RecordType::call,
                           .handler = handler,

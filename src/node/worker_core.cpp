@@ -163,6 +163,9 @@ NodeStatus::Worker WorkerCore::status() const {
   status.sessions = counters.sessions.get();
   status.lanes = counters.lanes.get();
   status.callback_exceptions = counters.callback_exceptions.get();
+  status.send_budget_bytes = host_->blocks()->sending.total();
+  status.receive_budget_bytes = host_->blocks()->receiving.total();
+  status.stalled_sessions = counters.stalled_sessions.get();
   status.busy_ns = static_cast<std::uint64_t>(load.busy.count());
   status.busy_percent = load.busy_percent;
   status.longest_poll_ns = static_cast<std::uint64_t>(load.longest_poll.count());

@@ -56,6 +56,7 @@ struct alignas(cache_line) LaneCounters {
   Counter unhandled_messages;
   Counter refused_requests;
   Counter protocol_errors;
+  Counter budget_stalls;
 };
 
 /// One worker's queues on one rail.

@@ -102,6 +102,14 @@ void SessionHost::leave(SessionCore& session) {
   counters_.sessions.subtract();
 }
 
+bool SessionHost::may_warn_of_budget() {
+  if (loop().now() < next_budget_warning_) {
+    return false;
+  }
+  next_budget_warning_ = loop().now() + std::chrono::seconds(1);
+  return true;
+}
+
 void SessionHost::schedule(SessionCore& session) { ready_.push_back(session); }
 
 void SessionHost::stall(SessionCore& session) { stalled_.push_back(session); }

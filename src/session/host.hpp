@@ -18,8 +18,11 @@ struct WorkerCounters {
   Counter sessions;
   Counter lanes;
   Counter callback_exceptions;
+  Counter stalled_sessions;  ///< that wait for room in the receive budget
 };
 
+class Receiver;
+struct AwaitsOverdraft;
 struct InHost;
 struct NeedsService;
 
@@ -102,6 +105,11 @@ class SessionHost : Immovable {
   /// It is due after the next work on any port, which may have made room in a lane.
   void stall(SessionCore& session);
 
+  /// The sessions whose next message fits only as the receive budget's overdraft, in their turn.
+  List<Receiver, AwaitsOverdraft>& overdraft_queue() { return overdraft_queue_; }
+  /// Rations the log's lines, since a spent budget may hold up thousands of sessions.
+  bool may_warn_of_budget();
+
   template <class Callback>
   void run(const Callback& callback) {
     if (!run_guarded(callback)) [[unlikely]] {
@@ -122,6 +130,8 @@ class SessionHost : Immovable {
   List<SessionCore, InHost> sessions_;
   List<SessionCore, NeedsService> ready_;
   List<SessionCore, NeedsService> stalled_;
+  List<Receiver, AwaitsOverdraft> overdraft_queue_;
+  Deadline next_budget_warning_{};
   Handlers handlers_;
   WorkerCounters counters_;
 };

@@ -8,6 +8,8 @@ namespace {
 
 // Enough pulls under way to cover a round trip.
 constexpr std::size_t bytes_pulled_ahead = 4 * mib;
+// Shorter waits for the budget are ordinary flow control.
+constexpr auto stall_worth_a_warning = std::chrono::milliseconds(100);
 
 }  // namespace
 
@@ -122,20 +124,72 @@ void Receiver::clear_waiting() {
     // A read is quick, and best made into the buffer that the last one has left in the cache.
     const bool far_enough =
         readable || assembling_ == 0 ? !cleared_.empty() : assembling_ >= bytes_pulled_ahead;
-    if (far_enough || !session_.receive_account()->has_room(size)) {
+    if (far_enough) {
       return;
     }
+    if (!make_room(*held)) {
+      note_stall(size);
+      return;
+    }
+    end_stall();
     if (held->offer) {
-      held->body = session_.host().blocks()->take(size, session_.receive_account());
-      if (!held->body) {
-        session_.abort(fail(Errc::no_memory, "no memory for a message of {}", format_size(size)));
-        return;
-      }
       held->fetch = readable ? Fetch::read : Fetch::ask;
       unasked_ += readable ? 0 : 1;
       assembling_ += size;
     }
     cleared_.push_back(*held);
+  }
+}
+
+/// Gives an offer its buffer. Messages that came in a frame need room only if they are retained.
+bool Receiver::make_room(Held& held) {
+  Account& account = *session_.receive_account();
+  if (!held.offer) {
+    return account.has_room(0);
+  }
+  // Sessions take turns at the overdraft, or the one that has just had it would take it again.
+  auto& queue = session_.host().overdraft_queue();
+  const std::size_t size = held.offer->record.size;
+  Charge charge = account.try_charge(size, queue.empty() || queue.front() == this);
+  if (!charge) {
+    if (account.used() == 0 && !linked()) {
+      queue.push_back(*this);
+    }
+    return false;
+  }
+  held.body = session_.host().blocks()->take(size, std::move(charge));
+  if (!held.body) {
+    session_.abort(fail(Errc::no_memory, "no memory for a message of {}", format_size(size)));
+  }
+  return held.body != nullptr;
+}
+
+void Receiver::note_stall(std::size_t size) {
+  SessionHost& host = session_.host();
+  if (!cleared_.empty()) {
+    return;  // It has only got as far ahead as it may.
+  }
+  if (!std::exchange(stalled_, true)) {
+    link_.inbound().budget_stalls.add();
+    host.counters().stalled_sessions.add();
+    warns_at_ = host.loop().now() + stall_worth_a_warning;
+  }
+  if (host.loop().now() >= warns_at_ && host.may_warn_of_budget()) {
+    warns_at_ = no_deadline;
+    const Budget& budget = host.blocks()->receiving;
+    log(LogLevel::warning,
+        "worker {} holds back {} from {}: it has {} of messages retained or being assembled, {} of "
+        "that from this session, and receive-budget is {}; release payloads sooner, or raise it",
+        host.index(), size != 0 ? "a message of " + format_size(size) : "messages",
+        session_.info().peer, format_size(budget.total()),
+        format_size(session_.receive_account()->used()), format_size(budget.limit));
+  }
+}
+
+void Receiver::end_stall() {
+  unlink();
+  if (std::exchange(stalled_, false)) {
+    session_.host().counters().stalled_sessions.subtract();
   }
 }
 
@@ -263,6 +317,7 @@ void Receiver::clear() {
   waiting_.clear();
   assembling_ = 0;
   unasked_ = 0;
+  end_stall();
 }
 
 }  // namespace railyard

@@ -7,7 +7,7 @@ namespace railyard {
 
 /// A session's incoming messages, calls and replies. It hands them over in order, and holds frames
 /// back, with their credits, while a large message is fetched or the budget is spent.
-class Receiver : Immovable {
+class Receiver : public ListHook<AwaitsOverdraft> {
  public:
   Receiver(SessionCore& session, Link& link) : session_(session), link_(link) {}
 
@@ -48,6 +48,9 @@ class Receiver : Immovable {
   Held* hold(const Arrival& arrival, Bytes bytes);
   Held* find_pulled(std::uint64_t number);
   void clear_waiting();
+  bool make_room(Held& held);
+  void note_stall(std::size_t size);
+  void end_stall();
   void ask();
   bool send_pull(Held& held);
   std::size_t read(Held& held);
@@ -61,6 +64,8 @@ class Receiver : Immovable {
   Parcels<Held> waiting_;
   std::size_t assembling_ = 0;
   unsigned unasked_ = 0;
+  bool stalled_ = false;  ///< by the budget
+  Deadline warns_at_ = no_deadline;
 };
 
 }  // namespace railyard

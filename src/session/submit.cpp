@@ -242,11 +242,12 @@ Status SessionCore::keep_payload(const Draft& draft, const DevicePlace& place, O
   if (draft.size == 0) {
     return {};
   }
-  if (!small && !send_account_->has_room(draft.size)) {
+  Charge charge = small ? Charge() : send_account_->try_charge(draft.size);
+  if (!small && !charge) {
     return try_again(draft.size);
   }
-  op.copy =
-      small ? host_->blocks()->take(draft.size) : host_->blocks()->take(draft.size, send_account_);
+  op.copy = small ? host_->blocks()->take(draft.size)
+                  : host_->blocks()->take(draft.size, std::move(charge));
   if (!op.copy) {
     return Error(Errc::no_memory, Outcome::not_delivered);
   }
@@ -278,10 +279,11 @@ Result<OperationId> SessionCore::submit(Transfer::Direction direction,
   const bool long_list = list_size > small_message_size;
   Unsent unsent(*this, false, &options.on_done, nullptr, &options.precondition);
   Op* const op = unsent.op();
-  if (op == nullptr || (long_list && !send_account_->has_room(list_size))) {
+  Charge charge = op != nullptr && long_list ? send_account_->try_charge(list_size) : Charge();
+  if (op == nullptr || (long_list && !charge)) {
     return try_again(long_list ? list_size : 0);
   }
-  BlockPtr list = long_list ? host_->blocks()->take(list_size, send_account_)
+  BlockPtr list = long_list ? host_->blocks()->take(list_size, std::move(charge))
                             : host_->blocks()->take(list_size);
   if (!list) {
     return Error(Errc::no_memory, Outcome::not_delivered);
