@@ -13,7 +13,8 @@ class Session;
 class SessionCore;
 
 /// A payload kept past its handler. It can be moved to, and destroyed on, any thread. Until then
-/// it counts against the worker's `receive-budget`, past which its sender is held back.
+/// it counts against the worker's `receive-budget`, past which its sender is held back. One that
+/// `call_and_wait` returned does not count.
 class RAILYARD_API Payload {
  public:
   Payload() = default;
@@ -67,6 +68,9 @@ class RAILYARD_API Responder {
 
   /// True until the call is answered.
   explicit operator bool() const noexcept { return session_ != nullptr; }
+  /// Whether nobody waits for the reply any more: the call has timed out or been cancelled, or the
+  /// session is down. A reply is then dropped, and its `on_done` gets an error.
+  [[nodiscard]] bool abandoned() const;
 
   /// Replies have a reserve of their own, so a queue full of sends does not refuse them. Only a
   /// large reply that must be copied can get "try again", which leaves the responder usable.

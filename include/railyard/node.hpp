@@ -77,8 +77,9 @@ class RAILYARD_API Node {
   /// The cache of InfiniBand path records, which the node's own connections use.
   [[nodiscard]] PathCache path_cache() const;
 
-  /// Refuses new sessions, gives accepted operations until `deadline` to end, fails the rest and
-  /// stops. Gives `Errc::timed_out` if anything had to be cut short.
+  /// Refuses peers' new sessions and calls, and goes on as usual until the calls that it has
+  /// accepted are answered. Then it refuses new operations and messages, lets the others end, and
+  /// stops. What is left at `deadline` fails, and only then does it give `Errc::timed_out`.
   Status shutdown(Deadline deadline);
 
  private:

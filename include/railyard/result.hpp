@@ -43,6 +43,7 @@ enum class Errc : std::uint8_t {
   access_denied,
   would_deadlock,  ///< a blocking form was called inside a callback
   mapping_failed,  ///< a NIC could not map the memory, or its device copy it
+  handler_threw,   ///< the peer's message handler threw an exception
 };
 
 /// What a failed operation did at the peer.
@@ -50,7 +51,7 @@ enum class Outcome : std::uint8_t {
   none,           ///< the error is not about an operation
   not_delivered,  ///< it had no effect: safe to repeat
   unknown,        ///< it may have had some or all of its effect
-  delivered,      ///< a call reached its handler, and failed there
+  delivered,      ///< a call or message reached its handler, and failed there
 };
 
 RAILYARD_API std::string_view to_string(Errc code);

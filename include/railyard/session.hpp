@@ -60,8 +60,8 @@ class RAILYARD_API Session {
 
   /// Copies the payload. Nothing reports on this one message: use `flush`, or the `down` event.
   Status send(HandlerId handler, Bytes payload) const;
-  /// Succeeds when the peer's worker has run the handler; or, having none of that number, has
-  /// counted and logged the message.
+  /// Succeeds when the peer's worker has run the handler. It fails with `Errc::unknown_handler` if
+  /// there is none, and with `Errc::handler_threw` if that did not return.
   Result<OperationId> send(HandlerId handler, Bytes payload, Options&& options) const;
   /// One message from several parts, which are copied during the call. Like the next, it takes no
   /// precondition.
@@ -89,8 +89,9 @@ class RAILYARD_API Session {
     return get(std::span(&range, 1), std::move(options));
   }
 
-  /// A round trip to the peer's worker. It succeeds when every earlier put and get has ended and
-  /// every earlier message that did not fail by itself has been handled.
+  /// A round trip to the peer's worker. It ends after every earlier put, get and message. If one of
+  /// those that have no callback has failed since the last flush, other than by `cancel`, this
+  /// fails with the same code.
   Result<OperationId> flush(Options&& options) const;
   /// Ends the operation with `Errc::cancelled`, unless it has ended already.
   void cancel(OperationId operation) const;

@@ -71,6 +71,10 @@ Responder::~Responder() {
   }
 }
 
+bool Responder::abandoned() const {
+  return session_ != nullptr && (in_forked_child() || session_->is_abandoned(call_));
+}
+
 Result<OperationId> Responder::reply(Bytes payload, Options&& options) {
   return answer(session_, {.type = wire::RecordType::reply,
                            .size = payload.size(),

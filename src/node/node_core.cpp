@@ -15,6 +15,8 @@ namespace {
 
 // After the deadline, for fences and last words.
 constexpr auto time_to_stop = std::chrono::seconds(2);
+// A worker that has not read its mail by then, nor by the deadline, is not being polled.
+constexpr auto time_to_notice = std::chrono::milliseconds(500);
 
 CpuSet slow_path_cpus(const std::vector<std::shared_ptr<WorkerCore>>& workers) {
   CpuSet spare = library_cpus();
@@ -181,7 +183,7 @@ Status NodeCore::shutdown(Deadline deadline) {
     return {};
   }
   link_->post([](SlowPath& slow) { slow.switchboard().refuse_new_sessions(); });
-  const bool all_stopped = stop_workers(deadline);
+  stop_workers(deadline);
   threads_.clear();
   slow_path_.reset();
   bool cut_short = false;
@@ -189,7 +191,7 @@ Status NodeCore::shutdown(Deadline deadline) {
     worker->release_cpu();
     cut_short = cut_short || worker->host()->cut_short();
   }
-  if (!all_stopped) {
+  if (!std::ranges::all_of(workers_, &WorkerCore::stopped)) {
     return fail(Errc::timed_out, "a worker is not being polled; it will stop at its next poll");
   }
   return cut_short
@@ -197,13 +199,27 @@ Status NodeCore::shutdown(Deadline deadline) {
              : Status();
 }
 
-bool NodeCore::stop_workers(Deadline deadline) {
+void NodeCore::stop_workers(Deadline deadline) {
+  const Deadline unpolled_after = std::max(deadline, after(time_to_notice));
+  // A call that one worker has accepted may need any session of any worker.
+  for (const auto& worker : workers_) {
+    worker->request_refusal_of_calls();
+  }
+  await_workers(deadline,
+                [](const WorkerCore& worker) { return worker.host()->has_answered_all_calls(); });
   for (const auto& worker : workers_) {
     worker->request_stop(deadline);
   }
   const Deadline limit =
       std::clamp(deadline, Clock::now(), no_deadline - time_to_stop) + time_to_stop;
-  while (!std::ranges::all_of(workers_, &WorkerCore::stopped) && Clock::now() < limit) {
+  await_workers(limit, [unpolled_after](const WorkerCore& worker) {
+    return worker.stopped() || (!worker.host()->refuses_calls() && Clock::now() >= unpolled_after);
+  });
+}
+
+void NodeCore::await_workers(Deadline limit, const Function<bool(const WorkerCore&)>& is_done) {
+  const auto is_pending = [&](const auto& worker) { return !is_done(*worker); };
+  while (std::ranges::any_of(workers_, is_pending) && Clock::now() < limit) {
     // Workers that have no thread, or whose thread has ended, are stopped from this one.
     for (const auto& worker : workers_) {
       if (worker->claim()) {
@@ -215,7 +231,6 @@ bool NodeCore::stop_workers(Deadline deadline) {
     }
     Wait().pause();
   }
-  return std::ranges::all_of(workers_, &WorkerCore::stopped);
 }
 
 }  // namespace railyard

@@ -35,7 +35,8 @@ class NodeCore : Immovable {
 
  private:
   Status assemble(bool lcores_from_eal);
-  bool stop_workers(Deadline deadline);
+  void stop_workers(Deadline deadline);
+  void await_workers(Deadline limit, const Function<bool(const WorkerCore&)>& is_done);
 
   Settings settings_;
   std::uint64_t incarnation_;

@@ -81,6 +81,10 @@ void WorkerCore::attach() {
   host_->adopt();
 }
 
+void WorkerCore::request_refusal_of_calls() {
+  host_->loop().mailbox().post([&host = *host_] { host.refuse_calls(); });
+}
+
 void WorkerCore::request_stop(Deadline deadline) {
   host_->loop().mailbox().post([&host = *host_, deadline] { host.drain(deadline); });
   stop_requested_ = true;

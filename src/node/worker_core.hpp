@@ -37,6 +37,7 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   void release() { state_ = State::unused; }
   /// Lets other nodes have its CPU.
   void release_cpu() { lcore_.claim.reset(); }
+  void request_refusal_of_calls();
   /// It stops once its sessions are down.
   void request_stop(Deadline deadline);
 

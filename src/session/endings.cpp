@@ -11,6 +11,9 @@ namespace {
 
 Error error_of_reply(std::uint8_t status, Bytes payload) {
   const Errc code = errc_from_wire(status);
+  if (code == Errc::shut_down) {
+    return peer_is_draining();
+  }
   if (code != Errc::application) {
     return {code, code == Errc::unknown_handler ? Outcome::not_delivered : Outcome::delivered};
   }
@@ -20,7 +23,20 @@ Error error_of_reply(std::uint8_t status, Bytes payload) {
   return Error(code, printable(text), number).with(Outcome::delivered);
 }
 
+/// What to tell a caller whose reply has failed. The handler has run, and some codes deny that.
+std::uint8_t status_of_lost_reply(Errc reason) {
+  const bool denies = reason == Errc::unknown_handler || reason == Errc::shut_down;
+  return static_cast<std::uint8_t>(denies ? Errc::no_reply : reason);
+}
+
 }  // namespace
+
+Error peer_is_draining() {
+  return fail(Errc::closed,
+              "the peer is shutting down, and takes no new work; use another, or connect again "
+              "when it is back")
+      .with(Outcome::not_delivered);
+}
 
 void SessionCore::admit(Op& op) {
   host_->ops().admit(op);
@@ -30,6 +46,12 @@ void SessionCore::admit(Op& op) {
     op.stage = Stage::ended;
     op.error = refusal();
     run_callback(op);
+    return;
+  }
+  op.serial = ++serial_;
+  if (op.record.type == wire::RecordType::reply && !calls_.answer(op.call)) [[unlikely]] {
+    op.error = Sender::nobody_waits();
+    complete(op);
     return;
   }
   if (op.deadline != no_deadline) {
@@ -108,16 +130,27 @@ void SessionCore::fail(Op& op, const Error& reason) {
   if (op.record.type == wire::RecordType::call && op.reached_peer) {
     ++abandoned_calls_;
     load_.add(1, Caller::owner);
+    send_own(wire::RecordType::cancel, op.call);
   }
-  if (op.record.type == wire::RecordType::reply && !op.reached_peer && state_ < State::lingering) {
+  if (op.record.type == wire::RecordType::reply && !op.reached_peer) {
     // Every call gets a reply, if only to say that the real one is not coming.
-    Op& stand_in = host_->ops().make_anyway(*this, Caller::owner);
-    stand_in.record = {0, 0, wire::RecordType::reply, static_cast<std::uint8_t>(reason.code())};
-    stand_in.call = op.call;
-    load_.add(1, Caller::owner);
-    admit(stand_in);
+    send_own(wire::RecordType::reply, op.call, status_of_lost_reply(reason.code()));
   }
   complete(op);
+}
+
+/// Queues a record with no payload, which no limit on the application holds back.
+void SessionCore::send_own(wire::RecordType type, std::uint64_t call, std::uint8_t status) {
+  if (state_ >= State::lingering) {
+    return;
+  }
+  Op& op = host_->ops().make_anyway(*this, Caller::owner);
+  op.record = {0, 0, type, status};
+  op.call = call;
+  load_.add(1, Caller::owner);
+  host_->ops().admit(op);
+  sender_.enqueue(op);
+  schedule();
 }
 
 void SessionCore::complete(Op& op) {
@@ -128,9 +161,15 @@ void SessionCore::complete(Op& op) {
   if (op.on_done || op.on_reply) {
     ended_.push_back(op);
     schedule();
-  } else {
-    destroy(op);
+    return;
   }
+  if (op.error && op.record.type == wire::RecordType::message && !op.cancelled) [[unlikely]] {
+    sender_.note_missed(
+        op.serial,
+        railyard::fail(op.error->code(), "an earlier operation failed: {}", op.error->detail())
+            .with(Outcome::unknown));
+  }
+  destroy(op);
 }
 
 void SessionCore::destroy(Op& op) {
@@ -184,21 +223,42 @@ void SessionCore::on_call(HandlerId id, std::uint64_t call, const Message& messa
   if (!count_call()) {
     return;
   }
-  if (const CallHandler* const handler = host_->handlers().call(id)) {
+  calls_.begin_handler(call);
+  if (refuses_calls()) [[unlikely]] {
+    refuse_call(call, Errc::shut_down);
+  } else if (const CallHandler* const handler = host_->handlers().call(id)) {
     host_->run([&] { (*handler)(message, Responder(*this, call)); });
   } else {
     link_.inbound().unhandled_messages.add();
     refuse_call(call, Errc::unknown_handler);
   }
+  calls_.end_handler();
 }
 
-void SessionCore::on_reply(std::uint64_t call, std::uint8_t status, const Message& message) {
-  link_.inbound().rx_messages.add();
-  if (status == 0) {
-    end_call(call, message);
-  } else {
-    end_call(call, error_of_reply(status, message.payload()));
+/// A call from one of the node's own workers may be part of a call that it has accepted.
+bool SessionCore::refuses_calls() const {
+  return draining_ && peer_incarnation_ != host_->memory().incarnation;
+}
+
+/// Once a shutdown closes the sessions, a handler could pass nothing on. But messages may be part
+/// of the answer to a call of our own.
+[[gnu::noinline]] bool SessionCore::refuses_messages() {
+  refuses_messages_ =
+      refuses_messages_ || (closing_ == Errc::shut_down && refuses_calls() && !sender_.has_calls());
+  return refuses_messages_;
+}
+
+/// The caller keeps room for a call until its reply comes, so it gets one now.
+void SessionCore::on_cancel(std::uint64_t call) {
+  if (calls_.abandon(call)) {
+    send_own(wire::RecordType::reply, call, static_cast<std::uint8_t>(Errc::cancelled));
   }
+}
+
+bool SessionCore::on_reply(std::uint64_t call, std::uint8_t status, const Message& message) {
+  link_.inbound().rx_messages.add();
+  return status == 0 ? end_call(call, message)
+                     : end_call(call, error_of_reply(status, message.payload()));
 }
 
 void SessionCore::on_tombstone(wire::RecordType type, std::uint64_t call, Errc reason) {
@@ -206,22 +266,25 @@ void SessionCore::on_tombstone(wire::RecordType type, std::uint64_t call, Errc r
     end_call(call,
              Error(reason == Errc::mapping_failed ? reason : Errc::no_reply, Outcome::delivered));
   } else if (type == wire::RecordType::call && count_call()) {
-    refuse_call(call, Errc::cancelled);
+    send_own(wire::RecordType::reply, call, static_cast<std::uint8_t>(Errc::cancelled));
   }
 }
 
-void SessionCore::end_call(std::uint64_t call, const Result<Message>& result) {
+bool SessionCore::end_call(std::uint64_t call, const Result<Message>& result) {
   Op* const op = host_->ops().find(static_cast<OperationId>(call), *this);
   if (op != nullptr && op->on_reply && op->reached_peer) {
     const ReplyHandler on_reply = std::move(op->on_reply);
     destroy(*op);
     host_->run([&] { on_reply(result); });
-  } else if (abandoned_calls_ != 0) {
+    return true;
+  }
+  if (abandoned_calls_ != 0) {
     --abandoned_calls_;
     load_.add(-1, Caller::owner);
   } else {
     protocol_error("a reply answers no call");
   }
+  return false;
 }
 
 void SessionCore::offer_writable() {

@@ -215,6 +215,16 @@ bool SessionCore::on_answer(wire::Kind kind, Decoder& body) {
     case wire::Kind::filled:
       receiver_.on_filled(body.get<std::uint32_t>());
       return true;
+    case wire::Kind::nack:
+      while (body.rest().size() >= sizeof(wire::Nack)) {
+        if (!sender_.on_nack(body.get<wire::Nack>())) {
+          return false;
+        }
+      }
+      return body.rest().empty();
+    case wire::Kind::draining:
+      on_peer_draining();
+      return true;
     case wire::Kind::wish:
       gpu_lanes_.on_wish(body.get<wire::Wish>());
       return true;
@@ -254,6 +264,9 @@ void SessionCore::service() {
   // `scheduled_` stays set meanwhile, since all that is asked for before the pump is done by it.
   scheduled_ = true;
   link_.heed_all_flags();
+  if (receiver_.has_nacks() && receiving()) [[unlikely]] {
+    receiver_.review_nacks();
+  }
   bool again = !receiver_.idle() && receiving() && receiver_.advance();
   if (!held_back_.empty()) [[unlikely]] {
     ask_preconditions();
@@ -302,6 +315,12 @@ bool SessionCore::pump() {
   bool again = link_.replay().has_due() && state_ < State::lingering && link_.resend();
   if (direct_ && lookout_.has_fences_to_send()) [[unlikely]] {
     lookout_.pump();
+  }
+  if (direct_ && receiver_.has_nacks_to_send()) [[unlikely]] {
+    receiver_.send_nacks();
+  }
+  if (owes_draining_ && direct_) [[unlikely]] {
+    owes_draining_ = refuses_calls() && !link_.send(wire::Kind::draining);
   }
   again = (direct_ && !target_.idle() && target_.pump()) || again;
   again = (direct_ && !sender_.idle() && sender_.pump()) || again;

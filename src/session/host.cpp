@@ -72,8 +72,17 @@ void SessionHost::fail_lost_transfers() {
   }
 }
 
+void SessionHost::refuse_calls() {
+  for (SessionCore* session = sessions_.front(); session != nullptr;
+       session = sessions_.next(*session)) {
+    session->begin_drain();
+  }
+  refuses_calls_ = true;
+}
+
 void SessionHost::drain(Deadline deadline) {
   draining_ = true;
+  drain_deadline_ = deadline;
   for (SessionCore* session = sessions_.front(); session != nullptr;
        session = sessions_.next(*session)) {
     session->begin_close(deadline, Errc::shut_down);

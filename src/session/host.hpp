@@ -19,6 +19,7 @@ struct WorkerCounters {
   Counter lanes;
   Counter callback_exceptions;
   Counter stalled_sessions;  ///< that wait for room in the receive budget
+  Counter deferred_calls;    ///< of peers, that a handler has left to be answered later
 };
 
 class Receiver;
@@ -87,13 +88,20 @@ class SessionHost : Immovable {
   /// Fails the transfers whose local region has been destroyed.
   void fail_lost_transfers();
 
-  /// Closes every session, and those that come later.
+  /// The first step of a shutdown. Sessions stay open, for the sake of the accepted calls.
+  void refuse_calls();
+  /// Any thread may ask these two.
+  [[nodiscard]] bool refuses_calls() const { return refuses_calls_; }
+  [[nodiscard]] bool has_answered_all_calls() const {
+    return refuses_calls_ && counters_.deferred_calls.get() == 0;
+  }
+  /// The second step. Closes every session, and those that come later.
   void drain(Deadline deadline);
   [[nodiscard]] bool draining() const { return draining_; }
   [[nodiscard]] bool drained() const { return draining_ && sessions_.empty(); }
   /// Once drained: ends what is still in the mailbox, and lets go of ports and callbacks.
   void stop();
-  void note_cut_short() { cut_short_ = cut_short_ || draining_; }
+  void note_cut_short() { cut_short_ = cut_short_ || loop().now() >= drain_deadline_; }
   [[nodiscard]] bool cut_short() const { return cut_short_; }
 
   // For sessions.
@@ -110,11 +118,14 @@ class SessionHost : Immovable {
   /// Rations the log's lines, since a spent budget may hold up thousands of sessions.
   bool may_warn_of_budget();
 
+  /// False if it threw.
   template <class Callback>
-  void run(const Callback& callback) {
+  bool run(const Callback& callback) {
     if (!run_guarded(callback)) [[unlikely]] {
       counters_.callback_exceptions.add();
+      return false;
     }
+    return true;
   }
 
  private:
@@ -125,6 +136,8 @@ class SessionHost : Immovable {
   bool polling_ = false;
   bool active_ = false;
   bool draining_ = false;
+  Deadline drain_deadline_ = no_deadline;
+  std::atomic<bool> refuses_calls_ = false;
   std::atomic<bool> cut_short_ = false;
   unsigned credit_pool_;
   List<SessionCore, InHost> sessions_;

@@ -24,14 +24,13 @@ bool all_started(const Transfer& transfer) {
 }  // namespace
 
 void Initiator::start(Op& op) {
-  op.serial = ++serial_;
+  started_since_tick_ = true;
   op.stage = Stage::issuing;
   (op.held_back() ? held_back_ : issuing_).push_back(op);
   ++transfers_;
 }
 
 void Initiator::start_flush(Op& op) {
-  op.serial = ++serial_;
   op.blockers = transfers_;
   op.stage = Stage::blocked;
   flushes_.push_back(op);
@@ -73,7 +72,7 @@ bool Initiator::pump() {
 
 bool Initiator::on_tick() {
   forget_failed_puts();  // A mark that was left for 2^31 frames would seem to lie ahead again.
-  return std::exchange(serial_when_asked_, serial_) != serial_;
+  return std::exchange(started_since_tick_, false);
 }
 
 void Initiator::forget_failed_puts() {

@@ -112,10 +112,9 @@ class Initiator : Immovable {
   Deadline readers_due_{};
   Timer reader_timer_ = Timer::calling<&Initiator::review_readers>(this);
   std::size_t transfers_ = 0;
-  std::uint64_t serial_ = 0;
-  std::uint64_t serial_when_asked_ = 0;
   unsigned posted_copies_ = 0;
   unsigned settling_ = 0;  ///< questions whether failed puts have stopped landing
+  bool started_since_tick_ = false;
   bool owes_settling_ = false;
   bool owes_recalled_ = false;
 };

@@ -75,6 +75,8 @@ void SessionCore::join() {
   schedule();
   if (host_->draining()) {
     abort(Errc::shut_down);
+  } else if (host_->refuses_calls()) {
+    begin_drain();
   }
 }
 
@@ -157,6 +159,7 @@ bool SessionCore::on_lifecycle_frame(wire::Kind kind, Bytes body) {
     Decoder decoder(body);
     const Errc code = errc_from_wire(decoder.get<wire::Close>().error);
     peer_knows_end_ = true;
+    sender_.on_goodbye();
     abort(railyard::fail(
         code, "{} {}", info().peer,
         printable(as_text(decoder.take(std::min(decoder.rest().size(), longest_reason))))));
@@ -191,7 +194,7 @@ void SessionCore::on_hello(Bytes greeting) {
 /// Whether anything that this side has accepted has yet to end.
 bool SessionCore::unfinished() const {
   return !sender_.idle() || initiator_.has_transfers() || open_calls_ != 0 ||
-         link_.has_undelivered_messages();
+         receiver_.has_nacks_to_send() || link_.has_undelivered_messages();
 }
 
 bool SessionCore::quiet() const {
@@ -234,17 +237,29 @@ void SessionCore::on_tick() {
     quiet_for_ = {};
     host_->control().park(SessionRef(*this));
   } else {
+    calls_.trim();
     link_.give_back_credits();
     link_.flush();
   }
 }
 
 void SessionCore::close(Deadline deadline) {
-  Admission expected = Admission::all;
-  admission_.compare_exchange_strong(expected, Admission::replies);
-  if (expected != Admission::none) {
+  Admission was = admission_;
+  while (was < Admission::replies && !admission_.compare_exchange_weak(was, Admission::replies)) {
+  }
+  if (was != Admission::none) {
     on_worker([deadline](SessionCore& self) { self.begin_close(deadline, Errc::closed); });
   }
+}
+
+void SessionCore::begin_drain() {
+  draining_ = owes_draining_ = true;
+  schedule();
+}
+
+void SessionCore::on_peer_draining() {
+  Admission expected = Admission::all;
+  admission_.compare_exchange_strong(expected, Admission::no_calls);
 }
 
 void SessionCore::begin_close(Deadline deadline, Errc reason) {
@@ -396,6 +411,7 @@ void SessionCore::retire() {
   link_.close();
   deliveries_.clear();
   receiver_.clear();
+  calls_.clear();
   target_.clear();
   initiator_.fail_all(reason);
   sender_.fail_all(reason);

@@ -260,7 +260,8 @@ class Link : Immovable {
 
   /// After a frame of messages that was delivered at once.
   void open_short_way() {
-    const bool plain = heard_on_->trailer_size == 0 && early_.empty() && fragments_.empty();
+    const bool plain =
+        heard_on_->trailer_size == 0 && early_.empty() && fragments_.empty() && !withheld_from_;
     short_way_ = plain ? heard_on_ : nullptr;
   }
   void close_short_way() { short_way_ = nullptr; }
@@ -298,7 +299,12 @@ class Link : Immovable {
   /// Every message in a frame before `number` has been handled.
   void set_delivered(std::uint32_t number, bool tell_now) {
     ack_ = tell_now ? Ack::urgent : ack_;
-    delivered_ = number;
+    delivered_ = withheld_from_ && wire::before(*withheld_from_, number) ? *withheld_from_ : number;
+  }
+  /// Keeps `set_delivered` from going past this frame, which it has not passed yet.
+  void withhold_from(std::optional<std::uint32_t> number) {
+    withheld_from_ = number;
+    short_way_ = nullptr;
   }
 
   /// Whether the next header would tell the peer anything, and whether that cannot wait.
@@ -422,6 +428,7 @@ class Link : Immovable {
   std::uint32_t told_received_by_ = 0;  ///< the last header, which may have been overtaken
   std::uint32_t expected_ = 0;
   std::uint32_t delivered_ = 0;
+  std::optional<std::uint32_t> withheld_from_;
   std::uint32_t told_expected_ = 0;
   std::uint32_t told_delivered_ = 0;
   std::uint32_t hungry_frame_ = 0;

@@ -73,6 +73,7 @@ struct Op final : Mail, ListHook<>, ListHook<struct OnOffer>, ListHook<struct He
   Stage stage = Stage::submitted;
   bool reached_peer = false;  ///< so a failure's outcome is unknown
   bool exposed = false;       ///< the peer may be reading its buffer
+  bool cancelled = false;     ///< by the application, which needs no flush to tell it so
 
   wire::Record record{};
   std::uint64_t call = 0;
@@ -81,6 +82,7 @@ struct Op final : Mail, ListHook<>, ListHook<struct OnOffer>, ListHook<struct He
   /// Set if a thread other than the worker's waits for it, and will give up at the deadline.
   std::shared_ptr<Loan> loan{};
   std::uint32_t frame_number = 0;
+  std::uint16_t record_index = 0;  ///< in that frame
   bool pulled = false;
   std::size_t streamed = 0;
   int numa_node = 0;              ///< of `payload`, once it is pulled
@@ -90,7 +92,7 @@ struct Op final : Mail, ListHook<>, ListHook<struct OnOffer>, ListHook<struct He
   OperationId filler = OperationId::none;  ///< the put that moves it
 
   std::optional<Transfer> transfer{};
-  std::uint64_t serial = 0;  ///< orders transfers and flushes
+  std::uint64_t serial = 0;  ///< orders it among its session's flushes
   std::size_t blockers = 0;  ///< for a flush: the earlier transfers that have not ended
 
   Precondition precondition{};

@@ -14,7 +14,7 @@ constexpr auto stall_worth_a_warning = std::chrono::milliseconds(100);
 }  // namespace
 
 void Receiver::on_messages(const Arrival& arrival) {
-  if (idle() && session_.receive_account()->has_room(0)) [[likely]] {
+  if (idle() && !nacks_.full() && session_.receive_account()->has_room(0)) [[likely]] {
     deliver_records(arrival.body());
     link_.release(arrival.credits);
     link_.set_delivered(link_.expected(), (arrival.flags & wire::flag::ack_now) != 0);
@@ -124,7 +124,7 @@ void Receiver::clear_waiting() {
     // A read is quick, and best made into the buffer that the last one has left in the cache.
     const bool far_enough =
         readable || assembling_ == 0 ? !cleared_.empty() : assembling_ >= bytes_pulled_ahead;
-    if (far_enough) {
+    if (far_enough || nacks_.full()) {
       return;
     }
     if (!make_room(*held)) {
@@ -260,11 +260,21 @@ void Receiver::deliver(Held& held) {
   } else if (held.fetch == Fetch::withdrawn) {
     session_.on_tombstone(held.offer->record.type, held.offer->call, held.withdrawn_for);
   } else {
-    dispatch(held.offer->record, held.offer->call, held.body->bytes(), held.body.get());
+    dispatch(held.offer->record, 0, held.offer->call, held.body->bytes(), held.body.get());
   }
   assembling_ -= held.body ? held.body->size : 0;
   link_.release(held.credits);
   Parcels<Held>::erase(held);
+  note_delivered();
+}
+
+void Receiver::review_nacks() {
+  if (nacks_.review()) {
+    note_delivered();
+  }
+}
+
+void Receiver::note_delivered() {
   const Held* const next = cleared_.empty() ? waiting_.front() : cleared_.front();
   link_.set_delivered(next != nullptr ? next->number : link_.expected(), true);
 }
@@ -273,8 +283,10 @@ void Receiver::deliver_records(Bytes records) {
   const auto record =
       records.size() >= sizeof(wire::Record) ? load<wire::Record>(records.data()) : wire::Record{};
   if (record.type == wire::RecordType::message && record_length(record) == records.size()) {
-    session_.on_message(record.handler,
-                        {session_.handle(), records.subspan(sizeof record), nullptr});
+    const Message message(session_.handle(), records.subspan(sizeof record), nullptr);
+    if (const auto failure = session_.on_message(record.handler, message)) [[unlikely]] {
+      on_unhandled(record, 0, *failure);
+    }
   } else {
     deliver_each(records);
   }
@@ -283,7 +295,7 @@ void Receiver::deliver_records(Bytes records) {
 [[gnu::noinline]] void Receiver::deliver_each(Bytes records) {
   const std::byte* place = records.data();
   const std::byte* const end = place + records.size();
-  while (place < end && session_.receiving()) {
+  for (std::uint16_t index = 0; place < end && session_.receiving(); ++index) {
     const auto left = static_cast<std::size_t>(end - place);
     const auto record = left >= sizeof(wire::Record) ? load<wire::Record>(place) : wire::Record{};
     const std::size_t length = record_length(record);
@@ -293,22 +305,42 @@ void Receiver::deliver_records(Bytes records) {
     }
     const auto call =
         wire::has_call_number(record.type) ? load<std::uint64_t>(place + sizeof record) : 0;
-    dispatch(record, call, {place + length - record.size, record.size}, nullptr);
+    dispatch(record, index, call, {place + length - record.size, record.size}, nullptr);
     place += std::min(round_up(length, 8), left);
   }
 }
 
-inline void Receiver::dispatch(const wire::Record& record, std::uint64_t call, Bytes payload,
-                               Block* block) {
+inline void Receiver::dispatch(const wire::Record& record, std::uint16_t index, std::uint64_t call,
+                               Bytes payload, Block* block) {
   const Message message(session_.handle(), payload, block);
+  const bool watched = (record.status & wire::Record::watched) != 0;
   if (record.type == wire::RecordType::message) [[likely]] {
-    session_.on_message(record.handler, message);
+    if (const auto failure = session_.on_message(record.handler, message)) [[unlikely]] {
+      on_unhandled(record, index, *failure);
+    }
   } else if (record.type == wire::RecordType::call) {
     session_.on_call(record.handler, call, message);
   } else if (record.type == wire::RecordType::reply) {
-    session_.on_reply(call, record.status, message);
+    if (!session_.on_reply(call, watched ? 0 : record.status, message) && watched) {
+      on_unhandled(record, index, Errc::cancelled);
+    }
+  } else if (record.type == wire::RecordType::cancel) {
+    session_.on_cancel(call);
   } else if (record.type != wire::RecordType::barrier) {
     session_.protocol_error("a message is of an unknown type");
+  } else if (watched && missed_) {
+    const auto [handler, reason] = *std::exchange(missed_, std::nullopt);
+    on_unhandled({0, handler, record.type, record.status}, index, reason);
+  }
+}
+
+[[gnu::noinline]] void Receiver::on_unhandled(wire::Record record, std::uint16_t index,
+                                              Errc reason) {
+  if ((record.status & wire::Record::watched) != 0) {
+    const std::uint32_t frame = cleared_.empty() ? link_.expected() - 1 : cleared_.front()->number;
+    nacks_.add({frame, index, record.handler, record.type, static_cast<std::uint8_t>(reason)});
+  } else if (!missed_) {
+    missed_.emplace(record.handler, reason);
   }
 }
 
@@ -318,6 +350,7 @@ void Receiver::clear() {
   assembling_ = 0;
   unasked_ = 0;
   end_stall();
+  nacks_.clear();
 }
 
 }  // namespace railyard

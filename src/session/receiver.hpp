@@ -1,6 +1,7 @@
 #pragma once
 
 #include "session/link.hpp"
+#include "session/nacks.hpp"
 #include "session/parcels.hpp"
 
 namespace railyard {
@@ -29,6 +30,12 @@ class Receiver : public ListHook<AwaitsOverdraft> {
   bool advance();
   void clear();
 
+  /// Whether the peer has yet to learn of a message that was not handled.
+  [[nodiscard]] bool has_nacks() const { return !nacks_.idle(); }
+  [[nodiscard]] bool has_nacks_to_send() const { return nacks_.has_unsent(); }
+  void review_nacks();
+  void send_nacks() { nacks_.pump(); }
+
  private:
   enum class Fetch : std::uint8_t { none, read, ask, pull, withdrawn };
 
@@ -56,12 +63,18 @@ class Receiver : public ListHook<AwaitsOverdraft> {
   std::size_t read(Held& held);
   void deliver(Held& held);
   void deliver_each(Bytes records);
-  void dispatch(const wire::Record& record, std::uint64_t call, Bytes payload, Block* block);
+  void dispatch(const wire::Record& record, std::uint16_t index, std::uint64_t call, Bytes payload,
+                Block* block);
+  void on_unhandled(wire::Record record, std::uint16_t index, Errc reason);
+  void note_delivered();
 
   SessionCore& session_;
   Link& link_;
   Parcels<Held> cleared_;  ///< the budget has let these in
   Parcels<Held> waiting_;
+  Nacks nacks_{link_};
+  /// The first unwatched message that was not handled, for the next flush to report.
+  std::optional<std::pair<HandlerId, Errc>> missed_;
   std::size_t assembling_ = 0;
   unsigned unasked_ = 0;
   bool stalled_ = false;  ///< by the budget

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/errors.hpp"
 #include "rails/topology.hpp"
 #include "session/session_core.hpp"
 
@@ -11,7 +12,47 @@ namespace {
 // Below this, staging costs less than registering the receiver's buffer.
 constexpr std::size_t shortest_direct_message = 256 * kib;
 
+Error error_of(const wire::Nack& nack, bool is_notification) {
+  const Errc code = errc_from_wire(nack.error);
+  if (nack.type == wire::RecordType::reply) {
+    return Sender::nobody_waits();
+  }
+  if (code == Errc::shut_down) {
+    const bool alone = nack.type == wire::RecordType::message && !is_notification;
+    return peer_is_draining().with(alone ? Outcome::not_delivered : Outcome::unknown);
+  }
+  const bool threw = code == Errc::handler_threw;
+  const std::string cause =
+      threw ? fmt::format("the peer's handler {} threw an exception; see the peer's log",
+                          nack.handler)
+            : fmt::format("the peer has no handler {}; set it there with on_message", nack.handler);
+  if (nack.type == wire::RecordType::barrier) {
+    return fail(code, "an earlier message was not handled: {}", cause).with(Outcome::unknown);
+  }
+  if (is_notification) {
+    return fail(code, "the bytes have moved, but the notification was not handled: {}", cause)
+        .with(threw ? Outcome::delivered : Outcome::unknown);
+  }
+  return Error(code, cause).with(threw ? Outcome::delivered : Outcome::not_delivered);
+}
+
 }  // namespace
+
+Error Sender::nobody_waits() {
+  return fail(Errc::cancelled, "the caller had stopped waiting for the reply")
+      .with(Outcome::not_delivered);
+}
+
+bool Sender::has_calls() const {
+  for (const List<Op>* const list : {&called_, &sent_, &queued_}) {
+    for (const Op* op = list->front(); op != nullptr; op = list->next(*op)) {
+      if (op->on_reply) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
 
 void Sender::enqueue(Op& op) {
   op.stage = Stage::queued;
@@ -140,8 +181,9 @@ std::optional<std::size_t> Sender::send_batch() {
     return std::nullopt;
   }
   const std::uint32_t number = link_.next_number();
-  for (; count > 0; --count) {
+  for (std::uint16_t index = 0; count > 0; --count) {
     Op& op = *queued_.front();
+    op.record_index = index++;
     if (count > 1) {
       place = write_padded_record(place, op.record, op.call, op.payload);
     } else {
@@ -207,15 +249,74 @@ bool Sender::stream() {
 void Sender::end_delivered() {
   for (Op* op = sent_.front(); op != nullptr && link_.was_delivered(op->frame_number);
        op = sent_.front()) {
-    if (op->on_reply) {
-      List<Op, OnOffer>::remove(*op);
-      link_.replay().disown(*op);
-      op->copy.reset();
-      op->exposed = false;
-      op->stage = Stage::called;
-      called_.push_back(*op);
-    } else {
-      session_.complete(*op);
+    on_handled(*op);
+  }
+}
+
+void Sender::on_handled(Op& op) {
+  if (op.on_reply) {
+    List<Op, OnOffer>::remove(op);
+    link_.replay().disown(op);
+    op.copy.reset();
+    op.exposed = false;
+    op.stage = Stage::called;
+    called_.push_back(op);
+    return;
+  }
+  if (missed_ && op.record.type == wire::RecordType::barrier) [[unlikely]] {
+    report_missed(op);
+  }
+  session_.complete(op);
+}
+
+bool Sender::on_nack(const wire::Nack& nack) {
+  if (!wire::before(nack.frame, link_.next_number())) {
+    return false;
+  }
+  // The peer delivers in order, so it has handled all that went before.
+  const auto went_before = [&nack](const Op& op) {
+    return op.frame_number == nack.frame ? op.record_index < nack.index
+                                         : wire::before(op.frame_number, nack.frame);
+  };
+  while (!sent_.empty() && went_before(*sent_.front())) {
+    on_handled(*sent_.front());
+  }
+  Op* const op = sent_.front();
+  if (op != nullptr && op->on_done && op->frame_number == nack.frame &&
+      op->record_index == nack.index) {
+    op->error = error_of(nack, op->transfer.has_value());
+    on_handled(*op);
+  } else if (nack.type == wire::RecordType::barrier) {
+    // That flush has given up, so the next one must say it.
+    note_missed(0, error_of(nack, false));
+  }
+  link_.ack_now();
+  return true;
+}
+
+void Sender::note_missed(std::uint64_t serial, const Error& reason) {
+  if (!missed_) {
+    missed_ = {reason, serial, serial};
+  }
+  missed_->first = std::min(missed_->first, serial);
+  missed_->last = std::max(missed_->last, serial);
+}
+
+void Sender::report_missed(Op& flush) {
+  if (flush.serial < missed_->first) {
+    return;
+  }
+  flush.error = flush.error.value_or(missed_->error);
+  missed_->first = flush.serial;
+  if (flush.serial > missed_->last) {
+    missed_.reset();
+  }
+}
+
+void Sender::on_goodbye() {
+  for (List<Op>* const list : {&called_, &sent_}) {
+    for (Op* op = list->front(); op != nullptr; op = list->next(*op)) {
+      op->reached_peer = op->transfer || link_.received_up_to(op->frame_number + 1);
     }
   }
 }

@@ -43,6 +43,11 @@ class Sender : Immovable {
            unfilled_ == 0 && !reserves_half_;
   }
 
+  [[nodiscard]] bool has_calls() const;
+
+  /// How a reply ends whose call has been given up.
+  static Error nobody_waits();
+
   void enqueue(Op& op);
   /// The operation's record has left, in the frame with this number.
   void on_transmitted(Op& op, std::uint32_t number);
@@ -57,6 +62,12 @@ class Sender : Immovable {
   }
   /// False if the peer asked for something that it cannot have been offered.
   [[nodiscard]] bool on_pull(std::uint32_t number, Bytes key);
+  /// False if it is about a frame that has not been sent.
+  [[nodiscard]] bool on_nack(const wire::Nack& nack);
+  /// The peer has said goodbye, and handles nothing that had not reached it by then.
+  void on_goodbye();
+  /// An operation with no callback has failed, which the next flush reports.
+  void note_missed(std::uint64_t serial, const Error& reason);
   /// The operation is ending early.
   void abandon(Op& op);
   void fail_all(const Error& reason);
@@ -67,12 +78,21 @@ class Sender : Immovable {
     std::optional<Errc> error;
   };
 
+  /// Operations that failed with no callback to tell: the first's error, and their serials.
+  struct Missed {
+    Error error;
+    std::uint64_t first;
+    std::uint64_t last;
+  };
+
   void send_endings();
   void reserve_for_chunks();
   [[nodiscard]] bool may_go(const Op& op) const;
   void fill(Op& op, const Key& key);
   void on_filled(std::uint32_t offer, OperationId message, const Status& status);
   void end_delivered();
+  void on_handled(Op& op);
+  void report_missed(Op& flush);
   bool may_touch(Op& op, std::optional<KeyTable::Reader>& guard);
   bool refuse_if_too_large(Op& op);
   std::optional<std::size_t> send_batch();
@@ -87,6 +107,7 @@ class Sender : Immovable {
   List<Op, OnOffer> offered_;
   List<Op, OnOffer> streaming_;
   std::vector<Ending> endings_;
+  std::optional<Missed> missed_;
   unsigned unfilled_ = 0;  ///< offers `by_put`
   bool reserves_half_ = false;
   /// The latest. They are fewer than the credits that requests always have, which leaves one for

@@ -7,6 +7,7 @@
 #include "session/host.hpp"
 #include "session/initiator.hpp"
 #include "session/lookout.hpp"
+#include "session/open_calls.hpp"
 #include "session/receiver.hpp"
 #include "session/sender.hpp"
 #include "session/target.hpp"
@@ -15,6 +16,9 @@ namespace railyard {
 
 /// Of the words with which a handler fails a call.
 inline constexpr std::size_t longest_failure_text = 4 * kib;
+
+/// Why a call or message was refused, whether by the peer or here on its word.
+Error peer_is_draining();
 
 /// A message as the application hands it over. Nothing is moved out of it unless it is accepted.
 struct Draft {
@@ -85,6 +89,10 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   /// Fails a call for a reason that needs no words.
   void refuse_call(std::uint64_t call, Errc reason);
   void cancel(OperationId id);
+  /// Whether a reply to this call of the peer's would reach nobody.
+  [[nodiscard]] bool is_abandoned(std::uint64_t call) const {
+    return admission_ == Admission::none || calls_.is_abandoned(call);
+  }
 
   // Any thread: lifecycle.cpp.
 
@@ -114,6 +122,8 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   void check_lanes(bool peer_asked);
   /// After a change to any lane's state or standing.
   void elect_primary();
+  /// The node is shutting down: tells the peer that new calls are refused.
+  void begin_drain();
   void begin_close(Deadline deadline, Errc reason);
   /// Fences the lanes, and then fails everything.
   void abort(const Error& reason);
@@ -143,16 +153,26 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   void complete(Op& op);
   /// Ends it early, wherever it is.
   void fail(Op& op, const Error& reason);
-  void on_message(HandlerId id, const Message& message) {
+  /// Nothing, or why the message was not handled.
+  std::optional<Errc> on_message(HandlerId id, const Message& message) {
     link_.inbound().rx_messages.add();
-    if (const MessageHandler* const handler = host_->handlers().message(id)) [[likely]] {
-      host_->run([&] { (*handler)(message); });
-    } else {
-      note_unhandled(id);
+    if (draining_ && refuses_messages()) [[unlikely]] {
+      return Errc::shut_down;
     }
+    const MessageHandler* const handler = host_->handlers().message(id);
+    if (handler == nullptr) [[unlikely]] {
+      note_unhandled(id);
+      return Errc::unknown_handler;
+    }
+    if (!host_->run([&] { (*handler)(message); })) [[unlikely]] {
+      return Errc::handler_threw;
+    }
+    return std::nullopt;
   }
   void on_call(HandlerId id, std::uint64_t call, const Message& message);
-  void on_reply(std::uint64_t call, std::uint8_t status, const Message& message);
+  void on_cancel(std::uint64_t call);
+  /// False if the call had been given up.
+  bool on_reply(std::uint64_t call, std::uint8_t status, const Message& message);
   /// The peer withdrew a message that it had offered.
   void on_tombstone(wire::RecordType type, std::uint64_t call, Errc reason);
 
@@ -180,7 +200,8 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   std::optional<pmd::RemoteMemory> lend(Op& op, Bytes bytes);
   void note_transmitted(wire::RecordType type) {
     host_->note_activity();
-    link_.outbound().tx_messages.add(type == wire::RecordType::barrier ? 0 : 1);
+    const bool counts = type != wire::RecordType::barrier && type != wire::RecordType::cancel;
+    link_.outbound().tx_messages.add(counts ? 1 : 0);
     open_calls_ -= type == wire::RecordType::reply ? 1 : 0;
   }
 
@@ -196,7 +217,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
     down,
   };
   /// What submitters on any thread may still do.
-  enum class Admission : std::uint8_t { all, replies, none };
+  enum class Admission : std::uint8_t { all, no_calls, replies, none };
 
   struct Nudge final : Mail {
     explicit Nudge(SessionCore& owner) : session(owner) {}
@@ -208,7 +229,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
 
   // submit.cpp.
   class Unsent;
-  [[nodiscard]] bool may_send_now(Admission least = Admission::all) const {
+  [[nodiscard]] bool may_send_now(Admission least = Admission::no_calls) const {
     return host_->owner().is_caller() && direct_ && !sender_.has_queue() &&
            admission_.load(std::memory_order_relaxed) <= least;
   }
@@ -262,7 +283,10 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   void ask_preconditions();
   void note_unhandled(HandlerId id);
   bool count_call();
-  void end_call(std::uint64_t call, const Result<Message>& result);
+  [[nodiscard]] bool refuses_calls() const;
+  bool refuses_messages();
+  void send_own(wire::RecordType type, std::uint64_t call, std::uint8_t status = 0);
+  bool end_call(std::uint64_t call, const Result<Message>& result);
   void run_callback(Op& op);
   void run_callbacks();
   void destroy(Op& op);
@@ -273,6 +297,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   void on_closed(Path& path, const Error& cause);
   bool on_lifecycle_frame(wire::Kind kind, Bytes body);
   void on_hello(Bytes greeting);
+  void on_peer_draining();
   void become(State state, std::optional<wire::Kind> signal = {});
   void send_signal();
   void say_goodbye(const Error& reason);
@@ -291,6 +316,7 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   State state_ = State::connecting;
   bool direct_ = false;  ///< open, with nothing that must go first
   bool scheduled_ = false;
+  bool draining_ = false;  ///< its node is shutting down
   std::atomic<Admission> admission_ = Admission::all;
   Link link_;
   Session self_;  ///< what handlers are shown, and the worker's reference
@@ -309,6 +335,10 @@ class SessionCore final : public ListHook<InHost>, public ListHook<NeedsService>
   Tally load_;  ///< operations, and calls that were given up but still await their replies
   unsigned abandoned_calls_ = 0;
   unsigned open_calls_ = 0;  ///< the peer's, until their replies have left
+  OpenCalls calls_{host_->counters().deferred_calls};
+  std::uint64_t serial_ = 0;  ///< of the latest operation
+  bool refuses_messages_ = false;
+  bool owes_draining_ = false;  ///< the frame that says so
 
   const std::shared_ptr<Account> send_account_;
   std::atomic<std::size_t> peer_max_message_size_ = max_message_size;

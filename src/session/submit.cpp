@@ -7,8 +7,11 @@
 namespace railyard {
 namespace {
 
+bool has_completion(const Draft& draft) { return draft.on_done != nullptr && *draft.on_done; }
+
 wire::Record record_of(const Draft& draft) {
-  return {static_cast<std::uint32_t>(draft.size), draft.handler, draft.type, draft.status};
+  return {static_cast<std::uint32_t>(draft.size), draft.handler, draft.type,
+          has_completion(draft) ? wire::Record::watched : draft.status};
 }
 
 void write_payload(const Draft& draft, std::byte* to) {
@@ -18,8 +21,6 @@ void write_payload(const Draft& draft, std::byte* to) {
     copy_bytes(to, draft.bytes);
   }
 }
-
-bool has_completion(const Draft& draft) { return draft.on_done != nullptr && *draft.on_done; }
 
 bool is_held_back(const Draft& draft) {
   return draft.precondition != nullptr && *draft.precondition;
@@ -133,7 +134,9 @@ std::size_t SessionCore::send_burst_now(std::span<const OutgoingMessage> message
 
 Result<OperationId> SessionCore::submit(const Draft& draft) {
   const bool reply = draft.type == wire::RecordType::reply;
-  const Admission least = reply ? Admission::replies : Admission::all;
+  const Admission unless_reply =
+      draft.type == wire::RecordType::call ? Admission::all : Admission::no_calls;
+  const Admission least = reply ? Admission::replies : unless_reply;
   if (admission_.load(std::memory_order_relaxed) > least) {
     return refusal();
   }
@@ -156,7 +159,8 @@ Result<OperationId> SessionCore::submit(const Draft& draft) {
     return place.error();
   }
   const bool at_once = may_send_now(least) && !*place && !is_held_back(draft) &&
-                       (draft.type != wire::RecordType::barrier || initiator_.idle());
+                       (draft.type != wire::RecordType::barrier || initiator_.idle()) &&
+                       (!reply || calls_.is_open(draft.call));
   if (at_once && !watched && transmit(draft, draft.call)) {
     note_transmitted(draft.type);
     return OperationId::none;
@@ -175,6 +179,7 @@ Result<OperationId> SessionCore::submit(const Draft& draft) {
   }
   if (const auto number = at_once && watched ? transmit(draft, op->call) : std::nullopt) {
     host_->ops().admit(unsent.release());
+    op->serial = ++serial_;
     if (op->deadline != no_deadline) {
       host_->loop().timers().start(op->timer, op->deadline);
     }
@@ -206,6 +211,9 @@ std::optional<std::uint32_t> SessionCore::transmit(const Draft& draft, std::uint
     } else {
       link_.fill(payload, draft.bytes);
     }
+  }
+  if (draft.type == wire::RecordType::reply) {
+    calls_.answer(call);
   }
   return commit_messages(size, has_completion(draft) ? wire::flag::ack_now : 0);
 }
@@ -265,7 +273,7 @@ Status SessionCore::keep_payload(const Draft& draft, const DevicePlace& place, O
 Result<OperationId> SessionCore::submit(Transfer::Direction direction,
                                         std::span<const Range> ranges, TransferOptions& options,
                                         const std::shared_ptr<Loan>& loan) {
-  if (admission_.load(std::memory_order_relaxed) != Admission::all) {
+  if (admission_.load(std::memory_order_relaxed) > Admission::no_calls) {
     return refusal();
   }
   const Notification notify = options.notify.value_or(Notification{});
@@ -292,8 +300,10 @@ Result<OperationId> SessionCore::submit(Transfer::Direction direction,
   Transfer& transfer = op->transfer.emplace();
   transfer.direction = direction;
   transfer.notifies = options.notify.has_value();
-  const Draft notification{
-      .handler = notify.handler, .size = notify.payload.size(), .bytes = notify.payload};
+  const Draft notification{.handler = notify.handler,
+                           .size = notify.payload.size(),
+                           .bytes = notify.payload,
+                           .on_done = &options.on_done};
   const Rights needed = direction == Transfer::Direction::put ? Rights::write : Rights::read;
   Status ready = transfer.segments.assign(ranges, needed, host_->memory(), std::move(list));
   if (ready) {
@@ -366,6 +376,7 @@ void SessionCore::cancel(OperationId id) {
   const auto end_it = [id](SessionCore& self) {
     Op* const op = self.host_->ops().find(id, self);
     if (op != nullptr) {
+      op->cancelled = true;
       self.fail(*op, Errc::cancelled);
     }
     return op != nullptr;
@@ -383,6 +394,9 @@ bool SessionCore::has_room(std::int64_t depth) const {
 
 Error SessionCore::refusal() const {
   const std::lock_guard lock(mutex_);
+  if (!reason_ && admission_ == Admission::no_calls) {
+    return peer_is_draining();
+  }
   return reason_.value_or(Errc::closed).with(Outcome::not_delivered);
 }
 

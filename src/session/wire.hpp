@@ -9,8 +9,8 @@
 
 namespace railyard::wire {
 
-inline constexpr std::uint16_t oldest_version = 1;
-inline constexpr std::uint16_t newest_version = 1;
+inline constexpr std::uint16_t oldest_version = 2;
+inline constexpr std::uint16_t newest_version = 2;
 
 /// The body that one credit pays for. With a header and a checksum it fits any lane.
 inline constexpr std::size_t credit_size = pmd::standard_frame_size - 24;
@@ -58,8 +58,10 @@ enum class Kind : std::uint8_t {
   grant = 43,      ///< Grant; for device memory on this host, Share
   recall = 44,     ///< a pmd::GroupMask
   recalled = 45,
-  filled = 46,  ///< the 32-bit number of an offer `by_put`: all its bytes are there
-  wish = 47,    ///< Wish
+  filled = 46,    ///< the 32-bit number of an offer `by_put`: all its bytes are there
+  wish = 47,      ///< Wish
+  nack = 48,      ///< Nack...
+  draining = 49,  ///< the sender is shutting down, and refuses new calls
 };
 
 constexpr bool is_numbered(Kind kind) { return kind >= Kind::messages; }
@@ -123,11 +125,20 @@ struct Fragment {
 };
 static_assert(sizeof(Fragment) + fragment_size <= credit_size);
 
-enum class RecordType : std::uint8_t { message = 1, barrier, call, reply };
+enum class RecordType : std::uint8_t {
+  message = 1,
+  barrier,
+  call,
+  reply,
+  cancel,  ///< the caller no longer waits for the reply to this call
+};
 
 constexpr bool has_call_number(RecordType type) { return type >= RecordType::call; }
 
 struct Record {
+  /// In `status`: the sender waits for the record's ending, so a failure is answered with a `Nack`.
+  static constexpr std::uint8_t watched = 0x80;
+
   std::uint32_t size;
   HandlerId handler;
   RecordType type;
@@ -135,6 +146,18 @@ struct Record {
   std::uint8_t status;
 };
 static_assert(sizeof(Record) == 8);
+
+/// Says that a watched record was not handled. Until this has arrived, no header calls the record's
+/// frame delivered. For a flush it names the first unwatched message that failed since the last.
+struct Nack {
+  std::uint32_t frame;
+  std::uint16_t index;  ///< of the record in that frame
+  HandlerId handler;
+  RecordType type;
+  std::uint8_t error;  ///< an `Errc`
+  std::uint16_t reserved = 0;
+};
+static_assert(sizeof(Nack) == 12);
 
 /// Announces a message that does not fit a frame. It is known by its frame's number.
 struct Offer {

@@ -17,16 +17,17 @@ TEST(Golden, TheKindsAndFlagsOfFrames) {
   EXPECT_TRUE(spells(codes_of({ack, close, probe, fragment}), "01 02 03 04"));
   EXPECT_TRUE(spells(codes_of({messages, offer, put, put_from, get, look_up, put_shared}),
                      "10 11 12 13 14 15 16"));
-  EXPECT_TRUE(spells(codes_of({hello, welcome, fence, fenced, give_back, pull, withdrawn, chunk,
-                               get_data, done, grant, recall, recalled, filled, wish}),
-                     "20 21 22 23 25 26 27 28 29 2a 2b 2c 2d 2e 2f"));
+  EXPECT_TRUE(
+      spells(codes_of({hello, welcome, fence, fenced, give_back, pull, withdrawn, chunk, get_data,
+                       done, grant, recall, recalled, filled, wish, nack, draining}),
+             "20 21 22 23 25 26 27 28 29 2a 2b 2c 2d 2e 2f 30 31"));
   EXPECT_TRUE(
       spells(codes_of({flag::ack_now, flag::hungry, flag::last, flag::tombstone, flag::by_put}),
              "01 02 04 08 10"));
 }
 
 TEST(Golden, WhatBothSidesCountBy) {
-  EXPECT_EQ(oldest_version, 1);
+  EXPECT_EQ(oldest_version, 2);
   EXPECT_EQ(credit_size, 8232);
   EXPECT_EQ(base_credits, 8);
   EXPECT_EQ(max_credits, 16384);
@@ -53,7 +54,11 @@ TEST(Golden, TheHeaderAndTheFramesThatKeepLanes) {
 
 TEST(Golden, TheFramesOfMessages) {
   using enum RecordType;
-  EXPECT_TRUE(spells(codes_of({message, barrier, call, reply}), "01 02 03 04"));
+  EXPECT_TRUE(spells(codes_of({message, barrier, call, reply, cancel}), "01 02 03 04 05"));
+  EXPECT_EQ(Record::watched, 0x80);
+  EXPECT_TRUE(
+      spells(bytes_of(Nack{.frame = 1, .index = 2, .handler = 3, .type = barrier, .error = 21}),
+             "01000000 0200 0300 02 15 0000"));
   const Record record{.size = 1, .handler = 2, .type = reply, .status = 5};
   EXPECT_TRUE(
       spells(bytes_of(Offer{.record = record, .call = 6, .source = some_memory, .lane = 7}),

@@ -47,7 +47,7 @@ TEST(Discovery, OnePingTellsEverythingByAnyAddress) {
     EXPECT_EQ(peer.incarnation, plain.incarnation());
     EXPECT_EQ(peer.name, plain.name());
     EXPECT_EQ(peer.workers, 2);
-    EXPECT_EQ(peer.newest_version, 1);
+    EXPECT_EQ(peer.newest_version, 2);
     ASSERT_EQ(peer.rails.size(), 2);
     EXPECT_EQ(peer.rails[0].driver, "shm");
     EXPECT_EQ(peer.rails[1].nid, "127.0.0.1@tcp3");
