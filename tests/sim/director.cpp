@@ -14,6 +14,9 @@ NetType draw_type(Random& random, Theme theme, std::uint16_t id) {
   if (theme == Theme::late_writes) {
     return id == 0 ? o2ib : random.one_of({o2ib, o2ib, efa, tcp});
   }
+  if (theme == Theme::late_reads && id == 0) {
+    return shm;
+  }
   if (theme == Theme::fragments) {
     return id == 0 ? random.one_of({shm, tcp, tcp, tcp}) : random.one_of({o2ib, efa, dpdk, tcp});
   }
@@ -23,7 +26,14 @@ NetType draw_type(Random& random, Theme theme, std::uint16_t id) {
 
 Mix draw_mix(Random& random, Theme theme) {
   Mix mix = Mix::draw(random);
-  if (theme == Theme::late_writes) {
+  if (theme == Theme::late_reads) {
+    mix.largest = std::max(mix.largest, 200 * kib);
+    mix.freeze_percent = 50;
+    mix.call_after_put_percent = 70;
+    mix.window_keys = 2;
+    mix.most_windows = 1;
+  }
+  if (theme == Theme::late_writes || theme == Theme::late_reads) {
     mix.deeds.insert(mix.deeds.end(), 2 * mix.deeds.size(), Deed::put);
     mix.follow_ups = 60;
   } else if (theme == Theme::fragments) {
@@ -57,9 +67,9 @@ std::vector<Rail> draw_rails(Random& random, Theme theme) {
 Director::Director(World& world, Equipment& equipment)
     : world_(world),
       random_(world.random),
-      theme_(random_.chance(70)
-                 ? Theme::none
-                 : random_.one_of({Theme::late_writes, Theme::late_writes, Theme::fragments})),
+      theme_(random_.chance(70) ? Theme::none
+                                : random_.one_of({Theme::late_writes, Theme::late_writes,
+                                                  Theme::late_reads, Theme::fragments})),
       rails_(draw_rails(random_, theme_)),
       rig_(world, equipment, rails_, draw_mix(random_, theme_)),
       mishap_percent_(random_.one_of({3U, 8U, 15U, 25U})),
@@ -71,7 +81,7 @@ Director::Director(World& world, Equipment& equipment)
                               Mishap::drill, pause}) {
     mishaps_.insert(mishaps_.end(), random_.one_of({0U, 0U, 2U}), mishap);
   }
-  for (const Mishap mishap : {Mishap::close, death, Mishap::restart}) {
+  for (const Mishap mishap : {Mishap::close, Mishap::shutdown, death, Mishap::restart}) {
     mishaps_.insert(mishaps_.end(), random_.chance(15) ? 1 : 0, mishap);
   }
 }
@@ -180,6 +190,14 @@ void Director::strike() {
       if (can_end && party.session) {
         world_.count(Seen::closes);
         rig_.close(party, random_.chance(50) ? random_.scale(1us, 100ms) : 10s);
+        reconnect();
+      }
+      break;
+    case Mishap::shutdown:
+      if (can_end && party.session) {
+        world_.count(Seen::shutdowns);
+        rig_.refuse_calls(party);
+        heal_later([this, &party] { rig_.shut_down(party, random_.scale(1us, 10s)); });
         reconnect();
       }
       break;

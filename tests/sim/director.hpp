@@ -8,7 +8,7 @@ namespace railyard::sim {
 class Director : Immovable {
  public:
   /// Some seeds lean towards what an even draw seldom reaches.
-  enum class Theme : std::uint8_t { none, late_writes, fragments };
+  enum class Theme : std::uint8_t { none, late_writes, late_reads, fragments };
 
   Director(World& world, Equipment& equipment);
 
@@ -28,6 +28,7 @@ class Director : Immovable {
     drill,
     pause,
     close,
+    shutdown,
     death,
     restart,
   };

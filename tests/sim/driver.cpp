@@ -5,6 +5,13 @@
 namespace railyard::sim {
 namespace {
 
+// A key on shared memory holds a group, its generation and, above this bit, a mapping's number.
+constexpr unsigned mapping_shift = 40;
+
+std::byte* remote_end_of(const pmd::Copy& copy) {
+  return reinterpret_cast<std::byte*>(copy.remote);
+}
+
 struct KindNote {
   wire::Kind kind;
   std::string_view name;
@@ -37,6 +44,8 @@ const KindNote& note_on(wire::Kind kind) {
       {grant, "grant"},
       {recall, "recall"},
       {recalled, "recalled", Seen::recalls},
+      {nack, "nack", Seen::nacks},
+      {draining, "draining"},
       {{}, "unknown"},
   });
   return *std::ranges::find(notes.begin(), notes.end() - 1, kind, &KindNote::kind);
@@ -172,8 +181,10 @@ std::optional<pmd::RemoteMemory> Lane::expose(const pmd::LocalMemory& memory) {
   const auto address = reinterpret_cast<std::uintptr_t>(memory.bytes.data());
   if (capabilities().reads && end_->rail.is(NetType::shm)) {
     const std::uint64_t generation = end_->generations[memory.group];
+    // Half of the keys pass for those of allocated regions, which the peer maps and can write.
+    const bool mapped = capabilities().writes && memory.handle != nullptr && memory.group % 2 == 0;
     return {{address, generation * pmd::exposure_groups + memory.group,
-             static_cast<std::uint64_t>(Rights::read)}};
+             static_cast<std::uint64_t>(mapped ? Rights::read_write : Rights::read)}};
   }
   if (capabilities().reads && memory.handle != nullptr) {
     return {{address, memory.handle->remote, static_cast<std::uint64_t>(memory.rights)}};
@@ -182,6 +193,12 @@ std::optional<pmd::RemoteMemory> Lane::expose(const pmd::LocalMemory& memory) {
 }
 
 std::optional<pmd::Import> Lane::import(const pmd::RemoteMemory& memory, std::size_t /*size*/) {
+  if (end_->rail.is(NetType::shm) && allows(static_cast<Rights>(memory.rights), Rights::write)) {
+    pmd::Import mapped{memory, std::make_shared<bool>()};
+    mappings_.push_back(mapped.keep_alive);
+    mapped.memory.key |= mappings_.size() << mapping_shift;
+    return mapped;
+  }
   return memory.rights != 0 ? std::optional(pmd::Import{memory}) : std::nullopt;
 }
 
@@ -191,23 +208,59 @@ pmd::CopyState Lane::read(std::span<const pmd::Copy> copies, std::uint64_t cooki
 }
 
 pmd::CopyState Lane::write(std::span<const pmd::Copy> copies, std::uint64_t cookie) {
-  return post(Packet::Type::write, copies, cookie);
+  return end_->rail.is(NetType::shm) ? write_at_once(copies)
+                                     : post(Packet::Type::write, copies, cookie);
 }
 
-pmd::CopyState Lane::read_at_once(std::span<const pmd::Copy> copies) {
+bool Lane::are_exposed(std::span<const pmd::Copy> copies) const {
   const End& owner = *end_->peer;
-  const bool exposed = !owner.fenced && std::ranges::all_of(copies, [&](const pmd::Copy& copy) {
-    return owner.generations[copy.remote_key % pmd::exposure_groups] ==
-           copy.remote_key / pmd::exposure_groups;
-  });
+  bool exposed = !owner.fenced;
+  for (const pmd::Copy& copy : copies) {
+    const std::uint64_t mapping = copy.remote_key >> mapping_shift;
+    const std::uint64_t stamp = copy.remote_key - (mapping << mapping_shift);
+    world_.require(mapping == 0 || !mappings_[mapping - 1].expired(),
+                   "the driver contract: a copy uses memory that has been unmapped");
+    exposed =
+        exposed && owner.generations[stamp % pmd::exposure_groups] == stamp / pmd::exposure_groups;
+  }
+  return exposed;
+}
+
+/// As the real driver does it: check, copy, check again, and wipe if the owner did not wait.
+pmd::CopyState Lane::read_at_once(std::span<const pmd::Copy> copies) {
+  End& owner = *end_->peer;
+  const bool exposed = are_exposed(copies);
   world_.count(exposed ? Seen::lent_reads : Seen::reads_refused);
   world_.trace("{} lane {} reads {} ranges{}", end_->nic.name, end_->id, copies.size(),
                exposed ? "" : ", and is refused");
   if (!exposed) {
     return pmd::CopyState::refused;
   }
+  if (copies.front().remote_key % pmd::exposure_groups == lent_buffers_group) {
+    owner.peers_read = End::Read::under_way;
+    end_->flush();  // A ring shows each frame at once, with all that it acknowledges.
+    end_->nic.in_mid_read(remote_end_of(copies.front()));
+  }
+  const bool late = std::exchange(owner.peers_read, End::Read::none) == End::Read::disowned;
+  world_.count(Seen::wipes, late ? 1 : 0);
   for (const pmd::Copy& copy : copies) {
-    copy_bytes(copy.local, {reinterpret_cast<const std::byte*>(copy.remote), copy.size});
+    if (late) {
+      std::memset(copy.local, 0, copy.size);
+    } else {
+      copy_bytes(copy.local, {remote_end_of(copy), copy.size});
+    }
+  }
+  return are_exposed(copies) ? pmd::CopyState::done : pmd::CopyState::refused;
+}
+
+pmd::CopyState Lane::write_at_once(std::span<const pmd::Copy> copies) {
+  if (!are_exposed(copies)) {
+    return pmd::CopyState::refused;
+  }
+  world_.count(Seen::mapped_copies);
+  world_.trace("{} lane {} writes {} mapped ranges", end_->nic.name, end_->id, copies.size());
+  for (const pmd::Copy& copy : copies) {
+    copy_bytes(remote_end_of(copy), {copy.local, copy.size});
   }
   return pmd::CopyState::done;
 }

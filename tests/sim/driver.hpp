@@ -27,6 +27,9 @@ class Lane final : public pmd::Lane {
   pmd::CopyState read(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
   pmd::CopyState write(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
   std::shared_ptr<pmd::Gate> gate() override { return capabilities().reads ? end_ : nullptr; }
+  [[nodiscard]] std::optional<std::uint64_t> batch_at_fault() const override {
+    return end_->batch_at_fault;
+  }
   bool is_cut() override { return end_->retries_in_vain(); }
   void close() override;
 
@@ -37,7 +40,9 @@ class Lane final : public pmd::Lane {
   void take_packet();
   std::size_t take_tail(std::size_t most, std::byte* into);
   pmd::CopyState post(Packet::Type type, std::span<const pmd::Copy> copies, std::uint64_t cookie);
+  [[nodiscard]] bool are_exposed(std::span<const pmd::Copy> copies) const;
   pmd::CopyState read_at_once(std::span<const pmd::Copy> copies);
+  pmd::CopyState write_at_once(std::span<const pmd::Copy> copies);
   void inspect(const Packet& frame);
   void trace(std::string_view verb, const Packet& frame) const;
   void check_selection() const;
@@ -47,6 +52,7 @@ class Lane final : public pmd::Lane {
   const Port* port_ = nullptr;
   Path* path_ = nullptr;
   Packet claimed_;
+  std::vector<std::weak_ptr<void>> mappings_;
   std::size_t tail_left_ = 0;
   std::size_t tail_unwanted_ = 0;
   std::size_t taken_of_piece_ = 0;

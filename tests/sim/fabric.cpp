@@ -45,6 +45,7 @@ pmd::Capabilities draw_capabilities(Random& random, NetType type) {
     lane.durable = true;
     lane.reads_unregistered = true;
     lane.reads = random.chance(80);
+    lane.writes = lane.reads && random.chance(80);
   } else if (type == NetType::o2ib) {
     lane.reads = true;
     lane.writes = random.chance(90);
@@ -89,7 +90,12 @@ void Packet::fill(Bytes from) {
   copy_bytes(data.get(), from);
 }
 
+void End::await_read() { peers_read = peers_read == Read::under_way ? Read::awaited : peers_read; }
+
 bool End::withdraw(pmd::GroupMask groups) {
+  if ((groups >> pmd::lent_buffers_group & 1U) != 0) {
+    await_read();
+  }
   for (; groups != 0; groups &= groups - 1) {
     ++generations[static_cast<unsigned>(std::countr_zero(groups))];
   }
@@ -271,12 +277,31 @@ void End::arrive() {
   }
 }
 
+/// A NIC fails a copy whose local region has been deregistered. The copy is the first of `from`.
+bool End::has_local_memory(const std::list<Packet>& from) {
+  if (nic.registered[from.front().copy.local_key]) {
+    return true;
+  }
+  if (!reason) {
+    for (const auto* const list : {&from, &std::as_const(flying_), &std::as_const(held_)}) {
+      const auto last =
+          std::ranges::find_if(*list, [](const Packet& one) { return one.cookie.has_value(); });
+      batch_at_fault = batch_at_fault || last == list->end() ? batch_at_fault : last->cookie;
+    }
+  }
+  stop({Errc::mapping_failed, "the NIC could not reach local memory"});
+  return false;
+}
+
 /// A write reads its source at the last moment, so that a buffer which was handed back shows.
 bool End::touch_memory(Packet& packet) {
   const pmd::Copy& copy = packet.copy;
   if (!peer->nic.registered[copy.remote_key]) {
     stop({Errc::bad_key, "the peer's NIC refused a copy"});
     peer->stop({Errc::bad_key, "the peer used a key after deregistration"});
+    return false;
+  }
+  if (packet.type == Packet::Type::write && !packet.data && !has_local_memory(flying_)) {
     return false;
   }
   auto* const remote = reinterpret_cast<std::byte*>(copy.remote);
@@ -295,6 +320,11 @@ void End::acknowledge() {
   const bool is_read = packet.type == Packet::Type::read;
   if (!passes(peer->rail, rail, is_read ? packet.size : 0)) {
     retry(packet);
+    return;
+  }
+  if (is_read && !has_local_memory(unacknowledged_)) {
+    unacknowledged_.clear();
+    flying_.clear();
     return;
   }
   if (is_read) {
@@ -350,11 +380,16 @@ void End::cut_off() {
     return;
   }
   Random& random = world_.random;
+  await_read();
   unacknowledged_.clear();
   peer->offer_room();
   if (!rail.is(NetType::shm) && random.chance(50)) {
     flying_.resize(random.between(0, flying_.size()));
   }
+  const auto has_no_source = [this](const Packet& packet) {
+    return packet.type == Packet::Type::write && !nic.registered[packet.copy.local_key];
+  };
+  flying_.erase(std::ranges::find_if(flying_, has_no_source), flying_.end());
   for (Packet& packet : flying_) {
     if (packet.type == Packet::Type::write) {
       packet.fill({packet.copy.local, packet.size});

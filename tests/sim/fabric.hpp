@@ -72,7 +72,9 @@ struct Nic {
   char name = '?';
   bool has_work = false;
   unsigned corrupt_frames = 0;     ///< that were sent to it
-  std::vector<bool> registered{};  ///< by remote key
+  std::vector<bool> registered{};  ///< by key
+  /// Called in the middle of a read of a lent buffer, where the process may be frozen.
+  Function<void(const std::byte* source)> in_mid_read{};
 };
 
 /// One end of a lane, and the packets that it has sent. It outlives its `pmd::Lane`, as they may.
@@ -83,6 +85,8 @@ class End final : public pmd::Gate {
 
   bool withdraw(pmd::GroupMask groups) override;
   void fence() override;
+  [[nodiscard]] bool is_being_read() const override { return peers_read == Read::awaited; }
+  void disown_read() override { peers_read = is_being_read() ? Read::disowned : peers_read; }
 
   /// If not, the NIC has work when there is.
   bool has_room();
@@ -103,6 +107,9 @@ class End final : public pmd::Gate {
   End* peer = nullptr;
   std::list<Packet> inbox;
   std::array<std::uint32_t, pmd::exposure_groups> generations{};
+  /// Of a buffer that this end has lent.
+  enum class Read : std::uint8_t { none, under_way, awaited, disowned } peers_read = Read::none;
+  std::optional<std::uint64_t> batch_at_fault;
   std::optional<Error> reason;  ///< from when it begins to stop
   bool fenced = false;          ///< it can no longer touch its process's memory
   bool stopped = false;
@@ -114,6 +121,8 @@ class End final : public pmd::Gate {
   void fly(std::list<Packet>& from);
   void enter_switch();
   void arrive();
+  bool has_local_memory(const std::list<Packet>& from);
+  void await_read();
   bool touch_memory(Packet& packet);
   void acknowledge();
   void retry(Packet& packet);

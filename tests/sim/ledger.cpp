@@ -22,6 +22,14 @@ Operation& Ledger::add(Kind kind, Party& party, bool by_worker) {
                                   by_worker);
 }
 
+Operation* Ledger::lender_of(const std::byte* address) {
+  const auto found = std::ranges::find_if(operations_, [&](const Operation& op) {
+    return op.accepted && !op.ended && address >= op.buffer.data() &&
+           address < op.buffer.data() + op.buffer.size();
+  });
+  return found == operations_.end() ? nullptr : &*found;
+}
+
 void Ledger::on_accepted(Operation& op) {
   world_.trace("{} starts in session {}: {} bytes{}{}", op, op.party->number,
                op.is_transfer() ? op.buffer.size() : op.message.size(),
@@ -29,7 +37,7 @@ void Ledger::on_accepted(Operation& op) {
   world_.require(!op.ended, "promise 1: {} ended inside the call that started it", op);
   op.accepted = true;
   if (!op.is_transfer()) {
-    if (op.kind != Kind::flush) {
+    if (op.kind != Kind::flush && op.has_handler) {
       op.party->in_order[op.by_worker ? 0 : 1].push_back(&op);
     }
     return;
@@ -38,7 +46,6 @@ void Ledger::on_accepted(Operation& op) {
                op.window->number, op.pages.front());
   op.key_was_dead = op.window->state == Window::State::revoked || is_stale(op);
   for (const std::size_t index : op.pages) {
-    op.party->other->memory->check_page(*op.window, index);
     op.window->pages[index].busy = true;
     if (op.kind == Kind::put) {
       op.window->pages[index].last_put = op.id;
@@ -73,6 +80,7 @@ void Ledger::on_delivered(Operation& op, const Message& message) {
   world_.require(!std::exchange(op.delivered, true), "promise 2: {} was delivered twice", op);
   world_.require(!was_not_delivered(op), "promise 1: {} came after \"not delivered\"", op);
   world_.require(same(message.payload(), op.message), "promises 2 and 4: {} is damaged", op);
+  world_.require(op.kind != Kind::call || !receiver.draining, "{} ran during a shutdown", op);
   if (op.is_transfer()) {
     world_.count(Seen::notifications);
     check_landed(op);
@@ -87,7 +95,11 @@ void Ledger::check_order(Operation& op) {
   for (; !queue.empty() && queue.front() != &op; queue.pop_front()) {
     const Operation& passed = *queue.front();
     const bool unseen = passed.kind == Kind::reply && passed.partner->may_expire();
-    world_.require(passed.may_expire() || unseen, "promise 2: {} overtook {}", op, passed);
+    // A node that is shutting down still takes the replies to its own calls.
+    const bool refused = op.party->other->draining && passed.kind != Kind::reply &&
+                         (passed.kind == Kind::call || op.kind == Kind::reply);
+    world_.require(passed.may_expire() || unseen || refused, "promise 2: {} overtook {}", op,
+                   passed);
   }
   world_.require(!queue.empty(), "promise 2: {} came after a later message", op);
   if (!queue.empty()) {
@@ -118,9 +130,6 @@ void Ledger::on_ended(Operation& op, const Status& status) {
     check_error(op, status.error());
   } else if (op.kind == Kind::flush) {
     check_flush(op);
-  } else if (op.kind == Kind::reply) {
-    world_.require(op.delivered || op.partner->may_expire(),
-                   "promise 2: {} succeeded and was not delivered", op);
   } else {
     world_.require(op.delivered || (op.is_transfer() && !op.notifies),
                    "promise 2: {} succeeded and was not delivered", op);
@@ -138,7 +147,8 @@ void Ledger::check_punctual(const Operation& op) {
   const Process& process = *op.party->process;
   Duration fence{};
   for (const Rail& rail : process.rails) {
-    if (op.is_transfer() && rail.is(NetType::o2ib)) {
+    if ((op.is_transfer() && rail.is(NetType::o2ib)) ||
+        (op.kind == Kind::put && rail.is(NetType::shm))) {
       fence = std::max(fence, process.host().settings().fence_timeout + rail.longest_fence);
     }
   }
@@ -159,7 +169,12 @@ void Ledger::check_error(const Operation& op, const Error& error) {
     excused = world_.now() >= op.deadline;
   } else if (code == Errc::cancelled) {
     world_.count(Seen::cancellations);
-    excused = op.cancelled;
+    excused =
+        op.cancelled || op.lost_region || (op.kind == Kind::reply && op.partner->may_expire());
+  } else if (code == Errc::mapping_failed) {
+    excused = op.lost_region;
+  } else if (code == Errc::unknown_handler) {
+    excused = op.kind == Kind::flush ? report_unhandled(*op.party) : !op.has_handler;
   } else if (code == Errc::bad_key) {
     excused = op.window != nullptr && op.window->state != Window::State::open;
   } else if (code == Errc::stale_key) {
@@ -175,13 +190,26 @@ void Ledger::check_error(const Operation& op, const Error& error) {
   world_.count(Seen::not_delivered, was_not_delivered(op) ? 1 : 0);
 }
 
+/// False if a flush has nothing of the kind to report.
+bool Ledger::report_unhandled(const Party& party) {
+  bool any = false;
+  for (Operation& op : operations_) {
+    if (op.party == &party && op.accepted && !op.has_handler && !op.watched) {
+      any = op.reported = true;
+    }
+  }
+  return any;
+}
+
 void Ledger::check_flush(const Operation& flush) {
   world_.count(Seen::flushes);
   for (HandlerId id = 0; id < flush.id; ++id) {
     const Operation& op = operations_[id];
     if (op.party == flush.party && op.by_worker == flush.by_worker && op.accepted &&
         op.kind != Kind::reply && op.kind != Kind::flush) {
-      world_.require(op.ended || op.delivered, "promise 2: {} overtook {}", flush, op);
+      const bool refused = op.party->other->draining;
+      world_.require(op.ended || op.delivered || op.reported || refused,
+                     "promise 2: {} succeeded before {} was handled", flush, op);
     }
   }
 }
@@ -251,7 +279,8 @@ void Ledger::on_down(Party& party) {
 const Operation* Ledger::first_open() {
   for (; first_open_ < operations_.size(); ++first_open_) {
     const Operation& op = operations_[first_open_];
-    const bool excused = op.party->other->down || world_.now() >= op.party->safe_until ||
+    const bool excused = !op.has_handler || op.party->other->down ||
+                         world_.now() >= op.party->safe_until ||
                          (op.kind == Kind::reply && op.partner->ended);
     if (op.responder || (op.accepted && (op.watched ? !op.ended : !op.delivered && !excused))) {
       return &op;

@@ -20,6 +20,7 @@ struct Party {
   Session session{};
   bool down = false;
   bool awaits_writable = false;
+  bool draining = false;  ///< its node is shutting down
   /// Until this, the session's end is no excuse for a failure. Faults of rails never move it.
   Deadline safe_until = no_deadline;
   /// What it has sent and the other has not seen. The worker's thread has an order of its own.
@@ -39,14 +40,19 @@ struct Operation {
   bool watched = true;  ///< it has a callback
   Bytes message{};      ///< or notification
   MutableBytes buffer{};
+  bool has_handler = true;
+  bool reported = false;  ///< by a flush, as not handled
   Deadline deadline = no_deadline;
   OperationId handle{};
 
   Window* window = nullptr;
   std::vector<std::size_t> pages{};
+  std::size_t first_key = 0;
   Bytes content{};  ///< of a put
   bool notifies = false;
   bool key_was_dead = false;
+  Region region{};  ///< of `buffer`, if it has one to itself
+  bool lost_region = false;
 
   Operation* partner = nullptr;  ///< a call's reply, or a reply's call
   Responder responder{};
@@ -54,6 +60,7 @@ struct Operation {
 
   bool accepted = false;
   bool cancelled = false;
+  bool given_up_in_read = false;
   bool delivered = false;
   bool landed = false;
   bool ended = false;
@@ -66,6 +73,8 @@ class Ledger : Immovable {
 
   [[nodiscard]] std::size_t room() const { return most_operations - operations_.size(); }
   Operation& add(Operation::Kind kind, Party& party, bool by_worker);
+  /// The open operation in whose buffer this lies; null if there is none.
+  Operation* lender_of(const std::byte* address);
   Operation& operator[](HandlerId id) { return operations_.at(id); }
 
   void on_accepted(Operation& op);
@@ -84,6 +93,7 @@ class Ledger : Immovable {
   void check_error(const Operation& op, const Error& error);
   void check_punctual(const Operation& op);
   void check_flush(const Operation& flush);
+  bool report_unhandled(const Party& party);
   void check_landed(Operation& op);
   void end_transfer(Operation& op);
 

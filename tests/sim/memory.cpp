@@ -55,7 +55,7 @@ void Memory::scribble(MutableBytes bytes, Scribble with) {
   }
 }
 
-Window& Memory::open_window(std::size_t pages, std::size_t page_size) {
+Window& Memory::open_window(std::size_t pages, std::size_t page_size, unsigned keys) {
   Window& window = windows.emplace_back(windows.size(), page_size);
   const Bytes content = fresh_content(pages * page_size);
   window.last_seen = window.bytes = copy_of(content);
@@ -66,11 +66,12 @@ Window& Memory::open_window(std::size_t pages, std::size_t page_size) {
     window.region = or_throw(
         RegionCore::register_memory(process_.worker.memory, window.bytes, Rights::read_write));
     window.keys.push_back(window.region.key());
-  } else {
-    for (int count = world_.random.chance(25) ? 2 : 1; count > 0; --count) {
-      window.keys.push_back(
-          or_throw(region_.issue_key(offset_of(window.bytes), content.size(), Rights::read_write)));
-    }
+  }
+  while (window.keys.size() < keys) {
+    window.keys.push_back(or_throw(
+        window.region
+            ? window.region.issue_key(0, content.size(), Rights::read_write)
+            : region_.issue_key(offset_of(window.bytes), content.size(), Rights::read_write)));
   }
   window.incarnation = process_.worker.memory->incarnation;
   return window;
@@ -114,7 +115,14 @@ void Memory::rewrite(Window& window, std::size_t page) {
 
 void Memory::check_page(const Window& window, std::size_t page) const {
   const std::byte* const content = window.pages[page].content;
-  world_.require(content == nullptr || same(window.page_bytes(page), {content, window.page_size}),
+  const Bytes bytes = window.page_bytes(page);
+  world_.require(
+      content != nullptr || std::memchr(bytes.data(), static_cast<int>(Scribble::handed_back),
+                                        bytes.size()) == nullptr,
+      "promise 4: page {} of {}'s window {} has bytes that were written to a put's source after it "
+      "was handed back",
+      page, process_.name(), window.number);
+  world_.require(content == nullptr || same(bytes, {content, window.page_size}),
                  "promise 3: page {} of {}'s window {} was written by a put that had ended", page,
                  process_.name(), window.number);
 }

@@ -34,7 +34,7 @@ struct Window {
   MutableBytes bytes{};
   Bytes last_seen{};
   Region region{};          ///< if it has one to itself
-  std::vector<Key> keys{};  ///< each opens all of it; pages use them in turn
+  std::vector<Key> keys{};  ///< each opens all of it
   std::uint64_t incarnation = 0;
   enum class State : std::uint8_t { open, revoking, revoked } state = State::open;
 };
@@ -58,7 +58,7 @@ class Memory : Immovable {
   /// From now on nothing may write to it.
   void scribble(MutableBytes bytes, Scribble with);
 
-  Window& open_window(std::size_t pages, std::size_t page_size);
+  Window& open_window(std::size_t pages, std::size_t page_size, unsigned keys);
   /// By revoking its key, or by deregistering its region.
   void take_back(Window& window);
   /// The owner uses a page for something else.

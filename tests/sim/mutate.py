@@ -42,6 +42,37 @@ MUTATIONS = [
         "if (!GONE && confirmation && lane_open)",
     ),
     (
+        "settling",
+        "initiator.cpp",
+        "owes_settling_ || op.exposed ||",
+        "owes_settling_ || (!GONE && op.exposed) ||",
+    ),
+    (
+        "awaiting-readers",
+        "initiator.cpp",
+        "if (!path.gate || !path.gate->is_being_read() ||",
+        "if (GONE || !path.gate || !path.gate->is_being_read() ||",
+    ),
+    (
+        "eviction-between-batches",
+        "initiator.cpp",
+        "usable_grant(path, transfer, cursor.segment(), unknown);",
+        "usable_grant(path, transfer, cursor.segment(), unknown);"
+        " if (GONE && unknown) { ask_for_grant(path, cursor.segment().key); }",
+    ),
+    (
+        "loans",
+        "segments.cpp",
+        "if (ended == ended_loans_)",
+        "if (GONE || ended == ended_loans_)",
+    ),
+    (
+        "withholding",
+        "nacks.cpp",
+        "link_.withhold_from(entries_.front().nack.frame);",
+        "if (!GONE) { link_.withhold_from(entries_.front().nack.frame); }",
+    ),
+    (
         "replay",
         "link.cpp",
         "replay_.write_off(path);",

@@ -5,13 +5,13 @@ namespace {
 
 // clang-format off
 constexpr std::array<SessionSettings, Worker::profiles> profile_settings = {{
-  // credits, pool, high water, reserve, depth, ops, budgets, largest, close, fence, idle, tick
-  {512, 2048, 25, 2, 1024, 2048, 64 * mib,  256 * mib, gib, 10s, 1s,    0s,    1s},
-  {512, 2048, 25, 2, 1024, 2048, 64 * mib,  256 * mib, gib, 10s, 20ms,  200ms, 50ms},
-  {64,  64,   50, 2, 64,   256,  mib,       mib,       gib, 10s, 100ms, 0s,    250ms},
-  {32,  2048, 25, 1, 16,   64,   64 * kib,  64 * kib,  gib, 10s, 2ms,   20ms,  5ms},
-  {16,  16,   1,  4, 256,  512,  256 * kib, 16 * kib,  gib, 10s, 10ms,  0s,    100ms},
-  {8,   16,   50, 2, 4,    16,   0,         0,         gib, 10s, 5ms,   40ms,  10ms},
+  // credits, pool, high water, reserve, depth, ops, budgets, largest, close, fence, idle, tick, grants
+  {512, 2048, 25, 2, 1024, 2048, 64 * mib,  256 * mib, gib, 10s, 1s,    0s,    1s,    4096},
+  {512, 2048, 25, 2, 1024, 2048, 64 * mib,  256 * mib, gib, 10s, 20ms,  200ms, 50ms,  4096},
+  {64,  64,   50, 2, 64,   256,  mib,       mib,       gib, 10s, 100ms, 0s,    250ms, 2},
+  {32,  2048, 25, 1, 16,   64,   64 * kib,  64 * kib,  gib, 10s, 2ms,   20ms,  5ms,   1},
+  {16,  16,   1,  4, 256,  512,  256 * kib, 16 * kib,  gib, 10s, 10ms,  0s,    100ms, 4},
+  {8,   16,   50, 2, 4,    16,   0,         0,         gib, 10s, 5ms,   40ms,  10ms,  1},
 }};
 // clang-format on
 
@@ -77,6 +77,7 @@ Process::Process(World& world, char name, Worker& its_worker, std::vector<Rail> 
   worker.memory->keys = or_throw(KeyTable::create(1));
   worker.memory->incarnation = static_cast<std::uint64_t>(name) << 8U;
   worker.memory->registry = std::make_shared<Registry>();
+  worker.memory->on_region_lost = [this] { post([this] { host().fail_lost_transfers(); }); };
   for (const Rail& rail : rails) {
     if (rail.is(NetType::o2ib)) {
       std::ignore = worker.memory->registry->add_rail(rail.id, {std::make_shared<Registrar>(nic)});
@@ -138,7 +139,9 @@ bool Process::check_for_leaks() {
   check(left.counters().lanes.get() == 0, "a lane");
   check(left.ops().free_count() == left.settings().operations, "an operation");
   check(left.credit_pool() == left.settings().credit_pool, "credits");
-  check(left.blocks()->sending.used == 0 && left.blocks()->receiving.used == 0, "budget");
+  check(left.blocks()->sending.total() == 0 && left.blocks()->receiving.total() == 0, "budget");
+  check(left.counters().deferred_calls.get() == 0, "a call");
+  check(left.counters().stalled_sessions.get() == 0, "a stall");
   check(left.loop().timers().next() == no_deadline, "a timer");
   check(left.loop().mailbox().empty(), "mail");
   check(left.counters().callback_exceptions.get() == 0, "an exception");

@@ -7,6 +7,7 @@
 #include <railyard/log.hpp>
 
 #include "lcore/eal.hpp"
+#include "session/session_core.hpp"
 
 namespace railyard::sim {
 namespace {
@@ -51,6 +52,9 @@ Rig::Rig(World& world, Equipment& equipment, const std::vector<Rail>& rails, Mix
   for (const std::size_t index : {0U, 1U}) {
     Side& side = sides.emplace_back(world, fabric_, equipment, index, rails);
     side.process.worker.application = &workload;
+    side.process.nic.in_mid_read = [this, index](const std::byte* source) {
+      freeze(sides[index].process, sides[1 - index].process, source);
+    };
   }
   SlowPath::introduce(sides[0].slow_path, sides[1].slow_path);
 }
@@ -72,6 +76,47 @@ void Rig::close(Party& party, Duration time) {
   party.safe_until = std::min(party.safe_until, world_.now() + time);
   party.other->safe_until = std::min(party.other->safe_until, world_.now());
   party.process->act(true, [&] { party.session.close(world_.now() + time); });
+}
+
+void Rig::refuse_calls(Party& party) {
+  world_.trace("{} refuses calls in session {}", party.process->name(), party.number);
+  party.draining = true;
+  party.other->safe_until = std::min(party.other->safe_until, world_.now());
+  party.process->act(true, [&] { party.session.core()->begin_drain(); });
+}
+
+void Rig::shut_down(Party& party, Duration time) {
+  world_.trace("{} shuts session {} down", party.process->name(), party.number);
+  party.safe_until = std::min(party.safe_until, world_.now() + time);
+  party.process->act(
+      true, [&] { party.session.core()->begin_close(world_.now() + time, Errc::shut_down); });
+}
+
+/// The reader stops in the middle of a copy, inside its poll, while the network and the buffer's
+/// owner go on. Events wait, since any of them might enter the reader's worker.
+void Rig::freeze(Process& reader, Process& owner, const std::byte* source) {
+  if (has_frozen_ || !reader.host().polling() || !workload.draw_freeze()) {
+    return;
+  }
+  const Duration too_long = std::min<Duration>(owner.host().settings().fence_timeout, 100ms) + 5ms;
+  const Duration time = world_.random.chance(50) ? too_long : world_.random.scale(10us, 5ms);
+  const Deadline thaw = world_.now() + time;
+  world_.trace("{} freezes in a read for {} us", reader.name(), time / 1us);
+  world_.count(Seen::frozen_reads);
+  has_frozen_ = true;
+  reader.pause(time);
+  workload.give_up(source);
+  for (std::size_t steps = 0; steps < most_steps; ++steps) {
+    End* const end = fabric_.next();
+    const Deadline packet_due = end != nullptr ? end->due() : no_deadline;
+    const Deadline next = std::min({packet_due, owner.next_poll(), thaw});
+    world_.advance_to(next);
+    if (next == thaw) {
+      break;
+    }
+    next == packet_due ? fabric_.advance(*end) : owner.poll();
+  }
+  has_frozen_ = false;
 }
 
 /// Jumps to whatever is next, and does it. False if nothing ever is.

@@ -43,6 +43,9 @@ class Rig : Immovable {
   /// Returns the connector's party.
   Party& open_session(std::size_t connector);
   void close(Party& party, Duration time);
+  /// The two steps that a shutdown takes with each session.
+  void refuse_calls(Party& party);
+  void shut_down(Party& party, Duration time);
 
   /// False if it runs out of patience. It also ends when a promise is broken.
   bool run_until(const Function<bool()>& condition);
@@ -57,7 +60,10 @@ class Rig : Immovable {
 
  private:
   bool step();
+  void freeze(Process& reader, Process& owner, const std::byte* source);
   const char* unfinished();
+
+  bool has_frozen_ = false;
 };
 
 }  // namespace railyard::sim

@@ -14,6 +14,11 @@ SYMPTOMS = {
     "tombstones": "promise",
     "recall": "promise",
     "selection": "selection",
+    "settling": "promise 3",
+    "awaiting-readers": "promise 4: .* source after it was handed back",
+    "eviction-between-batches": "the driver contract: a copy uses memory that has been unmapped",
+    "loans": "promise",
+    "withholding": "promise 2: .* succeeded",
 }
 
 

@@ -24,7 +24,11 @@ Mix Mix::draw(Random& random) {
           .deadline_percent = random.one_of({0U, 10U, 50U}),
           .cancel_percent = random.one_of({0U, 5U, 30U}),
           .retain_percent = random.one_of({0U, 0U, 20U}),
-          .other_thread_percent = random.one_of({0U, 0U, 30U, 100U})};
+          .other_thread_percent = random.one_of({0U, 0U, 30U, 100U}),
+          .unhandled_percent = random.one_of({0U, 0U, 20U}),
+          .lost_region_percent = random.one_of({0U, 0U, 20U}),
+          .freeze_percent = random.one_of({0U, 30U}),
+          .window_keys = random.one_of({1U, 1U, 2U, 3U})};
   // Leaving some deeds out of a run makes the others meet more often.
   using enum Deed;
   mix.deeds.assign(2, random.one_of({send, put}));
@@ -82,7 +86,7 @@ void Workload::act(Party& party, bool by_worker) {
       send_burst(party, by_worker);
       break;
     case Deed::call:
-      call(party, by_worker);
+      call(party, by_worker, draw_size());
       break;
     case Deed::flush:
       flush(party, by_worker);
@@ -141,12 +145,37 @@ void Workload::on_submitted(Operation& op, const Result<OperationId>& result) {
     op.party->memory->scribble(std::exchange(op.buffer, {}), Scribble::handed_back);
   }
   if (op.watched && op.handle != OperationId::none && random_.chance(mix_.cancel_percent)) {
-    world_.after(random_.scale(1us, 30ms), [this, &op] {
-      if (!op.ended) {
-        ledger_.on_cancel(op);
-      }
-      op.party->process->act(op.by_worker, [&] { op.party->session.cancel(op.handle); });
-    });
+    world_.after(random_.scale(1us, 30ms), [this, &op] { cancel(op); });
+  }
+  if (op.region) {
+    world_.after(random_.scale(1us, 30ms), [this, &op] { destroy_region(op); });
+  }
+}
+
+void Workload::cancel(Operation& op) {
+  if (!op.ended) {
+    ledger_.on_cancel(op);
+  }
+  op.party->process->act(op.by_worker, [&] { op.party->session.cancel(op.handle); });
+}
+
+/// The memory is the application's again at once. The operation is judged by a copy of it.
+void Workload::destroy_region(Operation& op) {
+  if (!op.region || op.ended) {
+    return;
+  }
+  world_.trace("{} loses its region", op);
+  world_.count(Seen::lost_regions);
+  op.lost_region = true;
+  op.party->process->act(op.by_worker, [&] { op.region = {}; });
+  Memory& memory = *op.party->memory;
+  memory.scribble(std::exchange(op.buffer, memory.copy_of(op.buffer)), Scribble::handed_back);
+}
+
+void Workload::give_up(const std::byte* source) {
+  if (Operation* const op = ledger_.lender_of(source); op != nullptr && op->watched) {
+    op->given_up_in_read = true;
+    op->region ? destroy_region(*op) : cancel(*op);
   }
 }
 
@@ -167,14 +196,16 @@ void Workload::on_ended(Operation& op, const Status& status) {
 void Workload::send(Party& party, bool by_worker) {
   Operation& op = draft(Operation::Kind::send, party, by_worker, draw_size());
   op.watched = random_.chance(60);
+  op.has_handler = !random_.chance(mix_.unhandled_percent);
+  const HandlerId handler = op.has_handler ? op.id : HandlerId{most_operations};
   if (op.watched) {
-    on_submitted(op, party.session.send(op.id, op.buffer, options_for(op)));
+    on_submitted(op, party.session.send(handler, op.buffer, options_for(op)));
   } else if (random_.chance(20)) {
     const std::size_t half = op.buffer.size() / 2;
     const std::array<Bytes, 2> parts = {op.buffer.first(half), op.buffer.subspan(half)};
-    on_submitted(op, party.session.send_gather(op.id, parts));
+    on_submitted(op, party.session.send_gather(handler, parts));
   } else {
-    const Status sent = party.session.send(op.id, op.buffer);
+    const Status sent = party.session.send(handler, op.buffer);
     on_submitted(op, sent ? Result<OperationId>(OperationId::none) : sent.error());
   }
 }
@@ -200,8 +231,8 @@ void Workload::send_burst(Party& party, bool by_worker) {
   }
 }
 
-void Workload::call(Party& party, bool by_worker) {
-  Operation& op = draft(Operation::Kind::call, party, by_worker, draw_size());
+void Workload::call(Party& party, bool by_worker, std::size_t size) {
+  Operation& op = draft(Operation::Kind::call, party, by_worker, size);
   draw_deadline(op);
   const auto on_reply = [this, &op](const Result<Message>& reply) { ledger_.on_reply(op, reply); };
   on_submitted(op, party.session.call(op.id, op.buffer, on_reply, {op.deadline}));
@@ -239,14 +270,14 @@ void Workload::flush(Party& party, bool by_worker) {
 Window& Workload::choose_window(Memory& memory) {
   if (!memory.windows.empty()) {
     Window& window = random_.among(memory.windows);
-    if (memory.windows.size() >= 6 ||
+    if (memory.windows.size() >= mix_.most_windows ||
         random_.chance(window.state == Window::State::open ? 90 : 30)) {
       return window;
     }
   }
   const std::size_t pages = random_.chance(10) ? random_.between(60, 150) : random_.between(1, 8);
   const std::size_t size = random_.chance(50) ? mix_.largest : random_.scale(1, mix_.largest);
-  return memory.open_window(pages, std::max<std::size_t>(size / pages, 1));
+  return memory.open_window(pages, std::max<std::size_t>(size / pages, 1), mix_.window_keys);
 }
 
 void Workload::transfer(Party& party, bool by_worker, Operation::Kind kind,
@@ -267,7 +298,9 @@ void Workload::transfer(Party& party, bool by_worker, Operation::Kind kind,
     const Window::Page& page = window.pages[index];
     return page.busy || (page.spoilt_by != nullptr && page.spoilt_by != &party);
   });
-  pages.resize(std::min(pages.size(), (bytes_left_ + 20 * kib) / window.page_size));
+  if (after == nullptr || !after->given_up_in_read) {
+    pages.resize(std::min(pages.size(), (bytes_left_ + 20 * kib) / window.page_size));
+  }
   if (pages.empty()) {
     return;
   }
@@ -282,15 +315,28 @@ void Workload::transfer(Party& party, bool by_worker, Operation::Kind kind,
   op.buffer = memory.copy_of(op.content);
   std::vector<Range> ranges;
   ranges.reserve(op.pages.size() + 1);
+  if (random_.chance(mix_.lost_region_percent)) {
+    op.region = or_throw(
+        RegionCore::register_memory(party.process->worker.memory, op.buffer, Rights::none));
+  }
+  // One key for all pages or each in turn, so that a page is reached in several ways.
+  op.first_key = after != nullptr ? after->first_key + 1 : random_.below(window.keys.size());
+  const std::size_t key_step = random_.chance(30) ? 1 : 0;
   for (const std::size_t index : op.pages) {
     ranges.push_back(
-        {&memory.region(), memory.offset_of(op.buffer) + ranges.size() * window.page_size,
-         &window.keys[index % window.keys.size()], index * window.page_size, window.page_size});
+        {op.region ? &op.region : &memory.region(),
+         (op.region ? 0 : memory.offset_of(op.buffer)) + ranges.size() * window.page_size,
+         &window.keys[(op.first_key + index * key_step) % window.keys.size()],
+         index * window.page_size, window.page_size});
   }
   if (random_.chance(5)) {
     Range empty = ranges.front();
     empty.size = 0;
     ranges.insert(random_.chance(50) ? ranges.begin() : ranges.end(), empty);
+  }
+  // Not later, since a put to mapped memory lands during the call.
+  for (const std::size_t index : op.pages) {
+    party.other->memory->check_page(window, index);
   }
   Options plain = options_for(op);
   TransferOptions options{std::move(plain.on_done), plain.deadline};
@@ -301,6 +347,10 @@ void Workload::transfer(Party& party, bool by_worker, Operation::Kind kind,
   }
   on_submitted(op, kind == Operation::Kind::put ? party.session.put(ranges, std::move(options))
                                                 : party.session.get(ranges, std::move(options)));
+  // A reply acknowledges the put's request before the target has begun to read.
+  if (kind == Operation::Kind::put && random_.chance(mix_.call_after_put_percent)) {
+    call(party, by_worker, 0);
+  }
 }
 
 void Workload::take_back(Party& party) {
@@ -368,12 +418,15 @@ bool Workload::awaits_writable() const {
   });
 }
 
-/// A session may always hold one message, or what it retains of one frame.
+/// Besides the worker's one overdraft, a session may have its allowance, or what it has retained of
+/// one frame.
 void Workload::check_budgets(const Process& process) const {
-  const std::size_t allowance = parties.size() / 2 * std::max(2 * mix_.largest, 512 * kib);
+  constexpr std::size_t retained_frame = 80 * kib;
   const BlockPool& blocks = *process.host().blocks();
   for (const Budget* const budget : {&blocks.sending, &blocks.receiving}) {
-    world_.require(budget->used.load(std::memory_order_relaxed) <= budget->limit + allowance,
+    const std::size_t allowance = parties.size() / 2 * std::max(budget->allowance, retained_frame);
+    world_.require(budget->used <= budget->limit + allowance &&
+                       budget->overdraft <= std::max(mix_.largest, 64 * kib),
                    "promise 5: {} is over a budget", process.name());
   }
 }

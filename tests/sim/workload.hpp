@@ -17,6 +17,12 @@ struct Mix {
   unsigned cancel_percent = 0;
   unsigned retain_percent = 0;
   unsigned other_thread_percent = 0;
+  unsigned unhandled_percent = 0;    ///< of sends, which go to a handler that is not set
+  unsigned lost_region_percent = 0;  ///< of puts and gets, whose local region is destroyed early
+  unsigned freeze_percent = 0;       ///< of the reads of lent buffers, which stop half way
+  unsigned call_after_put_percent = 0;
+  unsigned window_keys = 1;
+  std::size_t most_windows = 6;
 };
 
 /// The applications of both processes.
@@ -30,6 +36,9 @@ class Workload final : public Application {
   /// One party does one thing.
   void act();
   void act(Party& party);
+  [[nodiscard]] bool draw_freeze() { return random_.chance(mix_.freeze_percent); }
+  /// Ends the operation whose buffer is being read at this address.
+  void give_up(const std::byte* source);
   /// Callbacks start nothing more.
   void wind_down() { mix_.follow_ups = 0; }
   [[nodiscard]] bool awaits_writable() const;
@@ -48,7 +57,7 @@ class Workload final : public Application {
   void act(Party& party, bool by_worker);
   void send(Party& party, bool by_worker);
   void send_burst(Party& party, bool by_worker);
-  void call(Party& party, bool by_worker);
+  void call(Party& party, bool by_worker, std::size_t size);
   void answer(Operation& call);
   void flush(Party& party, bool by_worker);
   void transfer(Party& party, bool by_worker, Operation::Kind kind, const Operation* after);
@@ -60,6 +69,8 @@ class Workload final : public Application {
   Options options_for(Operation& op);
   void draw_deadline(Operation& op);
   void on_submitted(Operation& op, const Result<OperationId>& result);
+  void cancel(Operation& op);
+  void destroy_region(Operation& op);
   void on_ended(Operation& op, const Status& status);
   void retain(const Operation& op, const Message& message);
 
