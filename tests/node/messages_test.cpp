@@ -289,8 +289,8 @@ TEST_P(Calls, ALateReplyIsDroppedAndGivesItsRoomBack) {
   server->worker.on_call(
       5, [&](const Message&, Responder responder) { waiting.push_back(std::move(responder)); });
   EXPECT_THAT(session.call_and_wait(5, {}, after(10ms)), FailsWith(Errc::timed_out, "unknown"));
+  must(session.call_and_wait(echo, {}, after(patience)));
   EXPECT_THAT(session.call_and_wait(5, {}, after(10ms)), FailsWith(Errc::timed_out, "unknown"));
-  EXPECT_TRUE(session.call(echo, {}, [](const auto&) {}).try_again());
   until([&] { return waiting.size() == 2; });
   must(waiting[0].reply(as_bytes("too late")));
   EXPECT_EQ(must(session.call_and_wait(echo, as_bytes("mine"), after(patience))).text(), "mine");
