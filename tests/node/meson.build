@@ -15,10 +15,13 @@ server_process = executable(
 
 node_test = executable(
   'node_test',
+  'bounds_test.cpp',
   'config_test.cpp',
   'discovery_test.cpp',
   'embedding_test.cpp',
+  'endings_test.cpp',
   'faults_test.cpp',
+  'handing_back_test.cpp',
   'messages_test.cpp',
   'rails_test.cpp',
   'sessions_test.cpp',
