@@ -135,6 +135,7 @@ void Lane::post_copies() {
                  request.kind == Kind::write, {request.local, request.size}, request.lkey,
                  request.remote, request.rkey);
     tie_->pass.pulled = request.kind == Kind::pull ? access.generation() : tie_->pass.pulled;
+    tie_->pass.posted = access.generation();
     posted.push_back(request);
   }
   if (const int error = srd.end_batch(); error != 0) [[unlikely]] {

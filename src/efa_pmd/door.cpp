@@ -29,10 +29,11 @@ bool Door::revoke(Pass& pass) {
   return pass.shown == generation_;
 }
 
-void Door::fence(Pass& pass) {
+void Door::fence(Pass& pass, bool both_ways) {
   const std::scoped_lock lock(mutex_);
   pass.revoked = true;
-  if (pass.shown == generation_ || pass.pulled == generation_) {
+  if (pass.shown == generation_ || pass.pulled == generation_ ||
+      (both_ways && pass.posted == generation_)) {
     replace();
   }
 }

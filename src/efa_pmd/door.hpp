@@ -17,6 +17,7 @@ class Door : Immovable {
     bool revoked = false;
     std::uint64_t shown = 0;   ///< the generation that the peer was last told of
     std::uint64_t pulled = 0;  ///< the one through which the lane last read for the peer
+    std::uint64_t posted = 0;  ///< the one to which it last posted any copy
   };
 
   /// The worker's use of the queue pair. It keeps other threads from replacing it meanwhile.
@@ -44,7 +45,8 @@ class Door : Immovable {
   /// Says whether the peer knows the present queue pair.
   bool revoke(Pass& pass);
   /// Revokes the pass, and replaces the queue pair if the peer could still use it.
-  void fence(Pass& pass);
+  /// With `both_ways`, also if a copy of the lane's own could still be in it.
+  void fence(Pass& pass, bool both_ways);
   /// For good.
   void shut();
 

@@ -17,8 +17,8 @@ void Tie::tell_link(Function<void(Link&)> task) const {
   });
 }
 
-void Tie::fence() {
-  door->fence(pass);
+void Tie::fence(bool both_ways) {
+  door->fence(pass, both_ways);
   tell_lane(
       {.kind = Notice::Kind::ended,
        .reason = Error(Errc::closed,

@@ -24,7 +24,8 @@ class Tie final : public pmd::Gate {
 
   /// An rkey serves every peer, and lasts as long as its registration.
   bool withdraw(pmd::GroupMask /*groups*/) override { return false; }
-  void fence() override;
+  void fence() override { fence(false); }
+  void fence_both_ways() override { fence(true); }
 
   const std::uint32_t token;
   const std::shared_ptr<Mailroom> mailroom;
@@ -33,6 +34,8 @@ class Tie final : public pmd::Gate {
   std::atomic<Deadline> last_use{};
 
  private:
+  void fence(bool both_ways);
+
   std::shared_ptr<Inbox> slow_path_;
   std::weak_ptr<Link> link_;
 };

@@ -22,23 +22,34 @@ Error fenced() {
 
 class Gate final : public pmd::Gate {
  public:
-  explicit Gate(const Share& inbound) : inbound_(inbound) {}
+  Gate(const Share& inbound, const Share& outbound) : inbound_(inbound), outbound_(outbound) {}
 
   /// An rkey serves every peer, and lasts as long as its registration.
   bool withdraw(pmd::GroupMask /*groups*/) override { return false; }
 
   void fence() override {
-    // A lane that has been destroyed has fenced itself.
-    if (const auto link = inbound_.lock(); link && !retired_) {
-      link->fail(fenced());
+    if (!retired_) {
+      stop(inbound_);
     }
+  }
+  void fence_both_ways() override {
+    fence();
+    stop(outbound_);
   }
 
   /// The peer can no longer reach memory through this lane, and others may still use the link.
   void retire() { retired_ = true; }
 
  private:
+  static void stop(const std::weak_ptr<Link>& known) {
+    // A lane that has been destroyed has fenced itself.
+    if (const auto link = known.lock()) {
+      link->fail(fenced());
+    }
+  }
+
   std::weak_ptr<Link> inbound_;
+  std::weak_ptr<Link> outbound_;  ///< the same one, except on XRC
   std::atomic<bool> retired_ = false;
 };
 
@@ -80,7 +91,7 @@ Lane::Lane(std::shared_ptr<Tie> tie)
       image_(*tie->out->pair().get(), tie->target),
       target_(tie->target),
       tie_(std::move(tie)),
-      gate_(std::make_shared<Gate>(tie_->in)) {}
+      gate_(std::make_shared<Gate>(tie_->in, tie_->out)) {}
 
 Lane::~Lane() {
   shut_out_peer();

@@ -21,7 +21,7 @@ void add_once(std::vector<std::weak_ptr<T>>& known, const std::shared_ptr<T>& ad
 
 void shut_out(pmd::Gate& gate, Deadline give_up) {
   if (!gate.withdraw(mask_of(lent_buffers_group))) {
-    gate.fence();
+    gate.fence_both_ways();
   }
   while (gate.is_being_read() && Clock::now() < give_up) {
     std::this_thread::sleep_for(pmd::read_review_interval);

@@ -79,6 +79,8 @@ class Gate : Immovable {
   virtual bool withdraw(GroupMask groups) = 0;
   /// Fails the lane. On return the peer can no longer reach local memory through it.
   virtual void fence() = 0;
+  /// `fence`, after which the copies that this end has posted cannot touch local memory either.
+  virtual void fence_both_ways() { fence(); }
 
   // The peer's CPU cannot be stopped in the middle of a copy. If it was reading a lent buffer when
   // that was withdrawn or fenced, the buffer must stay unchanged until one of these lets it go.
