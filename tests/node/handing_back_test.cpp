@@ -179,9 +179,10 @@ TEST_P(LocalRegions, DestroyingOneStopsItsPutsAndGetsFirst) {
         local = {};
       }).get();
       fill(ours, 'S');
-      alone_until([&] { return ending.status.has_value(); });
-      // A NIC works without being polled: it may have finished, or be the first to notice.
-      if (!on_rdma()) {
+      if (on_rdma()) {
+        std::ignore = wait(ending);  // The NIC may have finished, or be the first to notice.
+      } else {
+        alone_until([&] { return ending.status.has_value(); });
         EXPECT_THAT(*ending.status, FailsWith(Errc::cancelled, "region was destroyed"));
       }
       must(session.flush_and_wait(after(patience)));
