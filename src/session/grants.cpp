@@ -4,14 +4,16 @@
 
 namespace railyard {
 
-void Grants::ask(const KeyName& key, LaneId lane, Link& link) {
-  if (!grants_.contains(key.id) &&
-      link.send(wire::Kind::look_up, bytes_of(wire::LookUp{key, lane}))) {
-    if (grants_.size() >= capacity_) {
-      forget(~pmd::GroupMask{0});
-    }
-    grants_.emplace(key.id, Grant{.key = key});
+bool Grants::ask(const KeyName& key, LaneId lane, Link& link) {
+  if (grants_.contains(key.id) ||
+      !link.send(wire::Kind::look_up, bytes_of(wire::LookUp{key, lane}))) {
+    return false;
   }
+  if (grants_.size() >= capacity_) {
+    forget(~pmd::GroupMask{0});
+  }
+  grants_.emplace(key.id, Grant{.key = key});
+  return true;
 }
 
 bool Grants::on_grant(const wire::Grant& answer, const wire::Share* share, pmd::Lane& lane) {

@@ -32,8 +32,8 @@ class Grants {
     return found != grants_.end() && found->second.answered ? &found->second : nullptr;
   }
   /// Asks the peer, unless it has been asked. This may evict other grants and unmap their memory,
-  /// so nothing that `find` gave may still be in use.
-  void ask(const KeyName& key, LaneId lane, Link& link);
+  /// so nothing that `find` gave may still be in use. False if it sent nothing.
+  bool ask(const KeyName& key, LaneId lane, Link& link);
 
   /// False if it was not asked for.
   [[nodiscard]] bool on_grant(const wire::Grant& answer, const wire::Share* share, pmd::Lane& lane);

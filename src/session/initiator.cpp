@@ -129,7 +129,7 @@ Initiator::Step Initiator::step(Op& op, const KeyTable::Reader& keys) {
     return transfer.refused_by_nic ? refuse(op, Errc::mapping_failed) : copy(op, choice);
   }
   if (unknown) {
-    ask_for_grant(*choice.path, segment.key);
+    ask_for_grants(*choice.path, cursor);
   }
   if (unknown && (devices || transfer.segments.total_bytes() > small_message_size)) {
     return std::nullopt;
@@ -145,10 +145,15 @@ Initiator::Step Initiator::step(Op& op, const KeyTable::Reader& keys) {
   return target_reads ? request(op, wire::Kind::put_from) : send_put(op);
 }
 
-void Initiator::ask_for_grant(Path& path, const KeyName& key) {
+/// For a whole batch, so that a list with a key for each range does not take a round trip for each.
+void Initiator::ask_for_grants(Path& path, const Cursor& cursor) {
   // Until the lane has answered, the peer's worker may not know it.
-  if (path.state == Path::State::working) {
-    path.grants.ask(key, path.id, link_);
+  if (path.state != Path::State::working ||
+      !path.grants.ask(cursor.segment().key, path.id, link_)) {
+    return;
+  }
+  for (const Segment& next : cursor.ahead(pmd::max_copies - 1)) {
+    path.grants.ask(next.key, path.id, link_);
   }
 }
 

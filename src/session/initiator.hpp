@@ -76,7 +76,7 @@ class Initiator : Immovable {
   Posted take(std::size_t cookie);
   Step request(Op& op, wire::Kind kind);
   Step send_put(Op& op);
-  void ask_for_grant(Path& path, const KeyName& key);
+  void ask_for_grants(Path& path, const Cursor& cursor);
   static const Grants::Grant* usable_grant(const Path& path, const Transfer& transfer,
                                            const Segment& segment, bool& unknown);
   Op* find(std::uint64_t id);

@@ -96,7 +96,7 @@ Initiator::Step Initiator::get_shared(Op& op, Path& path) {
   const Grants::Grant* const grant =
       path.state == Path::State::working ? path.grants.find(segment.key) : nullptr;
   if (grant == nullptr) {
-    ask_for_grant(path, segment.key);
+    ask_for_grants(path, cursor);
     return std::nullopt;
   }
   if (session_.deliveries().count() >= most_shared_reads) {

@@ -58,7 +58,7 @@ MUTATIONS = [
         "initiator.cpp",
         "usable_grant(path, transfer, cursor.segment(), unknown);",
         "usable_grant(path, transfer, cursor.segment(), unknown);"
-        " if (GONE && unknown) { ask_for_grant(path, cursor.segment().key); }",
+        " if (GONE && unknown) { ask_for_grants(path, cursor); }",
     ),
     (
         "loans",
