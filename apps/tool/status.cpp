@@ -71,8 +71,7 @@ void print_counters(const Json& status) {
                   {"MESSAGES OUT", "tx_messages"},
                   {"MESSAGES IN", "rx_messages"},
                   {"CREDIT STALLS", "credit_stalls"},
-                  {"QUEUE STALLS", "queue_stalls"},
-                  {"BUDGET STALLS", "budget_stalls"}});
+                  {"QUEUE STALLS", "queue_stalls"}});
   print_counters(status, "TROUBLE OF",
                  {{"FAILOVERS", "failovers"},
                   {"REPLAYED", "replayed_frames"},
@@ -82,7 +81,8 @@ void print_counters(const Json& status) {
                   {"DRILL", "fault_drops"},
                   {"UNHANDLED", "unhandled_messages"},
                   {"REFUSED", "refused_requests"},
-                  {"MALFORMED", "protocol_errors"}});
+                  {"MALFORMED", "protocol_errors"},
+                  {"BUDGET STALLS", "budget_stalls"}});
   std::vector<Json> ports = status["rails"].items();
   std::erase_if(ports, [](const Json& rail) { return rail["driver"].text() != "eth"; });
   print_section(ports, {{"PACKETS DROPPED BY", "nid"},
