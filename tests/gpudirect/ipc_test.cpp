@@ -79,7 +79,7 @@ TEST_F(Ipc, MemoryThatIsFreedAndAllocatedAgainIsNeverServedStale) {
 
 TEST_F(Ipc, AGetFailsIfItsKeyIsRevokedWhileTheCopyIsUnderWay) {
   APPLIES_IF(stand_in());
-  const Allocation near(Kind::plain, size);
+  const Allocation near(Kind::plain, pattern(size, 1));
   const Region local = must(end.node.register_memory(near.bytes()));
   new_region();
   const Key key = must(Key::decode(must(session.call_and_wait(6, {}, after(patience))).bytes()));
@@ -91,6 +91,7 @@ TEST_F(Ipc, AGetFailsIfItsKeyIsRevokedWhileTheCopyIsUnderWay) {
   stand_in()->hold(false);
   poll_until({&end}, [&] { return ending.status.has_value(); });
   EXPECT_THAT(*ending.status, FailsWith(Errc::bad_key));
+  EXPECT_TRUE(near.read() == Data(size)) << "what it read after the revocation must be wiped";
 }
 
 TEST_F(Ipc, APutThatHasEndedIsNotReadAndItsNeighbourIsSharedAgain) {
