@@ -164,8 +164,10 @@ TEST(Pools, NoPieceIsLostOrGivenOutTwiceAmongFarMoreThreadsThanCpus) {
   const Node node = must(Node::start(config_with({{"net", "shm"}})));  // for EAL
   constexpr unsigned pieces = 48;
   Pool pool = must(Pool::create(pieces, sizeof(int), 0));
+  constexpr int thread_count = 64;
   std::vector<std::jthread> threads;
-  for (int thread = 0; thread < 64; ++thread) {
+  threads.reserve(thread_count);
+  for (int thread = 0; thread < thread_count; ++thread) {
     threads.emplace_back([&pool, thread] {
       const Caller caller = thread == 0 ? Caller::owner : Caller::other;
       for (int round = 0; round < 20'000; ++round) {

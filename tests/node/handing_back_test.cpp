@@ -79,6 +79,7 @@ class RacingSources : public Racing {
   void race(Way way) {
     const Region target = must(server.register_memory(theirs));
     const Key key = target.key();
+    const Region probe = must(client->node.allocate(1));
     Data ours(size);
     const auto write_secret = [&ours] {
       // Backwards, to meet a copy that is under way.
@@ -111,13 +112,8 @@ class RacingSources : public Racing {
       wiped = wiped || holds(theirs, 0);
     }
   }
-  void start(const std::string& fence_timeout) {
-    Racing::start(fence_timeout);
-    probe = must(client->node.allocate(1));
-  }
 
   Data theirs = Data(size, std::byte{'t'});
-  Region probe;
   bool wiped = false;
 };
 
