@@ -345,10 +345,13 @@ void Workload::transfer(Party& party, bool by_worker, Operation::Kind kind,
     op.message = memory.fresh_content(random_.scale(0, 100));
     options.notify = {op.id, op.message};
   }
-  on_submitted(op, kind == Operation::Kind::put ? party.session.put(ranges, std::move(options))
-                                                : party.session.get(ranges, std::move(options)));
+  if (kind == Operation::Kind::get) {
+    on_submitted(op, party.session.get(ranges, std::move(options)));
+    return;
+  }
+  on_submitted(op, party.session.put(ranges, std::move(options)));
   // A reply acknowledges the put's request before the target has begun to read.
-  if (kind == Operation::Kind::put && random_.chance(mix_.call_after_put_percent)) {
+  if (random_.chance(mix_.call_after_put_percent)) {
     call(party, by_worker, 0);
   }
 }
