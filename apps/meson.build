@@ -11,6 +11,7 @@ apps_library = static_library(
   'common/interrupts.cpp',
   'common/json.cpp',
   'common/output.cpp',
+  'common/service.cpp',
   'common/survey.cpp',
   'common/systemd.cpp',
   'files/client.cpp',

@@ -13,7 +13,6 @@
 #include "common/command_line.hpp"
 #include "common/json.hpp"
 #include "common/output.hpp"
-#include "common/service.hpp"
 #include "common/systemd.hpp"
 #include "files/server.hpp"
 #include "perf/server.hpp"
@@ -117,7 +116,6 @@ Status serve(Arguments& arguments) {
   }
 
   Status launched = node->launch([&](const Worker& worker) {
-    worker.on_call(echo_handler, echo);
     perf_server.install(worker);
     file_servers[worker.index()].install(worker);
   });

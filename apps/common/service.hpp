@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include <railyard/message.hpp>
+#include <railyard/worker.hpp>
 
 #include "base/codec.hpp"
 #include "base/errors.hpp"
@@ -14,8 +14,7 @@ namespace railyard::apps {
 /// The first handler numbers of each service.
 inline constexpr HandlerId perf_handlers = 0x10;
 inline constexpr HandlerId file_handlers = 0x20;
-/// Replies with the request. `railyard doctor` calls it on any node, so it is out of everyone's
-/// way.
+/// Replies with the request. The programs call it on any node, so it is out of everyone's way.
 inline constexpr HandlerId echo_handler = 0xffff;
 
 inline Error malformed(std::string_view what) {
@@ -48,14 +47,17 @@ inline void answer(Responder& responder, const Result<Buffer>& reply) {
   }
 }
 
-inline void echo(const Message& request, Responder responder) {
-  (void)responder.reply(request.payload());
-}
+void serve_echo(const Worker& worker);
+
+/// Gives `unknown_handler` unless the peer has these services. It comes before any call to one,
+/// since an application has handlers of its own with the same low numbers.
+Result<OperationId> check_daemon(const Session& session, Deadline deadline, Completion on_done);
+Status check_daemon_and_wait(const Session& session, Deadline deadline);
 
 /// The error of a call to a service, in the words that its user needs.
 inline Error blame(std::string_view peer, const Error& error) {
   if (error.code() == Errc::unknown_handler) {
-    return fail(error.code(), "{} does not serve this request; name a railyardd", peer);
+    return fail(error.code(), "{} is no railyardd; give the address of one", peer);
   }
   return error.code() == Errc::application ? fail(error.code(), "{}: {}", peer, error.detail())
                                            : Error(error.code(), std::string(error.detail()));

@@ -82,7 +82,8 @@ class Copier : Immovable {
       : worker_(worker), session_(session), job_(job) {}
 
   Result<Progress> run() {
-    Status status = begin();
+    Status status = check_peer();
+    status = status ? begin() : status;
     for (bool more = true; status && more;) {
       status = next_page();
       more = !page_.empty();
@@ -103,6 +104,15 @@ class Copier : Immovable {
     Pending from_source;
     Pending from_sink{};
   };
+
+  Status check_peer() {
+    const auto pending = std::make_shared<Reply>();
+    const auto asked = apps::check_daemon(session_, no_deadline, [pending](const Status& checked) {
+      pending->set(checked ? Result<Packet>(seal({})) : checked.error());
+    });
+    const auto answer = asked ? body_of(pending) : asked.error();
+    return answer ? Status() : answer.error();
+  }
 
   /// Both at once, so that a wrong destination is not found only after a long scan.
   Status begin() {

@@ -21,6 +21,7 @@ struct Server::Client {
 };
 
 void Server::install(const Worker& worker) {
+  apps::serve_echo(worker);
   for (HandlerId id = handler::begin; id <= handler::finish; ++id) {
     worker.on_call(id, [this, id](const Message& request, Responder responder) {
       on_request(id, request, std::move(responder));

@@ -79,6 +79,9 @@ class Measurement {
     if (auto allocated = side_->allocate(node_, request_.memory); !allocated) {
       return allocated;
     }
+    if (auto checked = apps::check_daemon_and_wait(session_, after(patience)); !checked) {
+      return checked;
+    }
     session_.set_user_data(side_);
     const Setup setup{request_.plan, request_.peer_memory, side_->key()};
     const auto key = ask(handler::prepare, encode(setup), decode_key);

@@ -23,14 +23,27 @@ class Errand : public std::enable_shared_from_this<Errand>, Immovable {
     end(up ? Error(Errc::shut_down) : up.error());
   }
 
-  void prepare() {
-    const Setup setup{request_.plan, request_.peer_memory, side().key()};
-    ask(handler::prepare, encode(setup), decode_key, &Errand::warm_up);
+  void start() {
+    const auto on_done = [self = shared_from_this()](const Status& checked) {
+      if (checked) {
+        self->prepare();
+      } else {
+        self->end(apps::blame(self->request_.peer, checked.error()));
+      }
+    };
+    if (const auto asked = apps::check_daemon(session_, after(patience), on_done); !asked) {
+      end(asked.error());
+    }
   }
 
  private:
   template <class T>
   using Step = void (Errand::*)(const T&);
+
+  void prepare() {
+    const Setup setup{request_.plan, request_.peer_memory, side().key()};
+    ask(handler::prepare, encode(setup), decode_key, &Errand::warm_up);
+  }
 
   void warm_up(const Key& key) {
     side().aim_at(key);
@@ -96,7 +109,7 @@ class Errand : public std::enable_shared_from_this<Errand>, Immovable {
 
 void run_errand(const Request& request, Session session, Session asker, Responder responder) {
   std::make_shared<Errand>(request, std::move(session), std::move(asker), std::move(responder))
-      ->prepare();
+      ->start();
 }
 
 }  // namespace railyard::perf

@@ -120,9 +120,11 @@ Status follow(const Job& job, const Worker& worker, const std::string& address) 
   const std::string leader = job.rendezvous.to_string();
   for (const Deadline deadline = after(job.join_timeout);;) {
     const auto session = worker.connect(leader);
+    const Status checked =
+        session ? apps::check_daemon_and_wait(*session, no_deadline) : session.error();
     const auto dismissed =
-        session ? session->call_and_wait(handler::join, encode(Member{job.rank, job.size, address}))
-                : session.error();
+        checked ? session->call_and_wait(handler::join, encode(Member{job.rank, job.size, address}))
+                : checked.error();
     if (dismissed) {
       return {};
     }

@@ -50,21 +50,25 @@ class Conductor : Immovable {
   }
 
   /// So that dead hosts are waited for once, and the first round starts together.
-  void call_roll() {
-    const auto waiting = std::make_shared<char>();
-    for (const Result<Session>& session : sessions_) {
-      if (session) {
-        const auto on_done = [waiting, session = *session](const Status& flushed) {
-          if (!flushed) {
-            session.close(Clock::now());
-          }
-        };
-        // It is refused only if the session is down already.
-        std::ignore = submit(
-            [&] { return session->flush({.on_done = on_done, .deadline = after(patience)}); });
+  void call_roll(std::span<const std::string> hosts) {
+    // Each callback shares it until its call has ended.
+    const auto answers = std::make_shared<std::vector<Status>>(hosts.size());
+    for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
+      const auto on_done = [answers, rank](const Status& answer) { (*answers)[rank] = answer; };
+      const auto ask = [&] {
+        return apps::check_daemon(*sessions_[rank], after(patience), on_done);
+      };
+      if (const Status asked = sessions_[rank] ? submit(ask) : Status(); !asked) {
+        on_done(asked);
       }
     }
-    poll_until([&] { return waiting.use_count() == 1; });
+    poll_until([&] { return answers.use_count() == 1; });
+    for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
+      if (const Status& answer = (*answers)[rank]; !answer) {
+        sessions_[rank]->close(Clock::now());
+        sessions_[rank] = apps::blame(hosts[rank], answer.error());
+      }
+    }
   }
 
   /// Nothing, if it is interrupted.
@@ -128,7 +132,7 @@ class Conductor : Immovable {
 Status measure_pattern(const Worker& worker, Pattern pattern, std::span<const std::string> hosts,
                        std::span<const Request> sizes, Report report) {
   Conductor conductor(worker, hosts);
-  conductor.call_roll();
+  conductor.call_roll(hosts);
   const std::size_t rounds = pattern == Pattern::all_to_all ? hosts.size() - 1 : 1;
   for (const Request& size : sizes) {
     for (std::size_t round = 0; round < rounds; ++round) {

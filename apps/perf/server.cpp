@@ -37,6 +37,7 @@ Result<Buffer> account(const Message& request) {
 }  // namespace
 
 void Server::install(const Worker& worker) {
+  apps::serve_echo(worker);
   Side::install(worker);
   worker.on_call(handler::prepare,
                  [this, index = worker.index()](const Message& request, Responder responder) {

@@ -242,6 +242,7 @@ TEST_F(Files, TheClientTrustsNoListing) {
   const auto download = [&](const Page& page, bool recursive) {
     Node liar = start_node();
     must(liar.launch([&](const Worker& launched) {
+      apps::serve_echo(launched);
       for (const auto& [id, body] :
            Calls{{handler::begin, Buffer(sizeof(Totals))}, {handler::list, encoded(page)}}) {
         launched.on_call(id, [packet = seal(body)](const Message&, Responder responder) {

@@ -1,7 +1,14 @@
-// railyardd's service for railyard-perf, given requests that the program would never make.
+// railyardd's service for railyard-perf, given requests that the program would never make, and the
+// programs' clients, given a node that is no railyardd.
+
+#include <future>
 
 #include <railyard/railyard.hpp>
 
+#include "files/client.hpp"
+#include "perf/client.hpp"
+#include "perf/job.hpp"
+#include "perf/pattern.hpp"
 #include "perf/protocol.hpp"
 #include "perf/server.hpp"
 #include "support/expect.hpp"
@@ -16,12 +23,14 @@ using test::Succeeds;
 Deadline soon() { return after(std::chrono::minutes(1)); }
 auto refused(const char* text) { return FailsWith(Errc::application, text); }
 
-Node start_node() {
+Config loopback_config() {
   Config config;
   must(config.set("no-auth", "true"));
   must(config.set("net", "tcp0(lo)"));
-  return must(Node::start(config));
+  return config;
 }
+
+Node start_node() { return must(Node::start(loopback_config())); }
 
 class Services : public testing::Test {
  protected:
@@ -145,6 +154,65 @@ TEST_F(Services, ReportWhatStripingCouldGetWrong) {
   land_all(7);
   EXPECT_EQ(notify(7), (perf::Faults{.lost = 1, .corrupt = 4}));
   EXPECT_EQ(notify(7), (perf::Faults{.lost = 1, .duplicated = 1, .corrupt = 4}));
+}
+
+/// An application whose handlers have the numbers of the services.
+class ForeignService : public Services {
+ protected:
+  ForeignService() {
+    must(application.launch([this](const Worker& launched) {
+      for (HandlerId id = 0; id < 2 * apps::file_handlers; ++id) {
+        launched.on_message(id, [this](const Message&) { ++handled; });
+        launched.on_call(id, [this](const Message&, Responder) { ++handled; });
+      }
+    }));
+    request.peer = application.address();
+  }
+  void TearDown() override {
+    Services::TearDown();
+    EXPECT_EQ(handled, 0);
+  }
+
+  std::atomic<int> handled = 0;
+  Node application = start_node();
+  perf::Request request{};
+};
+
+TEST_F(ForeignService, IsNotMeasured) {
+  const std::atomic<bool> interrupted = false;
+  const auto measure = [&] { return perf::measure(client, worker, request, interrupted); };
+  EXPECT_THAT(measure(), FailsWith(Errc::unknown_handler, "is no railyardd"));
+  for (const bool replies : {true, false}) {
+    application.worker(0).on_call(apps::echo_handler, [=](const Message&, Responder responder) {
+      must(replies ? responder.reply(as_bytes("something else")) : OperationId::none);
+    });
+    EXPECT_THAT(measure(), FailsWith(Errc::unknown_handler, "is no railyardd"));
+  }
+}
+
+TEST_F(ForeignService, IsNotMeasuredByADaemon) {
+  EXPECT_THAT(call(perf::handler::measure, encode(request)), refused("is no railyardd"));
+}
+
+TEST_F(ForeignService, IsNoHostOfAPattern) {
+  const std::vector<std::string> hosts = {server.address(), application.address()};
+  EXPECT_THAT(measure_pattern(worker, perf::Pattern::all_to_all, hosts, {&request, 1}, {{}, true}),
+              FailsWith(Errc::application, "is no railyardd"));
+}
+
+TEST_F(ForeignService, IsNoRendezvous) {
+  const perf::Job job{1, 2, must(Endpoint::parse(application.address(), 0))};
+  // On a thread of its own, since a rank pins itself.
+  auto rank = std::async(std::launch::async, [&] { return run_job(job, loopback_config(), {}); });
+  EXPECT_THAT(rank.get(), FailsWith(Errc::unknown_handler, "is not rank 0"));
+}
+
+TEST_F(ForeignService, IsNoEndOfACopy) {
+  const files::Job job{{false, false, "export"},
+                       {true, false, "", "unwritten", "name"},
+                       [](const files::Progress&) { return Status(); }};
+  EXPECT_THAT(files::copy(worker, must(worker.connect(application.address())), job),
+              FailsWith(Errc::unknown_handler));
 }
 
 }  // namespace
