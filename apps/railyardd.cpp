@@ -7,12 +7,12 @@
 
 #include <railyard/railyard.hpp>
 
+#include "base/line_queue.hpp"
 #include "base/log.hpp"
 #include "base/nid.hpp"
 #include "base/text.hpp"
 #include "common/command_line.hpp"
 #include "common/json.hpp"
-#include "common/output.hpp"
 #include "common/systemd.hpp"
 #include "files/server.hpp"
 #include "perf/server.hpp"
@@ -87,20 +87,28 @@ std::string event_line(std::string_view event, const Node& node) {
   return Json::object({{"event", event}, {"address", node.address()}}).dump();
 }
 
+/// Whoever reads standard output may stop, and the daemon must still take its signals.
+LineQueue& standard_output() {
+  static auto* const queue =
+      new LineQueue([](const LineQueue::Line& line) { write_line(STDOUT_FILENO, line.text); },
+                    [](std::size_t count) {
+                      log(LogLevel::warning,
+                          "{} lines were dropped, because standard output was not read", count);
+                    });
+  return *queue;
+}
+
 void reload(Node& node, bool json) {
   notify_systemd("RELOADING=1");
   if (const Status reloaded = node.reload_cluster_keys()) {
-    print_line(json ? event_line("reloaded", node) : "reloaded");
+    standard_output().push({json ? event_line("reloaded", node) : "reloaded"});
   } else {
     log(LogLevel::error, "keeping the keys that were in use: {}", reloaded.error().detail());
   }
   notify_systemd("READY=1");
 }
 
-Status serve(Arguments& arguments) {
-  const sigset_t signals = block_signals();
-  (void)std::signal(SIGPIPE, SIG_IGN);  // whoever reads the log may go away
-
+Status serve(Arguments& arguments, const sigset_t& signals) {
   files::Exports exports;
   if (auto added = add_exports(arguments.config(), exports); !added) {
     return added;
@@ -121,7 +129,8 @@ Status serve(Arguments& arguments) {
   });
   if (launched) {
     const bool json = arguments.has("--json");
-    print_line(json ? event_line("ready", *node) : fmt::format("ready {}", node->address()));
+    flush_log();  // Whoever sees "ready" has seen the warnings of the start.
+    standard_output().push({json ? event_line("ready", *node) : "ready " + node->address()});
     notify_systemd("READY=1");
     for (int received = 0; ::sigwait(&signals, &received) == 0 && received == SIGHUP;) {
       reload(*node, json);
@@ -134,13 +143,24 @@ Status serve(Arguments& arguments) {
   return launched;
 }
 
+Status run_daemon(Arguments& arguments) {
+  const sigset_t signals = block_signals();
+  (void)std::signal(SIGPIPE, SIG_IGN);  // Whoever reads standard error may go away.
+  Status served = serve(arguments, signals);
+  standard_output().flush();
+  if (!served) {
+    ::pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);  // Printing the error can block.
+  }
+  return served;
+}
+
 }  // namespace
 }  // namespace railyard::apps
 
 int main(int argc, char** argv) {
   using namespace railyard::apps;
   const Command command{
-      .name = "", .help = "", .options = {json_option}, .run = serve, .is_daemon = true};
+      .name = "", .help = "", .options = {json_option}, .run = run_daemon, .is_daemon = true};
   return run_program(
       "railyardd",
       "A Railyard node that answers pings and railyard-perf, and serves exports.\n"

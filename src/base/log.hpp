@@ -10,8 +10,11 @@
 namespace railyard {
 
 bool log_enabled(LogLevel level);
-/// Control characters are escaped, since lines quote peers.
+/// Queues the line, so that a stalled log holds up nobody. Control characters are escaped, since
+/// lines quote peers.
 void log_line(LogLevel level, std::string_view line);
+/// Waits up to a second for the queued lines. A thread that serves peers must not call it.
+void flush_log();
 
 /// Takes a lock and formats: not for steady state.
 template <class... Args>

@@ -9,17 +9,6 @@
 
 namespace railyard {
 
-SignalsBlocked::SignalsBlocked() {
-  sigset_t blocked;
-  ::sigfillset(&blocked);
-  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF}) {
-    ::sigdelset(&blocked, fault);
-  }
-  ::pthread_sigmask(SIG_BLOCK, &blocked, &before_);
-}
-
-SignalsBlocked::~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
 Result<std::jthread> start_thread(std::string name, const CpuSet& cpus, Function<void()> body) {
   const SignalsBlocked blocked;
   try {

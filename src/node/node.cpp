@@ -2,6 +2,7 @@
 
 #include "base/errors.hpp"
 #include "base/fork.hpp"
+#include "base/log.hpp"
 #include "node/blocking.hpp"
 #include "node/node_core.hpp"
 #include "slowpath/background.hpp"
@@ -44,6 +45,7 @@ Result<Answer> ask_slow_path(const NodeCore& core, Function<Result<Answer>(SlowP
 
 Result<Node> Node::start(const Config& config) {
   auto core = NodeCore::start(config);
+  flush_log();  // Its warnings come before whatever the caller says next.
   if (!core) {
     return core.error();
   }
@@ -74,6 +76,8 @@ Node::~Node() {
         [core = std::move(core_), deadline] { std::ignore = core->shutdown(deadline); });
   } else if (core_) {
     std::ignore = core_->shutdown(deadline);
+    core_.reset();
+    flush_log();  // What the log sink refers to may be the next to go.
   }
 }
 

@@ -1,11 +1,14 @@
 """railyardd, and the command line that the three programs share."""
 
+import fcntl
 import json
 import os
 import shutil
 import signal
+import socket
+from pathlib import Path
 
-from harness import MIB, SANITIZED, ProgramTest, Word, resident_bytes
+from harness import MIB, PATIENCE_S, SANITIZED, ProgramTest, Word, resident_bytes
 
 ALL = ("railyardd", "railyard", "railyard-perf")
 
@@ -62,6 +65,24 @@ class Lifetime(ProgramTest):
             process = self.daemon().process
             process.send_signal(number)
             self.assertEqual(self.finish(process)[0], "")
+
+    def test_it_serves_reloads_and_stops_while_nobody_reads_what_it_writes(self) -> None:
+        manager = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+        self.env["NOTIFY_SOCKET"] = str(self.scratch / "notify")
+        manager.bind(self.env["NOTIFY_SOCKET"])
+        manager.settimeout(PATIENCE_S)
+        daemon = self.daemon()
+        for number in (1, 2):
+            with Path(f"/proc/{daemon.process.pid}/fd/{number}").open("wb") as pipe:
+                pipe.write(bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)))
+        (self.scratch / "other").write_text("the key of another cluster")
+        self.fails(1, "key", "railyard", "ping", daemon.address, "--key-file", "other")
+        daemon.process.send_signal(signal.SIGHUP)
+        heard = [manager.recv(99) for _ in range(3)]
+        self.assertEqual(heard, [b"READY=1", b"RELOADING=1", b"READY=1"])
+        self.succeeds("railyard", "ping", daemon.address, "-c", 1)
+        daemon.process.terminate()
+        self.assertEqual(daemon.process.wait(PATIENCE_S), 0)
 
     def test_default_port_and_name(self) -> None:
         first = self.start("railyardd", wrapper=self.namespace("--net", "ip link set lo up"))
