@@ -23,6 +23,8 @@ namespace fs = std::filesystem;
 constexpr std::size_t shortest_secret = 16;
 constexpr std::size_t most_keys = 16;
 constexpr std::size_t largest_key_file = 64 * kib;
+/// Says that the rest of a line is a secret, whatever it looks like.
+constexpr std::string_view literal_prefix = "literal:";
 
 const unsigned char* as_unsigned(Bytes bytes) {
   return reinterpret_cast<const unsigned char*>(bytes.data());
@@ -34,7 +36,49 @@ std::string_view without_comment(std::string_view line) {
                                : trim(line.substr(0, std::min(line.find(" #"), line.find("\t#"))));
 }
 
-/// Each line's secret, or nothing for content that is not text. A comment may be in any encoding.
+/// Digits in groups count too, as those of a UUID.
+bool is_hex(std::string_view line) {
+  line.remove_prefix(line.starts_with("0x") ? 2 : 0);
+  return !line.starts_with('-') &&
+         line.find_first_not_of("0123456789abcdefABCDEF-") == std::string_view::npos;
+}
+
+/// A row of slashes or a name such as `production-key-2` decodes too, but random bytes give letters
+/// of both cases, and a generated password gives at least letters and digits.
+bool is_base64(std::string_view line) {
+  const auto decodes = [line](int variant) {
+    std::vector<unsigned char> bytes(line.size());
+    return ::sodium_base642bin(bytes.data(), bytes.size(), line.data(), line.size(), nullptr,
+                               nullptr, nullptr, variant) == 0;
+  };
+  const auto count = [line](char first, char last) {
+    return std::ranges::count_if(line, [&](char each) { return each >= first && each <= last; });
+  };
+  const auto upper = count('A', 'Z');
+  const auto lower = count('a', 'z');
+  const auto digits = count('0', '9');
+  const bool mixed =
+      (upper > 0 && lower > 0) || (digits > 0 && upper + lower + digits == std::ssize(line));
+  constexpr std::array variants = {
+      sodium_base64_VARIANT_ORIGINAL, sodium_base64_VARIANT_ORIGINAL_NO_PADDING,
+      sodium_base64_VARIANT_URLSAFE, sodium_base64_VARIANT_URLSAFE_NO_PADDING};
+  return mixed && std::ranges::any_of(variants, decodes);
+}
+
+bool is_encoded_secret(std::string_view line) {
+  return line.size() >= shortest_secret && (is_hex(line) || is_base64(line));
+}
+
+bool is_foreign_comment(std::string_view line) {
+  constexpr std::array<std::string_view, 7> marks = {"//", "/*", ";", ";;", "--", "%", "<!--"};
+  return std::ranges::count(marks, line.substr(0, line.find_first_of(" \t"))) != 0;
+}
+
+std::ptrdiff_t count_secrets(std::span<const std::string_view> lines) {
+  return std::ranges::count_if(lines, [](std::string_view line) { return !line.empty(); });
+}
+
+/// Each line without its comment, which may be in any encoding. A binary file gives none.
 std::vector<std::string_view> secret_lines(std::string_view content) {
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
   content.remove_prefix(content.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
@@ -48,7 +92,12 @@ std::vector<std::string_view> secret_lines(std::string_view content) {
   };
   auto lines = split(content, content.find('\n') == std::string_view::npos ? '\r' : '\n');
   std::ranges::transform(lines, lines.begin(), without_comment);
-  if (std::ranges::any_of(content, is_control) || !std::ranges::all_of(lines, is_text)) {
+  // A key beside a damaged line is no binary file, so that line is left to be refused.
+  const bool is_binary =
+      std::ranges::all_of(lines, is_text)
+          ? std::ranges::any_of(content, is_control)
+          : count_secrets(lines) < 2 || std::ranges::none_of(lines, is_encoded_secret);
+  if (is_binary) {
     lines.clear();
   }
   return lines;
@@ -69,6 +118,22 @@ Result<Digest> key_from(std::string_view secret, std::string_view source) {
                 source, secret.starts_with("-----") ? 0 : secret.size(), shortest_secret);
   }
   return authenticate({}, "cluster key", {as_bytes(secret)});
+}
+
+/// Every key of a file opens the cluster, so a heading that anyone can guess must not become one.
+/// A passphrase that stands alone needs no prefix, since it is the only thing that can be the key.
+Result<Digest> key_from_line(std::string_view line, bool alone, std::string_view source) {
+  if (line.starts_with(literal_prefix)) {
+    return key_from(trim(line.substr(literal_prefix.size())), source);
+  }
+  auto key = key_from(line, source);
+  if (key && (alone ? is_foreign_comment(line) : !is_encoded_secret(line))) {
+    return fail(Errc::bad_config,
+                "{} is neither hex nor base64; begin it with '#' if it is a comment, or with '{}' "
+                "if it is a passphrase",
+                source, literal_prefix);
+  }
+  return key;
 }
 
 /// Through a link, so that nodes starting together all read the same, whole file.
@@ -121,12 +186,14 @@ Result<ClusterKeys> parse_cluster_keys(std::string_view content, std::string_vie
     return fail(Errc::bad_config, "{} is in UTF-16; save it as UTF-8", source);
   }
   const auto lines = secret_lines(content);
+  const bool alone = count_secrets(lines) == 1;
   ClusterKeys keys;
   for (std::size_t index = 0; index < lines.size(); ++index) {
     if (lines[index].empty()) {
       continue;
     }
-    const auto key = key_from(lines[index], fmt::format("line {} of {}", index + 1, source));
+    const auto key =
+        key_from_line(lines[index], alone, fmt::format("line {} of {}", index + 1, source));
     if (!key || keys.size() == most_keys) {
       return key ? fail(Errc::bad_config,
                         "{} has more than {} keys; remove those that no node uses", source,

@@ -9,8 +9,8 @@ import uuid
 
 from harness import PATIENCE_S, Daemon, ProgramTest, Word
 
-OLD = "the old key of this cluster"
-NEW = "the new key of this cluster"
+OLD = "01d0" * 16
+NEW = "4e77" * 16
 
 
 class Sources(ProgramTest):

@@ -1,5 +1,7 @@
 #include "discovery/cluster_key.hpp"
 
+#include <fmt/core.h>
+
 #include "support/expect.hpp"
 #include "support/scratch.hpp"
 
@@ -22,11 +24,44 @@ TEST(ClusterKey, IsTheSameHoweverItsFileWasSaved) {
   }
 }
 
+constexpr const char* hex_key = "9c1185a5c5e9fc54612808977ee8f548b2258d31";
+
 TEST(ClusterKey, EachLineIsOneInOrder) {
-  EXPECT_THAT(
-      must(parse_cluster_keys("the newer of the two\n# until June\nthe older of the two", "it")),
-      testing::ElementsAre(key_of_secret("the newer of the two"),
-                           key_of_secret("the older of the two")));
+  for (const char* const newer :
+       {"9C1185A5C5E9FC54612808977EE8F548", "0x9c1185a5c5e9fc54612808977ee8f548",
+        "f81d4fae-7dec-11d0-a765-00a0c91e6bf6",
+        "//8Ab3+q9ZkP0mXcT1uVvw==", "--8Ab3_q9ZkP0mXcT1uVvw", "k3x9q0z7m2w8v5n1t6r4y0p3"}) {
+    EXPECT_THAT(must(parse_cluster_keys(fmt::format("{}\n# until June\n{}", newer, hex_key), "it")),
+                testing::ElementsAre(key_of_secret(newer), key_of_secret(hex_key)));
+  }
+}
+
+TEST(ClusterKey, AHeadingIsNoKey) {
+  for (const char* const heading :
+       {"// This file is managed centrally.", "; managed by Puppet", "[the keys of the cluster]",
+        "The keys of the cluster", "////////////////////////", "========================",
+        "________________________", "production-cluster-key-2", "DO_NOT_EDIT_THIS_KEYFILE",
+        "/etc/railyard/production", "; g\xe9r\xe9 par le service", "\x1b[1mThe cluster's keys"}) {
+    EXPECT_THAT(parse_cluster_keys(fmt::format("{}\n{}\n", heading, hex_key), "it"),
+                FailsWith(Errc::bad_config, "line 1 of it is neither hex nor base64"))
+        << heading;
+    const auto below = parse_cluster_keys(fmt::format("{}\r\n\r\n{}", hex_key, heading), "it");
+    ASSERT_THAT(below, FailsWith(Errc::bad_config, "line 3 of it")) << heading;
+    EXPECT_THAT(below.error().message(), testing::Not(testing::HasSubstr(heading)));
+  }
+  EXPECT_THAT(parse_cluster_keys("// The key goes below this line.\n\n", "it"),
+              FailsWith(Errc::bad_config, "line 1 of it"));
+}
+
+TEST(ClusterKey, APassphraseIsTheSameKeyAloneAndBesideAnother) {
+  const Digest key = key_of_secret("correct horse battery staple");
+  for (const char* const alone :
+       {"# ours\ncorrect horse battery staple\n", "literal: correct horse battery staple"}) {
+    EXPECT_THAT(must(parse_cluster_keys(alone, "it")), testing::ElementsAre(key));
+  }
+  const std::string both = fmt::format("literal:correct horse battery staple\n{}\n", hex_key);
+  EXPECT_THAT(must(parse_cluster_keys(both, "it")),
+              testing::ElementsAre(key, key_of_secret(hex_key)));
 }
 
 TEST(ClusterKey, ABinaryFileCountsWhole) {
