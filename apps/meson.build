@@ -14,6 +14,7 @@ apps_library = static_library(
   'common/service.cpp',
   'common/survey.cpp',
   'common/systemd.cpp',
+  'files/acl.cpp',
   'files/client.cpp',
   'files/committer.cpp',
   'files/disk.cpp',

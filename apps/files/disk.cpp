@@ -19,7 +19,18 @@ constexpr std::size_t max_names = 2'000'000;
 Stamp Stamp::of(const struct stat& file) {
   return {static_cast<std::uint64_t>(file.st_size),
           {file.st_mtim.tv_sec, file.st_mtim.tv_nsec},
-          {file.st_ctim.tv_sec, file.st_ctim.tv_nsec}};
+          {{file.st_ctim.tv_sec, file.st_ctim.tv_nsec},
+           file.st_ino,
+           static_cast<std::uint32_t>(file.st_nlink),
+           file.st_mode}};
+}
+
+bool Stamp::matches(const Stamp& before) const {
+  // A copy itself takes a link from its source when it replaces a file that `cp -al` made.
+  const bool relinked = inode.links != before.inode.links && inode.links > 0 &&
+                        inode.number == before.inode.number && inode.mode == before.inode.mode;
+  return size == before.size && modified == before.modified &&
+         (inode.changed == before.inode.changed || relinked);
 }
 
 std::string quote_path(std::string_view path) {
@@ -64,13 +75,24 @@ Status read_unchanged(const Fd& file, const Stamp& stamp, std::uint64_t offset, 
     offset += static_cast<std::size_t>(count);
     into = into.subspan(static_cast<std::size_t>(count));
   }
+  std::byte beyond{};
+  const ssize_t excess =
+      offset == stamp.size
+          ? TEMP_FAILURE_RETRY(::pread(file.get(), &beyond, 1, static_cast<off_t>(offset)))
+          : 0;
   struct stat found{};
-  if (::fstat(file.get(), &found) != 0) {
-    return cannot("examine", label);
+  if (excess < 0 || ::fstat(file.get(), &found) != 0) {
+    return cannot("read", label);
   }
-  if (const Stamp now = Stamp::of(found); now != stamp || !into.empty()) {
+  if (const Stamp now = Stamp::of(found); !now.matches(stamp)) {
     return fail(Errc::system, "{} {} during the copy; copy it when nothing changes it",
-                quote_path(label), now.size < stamp.size || !into.empty() ? "shrank" : "changed");
+                quote_path(label), now.size < stamp.size ? "shrank" : "changed");
+  }
+  if (excess > 0 || !into.empty()) {
+    return fail(Errc::invalid_argument,
+                "{} does not have the {} bytes that its size says, like the files of /proc and "
+                "/sys; save it to an ordinary file first",
+                quote_path(label), stamp.size);
   }
   return {};
 }

@@ -18,14 +18,23 @@ namespace railyard::files {
 inline constexpr int file_flags = O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
 inline constexpr int directory_flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
 
+/// What tells that a file has changed, beyond the size and time that a listing gives.
+struct Inode {
+  Time changed{};
+  ino_t number = 0;
+  std::uint32_t links = 0;
+  mode_t mode = 0;
+};
+
 /// What tells that a file has changed.
 struct Stamp {
   std::uint64_t size = 0;
   Time modified{};
-  Time changed{};
+  Inode inode{};
 
   static Stamp of(const struct stat& file);
-  bool operator==(const Stamp&) const = default;
+  /// Whether the file is as it was at `before`, but for hard links that it has gained or lost.
+  [[nodiscard]] bool matches(const Stamp& before) const;
 };
 
 /// As `quote`, but of a long path it keeps the end.
@@ -36,7 +45,7 @@ Error cannot(std::string_view verb, std::string_view label, int number = errno);
 /// Says what `mode` is instead of `wanted`.
 Error wrong_kind(std::string_view label, mode_t mode, std::string_view wanted);
 
-/// Fails unless the file is still as `stamp` says after all the bytes were read.
+/// Fails unless the file is still as `stamp` says after all the bytes were read, and ends there.
 Status read_unchanged(const Fd& file, const Stamp& stamp, std::uint64_t offset, MutableBytes into,
                       std::string_view label);
 /// Sorted, and without `.` and `..`.

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "files/acl.hpp"
 #include "files/tree.hpp"
 
 namespace railyard::files {
@@ -45,8 +46,11 @@ Result<Place> find_goal(const Root& root, const Begin& begin, Kind kind) {
 
 class DiskSink final : public Sink {
  public:
-  DiskSink(const Root& root, Begin begin, std::stop_token stop)
-      : Sink(begin.recursive), root_(root), begin_(std::move(begin)), stop_(std::move(stop)) {}
+  DiskSink(Root root, Begin begin, std::stop_token stop)
+      : Sink(begin.recursive),
+        root_(std::move(root)),
+        begin_(std::move(begin)),
+        stop_(std::move(stop)) {}
 
  private:
   Result<std::uint64_t> admit(std::uint32_t index) override {
@@ -194,12 +198,12 @@ class DiskSink final : public Sink {
     const struct stat& found = finished_.at(index);
     const bool alike =
         (found.st_mode & ALLPERMS) == entry.mode && Stamp::of(found).modified == entry.modified;
-    const Status set =
-        alike ? Status() : set_attributes(*file, entry.mode, entry.modified, place.label);
+    Status set = remove_acl(*file, place.label);
+    set = set && !alike ? set_attributes(*file, entry.mode, entry.modified, place.label) : set;
     return set ? committer_.sync(place, *file) : set;
   }
 
-  Status append(std::uint64_t /*offset*/, Bytes bytes) override { return current_->append(bytes); }
+  Status append(Bytes bytes) override { return current_->append(bytes); }
 
   Status end_file(std::uint32_t index) override {
     if (!current_) {

@@ -64,7 +64,7 @@ Result<Packet> End::begin(Bytes request) {
   if (!location) {
     return location.error();
   }
-  const auto [root, memory] = *location;
+  const auto& [root, memory] = *location;
   if (begin->for_writing) {
     auto sink = memory != nullptr ? open_memory_sink(*memory, *begin, stop_.get_token())
                                   : make_disk_sink(root, *begin, stop_.get_token());
@@ -74,7 +74,7 @@ Result<Packet> End::begin(Bytes request) {
     sink_ = std::move(*sink);
     return seal({});
   }
-  auto source = memory != nullptr ? open_memory_source(*memory)
+  auto source = memory != nullptr ? open_memory_source(*memory, *begin)
                                   : open_disk_source(root, *begin, stop_.get_token());
   if (!source) {
     return source.error();

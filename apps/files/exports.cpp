@@ -1,5 +1,6 @@
 #include "files/exports.hpp"
 
+#include <filesystem>
 #include <vector>
 
 #include "base/text.hpp"
@@ -8,6 +9,10 @@ namespace railyard::files {
 namespace {
 
 constexpr std::string_view memory_prefix = "mem:";
+
+Fd open_export(const std::string& path) {
+  return Fd(::open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+}
 
 }  // namespace
 
@@ -39,18 +44,20 @@ Result<Exports::Export> Exports::parse_target(std::string_view text) {
     return Export{.writable = true, .memory_size = *size};
   }
   const std::string path(text);
-  Fd directory(::open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
-  if (!directory) {
+  if (!open_export(path)) {
     const int number = errno;
     return fail(Errc::bad_config, "cannot open {}: {}; name a directory, as DIR or DIR,rw",
                 quote(path), errno_text(number));
   }
-  return Export{.directory = std::move(directory), .writable = writable};
+  // The working directory may be replaced too, but those above it may be closed to this user.
+  std::error_code ignored;
+  const std::string absolute = std::filesystem::absolute(path, ignored);
+  return Export{.directory = open_export(absolute) ? absolute : path, .writable = writable};
 }
 
 Status Exports::allocate(Node& node) {
   for (auto& [name, target] : exports_) {
-    if (!target.directory) {
+    if (target.directory.empty()) {
       auto region = node.allocate(target.memory_size);
       if (!region) {
         return fail(region.error().code(), "--export {}: {}", quote(name), region.error().detail());
@@ -79,11 +86,20 @@ Result<Location> Exports::locate(const Begin& request) const {
     return fail(Errc::access_denied, "the export {} is read-only; export it as NAME=DIR,rw",
                 quote(name));
   }
-  if (!target.directory && !request.path.empty()) {
+  if (target.memory && !request.path.empty()) {
     return fail(Errc::invalid_argument, "the export {} is memory, and holds no files; leave out {}",
                 quote(name), quote(request.path));
   }
-  return Location{Root(target.directory, name), target.memory.get()};
+  if (target.memory) {
+    return Location{.memory = target.memory.get()};
+  }
+  Fd directory = open_export(target.directory);
+  if (!directory) {
+    const int number = errno;
+    return fail(Errc::system, "cannot open {}, the directory of the export {}: {}; restore it",
+                quote_path(target.directory), quote(name), errno_text(number));
+  }
+  return Location{Root(std::move(directory), name)};
 }
 
 }  // namespace railyard::files

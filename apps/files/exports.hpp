@@ -24,7 +24,8 @@ class Exports {
 
  private:
   struct Export {
-    Fd directory{};  ///< closed for memory
+    /// Empty for memory. Each copy opens it anew, since it may be replaced or mounted over.
+    std::string directory{};
     bool writable = false;
     std::size_t memory_size = 0;
     Region region{};

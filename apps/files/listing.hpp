@@ -13,13 +13,13 @@ class Listing {
  public:
   struct EncodedPage {
     Encoder entries;
-    std::vector<Time> change_times;  ///< one for each entry
+    std::vector<Inode> inodes;  ///< one for each entry
   };
 
   /// Depth first, and each directory in the order of its names.
   static Result<Listing> scan(const Root& root, const Begin& begin, const std::stop_token& stop);
 
-  Status add(const Entry& entry, Time changed = {});
+  Status add(const Entry& entry, const Inode& inode = {});
   [[nodiscard]] Totals totals() const { return totals_; }
   /// Empty after the last.
   EncodedPage take_page();

@@ -7,19 +7,25 @@
 namespace railyard::files {
 namespace {
 
-constexpr std::uint32_t memory_mode = 0644;
-
 class MemorySource final : public Source {
  public:
-  MemorySource(Listing listing, Bytes bytes) : Source(std::move(listing)), bytes_(bytes) {}
+  MemorySource(Listing listing, const Memory& memory, std::uint64_t version, std::string name)
+      : Source(std::move(listing)), memory_(memory), version_(version), name_(std::move(name)) {}
 
   Status read(const Extent& extent, MutableBytes into) override {
-    copy_bytes(into.data(), bytes_.subspan(extent.offset, extent.size));
+    const std::lock_guard lock(memory_.mutex);
+    if (memory_.version != version_) {
+      return fail(Errc::system, "the export {} was written during the copy; copy it again",
+                  quote(name_));
+    }
+    copy_bytes(into.data(), memory_.bytes.subspan(extent.offset, extent.size));
     return {};
   }
 
  private:
-  Bytes bytes_;
+  const Memory& memory_;
+  std::uint64_t version_;
+  std::string name_;
 };
 
 class MemorySink final : public Sink {
@@ -40,27 +46,43 @@ class MemorySink final : public Sink {
                   "{} bytes do not fit the {} of the export {}; export more memory", entry.size,
                   memory_.bytes.size(), quote(name_));
     }
+    mode_ = entry.mode | S_IRUSR | S_IWUSR;
+    gathered_.reserve(entry.size);
     return 0;
   }
-  Status append(std::uint64_t offset, Bytes bytes) override {
-    copy_bytes(memory_.bytes.data() + offset, bytes);
+
+  Status append(Bytes bytes) override {
+    gathered_.insert(gathered_.end(), bytes.begin(), bytes.end());
+    return {};
+  }
+
+  Status end_copy() override {
+    const std::lock_guard lock(memory_.mutex);
+    copy_bytes(memory_.bytes.data(), gathered_);
+    const bool replaces_all = gathered_.size() == memory_.bytes.size();
+    memory_.mode = mode_ & (replaces_all ? Memory::widest_mode : memory_.mode);
+    ++memory_.version;
     return {};
   }
 
   Memory& memory_;
   std::string name_;
+  std::uint32_t mode_ = 0;
+  Buffer gathered_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Source>> open_memory_source(const Memory& memory) {
+Result<std::unique_ptr<Source>> open_memory_source(const Memory& memory, const Begin& begin) {
+  const std::lock_guard lock(memory.mutex);
   Listing listing;
   if (auto added =
-          listing.add({Kind::file, memory_mode, memory.bytes.size(), {std::time(nullptr)}});
+          listing.add({Kind::file, memory.mode, memory.bytes.size(), {std::time(nullptr)}});
       !added) {
     return added.error();
   }
-  return std::make_unique<MemorySource>(std::move(listing), memory.bytes);
+  return std::make_unique<MemorySource>(std::move(listing), memory, memory.version,
+                                        begin.export_name);
 }
 
 Result<std::unique_ptr<Sink>> open_memory_sink(Memory& memory, const Begin& begin,

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 
+#include "files/acl.hpp"
 #include "files/packet.hpp"
 
 namespace railyard::files {
@@ -143,7 +144,8 @@ Status Partial::write_behind() {
 
 Status Partial::complete(const Entry& entry) {
   mode_ = entry.mode;
-  return set_attributes(file_, mode_ | owner_only, entry.modified, goal_.label);
+  const Status plain = remove_acl(file_, goal_.label);
+  return plain ? set_attributes(file_, mode_ | owner_only, entry.modified, goal_.label) : plain;
 }
 
 Result<bool> Partial::publish() {

@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::uint32_t flag_write = 1;
 constexpr std::uint32_t flag_recursive = 2;
+constexpr std::uint32_t flag_follow_links = 4;
 constexpr std::int64_t nanoseconds_per_s = 1'000'000'000;
 
 /// The kernel would stop at a NUL, and so open something other than what was checked.
@@ -45,7 +46,8 @@ bool is_valid(const Entry& entry) {
 Buffer encode(const Begin& begin) {
   Encoder encoder;
   encoder.put(protocol_version);
-  encoder.put((begin.for_writing ? flag_write : 0U) | (begin.recursive ? flag_recursive : 0U));
+  encoder.put((begin.for_writing ? flag_write : 0U) | (begin.recursive ? flag_recursive : 0U) |
+              (begin.follow_links ? flag_follow_links : 0U));
   return encoder.put_text(begin.export_name)
       .put_text(begin.path)
       .put_text(begin.source_name)
@@ -62,11 +64,13 @@ Result<Begin> decode_begin(Bytes bytes) {
         protocol_version, version);
   }
   const auto flags = decoder.get<std::uint32_t>();
-  if (auto known = apps::check_flags(flags, flag_write | flag_recursive); !known) {
+  if (auto known = apps::check_flags(flags, flag_write | flag_recursive | flag_follow_links);
+      !known) {
     return known.error();
   }
-  Begin begin{(flags & flag_write) != 0, (flags & flag_recursive) != 0, decoder.get_text(),
-              decoder.get_text(), decoder.get_text()};
+  Begin begin{(flags & flag_write) != 0, (flags & flag_recursive) != 0,
+              decoder.get_text(),        decoder.get_text(),
+              decoder.get_text(),        (flags & flag_follow_links) != 0};
   const std::string& name = begin.source_name;
   const bool named = is_path(name) && name == name_of(name) && (name == "." || is_name(name));
   if (!decoder.ok() || !is_path(begin.path) || (begin.for_writing && !named)) {

@@ -45,6 +45,8 @@ struct Begin {
   std::string path{};
   /// What the source is called if `path` is a directory to write in; `.` for that directory itself.
   std::string source_name{};
+  /// Whether a source sends what links out of the copy lead to.
+  bool follow_links = false;
 };
 
 struct Totals {

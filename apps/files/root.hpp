@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "files/disk.hpp"
@@ -11,8 +12,9 @@ class Root {
  public:
   /// The working directory, from which every path may be taken.
   Root() = default;
-  /// An export. The kernel keeps paths beneath it, so there is no race. Both must outlive this.
-  Root(const Fd& directory, std::string_view name) : directory_(&directory), name_(name) {}
+  /// An export. The kernel keeps paths beneath it, so there is no race.
+  Root(Fd directory, std::string name)
+      : directory_(std::make_shared<const Fd>(std::move(directory))), name_(std::move(name)) {}
 
   [[nodiscard]] bool is_export() const { return directory_ != nullptr; }
   /// Leaves the reason for a failure in errno, for `open_error`.
@@ -23,8 +25,8 @@ class Root {
   [[nodiscard]] std::string label(std::string_view path) const { return join_path(name_, path); }
 
  private:
-  const Fd* directory_ = nullptr;
-  std::string_view name_;
+  std::shared_ptr<const Fd> directory_;
+  std::string name_;
 };
 
 }  // namespace railyard::files

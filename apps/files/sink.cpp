@@ -76,7 +76,7 @@ Status Sink::write(const Extent& extent, Bytes bytes) {
   }
   Status status = written_ ? Status() : begin_file(extent.entry, extent.offset);
   if (status && !bytes.empty()) {
-    status = append(extent.offset, bytes);
+    status = append(bytes);
   }
   written_ = extent.offset + extent.size;
   if (!status || written_ != size) {

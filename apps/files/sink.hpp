@@ -31,13 +31,13 @@ class Sink : Immovable {
  private:
   /// Returns how many bytes of the entry are held.
   virtual Result<std::uint64_t> admit(std::uint32_t entry) = 0;
-  virtual Status append(std::uint64_t offset, Bytes bytes) = 0;
-  // A sink that holds nothing and writes in place needs none of these.
+  virtual Status append(Bytes bytes) = 0;
+  virtual Status end_copy() = 0;
+  // A sink for one file, which holds nothing of it beforehand, needs none of these.
   virtual Status read_held(const Extent& /*extent*/, MutableBytes /*into*/) { return {}; }
   virtual Status begin_file(std::uint32_t /*entry*/, std::uint64_t /*kept*/) { return {}; }
   virtual Status end_file(std::uint32_t /*entry*/) { return {}; }
   virtual Status end_page() { return {}; }
-  virtual Status end_copy() { return {}; }
 
   [[nodiscard]] bool may_come_next(const Entry& entry) const;
   void seek_file(std::size_t from);

@@ -5,8 +5,8 @@ namespace {
 
 class DiskSource final : public Source {
  public:
-  DiskSource(Listing listing, const Root& root, std::string top)
-      : Source(std::move(listing)), root_(root), top_(std::move(top)) {}
+  DiskSource(Listing listing, Root root, std::string top)
+      : Source(std::move(listing)), root_(std::move(root)), top_(std::move(top)) {}
 
   Status read(const Extent& extent, MutableBytes into) override {
     const Entry& entry = page()[extent.entry];
@@ -35,13 +35,13 @@ class DiskSource final : public Source {
 
 Result<Buffer> Source::list() {
   Listing::EncodedPage next = listing_.take_page();
-  Buffer encoded = encode_page(next.change_times.size(), next.entries.bytes());
+  Buffer encoded = encode_page(next.inodes.size(), next.entries.bytes());
   auto page = decode_page(encoded);
   if (!page) {
     return page.error();
   }
   page_ = std::move(*page);
-  change_times_ = std::move(next.change_times);
+  inodes_ = std::move(next.inodes);
   return encoded;
 }
 

@@ -22,13 +22,13 @@ class Source : Immovable {
 
  protected:
   [[nodiscard]] Stamp stamp_of(std::size_t entry) const {
-    return {page_[entry].size, page_[entry].modified, change_times_[entry]};
+    return {page_[entry].size, page_[entry].modified, inodes_[entry]};
   }
 
  private:
   Listing listing_;
   Page page_;
-  std::vector<Time> change_times_;
+  std::vector<Inode> inodes_;
 };
 
 Result<std::unique_ptr<Source>> open_disk_source(const Root& root, const Begin& begin,

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "base/random.hpp"
+#include "files/acl.hpp"
 
 namespace railyard::files {
 namespace {
@@ -46,6 +47,20 @@ Status remove_all(const Place& place) {
   return ::unlinkat(place.at(), place.name.c_str(), is_directory ? AT_REMOVEDIR : 0) == 0
              ? Status()
              : cannot("remove", place.label);
+}
+
+/// What both allow. The sticky bit forbids, so either one can set it.
+mode_t narrower_of(mode_t first, mode_t second) {
+  return (first & second & ACCESSPERMS) | ((first | second) & S_ISVTX);
+}
+
+/// Bits such as an inherited set-group-ID stay.
+Status set_directory_attributes(const Place& inside, mode_t mode, Time modified) {
+  const auto found = inside.examine();
+  return found ? set_attributes(*inside.directory,
+                                (found->st_mode & ALLPERMS & ~permission_bits) | mode, modified,
+                                inside.label)
+               : found.error();
 }
 
 bool may_replace(Kind kind, mode_t mode) {
@@ -104,8 +119,27 @@ Status Tree::enter(const Entry& entry, const Place& place, const struct stat& fo
     }
     directory.unlisted.insert(names->begin(), names->end());
   }
-  return committer_.prepare({*opened, ".", place.label});
+  const Place inside{*opened, ".", place.label};
+  const Status restricted = is_copy(entry) ? restrict_access(directory, inside, found) : Status();
+  return restricted ? committer_.prepare(inside) : restricted;
 }
+
+/// Group and others get their final rights before any file arrives. So no file is ever more exposed
+/// than in the source, and a copy that is resumed does not find its own directories closed.
+Status Tree::restrict_access(Directory& directory, const Place& inside,
+                             const struct stat& found) const {
+  Entry& entry = directory.entry;
+  if (!directory.is_new && !hidden_) {
+    entry.mode = narrower_of(entry.mode, found.st_mode);
+  } else if (auto plain = remove_acl(*inside.directory, inside.label); !plain) {
+    return plain;
+  }
+  return hidden_ ? Status()
+                 : set_directory_attributes(inside, entry.mode | S_IRWXU, entry.modified);
+}
+
+/// A directory that only takes the source's contents is not a copy of it.
+bool Tree::is_copy(const Entry& entry) const { return !entry.path.empty() || top_.name != "."; }
 
 void Tree::leave_last() {
   left_.push_back(std::move(open_.back()));
@@ -206,15 +240,8 @@ Status Tree::settle(const Directory& directory) {
     }
   }
   const Place place{*opened, ".", label};
-  const auto found = place.examine();
-  if (!found) {
-    return found.error();
-  }
-  // A directory that only takes the source's contents is not a copy of it. In any other, bits such
-  // as an inherited set-group-ID stay.
-  const bool is_copy = !entry.path.empty() || top_.name != ".";
-  const mode_t mode = (found->st_mode & ALLPERMS & ~permission_bits) | entry.mode;
-  const Status set = is_copy ? set_attributes(**opened, mode, entry.modified, label) : Status();
+  const Status set =
+      is_copy(entry) ? set_directory_attributes(place, entry.mode, entry.modified) : Status();
   return set ? committer_.sync(place, **opened) : set;
 }
 

@@ -41,6 +41,8 @@ class Tree : Immovable {
 
   Result<std::shared_ptr<const Fd>> open_directory(std::string_view path);
   Status enter(const Entry& entry, const Place& place, const struct stat& found);
+  Status restrict_access(Directory& directory, const Place& inside, const struct stat& found) const;
+  [[nodiscard]] bool is_copy(const Entry& entry) const;
   void leave_last();
   Status settle(const Directory& directory);
 

@@ -113,6 +113,7 @@ Status copy(Arguments& arguments) {
   const files::Begin far{uploading, recursive, remote->export_name, remote->path};
   const files::Begin near{!uploading, recursive, "", uploading ? source : destination};
   files::Job job{uploading ? near : far, uploading ? far : near};
+  job.source.follow_links = arguments.has("--dereference");
   job.destination.source_name = name_in_directory(job.source);
 
   const Clock::time_point start = Clock::now();
@@ -142,6 +143,8 @@ Command cp_command() {
             .help = "The other of the two; in a directory, SRC keeps its name",
             .required = true},
            {"-r,--recursive", "", "Copy a directory and all that is in it"},
+           {"-L,--dereference", "",
+            "Follow links that lead out of the directory, and copy what they lead to"},
            json_option},
           copy,
           "Success means that all is on disk. To resume a copy, give the same command again.\n"

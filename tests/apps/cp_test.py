@@ -3,6 +3,8 @@
 import os
 import random
 import re
+import struct
+import subprocess
 from pathlib import Path
 
 from copying import CopyTest, describe
@@ -13,6 +15,19 @@ def peak_resident_bytes(pid: int) -> int:
     """0 for a process that has ended."""
     found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(found[1]) * 1024 if found else 0
+
+
+def set_acl(path: Path, text: str, kind: str = "access") -> None:
+    """`text` is as for setfacl, with rights as digits and entries in the kernel's order."""
+    tags = {"u": 0x1, "g": 0x4, "m": 0x10, "o": 0x20}
+    acl = struct.pack("<I", 2)
+    for letter, number, rights in (entry.split(":") for entry in text.split(",")):
+        acl += struct.pack("<HHi", tags[letter] << bool(number), int(rights), int(number or -1))
+    os.setxattr(path, f"system.posix_acl_{kind}", acl)
+
+
+def mode_of(path: Path) -> str:
+    return f"{path.stat().st_mode & 0o7777:o}"
 
 
 class Copies(CopyTest):
@@ -99,6 +114,32 @@ class Copies(CopyTest):
         self.copy(f"{self.url}/ram", self.near)
         self.assertTrue((self.near / "ram").read_bytes() == contents.ljust(3 * MIB, b"\0"))
 
+    def test_a_private_file_stays_private_through_memory(self) -> None:
+        for size, mode, expected in ((9, 0o600, "600"), (1, 0o644, "600"), (3 * MIB, 0o644, "644")):
+            (self.near / "file").write_bytes(bytes(size))
+            (self.near / "file").chmod(mode)
+            self.copy(self.near / "file", f"{self.url}/ram")
+            self.copy(f"{self.url}/ram", self.near)
+            self.assertEqual(mode_of(self.near / "ram"), expected)
+
+    def test_an_export_is_what_its_path_names_now(self) -> None:
+        (self.near / "file").write_text("new")
+        (self.far / "file").write_text("old")
+        old = self.far.rename(self.scratch / "old")
+        self.refused("export 'rw'.*No such file", self.near / "file", f"{self.url}/rw/")
+        self.far.mkdir()
+        self.copy(self.near / "file", f"{self.url}/rw/")
+        self.copy(f"{self.url}/ro/file", "back")
+        paths = (old / "file", self.far / "file", self.scratch / "back")
+        self.assertEqual([path.read_text() for path in paths], ["old", "new", "new"])
+
+    def test_a_file_with_a_false_size_is_refused(self) -> None:
+        self.serve("--export=proc=/proc", "--export=sys=/sys")
+        for path in ("/proc/version", "/sys/devices/system/cpu/online"):
+            self.refused("its size says.*ordinary file", path, f"{self.url}/rw/")
+            self.refused("its size says.*ordinary file", f"{self.url}{path}", self.near)
+        self.assertEqual(os.listdir(self.far) + os.listdir(self.near), [])
+
 
 class Trees(CopyTest):
     def copy_tree(self, source: str | Path, destination: str | Path) -> dict[str, int]:
@@ -175,9 +216,105 @@ class Trees(CopyTest):
             for _ in range(2):
                 self.copy_tree(origin, goal)
                 self.assertEqual(describe(goal / "origin"), describe(origin))
-            self.copy_tree(origin / "latest", goal)
+            self.copy("-rL", self.named(origin / "latest"), self.named(goal))
             self.assertFalse((goal / "latest/model.bin").is_symlink())
             self.assertEqual((goal / "latest/model.bin").read_text(), "weights")
+
+    def test_a_download_follows_a_link_to_a_file_of_the_export(self) -> None:
+        (self.far / "blob").write_text("weights")
+        (self.far / "snapshot").mkdir()
+        (self.far / "snapshot/model.bin").symlink_to("../blob")
+        self.copy_tree(self.far / "snapshot", self.near)
+        self.assertEqual((self.near / "snapshot/model.bin").read_text(), "weights")
+
+    def test_an_upload_takes_nothing_from_outside_unasked(self) -> None:
+        top, secret = self.near / "job", self.near / "job-secrets/secret"
+        for path in (top / "own", secret):
+            path.parent.mkdir()
+            path.write_text(path.name)
+        links = {
+            "absolute": str(secret),
+            "relative": "../job-secrets/secret",
+            "door": str(secret.parent),
+            "through": str(top / "door/secret"),
+            "roundabout": "door/../job-secrets/secret",
+        }
+        for name, target in {**links, "inward": str(top / "own")}.items():
+            (top / name).symlink_to(target)
+        errors = self.refused("all was copied but the 5", "-r", top, f"{self.url}/rw/")
+        for name in links:
+            self.assertRegex(errors, f"left out '.*/{name}': .* -L")
+        self.assertEqual(sorted(os.listdir(self.far / "job")), ["inward", "own"])
+        self.copy("-r", "-L", top, f"{self.url}/rw/")
+        for name in [*links.keys() - {"door"}, "door/secret"]:
+            self.assertFalse((self.far / "job" / name).is_symlink())
+            self.assertEqual((self.far / "job" / name).read_text(), "secret")
+
+    def test_links_in_a_directory_that_was_followed(self) -> None:
+        for origin, goal in self.both_ways():
+            for name in ("top/file", "file", "aside/data"):
+                (origin / name).parent.mkdir(exist_ok=True)
+                (origin / name).write_text(name)
+            (origin / "top/door").symlink_to("../aside")
+            for name, target in (("near", "data"), ("above", "../file"), ("loop", "../top")):
+                (origin / "aside" / name).symlink_to(target)
+            self.refused("loop': links lead", "-rL", self.named(origin / "top"), self.named(goal))
+            self.assertEqual(os.readlink(goal / "top/door/near"), "data")
+            self.assertEqual((goal / "top/door/above").read_text(), "file")
+
+    def test_a_copy_that_shares_hard_links_with_its_source_is_updated(self) -> None:
+        for origin, goal in self.both_ways():
+            (origin / "a").write_text("contents")
+            # The sink has replaced the first name long before the source reads the last.
+            (origin / "b").write_bytes(bytes(20 * MIB))
+            (origin / "c").hardlink_to(origin / "a")
+            subprocess.check_call(["cp", "-al", origin, goal])
+            self.copy_tree(origin, goal)
+            self.assertEqual(describe(goal / "origin"), describe(origin))
+
+    def test_nobody_gains_by_the_loss_of_an_acl(self) -> None:
+        modes = {
+            "u::6,u:1234:6,g::0,m::6,o::0": "600",
+            "u::6,u:1234:6,g::4,m::6,o::4": "644",
+            "u::6,u:1234:0,g::4,m::4,o::4": "600",
+            "u::6,g::6,g:1234:0,m::4,o::4": "640",
+            "u::7,g::5,g:1234:7,m::7,o::0": "750",
+        }
+        for origin, goal in self.both_ways():
+            for acl in modes:
+                (origin / acl).touch()
+                set_acl(origin / acl, acl)
+            set_acl(origin, "u::7,u:1234:7,g::0,m::7,o::0")
+            self.copy_tree(origin, goal)
+            self.assertEqual({acl: mode_of(goal / "origin" / acl) for acl in modes}, modes)
+            self.assertEqual(mode_of(goal / "origin"), "700")
+
+    def test_nobody_gains_by_an_acl_of_the_destination(self) -> None:
+        acl = "u::7,u:1234:7,g::5,m::7,o::5"
+        for origin, goal in self.both_ways():
+            set_acl(goal, acl, "default")
+            (origin / "sub").mkdir()
+            (origin / "sub/file").write_text("contents")
+            for _ in range(2):  # The second copy keeps the file.
+                self.copy_tree(origin, goal)
+                for path in (goal / "origin", goal / "origin/sub", goal / "origin/sub/file"):
+                    self.assertNotIn("system.posix_acl_access", os.listxattr(path))
+                set_acl(goal / "origin/sub/file", acl)
+
+    def test_a_directory_that_exists_is_not_opened_up(self) -> None:
+        cases = [("700", "755", "700"), ("755", "700", "700"), ("1777", "777", "1777")]
+        cases += [("750", "705", "700"), ("2750", "775", "2750"), ("555", "755", "555")]
+        for origin, goal in self.both_ways():
+            (goal / "origin").mkdir(0o700)
+            for before, source, _ in cases:
+                for path, mode in ((goal / "origin" / before, before), (origin / before, source)):
+                    path.mkdir()
+                    (path / "file").touch()
+                    path.chmod(int(mode, 8))
+            self.copy_tree(origin, goal)
+            self.assertEqual(mode_of(goal / "origin"), "700")
+            for before, _, after in cases:
+                self.assertEqual(mode_of(goal / "origin" / before), after)
 
     def test_what_cannot_be_copied_is_named(self) -> None:
         (self.scratch / "private").write_text("private")
@@ -190,7 +327,7 @@ class Trees(CopyTest):
                 (origin / "out").symlink_to("../../private")
             errors = self.refused("all was copied but", "-r", self.named(origin), self.named(goal))
             self.assertIn("fifo\\x1b[2J\\x0a': it is a special file", errors)
-            self.assertRegex(errors, "broken'.*No such file(.|\n)*up'.*not to a regular file")
+            self.assertRegex(errors, "broken'.*No such file(.|\n)*up'.*follow it with -L")
             self.assertEqual("out of the export" in errors, origin.parent == self.far)
             self.assertEqual(os.listdir(goal / "origin"), ["whole"])
 

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <functional>
 
 #include <railyard/railyard.hpp>
 
@@ -236,6 +237,87 @@ TEST_F(Files, GiveMemoryToOneWriterAtATime) {
       FailsWith(Errc::timed_out));
   session.close();
   EXPECT_THAT(other.call_and_wait(handler::offer, seal(encoded({file("")})).bytes), Succeeds());
+}
+
+TEST_F(Files, ReadMemoryOldOrNewButNeverMixed) {
+  const Session writer = must(worker.connect(server.address()));
+  const auto ask_writer = [&](HandlerId handler, const Buffer& body) {
+    return writer.call_and_wait(handler, seal(body).bytes);
+  };
+  const auto write_half = [&](std::string_view half) {
+    must(ask_writer(handler::begin, encode(Begin{true, false, "ram", "", "name"})));
+    must(ask_writer(handler::offer, encoded({file("", 4)})));
+    must(ask_writer(handler::write, with_data({0, 2, 0}, half)));
+  };
+  const auto write_rest = [&](std::string_view half) {
+    must(ask_writer(handler::write, with_data({0, 2, 2}, half)));
+    must(ask_writer(handler::finish, {}));
+  };
+  const auto begin_reading = [&] {
+    must(last_of({{handler::begin, encode(Begin{false, false, "ram"})}, {handler::list, {}}}));
+  };
+  const auto read = [&] { return call(handler::read, encode(Extents{{0, 4, 0}})); };
+
+  write_half("ol");
+  write_rest("d.");
+  write_half("ba");
+  EXPECT_THAT(ask_writer(handler::finish, {}), refused("only 2 of the 4"));
+  begin_reading();
+  EXPECT_TRUE(must(read()).text().ends_with("old.")) << "a failed write has left a part";
+  write_half("ne");
+  EXPECT_TRUE(must(read()).text().ends_with("old.")) << "an unfinished write shows";
+  write_rest("w.");
+  EXPECT_THAT(read(), refused("was written during the copy"));
+  begin_reading();
+  EXPECT_TRUE(must(read()).text().ends_with("new."));
+}
+
+TEST_F(Files, TellANewHardLinkFromAChange) {
+  const auto read_after = [&](const std::function<void()>& action) {
+    must(after_listing_old(handler::digest, encode(Extents{{0, 5, 0}})));
+    action();
+    auto rest = call(handler::read, encode(Extents{{0, 5, 5}}));
+    (void)call(handler::finish);
+    return rest;
+  };
+  const auto modified = fs::last_write_time(top / "old");
+  const auto change_time = [&] {
+    struct stat found{};
+    ::stat((top / "old").c_str(), &found);
+    return Stamp::of(found).inode.changed;
+  };
+  const auto rewrite_in_secret = [&] {
+    // The clock of a file system can be coarse.
+    for (const Time before = change_time(); change_time() == before;) {
+      std::ofstream(top / "old") << "9876543210";
+      fs::last_write_time(top / "old", modified);
+    }
+  };
+  const auto replace_by_a_twin_with_two_names = [&] {
+    std::ofstream(top / "twin") << "abcdefghij";
+    fs::last_write_time(top / "twin", modified);
+    fs::create_hard_link(top / "twin", top / "spare");
+    fs::rename(top / "twin", top / "old");
+  };
+  EXPECT_THAT(read_after([&] { fs::create_hard_link(top / "old", top / "link"); }), Succeeds());
+  EXPECT_THAT(read_after(rewrite_in_secret), refused("changed during"));
+  EXPECT_THAT(read_after([&] { fs::remove(top / "link"); }), Succeeds());
+  must(last_of({{handler::begin, encode(Begin{false, false, "dir", "old"})}, {handler::list, {}}}));
+  replace_by_a_twin_with_two_names();
+  EXPECT_THAT(call(handler::read, encode(Extents{{0, 5, 0}})), refused("changed during"));
+}
+
+TEST_F(Files, LeaveNoDirectoryTooOpenOrTooClosedWhenACopyIsCutShort) {
+  const auto mode_of = [&](const char* path) {
+    return static_cast<int>(fs::status(top / "name" / path).permissions());
+  };
+  fs::create_directories(top / "name/private");
+  fs::permissions(top / "name/private", fs::perms::all);
+  Entry closed = directory("private");
+  closed.mode = 0700;
+  must(after_offering({directory(""), directory("new"), closed, file("private/a", 1)}, {}, ""));
+  EXPECT_EQ(mode_of("private"), 0700);
+  EXPECT_EQ(mode_of("new"), 0755) << "a resumed copy would take it for a private one";
 }
 
 TEST_F(Files, TheClientTrustsNoListing) {
