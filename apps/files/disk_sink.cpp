@@ -44,6 +44,14 @@ Result<Place> find_goal(const Root& root, const Begin& begin, Kind kind) {
                root.label(name == "." ? parent : path)};
 }
 
+/// Whole seconds, since some file systems keep no more. A file with other names is not touched.
+bool looks_finished(const Place& place, const struct stat& found, const Entry& entry) {
+  const Stamp stamp = Stamp::of(found);
+  return S_ISREG(found.st_mode) && found.st_nlink == 1 && stamp.size == entry.size &&
+         stamp.size > 0 && stamp.modified.seconds == entry.modified.seconds &&
+         ::faccessat(place.at(), place.name.c_str(), R_OK, 0) == 0;
+}
+
 class DiskSink final : public Sink {
  public:
   DiskSink(Root root, Begin begin, std::stop_token stop)
@@ -78,7 +86,7 @@ class DiskSink final : public Sink {
       return fits ? found : wrong_kind(goal_.label, found->st_mode, "a regular file");
     }
     if (found->st_mode == 0) {
-      const Status locked = lock_tree(goal_);
+      const Status locked = lock_top(goal_);
       found = locked ? goal_.examine() : locked.error();  // another copy may have made it
     }
     if (!found) {
@@ -105,14 +113,14 @@ class DiskSink final : public Sink {
   Status open_tree(const Entry& entry) {
     const auto admitted = tree_.emplace(goal_, goal_.label, false, committer_).admit(entry);
     const auto inside = admitted ? tree_->place_of("") : admitted.error();
-    return inside ? lock_tree(*inside) : inside.error();
+    return inside ? lock_top(*inside) : inside.error();
   }
 
   /// With a partial file that stays empty, since NFS does not share locks on directories.
-  Status lock_tree(const Place& place) {
-    Status locked = lock(place, tree_lock_);
+  Status lock_top(const Place& place) {
+    Status locked = lock(place, top_lock_);
     if (locked) {
-      tree_lock_->discard();
+      top_lock_->discard();
     }
     return locked;
   }
@@ -147,15 +155,21 @@ class DiskSink final : public Sink {
       const Status locked = lock(*place, partial);
       return locked ? Result<std::uint64_t>(std::min(partial->size(), entry.size)) : locked.error();
     }
-    // Whole seconds, since some file systems keep no more. A file with other names is not touched.
-    const Stamp stamp = Stamp::of(found);
-    if (S_ISREG(found.st_mode) && found.st_nlink == 1 && stamp.size == entry.size &&
-        stamp.size > 0 && stamp.modified.seconds == entry.modified.seconds &&
-        ::faccessat(place->at(), place->name.c_str(), R_OK, 0) == 0) {
-      finished_.emplace(index, found);
-      return entry.size;
+    if (tree_ || !looks_finished(*place, found, entry)) {
+      return hold_finished(index, *place, found);
     }
-    return 0;
+    // A tree has its lock already. Without one, another copy could change what is compared.
+    const Status locked = lock_top(*place);
+    const auto now = locked ? place->examine() : locked.error();
+    return now ? Result<std::uint64_t>(hold_finished(index, *place, *now)) : now.error();
+  }
+
+  std::uint64_t hold_finished(std::uint32_t index, const Place& place, const struct stat& found) {
+    if (!looks_finished(place, found, page()[index])) {
+      return 0;
+    }
+    finished_.emplace(index, found);
+    return page()[index].size;
   }
 
   Status read_held(const Extent& extent, MutableBytes into) override {
@@ -183,6 +197,9 @@ class DiskSink final : public Sink {
     const auto place = place_of(index);
     if (!place || kept > 0) {
       return place ? keep_finished(*place, index) : place.error();
+    }
+    if (!tree_) {
+      top_lock_.reset();  // It has the name of the partial file.
     }
     const Status locked = lock(*place, current_);
     return locked ? current_->keep_first(0) : locked;
@@ -234,14 +251,14 @@ class DiskSink final : public Sink {
                               goal_.name.c_str()) != 0) {
       return cannot("create", goal_.label);
     }
-    tree_lock_.reset();
+    top_lock_.reset();
     return sync_to_disk(*goal_.directory, goal_.label);
   }
 
   Status settle_tree() {
     Status status = tree_->settle_all();
     if (!hidden_) {
-      tree_lock_.reset();  // which changes the top's time
+      top_lock_.reset();  // which changes the top's time
     }
     status = status ? tree_->settle_top() : status;
     return status ? committer_.flush() : status;
@@ -256,7 +273,7 @@ class DiskSink final : public Sink {
   std::stop_token stop_;
   Place goal_;
   bool hidden_ = false;
-  std::optional<Partial> tree_lock_;  ///< the last to go
+  std::optional<Partial> top_lock_;  ///< the last to go
   Committer committer_;
   std::optional<Tree> tree_;
   // What earlier copies left of this page's files, by entry.

@@ -239,6 +239,28 @@ TEST_F(Files, GiveMemoryToOneWriterAtATime) {
   EXPECT_THAT(other.call_and_wait(handler::offer, seal(encoded({file("")})).bytes), Succeeds());
 }
 
+TEST_F(Files, LetOneCopyAtATimeKeepAFinishedFile) {
+  struct stat found{};
+  ASSERT_EQ(::stat((top / "old").c_str(), &found), 0);
+  Entry alike = file("", 10);
+  alike.modified = Stamp::of(found).modified;
+  const auto held_of = [](Result<Payload> reply) {
+    const Payload packet = must(std::move(reply));
+    return Decoder(must(unseal(packet.bytes()))).get<std::uint64_t>();
+  };
+  EXPECT_EQ(held_of(after_offering({alike}, {}, "old")), 10);
+
+  const Session other = must(worker.connect(server.address()));
+  must(other.call_and_wait(handler::begin,
+                           seal(encode(Begin{true, false, "dir", "old", "name"})).bytes));
+  EXPECT_EQ(held_of(other.call_and_wait(handler::offer, seal(encoded({alike})).bytes)), 0)
+      << "it would compare a file that the first is about to change";
+  must(last_of({{handler::write, with_data({0, 0, 10}, "")}, {handler::finish, {}}}));
+  must(other.call_and_wait(handler::write, seal(with_data({0, 10, 0}, "abcdefghij")).bytes));
+  must(other.call_and_wait(handler::finish, seal({}).bytes));
+  EXPECT_EQ(std::distance(fs::directory_iterator(top), {}), 1);
+}
+
 TEST_F(Files, ReadMemoryOldOrNewButNeverMixed) {
   const Session writer = must(worker.connect(server.address()));
   const auto ask_writer = [&](HandlerId handler, const Buffer& body) {
