@@ -17,3 +17,19 @@ test(
   priority: 1,
   timeout: 600,
 )
+
+random_api = executable(
+  'random_api',
+  'protocol.cpp',
+  'random/caller.cpp',
+  'random/contents.cpp',
+  'random/main.cpp',
+  'random/messages.cpp',
+  'random/round.cpp',
+  'random/slot.cpp',
+  include_directories: include_directories('..'),
+  dependencies: [railyard_dep, threads],
+  build_by_default: false,
+)
+
+test('random-api', random_api, args: ['1', '9'], timeout: 300)
