@@ -1,7 +1,7 @@
 project(
   'railyard',
   'cpp',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=1.0',
   default_options: [
     'cpp_std=c++20',

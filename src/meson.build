@@ -59,7 +59,7 @@ public_library = shared_library(
   link_args: '-Wl,--version-script=' + exports,
   link_depends: exports,
   # It rises only when a public type changes its layout.
-  soversion: 0,
+  soversion: 1,
   version: meson.project_version(),
   install: true,
 )

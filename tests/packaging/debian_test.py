@@ -51,7 +51,7 @@ class Developer(ConsumerTest):
 
     def setUp(self) -> None:
         super().setUp()
-        for name in ("librailyard0", "librailyard-dev"):
+        for name in ("librailyard1", "librailyard-dev"):
             run("dpkg-deb", "--extract", packages()[name], self.scratch / "root")
         self.prefix = self.scratch / "root/usr"
         self.libraries = next(self.prefix.rglob("librailyard.so")).parent
@@ -81,7 +81,7 @@ class Developer(ConsumerTest):
         self.assert_greets(build / "hello")
 
     def test_the_driver_that_eal_loads_is_a_dependency(self) -> None:
-        for name in ("railyard", "librailyard0"):
+        for name in ("railyard", "librailyard1"):
             depends = run("dpkg-deb", "--field", packages()[name], "Depends")
             self.assertRegex(depends, r"\blibrte-mempool-ring\d+")
 

@@ -30,7 +30,7 @@ class Installed(ProgramTest):
 
     def test_the_library_exports_what_the_headers_declare_and_no_more(self) -> None:
         library = next(self.prefix.rglob("librailyard.so"))
-        self.assertIn("soname: [librailyard.so.0]", run("readelf", "-d", library, LC_ALL="C"))
+        self.assertIn("soname: [librailyard.so.1]", run("readelf", "-d", library, LC_ALL="C"))
         listed = run("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split()
         exported = [symbol.partition("@@") for symbol in listed if symbol != VERSION_NODE]
         self.assertEqual({version for _, _, version in exported}, {VERSION_NODE})
