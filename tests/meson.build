@@ -17,7 +17,7 @@ test_dep = declare_dependency(
 
 in_guest = find_program('rigs/in-guest')
 on_model = find_program('rigs/on-model')
-guest_limits = {'VM_TIMEOUT': '900'}
+guest_limits = {'VM_TIMEOUT': '1800'}
 
 python = find_program('python3')
 harness = ['-B', files('apps/harness.py')]

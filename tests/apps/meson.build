@@ -46,7 +46,8 @@ if not is_disabler(cuda_stand_in)
 endif
 
 # Each runs SUBJECT_test.py on the programs. The classes or cases in `apart` run as tests of their
-# own, because they belong in another suite or because the whole would take too long.
+# own, because they belong in another suite or because the whole would take too long. One that must
+# have the cores to itself, to measure anything at all, runs `alone`.
 subjects = {
   'daemon': {'apart': {'Lifetime.test_it_is_small_when_idle': 'optimised'}},
   'settings': {},
@@ -102,10 +103,11 @@ subjects = {
   'eth_bench': {'suite': 'full', 'needs': packet_loss_shim},
   'gpu_bench': {'suite': 'full', 'needs': gpu_programs, 'env': gpu_env},
   'scale': {'suite': 'full', 'needs': bench_programs},
-  'compare': {'suite': 'full', 'needs': bench_programs},
+  'compare': {'suite': 'full', 'alone': true, 'needs': bench_programs},
 }
 foreach subject, plan : subjects
   module = subject + '_test'
+  alone = plan.get('alone', false)
   rest = [module]
   runs = []
   foreach part, suite : plan.get('apart', {})
@@ -121,7 +123,8 @@ foreach subject, plan : subjects
       depends: [programs, plan.get('needs', [])],
       suite: run[2],
       protocol: 'tap',
-      priority: 1,
+      is_parallel: not alone,
+      priority: alone ? -1 : 1,
       timeout: 1200,
     )
   endforeach

@@ -349,7 +349,7 @@ void Workload::transfer(Party& party, bool by_worker, Operation::Kind kind,
     on_submitted(op, party.session.get(ranges, std::move(options)));
     return;
   }
-  on_submitted(op, party.session.put(ranges, std::move(options)));
+  on_submitted(op, party.session.put(std::span<const Range>(ranges), std::move(options)));
   // A reply acknowledges the put's request before the target has begun to read.
   if (random_.chance(mix_.call_after_put_percent)) {
     call(party, by_worker, 0);
