@@ -8,7 +8,9 @@
 #include <random>
 
 #include "base/fd.hpp"
+#include "memory/protection.hpp"
 #include "node/rig.hpp"
+#include "support/seccomp.hpp"
 
 namespace railyard::test {
 namespace {
@@ -220,6 +222,24 @@ TEST_P(LocalRegions, MemoryThatCannotHonourItsRightsIsRefused) {
   ASSERT_EQ(::munmap(&pages[page], page), 0);
   EXPECT_THAT(node.register_memory(pages.first(2 * page), Rights::read),
               FailsWith(Errc::mapping_failed, "unmapped"));
+  ::munmap(address, pages.size());
+}
+
+TEST(Protection, IsAlsoFoundWhereTheKernelOffersOnlyTheTextOfItsMap) {
+  const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+  void* const address =
+      ::mmap(nullptr, 5 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const MutableBytes pages(static_cast<std::byte*>(address), 5 * page);
+  ASSERT_EQ(::mprotect(&pages[page], page, PROT_READ), 0);
+  ASSERT_EQ(::mprotect(&pages[3 * page], page, PROT_NONE), 0);
+  std::async(std::launch::async, [&] {
+    refuse_system_call(SYS_ioctl, ENOTTY);  // as before Linux 6.11
+    EXPECT_EQ(must(protection_of(pages.first(page))), Rights::read_write);
+    EXPECT_EQ(must(protection_of(pages.subspan(2 * page, page))), Rights::read_write);
+    EXPECT_EQ(must(protection_of(pages.first(3 * page))), Rights::read);
+    EXPECT_EQ(must(protection_of(pages)), Rights::none);
+    EXPECT_EQ(must(protection_of({reinterpret_cast<const std::byte*>(page), 1})), Rights::none);
+  }).get();
   ::munmap(address, pages.size());
 }
 

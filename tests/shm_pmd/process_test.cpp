@@ -1,9 +1,5 @@
 // A peer in another process: killed, or forbidden to attach.
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -14,6 +10,7 @@
 #include "shm_pmd/copying.hpp"
 #include "shm_pmd/rail.hpp"
 #include "support/expect.hpp"
+#include "support/seccomp.hpp"
 
 namespace railyard::test {
 namespace {
@@ -23,19 +20,7 @@ using testing::ElementsAre;
 Driver driver() { return {shm::open_rails, "shm", "shm"}; }
 
 /// What container runtimes do.
-void forbid_attach() {
-  auto filter = std::to_array<sock_filter>({
-      {BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, nr)},
-      {BPF_JMP | BPF_JEQ | BPF_K, 0, 1, SYS_process_vm_readv},
-      {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | EPERM},
-      {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW},
-  });
-  const sock_fprog program{static_cast<unsigned short>(filter.size()), filter.data()};
-  if (::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
-      ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) {
-    throw std::runtime_error("cannot install a seccomp filter");
-  }
-}
+void forbid_attach() { refuse_system_call(SYS_process_vm_readv, EPERM); }
 
 std::string to_frame(const pmd::RemoteMemory& memory) {
   return std::string(as_text(bytes_of(memory)));

@@ -57,8 +57,10 @@ MUTATIONS = [
         "eviction-between-batches",
         "initiator.cpp",
         "usable_grant(path, transfer, cursor.segment(), unknown);",
-        "usable_grant(path, transfer, cursor.segment(), unknown);"
-        " if (GONE && unknown) { ask_for_grants(path, cursor); }",
+        (
+            "usable_grant(path, transfer, cursor.segment(), unknown);"
+            " if (GONE && unknown) { ask_for_grants(path, cursor); }"
+        ),
     ),
     (
         "loans",
