@@ -156,6 +156,7 @@ TEST_P(Bounds, CallsThatWereGivenUpTakeNoRoomAndTheCalleeCanTell) {
               FailsWith(Errc::cancelled, "stopped waiting for the reply (not delivered)"));
   session.close(Clock::now());
   until([&] { return waiting.front().abandoned(); });
+  EXPECT_THAT(wait(patient), FailsWith(Errc::closed));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Bounds, testing::ValuesIn(all_nets()), name_of);

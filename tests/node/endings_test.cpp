@@ -153,10 +153,14 @@ TEST_P(Draining, EveryMessageIsPassedOnOrKnownNotToHaveBeenHandled) {
   std::size_t sent = 0;
   std::size_t ended = 0;
   std::size_t succeeded = 0;
+  // Where frames can be reordered or lost, the goodbye may come without a refusal that it followed.
+  const bool in_order = GetParam().driver != "efa" && GetParam().driver != "eth";
   const auto count = [&](const Status& status) {
     ++ended;
     succeeded += status ? 1U : 0U;
-    EXPECT_TRUE(status || status.error().outcome() == Outcome::not_delivered);
+    const Outcome outcome = status ? Outcome::none : status.error().outcome();
+    EXPECT_TRUE(status || outcome == Outcome::not_delivered ||
+                (outcome == Outcome::unknown && !in_order));
   };
   until([&] {
     sent += sent < ended + 4 && session.send(inbox, {}, {count}) ? 1U : 0U;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <future>
 #include <random>
 
@@ -15,7 +16,7 @@
 namespace railyard::test {
 namespace {
 
-void fill(MutableBytes bytes, char with) { std::ranges::fill(bytes, static_cast<std::byte>(with)); }
+void fill(MutableBytes bytes, char with) { std::memset(bytes.data(), with, bytes.size()); }
 
 bool holds(Bytes bytes, char value) { return as_text(bytes).find(value) != std::string_view::npos; }
 
