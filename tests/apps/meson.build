@@ -95,7 +95,7 @@ subjects = {
   'gpu': {
     'needs': gpu_programs,
     'env': gpu_env,
-    'apart': {'OverTcp': 'full', 'OverEfa': 'full'},
+    'apart': {'OverTcp': 'full', 'OverEfa': 'full', 'OverMlx5': 'full'},
   },
   'doctor': {'suite': 'optimised', 'needs': gpu_programs, 'env': gpu_env},
   'bundle': {'suite': 'full', 'needs': [gpu_programs, bundled], 'env': gpu_env},
@@ -145,19 +145,21 @@ test(
   timeout: 2000,
 )
 
-# The rig, its loss in percent, the cases that need just that, and the suite.
+# The rig, its loss in percent, the class in eth_test.py, and the suite.
 foreach run : [
-  ['memif', '0', 'eth_test.OnMemif', 'optimised'],
-  ['memif', '1', [], 'full'],
-  ['memif', '10', [], 'full'],
-  ['bridge', '0', 'eth_test.OnABridge', []],
-  ['bridge', '1', [], 'full'],
-  ['bridge', '10', [], 'full'],
+  ['memif', '0', 'Verified', 'optimised'],
+  ['memif', '0', 'OnMemif', 'optimised'],
+  ['memif', '1', 'Verified', 'full'],
+  ['memif', '10', 'Verified', 'full'],
+  ['bridge', '0', 'OnABridge', []],
+  ['bridge', '0', 'Verified', 'full'],
+  ['bridge', '1', 'Verified', 'full'],
+  ['bridge', '10', 'Verified', 'full'],
 ]
   test(
-    'programs-eth-@0@-loss-@1@'.format(run[0], run[1]),
+    'programs-eth-@0@-loss-@1@-@2@'.format(run[0], run[1], run[2]),
     on_ethernet,
-    args: [run[0], run[1], python.full_path(), harness, 'eth_test.Verified', run[2]],
+    args: [run[0], run[1], python.full_path(), harness, 'eth_test.' + run[2]],
     env: programs_env,
     depends: [programs, packet_loss_shim],
     suite: run[3],

@@ -19,6 +19,7 @@ foreach generation, library : {'send': 'system', 'read': 'system', 'write': 'cur
     args: [host, efa_test, '--gtest_filter=-EndlessSilence.*'],
     env: vnic_env + {'RAILYARD_TEST_EFA_GENERATION': generation},
     depends: vnic_model,
+    suite: generation == 'send' ? 'full' : [],
     timeout: 600,
   )
   test(
@@ -28,6 +29,7 @@ foreach generation, library : {'send': 'system', 'read': 'system', 'write': 'cur
     env: vnic_env + efa_nets,
     depends: [vnic_model, server_process],
     suite: generation == 'read' ? [] : 'full',
+    priority: 1,
     timeout: 600,
   )
 endforeach
@@ -51,7 +53,7 @@ efa_nodes_test = executable(
   link_with: node_rig,
   build_by_default: false,
 )
-foreach name, run : {'efa_nodes': ['-Efa/Crowd.*/1', []], 'efa_large_nids': ['Efa/Crowd.*/1', 'full']}
+foreach name, run : {'efa_nodes': ['-Efa/Crowd.*', []], 'efa_crowd': ['Efa/Crowd.*', 'full']}
   test(
     name,
     on_model,

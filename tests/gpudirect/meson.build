@@ -42,7 +42,7 @@ gpu_needs = [cuda_stand_in, server_process, vnic_model]
 
 # On the machine's own libcuda, or skipped.
 test('gpu_real', gpu_test, depends: server_process, suite: 'full', timeout: 900)
-test('gpu', gpu_test, env: cuda_env, depends: gpu_needs, timeout: 600)
+test('gpu', gpu_test, env: cuda_env, depends: gpu_needs, priority: 1, timeout: 600)
 test(
   'gpu_host_only',
   executable(
@@ -80,6 +80,7 @@ foreach name, row : gpu_hosts
     env: vnic_env + cuda_env + nets,
     depends: gpu_needs,
     suite: name in ['efa_read', 'mlx5_xrc'] ? [] : 'full',
+    priority: 1,
     timeout: 600,
   )
   foreach conformance : row[3]

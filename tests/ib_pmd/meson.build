@@ -87,14 +87,18 @@ mlx5_test = executable(
   dependencies: conformance_dep,
   build_by_default: false,
 )
-# Each needs a host of its own: the library, the model's options, and the cases that run there.
+# The parameters with verbs at both ends, or with XRC at one. The others cover each of those parts.
+further_ways = 'Mlx5/*/1:Mlx5/*/4:Mlx5/*/5'
+# Each needs a host of its own: the library, the model's options, the cases, and the suite.
 foreach name, host : {
-  'mlx5': ['system', [], 'Mlx5*'],
-  'mlx5_current': ['current', [], 'Mlx5/Conformance.*:Mlx5/Queues.*'],
-  'mlx5_no_blueflame': ['system', ['--no-blueflame'], 'Mlx5/Queues.*'],
-  'mlx5_no_ip': ['system', ['--no-ip'], 'NoIp*'],
-  'mlx5_plain': ['system', ['--no-xrc', '--no-thread-domains', '--max-qp', '4'], 'PlainDevice.*'],
-  'mlx5_lossy': ['system', ['--cm-loss', '30'], 'LossyCm.*'],
+  'mlx5': ['system', [], 'Mlx5*-' + further_ways, []],
+  'mlx5_further_ways': ['system', [], further_ways, 'full'],
+  'mlx5_current': ['current', [], 'Mlx5/Conformance.*:Mlx5/Queues.*', 'full'],
+  'mlx5_no_blueflame': ['system', ['--no-blueflame'], 'Mlx5/Queues.*/0', []],
+  'mlx5_no_blueflame_further_ways': ['system', ['--no-blueflame'], 'Mlx5/Queues.*-*/0', 'full'],
+  'mlx5_no_ip': ['system', ['--no-ip'], 'NoIp*', []],
+  'mlx5_plain': ['system', ['--no-xrc', '--no-thread-domains', '--max-qp', '4'], 'PlainDevice.*', []],
+  'mlx5_lossy': ['system', ['--cm-loss', '30'], 'LossyCm.*', []],
 }
   test(
     name,
@@ -102,7 +106,8 @@ foreach name, host : {
     args: [host[0], '--device', 'mlx5:4', host[1], '--', mlx5_test, '--gtest_filter=' + host[2]],
     env: vnic_env,
     depends: vnic_model,
-    suite: host[0] == 'current' ? 'full' : [],
+    suite: host[3],
+    priority: 1,
     timeout: 600,
   )
 endforeach
@@ -140,6 +145,7 @@ foreach name, host : {'rc': [[], 'qp=rc'], 'xrc': [[], 'qp=xrc'], 'no_ip': [['--
     },
     depends: [vnic_model, server_process],
     suite: name == 'xrc' ? [] : 'full',
+    priority: 1,
     timeout: 600,
   )
 endforeach

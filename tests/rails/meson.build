@@ -45,6 +45,6 @@ test(
     'VM_APPEND': 'numa_guest',
     'VM_QEMU': ' '.join(two_numa_nodes),
   },
-  suite: 'optimised',
+  suite: 'full',
   timeout: 2000,
 )

@@ -14,6 +14,7 @@ test(
   'soak',
   python,
   args: ['-B', files('../../tools/soak'), '--minutes=0', '--seed=1', '--node', soak_node],
+  suite: 'full',
   priority: 1,
   timeout: 600,
 )
@@ -32,4 +33,4 @@ random_api = executable(
   build_by_default: false,
 )
 
-test('random-api', random_api, args: ['1', '9'], timeout: 300)
+test('random-api', random_api, args: ['1', '9'], priority: 1, timeout: 300)

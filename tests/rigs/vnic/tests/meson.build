@@ -82,7 +82,7 @@ foreach name, host : {
 endforeach
 
 # The launcher, and then other people's programs as judges of the model.
-foreach subject, suite : {'tool': 'optimised', 'programs': 'full', 'mlx5_programs': 'full'}
+foreach subject : ['tool', 'programs', 'mlx5_programs']
   test(
     'vnic-' + subject,
     python,
@@ -93,7 +93,7 @@ foreach subject, suite : {'tool': 'optimised', 'programs': 'full', 'mlx5_program
       'PYTHONPATH': meson.current_source_dir(),
     },
     depends: vnic_model,
-    suite: suite,
+    suite: 'full',
     protocol: 'tap',
     timeout: 600,
   )
