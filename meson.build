@@ -28,6 +28,10 @@ add_project_arguments(
   '-DRTE_USE_C11_MEM_MODEL',
   language: 'cpp',
 )
+if get_option('b_sanitize') == 'thread'
+  # GCC warns that ThreadSanitizer cannot follow the fences in DPDK's RCU.
+  add_project_arguments(cpp.get_supported_arguments('-Wno-tsan'), language: 'cpp')
+endif
 
 # As system headers, so that their warnings are not ours.
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
