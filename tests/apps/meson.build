@@ -64,13 +64,18 @@ subjects = {
       'VerifiedWithoutAttach': 'full',
     },
   },
-  'pattern': {},
+  'pattern': {'suite': 'full'},
   'monitoring': {'needs': odd_peer},
   'top': {},
   'idle': {'needs': idle_peer},
   'rails': {
     'suite': 'optimised',
-    'apart': {'Cuts': 'optimised', 'Outages': 'optimised', 'Changes': 'optimised'},
+    'apart': {
+      'Cuts': 'optimised',
+      'OneWayLoss': 'full',
+      'Outages': 'optimised',
+      'Changes': 'optimised',
+    },
   },
   'containers': {'suite': 'optimised'},
   'cluster': {'suite': 'full'},
@@ -90,7 +95,13 @@ subjects = {
   'mlx5': {
     'suite': 'optimised',
     'needs': vnic_model,
-    'apart': {'RcVerbs': 'full', 'XrcDirect': 'full', 'XrcVerbs': 'full', 'WithoutIp': 'full'},
+    'apart': {
+      'RcDirect.test_counters_wrap': 'full',
+      'RcVerbs': 'full',
+      'XrcDirect': 'full',
+      'XrcVerbs': 'full',
+      'WithoutIp': 'full',
+    },
   },
   'gpu': {
     'needs': gpu_programs,

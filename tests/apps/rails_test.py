@@ -85,7 +85,7 @@ class RigTest(ProgramTest):
         self.assertLess(client.carried(nid) - before, client.load.size, client.status())
 
 
-class Cuts(RigTest):
+class CutTest(RigTest):
     def cut_in_turn(self, loss: Loss, loads: list[Load]) -> None:
         self.serve()
         clients = self.traffic(*loads)
@@ -98,17 +98,21 @@ class Cuts(RigTest):
         self.assertGreater(total(self.far_tool("status"), "failovers"), 0)
         each(clients, Traffic.finish)
 
-    def test_small_operations_outlive_silent_loss(self) -> None:
-        self.cut_in_turn("all", SMALL)
 
-    def test_large_operations_outlive_silent_loss(self) -> None:
-        self.cut_in_turn("all", LARGE)
-
+class OneWayLoss(CutTest):
     def test_loss_only_towards_the_peer(self) -> None:
         self.cut_in_turn("outward", [*SMALL[:2], *LARGE[:5]])
 
     def test_loss_only_from_the_peer(self) -> None:
         self.cut_in_turn("inward", [*SMALL[:2], *LARGE[:4], LARGE[6]])
+
+
+class Cuts(CutTest):
+    def test_small_operations_outlive_silent_loss(self) -> None:
+        self.cut_in_turn("all", SMALL)
+
+    def test_large_operations_outlive_silent_loss(self) -> None:
+        self.cut_in_turn("all", LARGE)
 
     def test_loss_only_of_full_size_packets(self) -> None:
         self.cut_in_turn("full-size", [Load("rate", "send", 4096, 32), *LARGE[:4], *LARGE[5:]])

@@ -79,7 +79,7 @@ foreach name, row : gpu_hosts
     args: [host, gpu_test, '--gtest_filter=On/*'],
     env: vnic_env + cuda_env + nets,
     depends: gpu_needs,
-    suite: name in ['efa_read', 'mlx5_xrc'] ? [] : 'full',
+    suite: name == 'mlx5_xrc' ? [] : 'full',
     priority: 1,
     timeout: 600,
   )

@@ -74,6 +74,7 @@ test(
     'UMAD_SHIM': umad_shim.full_path(),
   },
   depends: [programs, path_client, port_event_probe, umad_shim],
+  suite: 'optimised',
   protocol: 'tap',
   priority: 1,
   timeout: 1200,
