@@ -153,8 +153,9 @@ TEST_P(Draining, EveryMessageIsPassedOnOrKnownNotToHaveBeenHandled) {
   std::size_t sent = 0;
   std::size_t ended = 0;
   std::size_t succeeded = 0;
-  // Where frames can be reordered or lost, the goodbye may come without a refusal that it followed.
-  const bool in_order = GetParam().driver != "efa" && GetParam().driver != "eth";
+  // On two lanes, or one that reorders or loses frames, the goodbye may overtake a refusal.
+  const bool in_order =
+      GetParam().name == "tcp" || GetParam().driver == "shm" || GetParam().driver == "ib";
   const auto count = [&](const Status& status) {
     ++ended;
     succeeded += status ? 1U : 0U;
@@ -180,6 +181,8 @@ TEST_P(Draining, AWorkerThatIsNotPolledDoesNotKeepItWaiting) {
   EXPECT_THAT(std::async(std::launch::async, stop).get(),
               FailsWith(Errc::timed_out, "not being polled"));
   EXPECT_FALSE(wait(call));
+  // It stops once it is polled again, and only then lets go of its ports.
+  until([&] { return server->worker.post([] {}).failed(); });
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Unhandled, testing::ValuesIn(all_nets()), name_of);
