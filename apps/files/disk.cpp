@@ -27,10 +27,10 @@ Stamp Stamp::of(const struct stat& file) {
 
 bool Stamp::matches(const Stamp& before) const {
   // A copy itself takes a link from its source when it replaces a file that `cp -al` made.
-  const bool relinked = inode.links != before.inode.links && inode.links > 0 &&
-                        inode.number == before.inode.number && inode.mode == before.inode.mode;
+  const bool relinked =
+      inode.links > 0 && inode.number == before.inode.number && inode.mode == before.inode.mode;
   return size == before.size && modified == before.modified &&
-         (inode.changed == before.inode.changed || relinked);
+         (inode.links == before.inode.links ? inode.changed == before.inode.changed : relinked);
 }
 
 std::string quote_path(std::string_view path) {
