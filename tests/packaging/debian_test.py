@@ -156,7 +156,7 @@ class Operator(ProgramTest):
         self.there(*ping, KEY)
         self.assertIn("127.0.0.1:7988", self.there("railyard", "status"))
 
-        self.there("sh", "-c", f"echo a-second-key-of-some-length | tee /tmp/key >>{KEY}")
+        self.there("sh", "-c", f"echo 5f3c9a1e7b2d48e6a0c4f19d3b7e8a62 | tee /tmp/key >>{KEY}")
         self.assertEqual(attempt(*self.enter, *ping, "/tmp/key")[0], 1)
         self.there(*shlex.split(settings["ExecReload"].replace("$MAINPID", str(daemon.pid))))
         self.wait_until(lambda: attempt(*self.enter, *ping, "/tmp/key")[0] == 0, "the key is taken")
