@@ -18,7 +18,7 @@ void Lane::give_back(Frame& frame) {
   port_->frames_.give(frame);
 }
 
-std::byte* Lane::claim(std::size_t /*size*/) {
+std::byte* Lane::make_room(std::size_t /*size*/) {
   if (posting_ && claimed_ == nullptr) [[likely]] {
     claimed_ = take_frame();
   }

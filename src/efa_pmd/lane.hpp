@@ -21,7 +21,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
        Handle handle);
   ~Lane() override;
 
-  std::byte* claim(std::size_t size) override;
+  std::byte* make_room(std::size_t size) override;
   void commit(std::size_t size, pmd::Flush when) override;
   void flush() override;
 

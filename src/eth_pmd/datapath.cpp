@@ -6,7 +6,7 @@
 
 namespace railyard::eth {
 
-std::byte* Lane::claim(std::size_t size) {
+std::byte* Lane::make_room(std::size_t size) {
   const std::size_t packet_size = capabilities().packet_size;
   in_pieces_ = size > packet_size;
   if (reason_ || !port_->reserve(in_pieces_ ? (size - 1) / packet_size + 1 : 1)) [[unlikely]] {

@@ -20,7 +20,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   [[nodiscard]] LaneKey key() const { return other_end(envelope_.headers().lane); }
   [[nodiscard]] std::weak_ptr<Life> life() const { return life_; }
 
-  std::byte* claim(std::size_t size) override;
+  std::byte* make_room(std::size_t size) override;
   void commit(std::size_t size, pmd::Flush flush) override;
   void flush() override;
   bool is_cut() override;

@@ -7,7 +7,7 @@
 
 namespace railyard::ib {
 
-std::byte* Lane::claim(std::size_t size) {
+std::byte* Lane::make_room(std::size_t size) {
   claimed_image_ = size <= image_limit_ && queue_.has_spare_room();
   return claimed_image_ ? image_.frame() : claim_otherwise(size);
 }

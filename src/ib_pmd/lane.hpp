@@ -17,7 +17,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   explicit Lane(std::shared_ptr<Tie> tie);
   ~Lane() override;
 
-  std::byte* claim(std::size_t size) override;
+  std::byte* make_room(std::size_t size) override;
   void commit(std::size_t size, pmd::Flush when) override;
   void flush() override { queue_.flush(); }
 

@@ -3,6 +3,7 @@
 // The data half of the driver contract, part one: a lane. docs/drivers.md explains the whole.
 
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <span>
@@ -75,7 +76,15 @@ class Lane : Immovable {
   /// Room, aligned to 8 bytes, in which to build the next frame; null if there is none now, or the
   /// lane is closing. `size` is from 1 to `frame_size`. A claim that is not committed has no
   /// effect. When room returns, the port counts that as work and wakes for it.
-  virtual std::byte* claim(std::size_t size) = 0;
+  std::byte* claim(std::size_t size) { return is_ready_for(size) ? ready_ : make_room(size); }
+  /// Whether `claim` would succeed without a call into the driver.
+  [[nodiscard]] bool is_ready_for(std::size_t size) const {
+    return ready_end_ - ready_ >= static_cast<std::ptrdiff_t>(size);
+  }
+  /// Copies a payload of over `small_message_size` bytes into the last claim.
+  virtual void copy_in(std::byte* to, Bytes payload) {
+    std::memcpy(to, payload.data(), payload.size());
+  }
   /// Sends the first `size` bytes (at least 1) of the last claim. With `Flush::later` the driver
   /// may hold the frame back until `flush`, to share a system call or a doorbell.
   virtual void commit(std::size_t size, Flush flush) = 0;
@@ -129,6 +138,14 @@ class Lane : Immovable {
 
  protected:
   explicit Lane(const Capabilities& capabilities) : capabilities_(capabilities) {}
+
+  /// `claim`, when the ready room is too short.
+  virtual std::byte* make_room(std::size_t size) = 0;
+
+  // A driver that knows where its next frame goes keeps that room here, so that a send is one call
+  // into it. `ready_` may pass `ready_end_`. The room must be empty while a claim would fail.
+  std::byte* ready_ = nullptr;
+  std::byte* ready_end_ = nullptr;
 
  private:
   Capabilities capabilities_;

@@ -24,7 +24,7 @@ FaultyLane::FaultyLane(pmd::Lane& lane, const Fault& fault, PollLoop& loop, std:
       drops_(fault.drop_share),
       dropped_(dropped) {}
 
-std::byte* FaultyLane::claim(std::size_t size) {
+std::byte* FaultyLane::make_room(std::size_t size) {
   if (delay_ == Duration{}) {
     return lane_.claim(size);
   }

@@ -16,7 +16,7 @@ class FaultyLane final : public pmd::Lane {
   FaultyLane(pmd::Lane& lane, const Fault& fault, PollLoop& loop, std::uint32_t seed,
              Counter& dropped);
 
-  std::byte* claim(std::size_t size) override;
+  std::byte* make_room(std::size_t size) override;
   void commit(std::size_t size, pmd::Flush flush) override;
   void flush() override { lane_.flush(); }
   void close() override { lane_.close(); }

@@ -119,23 +119,6 @@ void Link::send_claimed(Bytes head, Bytes data, bool as_tail) {
   }
 }
 
-/// A core on another die or socket reads from memory several times faster than from this one's
-/// cache. That is worth the half that one which shares the cache loses.
-void Link::fill_long(std::byte* to, Bytes payload) const {
-  if (!path_->outlet->capabilities().same_host) {
-    copy_bytes(to, payload);
-    return;
-  }
-  const std::size_t head = (0 - reinterpret_cast<std::uintptr_t>(to)) % cache_line;
-  copy_bytes(to, payload.first(head));
-  std::size_t done = head;
-  for (; payload.size() - done >= cache_line; done += cache_line) {
-    stream_line(to + done, payload.data() + done);
-  }
-  copy_bytes(to + done, payload.subspan(done));
-  full_barrier();
-}
-
 // A stall counts once, however often the sender tries before it gets on.
 
 [[gnu::noinline]] void Link::count_credit_stall() {

@@ -59,7 +59,7 @@ class Link : Immovable {
   /// Copies a payload into what `begin` gave.
   void fill(std::byte* to, Bytes payload) const {
     if (payload.size() > small_message_size) [[unlikely]] {
-      fill_long(to, payload);
+      path_->outlet->copy_in(to, payload);
     } else {
       copy_bytes(to, payload);
     }
@@ -399,7 +399,6 @@ class Link : Immovable {
 
   /// `send_message`, for a lane that is not plain.
   bool send_any_message(wire::Record record, Bytes payload, pmd::Flush flush);
-  void fill_long(std::byte* to, Bytes payload) const;
   void count_credit_stall();
   void keep(std::size_t size, const Source* source = nullptr);
   /// Of `send_message`, before it is accounted for.

@@ -12,7 +12,7 @@ constexpr std::size_t batch_bytes = 64 * kib;
 
 }  // namespace
 
-std::byte* Lane::claim(std::size_t size) {
+std::byte* Lane::make_room(std::size_t size) {
   if (failed()) [[unlikely]] {
     return nullptr;
   }
@@ -21,6 +21,18 @@ std::byte* Lane::claim(std::size_t size) {
     on_full();
   }
   return room;
+}
+
+/// A core on another die or socket reads from memory several times faster than from this one's
+/// cache. That is worth the half that one which shares the cache loses.
+void Lane::copy_in(std::byte* to, Bytes payload) {
+  std::size_t done = (0 - reinterpret_cast<std::uintptr_t>(to)) % cache_line;
+  std::memcpy(to, payload.data(), done);
+  for (; payload.size() - done >= cache_line; done += cache_line) {
+    stream_line(to + done, payload.data() + done);
+  }
+  std::memcpy(to + done, payload.data() + done, payload.size() - done);
+  full_barrier();
 }
 
 void Lane::commit(std::size_t size, pmd::Flush flush) {

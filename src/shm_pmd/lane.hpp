@@ -29,7 +29,8 @@ class Lane final : public pmd::Lane, public ListHook<> {
   explicit Lane(LaneParts parts);
   ~Lane() override;
 
-  std::byte* claim(std::size_t size) override;
+  std::byte* make_room(std::size_t size) override;
+  void copy_in(std::byte* to, Bytes payload) override;
   void commit(std::size_t size, pmd::Flush flush) override;
   void flush() override;
 

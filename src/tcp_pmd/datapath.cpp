@@ -34,7 +34,7 @@ bool would_block(int number) { return number == EAGAIN || number == EINTR; }
 
 }  // namespace
 
-std::byte* Lane::claim(std::size_t /*size*/) {
+std::byte* Lane::make_room(std::size_t /*size*/) {
   if (output_.size() >= backlog_limit) [[unlikely]] {
     flush();
   }

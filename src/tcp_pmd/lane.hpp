@@ -21,7 +21,7 @@ class Lane final : public pmd::Lane, public ListHook<Due>, public ListHook<Activ
   explicit Lane(Fd socket);
   ~Lane() override;
 
-  std::byte* claim(std::size_t size) override;
+  std::byte* make_room(std::size_t size) override;
   void commit(std::size_t size, pmd::Flush flush) override;
   void flush() override;
   void commit_with_tail(std::size_t size, Bytes tail) override;

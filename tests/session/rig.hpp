@@ -34,7 +34,7 @@ class ScriptedLane final : public pmd::Lane {
                    .writes = true,
                    .reads_unregistered = like == Like::shm}) {}
 
-  std::byte* claim(std::size_t size) override {
+  std::byte* make_room(std::size_t size) override {
     room_.assign(size, std::byte{0xcc});
     return closed || full ? nullptr : room_.data();
   }

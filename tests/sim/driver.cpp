@@ -71,7 +71,7 @@ Result<std::unique_ptr<pmd::Registration>> Registrar::register_memory(MutableByt
   return std::make_unique<Registration>(nic_);
 }
 
-std::byte* Lane::claim(std::size_t size) {
+std::byte* Lane::make_room(std::size_t size) {
   world_.require(size != 0 && size <= capabilities().frame_size,
                  "the driver contract: a claim of {} bytes", size);
   if (!end_->has_room()) {

@@ -16,7 +16,7 @@ class Lane final : public pmd::Lane {
       : pmd::Lane(end->rail.capabilities), world_(world), end_(std::move(end)) {}
   ~Lane() override { end_->stop(Errc::closed); }
 
-  std::byte* claim(std::size_t size) override;
+  std::byte* make_room(std::size_t size) override;
   void commit(std::size_t size, pmd::Flush flush) override;
   void flush() override { end_->flush(); }
   void commit_with_tail(std::size_t size, Bytes tail) override;
