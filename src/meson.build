@@ -12,6 +12,7 @@ layers = [
   'rings',
   'lcore',
   'slowpath',
+  'path_cache',
   'verbs',
   'ib_pmd',
   'efa_pmd',

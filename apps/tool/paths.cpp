@@ -9,7 +9,7 @@
 #include "base/units.hpp"
 #include "common/output.hpp"
 #include "config/settings.hpp"
-#include "ib_pmd/sa/one_shot.hpp"
+#include "path_cache/one_shot.hpp"
 #include "tool/commands.hpp"
 #include "tool/local_node.hpp"
 
@@ -32,7 +32,7 @@ Examples:
   railyard paths --device mlx5_0:1)";
 
 PathCacheRequest read_path_request(Arguments& arguments, PathsAction action,
-                                   const ib::sa::CacheSettings& settings) {
+                                   const path_cache::CacheSettings& settings) {
   const Config& config = arguments.config();
   PathCacheRequest request{.refresh = action == PathsAction::refresh,
                            .with_records = action == PathsAction::show};
@@ -168,7 +168,7 @@ Result<PathCacheReport> get_paths(Arguments& arguments, PathsAction action) {
     arguments.refuse("with --device, --paths-per-dest must be at least 1");
   }
   return arguments.status()
-             ? ib::sa::fetch_paths(arguments.text("--device"), settings->paths, patience)
+             ? path_cache::fetch_paths(arguments.text("--device"), settings->paths, patience)
              : arguments.status().error();
 }
 

@@ -16,7 +16,7 @@
 
 namespace railyard {
 
-namespace ib::sa {
+namespace path_cache {
 class Directory;
 }
 
@@ -65,7 +65,7 @@ enum class PathLookup : std::uint8_t { least_used, random };
 /// and calls give `try_again()` until that has come or failed. No event follows.
 class RAILYARD_API PathCache {
  public:
-  explicit PathCache(std::shared_ptr<ib::sa::Directory> directory) noexcept
+  explicit PathCache(std::shared_ptr<path_cache::Directory> directory) noexcept
       : directory_(std::move(directory)) {}
 
   /// Chooses a path, and counts that as a use. The membership bit of `pkey` is ignored. A miss is
@@ -79,7 +79,7 @@ class RAILYARD_API PathCache {
   void report_failure(const PathRecord& path) const;
 
  private:
-  std::shared_ptr<ib::sa::Directory> directory_;
+  std::shared_ptr<path_cache::Directory> directory_;
 };
 
 /// What `control_path_cache` is to do before it reports.

@@ -10,9 +10,9 @@
 
 #include "base/net_spec.hpp"
 #include "discovery/peer.hpp"
-#include "ib_pmd/sa/settings.hpp"
 #include "lcore/idler.hpp"
 #include "memory/gpu_use.hpp"
+#include "path_cache/settings.hpp"
 #include "rails/topology.hpp"
 #include "session/settings.hpp"
 
@@ -41,7 +41,7 @@ struct Settings {
   DiscoverySettings discovery;
   SessionSettings session;
   TopologySettings topology;
-  ib::sa::CacheSettings paths;
+  path_cache::CacheSettings paths;
 };
 
 struct SettingRule {

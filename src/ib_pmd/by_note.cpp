@@ -6,7 +6,7 @@
 #include "base/random.hpp"
 #include "base/text.hpp"
 #include "ib_pmd/bring_up.hpp"
-#include "ib_pmd/sa/record.hpp"
+#include "path_cache/record.hpp"
 
 namespace railyard::ib {
 
@@ -71,7 +71,7 @@ Result<std::pair<std::uint16_t, std::uint16_t>> find_pkey(const LocalEnd& local,
   }
   return fail(Errc::unreachable,
               "{} is not in partition {:#x}; set pkey to one that both ports have", local.name(),
-              sa::partition_of(wanted));
+              path_cache::partition_of(wanted));
 }
 
 }  // namespace
@@ -121,7 +121,7 @@ Status NoteExchange::Note::connect(const LocalEnd& local, Link& link, const Note
     path.static_rate = own.rate;
     path.port_num = local.port_number;
     path.is_global = own.hop_limit > 1 || (port->flags & IBV_QPF_GRH_REQUIRED) != 0 ? 1 : 0;
-    path.grh.dgid = sa::raw_gid(gid);
+    path.grh.dgid = path_cache::raw_gid(gid);
     path.grh.hop_limit = own.hop_limit;
     path.grh.traffic_class = own.traffic_class;
     attributes.path_mtu = static_cast<ibv_mtu>(own.mtu);

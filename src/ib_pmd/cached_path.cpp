@@ -1,7 +1,7 @@
 #include "ib_pmd/cached_path.hpp"
 
 #include "base/errors.hpp"
-#include "ib_pmd/sa/record.hpp"
+#include "path_cache/record.hpp"
 
 namespace railyard::ib {
 
@@ -9,7 +9,7 @@ ibv_path_data path_data_of(const PathRecord& record) {
   // The kernel takes exactly these flags, and no subset.
   return {.flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
           .reserved = 0,
-          .path = sa::raw_record(record)};
+          .path = path_cache::raw_record(record)};
 }
 
 CachedPath::CachedPath(pmd::PathRecords* records, Fabric fabric, const Settings& settings) {
@@ -30,7 +30,8 @@ Result<PathRecord> CachedPath::choose(const Gid& source, const Gid& destination,
 
 Status CachedPath::hand_over(rdma_cm_id& id) {
   const rdma_ib_addr& ends = id.route.addr.addr.ibaddr;
-  const auto path = choose(sa::gid_from(ends.sgid), sa::gid_from(ends.dgid), be16toh(ends.pkey));
+  const auto path =
+      choose(path_cache::gid_from(ends.sgid), path_cache::gid_from(ends.dgid), be16toh(ends.pkey));
   if (!path) {
     return path.error();
   }

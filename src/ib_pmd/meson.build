@@ -1,4 +1,3 @@
-libraries += dependency('libibumad', include_type: 'system')
 libraries += dependency('libmlx5', include_type: 'system')
 
 sources = files(
@@ -20,19 +19,6 @@ sources = files(
   'queues.cpp',
   'rail.cpp',
   'request.cpp',
-  'sa/api.cpp',
-  'sa/cache.cpp',
-  'sa/directory.cpp',
-  'sa/fetcher.cpp',
-  'sa/mad.cpp',
-  'sa/one_shot.cpp',
-  'sa/port_cache.cpp',
-  'sa/record.cpp',
-  'sa/report.cpp',
-  'sa/sharing.cpp',
-  'sa/table.cpp',
-  'sa/umad.cpp',
-  'sa/updater.cpp',
   'send_queue.cpp',
   'settings.cpp',
   'tie.cpp',

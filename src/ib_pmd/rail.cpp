@@ -8,8 +8,8 @@
 #include "base/text.hpp"
 #include "ib_pmd/by_note.hpp"
 #include "ib_pmd/devices.hpp"
-#include "ib_pmd/sa/record.hpp"
 #include "ib_pmd/xrc/domain.hpp"
+#include "path_cache/record.hpp"
 #include "verbs/memory.hpp"
 
 namespace railyard::ib {
@@ -316,7 +316,7 @@ Status Rail::follow_address() {
       port && port->link_layer != IBV_LINK_LAYER_ETHERNET &&
       ibv_query_gid(local_->device->context(), local_->port_number, 0, &gid) == 0;
   if (on_infiniband) {
-    local_->metadata.gid = sa::gid_from(gid);
+    local_->metadata.gid = path_cache::gid_from(gid);
     local_->metadata.lid = port->lid;
   }
   const auto address = choose_address(list_addresses(*local_->device, local_->port_number),

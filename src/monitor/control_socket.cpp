@@ -8,8 +8,8 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "ib_pmd/sa/report.hpp"
 #include "monitor/control_address.hpp"
+#include "path_cache/report.hpp"
 
 namespace railyard {
 namespace {
@@ -119,8 +119,8 @@ void ControlSocket::on_request(std::uint64_t client, Bytes request) {
         clients_.at(client)->send(answer.bytes());
       }
     });
-  } else if (const auto paths = ib::sa::decode_request(request)) {
-    clients_.at(client)->send(ib::sa::encode_report(services_.paths(*paths)));
+  } else if (const auto paths = path_cache::decode_request(request)) {
+    clients_.at(client)->send(path_cache::encode_report(services_.paths(*paths)));
   } else {
     clients_.at(client)->close();
   }
@@ -135,8 +135,8 @@ Result<std::string> query_config(std::string_view name) {
 }
 
 Result<PathCacheReport> control_path_cache(std::string_view name, const PathCacheRequest& request) {
-  const auto answer = ask(name, ib::sa::encode_request(request), patience_for_status);
-  return answer ? ib::sa::decode_report(as_bytes(*answer)) : answer.error();
+  const auto answer = ask(name, path_cache::encode_request(request), patience_for_status);
+  return answer ? path_cache::decode_report(as_bytes(*answer)) : answer.error();
 }
 
 Status change_rails(std::string_view name, const RailChange& change) {

@@ -20,7 +20,7 @@ class NodeCore : Immovable {
   [[nodiscard]] const std::vector<std::shared_ptr<WorkerCore>>& workers() const { return workers_; }
   [[nodiscard]] const std::shared_ptr<const MemoryDomain>& memory() const { return memory_; }
   [[nodiscard]] SlowPathLink& link() const { return *link_; }
-  [[nodiscard]] const std::shared_ptr<ib::sa::Directory>& paths() const { return paths_; }
+  [[nodiscard]] const std::shared_ptr<path_cache::Directory>& paths() const { return paths_; }
   /// Whether the caller is inside one of the library's callbacks, where it must not wait.
   [[nodiscard]] bool in_callback() const { return WorkerCore::in_callback() || on_slow_path(); }
   [[nodiscard]] bool on_slow_path() const { return std::this_thread::get_id() == slow_thread_; }
@@ -43,7 +43,7 @@ class NodeCore : Immovable {
   std::string address_;
   std::shared_ptr<const MemoryDomain> memory_;
   std::shared_ptr<SlowPathLink> link_;
-  std::shared_ptr<ib::sa::Directory> paths_;
+  std::shared_ptr<path_cache::Directory> paths_;
   std::vector<std::shared_ptr<WorkerCore>> workers_;
   std::thread::id slow_thread_;
 

@@ -45,7 +45,7 @@ std::string net_setting(RailSet& rails) {
 }  // namespace
 
 Config running_config(const Settings& settings, BoundPorts ports, RailSet& rails,
-                      const ib::sa::CacheSettings& paths) {
+                      const path_cache::CacheSettings& paths) {
   Config config = settings.given;
   // Each of these has passed the same check on its way in.
   const auto set = [&config](std::string_view name, const std::string& value) {

@@ -12,6 +12,6 @@ struct BoundPorts {
 
 /// The settings that would start a node like this one, as it is now.
 Config running_config(const Settings& settings, BoundPorts ports, RailSet& rails,
-                      const ib::sa::CacheSettings& paths);
+                      const path_cache::CacheSettings& paths);
 
 }  // namespace railyard

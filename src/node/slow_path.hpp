@@ -2,13 +2,13 @@
 
 #include <thread>
 
-#include "ib_pmd/sa/cache.hpp"
 #include "memory/revoker.hpp"
 #include "monitor/control_socket.hpp"
 #include "monitor/metrics_endpoint.hpp"
 #include "monitor/telemetry.hpp"
 #include "node/rail_keeper.hpp"
 #include "node/slow_path_link.hpp"
+#include "path_cache/cache.hpp"
 
 namespace railyard {
 
@@ -32,7 +32,7 @@ class SlowPath : Immovable {
   Discovery& discovery() { return discovery_; }
   Switchboard& switchboard() { return switchboard_; }
   Revoker& revoker() { return revoker_; }
-  ib::sa::Cache& path_cache() { return path_cache_; }
+  path_cache::Cache& path_cache() { return path_cache_; }
   NodeStatus status();
   Config config();
 
@@ -49,7 +49,7 @@ class SlowPath : Immovable {
   std::uint16_t port_;
   std::vector<std::shared_ptr<WorkerCore>> workers_;
   std::shared_ptr<Registry> registry_;
-  ib::sa::Cache path_cache_;
+  path_cache::Cache path_cache_;
   RailSet rails_;
   Discovery discovery_;
   Switchboard switchboard_;

@@ -6,9 +6,9 @@
 #include "discovery/discovery.hpp"
 #include "discovery/ticket.hpp"
 #include "fuzz/target.hpp"
-#include "ib_pmd/sa/report.hpp"
-#include "ib_pmd/sa_bytes.hpp"
 #include "monitor/control_socket.hpp"
+#include "path_cache/report.hpp"
+#include "path_cache/sa_bytes.hpp"
 #include "support/expect.hpp"
 
 namespace railyard::test::fuzz {
@@ -146,9 +146,9 @@ void visit_control(Bytes input) {
   caller.say(input);
   caller.write(input);
   caller.hang_up();
-  if (const auto report = ib::sa::decode_report(input)) {
-    const Buffer encoded = ib::sa::encode_report(report);
-    require(ib::sa::encode_report(ib::sa::decode_report(encoded)) == encoded);
+  if (const auto report = path_cache::decode_report(input)) {
+    const Buffer encoded = path_cache::encode_report(report);
+    require(path_cache::encode_report(path_cache::decode_report(encoded)) == encoded);
   }
 }
 
@@ -156,10 +156,10 @@ std::vector<Buffer> control_samples() {
   auto samples = buffers_of({"status", "config"});
   samples.push_back(
       Encoder().append(as_bytes("rails")).put('\4').put_text("tcp").append(Buffer(28)).take());
-  samples.push_back(ib::sa::encode_request({.refresh = true, .paths_per_dest = 4}));
+  samples.push_back(path_cache::encode_request({.refresh = true, .paths_per_dest = 4}));
   PathCacheReport report;
   report.ports.push_back({.device = "mlx5_0:1", .gid = host_gid(0), .paths = paths_to_hosts(1, 2)});
-  samples.push_back(ib::sa::encode_report(report));
+  samples.push_back(path_cache::encode_report(report));
   return samples;
 }
 

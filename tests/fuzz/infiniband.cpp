@@ -1,9 +1,9 @@
 // What an InfiniBand fabric brings: private data, and the subnet administrator's replies.
 
 #include "fuzz/target.hpp"
-#include "ib_pmd/sa/mad.hpp"
-#include "ib_pmd/sa_bytes.hpp"
 #include "ib_pmd/wire.hpp"
+#include "path_cache/mad.hpp"
+#include "path_cache/sa_bytes.hpp"
 #include "support/expect.hpp"
 
 namespace railyard::test::fuzz {
@@ -29,7 +29,7 @@ std::vector<Buffer> private_data_samples() {
 }
 
 void read_sa_reply(Bytes input) {
-  using namespace ib::sa;
+  using namespace path_cache;
   require(id_of(input).has_value() == (input.size() >= 24));
   accepted(read_subscription(input));
   accepted(read_subscriptions(input));
@@ -44,7 +44,7 @@ void read_sa_reply(Bytes input) {
 }
 
 std::vector<Buffer> sa_reply_samples() {
-  using namespace ib::sa;
+  using namespace path_cache;
   return {table_answer(ask_for_paths(7, host_gid(0), {}, 127), paths_to_hosts(1, 2)),
           table_answer(ask_for_paths(7, host_gid(0), {}, 1), paths_to_hosts(1, 3, 1), 72),
           answer_to(ask_to_subscribe(7, Trap::in_service, true), 200),

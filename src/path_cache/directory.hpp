@@ -1,0 +1,75 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "path_cache/published.hpp"
+#include "path_cache/table.hpp"
+#include "pmd/path_records.hpp"
+#include "slowpath/inbox.hpp"
+
+namespace railyard::path_cache {
+
+/// The readers' side of the cache: the current table of each port. It outlives its keeper, and is
+/// then empty.
+class Directory final : public pmd::PathRecords {
+ public:
+  /// Hears, on its own loop, what readers want.
+  class Keeper : Immovable {
+   public:
+    virtual void on_need(const Gid& source) = 0;
+    virtual void on_failure(const Gid& source, const Gid& destination) = 0;
+    virtual void on_port_event(const std::string& port) = 0;
+
+   protected:
+    Keeper() = default;
+    ~Keeper() = default;
+  };
+
+  struct Tally {
+    std::atomic<std::uint64_t> hits = 0;
+    std::atomic<std::uint64_t> misses = 0;
+  };
+
+  struct Entry {
+    Gid source;
+    PathCacheReport::State state;
+    std::shared_ptr<const PathTable> table;
+    std::shared_ptr<Tally> tally;
+  };
+
+  struct Listing {
+    std::vector<Entry> entries{};
+    PathLookup lookup = PathLookup::least_used;
+    /// Whether the keeper would take on another port.
+    bool has_room = false;
+  };
+
+  Directory(Keeper& keeper, std::shared_ptr<Inbox> inbox);
+
+  Result<PathRecord> find(const Gid& source, const Gid& destination, std::uint16_t pkey) override;
+  Status for_each(const Gid& source, const Gid& destination,
+                  const Function<void(const PathRecord&)>& visit);
+  void report_failure(const PathRecord& path) override;
+  void on_port_event(std::string port) override;
+
+  // For the keeper's thread.
+
+  void publish(Listing listing) { listing_.replace(std::move(listing)); }
+  void close();
+
+ private:
+  /// Why there is no path from `source`, whose entry may be null.
+  Error no_path(const Listing& listing, const Entry* entry, const Gid& source);
+  void tell_keeper(Function<void(Keeper&)> news);
+
+  Keeper* keeper_;  ///< only for its own thread
+  std::shared_ptr<Inbox> inbox_;
+  Published<Listing> listing_;
+  /// So that the nodes of a host do not all begin with the same path.
+  std::uint32_t tie_breaker_;
+  std::atomic<bool> asking_ = false;
+};
+
+}  // namespace railyard::path_cache

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <set>
+
+#include <railyard/log.hpp>
+
+#include "path_cache/directory.hpp"
+#include "path_cache/fetcher.hpp"
+#include "path_cache/sharing.hpp"
+
+namespace railyard::path_cache {
+
+/// One port's table, and where it comes from: a node of this host that lends it if there is one,
+/// and else the SA. The loop's thread owns it.
+class PortCache : Immovable {
+ public:
+  /// `on_change` runs on the loop when `entry` may have changed, and must not destroy this.
+  PortCache(EventLoop& loop, const CacheSettings& settings, const Gid& source,
+            Function<void()> on_change);
+
+  /// Takes effect at the next `review`.
+  void need();
+  /// If it has nowhere to get a table from, it stops looking until it is needed again.
+  void rest() { needed_ = fetcher_ || borrower_; }
+  /// `port` is null if the host does not show it. `event` is as for `Updater::on_port`.
+  void review(const PortInfo* port, bool event = false);
+  void refresh();
+  void on_limit_changed();
+  void on_failure(const Gid& destination);
+
+  [[nodiscard]] bool borrows() const { return borrower_ && borrower_->contents(); }
+  [[nodiscard]] bool watches_port() const { return needed_ && !borrows(); }
+  /// Neither the host nor a lender knows the port.
+  [[nodiscard]] bool unknown() const { return !port_ && !borrower_; }
+  [[nodiscard]] Directory::Entry entry() const;
+  [[nodiscard]] PathCacheReport::Port report(bool with_records) const;
+
+ private:
+  [[nodiscard]] Contents contents() const;
+  void borrow();
+  void on_borrower_changed();
+  void drop_borrower();
+  void fetch();
+  void stop_fetching();
+  void lend();
+  void announce();
+  void complain(LogLevel level, const std::string& complaint);
+
+  EventLoop& loop_;
+  const CacheSettings& settings_;
+  Gid source_;
+  Function<void()> on_change_;
+  std::optional<PortInfo> port_;
+  bool needed_ = false;
+  std::shared_ptr<Directory::Tally> tally_ = std::make_shared<Directory::Tally>();
+  /// Of fetchers that have gone.
+  std::uint64_t earlier_queries_ = 0;
+  std::uint64_t earlier_table_queries_ = 0;
+
+  std::unique_ptr<Borrower> borrower_;
+  std::unique_ptr<Fetcher> fetcher_;
+  /// Why there is no fetcher, if one was tried.
+  std::string obstacle_;
+  std::unique_ptr<Lender> lender_;
+
+  std::string logged_problem_;
+  std::set<std::string> complaints_;
+  Subscription after_borrower_;
+};
+
+}  // namespace railyard::path_cache

@@ -1,0 +1,155 @@
+#include "path_cache/umad.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <bit>
+#include <climits>
+
+#include <infiniband/umad.h>
+#include <infiniband/umad_sa.h>
+
+#include "base/errors.hpp"
+#include "path_cache/mad.hpp"
+
+namespace railyard::path_cache {
+namespace {
+
+constexpr int sa_queue_pair = 1;
+constexpr std::uint16_t default_partition = 0x7fff;
+
+int whole_milliseconds(Duration time) {
+  return static_cast<int>(
+      std::min<std::int64_t>(std::chrono::ceil<std::chrono::milliseconds>(time).count(), INT_MAX));
+}
+
+PortInfo info_of(const umad_port_t& port) {
+  return {.device = static_cast<const char*>(port.ca_name),
+          .number = port.portnum,
+          .gid = std::bit_cast<Gid>(std::array{port.gid_prefix, port.port_guid}),
+          .active = port.state == IBV_PORT_ACTIVE || port.state == IBV_PORT_ACTIVE_DEFER,
+          .lid = static_cast<std::uint16_t>(port.base_lid),
+          .lmc = static_cast<std::uint8_t>(port.lmc),
+          .manager_lid = static_cast<std::uint16_t>(port.sm_lid),
+          .manager_sl = static_cast<std::uint8_t>(port.sm_sl),
+          .pkeys = {port.pkeys, port.pkeys + port.pkeys_size}};
+}
+
+/// The SA is in the default partition. Full membership is preferred, as the kernel does.
+int default_pkey_index(const PortInfo& port) {
+  auto found = std::ranges::find(port.pkeys, default_partition | 0x8000);
+  if (found == port.pkeys.end()) {
+    found = std::ranges::find(port.pkeys, default_partition);
+  }
+  return found == port.pkeys.end() ? 0 : static_cast<int>(found - port.pkeys.begin());
+}
+
+/// `mad` behind the kernel's header.
+Buffer with_header(Bytes mad) {
+  Buffer storage(umad_size() + mad.size());
+  copy_bytes(static_cast<std::byte*>(umad_get_mad(storage.data())), mad);
+  return storage;
+}
+
+}  // namespace
+
+std::vector<PortInfo> list_ports() {
+  const std::unique_ptr<umad_device_node, decltype(&umad_free_ca_device_list)> devices(
+      umad_get_ca_device_list(), umad_free_ca_device_list);
+  std::vector<PortInfo> ports;
+  for (const umad_device_node* node = devices.get(); node != nullptr; node = node->next) {
+    umad_ca_t device{};
+    if (umad_get_ca(node->ca_name, &device) != 0) {
+      continue;
+    }
+    const std::unique_ptr<umad_ca_t, decltype(&umad_release_ca)> owner(&device, umad_release_ca);
+    for (const umad_port_t* const port : device.ports) {
+      const std::string_view layer =
+          port != nullptr ? static_cast<const char*>(port->link_layer) : "";
+      if (layer == "InfiniBand" || layer == "IB") {
+        ports.push_back(info_of(*port));
+      }
+    }
+  }
+  std::ranges::sort(ports, {}, &PortInfo::name);
+  return ports;
+}
+
+Result<std::unique_ptr<Umad>> Umad::open(const PortInfo& port) {
+  const auto refusal = [&](int result) {
+    // libibumad turns every failure of a system call into one of these two.
+    const int number = (result == -EIO || result == -EPERM) && errno != 0 ? errno : -result;
+    return fail(Errc::no_device,
+                "cannot open the umad device of {}: {}; load the module ib_umad and check the "
+                "permissions of /dev/infiniband/umad*, or run railyardd as root",
+                port.name(), errno_text(number));
+  };
+  errno = 0;
+  const int descriptor = umad_open_port(port.device.c_str(), port.number);
+  if (descriptor < 0) {
+    return refusal(descriptor);
+  }
+  auto umad = std::make_unique<Umad>(descriptor);
+  // Or a child process would keep the port's Reports.
+  ::fcntl(umad_get_fd(descriptor), F_SETFD, FD_CLOEXEC);
+  umad->agent_ = umad_register(descriptor, UMAD_CLASS_SUBN_ADM, UMAD_SA_CLASS_VERSION,
+                               UMAD_RMPP_VERSION, nullptr);
+  if (umad->agent_ < 0) {
+    return refusal(umad->agent_);
+  }
+  return umad;
+}
+
+Umad::~Umad() { umad_close_port(descriptor_); }
+
+// NOLINTBEGIN(readability-make-member-function-const): they change the device
+bool Umad::claim_reports() {
+  std::array<long, 16 / sizeof(long)> methods{1L << UMAD_METHOD_REPORT};
+  return umad_register(descriptor_, UMAD_CLASS_SUBN_ADM, UMAD_SA_CLASS_VERSION, UMAD_RMPP_VERSION,
+                       methods.data()) >= 0;
+}
+
+Status Umad::ask(const PortInfo& port, Bytes request, Duration patience) {
+  Buffer storage = with_header(request);
+  umad_set_addr(storage.data(), port.manager_lid, sa_queue_pair, port.manager_sl,
+                static_cast<int>(UMAD_QKEY));
+  umad_set_pkey(storage.data(), default_pkey_index(port));
+  if (umad_send(descriptor_, agent_, storage.data(), static_cast<int>(request.size()),
+                whole_milliseconds(patience), 0) != 0) {
+    return system_error("send a query to the SA");
+  }
+  return {};
+}
+
+void Umad::answer(const Arrival& request, Bytes answer) {
+  Buffer storage = with_header(answer);
+  // The header has the sender's address, all but its Q_Key.
+  std::copy_n(request.storage.begin(), umad_size(), storage.begin());
+  umad_get_mad_addr(storage.data())->qkey = htobe32(UMAD_QKEY);
+  // If it is lost, the SA asks again.
+  umad_send(descriptor_, agent_, storage.data(), static_cast<int>(answer.size()), 0, 0);
+}
+
+Result<Umad::Arrival> Umad::receive(Duration wait) {
+  int length = mad_size;
+  Buffer storage(umad_size() + mad_size);
+  int result = umad_recv(descriptor_, storage.data(), &length, whole_milliseconds(wait));
+  if (result == -ENOSPC) {
+    storage.resize(umad_size() + static_cast<std::size_t>(length));
+    result = umad_recv(descriptor_, storage.data(), &length, 0);
+  }
+  if (result == -EAGAIN || result == -ETIMEDOUT || result == -EINTR) {
+    return Error(Errc::try_again);
+  }
+  if (result < 0) {
+    return system_error("read from the umad device", -result);
+  }
+  const Bytes mad(static_cast<const std::byte*>(umad_get_mad(storage.data())),
+                  static_cast<std::size_t>(length));
+  const std::uint16_t from_lid = be16toh(umad_get_mad_addr(storage.data())->lid);
+  const bool returned = umad_status(storage.data()) != 0;
+  return Arrival{std::move(storage), mad, from_lid, returned};
+}
+// NOLINTEND(readability-make-member-function-const)
+
+}  // namespace railyard::path_cache

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/codec.hpp"
+#include "base/immovable.hpp"
+#include "path_cache/port_info.hpp"
+
+namespace railyard::path_cache {
+
+/// A port's umad device, open for talking to the SA. The kernel reassembles long answers.
+class Umad : Immovable {
+ public:
+  struct Arrival {
+    Buffer storage;
+    Bytes mad;
+    std::uint16_t from_lid;
+    /// It is a request of ours, which the kernel has given up on.
+    bool returned;
+  };
+
+  static Result<std::unique_ptr<Umad>> open(const PortInfo& port);
+  explicit Umad(int descriptor) : descriptor_(descriptor) {}
+  ~Umad();
+
+  /// Only one process can have a port's Reports. False if another has them.
+  bool claim_reports();
+  /// The kernel lets an answer through for as long as `patience`.
+  Status ask(const PortInfo& port, Bytes request, Duration patience);
+  void answer(const Arrival& request, Bytes answer);
+  /// `try_again()` if nothing comes within `wait`. Any other error means that the device has gone.
+  Result<Arrival> receive(Duration wait = {});
+
+ private:
+  int descriptor_;
+  int agent_ = -1;
+};
+
+}  // namespace railyard::path_cache
