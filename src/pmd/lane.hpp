@@ -15,6 +15,9 @@
 
 namespace railyard::pmd {
 
+/// From this size on, a payload is worth a call to `Lane::copy_in`.
+inline constexpr std::size_t long_payload_size = 1024;
+
 /// Fixed once the lane is connected.
 struct Capabilities {
   /// The longest frame. Both ends agree on it.
@@ -81,7 +84,7 @@ class Lane : Immovable {
   [[nodiscard]] bool is_ready_for(std::size_t size) const {
     return ready_end_ - ready_ >= static_cast<std::ptrdiff_t>(size);
   }
-  /// Copies a payload of over `small_message_size` bytes into the last claim.
+  /// Copies a payload of at least `long_payload_size` bytes into the last claim.
   virtual void copy_in(std::byte* to, Bytes payload) {
     std::memcpy(to, payload.data(), payload.size());
   }
@@ -115,6 +118,10 @@ class Lane : Immovable {
   virtual CopyState write(std::span<const Copy> /*copies*/, std::uint64_t /*cookie*/) {
     return CopyState::refused;
   }
+  /// Whether a message that the peer has exposed is best fetched by `read`, and not in frames.
+  [[nodiscard]] virtual bool prefers_read(std::size_t /*size*/) const { return true; }
+  /// Says how long such a message took to fetch, so that `prefers_read` can learn.
+  virtual void note_fetch(std::size_t /*size*/, bool /*by_read*/, Duration /*time*/) {}
   /// A hint about the next batch: it is a page list's, whose pages no cache can hold.
   virtual void expect_cold_pages() {}
   /// Once it has closed with `mapping_failed` (local memory), `bad_key`, or `rejected` (the peer's
