@@ -137,14 +137,14 @@ Status run_pattern(Arguments& arguments, const std::vector<Request>& requests,
   if (!arguments.status()) {
     return arguments.status();
   }
-  const auto conduct = [&](const Worker& worker, std::span<const std::string> hosts) {
+  const auto run_tests = [&](const Worker& worker, std::span<const std::string> hosts) {
     return measure_pattern(worker, pattern, hosts, requests, report);
   };
   if (arguments.has("--hosts")) {
     const auto hosts = read_hosts(arguments.text("--hosts"));
     auto node = hosts ? Node::start(arguments.config()) : hosts.error();
     const auto worker = node ? node->attach() : node.error();
-    return worker ? conduct(*worker, *hosts) : worker.error();
+    return worker ? run_tests(*worker, *hosts) : worker.error();
   }
   const auto place = Endpoint::parse(arguments.text("--rendezvous"), default_rendezvous_port);
   if (!place || place->port == 0) {
@@ -152,7 +152,7 @@ Status run_pattern(Arguments& arguments, const std::vector<Request>& requests,
                 place ? "the ranks cannot guess a port; give one" : place.error().detail());
   }
   const auto job = Job::from_environment(*place, wait);
-  return job ? run_job(*job, config_for(requests, arguments.config()), conduct) : job.error();
+  return job ? run_job(*job, config_for(requests, arguments.config()), run_tests) : job.error();
 }
 
 Status run_pair(Arguments& arguments, std::vector<Request> requests, const Report& report) {

@@ -48,16 +48,16 @@ class Measurement {
       return warmed.error();
     }
     const auto before = node_.status();
-    const auto tally = run(request_.limit);
-    if (!tally) {
-      return tally.error();
+    const auto totals = run(request_.limit);
+    if (!totals) {
+      return totals.error();
     }
     const auto after = node_.status();
     if (!before || !after) {
       return before ? after.error() : before.error();
     }
     const auto account = ask(handler::account, bytes_of(side_->issued()), decode_account);
-    auto row = account ? side_->row(*tally, *account) : account.error();
+    auto row = account ? side_->row(*totals, *account) : account.error();
     if (!row) {
       return row;
     }
@@ -71,7 +71,7 @@ class Measurement {
  private:
   template <class T>
   Result<T> ask(HandlerId handler, Bytes question, Result<T> (*decode)(Bytes)) {
-    const auto reply = session_.call_and_wait(handler, question, after(patience));
+    const auto reply = session_.call_and_wait(handler, question, after(progress_timeout));
     return reply ? decode(reply->bytes()) : reply.error();
   }
 
@@ -79,7 +79,7 @@ class Measurement {
     if (auto allocated = side_->allocate(node_, request_.memory); !allocated) {
       return allocated;
     }
-    if (auto checked = apps::check_daemon_and_wait(session_, after(patience)); !checked) {
+    if (auto checked = apps::check_daemon_and_wait(session_, after(progress_timeout)); !checked) {
       return checked;
     }
     session_.set_user_data(side_);
@@ -92,18 +92,18 @@ class Measurement {
     if (!key) {
       return key.error();
     }
-    side_->aim_at(*key);
+    side_->set_remote_key(*key);
     return {};
   }
 
-  Result<Tally> run(const Limit& limit) {
+  Result<RunTotals> run(const Limit& limit) {
     // Shared, because after a failure the reply can come later than this returns.
-    const auto reverse = std::make_shared<std::optional<Result<Tally>>>();
+    const auto reverse = std::make_shared<std::optional<Result<RunTotals>>>();
     const auto on_reply = [reverse](const Result<Message>& reply) {
-      *reverse = reply ? decode_tally(reply->payload()) : reply.error();
+      *reverse = reply ? decode_totals(reply->payload()) : reply.error();
     };
     if (!request_.plan.bidirectional) {
-      *reverse = Tally();
+      *reverse = RunTotals();
     } else if (auto asked = session_.call(handler::run, encode(limit), on_reply); !asked) {
       return asked.error();
     }
@@ -118,7 +118,7 @@ class Measurement {
         forward.stop();
       }
       if (request_.plan.ping_pong() && forward.active()) {
-        worker_.poll_or_sleep(forward.next_look());
+        worker_.poll_or_sleep(forward.next_step());
       } else {
         worker_.poll();
       }
@@ -131,13 +131,13 @@ class Measurement {
       told = told || (interrupted_ && session_.send(handler::stop, {}));
       worker_.poll_or_sleep(after(100ms));
     }
-    const Result<Tally>& theirs = **reverse;
+    const Result<RunTotals>& theirs = **reverse;
     if (!theirs) {
       return theirs;
     }
-    const Tally& ours = forward.tally();
-    return Tally{ours.messages + theirs->messages, std::max(ours.elapsed, theirs->elapsed),
-                 std::max(ours.longest_stall, theirs->longest_stall)};
+    const RunTotals& ours = forward.totals();
+    return RunTotals{ours.messages + theirs->messages, std::max(ours.elapsed, theirs->elapsed),
+                     std::max(ours.longest_stall, theirs->longest_stall)};
   }
 
   Node& node_;

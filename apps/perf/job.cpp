@@ -54,9 +54,9 @@ Result<Node> start_rank(const Job& job, Config config) {
 }
 
 /// Rank 0's list. It leaves each join unanswered until the end, which keeps that rank serving.
-class Roll {
+class Rendezvous {
  public:
-  explicit Roll(const Job& job) : addresses_(job.size), joins_(job.size) {
+  explicit Rendezvous(const Job& job) : addresses_(job.size), joins_(job.size) {
     addresses_.front() = job.rendezvous.to_string();
   }
 
@@ -79,7 +79,7 @@ class Roll {
     return addresses_;
   }
 
-  void dismiss() {
+  void release() {
     for (Responder& join : joins_) {
       if (join) {
         apps::answer(join, Buffer());
@@ -105,13 +105,13 @@ class Roll {
   bool closed_ = false;
 };
 
-Status lead(const Job& job, const Worker& worker, const Conduct& conduct) {
-  const auto roll = std::make_shared<Roll>(job);
-  worker.on_call(handler::join, [roll](const Message& request, Responder responder) {
-    roll->admit(request, std::move(responder));
+Status lead(const Job& job, const Worker& worker, const RunPattern& run_tests) {
+  const auto rendezvous = std::make_shared<Rendezvous>(job);
+  worker.on_call(handler::join, [rendezvous](const Message& request, Responder responder) {
+    rendezvous->admit(request, std::move(responder));
   });
-  Status verdict = conduct(worker, roll->close_when_full(worker, after(job.join_timeout)));
-  roll->dismiss();
+  Status verdict = run_tests(worker, rendezvous->close_when_full(worker, after(job.join_timeout)));
+  rendezvous->release();
   return verdict;
 }
 
@@ -122,13 +122,13 @@ Status follow(const Job& job, const Worker& worker, const std::string& address) 
     const auto session = worker.connect(leader);
     const Status checked =
         session ? apps::check_daemon_and_wait(*session, no_deadline) : session.error();
-    const auto dismissed =
+    const auto released =
         checked ? session->call_and_wait(handler::join, encode(Member{job.rank, job.size, address}))
                 : checked.error();
-    if (dismissed) {
+    if (released) {
       return {};
     }
-    const Error& error = dismissed.error();
+    const Error& error = released.error();
     if (error.code() == Errc::unknown_handler) {
       return fail(error.code(), "{} is not rank 0; choose a free port in --rendezvous", leader);
     }
@@ -161,7 +161,7 @@ Result<Job> Job::from_environment(Endpoint rendezvous, Duration join_timeout) {
               "running daemons with --hosts");
 }
 
-Status run_job(const Job& job, Config config, const Conduct& conduct) {
+Status run_job(const Job& job, Config config, const RunPattern& run_tests) {
   auto node = start_rank(job, std::move(config));
   const auto worker = node ? node->attach() : node.error();
   if (!worker) {
@@ -170,8 +170,8 @@ Status run_job(const Job& job, Config config, const Conduct& conduct) {
   Server server(*node);
   server.install(*worker);
   Status verdict =
-      job.rank == 0 ? lead(job, *worker, conduct) : follow(job, *worker, node->address());
-  // Long enough for the dismissals to arrive. What else is cut short concerns dead hosts.
+      job.rank == 0 ? lead(job, *worker, run_tests) : follow(job, *worker, node->address());
+  // This leaves time for the answers to the joins. Anything slower is for a dead host.
   (void)node->shutdown(after(std::chrono::seconds(10)));
   return verdict;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The processes that `mpirun` or `srun` starts. All serve, and rank 0 also conducts.
+// The processes that `mpirun` or `srun` starts. All serve, and rank 0 also runs the pattern.
 
 #include <span>
 #include <string>
@@ -25,9 +25,9 @@ struct Job {
 };
 
 /// Gets the ranks' addresses, with an empty one for each that did not join.
-using Conduct = Function<Status(const Worker&, std::span<const std::string>)>;
+using RunPattern = Function<Status(const Worker&, std::span<const std::string>)>;
 
-/// Runs this rank's node until rank 0 has conducted.
-Status run_job(const Job& job, Config config, const Conduct& conduct);
+/// Runs this rank's node until rank 0 has run the pattern.
+Status run_job(const Job& job, Config config, const RunPattern& run_tests);
 
 }  // namespace railyard::perf

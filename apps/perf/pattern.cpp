@@ -23,9 +23,10 @@ std::vector<HostPair> round_of(Pattern pattern, std::span<const std::string> hos
   return pairs;
 }
 
-/// A host that is stuck ends its own steps within `patience`: this is for a worker that is.
+/// A host gives up a stalled step by itself, so this limit is only for a worker that has stopped.
 Deadline deadline_for(const Limit& limit) {
-  return limit.time > std::chrono::years(1) ? no_deadline : after(2 * limit.time + 4 * patience);
+  return limit.time > std::chrono::years(1) ? no_deadline
+                                            : after(2 * limit.time + 4 * progress_timeout);
 }
 
 /// Keeps a session with each host, which shows when one has died.
@@ -49,14 +50,14 @@ class Conductor : Immovable {
     }
   }
 
-  /// So that dead hosts are waited for once, and the first round starts together.
+  /// Waits for dead hosts only once, and lets the first round start together.
   void call_roll(std::span<const std::string> hosts) {
     // Each callback shares it until its call has ended.
     const auto answers = std::make_shared<std::vector<Status>>(hosts.size());
     for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
       const auto on_done = [answers, rank](const Status& answer) { (*answers)[rank] = answer; };
       const auto ask = [&] {
-        return apps::check_daemon(*sessions_[rank], after(patience), on_done);
+        return apps::check_daemon(*sessions_[rank], after(progress_timeout), on_done);
       };
       if (const Status asked = sessions_[rank] ? submit(ask) : Status(); !asked) {
         on_done(asked);
@@ -71,7 +72,7 @@ class Conductor : Immovable {
     }
   }
 
-  /// Nothing, if it is interrupted.
+  /// Returns no rows if it is interrupted.
   std::vector<Row> measure(Request request, const std::vector<HostPair>& pairs) {
     // Each callback shares it until its call has ended.
     const auto rows = std::make_shared<std::vector<Row>>(pairs.size());

@@ -54,6 +54,10 @@ struct Plan {
   [[nodiscard]] bool plain_sends() const {
     return op == Op::send && test != Test::pages && size <= small_message_size;
   }
+  /// Small puts that have no callback, since the flush at the end of the run covers them.
+  [[nodiscard]] bool plain_puts() const {
+    return op == Op::put && test == Test::rate && size <= small_message_size && !verify;
+  }
 
   // A buffer is a row of slots, each for the bytes of one operation. Operations in flight share
   // one slot, unless their contents are checked.
@@ -83,7 +87,7 @@ struct Limit {
 };
 
 /// What one direction of a run did.
-struct Tally {
+struct RunTotals {
   std::uint64_t messages = 0;
   Duration elapsed{};
   Duration longest_stall{};

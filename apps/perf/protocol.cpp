@@ -86,18 +86,18 @@ Result<Limit> decode_limit(Bytes bytes) {
   return if_complete(decoder, Limit{decoder.get<std::uint64_t>(), get_duration(decoder)});
 }
 
-Buffer encode(const Tally& tally) {
+Buffer encode(const RunTotals& totals) {
   Encoder encoder;
-  return encoder.put(tally.messages)
-      .put(tally.elapsed.count())
-      .put(tally.longest_stall.count())
+  return encoder.put(totals.messages)
+      .put(totals.elapsed.count())
+      .put(totals.longest_stall.count())
       .take();
 }
 
-Result<Tally> decode_tally(Bytes bytes) {
+Result<RunTotals> decode_totals(Bytes bytes) {
   Decoder decoder(bytes);
-  return if_complete(
-      decoder, Tally{decoder.get<std::uint64_t>(), get_duration(decoder), get_duration(decoder)});
+  return if_complete(decoder, RunTotals{decoder.get<std::uint64_t>(), get_duration(decoder),
+                                        get_duration(decoder)});
 }
 
 Buffer encode(const Account& account) {
@@ -146,7 +146,7 @@ Result<Request> decode_request(Bytes bytes) {
 
 Buffer encode(const Row& row) {
   Encoder encoder;
-  encoder.put_bytes(encode(row.tally)).put(row.faults).put<std::uint32_t>(row.peer_worker);
+  encoder.put_bytes(encode(row.totals)).put(row.faults).put<std::uint32_t>(row.peer_worker);
   encoder.put_text(row.rails.front().nid).put_text(row.rails.front().driver);
   const auto [mean, p50, p99, p999, max] = row.latency.value_or(Row::Latency());
   for (const double time : {mean, p50, p99, p999, max}) {
@@ -158,11 +158,11 @@ Buffer encode(const Row& row) {
 
 Result<Row> decode_row(Bytes bytes, Row row) {
   Decoder decoder(bytes);
-  const auto tally = decode_tally(decoder.get_bytes());
-  if (!tally) {
-    return tally.error();
+  const auto totals = decode_totals(decoder.get_bytes());
+  if (!totals) {
+    return totals.error();
   }
-  row.tally = *tally;
+  row.totals = *totals;
   row.faults = decoder.get<Faults>();
   row.peer_worker = decoder.get<std::uint32_t>();
   row.rails = {{decoder.get_text(), decoder.get_text()}};

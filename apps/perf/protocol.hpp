@@ -19,7 +19,7 @@ namespace handler {
 
 // Calls from the client.
 inline constexpr HandlerId prepare = apps::perf_handlers;      ///< Setup, answered by a Key
-inline constexpr HandlerId run = apps::perf_handlers + 1;      ///< Limit, answered by a Tally
+inline constexpr HandlerId run = apps::perf_handlers + 1;      ///< Limit, answered by a RunTotals
 inline constexpr HandlerId account = apps::perf_handlers + 2;  ///< a count, answered by an Account
 
 // The measured traffic, in either direction.
@@ -69,7 +69,7 @@ struct Account {
 Buffer encode(const Setup& setup);
 Buffer encode(const Key& key);
 Buffer encode(const Limit& limit);
-Buffer encode(const Tally& tally);
+Buffer encode(const RunTotals& totals);
 Buffer encode(const Account& account);
 Buffer encode(const Request& request);
 Buffer encode(const Row& row);
@@ -79,7 +79,7 @@ Buffer encode(const Member& member);
 Result<Setup> decode_setup(Bytes bytes);
 Result<Key> decode_key(Bytes bytes);
 Result<Limit> decode_limit(Bytes bytes);
-Result<Tally> decode_tally(Bytes bytes);
+Result<RunTotals> decode_totals(Bytes bytes);
 Result<Account> decode_account(Bytes bytes);
 Result<std::uint64_t> decode_count(Bytes bytes);
 Result<Request> decode_request(Bytes bytes);

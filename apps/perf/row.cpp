@@ -59,8 +59,8 @@ std::string notes_on(const Row& row) {
 }  // namespace
 
 double Row::messages_per_s() const {
-  return static_cast<double>(tally.messages) /
-         apps::to_seconds(std::max(tally.elapsed, Duration(1)));
+  return static_cast<double>(totals.messages) /
+         apps::to_seconds(std::max(totals.elapsed, Duration(1)));
 }
 
 double Row::bytes_per_s() const { return messages_per_s() * static_cast<double>(plan.bytes()); }
@@ -81,11 +81,11 @@ std::string to_json(const Row& row) {
       {"depth", row.plan.depth},
       {"bidirectional", row.plan.bidirectional},
       {"peer_worker", row.peer_worker},
-      {"messages", row.tally.messages},
-      {"seconds", apps::to_seconds(row.tally.elapsed)},
+      {"messages", row.totals.messages},
+      {"seconds", apps::to_seconds(row.totals.elapsed)},
       {"messages_per_s", row.messages_per_s()},
       {"bytes_per_s", row.bytes_per_s()},
-      {"longest_stall_ms", static_cast<double>(row.tally.longest_stall.count()) / 1e6},
+      {"longest_stall_ms", static_cast<double>(row.totals.longest_stall.count()) / 1e6},
       {"rails", Json::array(rails)}};
   if (row.pair) {
     fields.insert(fields.end(),
@@ -137,8 +137,8 @@ std::string table_line(const Row& row) {
         notes_on(row));
   }
   std::vector<std::string> cells = {
-      size, std::to_string(row.tally.messages), fmt::format("{:.0f}", row.messages_per_s()),
-      apps::format_bandwidth(row.bytes_per_s()), format_duration(row.tally.longest_stall)};
+      size, std::to_string(row.totals.messages), fmt::format("{:.0f}", row.messages_per_s()),
+      apps::format_bandwidth(row.bytes_per_s()), format_duration(row.totals.longest_stall)};
   if (const auto& submit = row.submit) {
     cells.insert(cells.end(), {format_duration(submit->p50), format_duration(submit->max)});
   }

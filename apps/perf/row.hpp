@@ -49,7 +49,7 @@ struct Row {
   std::optional<HostPair> hosts{};  ///< in a pattern
   std::optional<Error> error{};     ///< why nothing below was measured
   unsigned peer_worker = 0;
-  Tally tally{};
+  RunTotals totals{};
   std::optional<Latency> latency{};
   std::optional<Submit> submit{};
   std::vector<Rail> rails{};

@@ -7,7 +7,17 @@
 namespace railyard::perf {
 namespace {
 
-constexpr std::uint32_t usual_batch = 128;
+/// How many operations may be issued between two polls.
+std::uint64_t batch_for(const Plan& plan) {
+  const std::uint32_t wanted = plan.bytes() <= cache_line ? 512 : 128;
+  return std::uint64_t{plan.burst} * std::max(wanted / plan.burst, 1U);
+}
+
+/// A step that completes a few small operations takes little longer than reading the clock.
+std::uint32_t steps_per_sample(const Plan& plan) {
+  const bool windowed = !plan.plain_sends() && !plan.plain_puts();
+  return windowed && plan.test == Test::rate && plan.bytes() <= cache_line ? 16 : 1;
+}
 
 }  // namespace
 
@@ -15,7 +25,8 @@ Run::Run(const Plan& plan, Session session, Sender& sender)
     : plan_(plan),
       session_(std::move(session)),
       sender_(sender),
-      batch_(std::uint64_t{plan.burst} * std::max(usual_batch / plan.burst, 1U)) {}
+      batch_(batch_for(plan)),
+      steps_per_sample_(steps_per_sample(plan)) {}
 
 void Run::start(const Limit& limit) {
   active_ = true;
@@ -23,7 +34,7 @@ void Run::start(const Limit& limit) {
   first_ = sender_.issued();
   last_ = first_ + std::min(limit.messages, Limit().messages - first_);
   time_limit_ = limit.time;
-  tally_ = {};
+  totals_ = {};
   rounds_.clear();
   sender_.submit_times().clear();
   sampled_ = progress();
@@ -37,7 +48,10 @@ void Run::step() {
     sample();
   } else {
     // Here the call itself can be most of the operation, and belongs to the next round.
-    sample();
+    if (++unsampled_steps_ == steps_per_sample_) {
+      unsampled_steps_ = 0;
+      sample();
+    }
     issue();
   }
   if (!sender_.status()) [[unlikely]] {
@@ -65,16 +79,16 @@ void Run::issue() {
 void Run::sample() {
   if (progress() == sampled_) {
     // The counter wraps, so that waiting seldom reads the clock.
-    if (++idle_steps_ == 0 && Clock::now() - sampled_at_ > patience) [[unlikely]] {
+    if (++idle_steps_ == 0 && Clock::now() - sampled_at_ > progress_timeout) [[unlikely]] {
       abort(fail(Errc::timed_out, "nothing completed for {}; check that the peer's worker polls",
-                 format_duration(patience)));
+                 format_duration(progress_timeout)));
     }
     return;
   }
   const Clock::time_point now = Clock::now();
   const Duration wait = now - std::exchange(sampled_at_, now);
   sampled_ = progress();
-  tally_.longest_stall = std::max(tally_.longest_stall, wait);
+  totals_.longest_stall = std::max(totals_.longest_stall, wait);
   if (plan_.test == Test::lat) {
     rounds_.record(static_cast<std::uint64_t>(wait.count()));
   }
@@ -100,7 +114,7 @@ void Run::finish() {
     }
   } else if (flush_ == Flush::done && answered && sender_.completed() == last_) {
     const Clock::time_point end = plan_.test == Test::lat ? sampled_at_ : Clock::now();
-    tally_ = {last_ - first_, end - started_, std::max(tally_.longest_stall, end - sampled_at_)};
+    totals_ = {last_ - first_, end - started_, std::max(totals_.longest_stall, end - sampled_at_)};
     active_ = false;
   }
 }

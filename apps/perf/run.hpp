@@ -12,7 +12,7 @@
 namespace railyard::perf {
 
 /// How long a peer that is alive may leave a test without progress.
-inline constexpr Duration patience = std::chrono::minutes(2);
+inline constexpr Duration progress_timeout = std::chrono::minutes(2);
 
 /// Paces a sender up to a limit, and times it. Call `step` between polls while it is `active`.
 /// It belongs to the session's worker, and must outlive its operations.
@@ -34,12 +34,12 @@ class Run : Immovable {
     }
   }
   /// When `step` is next due, if nothing arrives.
-  [[nodiscard]] Deadline next_look() const { return sampled_at_ + std::chrono::seconds(1); }
+  [[nodiscard]] Deadline next_step() const { return sampled_at_ + std::chrono::seconds(1); }
   void abort(const Error& error);
 
   [[nodiscard]] bool active() const { return active_; }
   [[nodiscard]] const Status& status() const { return status_; }
-  [[nodiscard]] const Tally& tally() const { return tally_; }
+  [[nodiscard]] const RunTotals& totals() const { return totals_; }
   /// For `lat`: each round's nanoseconds.
   [[nodiscard]] const Histogram& rounds() const { return rounds_; }
   [[nodiscard]] const Histogram& submit_times() const { return sender_.submit_times(); }
@@ -57,7 +57,9 @@ class Run : Immovable {
   Plan plan_;
   Session session_;
   Sender& sender_;
-  std::uint64_t batch_;  ///< operations between two looks at the clock
+  std::uint64_t batch_;
+  std::uint32_t steps_per_sample_;
+  std::uint32_t unsampled_steps_ = 0;
   std::uint64_t pongs_ = 0;
 
   bool active_ = false;
@@ -71,7 +73,7 @@ class Run : Immovable {
   std::uint16_t idle_steps_ = 0;
 
   Status status_;
-  Tally tally_;
+  RunTotals totals_;
   Histogram rounds_;
 };
 

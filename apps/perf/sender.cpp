@@ -24,14 +24,21 @@ Sender::Sender(const Plan& plan, Session session, HandlerId handler, Memory memo
 }
 
 void Sender::issue(std::uint64_t total) {
-  if (!plan_.plain_sends()) {
+  const Bytes payload = pages_.front();
+  if (plan_.plain_puts()) {
+    issue_each(total, [this, &range = ranges_.front()](auto) { return session_.put(range); });
+  } else if (!plan_.plain_sends()) {
     issue_tracked(total);
     return;
-  }
-  if (plan_.burst == 1) {
-    issue_singly(total);
-  } else {
+  } else if (plan_.burst > 1) {
     issue_bursts(total);
+  } else if (plan_.verify) {
+    issue_each(total, [this, payload](std::uint64_t number) {
+      accepted(memory_.fill(0, number));
+      return session_.send(handler_, payload);
+    });
+  } else {
+    issue_each(total, [this, to = handler_, payload](auto) { return session_.send(to, payload); });
   }
   completed_ = issued_;
 }
@@ -44,16 +51,14 @@ bool Sender::accepted(const Result<T>& result) {
   return result.has_value();
 }
 
-void Sender::issue_singly(std::uint64_t total) {
-  const Bytes payload = pages_.front();
-  for (; issued_ < total; ++issued_) {
-    if (plan_.verify) [[unlikely]] {
-      accepted(memory_.fill(0, issued_ + 1));
-    }
-    if (!accepted(session_.send(handler_, payload))) [[unlikely]] {
-      return;
-    }
+template <class Submit>
+void Sender::issue_each(std::uint64_t total, Submit submit_one) {
+  // A local count saves a store for each operation, and stores are what limits a small send.
+  std::uint64_t issued = issued_;
+  while (issued < total && accepted(submit_one(issued + 1))) {
+    ++issued;
   }
+  issued_ = issued;
 }
 
 void Sender::issue_bursts(std::uint64_t total) {
@@ -71,7 +76,17 @@ void Sender::issue_bursts(std::uint64_t total) {
 }
 
 void Sender::issue_tracked(std::uint64_t total) {
-  for (; issued_ < total && issued_ - completed_ < plan_.depth; ++issued_) {
+  total = std::min(total, completed_ + plan_.depth);
+  if (plan_.op == Op::call && !plan_.verify) {
+    issue_each(total, [this, to = handler_, request = pages_.front()](auto) {
+      return session_.call(to, request, [this](const Result<Message>& reply) {
+        ++completed_;
+        accepted(reply);
+      });
+    });
+    return;
+  }
+  for (; issued_ < total; ++issued_) {
     const std::uint64_t number = issued_ + 1;
     if ((plan_.verify && !claim_slot(number)) ||
         !accepted(plan_.test == Test::pages ? submit_timed(number) : submit(number))) {

@@ -21,12 +21,12 @@ class Sender : Immovable {
   Sender(const Plan& plan, Session session, HandlerId handler, Memory memory, Checker& fetched);
 
   /// Names the peer's buffer for puts and gets.
-  void aim_at(const Key& key) { remote_ = key; }
+  void set_remote_key(const Key& key) { remote_ = key; }
   /// Issues until `issued()` is `total`, or there is no room.
   void issue(std::uint64_t total);
 
   [[nodiscard]] std::uint64_t issued() const { return issued_; }
-  /// A plain send counts as soon as it is accepted.
+  /// A plain send or put counts as soon as it is accepted.
   [[nodiscard]] std::uint64_t completed() const { return completed_; }
   /// The first failure.
   [[nodiscard]] const Status& status() const { return status_; }
@@ -34,7 +34,9 @@ class Sender : Immovable {
   Histogram& submit_times() { return submit_times_; }
 
  private:
-  void issue_singly(std::uint64_t total);
+  /// `submit_one` takes the operation's number.
+  template <class Submit>
+  void issue_each(std::uint64_t total, Submit submit_one);
   void issue_bursts(std::uint64_t total);
   void issue_tracked(std::uint64_t total);
   /// Gives a verified operation a slot of its own, with its payload in place.

@@ -1,6 +1,6 @@
 #include "perf/server.hpp"
 
-#include "perf/errand.hpp"
+#include "perf/remote_client.hpp"
 
 namespace railyard::perf {
 namespace {
@@ -16,11 +16,11 @@ void run(const Message& request, Responder responder) {
   if (side == nullptr || !limit) {
     apps::refuse(responder, limit ? unprepared() : limit.error());
   } else {
-    side->run_in_background(*limit, request.session(),
-                            [responder = std::move(responder)](const Result<Tally>& tally) mutable {
-                              apps::answer(responder,
-                                           tally ? Result<Buffer>(encode(*tally)) : tally.error());
-                            });
+    side->run_in_background(
+        *limit, request.session(),
+        [responder = std::move(responder)](const Result<RunTotals>& totals) mutable {
+          apps::answer(responder, totals ? Result<Buffer>(encode(*totals)) : totals.error());
+        });
   }
 }
 
@@ -62,31 +62,32 @@ Result<Buffer> Server::prepare(const Message& request, unsigned worker) {
   if (!setup) {
     return setup.error();
   }
-  const auto side = equip(session, setup->plan, Role::server, setup->memory, worker);
+  const auto side = make_side(session, setup->plan, Role::server, setup->memory, worker);
   if (!side) {
     return side.error();
   }
-  (*side)->aim_at(setup->key);
+  (*side)->set_remote_key(setup->key);
   return encode((*side)->key());
 }
 
-void Server::measure_for(const Message& asker, Responder responder, unsigned worker) {
-  const auto request = decode_request(asker.payload());
+void Server::measure_for(const Message& controller, Responder responder, unsigned worker) {
+  const auto request = decode_request(controller.payload());
   const auto session =
       request ? node_.worker(worker).connect(request->peer, {.worker = request->peer_worker})
               : request.error();
-  const auto side = session ? equip(*session, request->plan, Role::client, request->memory, worker)
-                            : session.error();
+  const auto side = session
+                        ? make_side(*session, request->plan, Role::client, request->memory, worker)
+                        : session.error();
   if (side) {
-    run_errand(*request, *session, asker.session(), std::move(responder));
+    run_remote_client(*request, *session, controller.session(), std::move(responder));
   } else {
     apps::refuse(responder, side.error());
   }
 }
 
-/// On the worker, though it is slow, so that the buffers lie on the worker's NUMA node.
-Result<Side*> Server::equip(const Session& session, const Plan& plan, Role role,
-                            const Location& memory, unsigned worker) {
+/// This is slow, but runs on the worker so that the buffers lie on its NUMA node.
+Result<Side*> Server::make_side(const Session& session, const Plan& plan, Role role,
+                                const Location& memory, unsigned worker) {
   const std::size_t bytes = Side::footprint(plan, role);
   const std::size_t used_by_others = bytes_in_use_->fetch_add(bytes);
   const std::shared_ptr<Side> side(new Side(plan, role, node_.worker(worker), session),

@@ -23,10 +23,10 @@ class Server : Immovable {
 
  private:
   Result<Buffer> prepare(const Message& request, unsigned worker);
-  void measure_for(const Message& asker, Responder responder, unsigned worker);
+  void measure_for(const Message& controller, Responder responder, unsigned worker);
   /// Makes a side the session's user data, within the budget.
-  Result<Side*> equip(const Session& session, const Plan& plan, Role role, const Location& memory,
-                      unsigned worker);
+  Result<Side*> make_side(const Session& session, const Plan& plan, Role role,
+                          const Location& memory, unsigned worker);
 
   Node& node_;
   /// Shared with the sessions, which the node may release later than this server.

@@ -96,19 +96,19 @@ Status Side::allocate(Node& node, const Location& location) {
   return target_status_;
 }
 
-void Side::aim_at(const Key& key) {
+void Side::set_remote_key(const Key& key) {
   if (sender_) {
-    sender_->aim_at(key);
+    sender_->set_remote_key(key);
   }
 }
 
-void Side::run_in_background(const Limit& limit, Session asker, RunHandler on_done) {
+void Side::run_in_background(const Limit& limit, Session controller, RunHandler on_done) {
   if (!run_ || background_ || !run_->status()) {
     on_done(fail(Errc::protocol, "the plan allows no run now"));
     return;
   }
   background_ = std::move(on_done);
-  asker_ = std::move(asker);
+  controller_ = std::move(controller);
   run_->start(limit);
   schedule();
 }
@@ -126,7 +126,7 @@ Result<Faults> Side::faults(std::uint64_t issued_by_peer) const {
   return Faults{.lost = expected - matched, .duplicated = received_ - matched};
 }
 
-Result<Row> Side::row(const Tally& tally, const Account& peers) const {
+Result<Row> Side::row(const RunTotals& totals, const Account& peers) const {
   auto ours = faults(peers.issued);
   if (!ours) {
     return ours.error();
@@ -134,7 +134,7 @@ Result<Row> Side::row(const Tally& tally, const Account& peers) const {
   const SessionInfo info = session_.info();
   Row row{.plan = plan_,
           .peer_worker = info.peer_worker,
-          .tally = tally,
+          .totals = totals,
           .rails = {{info.local_nid, info.driver}},
           .faults = *ours += peers.faults};
   if (plan_.test == Test::lat) {
@@ -146,7 +146,7 @@ Result<Row> Side::row(const Tally& tally, const Account& peers) const {
   return row;
 }
 
-void Side::consume(Bytes payload, Checker& checker) {
+inline void Side::consume(Bytes payload, Checker& checker) const {
   if (plan_.verify) [[unlikely]] {
     checker.check_message(payload, plan_.size, plan_.pages);
   } else if (!payload.empty()) {
@@ -155,7 +155,7 @@ void Side::consume(Bytes payload, Checker& checker) {
     for (std::size_t offset = 0; offset < payload.size(); offset += cache_line) {
       digest ^= payload[offset];
     }
-    digest_ ^= digest;
+    asm volatile("" : : "r"(digest));  // The reads must happen, though nothing uses them.
   }
 }
 
@@ -236,7 +236,7 @@ void Side::pump() {
     }
   }
   if (background_ && run_->active()) {
-    if (!asker_.status()) {
+    if (!controller_.status()) {
       run_->stop();
     }
     run_->step();
@@ -244,7 +244,7 @@ void Side::pump() {
   if (background_ && !run_->active()) {
     // It may start the next run.
     std::exchange(background_,
-                  {})(run_->status() ? Result<Tally>(run_->tally()) : run_->status().error());
+                  {})(run_->status() ? Result<RunTotals>(run_->totals()) : run_->status().error());
   }
   if (background_ || (echo_ && echo_->issued() != received_)) {
     schedule();

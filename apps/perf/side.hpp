@@ -16,7 +16,7 @@
 namespace railyard::perf {
 
 enum class Role : std::uint8_t { client, server };
-using RunHandler = Function<void(const Result<Tally>&)>;
+using RunHandler = Function<void(const Result<RunTotals>&)>;
 
 /// One end of a test: what it sends, and what it does with what arrives. It is its session's user
 /// data, so it outlives every operation, and only the session's worker touches it.
@@ -36,23 +36,23 @@ class Side : Immovable {
 
   /// What the peer's puts and gets aim at, if it has any.
   [[nodiscard]] Key key() const { return target_ ? target_->region().key() : Key(); }
-  void aim_at(const Key& key);
+  void set_remote_key(const Key& key);
 
   /// Only on a side that initiates.
   Run& run() { return *run_; }
-  /// Runs from within the worker's polls, and stops early if `asker` goes down. `on_done` is
+  /// Runs from within the worker's polls, and stops early if `controller` goes down. `on_done` is
   /// dropped if the side's own session does.
-  void run_in_background(const Limit& limit, Session asker, RunHandler on_done);
+  void run_in_background(const Limit& limit, Session controller, RunHandler on_done);
 
   [[nodiscard]] std::uint64_t issued() const { return sender_ ? sender_->issued() : 0; }
   /// Without `verify`, only missing and surplus messages are noticed. It fails if a GPU kept a
   /// payload from being written or checked.
   [[nodiscard]] Result<Faults> faults(std::uint64_t issued_by_peer) const;
   /// A client's result, after its last run. The only rail in it is that of small messages.
-  [[nodiscard]] Result<Row> row(const Tally& tally, const Account& peers) const;
+  [[nodiscard]] Result<Row> row(const RunTotals& totals, const Account& peers) const;
 
  private:
-  void consume(Bytes payload, Checker& checker);
+  void consume(Bytes payload, Checker& checker) const;
   void on_data(Bytes payload);
   void on_ping(Bytes payload);
   void on_pong(Bytes payload);
@@ -71,9 +71,8 @@ class Side : Immovable {
   Session session_;
 
   std::uint64_t received_ = 0;
-  std::byte digest_{};  ///< keeps the reads of payloads from being optimised away
-  Checker arrivals_;    ///< of what the peer initiated
-  Checker answers_;     ///< of pongs, and of what gets fetched
+  Checker arrivals_;  ///< of what the peer initiated
+  Checker answers_;   ///< of pongs, and of what gets fetched
 
   std::optional<Memory> target_;
   Status target_status_;  ///< a failure to write or check it
@@ -81,7 +80,7 @@ class Side : Immovable {
   std::optional<Sender> echo_;
   std::optional<Run> run_;
   RunHandler background_;
-  Session asker_;
+  Session controller_;
   bool scheduled_ = false;
 };
 

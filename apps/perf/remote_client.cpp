@@ -1,4 +1,4 @@
-#include "perf/errand.hpp"
+#include "perf/remote_client.hpp"
 
 #include <memory>
 
@@ -9,16 +9,16 @@ namespace railyard::perf {
 namespace {
 
 /// Its callbacks own it. The steps are those of `measure`, which must not run inside a poll.
-class Errand : public std::enable_shared_from_this<Errand>, Immovable {
+class RemoteClient : public std::enable_shared_from_this<RemoteClient>, Immovable {
  public:
-  Errand(Request request, Session session, Session asker, Responder responder)
+  RemoteClient(Request request, Session session, Session controller, Responder responder)
       : request_(std::move(request)),
         session_(std::move(session)),
-        asker_(std::move(asker)),
+        controller_(std::move(controller)),
         responder_(std::move(responder)) {}
 
   /// A session that goes down drops its side, and with it the callback of a run.
-  ~Errand() {
+  ~RemoteClient() {
     const Status up = session_.status();
     end(up ? Error(Errc::shut_down) : up.error());
   }
@@ -31,34 +31,34 @@ class Errand : public std::enable_shared_from_this<Errand>, Immovable {
         self->end(apps::blame(self->request_.peer, checked.error()));
       }
     };
-    if (const auto asked = apps::check_daemon(session_, after(patience), on_done); !asked) {
+    if (const auto asked = apps::check_daemon(session_, after(progress_timeout), on_done); !asked) {
       end(asked.error());
     }
   }
 
  private:
   template <class T>
-  using Step = void (Errand::*)(const T&);
+  using Step = void (RemoteClient::*)(const T&);
 
   void prepare() {
     const Setup setup{request_.plan, request_.peer_memory, side().key()};
-    ask(handler::prepare, encode(setup), decode_key, &Errand::warm_up);
+    ask(handler::prepare, encode(setup), decode_key, &RemoteClient::warm_up);
   }
 
   void warm_up(const Key& key) {
-    side().aim_at(key);
-    run(warm_up_for(request_.limit), &Errand::measure);
+    side().set_remote_key(key);
+    run(warm_up_for(request_.limit), &RemoteClient::measure);
   }
 
-  void measure(const Tally& /*of_warm_up*/) { run(request_.limit, &Errand::settle); }
+  void measure(const RunTotals& /*of_warm_up*/) { run(request_.limit, &RemoteClient::settle); }
 
-  void settle(const Tally& tally) {
-    tally_ = tally;
-    ask(handler::account, bytes_of(side().issued()), decode_account, &Errand::report);
+  void settle(const RunTotals& totals) {
+    totals_ = totals;
+    ask(handler::account, bytes_of(side().issued()), decode_account, &RemoteClient::report);
   }
 
   void report(const Account& account) {
-    const auto row = side().row(tally_, account);
+    const auto row = side().row(totals_, account);
     end(row ? Result<Buffer>(encode(*row)) : row.error());
   }
 
@@ -67,15 +67,16 @@ class Errand : public std::enable_shared_from_this<Errand>, Immovable {
     const auto on_reply = [self = shared_from_this(), decode, next](const Result<Message>& reply) {
       self->go_on(reply ? decode(reply->payload()) : reply.error(), next);
     };
-    if (const auto asked = session_.call(handler, question, on_reply, {after(patience)}); !asked) {
+    if (const auto asked = session_.call(handler, question, on_reply, {after(progress_timeout)});
+        !asked) {
       end(asked.error());
     }
   }
 
-  void run(const Limit& limit, Step<Tally> next) {
-    side().run_in_background(limit, asker_,
-                             [self = shared_from_this(), next](const Result<Tally>& tally) {
-                               self->go_on(tally, next);
+  void run(const Limit& limit, Step<RunTotals> next) {
+    side().run_in_background(limit, controller_,
+                             [self = shared_from_this(), next](const Result<RunTotals>& totals) {
+                               self->go_on(totals, next);
                              });
   }
 
@@ -100,15 +101,17 @@ class Errand : public std::enable_shared_from_this<Errand>, Immovable {
 
   Request request_;
   Session session_;
-  Session asker_;
+  Session controller_;
   Responder responder_;
-  Tally tally_;
+  RunTotals totals_;
 };
 
 }  // namespace
 
-void run_errand(const Request& request, Session session, Session asker, Responder responder) {
-  std::make_shared<Errand>(request, std::move(session), std::move(asker), std::move(responder))
+void run_remote_client(const Request& request, Session session, Session controller,
+                       Responder responder) {
+  std::make_shared<RemoteClient>(request, std::move(session), std::move(controller),
+                                 std::move(responder))
       ->start();
 }
 
