@@ -1,3 +1,6 @@
+# The benchmarks need none of the test libraries.
+subdir('bench')
+
 gtest = dependency('gtest', main: true, required: get_option('tests'), include_type: 'system')
 gmock = dependency('gmock', required: get_option('tests'), include_type: 'system')
 rapidcheck = cpp.find_library('rapidcheck', required: get_option('tests'))
@@ -49,7 +52,6 @@ subdir('ib_pmd')
 subdir('efa_pmd')
 subdir('eth_pmd')
 subdir('gpudirect')
-subdir('bench')
 subdir('apps')
 subdir('soak')
 subdir('tools')

@@ -1,12 +1,15 @@
 // For tools/compare: what an application sees that railyard-perf does not show. It prints JSON.
 //
-//   in_a_service rings SECONDS SETTING...   a thread sends through a launched worker, to that
-//   worker in_a_service bulk BYTES SETTING...      a ping-pong, alone and while its worker puts to
-//   another
+//   in_a_service CASE AMOUNT SETTING...
+//
+//   rings SECONDS   a thread sends through a launched worker, to that worker
+//   bulk BYTES      a ping-pong, alone and while its worker puts to another peer
+//   behind BYTES    a put of 4 KiB that follows a long one on the same session
 
 #include <atomic>
 #include <iostream>
 #include <thread>
+#include <vector>
 
 #include <nlohmann/json.hpp>
 
@@ -152,19 +155,52 @@ Json bulk(const Config& config, std::size_t size) {
           {"bytes_per_s", static_cast<double>(size) / in_seconds(Clock::now() - start)}};
 }
 
+Json behind(const Config& config, std::size_t size) {
+  constexpr std::size_t small = 4 * kib;
+  std::vector ours(size, std::byte{1});
+  std::vector<std::byte> theirs(size + small);
+  std::optional<Status> moved;
+  Node node = must(Node::start(config));
+  Peers peers(config);
+  pin_to(0);
+  const Worker worker = must(node.attach(Pinning::leave));
+  const Session session = must(worker.connect(peers.sink.address()));
+  const Region source = must(node.register_memory(ours));
+  const Region target = must(peers.sink.register_memory(theirs));
+  const Key key = target.key();
+  const Range last{
+      .local = &source, .remote = &key, .remote_offset = size, .size = std::min(small, size)};
+  must(session.put_and_wait(last, after(patience)));  // The first waits for the session.
+
+  const Deadline start = Clock::now();
+  must(session.put({.local = &source, .remote = &key, .size = size},
+                   {.on_done = [&moved](const Status& status) { moved = status; },
+                    .deadline = after(patience)}));
+  must(session.put_and_wait(last, after(patience)));
+  const Duration small_time = Clock::now() - start;
+  while (!moved) {
+    worker.poll();
+  }
+  must(*moved);
+  return {{"small_s", in_seconds(small_time)}, {"large_s", in_seconds(Clock::now() - start)}};
+}
+
 }  // namespace
 }  // namespace railyard::bench
 
 int main(int argc, char** argv) try {
   using namespace railyard;
   const std::string_view name = argc < 3 ? "" : argv[1];
-  if (name != "rings" && name != "bulk") {
-    throw std::runtime_error("usage: in_a_service rings SECONDS | bulk BYTES [SETTING...]");
+  if (name != "rings" && name != "bulk" && name != "behind") {
+    throw std::runtime_error("usage: in_a_service rings|bulk|behind AMOUNT [SETTING...]");
   }
   const Config config = test::must(Config::from_arguments(argc - 2, argv + 2));
-  std::cout << (name == "rings" ? bench::rings(config, bench::seconds_from(argv[2]))
-                                : bench::bulk(config, std::stoul(argv[2])))
-            << '\n';
+  if (name == "rings") {
+    std::cout << bench::rings(config, bench::seconds_from(argv[2])) << '\n';
+  } else {
+    const auto measure = name == "bulk" ? bench::bulk : bench::behind;
+    std::cout << measure(config, std::stoul(argv[2])) << '\n';
+  }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

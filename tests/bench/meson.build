@@ -8,8 +8,10 @@ executable(
 )
 
 # For tools/compare and tools/scale.
-bench_programs = []
-foreach name : ['bare', 'crowd', 'in_a_service']
+bench_programs = [
+  executable('bare', 'bare.cpp', include_directories: ['..', private_headers], build_by_default: false),
+]
+foreach name : ['crowd', 'in_a_service']
   bench_programs += executable(
     name,
     name + '.cpp',
@@ -18,3 +20,9 @@ foreach name : ['bare', 'crowd', 'in_a_service']
     build_by_default: false,
   )
 endforeach
+
+# For the linter and the compiler's warnings. tools/compare compiles it for the UCX that it finds.
+ucx = dependency('ucx', required: false, include_type: 'system')
+if ucx.found()
+  bench_programs += executable('ucx', 'ucx.cpp', include_directories: '..', dependencies: ucx, build_by_default: false)
+endif

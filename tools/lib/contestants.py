@@ -1,5 +1,5 @@
-"""The programs that tools/compare runs. Each gives messages a second for a case, or nothing if it
-has no such test. In a ping-pong, each direction counts as a message."""
+"""The programs that tools/compare runs. Each gives messages a second for a case.
+In a ping-pong, each direction counts as a message."""
 
 import argparse
 import csv
@@ -9,103 +9,183 @@ import re
 import subprocess
 import time
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, get_args
 
 from benchmarks import PATIENCE_S, BenchError, Word, output_of, program
+from rivals import Installation, compile_ucx_program, libfabric_environment
 
 PORT = 13337
 BURST = 32
+SMALL = 8192  # Railyard's small_message_size
 
 Transport = Literal["shm", "tcp"]
+Test = Literal["lat", "rate", "burst", "call", "bw", "put"]
+Kind = Literal["railyard", "ucx", "perftest", "libfabric", "bare"]
 
 
 @dataclass(frozen=True)
 class Case:
     transport: Transport
-    test: Literal["lat", "rate", "burst", "bw", "put"]
+    test: Test
     size: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    messages_per_s: float
+    remark: str = ""
 
 
 def net_for(transport: Transport) -> list[str]:
     return ["--net", "shm" if transport == "shm" else "tcp0(lo)", "--no-auth"]
 
 
-class Railyard:
-    name = "Railyard"
-
-    def __init__(self, arguments: argparse.Namespace) -> None:
-        self.perf = program(arguments, "railyard-perf")
-        self.seconds: float = arguments.seconds
-        self.tails: dict[Case, list[float]] = defaultdict(list)  # p99 over the median
-
-    def run(self, case: Case) -> float | None:
-        """Its two processes take one of the allowed CPUs each."""
-        tests = {"burst": f"rate --burst {BURST}", "put": "bw --op put --mem lib"}
-        test = tests.get(case.test, case.test).split()
-        options: list[Word] = ["--size", case.size, "--seconds", f"{self.seconds:f}", "--json"]
-        row = json.loads(output_of(self.perf, *test, *options, *net_for(case.transport)))
-        if (drivers := {rail["driver"] for rail in row["rails"]}) != {case.transport}:
-            raise BenchError(f"railyard-perf used {drivers}, not {case.transport}")
-        if latency := row.get("latency_ns"):
-            self.tails[case].append(latency["p99"] / latency["p50"])
-            return float(1e9 / latency["mean"])
-        return float(row["messages_per_s"])
+def ucx_environment(transport: Transport) -> dict[str, str]:
+    if transport == "shm":
+        return {**os.environ, "UCX_TLS": "sm,self"}
+    return {**os.environ, "UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
 
 
-class Bare:
-    name = "Bare"
-
-    def __init__(self, arguments: argparse.Namespace) -> None:
-        self.program = program(arguments, "bare")
-        self.seconds: float = arguments.seconds
-
-    def run(self, case: Case) -> float | None:
-        count = BURST if case.test == "burst" else 1
-        if case.transport == "tcp":
-            test = "socket-lat" if case.test == "lat" else "socket-stream"
-        elif case.test in ("bw", "put"):
-            test = "memcpy"
-        elif case.test == "lat" and case.size <= 64:
-            test = "line"
-        else:
-            return None
-        return count * float(output_of(self.program, test, count * case.size, self.seconds))
+def best_methods(*command: Word, env: dict[str, str] | None = None) -> list[Outcome]:
+    """Of a program on tests/bench/process_pair.hpp. UCX logs to the same stream."""
+    results = map(
+        json.loads, re.findall(r"^{.*", output_of(*command, env=env), re.MULTILINE)
+    )
+    return [Outcome(result["messages_per_s"], result["method"]) for result in results]
 
 
-class Rival(ABC):
-    """A server and a client that take a count, not a time: so each run sizes the next."""
+class Contestant(ABC):
+    kind: Kind
+    tests: Collection[str] = get_args(Test)
 
-    name: str
-
-    def __init__(self, path: Path, arguments: argparse.Namespace) -> None:
-        self.program = path.absolute()
+    def __init__(self, name: str, path: Path, arguments: argparse.Namespace) -> None:
+        self.name, self.program = name, path
         self.cpus: list[int] = arguments.cpus
         self.seconds: float = arguments.seconds
+
+    @abstractmethod
+    def run(self, cases: list[Case]) -> list[Outcome]:
+        """The cases differ only in size, so that a program that is slow to start starts once."""
+
+
+class Railyard(Contestant):
+    kind = "railyard"
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        super().__init__("Railyard", program(arguments, "railyard-perf"), arguments)
+
+    def run(self, cases: list[Case]) -> list[Outcome]:
+        """Its two processes take one of the allowed CPUs each."""
+        first = cases[0]
+        tests = {
+            "burst": f"rate --burst {BURST}",
+            "call": "rate --op call",
+            "put": "rate --op put --mem lib",
+        }
+        words = tests.get(first.test, first.test).split() + net_for(first.transport)
+        sizes = ",".join(str(case.size) for case in cases)
+        text = output_of(
+            self.program,
+            *words,
+            "--size",
+            sizes,
+            "--seconds",
+            f"{self.seconds:f}",
+            "--json",
+        )
+        return [
+            self.outcome_of(json.loads(line), first.transport)
+            for line in text.splitlines()
+        ]
+
+    @staticmethod
+    def outcome_of(row: dict[str, Any], transport: Transport) -> Outcome:
+        if (drivers := {rail["driver"] for rail in row["rails"]}) != {transport}:
+            raise BenchError(f"railyard-perf used {drivers}, not {transport}")
+        if latency := row.get("latency_ns"):
+            tail = f"p99 {latency['p99'] / latency['p50']:.2f} x median"
+            return Outcome(1e9 / latency["mean"], tail)
+        return Outcome(row["messages_per_s"])
+
+
+class Bare(Contestant):
+    kind = "bare"
+    tests = ("lat", "rate", "burst", "bw", "put")
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        super().__init__("Bare", program(arguments, "bare"), arguments)
+
+    def run(self, cases: list[Case]) -> list[Outcome]:
+        return [self.run_one(case) for case in cases]
+
+    def run_one(self, case: Case) -> Outcome:
+        medium = "ring" if case.transport == "shm" else "socket"
+        test = f"{medium}-{'lat' if case.test == 'lat' else 'stream'}"
+        if case.test == "put":
+            test = "memcpy"
+        elif test == "ring-lat" and case.size <= 8:
+            test = "line"
+        count = BURST if case.test == "burst" else 1
+        [best] = best_methods(self.program, test, count * case.size, self.seconds)
+        return Outcome(count * best.messages_per_s, best.remark)
+
+
+class Ucx(Contestant):
+    """Our own program, which does the same work as railyard-perf. UCX has no bursts and no calls,
+    so for those it sends one message at a time, one way."""
+
+    kind = "ucx"
+    # Nobody reads a put, so ucx_perftest does the same work there.
+    tests = ("lat", "rate", "burst", "call", "bw")
+
+    def __init__(self, ucx: Installation, arguments: argparse.Namespace) -> None:
+        path = compile_ucx_program(ucx, program(arguments, "bare").parent)
+        super().__init__(f"UCX {ucx.version}", path, arguments)
+
+    def run(self, cases: list[Case]) -> list[Outcome]:
+        test = "lat" if cases[0].test == "lat" else "stream"
+        env = ucx_environment(cases[0].transport)
+        return best_methods(
+            self.program, test, self.seconds, *(c.size for c in cases), env=env
+        )
+
+
+class ServerAndClient(Contestant):
+    """Another project's pair of programs. They take a count, so each run sizes the next."""
+
+    def __init__(self, name: str, path: Path, arguments: argparse.Namespace) -> None:
+        super().__init__(name, path, arguments)
         self.rates: dict[Case, float] = {}
 
     @abstractmethod
     def iterate(self, case: Case, count: int) -> float: ...
 
-    def run(self, case: Case) -> float | None:
+    def run(self, cases: list[Case]) -> list[Outcome]:
+        return [self.run_one(case) for case in cases]
+
+    def run_one(self, case: Case) -> Outcome:
         if case not in self.rates:
-            self.rates[case] = self.iterate(case, max(min(10_000, (200 << 20) // case.size), 4))
+            first = 20_000 if case.transport == "shm" else 2000
+            self.rates[case] = self.iterate(
+                case, max(min(first, (50 << 20) // case.size), 4)
+            )
         rounds_per_s = self.rates[case] / (2 if case.test == "lat" else 1)
         self.rates[case] = self.iterate(case, max(int(rounds_per_s * self.seconds), 10))
-        return self.rates[case]
-
-    def version(self, tool: str, flag: str) -> str:
-        path = self.program.with_name(tool)
-        found = re.search(r"\d+\.\d+", output_of(path, flag) if path.exists() else "")
-        return found[0] if found else str(self.program)
+        return Outcome(self.rates[case])
 
     def pair(self, server_words: str, client_words: str, env: dict[str, str]) -> str:
         def on(cpu: int, words: str) -> list[str]:
-            return ["taskset", "--cpu-list", str(cpu), str(self.program), *words.split()]
+            return [
+                "taskset",
+                "--cpu-list",
+                str(cpu),
+                str(self.program),
+                *words.split(),
+            ]
 
-        env = {**os.environ, **env}
         listening = re.compile(rf":{PORT:04X} \S+ 0A ")
         deadline = time.monotonic() + PATIENCE_S
         command = on(self.cpus[1], server_words)
@@ -114,7 +194,7 @@ class Rival(ABC):
                 while not listening.search(Path("/proc/self/net/tcp").read_text()):
                     if server.poll() is not None or time.monotonic() > deadline:
                         raise BenchError(f"{self.program} did not start to listen")
-                    time.sleep(0.02)
+                    time.sleep(0.005)
                 text = output_of(*on(self.cpus[0], client_words), env=env)
                 server.wait(PATIENCE_S)
                 return text
@@ -122,19 +202,24 @@ class Rival(ABC):
                 server.kill()
 
 
-class Ucx(Rival):
-    def __init__(self, path: Path, arguments: argparse.Namespace) -> None:
-        super().__init__(path, arguments)
-        self.name = f"UCX {self.version('ucx_info', '-v')}"
+class UcxPerftest(ServerAndClient):
+    kind = "perftest"
+
+    def __init__(self, ucx: Installation, arguments: argparse.Namespace) -> None:
+        super().__init__(
+            f"ucx_perftest {ucx.version}", ucx.prefix / "bin/ucx_perftest", arguments
+        )
 
     def iterate(self, case: Case, count: int) -> float:
-        env = {"UCX_TLS": "sm,self"}
-        if case.transport == "tcp":
-            env = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
-        test = {"lat": "ucp_am_lat", "put": "ucp_put_bw"}.get(case.test, "tag_bw")
+        latency = "ucp_am_lat" if case.size <= SMALL else "tag_lat"
+        test = {"lat": latency, "put": "ucp_put_bw"}.get(case.test, "tag_bw")
         options = f"127.0.0.1 -t {test} -s {case.size} -n {count} -w {max(count // 10, 2)} -v -f"
-        text = self.pair(f"-p {PORT}", f"-p {PORT} {options}", env)
-        rows = list(csv.DictReader(re.findall(r"^ *(?:iterations|\d+),.*", text, re.MULTILINE)))
+        text = self.pair(
+            f"-p {PORT}", f"-p {PORT} {options}", ucx_environment(case.transport)
+        )
+        rows = list(
+            csv.DictReader(re.findall(r"^ *(?:iterations|\d+),.*", text, re.MULTILINE))
+        )
         if not rows:
             raise BenchError(f"{self.program} printed no result:\n{text}")
         # Each is rounded: the rate to whole messages, and the time to nanoseconds.
@@ -142,18 +227,22 @@ class Ucx(Rival):
         return rate if time_us < 10 else 1e6 / time_us
 
 
-class Libfabric(Rival):
-    def __init__(self, path: Path, arguments: argparse.Namespace) -> None:
-        super().__init__(path, arguments)
-        self.name = f"libfabric {self.version('fi_info', '--version')}"
+class Libfabric(ServerAndClient):
+    kind = "libfabric"
+    tests = ("lat",)
 
-    def run(self, case: Case) -> float | None:
-        return super().run(case) if case.test == "lat" else None
+    def __init__(self, libfabric: Installation, arguments: argparse.Namespace) -> None:
+        super().__init__(
+            f"libfabric {libfabric.version}", Path("fi_pingpong"), arguments
+        )
+        self.env = {**os.environ, **libfabric_environment(libfabric.prefix)}
 
     def iterate(self, case: Case, count: int) -> float:
         provider = "-p shm -e rdm" if case.transport == "shm" else "-p tcp -e msg"
         options = f"{provider} -S {case.size} -I {count}"
-        text = self.pair(f"-B {PORT} {options}", f"-P {PORT} {options} 127.0.0.1", {})
+        text = self.pair(
+            f"-B {PORT} {options}", f"-P {PORT} {options} 127.0.0.1", self.env
+        )
         lines = [line.split() for line in text.splitlines()]
         if len(lines) < 2 or "usec/xfer" not in lines[0]:
             raise BenchError(f"{self.program} printed no result:\n{text}")

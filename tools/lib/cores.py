@@ -9,16 +9,23 @@ import math
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from statistics import median
+from typing import TypeVar
 
-from benchmarks import output_of, program, running
+from benchmarks import program, running
+from contestants import best_methods
 
-SAMPLES = 100
-MOST_DRAWS = 100
+SAMPLES = 60
 LEAST_CONTRAST = 2.5
+MOST_TRIES = 3
+# For one placement, so that a host that seldom offers it cannot prolong the comparison.
+MOST_SECONDS_LOST = 20
 # It gives way at once, also to a worker that yields.
 LOOP = "import os\nwhile True: os.sched_yield()"
+
+T = TypeVar("T")
 
 
 class Cores:
@@ -29,21 +36,9 @@ class Cores:
             stack.enter_context(running("taskset", "--cpu-list", cpu, *loop))
             for cpu in arguments.cpus
         ]
-        times = sorted(self.draw() for _ in range(SAMPLES))
-        low, high = times[1], times[-5]
-        self.border = math.sqrt(low * high) if high > LEAST_CONTRAST * low else math.inf
-        groups: dict[str, list[float]] = {}
-        for each in times:
-            groups.setdefault(self.name_of(each), []).append(each)
-        self.placements = {name: median(group) for name, group in groups.items()}  # in ns
 
     def line_ns(self) -> float:
-        return 1e9 / float(output_of(self.bare, "line", 8, 0.003))
-
-    def name_of(self, line_ns: float) -> str:
-        if self.border == math.inf:
-            return "fixed"
-        return "close" if line_ns < self.border else "apart"
+        return 1e9 / best_methods(self.bare, "line", 8, 0.002)[0].messages_per_s
 
     def draw(self) -> float:
         for order in (signal.SIGSTOP, signal.SIGCONT):
@@ -52,9 +47,60 @@ class Cores:
             time.sleep(0.01)
         return self.line_ns()
 
-    def are(self, placement: str) -> bool:
-        return self.name_of(self.line_ns()) == placement
+    def placements(self) -> list["Placement"]:
+        """Close and apart, or only one if the cores do not move."""
+        times = sorted(self.draw() for _ in range(SAMPLES))
+        low, high = times[1], times[-4]
+        if high < LEAST_CONTRAST * low:
+            return [Placement(self, "fixed")]
+        border = math.sqrt(low * high)
+        return [Placement(self, "close", 0, border), Placement(self, "apart", border)]
 
-    def seek(self, placement: str) -> bool:
-        draws = (self.name_of(self.draw()) == placement for _ in range(MOST_DRAWS))
-        return self.are(placement) or any(draws)
+
+class Placement:
+    """A range of times for a cache line, within which runs are made."""
+
+    def __init__(
+        self, cores: Cores, name: str, low_ns: float = 0, high_ns: float = math.inf
+    ):
+        self.cores, self.name, self.low_ns, self.high_ns = cores, name, low_ns, high_ns
+        self.seconds_lost = 0.0
+        self.strays = 0  # runs that were not made in this placement
+        self.times_ns: list[float] = []
+
+    def holds(self, line_ns: float) -> bool:
+        return self.low_ns <= line_ns < self.high_ns
+
+    def seek(self) -> bool:
+        start = time.monotonic()
+        found = self.holds(self.cores.line_ns())
+        while (
+            not found
+            and self.seconds_lost + time.monotonic() - start < MOST_SECONDS_LOST
+        ):
+            found = self.holds(self.cores.draw())
+        self.seconds_lost += time.monotonic() - start
+        return found
+
+    def run(self, run_once: Callable[[], T]) -> tuple[T, float]:
+        """With a line's time just after it. It is repeated if the cores moved meanwhile."""
+        for _ in range(MOST_TRIES):
+            placed = (
+                bool(self.times_ns and self.holds(self.times_ns[-1])) or self.seek()
+            )
+            start = time.monotonic()
+            result = run_once()
+            self.times_ns.append(self.cores.line_ns())
+            if placed and self.holds(self.times_ns[-1]):
+                break
+            self.seconds_lost += time.monotonic() - start
+            if self.seconds_lost >= MOST_SECONDS_LOST:
+                self.strays += 1
+                break
+        else:
+            self.strays += 1
+        return result, self.times_ns[-1]
+
+    def summary(self) -> str:
+        strays = f" In {self.strays} runs they were not kept so." if self.strays else ""
+        return f"Cores {self.name}: a cache line took {median(self.times_ns):.0f} ns.{strays}"

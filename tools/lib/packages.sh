@@ -12,7 +12,7 @@ check_packages=(
   "${test_libraries[@]}"
   clang-format-19 clang-tidy-22 clang-tools-22 shellcheck mypy python3-venv mold git jq iproute2 nftables
   opensm ibsim-utils libumad2sim0 infiniband-diags
-  ibverbs-utils rdmacm-utils ucx-utils perftest libfabric-bin python3-pyverbs
+  ibverbs-utils rdmacm-utils ucx-utils libucx-dev perftest libfabric-bin python3-pyverbs
   rsync strace openmpi-bin acl
 )
 fuzz_packages=(clang-19 libclang-rt-19-dev llvm-19)
