@@ -5,37 +5,58 @@
 namespace railyard {
 namespace {
 
-// Small slots go round this much of the ring while the reader keeps up, and so stay in cache.
-// Longer ones are quicker in lines that have left the reader's.
+// Small slots go round this much of the ring while the reader keeps up, so that a lane of small
+// messages touches little memory. Longer ones are quicker in lines that have left the reader's
+// cache, and use the whole ring.
 constexpr std::size_t hot_size = 256 * kib;
-constexpr std::size_t small_slot_size = 2 * kib;
+constexpr std::size_t small_slot_size = 128;
 // Past `hot_size`, how far the writer goes before it looks again for a chance to wrap.
 constexpr std::size_t look_interval = 32 * kib;
+// Keeps a poll short.
+constexpr std::size_t max_fetch_size = 32 * kib;
+
+/// Loads each line, since the processor may drop a prefetch.
+void fetch(Bytes bytes) {
+  for (std::size_t offset = 0; offset < bytes.size(); offset += cache_line) {
+    static_cast<void>(std::byte{*static_cast<const volatile std::byte*>(&bytes[offset])});
+  }
+}
 
 }  // namespace
 
-bool RingWriter::make_room(std::size_t slot_size) {
-  if (!learn_read_position()) {
-    return false;
+MutableBytes RingWriter::make_room(std::byte* frame, std::size_t size) {
+  const std::size_t slot_size = SharedRing::slot_size(size);
+  auto offset = static_cast<std::size_t>(frame - first_frame());
+  const bool leaves_hot_part = offset + slot_size > hot_size && slot_size <= small_slot_size;
+  // A look at the reader's line is a cache miss, so it is made only if it can change the answer.
+  if (leaves_hot_part || offset + slot_size > free_end()) {
+    if (!learn_read_position(offset)) {
+      return {frame, 0};
+    }
+    // Nothing is free at the start until the reader has passed the last marker.
+    const std::size_t free_at_start = std::max(read_position_, lap_) - lap_;
+    if (offset + slot_size > SharedRing::frames_end
+            ? free_at_start >= round_up(slot_size, cache_line)
+            : leaves_hot_part && free_at_start >= hot_size / 2) {
+      publish(frame, SharedRing::wrap_marker);
+      start_lap(lap_ + SharedRing::capacity);
+      frame = first_frame();
+      offset = 0;
+    }
   }
-  if (should_wrap(slot_size)) {
-    publish(SharedRing::wrap_marker);
-    lap_ += SharedRing::capacity;
-    offset_ = 0;
-  }
-  const std::size_t free_end =
-      std::min(read_position_ + SharedRing::capacity - lap_, SharedRing::frames_end);
-  limit_ = std::min(free_end, std::max(hot_size, offset_ + slot_size + look_interval));
-  if (offset_ + slot_size > limit_) {
+  const std::size_t end = std::min(
+      free_end(), std::max(hot_size, round_up(offset + slot_size + look_interval, cache_line)));
+  if (offset + slot_size > end) {
     stalled_at_ = read_position_;
-    return false;
+    return {frame, 0};
   }
-  return true;
+  return {frame, end - offset - sizeof(SharedRing::Slot)};
 }
 
-bool RingWriter::learn_read_position() {
+bool RingWriter::learn_read_position(std::size_t offset) {
   const std::uint64_t position = ring_->read_position.load(std::memory_order_acquire);
-  if (position < read_position_ || position > lap_ + offset_ || position % cache_line != 0) {
+  if (position < read_position_ || position > lap_ + offset ||
+      position % SharedRing::slot_alignment != 0) {
     corrupt_ = true;
     return false;
   }
@@ -43,32 +64,44 @@ bool RingWriter::learn_read_position() {
   return true;
 }
 
-bool RingWriter::should_wrap(std::size_t slot_size) const {
-  if (read_position_ < lap_) {
-    return false;  // the reader has yet to pass the last marker
-  }
-  const std::size_t free_at_start = read_position_ - lap_;
-  const std::size_t end = offset_ + slot_size;
-  if (end > SharedRing::frames_end) {
-    return free_at_start >= slot_size;
-  }
-  return end > hot_size && slot_size <= small_slot_size && free_at_start >= hot_size / 2;
+/// The offset at which free room ends. It is that of a line, so a frame that fits has room for its
+/// padding too.
+std::size_t RingWriter::free_end() const {
+  const std::uint64_t free_lines_end = read_position_ - read_position_ % cache_line;
+  return std::min(free_lines_end + SharedRing::capacity - lap_, SharedRing::frames_end);
 }
 
-Bytes RingReader::wrap(std::uint64_t size) {
-  if (size != SharedRing::wrap_marker || offset_ == 0) {
+Bytes RingReader::next_unusual(std::uint64_t word) {
+  if (word == SharedRing::wrap_marker && offset_ != 0) {
+    lap_stamp_ += SharedRing::capacity;
+    offset_ = 0;
+    return next();
+  }
+  const std::size_t size = word ^ (SharedRing::padded | SharedRing::timed);
+  if (!fits(size)) {
     corrupt_ = true;
     return {};
   }
-  lap_ += SharedRing::capacity;
-  offset_ = 0;
-  ++stamp_;
-  return next();
+  const Bytes sample(frame(), std::min(size, max_timed_size));
+  const Clock::time_point start = Clock::now();
+  fetch(sample);
+  ring_->fetch_cost.store(cost_of(Clock::now() - start, sample.size()), std::memory_order_relaxed);
+  return take(size, true);
+}
+
+void RingReader::fetch_announced() {
+  const std::size_t size = ring_->slot_at(offset_).size.load(std::memory_order_relaxed);
+  const std::size_t done = std::max(fetched_, position()) - position();
+  if (fits(size) && size > done) {
+    const std::size_t more = std::min(size - done, max_fetch_size);
+    fetch({frame() + done, more});
+    fetched_ = position() + done + more;
+  }
 }
 
 void RingReader::audit() {
   // The writer stores a stamp in its slot before it stores it here.
-  if (ring_->last_stamp.load(std::memory_order_acquire) >= stamp_ && !ready()) {
+  if (ring_->last_stamp.load(std::memory_order_acquire) >= awaited_stamp() && !ready()) {
     corrupt_ = true;
   }
 }

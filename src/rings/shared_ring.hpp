@@ -20,31 +20,43 @@ struct SharedRing {
   static constexpr std::size_t max_frame_size = mib + 64;
   /// Frames end here, so that a wrap marker always fits behind them.
   static constexpr std::size_t frames_end = capacity - cache_line;
-  /// The size of a slot that sends the reader back to the start.
-  static constexpr std::uint64_t wrap_marker = UINT64_MAX;
+  static constexpr std::size_t slot_alignment = 8;
   /// Processors fetch lines in pairs.
   static constexpr std::size_t spacing = 2 * cache_line;
 
-  /// A frame follows its header. Slots start on cache lines.
+  /// The header in front of each frame.
   struct Slot {
-    /// The ring's salt plus the slot's ordinal. Neither an old slot nor an old payload matches it,
+    /// The ring's salt plus the slot's position. Neither an old slot nor an old payload matches it,
     /// so nobody has to clear them.
     std::atomic<std::uint64_t> stamp;
+    /// The frame's size in the low half, and flags in the high half.
     std::atomic<std::uint64_t> size;
   };
 
+  /// A flag: the next slot starts on a cache line.
+  static constexpr std::uint64_t padded = std::uint64_t{1} << 32U;
+  /// A flag: the writer wants to know how long this frame takes to reach the reader's cache.
+  static constexpr std::uint64_t timed = std::uint64_t{1} << 33U;
+  /// The size of a slot that sends the reader back to the start.
+  static constexpr std::uint64_t wrap_marker = UINT64_MAX;
+  /// Added to the stamp of a slot that is still being filled. Its size then says how far.
+  static constexpr std::uint64_t filling = 1;
+
+  /// The room that a frame takes if it is not padded.
   static constexpr std::size_t slot_size(std::size_t frame_size) {
-    return round_up(sizeof(Slot) + frame_size, cache_line);
+    return round_up(sizeof(Slot) + frame_size, slot_alignment);
   }
   /// Keeps stamps away from zero, which fresh memory holds.
   static constexpr std::uint64_t first_stamp(std::uint64_t salt) {
     return (salt >> 2U) | (std::uint64_t{1} << 63U);
   }
+  static Slot& slot_of(std::byte* frame) { return *(reinterpret_cast<Slot*>(frame) - 1); }
   Slot& slot_at(std::size_t offset) { return *reinterpret_cast<Slot*>(slots.data() + offset); }
 
-  // The writer's line. The reader comes here only to park.
+  // The writer's line. The reader comes here only to park, and after a timed frame.
   alignas(spacing) std::atomic<std::uint64_t> last_stamp;
-  std::atomic<std::uint64_t> reader_parked;  ///< the stamp that it waits for, or 0
+  std::atomic<std::uint64_t> reader_parked;  ///< the stamp that the reader waits for, or 0
+  std::atomic<std::uint64_t> fetch_cost;     ///< of the last timed frame, or 0 until it is known
 
   // The reader's line. The writer comes here only when short of room.
   alignas(spacing) std::atomic<std::uint64_t> read_position;  ///< laps * capacity + offset
@@ -57,40 +69,81 @@ static_assert(sizeof(SharedRing::Slot) == 16);
 static_assert(sizeof(SharedRing) == 2 * SharedRing::spacing + SharedRing::capacity);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
 // Wherever an empty ring stands, the longest frame fits either behind or before that place.
-static_assert(2 * SharedRing::slot_size(SharedRing::max_frame_size) <= SharedRing::frames_end);
+static_assert(2 * (SharedRing::slot_size(SharedRing::max_frame_size) + cache_line) <=
+              SharedRing::frames_end);
 
 // Either end may stop polling: `park`, then `sleeper_barrier`, then look again. The other end, once
 // it has published, runs `waker_barrier` and asks `take_sleeper` whether it must wake it.
 
-/// The writing end, for one thread.
+/// The writing end, for one thread. The caller keeps the place of the next frame, and passes it to
+/// each call as `frame`, so that a send updates only one copy of it.
 class RingWriter {
  public:
   RingWriter(SharedRing& ring, std::uint64_t salt)
-      : ring_(&ring), stamp_(SharedRing::first_stamp(salt)) {}
-
-  /// Room for a frame of 1 to `max_frame_size` bytes; null if the ring is full or corrupt.
-  std::byte* claim(std::size_t size) {
-    const std::size_t slot_size = SharedRing::slot_size(size);
-    if (offset_ + slot_size > limit_ && !make_room(slot_size)) [[unlikely]] {
-      return nullptr;
-    }
-    // The reader polls this line. Taking it back starts now, while the frame is put together.
-    prefetch_for_write(ring_->slots.data() + offset_);
-    return ring_->slots.data() + offset_ + sizeof(SharedRing::Slot);
+      : ring_(&ring), first_stamp_(SharedRing::first_stamp(salt)) {
+    start_lap(0);
   }
 
-  /// Publishes the first `size` bytes of the last claim.
-  void commit(std::size_t size) {
-    publish(size);
-    offset_ += SharedRing::slot_size(size);
-    if (offset_ + prefetch_distance < limit_) {
-      prefetch_for_write(ring_->slots.data() + offset_ + prefetch_distance);
-    }
+  [[nodiscard]] std::byte* first_frame() const {
+    return ring_->slots.data() + sizeof(SharedRing::Slot);
   }
 
-  /// Whether a claim has failed, and `resume` has not yet succeeded.
+  /// Looks for room for a frame of 1 to `max_frame_size` bytes. The result starts at the next
+  /// frame's place, which may have moved, and is empty if the ring is full or corrupt. Any number
+  /// of frames may follow each other, as long as each ends within it.
+  MutableBytes make_room(std::byte* frame, std::size_t size);
+
+  /// Publishes the `size` bytes at `frame`, and returns the next frame's place.
+  std::byte* commit(std::byte* frame, std::size_t size) {
+    auto next_slot = round_up(address_of(frame) + size, SharedRing::slot_alignment);
+    const std::uint64_t flags = flags_;
+    if (flags != 0) {
+      next_slot = round_up(next_slot, cache_line);
+      flags_ = 0;
+    }
+    publish(frame, size | flags);
+    // As many lines as this frame took are asked for ahead, since each would be a miss. A long
+    // frame is left to the processor's own prefetcher.
+    if (size <= max_prefetched_size) [[likely]] {
+      std::uintptr_t line = address_of(frame);
+      do {
+        prefetch_for_write(reinterpret_cast<std::byte*>(line + prefetch_distance));
+        line += cache_line;
+      } while (line <= next_slot);
+    }
+    return reinterpret_cast<std::byte*>(next_slot + sizeof(SharedRing::Slot));
+  }
+
+  /// Frames that follow each other closely share cache lines, which is best for their rate. A frame
+  /// on its own is quickest from the start of a line, so the first frame after this call is padded.
+  /// Returns whether there has been a frame since the last call.
+  bool end_burst() {
+    const bool sent = flags_ == 0;
+    flags_ |= SharedRing::padded;
+    return sent;
+  }
+  /// Whether the next frame is the first since `end_burst`, and is not timed.
+  [[nodiscard]] bool starts_burst() const { return flags_ == SharedRing::padded; }
+
+  /// Lets a waiting reader start to fetch the first `size` bytes of an uncommitted frame.
+  void announce(std::byte* frame, std::size_t size) const {
+    SharedRing::Slot& slot = SharedRing::slot_of(frame);
+    slot.size.store(size, std::memory_order_relaxed);
+    slot.stamp.store(stamp_of(frame) + SharedRing::filling, std::memory_order_relaxed);
+  }
+
+  /// Has the reader time the next frame. Its answer appears in `fetch_cost`.
+  void time_next_frame() {
+    ring_->fetch_cost.store(0, std::memory_order_relaxed);
+    flags_ = SharedRing::padded | SharedRing::timed;
+  }
+  [[nodiscard]] std::uint64_t fetch_cost() const {
+    return ring_->fetch_cost.load(std::memory_order_relaxed);
+  }
+
+  /// Whether `make_room` has failed, and `resume` has not been called since.
   [[nodiscard]] bool stalled() const { return stalled_at_.has_value(); }
-  /// Whether the reader has freed room since that claim.
+  /// Whether the reader has freed room since that failure.
   [[nodiscard]] bool can_resume() const {
     return stalled() && ring_->read_position.load(std::memory_order_relaxed) != *stalled_at_;
   }
@@ -99,37 +152,50 @@ class RingWriter {
 
   void park() { ring_->writer_parked.store(stalled() ? 1 : 0, std::memory_order_relaxed); }
   void unpark() { ring_->writer_parked.store(0, std::memory_order_relaxed); }
+  [[nodiscard]] bool reader_parked() const {
+    return ring_->reader_parked.load(std::memory_order_relaxed) != 0;
+  }
   /// True once for each time that the reader parked and has something to read.
-  bool take_sleeper() {
+  bool take_sleeper(const std::byte* frame) {
     const std::uint64_t awaited = ring_->reader_parked.load(std::memory_order_relaxed);
-    if (awaited == 0 || awaited == stamp_) [[likely]] {
-      return false;
-    }
-    return ring_->reader_parked.exchange(0) != 0;
+    return awaited != 0 && awaited != stamp_of(frame) && ring_->reader_parked.exchange(0) != 0;
   }
 
  private:
   /// Far enough ahead not to take away the line that the reader polls.
   static constexpr std::size_t prefetch_distance = 12 * cache_line;
+  static constexpr std::size_t max_prefetched_size = kib;
 
-  void publish(std::uint64_t size) {
-    SharedRing::Slot& slot = ring_->slot_at(offset_);
-    slot.size.store(size, std::memory_order_relaxed);
-    slot.stamp.store(stamp_, std::memory_order_release);           // to RingReader::ready
-    ring_->last_stamp.store(stamp_++, std::memory_order_release);  // to RingReader::audit
+  static std::uintptr_t address_of(const std::byte* place) {
+    return reinterpret_cast<std::uintptr_t>(place);
+  }
+  [[nodiscard]] std::uint64_t stamp_of(const std::byte* frame) const {
+    return stamp_bias_ + address_of(frame);
+  }
+  void start_lap(std::uint64_t position) {
+    lap_ = position;
+    stamp_bias_ = first_stamp_ + lap_ - address_of(first_frame());
   }
 
-  bool make_room(std::size_t slot_size);
-  bool learn_read_position();
-  [[nodiscard]] bool should_wrap(std::size_t slot_size) const;
+  void publish(std::byte* frame, std::uint64_t size) {
+    SharedRing::Slot& slot = SharedRing::slot_of(frame);
+    SharedRing& ring = *ring_;
+    const std::uint64_t stamp = stamp_of(frame);
+    slot.size.store(size, std::memory_order_relaxed);
+    slot.stamp.store(stamp, std::memory_order_release);       // to RingReader::ready
+    ring.last_stamp.store(stamp, std::memory_order_release);  // to RingReader::audit
+  }
+
+  bool learn_read_position(std::size_t offset);
+  [[nodiscard]] std::size_t free_end() const;
 
   SharedRing* ring_;
-  std::uint64_t stamp_;
-  std::size_t offset_ = 0;
-  std::size_t limit_ = 0;  ///< slots can end here without another look at the reader
+  std::uint64_t stamp_bias_ = 0;              ///< a frame's stamp less its address, in this lap
+  std::uint64_t flags_ = SharedRing::padded;  ///< for the next frame
+  std::uint64_t first_stamp_;
   std::uint64_t lap_ = 0;  ///< the position of offset 0
   std::uint64_t read_position_ = 0;
-  std::optional<std::uint64_t> stalled_at_;  ///< the read position when a claim failed
+  std::optional<std::uint64_t> stalled_at_;  ///< the read position when `make_room` failed
   bool corrupt_ = false;
 };
 
@@ -137,42 +203,42 @@ class RingWriter {
 class RingReader {
  public:
   RingReader(SharedRing& ring, std::uint64_t salt)
-      : ring_(&ring), stamp_(SharedRing::first_stamp(salt)) {}
+      : ring_(&ring), first_stamp_(SharedRing::first_stamp(salt)), lap_stamp_(first_stamp_) {}
 
   /// Whether a slot waits. It may be only a wrap marker.
-  [[nodiscard]] bool ready() const {
-    return ring_->slot_at(offset_).stamp.load(std::memory_order_acquire) == stamp_;
-  }
+  [[nodiscard]] bool ready() const { return slot_stamp() == awaited_stamp(); }
 
   /// The next frame, in place and valid until `release`. Empty if there is none, or it is corrupt.
   Bytes next() {
     if (!ready()) {
       return {};
     }
-    const std::uint64_t size = ring_->slot_at(offset_).size.load(std::memory_order_relaxed);
-    const std::size_t end = offset_ + SharedRing::slot_size(size);
-    if (size - 1 >= SharedRing::max_frame_size || end > SharedRing::frames_end) [[unlikely]] {
-      return wrap(size);
+    const std::uint64_t word = ring_->slot_at(offset_).size.load(std::memory_order_relaxed);
+    const std::size_t size = word & ~SharedRing::padded;
+    if (!fits(size)) [[unlikely]] {
+      return next_unusual(word);
     }
-    const Bytes frame(ring_->slots.data() + offset_ + sizeof(SharedRing::Slot), size);
-    offset_ = end;
-    ++stamp_;
-    // The miss on the next slot overlaps the handling of this one.
-    __builtin_prefetch(ring_->slots.data() + end);
-    return frame;
+    return take(size, size != word);
   }
+
+  /// Whether the writer has announced a part of the next frame.
+  [[nodiscard]] bool filling() const {
+    return slot_stamp() == awaited_stamp() + SharedRing::filling;
+  }
+  /// Brings more of that part into this core's cache, while the writer copies the rest.
+  void fetch_announced();
 
   /// Gives back the room of everything read so far.
   void release() {
     // To RingWriter::learn_read_position.
-    ring_->read_position.store(lap_ + offset_, std::memory_order_release);
+    ring_->read_position.store(position(), std::memory_order_release);
   }
 
   /// Finds a damaged stamp, which would otherwise look like an empty ring for ever.
   void audit();
   [[nodiscard]] bool corrupt() const { return corrupt_; }
 
-  void park() { ring_->reader_parked.store(stamp_, std::memory_order_relaxed); }
+  void park() { ring_->reader_parked.store(awaited_stamp(), std::memory_order_relaxed); }
   void unpark() { ring_->reader_parked.store(0, std::memory_order_relaxed); }
   /// True once for each time that the writer parked while stalled.
   bool take_sleeper() {
@@ -181,13 +247,46 @@ class RingReader {
   }
 
  private:
-  Bytes wrap(std::uint64_t size);
+  [[nodiscard]] std::uint64_t slot_stamp() const {
+    return ring_->slot_at(offset_).stamp.load(std::memory_order_acquire);
+  }
+  [[nodiscard]] std::uint64_t awaited_stamp() const { return lap_stamp_ + offset_; }
+  [[nodiscard]] std::uint64_t position() const { return awaited_stamp() - first_stamp_; }
+  [[nodiscard]] const std::byte* frame() const {
+    return ring_->slots.data() + offset_ + sizeof(SharedRing::Slot);
+  }
+  [[nodiscard]] bool fits(std::size_t size) const {
+    return size - 1 < SharedRing::max_frame_size &&
+           offset_ + SharedRing::slot_size(size) <= SharedRing::frames_end;
+  }
+
+  Bytes take(std::size_t size, bool padded) {
+    const Bytes taken(frame(), size);
+    offset_ += SharedRing::slot_size(size);
+    if (padded) {
+      offset_ = round_up(offset_, cache_line);
+    }
+    // The miss on the next slot overlaps the handling of this one.
+    __builtin_prefetch(ring_->slots.data() + offset_);
+    return taken;
+  }
+
+  Bytes next_unusual(std::uint64_t word);
 
   SharedRing* ring_;
-  std::uint64_t stamp_;
+  std::uint64_t first_stamp_;
+  std::uint64_t lap_stamp_;  ///< the stamp of offset 0 in this lap
   std::size_t offset_ = 0;
-  std::uint64_t lap_ = 0;
+  std::uint64_t fetched_ = 0;  ///< the position that `fetch_announced` has reached
   bool corrupt_ = false;
 };
+
+/// Timed copies and fetches cover no more than this, so that timing a long frame costs little.
+inline constexpr std::size_t max_timed_size = 64 * kib;
+
+/// A time in proportion to a size: nanoseconds for each MiB, and never 0.
+constexpr std::uint64_t cost_of(Duration time, std::size_t size) {
+  return 1 + static_cast<std::uint64_t>(time.count()) * mib / size;
+}
 
 }  // namespace railyard

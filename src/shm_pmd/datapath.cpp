@@ -10,33 +10,30 @@ namespace {
 constexpr std::size_t batch_frames = 64;
 constexpr std::size_t batch_bytes = 64 * kib;
 
+// A reader that polls right behind a stream of frames takes each line away from the writer several
+// times. So once it has caught up with one, it leaves the ring alone for this long.
+constexpr auto backoff_time = std::chrono::nanoseconds(2500);
+
 }  // namespace
 
 std::byte* Lane::make_room(std::size_t size) {
   if (failed()) [[unlikely]] {
     return nullptr;
   }
-  std::byte* const room = writer_.claim(size);
-  if (room == nullptr) [[unlikely]] {
+  const MutableBytes room = writer_.make_room(ready_, size);
+  ready_ = room.data();
+  ready_end_ = ready_ + room.size();
+  if (room.empty()) [[unlikely]] {
     on_full();
+    return nullptr;
   }
-  return room;
+  return ready_;
 }
 
-/// A core on another die or socket reads from memory several times faster than from this one's
-/// cache. That is worth the half that one which shares the cache loses.
-void Lane::copy_in(std::byte* to, Bytes payload) {
-  std::size_t done = (0 - reinterpret_cast<std::uintptr_t>(to)) % cache_line;
-  std::memcpy(to, payload.data(), done);
-  for (; payload.size() - done >= cache_line; done += cache_line) {
-    stream_line(to + done, payload.data() + done);
-  }
-  std::memcpy(to + done, payload.data() + done, payload.size() - done);
-  full_barrier();
-}
+void Lane::copy_in(std::byte* to, Bytes payload) { payloads_.write(writer_, ready_, to, payload); }
 
 void Lane::commit(std::size_t size, pmd::Flush flush) {
-  writer_.commit(size);
+  ready_ = writer_.commit(ready_, size);
   if (flush == pmd::Flush::now) {
     Lane::flush();
   }
@@ -44,16 +41,25 @@ void Lane::commit(std::size_t size, pmd::Flush flush) {
 
 void Lane::flush() {
   waker_barrier(sleeper_pays_);
-  if (writer_.take_sleeper()) [[unlikely]] {
+  if (writer_.reader_parked()) [[unlikely]] {
+    wake_reader();
+  }
+}
+
+[[gnu::noinline]] void Lane::wake_reader() {
+  if (writer_.take_sleeper(ready_)) {
     wake_peer();
   }
 }
 
-inline std::size_t Lane::deliver() {
+[[gnu::noinline]] std::size_t Lane::deliver(Deadline now) {
   std::size_t frames = 0;
   for (std::size_t bytes = 0; frames < batch_frames && bytes < batch_bytes && !failed(); ++frames) {
     const Bytes frame = reader_.next();
     if (frame.empty()) {
+      if (frames > 1) {
+        backoff_ends_ = now + backoff_time;
+      }
       break;
     }
     bytes += frame.size();
@@ -71,8 +77,18 @@ inline std::size_t Lane::deliver() {
   return frames;
 }
 
-inline std::size_t Lane::poll() {
-  std::size_t work = reader_.ready() ? deliver() : 0;
+inline std::size_t Lane::poll(Deadline now) {
+  if (writer_.end_burst()) {
+    backoff_ends_ = {};  // An answer may be on its way.
+  }
+  std::size_t work = 0;
+  if (now < backoff_ends_) {
+    work = 1;  // A poll that reports no work has found the ring empty.
+  } else if (reader_.ready()) {
+    work = deliver(now);
+  } else if (reader_.filling()) [[unlikely]] {
+    reader_.fetch_announced();
+  }
   if (writer_.can_resume()) [[unlikely]] {
     writer_.resume();
     busy_ = true;
@@ -90,7 +106,7 @@ std::size_t Port::poll(Deadline now) {
     attend(now);
   }
   for (Lane* lane = active_.front(); lane != nullptr;) {
-    work += lane->poll();
+    work += lane->poll(now);
     Lane& polled = *std::exchange(lane, active_.next(*lane));
     if (polled.failed()) [[unlikely]] {
       retire(polled);
@@ -113,6 +129,26 @@ std::optional<pmd::Import> Lane::import(const pmd::RemoteMemory& memory, std::si
 
 pmd::CopyState Lane::read(std::span<const pmd::Copy> copies, std::uint64_t /*cookie*/) {
   return usable() ? copier_.read(copies) : pmd::CopyState::refused;
+}
+
+bool Lane::prefers_read(std::size_t size) const {
+  if (size <= SharedRing::max_frame_size) {
+    return true;  // It was offered for want of credits, which its chunks would need too.
+  }
+  const Chooser<Fetch>& chooser = fetches_[size];
+  return chooser.due().value_or(chooser.current()) == Fetch::read;
+}
+
+void Lane::note_fetch(std::size_t size, bool by_read, Duration time) {
+  if (size <= SharedRing::max_frame_size) {
+    return;
+  }
+  Chooser<Fetch>& chooser = fetches_[size];
+  if (chooser.due() == (by_read ? Fetch::read : Fetch::frames)) {
+    chooser.record(cost_of(time, size));
+  } else {
+    chooser.count(1);
+  }
 }
 
 pmd::CopyState Lane::write(std::span<const pmd::Copy> copies, std::uint64_t /*cookie*/) {

@@ -9,8 +9,8 @@
 namespace railyard::shm {
 namespace {
 
-// Of the packets and of the segment's layout. A refusal looks the same in every version.
-constexpr std::uint8_t version = 1;
+// This covers the packets and the segment's layout. A refusal looks the same in every version.
+constexpr std::uint8_t version = 2;
 constexpr std::uint8_t no_error = 0;
 constexpr std::size_t max_detail_size = max_handshake_size - 2;
 

@@ -30,7 +30,9 @@ Lane::Lane(LaneParts parts)
       writer_(gate_->ours().ring, parts.own_salt),
       reader_(gate_->theirs().ring, parts.peer_salt),
       sleeper_pays_(parts.sleeper_pays),
-      copier_(*gate_, *channel_, std::move(parts.attachment)) {}
+      copier_(*gate_, *channel_, std::move(parts.attachment)) {
+  ready_ = ready_end_ = writer_.first_frame();
+}
 
 Lane::~Lane() { gate_->fence(); }
 
@@ -45,6 +47,7 @@ void Lane::close() { fail(Errc::closed); }
 void Lane::fail(Error reason) {
   if (!failed()) {
     failure_ = std::move(reason);
+    ready_end_ = ready_;
     gate_->fence();
     port_->activate(*this);
   }

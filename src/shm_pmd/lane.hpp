@@ -6,12 +6,13 @@
 #include "base/list.hpp"
 #include "pmd/lane.hpp"
 #include "shm_pmd/copies.hpp"
+#include "shm_pmd/payload_writer.hpp"
 
 namespace railyard::shm {
 
 class Port;
 
-/// What a handshake yields.
+/// What a handshake yields, and a lane is made from.
 struct LaneParts {
   Role role;
   Mapping segment;
@@ -23,7 +24,8 @@ struct LaneParts {
   Attachment attachment;
 };
 
-/// A ring in each direction. It is in its port's list while active, and parked otherwise.
+/// A ring in each direction. Its port polls it while it is active. A quiet lane is parked instead,
+/// and the peer wakes it through the socket.
 class Lane final : public pmd::Lane, public ListHook<> {
  public:
   explicit Lane(LaneParts parts);
@@ -38,6 +40,8 @@ class Lane final : public pmd::Lane, public ListHook<> {
   std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size) override;
   pmd::CopyState read(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
   pmd::CopyState write(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
+  [[nodiscard]] bool prefers_read(std::size_t size) const override;
+  void note_fetch(std::size_t size, bool by_read, Duration time) override;
   void expect_cold_pages() override { copier_.expect_cold_pages(); }
   std::uint64_t stamp(unsigned group) override { return copier_.stamp(group); }
   bool stands(std::uint64_t stamp) override { return copier_.stands(stamp); }
@@ -51,11 +55,12 @@ class Lane final : public pmd::Lane, public ListHook<> {
   /// Takes wake-ups, files and the peer's hang-up from the socket, and makes the lane active.
   void drain_socket();
   /// Delivers a batch of frames, and says how much work it did.
-  std::size_t poll();
+  std::size_t poll(Deadline now);
 
   /// Whether `poll` has done anything since this was last asked.
   bool take_busy() { return std::exchange(busy_, false); }
-  /// Asks the peer for a wake-up. After `sleeper_barrier`, `has_work` must be false for it to hold.
+  /// Asks the peer for a wake-up. The request can be relied on only if `has_work` is false after a
+  /// `sleeper_barrier`.
   void park();
   bool has_work();
   void unpark();
@@ -66,10 +71,15 @@ class Lane final : public pmd::Lane, public ListHook<> {
   void report_failure() { user_->on_closed(*failure_); }
 
  private:
-  std::size_t deliver();
+  /// A read is one copy, by the receiver alone. Frames are two, but the ends make them side by
+  /// side.
+  enum class Fetch : bool { read, frames };
+
+  std::size_t deliver(Deadline now);
   void on_full();
   void on_hung_up();
   void check_rings();
+  void wake_reader();
   void wake_peer();
   [[nodiscard]] bool usable() const { return !failed() && !hung_up_; }
 
@@ -77,12 +87,15 @@ class Lane final : public pmd::Lane, public ListHook<> {
   std::shared_ptr<Gate> gate_;
   RingWriter writer_;
   RingReader reader_;
+  Deadline backoff_ends_{};
   bool sleeper_pays_;
   bool busy_ = false;
-  bool hung_up_ = false;  ///< by the peer; its last frames may still be in the ring
+  bool hung_up_ = false;  ///< the peer has gone, but its last frames may still be in the ring
   std::optional<Error> failure_;
   pmd::LaneUser* user_ = nullptr;
   Port* port_ = nullptr;
+  PayloadWriter payloads_;
+  ChoosersBySize<Fetch, mib, 16 * mib> fetches_;
   Copier copier_;
 };
 

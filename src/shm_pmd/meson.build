@@ -6,6 +6,7 @@ sources = files(
   'gate.cpp',
   'handshake.cpp',
   'lane.cpp',
+  'payload_writer.cpp',
   'port.cpp',
   'rail.cpp',
 )

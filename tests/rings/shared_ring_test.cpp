@@ -29,11 +29,21 @@ bool is_frame(Bytes frame, std::size_t index, std::size_t size) {
 struct Ends {
   explicit Ends(std::uint64_t salt = 0) : writer(*ring, salt), reader(*ring, salt) {}
 
+  std::byte* claim(std::size_t size) {
+    if (room_end - next < static_cast<std::ptrdiff_t>(size)) {
+      const MutableBytes room = writer.make_room(next, size);
+      next = room.data();
+      room_end = next + room.size();
+      return room.empty() ? nullptr : next;
+    }
+    return next;
+  }
+
   bool send(std::size_t size, std::size_t index = 0) {
-    std::byte* const room = writer.claim(size);
+    std::byte* const room = claim(size);
     if (room != nullptr) {
       std::memset(room, filler(index), size);
-      writer.commit(size);
+      next = writer.commit(room, size);
     }
     return room != nullptr;
   }
@@ -58,12 +68,14 @@ struct Ends {
   std::unique_ptr<SharedRing> ring = std::make_unique<SharedRing>();
   RingWriter writer;
   RingReader reader;
+  std::byte* next = writer.first_frame();
+  std::byte* room_end = next;
 };
 
 /// Runs the ring beside a queue.
 class Model {
  public:
-  enum class Step : std::uint8_t { send, abandon_claim, read, release };
+  enum class Step : std::uint8_t { send, abandon_claim, read, release, end_burst, time };
 
   explicit Model(std::uint64_t salt) : ends_(salt) {}
 
@@ -74,8 +86,13 @@ class Model {
       read();
     } else if (step == Step::release) {
       release();
-    } else if (std::byte* const room = ends_.writer.claim(size)) {
+    } else if (step == Step::end_burst) {
+      ends_.writer.end_burst();
+    } else if (step == Step::time) {
+      ends_.writer.time_next_frame();
+    } else if (std::byte* const room = ends_.claim(size)) {
       std::memset(room, 0xff, size);
+      ends_.writer.announce(room, size);
     }
     ends_.reader.audit();
     RC_ASSERT_FALSE(ends_.reader.corrupt() || ends_.writer.corrupt());
@@ -135,7 +152,7 @@ TEST(SharedRing, BehavesLikeAQueue) {
           return rc::gen::map(rc::gen::inRange<std::size_t>(0, most),
                               [most](std::size_t less) { return most - less; });
         });
-    const auto steps = rc::gen::element(0, 0, 0, 1, 2, 2, 2, 3);
+    const auto steps = rc::gen::element(0, 0, 0, 1, 2, 2, 2, 3, 4, 5);
     Model model(salt);
     for (const auto& [step, size] : *rc::gen::container<std::vector<std::pair<int, std::size_t>>>(
              200, rc::gen::pair(steps, sizes))) {
@@ -158,6 +175,9 @@ TEST(SharedRing, CarriesFramesBetweenThreads) {
   Ends ends;
   const std::jthread writer([&] {
     for (std::size_t index = 0; index < count; ++index) {
+      if (index % 7 == 0) {
+        ends.writer.end_burst();
+      }
       while (!ends.send(size_of(index), index) && wait()) {
       }
     }
@@ -177,11 +197,56 @@ TEST(SharedRing, CarriesFramesBetweenThreads) {
   EXPECT_FALSE(ends.reader.corrupt());
 }
 
-TEST(SharedRing, FrameOf48BytesTakesOneLine) {
+TEST(SharedRing, LoneFramesStartOnLines) {
   Ends ends;
-  EXPECT_EQ(ends.pass(48), 16U);
-  EXPECT_EQ(ends.pass(49), 16 + cache_line);
-  EXPECT_EQ(ends.pass(1), 16 + 3 * cache_line);
+  const auto pass_alone = [&ends](std::size_t size) {
+    ends.writer.end_burst();
+    return ends.pass(size);
+  };
+  EXPECT_EQ(pass_alone(48), 16U);
+  EXPECT_EQ(pass_alone(49), 16 + cache_line);
+  EXPECT_EQ(pass_alone(1), 16 + 3 * cache_line);
+  EXPECT_EQ(pass_alone(1), 16 + 4 * cache_line);
+}
+
+TEST(SharedRing, FramesOfABurstShareLines) {
+  Ends ends;
+  EXPECT_FALSE(ends.writer.end_burst());
+  ends.pass(32);
+  EXPECT_EQ(ends.pass(32), 16 + cache_line);
+  EXPECT_EQ(ends.pass(1), 16 + cache_line + 48);
+  EXPECT_EQ(ends.pass(1), 16 + cache_line + 48 + 24);
+  EXPECT_TRUE(ends.writer.end_burst());
+  EXPECT_FALSE(ends.writer.end_burst());
+}
+
+TEST(SharedRing, AnnouncedFrameIsNotReadBeforeItsCommit) {
+  Ends ends;
+  std::byte* const frame = ends.claim(longest);
+  EXPECT_FALSE(ends.reader.filling());
+  for (const std::size_t size : {64 * kib, std::size_t{0}, longest, SIZE_MAX}) {
+    ends.writer.announce(frame, size);
+    ASSERT_TRUE(ends.reader.filling());
+    ends.reader.fetch_announced();
+    ends.reader.audit();
+    EXPECT_TRUE(ends.reader.next().empty());
+  }
+  EXPECT_EQ(ends.pass(100), 16U);
+  EXPECT_FALSE(ends.reader.filling() || ends.reader.corrupt());
+}
+
+TEST(SharedRing, ReaderReportsOnlyOnTimedFrames) {
+  Ends ends;
+  for (int round = 0; round < 2; ++round) {
+    ends.writer.time_next_frame();
+    ASSERT_TRUE(ends.send(4 * kib));
+    EXPECT_EQ(ends.writer.fetch_cost(), 0U);
+    EXPECT_EQ(ends.reader.next().size(), 4 * kib);
+    EXPECT_NE(ends.writer.fetch_cost(), 0U);
+  }
+  ends.ring->fetch_cost = 0;
+  ends.pass(4 * kib);
+  EXPECT_EQ(ends.writer.fetch_cost(), 0U);
 }
 
 TEST(SharedRing, SmallFramesStayNearTheStartAndLargeOnesDoNot) {
@@ -193,7 +258,7 @@ TEST(SharedRing, SmallFramesStayNearTheStartAndLargeOnesDoNot) {
     }
     return offset;
   };
-  EXPECT_LT(furthest(200), 256 * kib);
+  EXPECT_LT(furthest(100), 256 * kib);
   EXPECT_GT(furthest(64 * kib), 3 * mib);
 }
 
@@ -205,12 +270,12 @@ TEST(SharedRing, BacklogUsesTheWholeRing) {
 TEST(SharedRing, ParkedReaderIsWokenOnceAndOnlyForAFrame) {
   Ends ends;
   ends.pass(8);
-  EXPECT_FALSE(ends.writer.take_sleeper());
+  EXPECT_FALSE(ends.writer.take_sleeper(ends.next));
   ends.reader.park();
-  EXPECT_FALSE(ends.writer.take_sleeper());
+  EXPECT_FALSE(ends.writer.take_sleeper(ends.next));
   ASSERT_TRUE(ends.send(8));
-  EXPECT_TRUE(ends.writer.take_sleeper());
-  EXPECT_FALSE(ends.writer.take_sleeper());
+  EXPECT_TRUE(ends.writer.take_sleeper(ends.next));
+  EXPECT_FALSE(ends.writer.take_sleeper(ends.next));
 }
 
 TEST(SharedRing, ParkedWriterIsWokenOnceAndOnlyIfStalled) {
@@ -229,7 +294,8 @@ TEST(SharedRing, ParkedWriterIsWokenOnceAndOnlyIfStalled) {
 
 TEST(SharedRing, ImpossibleSizeIsCorrupt) {
   for (const std::uint64_t size :
-       {std::uint64_t{0}, std::uint64_t{longest + 1}, UINT64_MAX - 8, SharedRing::wrap_marker}) {
+       {std::uint64_t{0}, std::uint64_t{longest + 1}, SharedRing::padded, 8 + 2 * SharedRing::timed,
+        UINT64_MAX - 8, SharedRing::wrap_marker}) {
     Ends ends;
     ASSERT_TRUE(ends.send(8));
     ends.ring->slot_at(0).size = size;
@@ -244,7 +310,7 @@ TEST(SharedRing, FrameThatRunsOffTheEndIsCorrupt) {
     ends.pass(longest);
   }
   ASSERT_TRUE(ends.send(64 * kib));
-  ends.ring->slot_at(3 * SharedRing::slot_size(longest)).size = longest;
+  SharedRing::slot_of(ends.next - SharedRing::slot_size(64 * kib)).size = longest;
   EXPECT_TRUE(ends.reader.next().empty());
   EXPECT_TRUE(ends.reader.corrupt());
 }
@@ -260,12 +326,12 @@ TEST(SharedRing, AuditFindsADamagedStamp) {
 }
 
 TEST(SharedRing, ImpossibleReadPositionIsCorrupt) {
-  constexpr std::uint64_t slot = SharedRing::slot_size(longest);
-  // Backwards, inside a line, and ahead of the writer.
-  for (const std::uint64_t position : {std::uint64_t{0}, slot + 8, 2 * slot + cache_line}) {
+  // Backwards, where no slot can start, and ahead of the writer.
+  for (const std::uint64_t position : {mib, 3 * mib + 4, 2 * SharedRing::capacity}) {
     Ends ends;
     ends.pass(longest);
-    ASSERT_TRUE(ends.send(longest));
+    ends.pass(longest);
+    ends.fill(longest);
     ends.ring->read_position = position;
     EXPECT_FALSE(ends.send(longest));
     EXPECT_TRUE(ends.writer.corrupt()) << position;

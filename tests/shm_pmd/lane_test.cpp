@@ -37,6 +37,21 @@ class ShmLane : public testing::Test {
     return static_cast<shm::Gate&>(*end.lane->gate()).ours().ring;
   }
 
+  SharedRing::Slot& send_and_find(std::string_view frame) const {
+    std::byte* const place = near.lane->claim(frame.size());
+    EXPECT_TRUE(near.try_send(frame));
+    return SharedRing::slot_of(place);
+  }
+
+  /// Sends two frames, which the far end takes in one poll at the time returned.
+  Deadline catch_up_with_a_stream() {
+    const Deadline now = after(1h);
+    rig.acceptor.port->poll(now);
+    EXPECT_TRUE(near.try_send("one") && near.try_send("two"));
+    EXPECT_EQ(rig.acceptor.port->poll(now), 2U);
+    return now;
+  }
+
   void expect_corrupt(const End& finder) {
     rig.until("both ends to close", [&] { return near.closed && far.closed; });
     EXPECT_THAT(Status(*finder.closed), FailsWith(Errc::protocol, "corrupt ring"));
@@ -55,7 +70,7 @@ class ShmLane : public testing::Test {
   }
 
   Rig rig{{shm::open_rails, "shm", "shm"}};
-  Link link = rig.link();  // its first frame takes the first line of the near end's ring
+  Link link = rig.link();
   End& near = link.near;
   End& far = link.far;
 };
@@ -92,6 +107,43 @@ TEST_F(ShmLane, BusyRingIsNotParked) {
     rig.acceptor.port->poll(after(round * 1h));
     EXPECT_EQ(ring_from(near).reader_parked, 0U);
   }
+}
+
+TEST_F(ShmLane, ReaderBacksOffFromAStreamAndCountsThatAsWork) {
+  const Deadline now = catch_up_with_a_stream();
+  ASSERT_TRUE(near.try_send("three"));
+  EXPECT_NE(rig.acceptor.port->poll(now + 1us), 0U);
+  EXPECT_EQ(far.frames.size(), 2U);
+  rig.acceptor.port->poll(now + 3us);
+  EXPECT_EQ(far.frames.size(), 3U);
+
+  ASSERT_TRUE(near.try_send("one frame is no stream"));
+  rig.acceptor.port->poll(now + 3us);
+  EXPECT_EQ(far.frames.size(), 4U);
+  EXPECT_EQ(rig.acceptor.port->poll(now + 3us), 0U);
+}
+
+TEST_F(ShmLane, ReaderThatHasSentDoesNotBackOff) {
+  const Deadline now = catch_up_with_a_stream();
+  ASSERT_TRUE(far.try_send("question"));
+  ASSERT_TRUE(near.try_send("answer"));
+  rig.acceptor.port->poll(now);
+  EXPECT_EQ(far.frames.size(), 3U);
+}
+
+TEST_F(ShmLane, LearnsForEachSizeWhetherToRead) {
+  const auto reads_among_100 = [this](std::size_t size, Duration read, Duration frames) {
+    int reads = 0;
+    for (int count = 0; count < 100; ++count) {
+      const bool by_read = near.lane->prefers_read(size);
+      near.lane->note_fetch(size, by_read, by_read ? read : frames);
+      reads += by_read ? 1 : 0;
+    }
+    return reads;
+  };
+  EXPECT_LT(reads_among_100(2 * mib, 200us, 100us), 15);
+  EXPECT_GT(reads_among_100(64 * mib, 5ms, 9ms), 90);
+  EXPECT_EQ(reads_among_100(64 * kib, 200us, 100us), 100);
 }
 
 TEST_F(ShmLane, HeldFramesThatFillTheRingWakeItsReader) {
@@ -133,21 +185,23 @@ TEST_F(ShmLane, FramesInTheRingComeBeforeThePeersClose) {
 
 TEST_F(ShmLane, CorruptSizeClosesTheLane) {
   ASSERT_TRUE(near.try_send("good"));
-  ASSERT_TRUE(near.try_send("bad"));
-  ring_from(near).slot_at(2 * cache_line).size = 2 * mib;
+  send_and_find("bad").size = 2 * mib;
   expect_corrupt(far);
   EXPECT_THAT(far.frames, ElementsAre("good"));
 }
 
 TEST_F(ShmLane, CorruptStampClosesTheLane) {
-  ASSERT_TRUE(near.try_send("bad"));
-  ring_from(near).slot_at(cache_line).stamp = 0;
+  send_and_find("bad").stamp = 0;
   expect_corrupt(far);
 }
 
 TEST_F(ShmLane, CorruptReadPositionClosesTheLane) {
   ring_from(near).read_position = gib;
+  for (int count = 0; count < 3; ++count) {
+    ASSERT_TRUE(near.try_send(pattern(0, mib)));
+  }
   EXPECT_FALSE(near.try_send(pattern(0, mib)));
+  EXPECT_EQ(near.lane->claim(1), nullptr);
   expect_corrupt(near);
 }
 

@@ -2,7 +2,13 @@ test(
   'shm_pmd',
   executable(
     'shm_pmd_test',
-    files('lane_test.cpp', 'process_test.cpp', 'rail_test.cpp'),
+    files(
+      'chooser_test.cpp',
+      'lane_test.cpp',
+      'payload_writer_test.cpp',
+      'process_test.cpp',
+      'rail_test.cpp',
+    ),
     dependencies: conformance_dep,
     build_by_default: false,
   ),

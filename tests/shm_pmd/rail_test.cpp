@@ -93,18 +93,18 @@ TEST_F(ShmRail, PortCanConnectToItself) {
 }
 
 TEST_F(ShmRail, MalformedHandshakesAreRefusedBeforeAdmission) {
-  EXPECT_THAT(answer_to(hello(9, 8)), FailsWith(Errc::incompatible, "versions 9 and 1"));
-  EXPECT_THAT(answer_to(Bytes(hello(1, 0)).first(9)), FailsWith(Errc::protocol));
-  EXPECT_THAT(answer_to(hello(1, pmd::max_ticket_size + 1)), FailsWith(Errc::protocol));
-  EXPECT_THAT(answer_to(hello(1, 20'000)), FailsWith(Errc::protocol));
+  EXPECT_THAT(answer_to(hello(9, 8)), FailsWith(Errc::incompatible, "versions 9 and 2"));
+  EXPECT_THAT(answer_to(Bytes(hello(2, 0)).first(9)), FailsWith(Errc::protocol));
+  EXPECT_THAT(answer_to(hello(2, pmd::max_ticket_size + 1)), FailsWith(Errc::protocol));
+  EXPECT_THAT(answer_to(hello(2, 20'000)), FailsWith(Errc::protocol));
   EXPECT_THAT(rig.tickets_shown, testing::IsEmpty());
   EXPECT_THAT(rig.connect(), Succeeds());
 }
 
 TEST_F(ShmRail, MissingOrShortDoorbellIsRefused) {
-  EXPECT_THAT(answer_to(hello(1, 8)), FailsWith(Errc::system, "did not arrive"));
+  EXPECT_THAT(answer_to(hello(2, 8)), FailsWith(Errc::system, "did not arrive"));
   const Fd empty = must(create_shared_memory("empty", 0));
-  EXPECT_THAT(answer_to(hello(1, 8), std::array{empty.get()}),
+  EXPECT_THAT(answer_to(hello(2, 8), std::array{empty.get()}),
               FailsWith(Errc::protocol, "too short"));
   EXPECT_TRUE(rig.accepted.empty());
 }
@@ -114,7 +114,7 @@ TEST_F(ShmRail, RefusedPeerGetsNoMemory) {
     return Error(Errc::auth_failed);
   };
   const Fd doorbell = must(shm::Doorbell::create_file());
-  EXPECT_THAT(answer_to(hello(1, 8), std::array{doorbell.get()}), FailsWith(Errc::auth_failed));
+  EXPECT_THAT(answer_to(hello(2, 8), std::array{doorbell.get()}), FailsWith(Errc::auth_failed));
 }
 
 TEST_F(ShmRail, SilentCallerIsDroppedInTime) {
