@@ -26,21 +26,21 @@ void fetch(Bytes bytes) {
 
 MutableBytes RingWriter::make_room(std::byte* frame, std::size_t size) {
   const std::size_t slot_size = SharedRing::slot_size(size);
-  auto offset = static_cast<std::size_t>(frame - first_frame());
+  auto offset = static_cast<std::size_t>(frame - ring_->first_frame());
   const bool leaves_hot_part = offset + slot_size > hot_size && slot_size <= small_slot_size;
   // A look at the reader's line is a cache miss, so it is made only if it can change the answer.
   if (leaves_hot_part || offset + slot_size > free_end()) {
-    if (!learn_read_position(offset)) {
+    if (!learn_read_position(frame)) {
       return {frame, 0};
     }
     // Nothing is free at the start until the reader has passed the last marker.
-    const std::size_t free_at_start = std::max(read_position_, lap_) - lap_;
+    const std::size_t free_at_start = std::max(read_position_, lap_start()) - lap_start();
     if (offset + slot_size > SharedRing::frames_end
             ? free_at_start >= round_up(slot_size, cache_line)
             : leaves_hot_part && free_at_start >= hot_size / 2) {
       publish(frame, SharedRing::wrap_marker);
-      start_lap(lap_ + SharedRing::capacity);
-      frame = first_frame();
+      lap_.wrap();
+      frame = ring_->first_frame();
       offset = 0;
     }
   }
@@ -53,9 +53,9 @@ MutableBytes RingWriter::make_room(std::byte* frame, std::size_t size) {
   return {frame, end - offset - sizeof(SharedRing::Slot)};
 }
 
-bool RingWriter::learn_read_position(std::size_t offset) {
+bool RingWriter::learn_read_position(const std::byte* frame) {
   const std::uint64_t position = ring_->read_position.load(std::memory_order_acquire);
-  if (position < read_position_ || position > lap_ + offset ||
+  if (position < read_position_ || position > lap_.position_of(frame) ||
       position % SharedRing::slot_alignment != 0) {
     corrupt_ = true;
     return false;
@@ -68,40 +68,41 @@ bool RingWriter::learn_read_position(std::size_t offset) {
 /// padding too.
 std::size_t RingWriter::free_end() const {
   const std::uint64_t free_lines_end = read_position_ - read_position_ % cache_line;
-  return std::min(free_lines_end + SharedRing::capacity - lap_, SharedRing::frames_end);
+  return std::min(free_lines_end + SharedRing::capacity - lap_start(), SharedRing::frames_end);
 }
 
 Bytes RingReader::next_unusual(std::uint64_t word) {
-  if (word == SharedRing::wrap_marker && offset_ != 0) {
-    lap_stamp_ += SharedRing::capacity;
-    offset_ = 0;
+  if (word == SharedRing::wrap_marker && frame_ != ring_->first_frame()) {
+    lap_.wrap();
+    frame_ = ring_->first_frame();
     return next();
   }
   const std::size_t size = word ^ (SharedRing::padded | SharedRing::timed);
-  if (!fits(size)) {
+  if (!fits(frame_, size)) {
     corrupt_ = true;
     return {};
   }
-  const Bytes sample(frame(), std::min(size, max_timed_size));
+  const Bytes sample(frame_, std::min(size, max_timed_size));
   const Clock::time_point start = Clock::now();
   fetch(sample);
   ring_->fetch_cost.store(cost_of(Clock::now() - start, sample.size()), std::memory_order_relaxed);
-  return take(size, true);
+  return take(frame_, size, cache_line);
 }
 
 void RingReader::fetch_announced() {
-  const std::size_t size = ring_->slot_at(offset_).size.load(std::memory_order_relaxed);
-  const std::size_t done = std::max(fetched_, position()) - position();
-  if (fits(size) && size > done) {
+  const std::size_t size = SharedRing::slot_of(frame_).size.load(std::memory_order_relaxed);
+  const std::uint64_t start = lap_.position_of(frame_);
+  const std::size_t done = std::max(fetched_, start) - start;
+  if (fits(frame_, size) && size > done) {
     const std::size_t more = std::min(size - done, max_fetch_size);
-    fetch({frame() + done, more});
-    fetched_ = position() + done + more;
+    fetch({frame_ + done, more});
+    fetched_ = start + done + more;
   }
 }
 
 void RingReader::audit() {
   // The writer stores a stamp in its slot before it stores it here.
-  if (ring_->last_stamp.load(std::memory_order_acquire) >= awaited_stamp() && !ready()) {
+  if (ring_->last_stamp.load(std::memory_order_acquire) >= lap_.stamp_of(frame_) && !ready()) {
     corrupt_ = true;
   }
 }

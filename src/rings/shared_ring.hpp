@@ -42,16 +42,20 @@ struct SharedRing {
   /// Added to the stamp of a slot that is still being filled. Its size then says how far.
   static constexpr std::uint64_t filling = 1;
 
+  static std::uintptr_t address_of(const std::byte* place) {
+    return reinterpret_cast<std::uintptr_t>(place);
+  }
   /// The room that a frame takes if it is not padded.
   static constexpr std::size_t slot_size(std::size_t frame_size) {
     return round_up(sizeof(Slot) + frame_size, slot_alignment);
   }
-  /// Keeps stamps away from zero, which fresh memory holds.
-  static constexpr std::uint64_t first_stamp(std::uint64_t salt) {
-    return (salt >> 2U) | (std::uint64_t{1} << 63U);
+  /// The place of the frame that follows this one, if its slot starts at a multiple of `alignment`.
+  static std::byte* frame_after(const std::byte* frame, std::size_t size, std::size_t alignment) {
+    return reinterpret_cast<std::byte*>(round_up(address_of(frame) + size, alignment) +
+                                        sizeof(Slot));
   }
   static Slot& slot_of(std::byte* frame) { return *(reinterpret_cast<Slot*>(frame) - 1); }
-  Slot& slot_at(std::size_t offset) { return *reinterpret_cast<Slot*>(slots.data() + offset); }
+  std::byte* first_frame() { return slots.data() + sizeof(Slot); }
 
   // The writer's line. The reader comes here only to park, and after a timed frame.
   alignas(spacing) std::atomic<std::uint64_t> last_stamp;
@@ -59,7 +63,7 @@ struct SharedRing {
   std::atomic<std::uint64_t> fetch_cost;     ///< of the last timed frame, or 0 until it is known
 
   // The reader's line. The writer comes here only when short of room.
-  alignas(spacing) std::atomic<std::uint64_t> read_position;  ///< laps * capacity + offset
+  alignas(spacing) std::atomic<std::uint64_t> read_position;
   std::atomic<std::uint64_t> writer_parked;
 
   alignas(spacing) std::array<std::byte, capacity> slots;
@@ -72,6 +76,29 @@ static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
 static_assert(2 * (SharedRing::slot_size(SharedRing::max_frame_size) + cache_line) <=
               SharedRing::frames_end);
 
+/// One end's count of laps. It gives a frame's position and stamp from its address, so that neither
+/// has to be stored for each frame.
+class RingLap {
+ public:
+  RingLap(SharedRing& ring, std::uint64_t salt)
+      // The top bit keeps stamps away from zero, which fresh memory holds.
+      : first_stamp_((salt >> 2U) | (std::uint64_t{1} << 63U)),
+        stamp_bias_(first_stamp_ - SharedRing::address_of(ring.first_frame())) {}
+
+  [[nodiscard]] std::uint64_t stamp_of(const std::byte* frame) const {
+    return stamp_bias_ + SharedRing::address_of(frame);
+  }
+  /// Laps times the capacity, plus the offset of the frame's slot.
+  [[nodiscard]] std::uint64_t position_of(const std::byte* frame) const {
+    return stamp_of(frame) - first_stamp_;
+  }
+  void wrap() { stamp_bias_ += SharedRing::capacity; }
+
+ private:
+  std::uint64_t first_stamp_;
+  std::uint64_t stamp_bias_;
+};
+
 // Either end may stop polling: `park`, then `sleeper_barrier`, then look again. The other end, once
 // it has published, runs `waker_barrier` and asks `take_sleeper` whether it must wake it.
 
@@ -79,14 +106,7 @@ static_assert(2 * (SharedRing::slot_size(SharedRing::max_frame_size) + cache_lin
 /// each call as `frame`, so that a send updates only one copy of it.
 class RingWriter {
  public:
-  RingWriter(SharedRing& ring, std::uint64_t salt)
-      : ring_(&ring), first_stamp_(SharedRing::first_stamp(salt)) {
-    start_lap(0);
-  }
-
-  [[nodiscard]] std::byte* first_frame() const {
-    return ring_->slots.data() + sizeof(SharedRing::Slot);
-  }
+  RingWriter(SharedRing& ring, std::uint64_t salt) : ring_(&ring), lap_(ring, salt) {}
 
   /// Looks for room for a frame of 1 to `max_frame_size` bytes. The result starts at the next
   /// frame's place, which may have moved, and is empty if the ring is full or corrupt. Any number
@@ -95,23 +115,23 @@ class RingWriter {
 
   /// Publishes the `size` bytes at `frame`, and returns the next frame's place.
   std::byte* commit(std::byte* frame, std::size_t size) {
-    auto next_slot = round_up(address_of(frame) + size, SharedRing::slot_alignment);
+    std::byte* next = SharedRing::frame_after(frame, size, SharedRing::slot_alignment);
     const std::uint64_t flags = flags_;
     if (flags != 0) {
-      next_slot = round_up(next_slot, cache_line);
+      next = SharedRing::frame_after(frame, size, cache_line);
       flags_ = 0;
     }
     publish(frame, size | flags);
     // As many lines as this frame took are asked for ahead, since each would be a miss. A long
     // frame is left to the processor's own prefetcher.
     if (size <= max_prefetched_size) [[likely]] {
-      std::uintptr_t line = address_of(frame);
+      std::uintptr_t line = SharedRing::address_of(frame);
       do {
         prefetch_for_write(reinterpret_cast<std::byte*>(line + prefetch_distance));
         line += cache_line;
-      } while (line <= next_slot);
+      } while (line < SharedRing::address_of(next));
     }
-    return reinterpret_cast<std::byte*>(next_slot + sizeof(SharedRing::Slot));
+    return next;
   }
 
   /// Frames that follow each other closely share cache lines, which is best for their rate. A frame
@@ -129,7 +149,7 @@ class RingWriter {
   void announce(std::byte* frame, std::size_t size) const {
     SharedRing::Slot& slot = SharedRing::slot_of(frame);
     slot.size.store(size, std::memory_order_relaxed);
-    slot.stamp.store(stamp_of(frame) + SharedRing::filling, std::memory_order_relaxed);
+    slot.stamp.store(lap_.stamp_of(frame) + SharedRing::filling, std::memory_order_relaxed);
   }
 
   /// Has the reader time the next frame. Its answer appears in `fetch_cost`.
@@ -158,7 +178,7 @@ class RingWriter {
   /// True once for each time that the reader parked and has something to read.
   bool take_sleeper(const std::byte* frame) {
     const std::uint64_t awaited = ring_->reader_parked.load(std::memory_order_relaxed);
-    return awaited != 0 && awaited != stamp_of(frame) && ring_->reader_parked.exchange(0) != 0;
+    return awaited != 0 && awaited != lap_.stamp_of(frame) && ring_->reader_parked.exchange(0) != 0;
   }
 
  private:
@@ -166,34 +186,22 @@ class RingWriter {
   static constexpr std::size_t prefetch_distance = 12 * cache_line;
   static constexpr std::size_t max_prefetched_size = kib;
 
-  static std::uintptr_t address_of(const std::byte* place) {
-    return reinterpret_cast<std::uintptr_t>(place);
-  }
-  [[nodiscard]] std::uint64_t stamp_of(const std::byte* frame) const {
-    return stamp_bias_ + address_of(frame);
-  }
-  void start_lap(std::uint64_t position) {
-    lap_ = position;
-    stamp_bias_ = first_stamp_ + lap_ - address_of(first_frame());
-  }
-
   void publish(std::byte* frame, std::uint64_t size) {
     SharedRing::Slot& slot = SharedRing::slot_of(frame);
     SharedRing& ring = *ring_;
-    const std::uint64_t stamp = stamp_of(frame);
+    const std::uint64_t stamp = lap_.stamp_of(frame);
     slot.size.store(size, std::memory_order_relaxed);
     slot.stamp.store(stamp, std::memory_order_release);       // to RingReader::ready
     ring.last_stamp.store(stamp, std::memory_order_release);  // to RingReader::audit
   }
 
-  bool learn_read_position(std::size_t offset);
+  bool learn_read_position(const std::byte* frame);
+  [[nodiscard]] std::uint64_t lap_start() const { return lap_.position_of(ring_->first_frame()); }
   [[nodiscard]] std::size_t free_end() const;
 
   SharedRing* ring_;
-  std::uint64_t stamp_bias_ = 0;              ///< a frame's stamp less its address, in this lap
+  RingLap lap_;
   std::uint64_t flags_ = SharedRing::padded;  ///< for the next frame
-  std::uint64_t first_stamp_;
-  std::uint64_t lap_ = 0;  ///< the position of offset 0
   std::uint64_t read_position_ = 0;
   std::optional<std::uint64_t> stalled_at_;  ///< the read position when `make_room` failed
   bool corrupt_ = false;
@@ -203,42 +211,46 @@ class RingWriter {
 class RingReader {
  public:
   RingReader(SharedRing& ring, std::uint64_t salt)
-      : ring_(&ring), first_stamp_(SharedRing::first_stamp(salt)), lap_stamp_(first_stamp_) {}
+      : ring_(&ring),
+        lap_(ring, salt),
+        frame_(ring.first_frame()),
+        last_frame_(frame_ + SharedRing::frames_end) {}
 
   /// Whether a slot waits. It may be only a wrap marker.
-  [[nodiscard]] bool ready() const { return slot_stamp() == awaited_stamp(); }
+  [[nodiscard]] bool ready() const { return stamp_difference(frame_) == 0; }
 
   /// The next frame, in place and valid until `release`. Empty if there is none, or it is corrupt.
   Bytes next() {
-    if (!ready()) {
+    std::byte* const frame = frame_;
+    if (stamp_difference(frame) != 0) {
       return {};
     }
-    const std::uint64_t word = ring_->slot_at(offset_).size.load(std::memory_order_relaxed);
-    const std::size_t size = word & ~SharedRing::padded;
-    if (!fits(size)) [[unlikely]] {
-      return next_unusual(word);
+    const std::uint64_t word = SharedRing::slot_of(frame).size.load(std::memory_order_relaxed);
+    if (fits(frame, word)) [[likely]] {
+      return take(frame, word, SharedRing::slot_alignment);
     }
-    return take(size, size != word);
+    if (const std::size_t size = word ^ SharedRing::padded; fits(frame, size)) [[likely]] {
+      return take(frame, size, cache_line);
+    }
+    return next_unusual(word);
   }
 
   /// Whether the writer has announced a part of the next frame.
-  [[nodiscard]] bool filling() const {
-    return slot_stamp() == awaited_stamp() + SharedRing::filling;
-  }
+  [[nodiscard]] bool filling() const { return stamp_difference(frame_) == SharedRing::filling; }
   /// Brings more of that part into this core's cache, while the writer copies the rest.
   void fetch_announced();
 
   /// Gives back the room of everything read so far.
   void release() {
     // To RingWriter::learn_read_position.
-    ring_->read_position.store(position(), std::memory_order_release);
+    ring_->read_position.store(lap_.position_of(frame_), std::memory_order_release);
   }
 
   /// Finds a damaged stamp, which would otherwise look like an empty ring for ever.
   void audit();
   [[nodiscard]] bool corrupt() const { return corrupt_; }
 
-  void park() { ring_->reader_parked.store(awaited_stamp(), std::memory_order_relaxed); }
+  void park() { ring_->reader_parked.store(lap_.stamp_of(frame_), std::memory_order_relaxed); }
   void unpark() { ring_->reader_parked.store(0, std::memory_order_relaxed); }
   /// True once for each time that the writer parked while stalled.
   bool take_sleeper() {
@@ -247,36 +259,28 @@ class RingReader {
   }
 
  private:
-  [[nodiscard]] std::uint64_t slot_stamp() const {
-    return ring_->slot_at(offset_).stamp.load(std::memory_order_acquire);
+  [[nodiscard]] std::uint64_t stamp_difference(std::byte* frame) const {
+    const std::uint64_t expected = lap_.stamp_of(frame);
+    return SharedRing::slot_of(frame).stamp.load(std::memory_order_acquire) - expected;
   }
-  [[nodiscard]] std::uint64_t awaited_stamp() const { return lap_stamp_ + offset_; }
-  [[nodiscard]] std::uint64_t position() const { return awaited_stamp() - first_stamp_; }
-  [[nodiscard]] const std::byte* frame() const {
-    return ring_->slots.data() + offset_ + sizeof(SharedRing::Slot);
-  }
-  [[nodiscard]] bool fits(std::size_t size) const {
+  [[nodiscard]] bool fits(std::byte* frame, std::size_t size) const {
     return size - 1 < SharedRing::max_frame_size &&
-           offset_ + SharedRing::slot_size(size) <= SharedRing::frames_end;
+           SharedRing::frame_after(frame, size, SharedRing::slot_alignment) <= last_frame_;
   }
 
-  Bytes take(std::size_t size, bool padded) {
-    const Bytes taken(frame(), size);
-    offset_ += SharedRing::slot_size(size);
-    if (padded) {
-      offset_ = round_up(offset_, cache_line);
-    }
+  Bytes take(std::byte* frame, std::size_t size, std::size_t alignment) {
+    frame_ = SharedRing::frame_after(frame, size, alignment);
     // The miss on the next slot overlaps the handling of this one.
-    __builtin_prefetch(ring_->slots.data() + offset_);
-    return taken;
+    __builtin_prefetch(&SharedRing::slot_of(frame_));
+    return {frame, size};
   }
 
   Bytes next_unusual(std::uint64_t word);
 
   SharedRing* ring_;
-  std::uint64_t first_stamp_;
-  std::uint64_t lap_stamp_;  ///< the stamp of offset 0 in this lap
-  std::size_t offset_ = 0;
+  RingLap lap_;
+  std::byte* frame_;           ///< the place of the next frame
+  std::byte* last_frame_;      ///< the furthest such place, where only a wrap marker fits
   std::uint64_t fetched_ = 0;  ///< the position that `fetch_announced` has reached
   bool corrupt_ = false;
 };

@@ -6,9 +6,10 @@
 namespace railyard::shm {
 namespace {
 
-// A batch ends at either bound, so that other lanes get their turn and the writer its room.
-constexpr std::size_t batch_frames = 64;
-constexpr std::size_t batch_bytes = 64 * kib;
+// A batch is bounded, so that other lanes get their turn and the writer its room. Each frame counts
+// as its size plus `frame_weight`.
+constexpr std::size_t batch_weight = 64 * kib;
+constexpr std::size_t frame_weight = 512;
 
 // A reader that polls right behind a stream of frames takes each line away from the writer several
 // times. So once it has caught up with one, it leaves the ring alone for this long.
@@ -54,7 +55,7 @@ void Lane::flush() {
 
 [[gnu::noinline]] std::size_t Lane::deliver(Deadline now) {
   std::size_t frames = 0;
-  for (std::size_t bytes = 0; frames < batch_frames && bytes < batch_bytes && !failed(); ++frames) {
+  for (std::size_t weight = 0; weight < batch_weight && !failed(); ++frames) {
     const Bytes frame = reader_.next();
     if (frame.empty()) {
       if (frames > 1) {
@@ -62,7 +63,7 @@ void Lane::flush() {
       }
       break;
     }
-    bytes += frame.size();
+    weight += frame.size() + frame_weight;
     user_->on_frame(frame, 0);
   }
   reader_.release();

@@ -31,7 +31,7 @@ Lane::Lane(LaneParts parts)
       reader_(gate_->theirs().ring, parts.peer_salt),
       sleeper_pays_(parts.sleeper_pays),
       copier_(*gate_, *channel_, std::move(parts.attachment)) {
-  ready_ = ready_end_ = writer_.first_frame();
+  ready_ = ready_end_ = gate_->ours().ring.first_frame();
 }
 
 Lane::~Lane() { gate_->fence(); }

@@ -68,7 +68,7 @@ struct Ends {
   std::unique_ptr<SharedRing> ring = std::make_unique<SharedRing>();
   RingWriter writer;
   RingReader reader;
-  std::byte* next = writer.first_frame();
+  std::byte* next = ring->first_frame();
   std::byte* room_end = next;
 };
 
@@ -298,7 +298,7 @@ TEST(SharedRing, ImpossibleSizeIsCorrupt) {
         UINT64_MAX - 8, SharedRing::wrap_marker}) {
     Ends ends;
     ASSERT_TRUE(ends.send(8));
-    ends.ring->slot_at(0).size = size;
+    SharedRing::slot_of(ends.ring->first_frame()).size = size;
     EXPECT_TRUE(ends.reader.next().empty());
     EXPECT_TRUE(ends.reader.corrupt()) << size;
   }
@@ -318,7 +318,7 @@ TEST(SharedRing, FrameThatRunsOffTheEndIsCorrupt) {
 TEST(SharedRing, AuditFindsADamagedStamp) {
   Ends ends;
   ASSERT_TRUE(ends.send(8));
-  ends.ring->slot_at(0).stamp ^= 4U;
+  SharedRing::slot_of(ends.ring->first_frame()).stamp ^= 4U;
   EXPECT_TRUE(ends.reader.next().empty());
   EXPECT_FALSE(ends.reader.corrupt());
   ends.reader.audit();

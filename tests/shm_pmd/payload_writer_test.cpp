@@ -42,7 +42,7 @@ class PayloadWriterTest : public testing::Test {
   std::unique_ptr<SharedRing> ring = std::make_unique<SharedRing>();
   RingWriter writer{*ring, 0};
   RingReader reader{*ring, 0};
-  std::byte* next = writer.first_frame();
+  std::byte* next = ring->first_frame();
   Stores favoured = Stores::cached;
   unsigned reports = 0;
   PayloadWriter payloads;
