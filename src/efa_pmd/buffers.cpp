@@ -20,11 +20,11 @@ Result<std::unique_ptr<Buffers>> Buffers::create(std::shared_ptr<const Nic> nic,
   self->size_ = shape.size;
   self->receives_.resize(shape.receives);
   for (const std::byte* place = self->memory_.get(); Receive & receive : self->receives_) {
-    receive.piece = {.addr = reinterpret_cast<std::uintptr_t>(place),
-                     .length = static_cast<std::uint32_t>(shape.size),
-                     .lkey = self->lkey_};
+    receive.sge = {.addr = reinterpret_cast<std::uintptr_t>(place),
+                   .length = static_cast<std::uint32_t>(shape.size),
+                   .lkey = self->lkey_};
     receive.request.wr_id = reinterpret_cast<std::uintptr_t>(&receive) + receive_flag;
-    receive.request.sg_list = &receive.piece;
+    receive.request.sg_list = &receive.sge;
     receive.request.num_sge = 1;
     self->give_back(receive);
     place += shape.size;

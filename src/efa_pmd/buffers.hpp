@@ -29,7 +29,7 @@ class Buffers : Immovable {
   /// Empty for a failure, and for a write with immediate data, whose length is not the buffer's.
   [[nodiscard]] Bytes received(const Completion& completion) const {
     const bool whole = completion.error == VendorError::none && completion.size <= size_;
-    return {reinterpret_cast<const std::byte*>(receive_of(completion).piece.addr),
+    return {reinterpret_cast<const std::byte*>(receive_of(completion).sge.addr),
             whole ? completion.size : 0};
   }
   void give_back(const Completion& completion) { give_back(receive_of(completion)); }
@@ -42,7 +42,7 @@ class Buffers : Immovable {
  private:
   struct Receive {
     ibv_recv_wr request{};
-    ibv_sge piece{};
+    ibv_sge sge{};
   };
 
   Buffers() = default;

@@ -12,8 +12,8 @@ namespace {
 using Kind = CopyRequest::Kind;
 
 // The peer has said each time that it holds a handle.
-constexpr unsigned most_refusals_in_a_row = 16;
-constexpr std::size_t most_writable_ranges = 4096;
+constexpr unsigned max_refusals_in_a_row = 16;
+constexpr std::size_t max_writable_ranges = 4096;
 
 constexpr std::uint64_t bit_of(unsigned batch) { return std::uint64_t{1} << batch; }
 
@@ -27,7 +27,7 @@ std::optional<pmd::RemoteMemory> Lane::expose(const pmd::LocalMemory& memory) {
   const auto rights = static_cast<std::uint64_t>(memory.rights);
   if (!writes_by_nic_ && (rights & static_cast<std::uint64_t>(Rights::write)) != 0) {
     const std::uint32_t lkey = lkey_of(memory.handle->local);
-    if (writable_.size() == most_writable_ranges && !writable_.contains(lkey)) {
+    if (writable_.size() == max_writable_ranges && !writable_.contains(lkey)) {
       writable_.clear();  // A pull into one of these costs the lane, and is then repeated.
     }
     auto& [low, high] = writable_.try_emplace(lkey, start, start).first->second;
@@ -67,13 +67,13 @@ pmd::CopyState Lane::copy(Kind kind, std::span<const pmd::Copy> copies, std::uin
     return pmd::CopyState::busy;
   }
   if (kind == Kind::write && !writes_by_nic_) {
-    return ask_to_pull(copies, cookie);
+    return send_read_request(copies, cookie);
   }
-  if (!door_loan_.held() || !handle_loan_.held()) [[unlikely]] {
+  if (!rdma_qp_lease_.held() || !handle_lease_.held()) [[unlikely]] {
     // Not queued, since the user would take the wait for the lane's silence.
-    on_turned_away();
-    if (!door_loan_.held() && !std::exchange(door_loan_.wanted, true)) {
-      port_->attend(*this);
+    on_blocked();
+    if (!rdma_qp_lease_.held() && !std::exchange(rdma_qp_lease_.wanted, true)) {
+      port_->schedule(*this);
     }
     return pmd::CopyState::busy;
   }
@@ -84,7 +84,7 @@ pmd::CopyState Lane::copy(Kind kind, std::span<const pmd::Copy> copies, std::uin
   }
   post_copies();
   if (!waiting_copies_.empty()) {
-    port_->attend(*this);
+    port_->schedule(*this);
   }
   return pmd::CopyState::posted;
 }
@@ -105,19 +105,19 @@ unsigned Lane::begin_batch(std::size_t copies, std::uint64_t cookie) {
 
 void Lane::end_batch(unsigned batch) {
   copying_->own.busy &= ~bit_of(batch);
-  if (listening_) {
+  if (delivering_) {
     user_->on_copied(copying_->cookies[batch]);
   }
 }
 
 void Lane::post_copies() {
-  if (waiting_copies_.empty() || !is_open() || !door_loan_.held() || !handle_loan_.held() ||
-      port_->replace_door_by_ != no_deadline) {
+  if (waiting_copies_.empty() || !is_open() || !rdma_qp_lease_.held() || !handle_lease_.held() ||
+      port_->replace_rdma_qp_by_ != no_deadline) {
     return;
   }
-  Door::Access access(*port_->door_);
+  RdmaQp::Access access(*port_->rdma_qp_);
   port_->catch_up(access);
-  if (!is_open() || tie_->pass.revoked) {
+  if (!is_open() || shared_->rdma_use.revoked) {
     return;
   }
   if (const Status opened = access.open(); !opened) {
@@ -129,32 +129,34 @@ void Lane::post_copies() {
   unsigned count = 0;
   srd.begin_batch();
   // A lane leaves as many places as it has, since a dead peer's copies hold theirs for long.
-  for (; !waiting_copies_.empty() && copies_in_flight_ + 2 * count < port_->door_places_; ++count) {
+  for (; !waiting_copies_.empty() && copies_in_flight_ + 2 * count < port_->rdma_qp_slots_;
+       ++count) {
     CopyRequest& request = *waiting_copies_.front();
-    srd.add_copy(reinterpret_cast<std::uintptr_t>(&request), {handle_.get(), peer_door_},
+    srd.add_copy(reinterpret_cast<std::uintptr_t>(&request), {handle_.get(), peer_rdma_qp_},
                  request.kind == Kind::write, {request.local, request.size}, request.lkey,
                  request.remote, request.rkey);
-    tie_->pass.pulled = request.kind == Kind::pull ? access.generation() : tie_->pass.pulled;
-    tie_->pass.posted = access.generation();
+    shared_->rdma_use.read_for_peer =
+        request.kind == Kind::read_for_peer ? access.generation() : shared_->rdma_use.read_for_peer;
+    shared_->rdma_use.posted = access.generation();
     posted.push_back(request);
   }
   if (const int error = srd.end_batch(); error != 0) [[unlikely]] {
     waiting_copies_.take_all(posted);
     fail(system_error("post a copy on " + port_->nic_->name, error));
-    port_->replace_door_soon(port_->last_poll_);
+    port_->replace_rdma_qp_soon(port_->last_poll_);
     return;
   }
   port_->copies_in_flight_.take_all(posted);
-  port_->door_places_ -= count;
+  port_->rdma_qp_slots_ -= count;
   copies_in_flight_ += count;
-  port_->short_of_places_ = port_->short_of_places_ || !waiting_copies_.empty();
+  port_->short_of_slots_ = port_->short_of_slots_ || !waiting_copies_.empty();
 }
 
 void Lane::on_copy_done(CopyRequest& request, VendorError error, Deadline now) {
   --copies_in_flight_;
-  tie_->last_use.store(now, std::memory_order_relaxed);
-  if (error != VendorError::none || !calm_ || !door_loan_.held()) [[unlikely]] {
-    port_->attend(*this);
+  shared_->last_use.store(now, std::memory_order_relaxed);
+  if (error != VendorError::none || !posting_ || !rdma_qp_lease_.held()) [[unlikely]] {
+    port_->schedule(*this);
   }
   if (error != VendorError::none) [[unlikely]] {
     on_copy_failed(request, error);
@@ -162,14 +164,14 @@ void Lane::on_copy_done(CopyRequest& request, VendorError error, Deadline now) {
   }
   refusals_in_a_row_ = 0;
   const unsigned batch = request.batch;
-  const bool for_peer = request.kind == Kind::pull;
+  const bool for_peer = request.kind == Kind::read_for_peer;
   port_->copies_.give(request);
-  if (--(for_peer ? copying_->pulls : copying_->own).copies_left[batch] != 0) {
+  if (--(for_peer ? copying_->for_peer : copying_->own).copies_left[batch] != 0) {
     return;
   }
   if (for_peer) {
     copying_->to_confirm |= bit_of(batch);
-    port_->attend(*this);
+    port_->schedule(*this);
   } else {
     end_batch(batch);
   }
@@ -188,13 +190,13 @@ void Lane::on_copy_failed(CopyRequest& request, VendorError error) {
     if (!refusal_ || refusal_->second == VendorError::no_handle_at_peer) {
       refusal_.emplace(request, error);
     }
-    door_loan_.state = Loan::State::returning;
+    rdma_qp_lease_.state = Lease::State::returning;
   }
 }
 
-void Lane::on_door(QueueAddress door) {
-  const bool moved = std::exchange(peer_door_, door) != door;
-  door_loan_ = {.state = Loan::State::held, .fresh = true};
+void Lane::on_rdma_qp(QueueAddress rdma_qp) {
+  const bool moved = std::exchange(peer_rdma_qp_, rdma_qp) != rdma_qp;
+  rdma_qp_lease_ = {.state = Lease::State::held, .fresh = true};
   const auto refusal = std::exchange(refusal_, std::nullopt);
   if (!refusal || !is_open()) {
     return;
@@ -202,7 +204,7 @@ void Lane::on_door(QueueAddress door) {
   if (moved) {
     writes_may_land_ = false;
   } else if (refusal->second != VendorError::no_handle_at_peer ||
-             ++refusals_in_a_row_ == most_refusals_in_a_row) {
+             ++refusals_in_a_row_ == max_refusals_in_a_row) {
     fail_for_copy(refusal->first, refusal->second);
   } else if (writes_may_land_) {
     fail({Errc::closed, "the peer dropped its address handle in the middle of a write"},
@@ -215,7 +217,7 @@ void Lane::fail_for_copy(const CopyOrder& copy, VendorError error) {
   const Error reason = error_of(error);
   if (error != VendorError::bad_lkey && error != VendorError::bad_rkey) {
     fail(reason);
-  } else if (copy.kind != Kind::pull) {
+  } else if (copy.kind != Kind::read_for_peer) {
     batch_at_fault_ = is_open() ? copy.batch : batch_at_fault_;
     fail(reason, {Errc::closed});
   } else {
@@ -226,7 +228,7 @@ void Lane::fail_for_copy(const CopyOrder& copy, VendorError error) {
 }
 
 std::optional<std::uint64_t> Lane::batch_at_fault() const {
-  const bool posted = copying_ && batch_at_fault_ < most_batches &&
+  const bool posted = copying_ && batch_at_fault_ < max_batches &&
                       (copying_->own.busy & bit_of(batch_at_fault_)) != 0;
   return posted ? std::optional(copying_->cookies[batch_at_fault_]) : std::nullopt;
 }
@@ -235,7 +237,7 @@ void Lane::on_copy_lost(CopyRequest& request) {
   --copies_in_flight_;
   waiting_copies_.push_back(request);
   on_copy_cancelled(request);
-  port_->attend(*this);
+  port_->schedule(*this);
 }
 
 /// A read is simply posted again. A write could land on top of its repeat, so the peer must fence.
@@ -248,81 +250,83 @@ void Lane::on_copy_cancelled(const CopyRequest& request) {
 
 // Pulls.
 
-pmd::CopyState Lane::ask_to_pull(std::span<const pmd::Copy> copies, std::uint64_t cookie) {
-  Frame* const frame = posting_ ? take_frame() : nullptr;
+pmd::CopyState Lane::send_read_request(std::span<const pmd::Copy> copies, std::uint64_t cookie) {
+  SendBuffer* const frame = posting_ ? take_buffer() : nullptr;
   if (frame == nullptr) {
-    on_turned_away();
+    on_blocked();
     return pmd::CopyState::busy;
   }
   const unsigned batch = begin_batch(copies.size(), cookie);
-  copying_->sent_as_pulls |= bit_of(batch);
-  std::byte* place = frame->data + sizeof(Errand);
+  copying_->sent_as_requests |= bit_of(batch);
+  std::byte* place = frame->data + sizeof(ReadRequest);
   for (const pmd::Copy& one : copies) {
-    store(place, Pull{reinterpret_cast<std::uintptr_t>(one.local), one.remote,
-                      rkey_of(one.local_key), lkey_of(one.remote_key), one.size});
-    place += sizeof(Pull);
+    store(place, ReadSegment{reinterpret_cast<std::uintptr_t>(one.local), one.remote,
+                             rkey_of(one.local_key), lkey_of(one.remote_key), one.size});
+    place += sizeof(ReadSegment);
   }
-  queue_errand(*frame, {Errand::Kind::pull, batch}, copies.size() * sizeof(Pull));
+  queue_read_request(*frame, {ReadRequest::Kind::read, batch}, copies.size() * sizeof(ReadSegment));
   flush();
   return pmd::CopyState::posted;
 }
 
-void Lane::queue_errand(Frame& frame, Errand errand, std::size_t body_size) {
-  store(frame.data, errand);
-  frame.size = static_cast<std::uint32_t>(sizeof errand + body_size);
-  frame.token = peer_token_ | errand_flag;
+void Lane::queue_read_request(SendBuffer& frame, ReadRequest read_request, std::size_t body_size) {
+  store(frame.data, read_request);
+  frame.size = static_cast<std::uint32_t>(sizeof read_request + body_size);
+  frame.token = peer_token_ | read_request_flag;
   unposted_.push_back(frame);
 }
 
-void Lane::on_errand(Bytes packet) {
+void Lane::on_read_request(Bytes packet) {
   Decoder decoder(packet);
-  const auto errand = decoder.get<Errand>();
-  const std::uint64_t bit = errand.batch < most_batches ? bit_of(errand.batch) : 0;
-  if (errand.kind == Errand::Kind::pulled && (copying().sent_as_pulls & bit) != 0) {
-    copying_->sent_as_pulls &= ~bit;
-    end_batch(errand.batch);
-  } else if (errand.kind == Errand::Kind::pull && (~copying().pulls.busy & bit) != 0) {
-    on_pull(errand.batch, decoder);
+  const auto read_request = decoder.get<ReadRequest>();
+  const std::uint64_t bit = read_request.batch < max_batches ? bit_of(read_request.batch) : 0;
+  if (read_request.kind == ReadRequest::Kind::done && (copying().sent_as_requests & bit) != 0) {
+    copying_->sent_as_requests &= ~bit;
+    end_batch(read_request.batch);
+  } else if (read_request.kind == ReadRequest::Kind::read &&
+             (~copying().for_peer.busy & bit) != 0) {
+    read_for_peer(read_request.batch, decoder);
   } else {
     fail({Errc::protocol, "the peer sent something that is not a frame"});
   }
 }
 
-void Lane::on_pull(unsigned batch, Decoder pulls) {
-  const std::size_t count = pulls.rest().size() / sizeof(Pull);
+void Lane::read_for_peer(unsigned batch, Decoder segments) {
+  const std::size_t count = segments.rest().size() / sizeof(ReadSegment);
   if (count == 0 || count > pmd::max_copies) {
     fail({Errc::protocol, "the peer asked for a malformed pull"});
   }
   for (std::size_t index = 0; index < count && is_open(); ++index) {
-    const auto pull = pulls.get<Pull>();
+    const auto segment = segments.get<ReadSegment>();
     // The device would write wherever the lkey reaches.
-    const auto range = writable_.find(pull.destination_lkey);
-    if (range == writable_.end() || pull.size == 0 || pull.size > pmd::max_copy_size ||
-        pull.destination < range->second.first || pull.destination > range->second.second ||
-        pull.size > range->second.second - pull.destination) {
+    const auto range = writable_.find(segment.destination_lkey);
+    if (range == writable_.end() || segment.size == 0 || segment.size > pmd::max_copy_size ||
+        segment.destination < range->second.first || segment.destination > range->second.second ||
+        segment.size > range->second.second - segment.destination) {
       fail({Errc::closed, "the peer tried to write to memory that it has not been shown"},
            {Errc::bad_key});
     } else {
-      queue_copy({this, reinterpret_cast<std::byte*>(pull.destination), pull.source,
-                  pull.destination_lkey, pull.source_rkey, static_cast<std::uint32_t>(pull.size),
-                  static_cast<std::uint8_t>(batch), Kind::pull});
+      queue_copy({this, reinterpret_cast<std::byte*>(segment.destination), segment.source,
+                  segment.destination_lkey, segment.source_rkey,
+                  static_cast<std::uint32_t>(segment.size), static_cast<std::uint8_t>(batch),
+                  Kind::read_for_peer});
     }
   }
-  copying_->pulls.busy |= bit_of(batch);
-  copying_->pulls.copies_left[batch] = static_cast<std::uint8_t>(count);
-  port_->attend(*this);
+  copying_->for_peer.busy |= bit_of(batch);
+  copying_->for_peer.copies_left[batch] = static_cast<std::uint8_t>(count);
+  port_->schedule(*this);
 }
 
-void Lane::confirm_pulls() {
+void Lane::confirm_reads() {
   while (posting_ && copying_ && copying_->to_confirm != 0) {
-    Frame* const frame = take_frame();
+    SendBuffer* const frame = take_buffer();
     if (frame == nullptr) {
       return;
     }
     const auto batch = static_cast<unsigned>(std::countr_zero(copying_->to_confirm));
     copying_->to_confirm &= ~bit_of(batch);
-    copying_->pulls.busy &= ~bit_of(batch);
-    queue_errand(*frame, {Errand::Kind::pulled, batch}, 0);
+    copying_->for_peer.busy &= ~bit_of(batch);
+    queue_read_request(*frame, {ReadRequest::Kind::done, batch}, 0);
   }
 }
 

@@ -4,33 +4,33 @@
 
 namespace railyard::efa {
 
-Frame* Lane::take_frame() {
-  Frame* const frame = port_->frames_.take(frames_held_);
+SendBuffer* Lane::take_buffer() {
+  SendBuffer* const frame = port_->frames_.take(buffers_held_);
   if (frame != nullptr) {
-    ++frames_held_;
+    ++buffers_held_;
     frame->lane = this;
   }
   return frame;
 }
 
-void Lane::give_back(Frame& frame) {
-  --frames_held_;
+void Lane::give_back(SendBuffer& frame) {
+  --buffers_held_;
   port_->frames_.give(frame);
 }
 
 std::byte* Lane::make_room(std::size_t /*size*/) {
   if (posting_ && claimed_ == nullptr) [[likely]] {
-    claimed_ = take_frame();
+    claimed_ = take_buffer();
   }
   if (!posting_ || claimed_ == nullptr) [[unlikely]] {
-    on_turned_away();
+    on_blocked();
     return nullptr;
   }
   return claimed_->data;
 }
 
 void Lane::commit(std::size_t size, pmd::Flush when) {
-  Frame& frame = *std::exchange(claimed_, nullptr);
+  SendBuffer& frame = *std::exchange(claimed_, nullptr);
   frame.size = static_cast<std::uint32_t>(size);
   frame.token = peer_token_;
   unposted_.push_back(frame);
@@ -45,12 +45,12 @@ void Lane::flush() {
   }
 }
 
-void Lane::post_frames(unsigned most) {
+void Lane::post_frames(unsigned limit) {
   Srd& srd = *port_->queue_.srd;
   const std::uint32_t lkey = port_->queue_.buffers->lkey();
   unsigned count = 0;
   srd.begin_batch();
-  for (Frame* frame = unposted_.front(); frame != nullptr && count < most;
+  for (SendBuffer* frame = unposted_.front(); frame != nullptr && count < limit;
        frame = unposted_.next(*frame), ++count) {
     srd.add_send(reinterpret_cast<std::uintptr_t>(frame), frames_to_, frame->token,
                  {frame->data, frame->size}, lkey);
@@ -64,10 +64,10 @@ void Lane::post_frames(unsigned most) {
   }
 }
 
-void Lane::on_sent(Frame& frame, VendorError error, Deadline now) {
+void Lane::on_sent(SendBuffer& frame, VendorError error, Deadline now) {
   --frames_in_flight_;
-  tie_->last_use.store(now, std::memory_order_relaxed);
-  if (error == VendorError::none && calm_) [[likely]] {
+  shared_->last_use.store(now, std::memory_order_relaxed);
+  if (error == VendorError::none && posting_) [[likely]] {
     give_back(frame);
   } else {
     on_unusual_send(frame, error, now);
@@ -76,8 +76,8 @@ void Lane::on_sent(Frame& frame, VendorError error, Deadline now) {
 
 void Port::receive(const Completion& completion) {
   const Bytes frame = queue_.buffers->received(completion);
-  const auto found = members_.find(completion.token);
-  if (frame.empty() || found == members_.end() || !found->second.lane) [[unlikely]] {
+  const auto found = lanes_.find(completion.token);
+  if (frame.empty() || found == lanes_.end() || !found->second.lane) [[unlikely]] {
     receive_unusual(completion);
     return;
   }
@@ -89,7 +89,7 @@ void Port::handle(const Completion& completion, Deadline now) {
   if ((completion.id & receive_flag) != 0) {
     receive(completion);
   } else {
-    Frame& frame = *reinterpret_cast<Frame*>(completion.id);
+    SendBuffer& frame = *reinterpret_cast<SendBuffer*>(completion.id);
     frame.lane->on_sent(frame, completion.error, now);
   }
 }
@@ -97,8 +97,8 @@ void Port::handle(const Completion& completion, Deadline now) {
 std::size_t Port::poll(Deadline now) {
   last_poll_ = now;
   std::size_t work = 0;
-  if (mailroom_->has_mail()) [[unlikely]] {
-    work += read_mail();
+  if (inbox_->has_events()) [[unlikely]] {
+    work += handle_events();
   }
   const bool polls_afresh = fetched_.empty();
   const auto completions =
@@ -110,8 +110,8 @@ std::size_t Port::poll(Deadline now) {
   if (!copies_in_flight_.empty()) {
     work += poll_copies(now);
   }
-  if (now >= tend_at_) [[unlikely]] {
-    work += tend_lanes(now, polls_afresh && completions.size() < completions_.size());
+  if (now >= service_at_) [[unlikely]] {
+    work += service_lanes(now, polls_afresh && completions.size() < completions_.size());
   }
   queue_.buffers->repost(*queue_.srd);
   return work;

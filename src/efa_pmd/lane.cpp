@@ -3,7 +3,7 @@
 #include "base/backoff.hpp"
 #include "base/errors.hpp"
 #include "base/units.hpp"
-#include "efa_pmd/link.hpp"
+#include "efa_pmd/lane_control.hpp"
 #include "efa_pmd/port.hpp"
 
 namespace railyard::efa {
@@ -15,65 +15,62 @@ constexpr Duration first_retry = 100us;
 constexpr Duration slowest_retry = 50ms;
 // How long a closing lane waits for its requests and for the peer's word, either of which spares
 // the port a new door.
-constexpr Duration closing_patience = 20ms;
+constexpr Duration close_timeout = 20ms;
 // For a send buffer, when all are held for other peers.
 constexpr Duration wait_for_buffer = 1ms;
 
 // Below this, a put in frames saves the round trip that a pull adds.
-constexpr std::size_t shortest_pull = 16 * kib;
+constexpr std::size_t min_emulated_write = 16 * kib;
 
-pmd::Capabilities capabilities_of(CommonAbilities common) {
+pmd::Capabilities capabilities_of(CommonCaps common) {
   return {.frame_size = pmd::standard_frame_size,
           .lossless = true,
           .checked = true,
           .reads = common.reads,
           .writes = common.reads,
-          .shortest_write = common.writes ? 0 : shortest_pull};
+          .shortest_write = common.writes ? 0 : min_emulated_write};
 }
 
 }  // namespace
 
-Lane::Lane(std::shared_ptr<Tie> tie, const Gid& peer, const LaneOffer& offer,
-           CommonAbilities common, Handle handle)
+Lane::Lane(std::shared_ptr<LaneShared> shared, const Gid& peer, const LaneOffer& offer,
+           CommonCaps common, AddressHandle handle)
     : pmd::Lane(capabilities_of(common)),
       peer_token_(offer.token),
       frames_to_{handle.get(), offer.frames},
-      tie_(std::move(tie)),
+      shared_(std::move(shared)),
       peer_(peer),
       handle_(std::move(handle)),
-      handle_loan_{.state = handle_ ? Loan::State::held : Loan::State::none, .fresh = true},
+      handle_lease_{.state = handle_ ? Lease::State::held : Lease::State::none, .fresh = true},
       writes_by_nic_(common.writes) {}
 
 Lane::~Lane() {
   handle_.reset();  // first, so that the slow path is the one to destroy it
   if (port_ == nullptr) {
-    tie_->tell_lane({.kind = Notice::Kind::gone});
+    shared_->post_to_lane({.kind = LaneEvent::Kind::destroyed});
   }
-  tie_->tell_link([](Link& link) { link.on_lane_gone(); });
+  shared_->post_to_control([](LaneControl& control) { control.on_lane_gone(); });
 }
 
 void Lane::start(Port& port, pmd::LaneUser& user) {
   port_ = &port;
   user_ = &user;
-  listening_ = true;
+  delivering_ = true;
   update_posting();
-  port.attend(*this);
+  port.schedule(*this);
 }
 
-void Lane::update_posting() {
-  posting_ = is_open() && handle_loan_.held() && retries_ == 0;
-  calm_ = posting_;
-}
+void Lane::update_posting() { posting_ = is_open() && handle_lease_.held() && retries_ == 0; }
 
-void Lane::on_turned_away() {
+void Lane::on_blocked() {
   flush();  // frames that are held back would never make room
-  if (is_open() && handle_loan_.state != Loan::State::asked && !handle_loan_.held() &&
-      !std::exchange(handle_loan_.wanted, true)) {
-    port_->attend(*this);
+  if (is_open() && handle_lease_.state != Lease::State::asked && !handle_lease_.held() &&
+      !std::exchange(handle_lease_.wanted, true)) {
+    port_->schedule(*this);
   }
 }
 
-void Lane::on_unusual_send(Frame& frame, VendorError error, Deadline now) {
+void Lane::on_unusual_send(SendBuffer& frame, VendorError error, Deadline now) {
   if (error == VendorError::not_ready && is_open()) {
     unposted_.push_back(frame);
     if (retry_at_ == no_deadline) {
@@ -94,7 +91,7 @@ void Lane::on_unusual_send(Frame& frame, VendorError error, Deadline now) {
     port_->check_queue(error_of(error));
   }
   update_posting();
-  port_->attend(*this);
+  port_->schedule(*this);
 }
 
 void Lane::on_post_refused(int number) {
@@ -105,136 +102,136 @@ void Lane::on_post_refused(int number) {
 
 Error Lane::error_of(VendorError error) const { return explain(error, *port_->nic_, peer_); }
 
-void Lane::on_notice(Notice& notice) {
-  if (notice.kind == Notice::Kind::ended) {
-    peer_is_quiet_ = peer_is_quiet_ || notice.farewell.quiet == 1;
-    batch_at_fault_ = is_open() ? notice.farewell.batch : batch_at_fault_;
-    fail(*notice.reason);
-  } else if (notice.kind == Notice::Kind::handle) {
-    handle_ = std::move(notice.handle);
+void Lane::on_event(LaneEvent& event) {
+  if (event.kind == LaneEvent::Kind::ended) {
+    peer_is_quiet_ = peer_is_quiet_ || event.fin.quiet == 1;
+    batch_at_fault_ = is_open() ? event.fin.batch : batch_at_fault_;
+    fail(*event.reason);
+  } else if (event.kind == LaneEvent::Kind::handle) {
+    handle_ = std::move(event.handle);
     frames_to_.handle = handle_.get();
-    handle_loan_ = {.state = Loan::State::held, .fresh = true};
+    handle_lease_ = {.state = Lease::State::held, .fresh = true};
     update_posting();
-  } else if (notice.kind == Notice::Kind::door) {
-    on_door(notice.door);
+  } else if (event.kind == LaneEvent::Kind::rdma_qp) {
+    on_rdma_qp(event.rdma_qp);
   } else {
     // One that has been given back since needs no answer.
-    Loan& loan = notice.kind == Notice::Kind::handle_recalled ? handle_loan_ : door_loan_;
-    loan.recalled = loan.held();
+    Lease& lease = event.kind == LaneEvent::Kind::handle_recalled ? handle_lease_ : rdma_qp_lease_;
+    lease.recalled = lease.held();
   }
-  port_->attend(*this);
+  port_->schedule(*this);
 }
 
-Deadline Lane::tend(Deadline now, bool caught_up) {
+Deadline Lane::service(Deadline now, bool caught_up) {
   if (is_open()) {
-    review_loans();
-    if (now >= retry_at_ && handle_loan_.held()) {
+    review_leases();
+    if (now >= retry_at_ && handle_lease_.held()) {
       retry_at_ = no_deadline;
       post_frames(1);
     }
-    confirm_pulls();
+    confirm_reads();
     flush();
     post_copies();
   }
   if (!is_open()) {
-    return wind_down(now, caught_up);
+    return advance_close(now, caught_up);
   }
   const bool unconfirmed = posting_ && copying_ && copying_->to_confirm != 0;
   // A lane with copies waiting is woken when the door has room; the time only keeps it listed.
   const Deadline for_room = unconfirmed || !waiting_copies_.empty()
                                 ? now + (unconfirmed ? wait_for_buffer : Duration(1s))
                                 : no_deadline;
-  return std::min(for_room, handle_loan_.held() ? retry_at_ : no_deadline);
+  return std::min(for_room, handle_lease_.held() ? retry_at_ : no_deadline);
 }
 
-void Lane::review_loans() {
+void Lane::review_leases() {
   const bool has_copies = !waiting_copies_.empty();
   const bool has_frames = !unposted_.empty() || (copying_ && copying_->to_confirm != 0);
-  review_loan(door_loan_, has_copies, copies_in_flight_ != 0, &Link::want_door,
-              &Link::release_door);
-  review_loan(handle_loan_, has_copies || has_frames, copies_in_flight_ + frames_in_flight_ != 0,
-              &Link::want_handle, &Link::release_handle);
+  review_lease(rdma_qp_lease_, has_copies, copies_in_flight_ != 0, &LaneControl::want_rdma_qp,
+               &LaneControl::release_rdma_qp);
+  review_lease(handle_lease_, has_copies || has_frames, copies_in_flight_ + frames_in_flight_ != 0,
+               &LaneControl::want_handle, &LaneControl::release_handle);
   update_posting();
 }
 
-void Lane::review_loan(Loan& loan, bool needed, bool in_use, void (Link::*ask)(),
-                       void (Link::*give)()) {
-  if (std::exchange(loan.fresh, false)) {
-    port_->attend(*this);
-  } else if (std::exchange(loan.recalled, false) && loan.held()) {
-    loan.state = Loan::State::returning;
+void Lane::review_lease(Lease& lease, bool needed, bool in_use, void (LaneControl::*ask)(),
+                        void (LaneControl::*give)()) {
+  if (std::exchange(lease.fresh, false)) {
+    port_->schedule(*this);
+  } else if (std::exchange(lease.recalled, false) && lease.held()) {
+    lease.state = Lease::State::returning;
   }
-  if (loan.state == Loan::State::returning && !in_use) {
-    loan.state = Loan::State::none;
-    if (&loan == &handle_loan_) {
+  if (lease.state == Lease::State::returning && !in_use) {
+    lease.state = Lease::State::none;
+    if (&lease == &handle_lease_) {
       handle_.reset();
     }
-    tie_->tell_link([give](Link& link) { (link.*give)(); });
+    shared_->post_to_control([give](LaneControl& control) { (control.*give)(); });
   }
-  if (loan.state == Loan::State::none && (needed || loan.wanted)) {
-    loan.state = Loan::State::asked;
-    tie_->tell_link([ask](Link& link) { (link.*ask)(); });
+  if (lease.state == Lease::State::none && (needed || lease.wanted)) {
+    lease.state = Lease::State::asked;
+    shared_->post_to_control([ask](LaneControl& control) { (control.*ask)(); });
   }
 }
 
 /// The far end's port drops frames for a lane that it has forgotten, so ask its manager.
 bool Lane::is_cut() {
-  tie_->tell_link([](Link& link) { link.check_peer(); });
+  shared_->post_to_control([](LaneControl& control) { control.check_peer(); });
   return false;
 }
 
 // The end.
 
 void Lane::close() {
-  listening_ = false;
+  delivering_ = false;
   flush();
   fail(Errc::closed);
 }
 
-void Lane::fail(Error reason, Farewell farewell) {
+void Lane::fail(Error reason, Fin fin) {
   if (is_open()) {
     reason_ = std::move(reason);
-    farewell_ = farewell;
+    fin_ = fin;
     stage_ = Stage::closing;
     update_posting();
-    port_->attend(*this);
+    port_->schedule(*this);
   }
 }
 
-Deadline Lane::wind_down(Deadline now, bool caught_up) {
+Deadline Lane::advance_close(Deadline now, bool caught_up) {
   if (stage_ == Stage::ended) {
     return no_deadline;
   }
   if (claimed_ != nullptr) {
     give_back(*std::exchange(claimed_, nullptr));
   }
-  while (Frame* const frame = unposted_.pop_front()) {
+  while (SendBuffer* const frame = unposted_.pop_front()) {
     give_back(*frame);
   }
   while (CopyRequest* const request = waiting_copies_.front()) {
     port_->copies_.give(*request);
   }
-  patience_ends_ = patience_ends_.value_or(now + closing_patience);
-  const bool overdue = now >= *patience_ends_;
-  const bool peer_can_reach = tie_->door->revoke(tie_->pass) && !peer_is_quiet_;
+  close_deadline_ = close_deadline_.value_or(now + close_timeout);
+  const bool overdue = now >= *close_deadline_;
+  const bool peer_can_reach = shared_->rdma_qp->revoke(shared_->rdma_use) && !peer_is_quiet_;
   // After the frames, so that the peer has them first.
   if (copies_in_flight_ == 0 && (frames_in_flight_ == 0 || overdue) &&
-      !std::exchange(said_farewell_, true)) {
-    farewell_.quiet = writes_may_land_ ? 0 : 1;
-    tie_->tell_link([farewell = farewell_](Link& link) { link.say_farewell(farewell); });
+      !std::exchange(fin_sent_, true)) {
+    fin_.quiet = writes_may_land_ ? 0 : 1;
+    shared_->post_to_control([fin = fin_](LaneControl& control) { control.send_fin(fin); });
   }
   if (overdue && (copies_in_flight_ != 0 || peer_can_reach)) {
-    port_->replace_door_soon(now);
-    return port_->replace_door_by_;
+    port_->replace_rdma_qp_soon(now);
+    return port_->replace_rdma_qp_by_;
   }
-  if (!said_farewell_ || peer_can_reach) {
-    return *patience_ends_;
+  if (!fin_sent_ || peer_can_reach) {
+    return *close_deadline_;
   }
   if (!caught_up && !overdue) {
     return now;
   }
   stage_ = Stage::ended;
-  const bool by_user = !std::exchange(listening_, false);
+  const bool by_user = !std::exchange(delivering_, false);
   user_->on_closed(by_user ? Error(Errc::closed) : *reason_);
   return no_deadline;
 }

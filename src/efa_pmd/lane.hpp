@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
+#include "efa_pmd/lane_shared.hpp"
 #include "efa_pmd/pools.hpp"
-#include "efa_pmd/tie.hpp"
 
 namespace railyard::efa {
 
@@ -17,8 +17,8 @@ class Port;
 /// datapath.cpp has frames, copies.cpp has copies, and lane.cpp the rest.
 class Lane final : public pmd::Lane, public ListHook<> {
  public:
-  Lane(std::shared_ptr<Tie> tie, const Gid& peer, const LaneOffer& offer, CommonAbilities common,
-       Handle handle);
+  Lane(std::shared_ptr<LaneShared> shared, const Gid& peer, const LaneOffer& offer,
+       CommonCaps common, AddressHandle handle);
   ~Lane() override;
 
   std::byte* make_room(std::size_t size) override;
@@ -30,41 +30,43 @@ class Lane final : public pmd::Lane, public ListHook<> {
   pmd::CopyState read(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
   pmd::CopyState write(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
   [[nodiscard]] std::optional<std::uint64_t> batch_at_fault() const override;
-  std::shared_ptr<pmd::Gate> gate() override { return tie_; }
+  std::shared_ptr<pmd::Gate> gate() override { return shared_; }
 
   bool is_cut() override;
   void close() override;
 
   // For the port.
 
-  [[nodiscard]] std::uint32_t token() const { return tie_->token; }
+  [[nodiscard]] std::uint32_t token() const { return shared_->token; }
   [[nodiscard]] bool is_open() const { return stage_ == Stage::open; }
   /// It has ended, and the device holds nothing of it.
-  [[nodiscard]] bool is_spent() const { return stage_ == Stage::ended && frames_in_flight_ == 0; }
+  [[nodiscard]] bool can_destroy() const {
+    return stage_ == Stage::ended && frames_in_flight_ == 0;
+  }
   void start(Port& port, pmd::LaneUser& user);
 
   void deliver(Bytes frame) {
-    if (listening_) [[likely]] {
+    if (delivering_) [[likely]] {
       user_->on_frame(frame, 0);
     }
   }
-  void on_errand(Bytes packet);
-  void on_sent(Frame& frame, VendorError error, Deadline now);
+  void on_read_request(Bytes packet);
+  void on_sent(SendBuffer& frame, VendorError error, Deadline now);
   void on_copy_done(CopyRequest& request, VendorError error, Deadline now);
   /// The door was replaced under it.
   void on_copy_lost(CopyRequest& request);
-  void on_notice(Notice& notice);
+  void on_event(LaneEvent& event);
 
-  /// Does what is rare, after `Port::attend`. Says when it next needs to. `caught_up`: every frame
-  /// that came before the latest notice has been delivered.
-  Deadline tend(Deadline now, bool caught_up);
-  void fail(Error reason, Farewell farewell = {});
+  /// Does what is rare, after `Port::schedule`. Says when it next needs to. `caught_up`: every
+  /// frame that came before the latest notice has been delivered.
+  Deadline service(Deadline now, bool caught_up);
+  void fail(Error reason, Fin fin = {});
 
  private:
   enum class Stage : std::uint8_t { open, closing, ended };
 
   /// Something that the slow path gets for the lane, and may want back.
-  struct Loan {
+  struct Lease {
     enum class State : std::uint8_t {
       none,
       asked,
@@ -80,77 +82,77 @@ class Lane final : public pmd::Lane, public ListHook<> {
     bool fresh = false;  ///< the user has not had a poll in which to use it
   };
 
-  static constexpr unsigned most_batches = 64;
+  static constexpr unsigned max_batches = 64;
   /// Of this lane's own copies, and of those that it reads for the peer.
   struct Batches {
     std::uint64_t busy = 0;  ///< a bit for each
-    std::array<std::uint8_t, most_batches> copies_left{};
+    std::array<std::uint8_t, max_batches> copies_left{};
   };
   struct Copying {
     Batches own;
-    Batches pulls;
-    std::array<std::uint64_t, most_batches> cookies{};
-    std::uint64_t sent_as_pulls = 0;  ///< of `own`
-    std::uint64_t to_confirm = 0;     ///< of `pulls`
+    Batches for_peer;
+    std::array<std::uint64_t, max_batches> cookies{};
+    std::uint64_t sent_as_requests = 0;  ///< of `own`
+    std::uint64_t to_confirm = 0;        ///< of `for_peer`
   };
 
   // datapath.cpp
-  Frame* take_frame();
-  void give_back(Frame& frame);
-  void post_frames(unsigned most);
+  SendBuffer* take_buffer();
+  void give_back(SendBuffer& frame);
+  void post_frames(unsigned limit);
 
   // lane.cpp
-  void on_turned_away();
-  void on_unusual_send(Frame& frame, VendorError error, Deadline now);
+  void on_blocked();
+  void on_unusual_send(SendBuffer& frame, VendorError error, Deadline now);
   void on_post_refused(int number);
-  void review_loans();
-  void review_loan(Loan& loan, bool needed, bool in_use, void (Link::*ask)(), void (Link::*give)());
+  void review_leases();
+  void review_lease(Lease& lease, bool needed, bool in_use, void (LaneControl::*ask)(),
+                    void (LaneControl::*give)());
   void update_posting();
-  Deadline wind_down(Deadline now, bool caught_up);
+  Deadline advance_close(Deadline now, bool caught_up);
   [[nodiscard]] Error error_of(VendorError error) const;
 
   // copies.cpp
   Copying& copying();
   pmd::CopyState copy(CopyRequest::Kind kind, std::span<const pmd::Copy> copies,
                       std::uint64_t cookie);
-  pmd::CopyState ask_to_pull(std::span<const pmd::Copy> copies, std::uint64_t cookie);
+  pmd::CopyState send_read_request(std::span<const pmd::Copy> copies, std::uint64_t cookie);
   void queue_copy(const CopyOrder& order);
-  void queue_errand(Frame& frame, Errand errand, std::size_t body_size);
+  void queue_read_request(SendBuffer& frame, ReadRequest read_request, std::size_t body_size);
   unsigned begin_batch(std::size_t copies, std::uint64_t cookie);
   void end_batch(unsigned batch);
-  void on_pull(unsigned batch, Decoder pulls);
-  void confirm_pulls();
+  void read_for_peer(unsigned batch, Decoder segments);
+  void confirm_reads();
   void post_copies();
   void on_copy_failed(CopyRequest& request, VendorError error);
   void on_copy_cancelled(const CopyRequest& request);
   void fail_for_copy(const CopyOrder& copy, VendorError error);
-  void on_door(QueueAddress door);
+  void on_rdma_qp(QueueAddress rdma_qp);
 
   // What each frame touches.
   Port* port_ = nullptr;
   pmd::LaneUser* user_ = nullptr;
   bool posting_ = false;
-  bool listening_ = false;
-  bool calm_ = true;  ///< a frame's completion needs no more than its buffer given back
+  bool delivering_ = false;
   std::uint32_t peer_token_;
   Destination frames_to_;
-  Frame* claimed_ = nullptr;
-  List<Frame> unposted_;
-  unsigned frames_held_ = 0;
+  SendBuffer* claimed_ = nullptr;
+  List<SendBuffer> unposted_;
+  unsigned buffers_held_ = 0;
   unsigned frames_in_flight_ = 0;
-  std::shared_ptr<Tie> tie_;
+  std::shared_ptr<LaneShared> shared_;
 
   Gid peer_;
-  Handle handle_;
-  Loan handle_loan_;
+  AddressHandle handle_;
+  Lease handle_lease_;
 
   /// After receiver-not-ready, one frame goes again at `retry_at_`, and the rest once one succeeds.
   unsigned retries_ = 0;
   Deadline retry_at_ = no_deadline;
 
   bool writes_by_nic_;
-  Loan door_loan_;
-  QueueAddress peer_door_{};
+  Lease rdma_qp_lease_;
+  QueueAddress peer_rdma_qp_{};
   std::unique_ptr<Copying> copying_;  ///< made on first use
   List<CopyRequest> waiting_copies_;
   unsigned copies_in_flight_ = 0;
@@ -162,10 +164,10 @@ class Lane final : public pmd::Lane, public ListHook<> {
 
   Stage stage_ = Stage::open;
   std::optional<Error> reason_;
-  Farewell farewell_{};
+  Fin fin_{};
   unsigned batch_at_fault_ = 0;
-  std::optional<Deadline> patience_ends_;
-  bool said_farewell_ = false;
+  std::optional<Deadline> close_deadline_;
+  bool fin_sent_ = false;
   bool writes_may_land_ = false;
   bool peer_is_quiet_ = false;
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "efa_pmd/link.hpp"
+#include "efa_pmd/lane_control.hpp"
 #include "efa_pmd/tunnel.hpp"
 
 namespace railyard::efa {
@@ -10,9 +10,9 @@ namespace railyard::efa {
 class Manager : Immovable {
  public:
   Manager(pmd::RailContext& context, std::shared_ptr<const Nic> nic, MessageQueue queue,
-          unsigned most_handles);
+          unsigned max_handles);
 
-  [[nodiscard]] Metadata metadata() const { return dialogues_.metadata(); }
+  [[nodiscard]] Metadata metadata() const { return channels_.metadata(); }
   void serve(pmd::Rail& rail) { rail_ = &rail; }
   /// The rail is going. Keeps the manager in the context until its lanes have gone too.
   static void retire(std::shared_ptr<Manager> self);
@@ -21,22 +21,22 @@ class Manager : Immovable {
                                         Bytes ticket,
                                         Function<void(Result<pmd::Connection>)> on_done);
   /// `on_open` runs later, unless the manager is destroyed first.
-  void open_stream(const Station& peer, Function<void(Result<Fd>)> on_open);
+  void open_stream(const ManagerAddress& peer, Function<void(Result<Fd>)> on_open);
 
  private:
-  void on_visitor(Dialogue::Ref dialogue, Word word, Decoder fields);
-  void admit(Dialogue::Ref dialogue, Decoder fields);
-  std::shared_ptr<Link> add_link(const Gid& peer);
+  void on_incoming(ControlChannel::Ref channel, MessageType type, Decoder fields);
+  void admit(ControlChannel::Ref channel, Decoder fields);
+  std::shared_ptr<LaneControl> add_control(const Gid& peer);
   Tunnel& add_tunnel();
   void leave_when_done();
 
   pmd::RailContext& context_;
   pmd::Rail* rail_ = nullptr;
   std::shared_ptr<const Nic> nic_;
-  HandleTable handles_;
-  Dialogues dialogues_;
-  Link::Parts link_parts_;
-  std::unordered_map<std::uint32_t, std::shared_ptr<Link>> links_;  ///< by token
+  AddressHandleTable handles_;
+  ControlChannels channels_;
+  LaneControl::Parts control_parts_;
+  std::unordered_map<std::uint32_t, std::shared_ptr<LaneControl>> controls_;  ///< by token
   std::unordered_map<const Tunnel*, std::unique_ptr<Tunnel>> tunnels_;
   Subscription leave_timer_;
 };

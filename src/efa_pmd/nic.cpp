@@ -69,14 +69,14 @@ Result<std::shared_ptr<const Nic>> open_nic(const std::string& name) {
       Nic{.device = *device,
           .name = name,
           .gid = std::bit_cast<Gid>(gid),
-          .abilities = {.reads = static_cast<std::uint8_t>(copies),
-                        .writes = static_cast<std::uint8_t>(copies && has(can_write)),
-                        .part = static_cast<std::uint16_t>((*device)->limits().vendor_part_id)},
+          .caps = {.reads = static_cast<std::uint8_t>(copies),
+                   .writes = static_cast<std::uint8_t>(copies && has(can_write)),
+                   .part = static_cast<std::uint16_t>((*device)->limits().vendor_part_id)},
           .retries_rnr = has(EFADV_DEVICE_ATTR_CAPS_RNR_RETRY),
           .inline_size = limits.inline_buf_size,
-          .most_sends = limits.max_sq_wr,
-          .most_receives = limits.max_rq_wr,
-          .longest_send = port->max_msg_sz,
+          .max_sends = limits.max_sq_wr,
+          .max_receives = limits.max_rq_wr,
+          .max_send_size = port->max_msg_sz,
           .slot = slot_of(**device)});
 }
 
@@ -114,7 +114,7 @@ class Registrar final : public pmd::Registrar {
     // Any region may be the source of a put that its target reads. The device refuses a right that
     // it has no operation for.
     const bool peers_write = rights == Rights::write || rights == Rights::read_write;
-    const bool by_nic = peers_write && nic_->abilities.writes != 0;
+    const bool by_nic = peers_write && nic_->caps.writes != 0;
     auto region = pin(*nic_, memory, by_nic ? Rights::read_write : Rights::read, exported);
     if (!region) {
       return region.error();
@@ -155,10 +155,10 @@ Result<verbs::MemoryRegion> pin(const Nic& nic, MutableBytes memory, Rights righ
 }
 
 std::shared_ptr<pmd::Registrar> make_registrar(std::shared_ptr<const Nic> nic) {
-  return nic->abilities.reads != 0 ? std::make_shared<Registrar>(std::move(nic)) : nullptr;
+  return nic->caps.reads != 0 ? std::make_shared<Registrar>(std::move(nic)) : nullptr;
 }
 
-CommonAbilities in_common(Abilities one, Abilities other) {
+CommonCaps in_common(DeviceCaps one, DeviceCaps other) {
   // The first part's RDMA does not work with that of any later one.
   const bool reads =
       one.reads != 0 && other.reads != 0 && (one.part == first_part) == (other.part == first_part);

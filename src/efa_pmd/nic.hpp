@@ -15,12 +15,12 @@ struct Nic {
   std::shared_ptr<verbs::Device> device;
   std::string name;
   Gid gid{};
-  Abilities abilities{};
+  DeviceCaps caps{};
   bool retries_rnr = false;
   unsigned inline_size = 0;
-  unsigned most_sends = 0;
-  unsigned most_receives = 0;
-  std::size_t longest_send = 0;
+  unsigned max_sends = 0;
+  unsigned max_receives = 0;
+  std::size_t max_send_size = 0;
   /// The PCI bus and devfn, if sysfs shows them.
   std::optional<std::array<std::uint8_t, 2>> slot{};
 };
@@ -40,11 +40,11 @@ Result<verbs::MemoryRegion> pin(const Nic& nic, MutableBytes memory, Rights righ
 std::shared_ptr<pmd::Registrar> make_registrar(std::shared_ptr<const Nic> nic);
 
 /// The copies that two devices can make between them.
-struct CommonAbilities {
+struct CommonCaps {
   bool reads = false;
   bool writes = false;
 };
-CommonAbilities in_common(Abilities one, Abilities other);
+CommonCaps in_common(DeviceCaps one, DeviceCaps other);
 
 std::string to_string(const Gid& gid);
 

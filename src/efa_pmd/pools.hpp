@@ -13,7 +13,7 @@ namespace railyard::efa {
 class Lane;
 
 /// A send buffer. It is kept until its completion, inline or not, since it may have to go again.
-struct Frame : ListHook<> {
+struct SendBuffer : ListHook<> {
   std::byte* data = nullptr;
   Lane* lane = nullptr;
   std::uint32_t size = 0;
@@ -21,9 +21,9 @@ struct Frame : ListHook<> {
 };
 
 /// One buffer for each entry of the send queue, so that the queue is never full.
-class FramePool : Immovable {
+class SendPool : Immovable {
  public:
-  FramePool(const Buffers& buffers, unsigned count) : frames_(count), reserve_(count / 4) {
+  SendPool(const Buffers& buffers, unsigned count) : frames_(count), reserve_(count / 4) {
     for (unsigned index = 0; index < count; ++index) {
       frames_[index].data = buffers.send_buffer(index);
       free_.push_back(&frames_[index]);
@@ -33,23 +33,23 @@ class FramePool : Immovable {
   /// For a lane that has `held` already. The device takes seconds to give up on a dead peer, so a
   /// lane must leave more than it has, and a reserve: half for lanes that have few, and half for
   /// those that have none.
-  Frame* take(unsigned held) {
+  SendBuffer* take(unsigned held) {
     if (free_.size() <= held + reserve_) [[unlikely]] {
       if (held >= few || free_.size() <= (held == 0 ? 0 : reserve_ / 2)) {
         return nullptr;
       }
     }
-    Frame* const frame = free_.back();
+    SendBuffer* const frame = free_.back();
     free_.pop_back();
     return frame;
   }
-  void give(Frame& frame) { free_.push_back(&frame); }
+  void give(SendBuffer& frame) { free_.push_back(&frame); }
 
  private:
   static constexpr unsigned few = 8;
 
-  std::vector<Frame> frames_;
-  std::vector<Frame*> free_;
+  std::vector<SendBuffer> frames_;
+  std::vector<SendBuffer*> free_;
   unsigned reserve_;
 };
 
@@ -58,7 +58,7 @@ struct CopyOrder {
   enum class Kind : std::uint8_t {
     read,
     write,
-    pull,  ///< a read that stands in for the peer's write
+    read_for_peer,  ///< a read that stands in for the peer's write
   };
 
   Lane* lane = nullptr;

@@ -15,37 +15,37 @@ class Port final : public pmd::Port {
   static Result<std::shared_ptr<pmd::Port>> open(const std::shared_ptr<const Nic>& nic,
                                                  const pmd::PortSpec& spec);
   Port(std::shared_ptr<const Nic> nic, MessageQueue queue, unsigned send_buffers,
-       std::shared_ptr<Mailroom> mailroom);
+       std::shared_ptr<PortInbox> inbox);
   ~Port() override;
 
   pmd::Lane& attach(std::unique_ptr<pmd::Lane> lane, pmd::LaneUser& user) override;
   std::size_t poll(Deadline now) override;
-  [[nodiscard]] int fd() const override { return queue_.srd->fd() < 0 ? -1 : mailroom_->fd(); }
+  [[nodiscard]] int fd() const override { return queue_.srd->fd() < 0 ? -1 : inbox_->fd(); }
   bool prepare_wait() override;
   [[nodiscard]] std::uint64_t stray_frames() const override { return stray_frames_.get(); }
 
   // For the slow path.
 
   [[nodiscard]] QueueAddress address() const { return queue_.srd->address(); }
-  [[nodiscard]] const std::shared_ptr<Mailroom>& mailroom() const { return mailroom_; }
-  [[nodiscard]] const std::shared_ptr<Door>& door() const { return door_; }
+  [[nodiscard]] const std::shared_ptr<PortInbox>& inbox() const { return inbox_; }
+  [[nodiscard]] const std::shared_ptr<RdmaQp>& rdma_qp() const { return rdma_qp_; }
 
  private:
   friend class Lane;
 
-  struct Member {
+  struct LaneEntry {
     std::unique_ptr<Lane> lane;
     // What came before the lane was attached.
     std::vector<Completion> frames;
-    std::vector<Notice> notices;
+    std::vector<LaneEvent> events;
   };
 
   /// Has the lane tended at the end of this poll, or in the next.
-  void attend(Lane& lane) {
+  void schedule(Lane& lane) {
     due_.push_back(lane);
-    tend_at_ = {};
+    service_at_ = {};
   }
-  void attend_all() { wake_at_ = tend_at_ = {}; }
+  void schedule_all() { wake_at_ = service_at_ = {}; }
 
   // datapath.cpp
   void handle(const Completion& completion, Deadline now);
@@ -53,26 +53,26 @@ class Port final : public pmd::Port {
 
   // port.cpp
   void receive_unusual(const Completion& completion);
-  std::size_t read_mail();
-  std::size_t tend_lanes(Deadline now, bool caught_up);
+  std::size_t handle_events();
+  std::size_t service_lanes(Deadline now, bool caught_up);
   /// After a request has failed locally.
   void check_queue(const Error& failure);
 
   // copies.cpp
   /// Takes note if another thread has replaced the door.
-  void catch_up(const Door::Access& access);
+  void catch_up(const RdmaQp::Access& access);
   std::size_t poll_copies(Deadline now);
   /// Stops the copies of lanes that are closing. The others' get a moment to finish first.
-  void replace_door_soon(Deadline now);
-  void replace_door_if_ready(Deadline now);
+  void replace_rdma_qp_soon(Deadline now);
+  void replace_rdma_qp_if_ready(Deadline now);
 
   std::shared_ptr<const Nic> nic_;
-  FramePool frames_;
+  SendPool frames_;
   CopyPool copies_;
-  std::unordered_map<std::uint32_t, Member> members_;  ///< by token
+  std::unordered_map<std::uint32_t, LaneEntry> lanes_;  ///< by token
   /// After the lanes, so that it goes before their address handles.
   MessageQueue queue_;
-  std::shared_ptr<Mailroom> mailroom_;
+  std::shared_ptr<PortInbox> inbox_;
   Completions completions_{};
   std::span<const Completion> fetched_;  ///< by `prepare_wait`
   std::optional<Error> broken_;
@@ -80,18 +80,18 @@ class Port final : public pmd::Port {
   List<Lane> due_;
   List<Lane> waiting_;  ///< for `wake_at_`, or for room that another lane frees
   Deadline wake_at_ = no_deadline;
-  Deadline tend_at_ = no_deadline;
+  Deadline service_at_ = no_deadline;
   Deadline last_poll_{};
   std::vector<std::uint32_t> just_attached_;
 
-  std::shared_ptr<Door> door_;
-  std::uint64_t door_generation_ = 1;
+  std::shared_ptr<RdmaQp> rdma_qp_;
+  std::uint64_t rdma_qp_generation_ = 1;
   List<CopyRequest> copies_in_flight_;
-  unsigned door_places_;
-  bool short_of_places_ = false;
+  unsigned rdma_qp_slots_;
+  bool short_of_slots_ = false;
   Completions copy_completions_{};
   std::span<const Completion> fetched_copies_;
-  Deadline replace_door_by_ = no_deadline;
+  Deadline replace_rdma_qp_by_ = no_deadline;
   Counter stray_frames_;
 };
 

@@ -11,8 +11,8 @@ constexpr auto time_to_finish_copies = std::chrono::milliseconds(20);
 
 }  // namespace
 
-void Port::catch_up(const Door::Access& access) {
-  if (std::exchange(door_generation_, access.generation()) == access.generation()) [[likely]] {
+void Port::catch_up(const RdmaQp::Access& access) {
+  if (std::exchange(rdma_qp_generation_, access.generation()) == access.generation()) [[likely]] {
     return;
   }
   // Those that were fetched ended before the old door did.
@@ -21,17 +21,17 @@ void Port::catch_up(const Door::Access& access) {
     ended.push_back(*reinterpret_cast<CopyRequest*>(completion.id));
   }
   while (CopyRequest* const request = copies_in_flight_.front()) {
-    ++door_places_;
+    ++rdma_qp_slots_;
     request->lane->on_copy_lost(*request);
   }
   copies_in_flight_.take_all(ended);
-  replace_door_by_ = no_deadline;
-  attend_all();
+  replace_rdma_qp_by_ = no_deadline;
+  schedule_all();
 }
 
 std::size_t Port::poll_copies(Deadline now) {
   if (fetched_copies_.empty()) {
-    const Door::Access access(*door_);
+    const RdmaQp::Access access(*rdma_qp_);
     catch_up(access);
     if (copies_in_flight_.empty()) {
       return 0;
@@ -45,37 +45,37 @@ std::size_t Port::poll_copies(Deadline now) {
     const Completion completion = fetched_copies_.front();
     fetched_copies_ = fetched_copies_.subspan(1);
     auto& request = *reinterpret_cast<CopyRequest*>(completion.id);
-    ++door_places_;
+    ++rdma_qp_slots_;
     failed_here = failed_here || is_local(completion.error);
     request.lane->on_copy_done(request, completion.error, now);
   }
   if (failed_here) [[unlikely]] {
-    Door::Access access(*door_);
+    RdmaQp::Access access(*rdma_qp_);
     if (access.srd() != nullptr && !access.srd()->works()) {
       access.replace();
     }
     catch_up(access);
   }
-  if (count != 0 && (std::exchange(short_of_places_, false) || replace_door_by_ != no_deadline)) {
-    attend_all();
+  if (count != 0 && (std::exchange(short_of_slots_, false) || replace_rdma_qp_by_ != no_deadline)) {
+    schedule_all();
   }
   return count;
 }
 
-void Port::replace_door_soon(Deadline now) {
-  if (replace_door_by_ == no_deadline) {
-    replace_door_by_ = now + time_to_finish_copies;
-    tend_at_ = {};
+void Port::replace_rdma_qp_soon(Deadline now) {
+  if (replace_rdma_qp_by_ == no_deadline) {
+    replace_rdma_qp_by_ = now + time_to_finish_copies;
+    service_at_ = {};
   }
 }
 
-void Port::replace_door_if_ready(Deadline now) {
+void Port::replace_rdma_qp_if_ready(Deadline now) {
   const CopyRequest* healthy = copies_in_flight_.front();
   while (healthy != nullptr && !healthy->lane->is_open()) {
     healthy = copies_in_flight_.next(*healthy);
   }
-  if (healthy == nullptr || now >= replace_door_by_) {
-    Door::Access access(*door_);
+  if (healthy == nullptr || now >= replace_rdma_qp_by_) {
+    RdmaQp::Access access(*rdma_qp_);
     access.replace();
     catch_up(access);
   }

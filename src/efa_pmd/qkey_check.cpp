@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "efa_pmd/handles.hpp"
+#include "efa_pmd/address_handles.hpp"
 #include "efa_pmd/srd.hpp"
 #include "rings/eal_memory.hpp"
 
@@ -10,11 +10,11 @@ namespace railyard::efa {
 
 bool ignores_qkeys(const std::shared_ptr<const Nic>& nic) {
   // A device may refuse by silence. One that serves the read does so in microseconds.
-  constexpr auto patience = std::chrono::milliseconds(20);
+  constexpr auto timeout = std::chrono::milliseconds(20);
   constexpr std::size_t size = 8;
   const auto memory = allocate_eal_memory(2 * size, -1, "a test of an EFA device");
   const auto region = memory ? pin(*nic, {memory->get(), 2 * size}, Rights::read) : memory.error();
-  const Handle self = create_handle(*nic, nic->gid).value_or(Handle());
+  const AddressHandle self = create_handle(*nic, nic->gid).value_or(AddressHandle());
   const auto queue = Srd::create(nic, {.copies = true});
   if (!region || !self || !queue) {
     return false;
@@ -26,7 +26,7 @@ bool ignores_qkeys(const std::shared_ptr<const Nic>& nic) {
                reinterpret_cast<std::uintptr_t>(memory->get() + size), (*region)->rkey);
   const bool posted = srd.end_batch() == 0;
   Completions room;
-  for (const Deadline deadline = after(patience); posted && Clock::now() < deadline;) {
+  for (const Deadline deadline = after(timeout); posted && Clock::now() < deadline;) {
     if (const auto completions = srd.poll(room); !completions.empty()) {
       return completions.front().error == VendorError::none;
     }

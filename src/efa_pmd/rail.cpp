@@ -6,7 +6,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "efa_pmd/manager.hpp"
-#include "efa_pmd/names.hpp"
+#include "efa_pmd/nids.hpp"
 #include "efa_pmd/port.hpp"
 #include "efa_pmd/qkey_check.hpp"
 #include "efa_pmd/settings.hpp"
@@ -88,7 +88,7 @@ class Rail final : public pmd::Rail {
 /// Tries one rail after another, without giving up on the earlier ones.
 class StreamAttempt final : public pmd::Attempt {
  public:
-  StreamAttempt(std::span<pmd::Rail* const> rails, const Station& peer,
+  StreamAttempt(std::span<pmd::Rail* const> rails, const ManagerAddress& peer,
                 Function<void(Result<Fd>)> on_done)
       : race_(std::make_shared<Race>(rails.size(), std::move(on_done))) {
     Duration wait{};
@@ -107,7 +107,7 @@ class StreamAttempt final : public pmd::Attempt {
     Function<void(Result<Fd>)> on_done;
   };
 
-  void start(Manager* manager, const Station& peer) const {
+  void start(Manager* manager, const ManagerAddress& peer) const {
     const auto finish = [weak = std::weak_ptr(race_)](Result<Fd> socket) {
       const auto race = weak.lock();
       // What the far device said, it would say to every rail.
@@ -129,7 +129,7 @@ class StreamAttempt final : public pmd::Attempt {
 
 /// Why a device can have no small NID. Of two that would share one, the first by name keeps it, so
 /// that all the nodes on a host agree.
-std::optional<std::string> bar_to_small_nid(const Nic& nic, const FoundNics& found,
+std::optional<std::string> why_no_small_nid(const Nic& nic, const FoundNics& found,
                                             const Settings& settings) {
   if (!settings.home) {
     return "the host has no IPv4 address";
@@ -145,20 +145,20 @@ std::optional<std::string> bar_to_small_nid(const Nic& nic, const FoundNics& fou
   return std::nullopt;
 }
 
-Result<Nid> name_rail(Net net, const Nic& nic, const Station& station, const FoundNics& found,
-                      const Settings& settings) {
+Result<Nid> name_rail(Net net, const Nic& nic, const ManagerAddress& address,
+                      const FoundNics& found, const Settings& settings) {
   if (settings.nid != Settings::NidSize::large) {
-    const auto bar = bar_to_small_nid(nic, found, settings);
-    if (!bar) {
+    const auto obstacle = why_no_small_nid(nic, found, settings);
+    if (!obstacle) {
       return small_nid(net, *settings.home, *nic.slot);
     }
     if (settings.nid == Settings::NidSize::small) {
       return fail(Errc::bad_config, "{} can have no small NID: {}; give it nid=large", nic.name,
-                  *bar);
+                  *obstacle);
     }
-    log(LogLevel::warning, "{} gets a large NID: {}", nic.name, *bar);
+    log(LogLevel::warning, "{} gets a large NID: {}", nic.name, *obstacle);
   }
-  if (auto nid = large_nid(net, station)) {
+  if (auto nid = large_nid(net, address)) {
     return std::move(*nid);
   }
   return fail(Errc::bad_config, "{} can have no large NID, since its GID {} is not link-local",
@@ -168,22 +168,22 @@ Result<Nid> name_rail(Net net, const Nic& nic, const Station& station, const Fou
 Result<std::unique_ptr<pmd::Rail>> open_rail(Net net, std::shared_ptr<const Nic> nic,
                                              const FoundNics& found, const Settings& settings,
                                              pmd::RailContext& context) {
-  if (nic->longest_send < pmd::standard_frame_size) {
+  if (nic->max_send_size < pmd::standard_frame_size) {
     return fail(Errc::no_device, "{} sends at most {} bytes at once, and frames need {}", nic->name,
-                nic->longest_send, pmd::standard_frame_size);
+                nic->max_send_size, pmd::standard_frame_size);
   }
-  auto queue = Courier::open_queue(nic);
+  auto queue = ManagerQp::open_queue(nic);
   auto nid = queue ? name_rail(net, *nic, {nic->gid, queue->srd->address()}, found, settings)
                    : queue.error();
   if (!nid) {
     return nid.error();
   }
-  if (nic->abilities.reads != 0 && ignores_qkeys(nic)) {
+  if (nic->caps.reads != 0 && ignores_qkeys(nic)) {
     log(LogLevel::warning,
         "{} does not check qkeys, so its RDMA could not be fenced; puts and gets go in frames",
         nic->name);
     Nic limited = *nic;
-    limited.abilities.reads = limited.abilities.writes = 0;
+    limited.caps.reads = limited.caps.writes = 0;
     nic = std::make_shared<const Nic>(std::move(limited));
   }
   return std::make_unique<Rail>(
@@ -247,7 +247,7 @@ std::optional<SocketAddress> home_of(const pmd::Rail& rail) {
 
 std::unique_ptr<pmd::Attempt> open_stream(std::span<pmd::Rail* const> rails, const Nid& peer,
                                           Function<void(Result<Fd>)> on_done) {
-  return std::make_unique<StreamAttempt>(rails, station_of(peer).value_or(Station{}),
+  return std::make_unique<StreamAttempt>(rails, manager_address_of(peer).value_or(ManagerAddress{}),
                                          std::move(on_done));
 }
 

@@ -64,7 +64,7 @@ Status Srd::create_pair(const Shape& shape) {
   wanted.send_ops_flags = IBV_QP_EX_WITH_SEND_WITH_IMM;
   if (shape.copies) {
     wanted.send_ops_flags |= IBV_QP_EX_WITH_RDMA_READ;
-    wanted.send_ops_flags |= nic_->abilities.writes != 0 ? unsigned{IBV_QP_EX_WITH_RDMA_WRITE} : 0U;
+    wanted.send_ops_flags |= nic_->caps.writes != 0 ? unsigned{IBV_QP_EX_WITH_RDMA_WRITE} : 0U;
   }
   efadv_qp_init_attr kind{};
   kind.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD;

@@ -12,18 +12,19 @@ Tunnel::~Tunnel() {
     ::shutdown(socket_.get(), SHUT_RDWR);
     while (forward() > 0) {
     }
-    dialogue_->send(Word::end);
+    channel_->send(MessageType::end);
   }
 }
 
-void Tunnel::dial(Dialogues& dialogues, const Station& peer, Function<void(Result<Fd>)> on_open) {
+void Tunnel::dial(ControlChannels& channels, const ManagerAddress& peer,
+                  Function<void(Result<Fd>)> on_open) {
   on_open_ = std::move(on_open);
-  dialogue_ = dialogues.begin({.manager = peer}, *this);
+  channel_ = channels.begin({.manager = peer}, *this);
 }
 
-Result<Fd> Tunnel::accept(Dialogue::Ref dialogue) {
-  dialogue_ = std::move(dialogue);
-  dialogue_->report_to(*this);
+Result<Fd> Tunnel::accept(ControlChannel::Ref channel) {
+  channel_ = std::move(channel);
+  channel_->report_to(*this);
   return open_sockets();
 }
 
@@ -34,7 +35,7 @@ Result<Fd> Tunnel::open_sockets() {
   }
   socket_.reset(ends[0]);
   watch_ = loop_.watch(ends[0], EPOLLIN, [this](std::uint32_t events) { on_ready(events); });
-  dialogue_->endure();
+  channel_->disable_timeout();
   return Fd(ends[1]);
 }
 
@@ -48,32 +49,33 @@ void Tunnel::on_idle() {
     on_end(socket.error());
     return;
   }
-  dialogue_->send(Word::stream);
+  channel_->send(MessageType::stream);
   std::exchange(on_open_, {})(std::move(socket));
 }
 
 void Tunnel::on_ready(std::uint32_t events) {
-  if (events != EPOLLIN || (dialogue_->idle() && forward() == 0)) {
+  if (events != EPOLLIN || (channel_->idle() && forward() == 0)) {
     finish();
-  } else if (!dialogue_->idle()) {
+  } else if (!channel_->idle()) {
     watch_.change(0);  // The socket's buffer pushes back meanwhile.
   }
 }
 
 ssize_t Tunnel::forward() {
-  std::array<std::byte, longest_message - sizeof(Word)> room;
+  std::array<std::byte, max_message_size - sizeof(MessageType)> room;
   const ssize_t count = ::recv(socket_.get(), room.data(), room.size(), 0);
   if (count > 0) {
-    dialogue_->send(Word::bytes, std::span(room).first(static_cast<std::size_t>(count)));
+    channel_->send(MessageType::bytes, std::span(room).first(static_cast<std::size_t>(count)));
   }
   return count;
 }
 
-void Tunnel::on_message(Word word, Decoder fields) {
+void Tunnel::on_message(MessageType type, Decoder fields) {
   const Bytes bytes = fields.rest();
   // The socket fills only if the peer sends far more than discovery has any use for.
-  if (word == Word::end || (word == Word::bytes && ::send(socket_.get(), bytes.data(), bytes.size(),
-                                                          MSG_NOSIGNAL) != std::ssize(bytes))) {
+  if (type == MessageType::end ||
+      (type == MessageType::bytes &&
+       ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) != std::ssize(bytes))) {
     finish();
   }
 }

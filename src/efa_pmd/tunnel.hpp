@@ -1,14 +1,14 @@
 #pragma once
 
 #include "base/fd.hpp"
-#include "efa_pmd/dialogue.hpp"
+#include "efa_pmd/control_channel.hpp"
 
 namespace railyard::efa {
 
 /// A byte stream over a dialogue, with a local socket for an end. Discovery runs over it as it does
 /// over TCP. It waits out any cut, so the socket ends only when the peer has closed its own, or has
 /// gone. The slow path owns it.
-class Tunnel final : public Dialogue::User {
+class Tunnel final : public ControlChannel::User {
  public:
   /// `on_over` must destroy it.
   Tunnel(EventLoop& loop, Function<void(Tunnel&)> on_over)
@@ -16,11 +16,12 @@ class Tunnel final : public Dialogue::User {
   virtual ~Tunnel();
 
   /// `on_open` runs once the peer's manager has answered, or failed to.
-  void dial(Dialogues& dialogues, const Station& peer, Function<void(Result<Fd>)> on_open);
-  Result<Fd> accept(Dialogue::Ref dialogue);
+  void dial(ControlChannels& channels, const ManagerAddress& peer,
+            Function<void(Result<Fd>)> on_open);
+  Result<Fd> accept(ControlChannel::Ref channel);
 
  private:
-  void on_message(Word word, Decoder fields) override;
+  void on_message(MessageType type, Decoder fields) override;
   void on_idle() override;
   void on_end(const Error& reason) override;
 
@@ -33,7 +34,7 @@ class Tunnel final : public Dialogue::User {
   EventLoop& loop_;
   Function<void(Tunnel&)> on_over_;
   Function<void(Result<Fd>)> on_open_;
-  Dialogue::Ref dialogue_;
+  ControlChannel::Ref channel_;
   Fd socket_;
   Subscription watch_;
 };

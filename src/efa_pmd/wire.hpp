@@ -23,11 +23,11 @@ struct QueueAddress {
 };
 
 /// Where a rail's manager queue pair is.
-struct Station {
+struct ManagerAddress {
   Gid gid{};
   QueueAddress queue{};
 
-  bool operator==(const Station&) const = default;
+  bool operator==(const ManagerAddress&) const = default;
 };
 
 /// The same in every run, so that a node that has restarted hears its peers and can say so.
@@ -35,7 +35,7 @@ inline constexpr std::uint32_t manager_qkey = 0x5259;
 
 /// A rail, as discovery describes it.
 struct Metadata {
-  Station manager{};
+  ManagerAddress manager{};
   std::uint64_t incarnation = 0;  ///< of the rail; 0 if any will do
 };
 
@@ -53,7 +53,7 @@ struct Versions {
 enum class PacketKind : std::uint8_t {
   probe = 1,
   probe_answer,
-  message,  ///< a `Word`, and what goes with it
+  message,  ///< a `MessageType`, and what goes with it
   ack,
   reset,  ///< the sender knows no such dialogue
 };
@@ -61,26 +61,27 @@ enum class PacketKind : std::uint8_t {
 inline constexpr std::uint32_t packet_magic = 0x4645'5952;  // "RYEF"
 
 /// Begins every packet, in every version.
-struct Packet {
+struct ControlHeader {
   std::uint32_t magic = packet_magic;
   std::uint8_t version = 0;
   PacketKind kind{};
   Versions speaks{};
-  Station from{};  ///< since a completion names its sender only to one who has a handle for it
+  ManagerAddress
+      from{};  ///< since a completion names its sender only to one who has a handle for it
   std::uint64_t from_incarnation = 0;
   std::uint64_t to_incarnation = 0;
   /// As the receiver names it: even for the side that began it, and one more for the other.
-  std::uint64_t dialogue = 0;
+  std::uint64_t channel = 0;
   std::uint32_t number = 0;    ///< of a message
   std::uint32_t received = 0;  ///< how many messages the sender has had
 };
-static_assert(sizeof(Packet) == 64);
+static_assert(sizeof(ControlHeader) == 64);
 
 inline constexpr std::size_t packet_size = 2048;
-inline constexpr std::size_t longest_message = packet_size - sizeof(Packet);
+inline constexpr std::size_t max_message_size = packet_size - sizeof(ControlHeader);
 
 /// The first byte of a message. Unknown ones are skipped.
-enum class Word : std::uint8_t {
+enum class MessageType : std::uint8_t {
   request = 1,  ///< begins a lane: `LaneOffer`, ticket
   accept = 2,   ///< the same
   refusal = 3,  ///< an `Errc` and a text
@@ -88,7 +89,7 @@ enum class Word : std::uint8_t {
   held = 5,     ///< the `QueueAddress` for copies
   recall = 6,   ///< the handle is wanted for another peer
   released = 7,
-  closed = 8,  ///< `Farewell`
+  closed = 8,  ///< `Fin`
   ping = 9,
 
   stream = 32,  ///< begins a byte stream
@@ -97,7 +98,7 @@ enum class Word : std::uint8_t {
 };
 
 /// What a device, and the library above it, can do.
-struct Abilities {
+struct DeviceCaps {
   std::uint8_t reads = 0;
   std::uint8_t writes = 0;
   std::uint16_t part = 0;  ///< the PCI device id
@@ -107,11 +108,11 @@ struct LaneOffer {
   /// Names the lane at the sender: it is the immediate data of each frame. Random, and even.
   std::uint32_t token = 0;
   QueueAddress frames{};
-  Abilities abilities{};
+  DeviceCaps caps{};
 };
 static_assert(sizeof(LaneOffer) == 16);
 
-struct Farewell {
+struct Fin {
   Errc code = Errc::peer_lost;  ///< with which the other end should close
   std::uint8_t quiet = 0;  ///< 1: no copy of the sender's can still reach the receiver's memory
   std::uint8_t batch = 0;  ///< with `mapping_failed`: the pull whose source could not be read
@@ -119,27 +120,27 @@ struct Farewell {
 
 // Between workers. A packet whose token has this bit is the driver's own, and not a frame.
 
-inline constexpr std::uint32_t errand_flag = 1;
+inline constexpr std::uint32_t read_request_flag = 1;
 
 /// Stands in for RDMA write: the target reads instead.
-struct Errand {
+struct ReadRequest {
   enum class Kind : std::uint32_t {  // NOLINT(performance-enum-size)
-    pull = 1,                        ///< `Pull`...
-    pulled,
+    read = 1,                        ///< `ReadSegment`...
+    done,
   };
 
   Kind kind{};
   std::uint32_t batch = 0;
 };
 
-struct Pull {
+struct ReadSegment {
   std::uint64_t source = 0;
   std::uint64_t destination = 0;
   std::uint32_t source_rkey = 0;
   std::uint32_t destination_lkey = 0;
   std::uint64_t size = 0;
 };
-static_assert(sizeof(Pull) == 32);
+static_assert(sizeof(ReadSegment) == 32);
 
 /// With pulls, each end needs both of a registration's keys. So they travel together.
 constexpr std::uint64_t join_keys(std::uint32_t lkey, std::uint32_t rkey) {

@@ -4,56 +4,56 @@ namespace railyard::eth {
 namespace {
 
 // Anyone can cause a refusal, so only so many are remembered, and not for long.
-constexpr std::size_t most_answers = 4096;
+constexpr std::size_t max_answers = 4096;
 constexpr Duration refusal_lifetime = std::chrono::seconds(5);
 
 }  // namespace
 
 void Acceptor::on_connect(const Headers& headers, Bytes payload) {
-  const auto greeting = read_greeting(payload);
+  const auto info = read_connect_info(payload);
   // A key with its lowest bit clear might be that of one of our own attempts.
-  if (!greeting || payload.size() < connect_size || headers.lane % 2 == 0) {
+  if (!info || payload.size() < connect_size || headers.lane % 2 == 0) {
     nic_->count_damaged();
     return;
   }
   const Deadline now = context_.loop.now();
   if (const auto known = answers_.find(headers.lane); known != answers_.end()) {
     send(known->second, now);
-  } else if (!lives(roster_, headers.lane)) {
-    Answer answer = judge(headers, *greeting);
+  } else if (!is_alive(lane_table_, headers.lane)) {
+    Answer answer = answer_connect(headers, *info);
     send(answer, now);
-    if (answer.type == Type::accept || answers_.size() < most_answers) {
+    if (answer.type == Type::accept || answers_.size() < max_answers) {
       answers_.emplace(headers.lane, std::move(answer));
     }
   }
 }
 
-Acceptor::Answer Acceptor::judge(const Headers& headers, const Greeting& greeting) {
+Acceptor::Answer Acceptor::answer_connect(const Headers& headers, const ConnectInfo& info) {
   const Deadline now = context_.loop.now();
-  const auto admission = context_.admit(rail_, ticket_in(greeting));
+  const auto admission = context_.admit(rail_, ticket_in(info));
   Headers reply_to = headers;
   if (!admission) {
     const Error& error = admission.error();
-    reply_to.to_seat = 0;
-    return {Envelope::reply_to(reply_to), Type::refuse,
+    reply_to.to_slot = 0;
+    return {HeaderTemplate::reply_to(reply_to), Type::refuse,
             Encoder()
                 .put(static_cast<std::uint8_t>(error.code()))
                 .append(as_bytes(error.detail().substr(0, pmd::refusal_detail_size)))
                 .take(),
             now + refusal_lifetime};
   }
-  reply_to.to_seat = static_cast<const Port&>(*admission->port).seat();
-  const Envelope envelope = Envelope::reply_to(reply_to);
-  auto lane = make_lane(nic_, envelope, greeting, roster_);
-  Answer answer{envelope, Type::accept,
-                Encoder().put(greeting_with(admission->ticket, *nic_)).take(),
-                now + context_.connect_timeout, lane->life()};
+  reply_to.to_slot = static_cast<const Port&>(*admission->port).slot();
+  const HeaderTemplate header_template = HeaderTemplate::reply_to(reply_to);
+  auto lane = make_lane(nic_, header_template, info, lane_table_);
+  Answer answer{header_template, Type::accept,
+                Encoder().put(connect_info_with(admission->ticket, *nic_)).take(),
+                now + context_.connect_timeout, lane->shared()};
   admission->on_lane(std::move(lane));
   return answer;
 }
 
 void Acceptor::send(Answer& answer, Deadline now) {
-  nic_->post(answer.envelope, answer.type, answer.payload);
+  nic_->post(answer.header_template, answer.type, answer.payload);
   answer.next_try = now + wait_after(answer.tries++);
 }
 
@@ -61,7 +61,7 @@ void Acceptor::send(Answer& answer, Deadline now) {
 void Acceptor::repeat_and_expire(Deadline now) {
   for (auto place = answers_.begin(); place != answers_.end();) {
     Answer& answer = place->second;
-    const std::shared_ptr<Life> lane = answer.lane.lock();
+    const std::shared_ptr<LaneShared> lane = answer.lane.lock();
     if (now > answer.expires || (lane && lane->heard)) {
       place = answers_.erase(place);
       continue;

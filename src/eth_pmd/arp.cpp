@@ -10,7 +10,7 @@ namespace {
 
 constexpr Duration between_requests = std::chrono::milliseconds(4);
 constexpr Duration neighbour_lifetime = std::chrono::seconds(30);
-constexpr rte_ether_addr everyone{{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}};
+constexpr rte_ether_addr broadcast{{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}};
 
 struct ArpPacket {
   rte_ether_hdr ethernet;
@@ -34,11 +34,11 @@ void Arp::ask(Ip ip, Deadline now) {
   Neighbour& neighbour = neighbours_[ip];
   if (now >= neighbour.asked_at + between_requests) {
     neighbour.asked_at = now;
-    send(RTE_ARP_OP_REQUEST, {everyone, ip});
+    send(RTE_ARP_OP_REQUEST, {broadcast, ip});
   }
 }
 
-void Arp::announce() { send(RTE_ARP_OP_REQUEST, {everyone, nic_.station().ip}); }
+void Arp::announce() { send(RTE_ARP_OP_REQUEST, {broadcast, nic_.endpoint().ip}); }
 
 void Arp::on_packet(const rte_mbuf& packet) {
   if (packet.data_len < sizeof(ArpPacket)) {
@@ -50,11 +50,11 @@ void Arp::on_packet(const rte_mbuf& packet) {
     nic_.count_foreign();
     return;
   }
-  const Station sender{arp.arp_data.arp_sha, arp.arp_data.arp_sip};
-  const Station& self = nic_.station();
+  const Endpoint sender{arp.arp_data.arp_sha, arp.arp_data.arp_sip};
+  const Endpoint& self = nic_.endpoint();
   if (sender.ip == self.ip) {
     if (rte_is_same_ether_addr(&sender.mac, &self.mac) == 0 &&
-        !std::exchange(warned_of_twin_, true)) {
+        !std::exchange(warned_of_duplicate_, true)) {
       log(LogLevel::warning, "another host claims {}, the address of {}; give each its own",
           to_string(self.ip), nic_.ethdev().name);
     }
@@ -74,14 +74,14 @@ void Arp::expire(Deadline now) {
   });
 }
 
-void Arp::send(std::uint16_t operation, const Station& to) {
+void Arp::send(std::uint16_t operation, const Endpoint& to) {
   Packet packet = nic_.new_packet();
   if (!packet) {
     return;
   }
   packet->pkt_len = packet->data_len = RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN;
   std::fill_n(start_of(*packet), packet->data_len, std::byte{0});
-  const Station& self = nic_.station();
+  const Endpoint& self = nic_.endpoint();
   new (start_of(*packet)) ArpPacket{
       {to.mac, self.mac, RTE_BE16(RTE_ETHER_TYPE_ARP)},
       {RTE_BE16(RTE_ARP_HRD_ETHER),

@@ -26,11 +26,11 @@ class Arp : Immovable {
     Deadline asked_at;
   };
 
-  void send(std::uint16_t operation, const Station& to);
+  void send(std::uint16_t operation, const Endpoint& to);
 
   Nic& nic_;
   std::map<Ip, Neighbour> neighbours_;
-  bool warned_of_twin_ = false;
+  bool warned_of_duplicate_ = false;
 };
 
 }  // namespace railyard::eth

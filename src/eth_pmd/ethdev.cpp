@@ -117,7 +117,7 @@ Status Ethdev::start(std::uint16_t wanted_mtu, unsigned workers) {
     return refused("query", status);
   }
   rte_eth_dev_get_mtu(id, &mtu);
-  mtu = wanted_mtu != 0 ? wanted_mtu : std::clamp<std::uint16_t>(mtu, least_mtu, most_mtu);
+  mtu = wanted_mtu != 0 ? wanted_mtu : std::clamp<std::uint16_t>(mtu, min_mtu, max_mtu);
   const auto largest = std::min<std::uint32_t>(
       info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
   if (mtu > largest) {

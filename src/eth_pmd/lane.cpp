@@ -6,7 +6,7 @@ namespace railyard::eth {
 namespace {
 
 // The session asks at growing intervals, so this takes about a second.
-constexpr unsigned most_unanswered_pings = 8;
+constexpr unsigned max_unanswered_pings = 8;
 // If all are lost, the peer learns of the end when it next sends.
 constexpr unsigned copies_of_close = 3;
 // A try succeeds once in as many times as there are queues.
@@ -15,23 +15,23 @@ constexpr unsigned packets_per_steering = 64;
 
 }  // namespace
 
-Lane::Lane(std::shared_ptr<Nic> nic, const Envelope& envelope, std::size_t packet_size)
+Lane::Lane(std::shared_ptr<Nic> nic, const HeaderTemplate& header_template, std::size_t packet_size)
     : pmd::Lane({.frame_size = std::max(packet_size, pmd::standard_frame_size),
                  .packet_size = packet_size,
                  .checked = true}),
-      envelope_(envelope),
+      header_template_(header_template),
       nic_(std::move(nic)) {}
 
 /// The peer's slow path answers, so a worker that is not being polled does not pass for a cut.
 bool Lane::is_cut() {
-  nic_->post(envelope_, Type::ping, {}, capabilities().packet_size);
-  return unanswered_pings_++ >= most_unanswered_pings;
+  nic_->post(header_template_, Type::ping, {}, capabilities().packet_size);
+  return unanswered_pings_++ >= max_unanswered_pings;
 }
 
 void Lane::close() {
   if (!reason_) {
     port_->flush();
-    hang_up();
+    send_close();
     end(Errc::closed);
   }
 }
@@ -41,9 +41,9 @@ void Lane::end(Error reason) {
   port_->closing_.push_back(*this);
 }
 
-void Lane::hang_up() {
+void Lane::send_close() {
   for (unsigned copy = 0; !peer_knows_end_ && copy < copies_of_close; ++copy) {
-    nic_->post(envelope_, Type::close);
+    nic_->post(header_template_, Type::close);
   }
   peer_knows_end_ = true;
 }
@@ -56,12 +56,12 @@ void Lane::hang_up() {
   } else if (headers.type == Type::pong) {
     unanswered_pings_ = 0;
   } else if (headers.type == Type::steer && payload.size() >= sizeof(rte_be16_t)) {
-    if (load<rte_be16_t>(payload.data()) == envelope_.headers().udp.src_port) {
-      envelope_.try_another_source_port();
+    if (load<rte_be16_t>(payload.data()) == header_template_.headers().udp.src_port) {
+      header_template_.try_another_source_port();
     }
-  } else if (headers.type == Type::frame && headers.piece != 0 &&
-             Assembly::is_plausible(headers, payload.size(), packet_size)) {
-    if (const Bytes frame = port_->assembly_.add(headers, payload, packet_size); !frame.empty()) {
+  } else if (headers.type == Type::frame && headers.fragment != 0 &&
+             Reassembly::is_plausible(headers, payload.size(), packet_size)) {
+    if (const Bytes frame = port_->reassembly_.add(headers, payload, packet_size); !frame.empty()) {
       user_->on_frame(frame, 0);
     }
   } else {
@@ -74,10 +74,10 @@ void Lane::hang_up() {
 [[gnu::noinline]] void Lane::steer(const Headers& headers) {
   const rte_be16_t port = headers.udp.src_port;
   misdirected_ = std::exchange(wrong_port_, port) == port ? misdirected_ + 1 : 0;
-  if (!envelope_.is_local() && misdirected_ % packets_per_steering == 0 &&
+  if (!header_template_.is_local() && misdirected_ % packets_per_steering == 0 &&
       steerings_ < steerings_per_queue * nic_->ethdev().queues) {
     ++steerings_;
-    nic_->post(envelope_, Type::steer, bytes_of(port));
+    nic_->post(header_template_, Type::steer, bytes_of(port));
   }
 }
 

@@ -8,17 +8,17 @@ namespace railyard::eth {
 class Port;
 
 /// The slow path's view of a lane, which ends when the lane does.
-struct Life {
+struct LaneShared {
   std::atomic<bool> heard = false;  ///< from its other end
 };
 
 class Lane final : public pmd::Lane, public ListHook<> {
  public:
-  Lane(std::shared_ptr<Nic> nic, const Envelope& envelope, std::size_t packet_size);
-  ~Lane() override { hang_up(); }
+  Lane(std::shared_ptr<Nic> nic, const HeaderTemplate& header_template, std::size_t packet_size);
+  ~Lane() override { send_close(); }
 
-  [[nodiscard]] LaneKey key() const { return other_end(envelope_.headers().lane); }
-  [[nodiscard]] std::weak_ptr<Life> life() const { return life_; }
+  [[nodiscard]] LaneKey key() const { return other_end(header_template_.headers().lane); }
+  [[nodiscard]] std::weak_ptr<LaneShared> shared() const { return shared_; }
 
   std::byte* make_room(std::size_t size) override;
   void commit(std::size_t size, pmd::Flush flush) override;
@@ -29,20 +29,20 @@ class Lane final : public pmd::Lane, public ListHook<> {
  private:
   friend class Port;
 
-  void commit_in_pieces(Bytes frame);
+  void commit_in_fragments(Bytes frame);
   void on_packet(rte_mbuf& packet);
   void on_other_packet(const Headers& headers, Bytes payload);
   void steer(const Headers& headers);
   void end(Error reason);
-  void hang_up();
+  void send_close();
 
-  Envelope envelope_;
+  HeaderTemplate header_template_;
   Port* port_ = nullptr;
   pmd::LaneUser* user_ = nullptr;
-  bool in_pieces_ = false;  ///< the last claim
+  bool in_fragments_ = false;  ///< the last claim
   bool heard_ = false;
   bool peer_knows_end_ = false;
-  std::uint16_t frames_in_pieces_ = 0;
+  std::uint16_t frames_in_fragments_ = 0;
   std::optional<Error> reason_;  ///< once it is closing
 
   unsigned unanswered_pings_ = 0;
@@ -51,7 +51,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   rte_be16_t wrong_port_ = 0;
 
   std::shared_ptr<Nic> nic_;
-  std::shared_ptr<Life> life_ = std::make_shared<Life>();
+  std::shared_ptr<LaneShared> shared_ = std::make_shared<LaneShared>();
 };
 
 }  // namespace railyard::eth

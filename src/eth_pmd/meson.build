@@ -1,9 +1,8 @@
 sources = files(
   'acceptor.cpp',
   'arp.cpp',
-  'assembly.cpp',
+  'connector.cpp',
   'datapath.cpp',
-  'dialler.cpp',
   'ethdev.cpp',
   'lane.cpp',
   'nic.cpp',
@@ -11,5 +10,6 @@ sources = files(
   'port.cpp',
   'queue.cpp',
   'rail.cpp',
+  'reassembly.cpp',
   'settings.cpp',
 )

@@ -15,22 +15,22 @@ class Nic : Immovable {
   ~Nic();
 
   [[nodiscard]] const Ethdev& ethdev() const { return *ethdev_; }
-  [[nodiscard]] const Station& station() const { return station_; }
+  [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
   [[nodiscard]] std::size_t packet_size() const { return packet_size_for(ethdev_->mtu); }
   [[nodiscard]] pmd::PacketDrops drops() const;
 
   /// Nothing, if all are taken.
-  std::optional<Seat> take_seat();
-  void leave_seat(Seat seat);
-  Ring<rte_mbuf>& inbox_of(Seat seat) { return places_[seat].inbox; }
-  Queue& queue_of(Seat seat) { return queues_[seat % queues_.size()]; }
+  std::optional<WorkerSlot> take_slot();
+  void leave_slot(WorkerSlot slot);
+  Ring<rte_mbuf>& inbox_of(WorkerSlot slot) { return slots_[slot].inbox; }
+  Queue& queue_of(WorkerSlot slot) { return queues_[slot % queues_.size()]; }
   [[nodiscard]] Queue::Role role_of_workers() const {
-    return places_.size() <= queues_.size() ? Queue::Role::owner : Queue::Role::guest;
+    return slots_.size() <= queues_.size() ? Queue::Role::owner : Queue::Role::guest;
   }
 
-  /// Takes a turn at `queue` for the worker at `seat`. Gives that worker's packets, unless they
+  /// Takes a turn at `queue` for the worker at `slot`. Gives that worker's packets, unless they
   /// would overtake its inbox, and passes on the rest.
-  Packets receive(Queue& queue, Queue::Role role, Seat seat, Burst& burst);
+  Packets receive(Queue& queue, Queue::Role role, WorkerSlot slot, Burst& burst);
   /// To its worker, or to the slow path.
   void pass_on(Packet packet);
   void pass_to_slow_path(Packet packet) { push(for_slow_path_, std::move(packet)); }
@@ -40,28 +40,29 @@ class Nic : Immovable {
   /// Null if there are none left.
   [[nodiscard]] Packet new_packet() const { return Packet(rte_pktmbuf_alloc(ethdev_->pool)); }
   /// For what is rare. It is padded with zeros to `padded_size`, and may be lost.
-  void post(const Envelope& envelope, Type type, Bytes payload = {}, std::size_t padded_size = 0);
+  void post(const HeaderTemplate& header_template, Type type, Bytes payload = {},
+            std::size_t padded_size = 0);
 
   // For the slow path.
 
   /// Serves the queues that no worker does.
-  void stand_in();
+  void poll_unattended_queues();
   Packet next_for_slow_path() { return Packet(for_slow_path_.pop()); }
 
  private:
-  struct Place {
+  struct SlotState {
     Ring<rte_mbuf> inbox;
     std::atomic<bool> taken = false;
   };
 
-  /// Keeps those for `seat` at the front, and gives them.
-  Packets sort(Packets packets, const Queue& queue, std::optional<Seat> seat);
+  /// Keeps those for `slot` at the front, and gives them.
+  Packets sort(Packets packets, const Queue& queue, std::optional<WorkerSlot> slot);
   void push(Ring<rte_mbuf>& ring, Packet packet);
 
   Ethdev::Lease ethdev_;
-  Station station_;
+  Endpoint endpoint_;
   std::deque<Queue> queues_;
-  std::deque<Place> places_;  ///< by seat
+  std::deque<SlotState> slots_;  ///< by seat
   Ring<rte_mbuf> for_slow_path_;
 
   alignas(cache_line) std::atomic<std::uint64_t> foreign_ = 0;

@@ -44,7 +44,7 @@ bool is_known(Type type) {
 
 }  // namespace
 
-Verdict inspect(rte_mbuf& packet, const Station& self) {
+Verdict inspect(rte_mbuf& packet, const Endpoint& self) {
   align(packet);
   const Headers& headers = headers_of(packet);
   if (packet.data_len < sizeof(rte_ether_hdr)) {
@@ -82,8 +82,8 @@ Verdict inspect(rte_mbuf& packet, const Station& self) {
   return size >= sizeof(Headers) && is_known(headers.type) ? Verdict::ours : Verdict::foreign;
 }
 
-Envelope::Envelope(const Station& from, Seat from_seat, const Station& to, Seat to_seat,
-                   LaneKey to_end) {
+HeaderTemplate::HeaderTemplate(const Endpoint& from, WorkerSlot from_slot, const Endpoint& to,
+                               WorkerSlot to_slot, LaneKey to_end) {
   headers_.ethernet = {to.mac, from.mac, RTE_BE16(RTE_ETHER_TYPE_IPV4)};
   headers_.ip.version_ihl = RTE_IPV4_VHL_DEF;
   headers_.ip.fragment_offset = RTE_BE16(RTE_IPV4_HDR_DF_FLAG);
@@ -93,21 +93,22 @@ Envelope::Envelope(const Station& from, Seat from_seat, const Station& to, Seat 
   headers_.ip.dst_addr = to.ip;
   headers_.udp.src_port = source_port(to_end >> 1U);
   headers_.udp.dst_port = RTE_BE16(udp_port);
-  headers_.to_seat = to_seat;
-  headers_.from_seat = from_seat;
+  headers_.to_slot = to_slot;
+  headers_.from_slot = from_slot;
   headers_.lane = to_end;
 }
 
-Envelope Envelope::reply_to(const Headers& received) {
+HeaderTemplate HeaderTemplate::reply_to(const Headers& received) {
   return {{received.ethernet.dst_addr, received.ip.dst_addr},
-          received.to_seat,
+          received.to_slot,
           {received.ethernet.src_addr, received.ip.src_addr},
-          received.from_seat,
+          received.from_slot,
           other_end(received.lane)};
 }
 
-void Envelope::seal(rte_mbuf& packet, bool offloads_checksums, Type type, std::size_t size,
-                    std::uint8_t piece, std::uint16_t frame) const {
+void HeaderTemplate::write_headers(rte_mbuf& packet, bool offloads_checksums, Type type,
+                                   std::size_t size, std::uint8_t fragment,
+                                   std::uint16_t frame) const {
   const auto length = static_cast<std::uint16_t>(sizeof(Headers) + size);
   packet.pkt_len = packet.data_len = length;
   Headers& headers = *new (start_of(packet)) Headers(headers_);
@@ -116,7 +117,7 @@ void Envelope::seal(rte_mbuf& packet, bool offloads_checksums, Type type, std::s
   headers.udp.dgram_len =
       rte_cpu_to_be_16(static_cast<std::uint16_t>(length - offsetof(Headers, udp)));
   headers.type = type;
-  headers.piece = piece;
+  headers.fragment = fragment;
   headers.frame = frame;
   if (offloads_checksums) {
     packet.ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_UDP_CKSUM;
@@ -128,7 +129,7 @@ void Envelope::seal(rte_mbuf& packet, bool offloads_checksums, Type type, std::s
   }
 }
 
-void Envelope::try_another_source_port() {
+void HeaderTemplate::try_another_source_port() {
   headers_.udp.src_port = source_port(rte_be_to_cpu_16(headers_.udp.src_port) + 1U);
 }
 

@@ -27,7 +27,7 @@ inline Bytes payload_of(const rte_mbuf& packet) {
   return {room_in(packet), packet.data_len - sizeof(Headers)};
 }
 
-struct Station {
+struct Endpoint {
   rte_ether_addr mac{};
   Ip ip = 0;
 };
@@ -35,18 +35,19 @@ struct Station {
 enum class Verdict : std::uint8_t { ours, arp, foreign, damaged };
 
 /// Judges what a NIC has received. Ours is left aligned, and without Ethernet's padding.
-Verdict inspect(rte_mbuf& packet, const Station& self);
+Verdict inspect(rte_mbuf& packet, const Endpoint& self);
 
 /// The headers of all that goes one way along a lane.
-class Envelope {
+class HeaderTemplate {
  public:
-  Envelope(const Station& from, Seat from_seat, const Station& to, Seat to_seat, LaneKey to_end);
+  HeaderTemplate(const Endpoint& from, WorkerSlot from_slot, const Endpoint& to, WorkerSlot to_slot,
+                 LaneKey to_end);
   /// Back to the hop that it came from.
-  static Envelope reply_to(const Headers& received);
+  static HeaderTemplate reply_to(const Headers& received);
 
   /// Makes a packet of the `size` bytes that lie in its `room_in`.
-  void seal(rte_mbuf& packet, bool offloads_checksums, Type type, std::size_t size,
-            std::uint8_t piece = 0, std::uint16_t frame = 0) const;
+  void write_headers(rte_mbuf& packet, bool offloads_checksums, Type type, std::size_t size,
+                     std::uint8_t fragment = 0, std::uint16_t frame = 0) const;
 
   [[nodiscard]] const Headers& headers() const { return headers_; }
   [[nodiscard]] bool is_local() const { return headers_.ip.dst_addr == headers_.ip.src_addr; }

@@ -21,19 +21,19 @@ class LcoreId : Immovable {
 
 }  // namespace
 
-Port::Port(std::shared_ptr<Nic> nic, Seat seat)
+Port::Port(std::shared_ptr<Nic> nic, WorkerSlot slot)
     : nic_(std::move(nic)),
-      queue_(nic_->queue_of(seat)),
-      inbox_(nic_->inbox_of(seat)),
+      queue_(nic_->queue_of(slot)),
+      inbox_(nic_->inbox_of(slot)),
       role_(nic_->role_of_workers()),
-      seat_(seat),
+      slot_(slot),
       offloads_checksums_(nic_->ethdev().offloads_checksums) {}
 
 Port::~Port() {
   leave_queue();
   lanes_.clear();
-  rte_pktmbuf_free_bulk(blanks_.data(), static_cast<unsigned>(blank_count_));
-  nic_->leave_seat(seat_);
+  rte_pktmbuf_free_bulk(spare_mbufs_.data(), static_cast<unsigned>(spare_count_));
+  nic_->leave_slot(slot_);
 }
 
 pmd::Lane& Port::attach(std::unique_ptr<pmd::Lane> lane, pmd::LaneUser& user) {
@@ -47,7 +47,7 @@ pmd::Lane& Port::attach(std::unique_ptr<pmd::Lane> lane, pmd::LaneUser& user) {
 }
 
 void Port::leave_queue() {
-  for (rte_mbuf* const packet : Packets(held_).first(std::exchange(held_count_, 0))) {
+  for (rte_mbuf* const packet : Packets(tx_buffer_).first(std::exchange(tx_count_, 0))) {
     queue_.post(Packet(packet));
   }
   queue_.set_owned(false);

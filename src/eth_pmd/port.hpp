@@ -3,23 +3,23 @@
 #include <unordered_map>
 
 #include "base/counter.hpp"
-#include "eth_pmd/assembly.hpp"
 #include "eth_pmd/lane.hpp"
+#include "eth_pmd/reassembly.hpp"
 
 namespace railyard::eth {
 
 /// A worker's seat on a NIC. Without lanes it leaves its queue to the slow path.
 class Port final : public pmd::Port {
  public:
-  Port(std::shared_ptr<Nic> nic, Seat seat);
+  Port(std::shared_ptr<Nic> nic, WorkerSlot slot);
   ~Port() override;
 
-  [[nodiscard]] Seat seat() const { return seat_; }
+  [[nodiscard]] WorkerSlot slot() const { return slot_; }
 
   pmd::Lane& attach(std::unique_ptr<pmd::Lane> lane, pmd::LaneUser& user) override;
   std::size_t poll(Deadline now) override;
   [[nodiscard]] int fd() const override { return -1; }
-  bool prepare_wait() override { return closing_.empty() && inbox_.empty() && held_count_ == 0; }
+  bool prepare_wait() override { return closing_.empty() && inbox_.empty() && tx_count_ == 0; }
   [[nodiscard]] std::uint64_t stray_frames() const override { return stray_frames_.get(); }
 
  private:
@@ -27,13 +27,13 @@ class Port final : public pmd::Port {
 
   /// Whether `count` packets can be taken and held.
   bool reserve(std::size_t count) {
-    return (blank_count_ >= count && held_count_ + count <= held_.size()) || make_room(count);
+    return (spare_count_ >= count && tx_count_ + count <= tx_buffer_.size()) || make_room(count);
   }
   bool make_room(std::size_t count);
-  [[nodiscard]] rte_mbuf& next_blank() const { return *blanks_[blank_count_ - 1]; }
+  [[nodiscard]] rte_mbuf& next_mbuf() const { return *spare_mbufs_[spare_count_ - 1]; }
   /// Seals the next blank.
-  void hold(const Envelope& envelope, std::size_t size, std::uint8_t piece = 0,
-            std::uint16_t frame = 0);
+  void enqueue(const HeaderTemplate& header_template, std::size_t size, std::uint8_t fragment = 0,
+               std::uint16_t frame = 0);
   void flush();
 
   Lane* find(LaneKey key);
@@ -45,22 +45,22 @@ class Port final : public pmd::Port {
   Queue& queue_;
   Ring<rte_mbuf>& inbox_;
   const Queue::Role role_;
-  const Seat seat_;
+  const WorkerSlot slot_;
   const bool offloads_checksums_;
   std::size_t wanted_ = 0;  ///< packets, by a claim that found no room
 
-  std::size_t blank_count_ = 0;
-  std::size_t held_count_ = 0;
+  std::size_t spare_count_ = 0;
+  std::size_t tx_count_ = 0;
   Lane* latest_ = nullptr;  ///< to have received
   List<Lane> closing_;
   std::unordered_map<LaneKey, std::unique_ptr<Lane>> lanes_;
-  std::array<rte_mbuf*, most_pieces> blanks_{};
-  Burst held_{};
+  std::array<rte_mbuf*, max_fragments> spare_mbufs_{};
+  Burst tx_buffer_{};
 
   Counter stray_frames_;
-  Assembly assembly_;
+  Reassembly reassembly_;
   /// A frame that is being built, and will go in pieces.
-  alignas(8) std::array<std::byte, pmd::standard_frame_size> unsplit_{};
+  alignas(8) std::array<std::byte, pmd::standard_frame_size> unfragmented_{};
 };
 
 }  // namespace railyard::eth

@@ -6,7 +6,7 @@ namespace railyard::eth {
 namespace {
 
 // Longer than a worker's nap. Standing in for an owner interrupts every running thread.
-constexpr unsigned ticks_before_standing_in = 5;
+constexpr unsigned unattended_ticks = 5;
 
 }  // namespace
 
@@ -50,7 +50,7 @@ std::atomic<bool>* Queue::enter_as_guest() {
 }
 
 std::size_t Queue::send(Packets packets, Role role) {
-  if (const Turn turn(*this, role); turn) [[likely]] {
+  if (const TryLock lock(*this, role); lock) [[likely]] {
     return send_posted() ? transmit(packets) : 0;
   }
   const auto refused =
@@ -95,10 +95,10 @@ bool Queue::drain_outbox() {
   return false;
 }
 
-bool Queue::is_neglected() {
+bool Queue::is_unattended() {
   const unsigned polls = polls_.load(std::memory_order_relaxed);
   ticks_unpolled_ = std::exchange(polls_seen_, polls) == polls ? ticks_unpolled_ + 1 : 0;
-  return ticks_unpolled_ != 0 && (!owned_ || ticks_unpolled_ % ticks_before_standing_in == 0);
+  return ticks_unpolled_ != 0 && (!owned_ || ticks_unpolled_ % unattended_ticks == 0);
 }
 
 }  // namespace railyard::eth

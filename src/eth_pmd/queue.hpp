@@ -22,11 +22,11 @@ class alignas(cache_line) Queue : Immovable {
   enum class Role : bool { guest, owner };
 
   /// False if another thread has the turn.
-  class Turn : Immovable {
+  class TryLock : Immovable {
    public:
-    Turn(Queue& queue, Role role)
+    TryLock(Queue& queue, Role role)
         : flag_(role == Role::owner ? queue.enter_as_owner() : queue.enter_as_guest()) {}
-    ~Turn() {
+    ~TryLock() {
       if (flag_ != nullptr) {
         flag_->store(false, std::memory_order_release);
       }
@@ -60,7 +60,7 @@ class alignas(cache_line) Queue : Immovable {
   }
 
   /// The slow path asks at each tick whether it must stand in.
-  bool is_neglected();
+  bool is_unattended();
 
  private:
   std::atomic<bool>* enter_as_owner() {

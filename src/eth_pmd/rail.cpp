@@ -14,9 +14,9 @@ constexpr unsigned ticks_per_review = 16;
 constexpr unsigned ticks_per_sweep = 1024;
 
 /// A lane's packets can come by a queue that no worker polls, also after its rail has gone.
-class Caretaker : Immovable {
+class OrphanQueuePoller : Immovable {
  public:
-  Caretaker(pmd::RailContext& context, std::weak_ptr<Nic> nic)
+  OrphanQueuePoller(pmd::RailContext& context, std::weak_ptr<Nic> nic)
       : context_(context), nic_(std::move(nic)) {
     await_tick();
   }
@@ -25,7 +25,7 @@ class Caretaker : Immovable {
   void await_tick() {
     tick_ = context_.loop.after(tick_time, [this] {
       if (const auto nic = nic_.lock()) {
-        nic->stand_in();
+        nic->poll_unattended_queues();
         await_tick();
       } else {
         context_.leftovers.remove_if(
@@ -49,7 +49,9 @@ class Rail final : public pmd::Rail {
     await_tick();
   }
 
-  ~Rail() override { context_.leftovers.push_back(std::make_shared<Caretaker>(context_, nic_)); }
+  ~Rail() override {
+    context_.leftovers.push_back(std::make_shared<OrphanQueuePoller>(context_, nic_));
+  }
 
   [[nodiscard]] pmd::RailInfo describe() const override {
     return {.nid = {to_string(settings_.ip), net_},
@@ -62,27 +64,27 @@ class Rail final : public pmd::Rail {
 
   [[nodiscard]] std::optional<unsigned> distance_to(const pmd::RailInfo& peer,
                                                     const pmd::Route& /*route*/) const override {
-    const auto way = way_to(peer);
-    return way ? std::optional(way->next_hop == way->peer ? 0U : 1U) : std::nullopt;
+    const auto route = route_to(peer);
+    return route ? std::optional(route->next_hop == route->peer ? 0U : 1U) : std::nullopt;
   }
 
   Result<std::shared_ptr<pmd::Port>> open_port(const pmd::PortSpec& /*spec*/) override {
-    const auto seat = nic_->take_seat();
-    if (!seat) {
+    const auto slot = nic_->take_slot();
+    if (!slot) {
       return fail(Errc::too_large, "{} has no room for another worker; use fewer", device());
     }
-    return std::make_shared<Port>(nic_, *seat);
+    return std::make_shared<Port>(nic_, *slot);
   }
 
   std::unique_ptr<pmd::Attempt> connect(const std::shared_ptr<pmd::Port>& port,
                                         const pmd::RailInfo& peer, const pmd::Route& /*route*/,
-                                        Bytes ticket, Dialler::Callback on_done) override {
-    return dialler_.dial(way_to(peer), static_cast<const Port&>(*port).seat(), ticket,
-                         context_.loop.now(), std::move(on_done));
+                                        Bytes ticket, Connector::Callback on_done) override {
+    return connector_.connect(route_to(peer), static_cast<const Port&>(*port).slot(), ticket,
+                              context_.loop.now(), std::move(on_done));
   }
 
  private:
-  [[nodiscard]] Result<Dialler::Way> way_to(const pmd::RailInfo& peer) const {
+  [[nodiscard]] Result<Connector::Route> route_to(const pmd::RailInfo& peer) const {
     const auto ip = parse_ip(peer.nid.address);
     if (!ip || Decoder(peer.metadata).get<std::uint8_t>() < wire_version) {
       return fail(Errc::incompatible, "the peer's rail {} is not one that this release knows",
@@ -93,7 +95,7 @@ class Rail final : public pmd::Rail {
       return fail(Errc::unreachable, "{} is not on the subnet of {}; give that a gateway in --net",
                   to_string(*ip), device());
     }
-    return Dialler::Way{*ip, *next_hop};
+    return Connector::Route{*ip, *next_hop};
   }
 
   void await_tick() {
@@ -103,7 +105,7 @@ class Rail final : public pmd::Rail {
   void on_tick() {
     await_tick();
     const Deadline now = context_.loop.now();
-    nic_->stand_in();
+    nic_->poll_unattended_queues();
     for (unsigned count = 0; count < ring_size; ++count) {
       const Packet packet = nic_->next_for_slow_path();
       if (!packet) {
@@ -111,14 +113,14 @@ class Rail final : public pmd::Rail {
       }
       on_packet(*packet);
     }
-    dialler_.on_tick(now);
+    connector_.on_tick(now);
     if (++ticks_ % ticks_per_review == 0) {
       acceptor_.repeat_and_expire(now);
       follow_link();
     }
     if (ticks_ % ticks_per_sweep == 0) {
       arp_.expire(now);
-      std::erase_if(roster_, [](const auto& entry) { return entry.second.expired(); });
+      std::erase_if(lane_table_, [](const auto& entry) { return entry.second.expired(); });
     }
   }
 
@@ -136,14 +138,14 @@ class Rail final : public pmd::Rail {
       }
       acceptor_.on_connect(headers, payload);
     } else if ((type == Type::accept || type == Type::refuse) &&
-               dialler_.on_answer(headers, payload)) {
+               connector_.on_answer(headers, payload)) {
       return;
-    } else if (!lives(roster_, headers.lane)) {
+    } else if (!is_alive(lane_table_, headers.lane)) {
       if (type == Type::frame || type == Type::ping || type == Type::accept) {
-        nic_->post(Envelope::reply_to(headers), Type::close);
+        nic_->post(HeaderTemplate::reply_to(headers), Type::close);
       }
     } else if (type == Type::ping) {
-      nic_->post(Envelope::reply_to(headers), Type::pong, {},
+      nic_->post(HeaderTemplate::reply_to(headers), Type::pong, {},
                  std::min(payload.size(), nic_->packet_size()));
     }
   }
@@ -166,10 +168,10 @@ class Rail final : public pmd::Rail {
   Settings settings_;
   std::shared_ptr<Nic> nic_;
   bool up_ = nic_->ethdev().has_link();
-  Roster roster_;
+  LaneTable lane_table_;
   Arp arp_{*nic_};
-  Dialler dialler_{nic_, arp_, roster_};
-  Acceptor acceptor_{nic_, *this, context_, roster_};
+  Connector connector_{nic_, arp_, lane_table_};
+  Acceptor acceptor_{nic_, *this, context_, lane_table_};
   unsigned ticks_ = 0;
   Subscription tick_;
 };

@@ -53,7 +53,7 @@ Result<Settings> Settings::parse(const RailSpec& spec) {
                 "192.0.2.1/24",
                 net, quote(address->second));
   }
-  const auto mtu = spec.number("mtu", 0, least_mtu, most_mtu);
+  const auto mtu = spec.number("mtu", 0, min_mtu, max_mtu);
   if (!mtu) {
     return mtu.error();
   }

@@ -20,7 +20,7 @@ using LaneKey = std::uint64_t;
 constexpr LaneKey other_end(LaneKey key) { return key ^ 1U; }
 
 /// A worker's place on a NIC.
-using Seat = std::uint8_t;
+using WorkerSlot = std::uint8_t;
 
 enum class Type : std::uint8_t {
   // For a worker.
@@ -41,15 +41,15 @@ struct Headers {
   rte_ipv4_hdr ip;
   rte_udp_hdr udp;
   Type type;
-  std::uint8_t piece;  ///< 16 times the index of the last piece, plus the index of this one
-  Seat to_seat;
-  Seat from_seat;
+  std::uint8_t fragment;  ///< 16 times the index of the last piece, plus the index of this one
+  WorkerSlot to_slot;
+  WorkerSlot from_slot;
   std::uint16_t frame;  ///< counts those that go in pieces
   LaneKey lane;         ///< the end that receives
 };
 static_assert(sizeof(Headers) == 56 && alignof(Headers) == 8);
 
-struct Greeting {
+struct ConnectInfo {
   std::uint16_t packet_size;  ///< the most that a packet carries after its `Headers`
   std::uint16_t ticket_size;
   std::array<std::byte, pmd::max_ticket_size> ticket;
@@ -58,15 +58,15 @@ struct Greeting {
 /// Every rail receives on this port, so a firewall needs one rule.
 inline constexpr std::uint16_t udp_port = default_port;
 
-inline constexpr std::size_t least_mtu = 1280;
-inline constexpr std::size_t most_mtu = 9216;
+inline constexpr std::size_t min_mtu = 1280;
+inline constexpr std::size_t max_mtu = 9216;
 constexpr std::size_t packet_size_for(std::size_t mtu) {
   return mtu + sizeof(rte_ether_hdr) - sizeof(Headers);
 }
 
-inline constexpr std::size_t most_pieces =
-    (pmd::standard_frame_size - 1) / packet_size_for(least_mtu) + 1;
-static_assert(most_pieces <= 16);
+inline constexpr std::size_t max_fragments =
+    (pmd::standard_frame_size - 1) / packet_size_for(min_mtu) + 1;
+static_assert(max_fragments <= 16);
 
 /// A `connect` is no shorter than any answer, so that forging its sender amplifies nothing.
 inline constexpr std::size_t connect_size = 1 + pmd::refusal_detail_size;

@@ -15,11 +15,11 @@ class Lane;
 
 struct SendBuffer {
   ibv_send_wr request{};
-  ibv_sge piece{};
+  ibv_sge sge{};
   SendBuffer* next = nullptr;
   Lane* lane = nullptr;
 
-  [[nodiscard]] std::byte* data() const { return reinterpret_cast<std::byte*>(piece.addr); }
+  [[nodiscard]] std::byte* data() const { return reinterpret_cast<std::byte*>(sge.addr); }
 };
 
 /// Send buffers, oldest first.
@@ -96,8 +96,8 @@ class ReceivePool : Immovable {
     buffer.request.next = nullptr;
     (unposted_ == nullptr ? unposted_ : last_unposted_->next) = &buffer.request;
     last_unposted_ = &buffer.request;
-    latest_used_ = std::max(latest_used_, buffer.turn);
-    return std::exchange(buffer.turn, ++turns_);
+    latest_used_ = std::max(latest_used_, buffer.sequence);
+    return std::exchange(buffer.sequence, ++posts_);
   }
   /// False for a completion that comes after its buffer was reclaimed.
   [[nodiscard]] bool expects(std::uint64_t id) const {
@@ -119,16 +119,16 @@ class ReceivePool : Immovable {
   }
 
   /// Whether as many buffers as there are have been used since the last `reclaim`.
-  [[nodiscard]] bool lap_ended() const { return turns_ - reclaimed_at_ >= buffers_.size(); }
+  [[nodiscard]] bool lap_ended() const { return posts_ - reclaimed_at_ >= buffers_.size(); }
   /// For a device that takes buffers in turn: gives back those that it took and never completed,
-  /// if they came before `turn`.
-  void reclaim(std::uint64_t turn);
+  /// if they came before `sequence`.
+  void reclaim(std::uint64_t sequence);
 
  private:
   struct Buffer {
     ibv_recv_wr request{};
-    ibv_sge piece{};
-    std::uint64_t turn = 0;
+    ibv_sge sge{};
+    std::uint64_t sequence = 0;
   };
 
   static std::uint32_t index_of(std::uint64_t id) { return static_cast<std::uint32_t>(id); }
@@ -139,7 +139,7 @@ class ReceivePool : Immovable {
   std::vector<Buffer> buffers_;
   ibv_recv_wr* unposted_ = nullptr;
   ibv_recv_wr* last_unposted_ = nullptr;
-  std::uint64_t turns_ = 0;
+  std::uint64_t posts_ = 0;
   std::uint64_t latest_used_ = 0;
   std::uint64_t reclaimed_at_ = 0;
 };

@@ -14,7 +14,7 @@ inline constexpr std::uint64_t receive_flag = std::uint64_t{1} << 63U;
 /// The same from verbs and from mlx5's own queues.
 struct Completion {
   std::uint64_t id;
-  std::uint32_t pair;  ///< the queue pair's number
+  std::uint32_t qp_num;
   ibv_wc_status status;
   // Of a receive that succeeded.
   std::uint32_t size;
@@ -24,13 +24,13 @@ struct Completion {
 // A frame's immediate data is the token of its lane at the receiver, since XRC lanes share their
 // queue pairs. Tokens are random multiples of four; the low bits mark a lane's last word.
 
-inline constexpr std::uint32_t farewell_flag = 1;
+inline constexpr std::uint32_t fin_flag = 1;
 /// The lane ended for no fault of its rails.
-inline constexpr std::uint32_t blameless_flag = 2;
-inline constexpr std::uint32_t token_flags = farewell_flag | blameless_flag;
+inline constexpr std::uint32_t rail_ok_flag = 2;
+inline constexpr std::uint32_t token_flags = fin_flag | rail_ok_flag;
 
 /// Where a lane's requests go, beyond its queue pair.
-struct Target {
+struct Destination {
   std::uint32_t token = 0;
   std::uint32_t srq = 0;  ///< for XRC
 };

@@ -1,13 +1,13 @@
 #include "ib_pmd/connect.hpp"
 
-#include "ib_pmd/request.hpp"
+#include "ib_pmd/cm_request.hpp"
 
 namespace railyard::ib {
 namespace {
 
-class DoomedAttempt final : public pmd::Attempt {
+class FailedAttempt final : public pmd::Attempt {
  public:
-  explicit DoomedAttempt(Subscription timer) : timer_(std::move(timer)) {}
+  explicit FailedAttempt(Subscription timer) : timer_(std::move(timer)) {}
 
  private:
   Subscription timer_;
@@ -15,28 +15,28 @@ class DoomedAttempt final : public pmd::Attempt {
 
 class Connector final : public pmd::Attempt {
  public:
-  Connector(std::shared_ptr<LocalEnd> local, std::unique_ptr<RcDraft> draft,
+  Connector(std::shared_ptr<LocalEnd> local, std::unique_ptr<PendingRcLane> pending,
             const SocketAddress& peer, Bytes ticket, OnConnection on_done)
       : local_(std::move(local)),
-        draft_(std::move(draft)),
+        pending_(std::move(pending)),
         on_done_(std::move(on_done)),
-        request_(*local_, peer, &draft_->pair(),
-                 {.mtu = local_->settings.mtu, .tag = draft_->token(), .ticket = ticket},
-                 [this](Result<Request::Answer> answer) { finish(std::move(answer)); }) {}
+        request_(*local_, peer, &pending_->pair(),
+                 {.mtu = local_->settings.mtu, .tag = pending_->token(), .ticket = ticket},
+                 [this](Result<CmRequest::Answer> answer) { finish(std::move(answer)); }) {}
 
  private:
   /// The callback may destroy this.
-  void finish(Result<Request::Answer> answer) {
+  void finish(Result<CmRequest::Answer> answer) {
     auto result = answer ? connect(*answer) : answer.error();
-    draft_.reset();
+    pending_.reset();
     const auto on_done = std::move(on_done_);
     on_done(std::move(result));
   }
 
-  Result<pmd::Connection> connect(Request::Answer& answer) {
-    auto lane = draft_->make_lane(*local_, std::move(answer.id), answer.offer.tag);
-    lane->link().set_path(answer.path);
-    if (const Status ready = establish(*local_, lane->link(), answer.offer.mtu); !ready) {
+  Result<pmd::Connection> connect(CmRequest::Answer& answer) {
+    auto lane = pending_->make_lane(*local_, std::move(answer.id), answer.offer.tag);
+    lane->qp().set_path(answer.path);
+    if (const Status ready = establish(*local_, lane->qp(), answer.offer.mtu); !ready) {
       return ready.error();
     }
     const Bytes ticket = answer.offer.ticket;
@@ -44,60 +44,60 @@ class Connector final : public pmd::Attempt {
   }
 
   std::shared_ptr<LocalEnd> local_;
-  std::unique_ptr<RcDraft> draft_;
+  std::unique_ptr<PendingRcLane> pending_;
   OnConnection on_done_;
-  Request request_;
+  CmRequest request_;
 };
 
 }  // namespace
 
-std::unique_ptr<pmd::Attempt> doomed_attempt(EventLoop& loop, Error error, OnConnection on_done) {
-  return std::make_unique<DoomedAttempt>(
+std::unique_ptr<pmd::Attempt> failed_attempt(EventLoop& loop, Error error, OnConnection on_done) {
+  return std::make_unique<FailedAttempt>(
       loop.after({}, [error = std::move(error), on_done = std::move(on_done)] { on_done(error); }));
 }
 
-Result<std::unique_ptr<RcDraft>> RcDraft::create(std::shared_ptr<pmd::Port> port) {
-  const auto bay = static_cast<Port&>(*port).bay(Transport::rc);
-  auto pair = bay ? QueuePair::create((*bay)->queues()) : bay.error();
+Result<std::unique_ptr<PendingRcLane>> PendingRcLane::create(std::shared_ptr<pmd::Port> port) {
+  const auto srq_group = static_cast<Port&>(*port).srq_group(Transport::rc);
+  auto pair = srq_group ? QueuePair::create((*srq_group)->queues()) : srq_group.error();
   if (!pair) {
     return pair.error();
   }
-  return std::make_unique<RcDraft>(std::move(port), **bay, std::move(*pair));
+  return std::make_unique<PendingRcLane>(std::move(port), **srq_group, std::move(*pair));
 }
 
-std::unique_ptr<Lane> RcDraft::make_lane(LocalEnd& local, verbs::CmId id,
-                                         std::uint32_t peer_token) {
-  const auto link = local.add_link(std::move(pair_), std::move(id));
-  bay_.enrol(link);
-  const auto tie = bay_.enrol_lane(token_);
-  tie->target.token = peer_token;
-  tie->in = tie->out = share(link);
-  return std::make_unique<Lane>(tie);
+std::unique_ptr<Lane> PendingRcLane::make_lane(LocalEnd& local, verbs::CmId id,
+                                               std::uint32_t peer_token) {
+  const auto qp = local.add_qp(std::move(pair_), std::move(id));
+  srq_group_.add_qp(qp);
+  const auto shared = srq_group_.add_lane(token_);
+  shared->destination.token = peer_token;
+  shared->in = shared->out = make_qp_ref(qp);
+  return std::make_unique<Lane>(shared);
 }
 
 std::unique_ptr<pmd::Attempt> connect_rc(std::shared_ptr<LocalEnd> local,
                                          std::shared_ptr<pmd::Port> port, const SocketAddress& peer,
                                          Bytes ticket, OnConnection on_done) {
-  auto draft = RcDraft::create(std::move(port));
-  if (!draft) {
-    return doomed_attempt(local->context.loop, draft.error(), std::move(on_done));
+  auto pending = PendingRcLane::create(std::move(port));
+  if (!pending) {
+    return failed_attempt(local->context.loop, pending.error(), std::move(on_done));
   }
-  return std::make_unique<Connector>(std::move(local), std::move(*draft), peer, ticket,
+  return std::make_unique<Connector>(std::move(local), std::move(*pending), peer, ticket,
                                      std::move(on_done));
 }
 
 void accept_rc(LocalEnd& local, pmd::Rail& rail, verbs::CmId id, const Offer& offer) {
   const auto admission = local.context.admit(rail, offer.ticket);
-  const auto draft = admission ? RcDraft::create(admission->port) : admission.error();
-  if (!draft) {
-    refuse(id.get(), draft.error());
+  const auto pending = admission ? PendingRcLane::create(admission->port) : admission.error();
+  if (!pending) {
+    refuse(id.get(), pending.error());
     return;
   }
-  auto lane = (*draft)->make_lane(local, std::move(id), offer.tag);
+  auto lane = (*pending)->make_lane(local, std::move(id), offer.tag);
   const Offer answer{
-      .mtu = local.settings.mtu, .tag = (*draft)->token(), .ticket = admission->ticket};
-  if (const Status sent = accept_connection(local, lane->link(), offer.mtu, answer); !sent) {
-    refuse(lane->link().id(), sent.error());
+      .mtu = local.settings.mtu, .tag = (*pending)->token(), .ticket = admission->ticket};
+  if (const Status sent = accept_connection(local, lane->qp(), offer.mtu, answer); !sent) {
+    refuse(lane->qp().id(), sent.error());
     return;
   }
   admission->on_lane(std::move(lane));

@@ -10,14 +10,18 @@ namespace railyard::ib {
 using OnConnection = Function<void(Result<pmd::Connection>)>;
 
 /// It ends in `error`, later.
-std::unique_ptr<pmd::Attempt> doomed_attempt(EventLoop& loop, Error error, OnConnection on_done);
+std::unique_ptr<pmd::Attempt> failed_attempt(EventLoop& loop, Error error, OnConnection on_done);
 
 /// An RC queue pair on a port, and the lane that it is to be.
-class RcDraft : Immovable {
+class PendingRcLane : Immovable {
  public:
-  static Result<std::unique_ptr<RcDraft>> create(std::shared_ptr<pmd::Port> port);
-  RcDraft(std::shared_ptr<pmd::Port> port, Bay& bay, std::unique_ptr<QueuePair> pair)
-      : port_(std::move(port)), bay_(bay), pair_(std::move(pair)), token_(next_token()) {}
+  static Result<std::unique_ptr<PendingRcLane>> create(std::shared_ptr<pmd::Port> port);
+  PendingRcLane(std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
+                std::unique_ptr<QueuePair> pair)
+      : port_(std::move(port)),
+        srq_group_(srq_group),
+        pair_(std::move(pair)),
+        token_(next_token()) {}
 
   [[nodiscard]] const QueuePair& pair() const { return *pair_; }
   [[nodiscard]] std::uint32_t token() const { return token_; }
@@ -26,7 +30,7 @@ class RcDraft : Immovable {
 
  private:
   std::shared_ptr<pmd::Port> port_;
-  Bay& bay_;
+  SrqGroup& srq_group_;
   std::unique_ptr<QueuePair> pair_;
   std::uint32_t token_;
 };

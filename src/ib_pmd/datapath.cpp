@@ -8,15 +8,15 @@
 namespace railyard::ib {
 
 std::byte* Lane::make_room(std::size_t size) {
-  claimed_image_ = size <= image_limit_ && queue_.has_spare_room();
-  return claimed_image_ ? image_.frame() : claim_otherwise(size);
+  claimed_wqe_ = size <= wqe_limit_ && queue_.has_spare_room();
+  return claimed_wqe_ ? wqe_.frame() : claim_otherwise(size);
 }
 
 [[gnu::noinline]] std::byte* Lane::claim_otherwise(std::size_t size) {
-  const bool fits_image = size <= image_limit_;
+  const bool fits_wqe = size <= wqe_limit_;
   const auto has_room = [&] {
-    return stage_ == Stage::open && queue_.has_room(SendQueue::frame_places) &&
-           (fits_image || take_buffer());
+    return stage_ == Stage::open && queue_.has_room(SendQueue::frame_slots) &&
+           (fits_wqe || take_buffer());
   };
   if (!has_room()) [[unlikely]] {
     queue_.flush();  // frames that are held back would never make room
@@ -25,8 +25,8 @@ std::byte* Lane::make_room(std::size_t size) {
       return nullptr;
     }
   }
-  claimed_image_ = fits_image;
-  return fits_image ? image_.frame() : claimed_->data();
+  claimed_wqe_ = fits_wqe;
+  return fits_wqe ? wqe_.frame() : claimed_->data();
 }
 
 bool Lane::take_buffer() {
@@ -42,16 +42,16 @@ bool Lane::take_buffer() {
 }
 
 void Lane::commit(std::size_t size, pmd::Flush when) {
-  if (!claimed_image_ || when != pmd::Flush::now || !queue_.send_alone(image_, size)) [[unlikely]] {
+  if (!claimed_wqe_ || when != pmd::Flush::now || !queue_.send_alone(wqe_, size)) [[unlikely]] {
     commit_otherwise(size, when);
   }
 }
 
 [[gnu::noinline]] void Lane::commit_otherwise(std::size_t size, pmd::Flush when) {
-  if (claimed_image_) {
-    queue_.add_image(image_, size);
+  if (claimed_wqe_) {
+    queue_.add_wqe(wqe_, size);
   } else {
-    queue_.add_frame(*std::exchange(claimed_, nullptr), size, target_);
+    queue_.add_frame(*std::exchange(claimed_, nullptr), size, destination_);
   }
   if (when == pmd::Flush::now) {
     queue_.flush();
@@ -70,7 +70,7 @@ pmd::CopyState Lane::copy(bool write, std::span<const pmd::Copy> copies, std::ui
   if (copies.empty()) {
     return pmd::CopyState::done;
   }
-  if (stage_ != Stage::open || !queue_.send_copies(*this, target_, write, copies, cookie)) {
+  if (stage_ != Stage::open || !queue_.send_copies(*this, destination_, write, copies, cookie)) {
     return pmd::CopyState::busy;
   }
   ++batches_;
@@ -79,46 +79,46 @@ pmd::CopyState Lane::copy(bool write, std::span<const pmd::Copy> copies, std::ui
 
 void Lane::on_batch_done(std::uint64_t cookie) {
   --batches_;
-  if (listening_) {
+  if (delivering_) {
     user_->on_copied(cookie);
   }
 }
 
-bool SendQueue::borrow(unsigned places) {
-  const std::uint64_t wanted = issued_ + places - completed_;
-  if (stopped_ || wanted > depth_ || wanted > allowance_ + pool_->spare_entries) {
+bool SendQueue::borrow(unsigned slots) {
+  const std::uint64_t wanted = issued_ + slots - completed_;
+  if (stopped_ || wanted > depth_ || wanted > cq_quota_ + pool_->spare_entries) {
     return false;
   }
-  const auto more = static_cast<unsigned>(std::min<std::uint64_t>(
-      round_up(wanted - allowance_, signal_interval), pool_->spare_entries));
+  const auto more = static_cast<unsigned>(
+      std::min<std::uint64_t>(round_up(wanted - cq_quota_, signal_interval), pool_->spare_entries));
   pool_->spare_entries -= more;
-  allowance_ += more;
-  limit_ = completed_ + std::min(allowance_, depth_);
+  cq_quota_ += more;
+  limit_ = completed_ + std::min(cq_quota_, depth_);
   return true;
 }
 
-void SendQueue::settle_allowance() {
+void SendQueue::return_cq_quota() {
   const auto needed = static_cast<unsigned>(
-      std::clamp<std::uint64_t>(issued_ - completed_, own_entries, allowance_));
-  pool_->spare_entries += std::exchange(allowance_, needed) - needed;
-  limit_ = stopped_ ? 0 : completed_ + std::min(allowance_, depth_);
+      std::clamp<std::uint64_t>(issued_ - completed_, own_entries, cq_quota_));
+  pool_->spare_entries += std::exchange(cq_quota_, needed) - needed;
+  limit_ = stopped_ ? 0 : completed_ + std::min(cq_quota_, depth_);
 }
 
-void SendQueue::add_frame(SendBuffer& buffer, std::size_t size, Target target) {
+void SendQueue::add_frame(SendBuffer& buffer, std::size_t size, Destination destination) {
   last_ = issued_++;
-  buffer.piece.length = static_cast<std::uint32_t>(size);
+  buffer.sge.length = static_cast<std::uint32_t>(size);
   buffer.request.wr_id = issued_;
   const bool goes_inline = !direct() && size <= inline_size_;
   // A buffer comes back only with a completion, unless its bytes were copied inline.
   signal_at_ = goes_inline ? signal_at_ : 0;
   if (direct()) {
-    ring_->add_send(last_, target, buffer.piece);
+    ring_->add_send(last_, destination, buffer.sge);
     in_flight_.push_back(buffer);
     return;
   }
   buffer.request.send_flags = goes_inline ? unsigned{IBV_SEND_INLINE} : 0U;
-  buffer.request.imm_data = htobe32(target.token);
-  buffer.request.qp_type.xrc.remote_srqn = target.srq;
+  buffer.request.imm_data = htobe32(destination.token);
+  buffer.request.qp_type.xrc.remote_srqn = destination.srq;
   buffer.request.next = nullptr;
   if (unposted_.front() != nullptr) {
     unposted_.back().request.next = &buffer.request;
@@ -159,7 +159,7 @@ void SendQueue::give_back(SendBuffer& buffer) {
   pool_->give(buffer);
 }
 
-bool SendQueue::send_copies(Lane& lane, Target target, bool write,
+bool SendQueue::send_copies(Lane& lane, Destination destination, bool write,
                             std::span<const pmd::Copy> copies, std::uint64_t cookie) {
   flush();  // verbs must be given requests in the order of their numbers
   if (batches_posted_ - batches_completed_ == batches_.size() ||
@@ -170,36 +170,37 @@ bool SendQueue::send_copies(Lane& lane, Target target, bool write,
       .first = issued_ + 1, .last = issued_ + copies.size(), .cookie = cookie, .lane = &lane};
   signal_at_ = 0;
   if (!direct()) {
-    post_copies(target, write, copies);
+    post_copies(destination, write, copies);
     return true;
   }
   for (const pmd::Copy& one : copies) {
     last_ = issued_++;
-    ring_->add_copy(last_, target, write, one);
+    ring_->add_copy(last_, destination, write, one);
   }
   ring();
   return true;
 }
 
-void SendQueue::post_copies(Target target, bool write, std::span<const pmd::Copy> copies) {
+void SendQueue::post_copies(Destination destination, bool write,
+                            std::span<const pmd::Copy> copies) {
   std::array<ibv_send_wr, pmd::max_copies> requests;
-  std::array<ibv_sge, pmd::max_copies> pieces;
+  std::array<ibv_sge, pmd::max_copies> sges;
   for (std::size_t index = 0; index < copies.size(); ++index) {
     const pmd::Copy& one = copies[index];
-    pieces[index] = {.addr = reinterpret_cast<std::uintptr_t>(one.local),
-                     .length = static_cast<std::uint32_t>(one.size),
-                     .lkey = static_cast<std::uint32_t>(one.local_key)};
+    sges[index] = {.addr = reinterpret_cast<std::uintptr_t>(one.local),
+                   .length = static_cast<std::uint32_t>(one.size),
+                   .lkey = static_cast<std::uint32_t>(one.local_key)};
     const bool last = index + 1 == copies.size();
     ibv_send_wr& request = requests[index];
     request.wr_id = ++issued_;
     request.next = last ? nullptr : &requests[index + 1];
-    request.sg_list = &pieces[index];
+    request.sg_list = &sges[index];
     request.num_sge = 1;
     request.opcode = write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
     request.send_flags = last && take_signal() ? unsigned{IBV_SEND_SIGNALED} : 0U;
     request.wr.rdma = {.remote_addr = one.remote,
                        .rkey = static_cast<std::uint32_t>(one.remote_key)};
-    request.qp_type.xrc.remote_srqn = target.srq;
+    request.qp_type.xrc.remote_srqn = destination.srq;
   }
   post(requests.front());
 }
@@ -215,7 +216,7 @@ void SendQueue::complete(const Completion& completion) {
     return;
   }
   completed_ = number;
-  settle_allowance();
+  return_cq_quota();
   while (in_flight_.front() != nullptr && in_flight_.front()->request.wr_id <= number) {
     give_back(in_flight_.pop_front());
   }
@@ -227,7 +228,7 @@ void SendQueue::complete(const Completion& completion) {
   }
 }
 
-void Bay::fetch_completions() {
+void SrqGroup::fetch_completions() {
   if (fetched_ != 0) {
     return;
   }
@@ -249,39 +250,39 @@ void Bay::fetch_completions() {
   }
 }
 
-Bay::Sender* Bay::sender_of(std::uint32_t pair_number) {
-  const auto found = senders_.find(pair_number);
-  return found != senders_.end() ? &found->second : nullptr;
+SrqGroup::QpEntry* SrqGroup::find_qp(std::uint32_t qp_num) {
+  const auto found = qps_.find(qp_num);
+  return found != qps_.end() ? &found->second : nullptr;
 }
 
-void Bay::handle_send(const Completion& completion) {
+void SrqGroup::handle_send(const Completion& completion) {
   // Null if it is late, from a queue pair whose marker was given up on.
-  if (const Sender* const sender = sender_of(completion.pair)) [[likely]] {
+  if (const QpEntry* const entry = find_qp(completion.qp_num)) [[likely]] {
     if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-      sender->link->stop();
+      entry->qp->stop();
     }
-    sender->link->pair().sends().complete(completion);
+    entry->qp->pair().sends().complete(completion);
   }
 }
 
-void Bay::handle(const Completion& completion) {
+void SrqGroup::handle(const Completion& completion) {
   if ((completion.id & receive_flag) == 0) {
     handle_send(completion);
     return;
   }
   const auto found =
-      completion.status == IBV_WC_SUCCESS ? members_.find(completion.token) : members_.end();
-  if (found == members_.end() || found->second.receiving == nullptr || completion.size == 0)
+      completion.status == IBV_WC_SUCCESS ? lanes_.find(completion.token) : lanes_.end();
+  if (found == lanes_.end() || found->second.receiving == nullptr || completion.size == 0)
       [[unlikely]] {
     handle_unusual_receive(completion);
     return;
   }
-  Member& member = found->second;
-  member.receiving->deliver(receive_pool_.frame(completion));
-  member.last_turn = receive_pool_.give(completion.id);
+  LaneEntry& entry = found->second;
+  entry.receiving->deliver(receive_pool_.frame(completion));
+  entry.last_sequence = receive_pool_.give(completion.id);
 }
 
-std::size_t Bay::poll(Deadline now) {
+std::size_t SrqGroup::poll(Deadline now) {
   const bool polls_afresh = fetched_ == 0;
   fetch_completions();
   const unsigned count = std::exchange(fetched_, 0);
@@ -308,11 +309,11 @@ std::size_t Bay::poll(Deadline now) {
 
 std::size_t Port::poll(Deadline now) {
   std::size_t work = 0;
-  if (spec_.bell->rung()) [[unlikely]] {
-    work += review(now);
+  if (spec_.waker->woken()) [[unlikely]] {
+    work += check_state(now);
   }
-  for (Bay* const bay : polled_) {
-    work += bay != nullptr ? bay->poll(now) : 0;
+  for (SrqGroup* const srq_group : polled_) {
+    work += srq_group != nullptr ? srq_group->poll(now) : 0;
   }
   return work;
 }

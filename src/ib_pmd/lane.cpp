@@ -13,7 +13,7 @@ constexpr pmd::Capabilities lane_capabilities{.frame_size = pmd::standard_frame_
                                               .writes = true};
 
 // How long a closing XRC lane waits for its copies and for the peer's word.
-constexpr auto closing_patience = std::chrono::milliseconds(20);
+constexpr auto close_timeout = std::chrono::milliseconds(20);
 constexpr unsigned polls_to_catch_up = 1024;
 
 Error fenced() {
@@ -22,7 +22,7 @@ Error fenced() {
 
 class Gate final : public pmd::Gate {
  public:
-  Gate(const Share& inbound, const Share& outbound) : inbound_(inbound), outbound_(outbound) {}
+  Gate(const QpRef& inbound, const QpRef& outbound) : inbound_(inbound), outbound_(outbound) {}
 
   /// An rkey serves every peer, and lasts as long as its registration.
   bool withdraw(pmd::GroupMask /*groups*/) override { return false; }
@@ -41,15 +41,15 @@ class Gate final : public pmd::Gate {
   void retire() { retired_ = true; }
 
  private:
-  static void stop(const std::weak_ptr<Link>& known) {
+  static void stop(const std::weak_ptr<ConnectedQp>& known) {
     // A lane that has been destroyed has fenced itself.
-    if (const auto link = known.lock()) {
-      link->fail(fenced());
+    if (const auto qp = known.lock()) {
+      qp->fail(fenced());
     }
   }
 
-  std::weak_ptr<Link> inbound_;
-  std::weak_ptr<Link> outbound_;  ///< the same one, except on XRC
+  std::weak_ptr<ConnectedQp> inbound_;
+  std::weak_ptr<ConnectedQp> outbound_;  ///< the same one, except on XRC
   std::atomic<bool> retired_ = false;
 };
 
@@ -85,22 +85,22 @@ Error completion_error(ibv_wc_status status, const std::string& device) {
 
 }  // namespace
 
-Lane::Lane(std::shared_ptr<Tie> tie)
+Lane::Lane(std::shared_ptr<LaneShared> shared)
     : pmd::Lane(lane_capabilities),
-      queue_(tie->out->pair().sends()),
-      image_(*tie->out->pair().get(), tie->target),
-      target_(tie->target),
-      tie_(std::move(tie)),
-      gate_(std::make_shared<Gate>(tie_->in, tie_->out)) {}
+      queue_(shared->out->pair().sends()),
+      wqe_(*shared->out->pair().get(), shared->destination),
+      destination_(shared->destination),
+      shared_(std::move(shared)),
+      gate_(std::make_shared<Gate>(shared_->in, shared_->out)) {}
 
 Lane::~Lane() {
-  shut_out_peer();
-  tie_->abandon();
+  fence_peer();
+  shared_->abandon();
 }
 
-void Lane::shut_out_peer() {
+void Lane::fence_peer() {
   if (peer_can_reach_memory()) {
-    tie_->in->fail(fenced());
+    shared_->in->fail(fenced());
   }
   exposed_ = false;
   static_cast<Gate&>(*gate_).retire();
@@ -110,9 +110,9 @@ void Lane::start(SendPool& pool, List<Lane>& closing, pmd::LaneUser* user) {
   pool_ = &pool;
   closing_ = &closing;
   user_ = user;
-  listening_ = user != nullptr;
+  delivering_ = user != nullptr;
   stage_ = Stage::open;
-  image_limit_ = queue_.direct() ? mlx5::Image::longest_frame : 0;
+  wqe_limit_ = queue_.direct() ? mlx5::InlineWqe::max_frame_size : 0;
 }
 
 std::optional<pmd::RemoteMemory> Lane::expose(const pmd::LocalMemory& memory) {
@@ -134,17 +134,17 @@ std::optional<pmd::Import> Lane::import(const pmd::RemoteMemory& memory, std::si
 }
 
 void Lane::close() {
-  listening_ = false;
+  delivering_ = false;
   begin_closing();
 }
 
-void Lane::on_farewell(bool blameless) {
-  peers_farewell_ = blameless ? Errc::closed : Errc::peer_lost;
+void Lane::on_fin(bool rail_ok) {
+  peer_fin_ = rail_ok ? Errc::closed : Errc::peer_lost;
   begin_closing();
 }
 
 void Lane::close_if_stopped() {
-  if (tie_->out->stopped() || tie_->in->stopped()) {
+  if (shared_->out->stopped() || shared_->in->stopped()) {
     begin_closing();
   }
 }
@@ -154,32 +154,32 @@ void Lane::begin_closing() {
     return;
   }
   stage_ = Stage::closing;
-  image_limit_ = 0;
+  wqe_limit_ = 0;
   closing_->push_back(*this);
-  if (!link().pair().is_shared()) {
-    link().stop();
+  if (!qp().pair().is_shared()) {
+    qp().stop();
   }
 }
 
-void Lane::wind_down(Deadline now, bool caught_up) {
+void Lane::advance_close(Deadline now, bool caught_up) {
   if (claimed_ != nullptr) {
     pool_->give(*std::exchange(claimed_, nullptr));
     --held_buffers_;
   }
-  if (link().pair().is_shared() && !leave_shared_pairs(now, caught_up)) {
+  if (qp().pair().is_shared() && !leave_shared_pairs(now, caught_up)) {
     return;
   }
   // A stopped queue pair has yet to say why.
-  if (link().stopped() && !queue_.finished()) {
+  if (qp().stopped() && !queue_.finished()) {
     return;
   }
-  shut_out_peer();
+  fence_peer();
   stage_ = Stage::ended;
-  if (std::exchange(listening_, false)) {
+  if (std::exchange(delivering_, false)) {
     const Error reason = closing_reason();
     const Errc code = reason.code();
-    blameless_ = code == Errc::closed || code == Errc::bad_key || code == Errc::mapping_failed ||
-                 code == Errc::rejected;
+    rail_ok_ = code == Errc::closed || code == Errc::bad_key || code == Errc::mapping_failed ||
+               code == Errc::rejected;
     user_->on_closed(reason);
   } else if (user_ != nullptr) {
     user_->on_closed(Errc::closed);
@@ -188,53 +188,53 @@ void Lane::wind_down(Deadline now, bool caught_up) {
 
 /// False until neither side can touch this side's memory through the lane.
 bool Lane::leave_shared_pairs(Deadline now, bool caught_up) {
-  patience_ends_ = patience_ends_.value_or(now + closing_patience);
+  close_deadline_ = close_deadline_.value_or(now + close_timeout);
   // After a pause of this worker's own, what it waits for may lie unread in the completion queue.
   const bool overdue =
-      now >= *patience_ends_ && (caught_up || ++polls_overdue_ > polls_to_catch_up);
+      now >= *close_deadline_ && (caught_up || ++polls_overdue_ > polls_to_catch_up);
   if (batches_ != 0) {
     if (overdue) {
-      link().fail(fenced());
+      qp().fail(fenced());
     }
     return false;
   }
-  say_farewell();
+  send_fin();
   return overdue || (caught_up && !peer_can_reach_memory());
 }
 
 /// It follows all of the lane's requests, so it tells the peer that none is under way.
-void Lane::say_farewell() {
-  if (!said_farewell_ && link().pair().is_shared()) {
+void Lane::send_fin() {
+  if (!fin_sent_ && qp().pair().is_shared()) {
     // Only the user's own close says anything about the rails.
-    const bool blameless = listening_ || blameless_;
-    said_farewell_ = queue_.send_token(
-        {target_.token | farewell_flag | (blameless ? blameless_flag : 0), target_.srq});
+    const bool rail_ok = delivering_ || rail_ok_;
+    fin_sent_ = queue_.send_token(
+        {destination_.token | fin_flag | (rail_ok ? rail_ok_flag : 0), destination_.srq});
   }
 }
 
-bool Lane::is_spent() {
-  say_farewell();
-  return held_buffers_ == 0 && (said_farewell_ || link().stopped());
+bool Lane::can_destroy() {
+  send_fin();
+  return held_buffers_ == 0 && (fin_sent_ || qp().stopped());
 }
 
 bool Lane::peer_can_reach_memory() const {
-  return exposed_ && !peers_farewell_ && !tie_->in->stopped();
+  return exposed_ && !peer_fin_ && !shared_->in->stopped();
 }
 
 Error Lane::closing_reason() const {
   // A completion knows best: the peer's disconnection may be only its consequence.
-  const std::string device = link().pair().device().name();
+  const std::string device = qp().pair().device().name();
   if (queue_.failed_for_other_than(*this)) {
     return {Errc::closed, "another lane's copy has stopped the queue pair that they share"};
   }
   if (queue_.failure() != IBV_WC_SUCCESS) {
     return completion_error(queue_.failure(), device);
   }
-  if (peers_farewell_) {
-    return {*peers_farewell_, "the peer closed the RDMA lane"};
+  if (peer_fin_) {
+    return {*peer_fin_, "the peer closed the RDMA lane"};
   }
-  return link().reason().value_or(
-      tie_->in->reason().value_or(completion_error(IBV_WC_WR_FLUSH_ERR, device)));
+  return qp().reason().value_or(
+      shared_->in->reason().value_or(completion_error(IBV_WC_WR_FLUSH_ERR, device)));
 }
 
 }  // namespace railyard::ib

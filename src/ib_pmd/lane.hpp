@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "ib_pmd/tie.hpp"
+#include "ib_pmd/lane_shared.hpp"
 #include "pmd/lane.hpp"
 
 namespace railyard::ib {
@@ -14,7 +14,7 @@ namespace railyard::ib {
 /// lets its copies finish and then says so; only if that takes too long are queue pairs stopped.
 class Lane final : public pmd::Lane, public ListHook<> {
  public:
-  explicit Lane(std::shared_ptr<Tie> tie);
+  explicit Lane(std::shared_ptr<LaneShared> shared);
   ~Lane() override;
 
   std::byte* make_room(std::size_t size) override;
@@ -31,22 +31,22 @@ class Lane final : public pmd::Lane, public ListHook<> {
 
   // For the bay.
 
-  [[nodiscard]] const Tie& tie() const { return *tie_; }
-  [[nodiscard]] Link& link() const { return *tie_->out; }
+  [[nodiscard]] const LaneShared& shared() const { return *shared_; }
+  [[nodiscard]] ConnectedQp& qp() const { return *shared_->out; }
   /// It joins `closing` when it begins to close. `user` is null for one that was never attached.
   void start(SendPool& pool, List<Lane>& closing, pmd::LaneUser* user);
   void deliver(Bytes frame) {
-    if (listening_) [[likely]] {
+    if (delivering_) [[likely]] {
       user_->on_frame(frame, 0);
     }
   }
-  void on_farewell(bool blameless);
+  void on_fin(bool rail_ok);
   void close_if_stopped();
   /// Until it has ended. `caught_up`: the completion queue was found empty.
-  void wind_down(Deadline now, bool caught_up);
+  void advance_close(Deadline now, bool caught_up);
   [[nodiscard]] bool has_ended() const { return stage_ == Stage::ended; }
   /// After that: says its farewell if it still can, and whether nothing is left to do.
-  bool is_spent();
+  bool can_destroy();
 
   // For its send queue.
 
@@ -63,21 +63,21 @@ class Lane final : public pmd::Lane, public ListHook<> {
   pmd::CopyState copy(bool write, std::span<const pmd::Copy> copies, std::uint64_t cookie);
   void begin_closing();
   bool leave_shared_pairs(Deadline now, bool caught_up);
-  void say_farewell();
-  void shut_out_peer();
+  void send_fin();
+  void fence_peer();
   [[nodiscard]] bool peer_can_reach_memory() const;
   [[nodiscard]] Error closing_reason() const;
 
   SendQueue& queue_;
-  /// Frames up to this size are built in `image_`. 0 unless it is open, and its queue direct.
-  std::size_t image_limit_ = 0;
-  bool claimed_image_ = false;
-  bool listening_ = false;
+  /// Frames up to this size are built in `wqe_`. 0 unless it is open, and its queue direct.
+  std::size_t wqe_limit_ = 0;
+  bool claimed_wqe_ = false;
+  bool delivering_ = false;
   Stage stage_ = Stage::unstarted;
   pmd::LaneUser* user_ = nullptr;
-  mlx5::Image image_;
+  mlx5::InlineWqe wqe_;
 
-  Target target_;
+  Destination destination_;
   SendPool* pool_ = nullptr;
   SendBuffer* claimed_ = nullptr;
   unsigned held_buffers_ = 0;
@@ -85,13 +85,13 @@ class Lane final : public pmd::Lane, public ListHook<> {
 
   List<Lane>* closing_ = nullptr;
   bool exposed_ = false;
-  bool said_farewell_ = false;
-  std::optional<Errc> peers_farewell_;
-  std::optional<Deadline> patience_ends_;
+  bool fin_sent_ = false;
+  std::optional<Errc> peer_fin_;
+  std::optional<Deadline> close_deadline_;
   unsigned polls_overdue_ = 0;
-  bool blameless_ = false;
+  bool rail_ok_ = false;
 
-  std::shared_ptr<Tie> tie_;
+  std::shared_ptr<LaneShared> shared_;
   std::shared_ptr<pmd::Gate> gate_;
 };
 

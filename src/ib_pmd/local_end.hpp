@@ -4,7 +4,7 @@
 
 #include "base/list.hpp"
 #include "ib_pmd/address.hpp"
-#include "ib_pmd/link.hpp"
+#include "ib_pmd/connected_qp.hpp"
 #include "pmd/rail.hpp"
 
 namespace railyard::ib {
@@ -20,17 +20,17 @@ struct LocalEnd {
   /// The last one that the port had.
   PortAddress address{};
   Metadata metadata{};
-  List<Link> links{};
+  List<ConnectedQp> qps{};
 
   /// `mlx5_0:1`.
   [[nodiscard]] std::string name() const {
     return device->name() + ":" + std::to_string(port_number);
   }
 
-  std::shared_ptr<Link> add_link(std::unique_ptr<QueuePair> pair, verbs::CmId id) {
-    auto link = Link::create(std::move(pair), std::move(id), context.loop.inbox());
-    links.push_back(*link);
-    return link;
+  std::shared_ptr<ConnectedQp> add_qp(std::unique_ptr<QueuePair> pair, verbs::CmId id) {
+    auto qp = ConnectedQp::create(std::move(pair), std::move(id), context.loop.inbox());
+    qps.push_back(*qp);
+    return qp;
   }
 };
 

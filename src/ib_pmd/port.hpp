@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ib_pmd/bay.hpp"
+#include "ib_pmd/srq_group.hpp"
 #include "pmd/port.hpp"
 
 namespace railyard::ib {
@@ -14,20 +14,20 @@ class Port final : public pmd::Port {
 
   pmd::Lane& attach(std::unique_ptr<pmd::Lane> lane, pmd::LaneUser& user) override;
   std::size_t poll(Deadline now) override;
-  [[nodiscard]] int fd() const override { return spec_.bell->fd(); }
+  [[nodiscard]] int fd() const override { return spec_.waker->fd(); }
   bool prepare_wait() override;
   [[nodiscard]] std::uint64_t stray_frames() const override;
 
   /// For the slow path.
-  Result<Bay*> bay(Transport transport);
+  Result<SrqGroup*> srq_group(Transport transport);
 
  private:
-  std::size_t review(Deadline now);
+  std::size_t check_state(Deadline now);
 
   const Queues::Spec spec_;
-  std::array<Bay*, 2> polled_{};  ///< the worker's view of `opened_`
-  std::array<std::atomic<Bay*>, 2> opened_{};
-  std::array<std::unique_ptr<Bay>, 2> bays_;
+  std::array<SrqGroup*, 2> polled_{};  ///< the worker's view of `opened_`
+  std::array<std::atomic<SrqGroup*>, 2> opened_{};
+  std::array<std::unique_ptr<SrqGroup>, 2> srq_groups_;
 };
 
 }  // namespace railyard::ib

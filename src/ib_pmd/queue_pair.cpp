@@ -65,7 +65,7 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(std::shared_ptr<Queues> que
   std::optional<mlx5::SendRing> ring;
   if (queues->direct()) {
     // Twice the depth: room is checked at a claim, and other lanes may send before its commit.
-    const auto taken = mlx5::SendRing::take_over(*pair, 2 * depth, queues->doorbell_half);
+    const auto taken = mlx5::SendRing::take_over(*pair, 2 * depth, queues->blueflame_offset);
     if (!taken) {
       return taken.error();
     }

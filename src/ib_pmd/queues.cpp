@@ -107,22 +107,22 @@ Status take_over(const std::shared_ptr<Queues>& queues) {
 
 Result<std::shared_ptr<Queues>> create_for_verbs(const Queues::Spec& spec) {
   const verbs::Device& device = *spec.device;
-  const auto most_entries = static_cast<unsigned>(device.limits().max_cqe);
+  const auto max_entries = static_cast<unsigned>(device.limits().max_cqe);
   const unsigned receive_buffers = spec.port.receive_credits + receive_margin;
   const unsigned common_entries = receive_buffers + shared_entries;
   if (receive_buffers > static_cast<unsigned>(device.limits().max_srq_wr) ||
-      common_entries + entries_per_lane > most_entries) {
+      common_entries + entries_per_lane > max_entries) {
     return fail(Errc::bad_config, "the queues of {} cannot hold {} receive credits; use fewer",
                 device.name(), spec.port.receive_credits);
   }
   auto queues = std::make_shared<Queues>();
   queues->device = spec.device;
   queues->xrc = spec.xrc;
-  queues->bell = spec.bell;
+  queues->waker = spec.waker;
   queues->receive_buffers = receive_buffers;
   queues->send_buffers = std::max(spec.port.send_credits, 1U);
   queues->max_lanes =
-      std::min(spec.settings.max_lanes, (most_entries - common_entries) / entries_per_lane);
+      std::min(spec.settings.max_lanes, (max_entries - common_entries) / entries_per_lane);
 
   Status made = create_buffers(*queues, spec.port.numa_node);
   if (made) {

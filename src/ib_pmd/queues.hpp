@@ -4,9 +4,9 @@
 #include <memory>
 #include <optional>
 
-#include "ib_pmd/bell.hpp"
 #include "ib_pmd/mlx5/receive_rings.hpp"
 #include "ib_pmd/settings.hpp"
+#include "ib_pmd/waker.hpp"
 #include "pmd/rail.hpp"
 #include "rings/eal_memory.hpp"
 #include "verbs/device.hpp"
@@ -36,7 +36,7 @@ struct Queues : Immovable {
     pmd::PortSpec port;
     Settings settings;
     XrcDomain xrc;  ///< null for RC
-    std::shared_ptr<Bell> bell;
+    std::shared_ptr<Waker> waker;
   };
 
   static Result<std::shared_ptr<Queues>> create(const Spec& spec);
@@ -49,7 +49,7 @@ struct Queues : Immovable {
 
   std::shared_ptr<verbs::Device> device;
   XrcDomain xrc;
-  std::shared_ptr<Bell> bell;
+  std::shared_ptr<Waker> waker;
   unsigned receive_buffers = 0;
   unsigned send_buffers = 0;
   unsigned max_lanes = 0;
@@ -67,7 +67,7 @@ struct Queues : Immovable {
   // These three are the worker's.
   std::optional<mlx5::ReceiveRing> receive_ring;
   std::optional<mlx5::CompletionRing> completion_ring;
-  std::uint32_t doorbell_half = 0;
+  std::uint32_t blueflame_offset = 0;
 };
 
 }  // namespace railyard::ib

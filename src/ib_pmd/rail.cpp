@@ -6,8 +6,8 @@
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
-#include "ib_pmd/by_note.hpp"
 #include "ib_pmd/devices.hpp"
+#include "ib_pmd/note_exchange.hpp"
 #include "ib_pmd/xrc/domain.hpp"
 #include "path_cache/record.hpp"
 #include "verbs/memory.hpp"
@@ -25,11 +25,11 @@ constexpr int listen_backlog = 1024;
 constexpr int listen_tries = 16;
 
 /// All to all, RC takes a queue pair for each pair of workers, and XRC one for each worker.
-bool should_use_xrc(XrcWish ours, XrcWish theirs, const pmd::Route& route) {
+bool should_use_xrc(XrcMode ours, XrcMode theirs, const pmd::Route& route) {
   const bool saves =
       route.local_workers * route.remote_workers > route.local_workers + route.remote_workers;
-  return ours != XrcWish::cannot && theirs != XrcWish::cannot &&
-         (saves || ours == XrcWish::always || theirs == XrcWish::always);
+  return ours != XrcMode::cannot && theirs != XrcMode::cannot &&
+         (saves || ours == XrcMode::always || theirs == XrcMode::always);
 }
 
 class Rail final : public pmd::Rail, public verbs::CmUser {
@@ -55,17 +55,17 @@ class Rail final : public pmd::Rail, public verbs::CmUser {
 
  private:
   /// A peer's rail that this one can connect to.
-  struct Partner {
+  struct PeerRail {
     Metadata metadata;
     std::optional<SocketAddress> listener;  ///< nothing if rdma_cm cannot be used
   };
 
-  [[nodiscard]] Result<Partner> partner_of(const pmd::RailInfo& peer) const;
+  [[nodiscard]] Result<PeerRail> parse_peer_rail(const pmd::RailInfo& peer) const;
   void on_request(verbs::CmEvent& event);
   void read_device_events(std::uint32_t ready);
   void on_device_event(const ibv_async_event& event);
   void refresh();
-  void look_at_port();
+  void query_port_state();
   Status check_port() const;
   Status follow_address();
   Status do_without_address();
@@ -97,7 +97,7 @@ Rail::Rail(Net net, std::string interface, std::shared_ptr<LocalEnd> local, XrcD
   EventLoop& loop = local_->context.loop;
   if (domain) {
     xrc_.emplace(local_, *this, std::move(domain));
-    local_->metadata.xrc = local_->settings.transport ? XrcWish::always : XrcWish::where_it_saves;
+    local_->metadata.xrc = local_->settings.transport ? XrcMode::always : XrcMode::where_it_saves;
   }
   if (local_->channel) {
     cm_events_ =
@@ -108,7 +108,7 @@ Rail::Rail(Net net, std::string interface, std::shared_ptr<LocalEnd> local, XrcD
   }
   device_events_ = loop.watch(local_->device->event_fd(), EPOLLIN,
                               [this](std::uint32_t ready) { read_device_events(ready); });
-  look_at_port();
+  query_port_state();
   described_ = describe();
 }
 
@@ -121,7 +121,7 @@ pmd::RailInfo Rail::describe() const {
       .metadata = metadata.encode()};
 }
 
-Result<Rail::Partner> Rail::partner_of(const pmd::RailInfo& peer) const {
+Result<Rail::PeerRail> Rail::parse_peer_rail(const pmd::RailInfo& peer) const {
   if (!state_) {
     return state_.error();
   }
@@ -140,21 +140,22 @@ Result<Rail::Partner> Rail::partner_of(const pmd::RailInfo& peer) const {
                 "nets, or set gid_index",
                 device(), quote(peer.nid.to_string()));
   }
-  return Partner{*metadata, by_cm ? std::optional(ip->with_port(metadata->port)) : std::nullopt};
+  return PeerRail{*metadata, by_cm ? std::optional(ip->with_port(metadata->port)) : std::nullopt};
 }
 
 std::optional<unsigned> Rail::distance_to(const pmd::RailInfo& peer,
                                           const pmd::Route& /*route*/) const {
-  const auto partner = partner_of(peer);
-  if (!partner) {
+  const auto peer_rail = parse_peer_rail(peer);
+  if (!peer_rail) {
     return {};
   }
   const PortAddress& own = local_->address;
   // Without addresses, a GID's first half names the subnet.
   const auto prefix_of = [](const Gid& gid) { return std::span(gid.bytes).first(8); };
-  const bool near = partner->listener ? own.ip->same_subnet(*partner->listener, own.prefix_length)
-                                      : std::ranges::equal(prefix_of(local_->metadata.gid),
-                                                           prefix_of(partner->metadata.gid));
+  const bool near =
+      peer_rail->listener
+          ? own.ip->same_subnet(*peer_rail->listener, own.prefix_length)
+          : std::ranges::equal(prefix_of(local_->metadata.gid), prefix_of(peer_rail->metadata.gid));
   return near ? 0 : 1;
 }
 
@@ -170,17 +171,17 @@ Result<std::shared_ptr<pmd::Port>> Rail::open_port(const pmd::PortSpec& spec) {
 std::unique_ptr<pmd::Attempt> Rail::connect(const std::shared_ptr<pmd::Port>& port,
                                             const pmd::RailInfo& peer, const pmd::Route& route,
                                             Bytes ticket, OnConnection on_done) {
-  const auto partner = partner_of(peer);
-  if (!partner) {
-    return doomed_attempt(local_->context.loop, partner.error(), std::move(on_done));
+  const auto peer_rail = parse_peer_rail(peer);
+  if (!peer_rail) {
+    return failed_attempt(local_->context.loop, peer_rail.error(), std::move(on_done));
   }
-  if (!partner->listener) {
-    return notes_.connect(port, route.peer, partner->metadata, ticket, std::move(on_done));
+  if (!peer_rail->listener) {
+    return notes_.connect(port, route.peer, peer_rail->metadata, ticket, std::move(on_done));
   }
-  if (should_use_xrc(local_->metadata.xrc, partner->metadata.xrc, route)) {
-    return xrc_->connect(port, *partner->listener, ticket, std::move(on_done));
+  if (should_use_xrc(local_->metadata.xrc, peer_rail->metadata.xrc, route)) {
+    return xrc_->connect(port, *peer_rail->listener, ticket, std::move(on_done));
   }
-  return connect_rc(local_, port, *partner->listener, ticket, std::move(on_done));
+  return connect_rc(local_, port, *peer_rail->listener, ticket, std::move(on_done));
 }
 
 void Rail::on_cm_event(verbs::CmEvent& event) {
@@ -229,8 +230,8 @@ void Rail::on_device_event(const ibv_async_event& event) {
     case IBV_EVENT_QP_ACCESS_ERR:
     case IBV_EVENT_COMM_EST:
     case IBV_EVENT_QP_LAST_WQE_REACHED:
-      if (auto* const link = static_cast<Link*>(event.element.qp->qp_context)) {
-        link->on_device_event(event.event_type);
+      if (auto* const qp = static_cast<ConnectedQp*>(event.element.qp->qp_context)) {
+        qp->on_device_event(event.event_type);
       }
       break;
     case IBV_EVENT_CQ_ERR:
@@ -263,7 +264,7 @@ void Rail::on_device_event(const ibv_async_event& event) {
 }
 
 void Rail::refresh() {
-  look_at_port();
+  query_port_state();
   const pmd::RailInfo now = describe();
   const pmd::RailInfo before = std::exchange(described_, now);
   const bool changed = now.up != before.up || now.nid.address != before.nid.address ||
@@ -273,7 +274,7 @@ void Rail::refresh() {
   }
 }
 
-void Rail::look_at_port() {
+void Rail::query_port_state() {
   next_refresh_ = local_->context.loop.after(refresh_interval, [this] { refresh(); });
   const Status active = check_port();
   const Status addressed = follow_address();
@@ -288,8 +289,8 @@ void Rail::look_at_port() {
   }
   // Only new lanes need the address, and looking it up can fail for want of a descriptor.
   if (!active) {
-    for (Link* link = local_->links.front(); link != nullptr; link = local_->links.next(*link)) {
-      link->fail(state_.error());
+    for (ConnectedQp* qp = local_->qps.front(); qp != nullptr; qp = local_->qps.next(*qp)) {
+      qp->fail(state_.error());
     }
   }
 }
@@ -412,7 +413,7 @@ Result<std::unique_ptr<Rail>> open_rail(const FoundPort& port, const RailSpec& s
                    .port_number = port.number,
                    .settings = settings,
                    .channel = channel ? std::optional(*channel) : std::nullopt,
-                   .metadata = {.mailbox = random_value<std::uint64_t>()}});
+                   .metadata = {.rail_id = random_value<std::uint64_t>()}});
   return std::make_unique<Rail>(spec.net, port.has_interface(spec.device) ? spec.device : "",
                                 std::move(local), std::move(*domain));
 }

@@ -7,10 +7,10 @@ namespace railyard::ib {
 void SendQueue::start(SendPool& pool, Function<void(int)> on_refusal) {
   pool_ = &pool;
   on_refusal_ = std::move(on_refusal);
-  settle_allowance();
+  return_cq_quota();
 }
 
-bool SendQueue::send_token(Target target) {
+bool SendQueue::send_token(Destination destination) {
   flush();
   if (!has_room(1)) {
     return false;
@@ -18,7 +18,7 @@ bool SendQueue::send_token(Target target) {
   last_ = issued_++;
   signal_at_ = 0;
   if (direct()) {
-    ring_->add_send(last_, target, {});
+    ring_->add_send(last_, destination, {});
     ring();
     return true;
   }
@@ -26,8 +26,8 @@ bool SendQueue::send_token(Target target) {
   request.wr_id = issued_;
   request.opcode = IBV_WR_SEND_WITH_IMM;
   request.send_flags = take_signal() ? unsigned{IBV_SEND_SIGNALED} : 0U;
-  request.imm_data = htobe32(target.token);
-  request.qp_type.xrc.remote_srqn = target.srq;
+  request.imm_data = htobe32(destination.token);
+  request.qp_type.xrc.remote_srqn = destination.srq;
   return post(request) == 0;
 }
 
@@ -39,7 +39,7 @@ void SendQueue::on_failure(std::uint64_t number, ibv_wc_status status) {
   const Batch& oldest = batches_[batches_completed_ % batches_.size()];
   const bool of_memory = status == IBV_WC_LOC_PROT_ERR || status == IBV_WC_REM_ACCESS_ERR;
   if (of_memory && batches_completed_ != batches_posted_ && oldest.first <= number) {
-    culprit_ = oldest.lane;
+    failed_lane_ = oldest.lane;
   }
 }
 
@@ -77,7 +77,7 @@ void SendQueue::finish() {
     batches_[batches_completed_++ % batches_.size()].lane->on_batch_abandoned();
   }
   completed_ = issued_;
-  settle_allowance();
+  return_cq_quota();
   finished_ = true;
 }
 

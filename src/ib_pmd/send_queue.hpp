@@ -15,7 +15,7 @@ namespace railyard::ib {
 class SendQueue : Immovable {
  public:
   /// What a frame can take.
-  static constexpr unsigned frame_places = mlx5::Image::most_blocks;
+  static constexpr unsigned frame_slots = mlx5::InlineWqe::max_blocks;
 
   SendQueue(ibv_qp* pair, unsigned depth, unsigned inline_size, std::optional<mlx5::SendRing> ring)
       : ring_(ring), pair_(pair), depth_(depth), inline_size_(inline_size) {}
@@ -24,19 +24,17 @@ class SendQueue : Immovable {
   void start(SendPool& pool, Function<void(int)> on_refusal);
 
   [[nodiscard]] bool direct() const { return ring_.has_value(); }
-  [[nodiscard]] bool has_room(unsigned places) {
-    return issued_ + places <= limit_ || borrow(places);
-  }
+  [[nodiscard]] bool has_room(unsigned slots) { return issued_ + slots <= limit_ || borrow(slots); }
   /// For a frame, without borrowing.
-  [[nodiscard]] bool has_spare_room() const { return issued_ + frame_places <= limit_; }
+  [[nodiscard]] bool has_spare_room() const { return issued_ + frame_slots <= limit_; }
 
   // After either. Frames wait for `flush`.
 
-  void add_image(const mlx5::Image& image, std::size_t size) {
+  void add_wqe(const mlx5::InlineWqe& wqe, std::size_t size) {
     last_ = issued_;
-    issued_ += ring_->add_inline(last_, image, size);
+    issued_ += ring_->add_inline(last_, wqe, size);
   }
-  void add_frame(SendBuffer& buffer, std::size_t size, Target target);
+  void add_frame(SendBuffer& buffer, std::size_t size, Destination destination);
   void flush() {
     if (!direct()) {
       post_frames();
@@ -44,19 +42,19 @@ class SendQueue : Immovable {
       ring();
     }
   }
-  /// `add_image` and `flush` in one, for the shortest frames. False if it did nothing.
-  bool send_alone(const mlx5::Image& image, std::size_t size) {
+  /// `add_wqe` and `flush` in one, for the shortest frames. False if it did nothing.
+  bool send_alone(const mlx5::InlineWqe& wqe, std::size_t size) {
     const std::uint64_t at = issued_;
-    if (at != rung_ || at + 1 >= signal_at_ || !ring_->send_alone(at, image, size)) [[unlikely]] {
+    if (at != rung_ || at + 1 >= signal_at_ || !ring_->send_alone(at, wqe, size)) [[unlikely]] {
       return false;
     }
     issued_ = rung_ = at + 1;
     return true;
   }
   /// False if there is no room.
-  bool send_copies(Lane& lane, Target target, bool write, std::span<const pmd::Copy> copies,
-                   std::uint64_t cookie);
-  bool send_token(Target target);
+  bool send_copies(Lane& lane, Destination destination, bool write,
+                   std::span<const pmd::Copy> copies, std::uint64_t cookie);
+  bool send_token(Destination destination);
 
   /// Takes a completion of one of its requests, or of its marker.
   void complete(const Completion& completion);
@@ -74,7 +72,7 @@ class SendQueue : Immovable {
   [[nodiscard]] ibv_wc_status failure() const { return failure_; }
   /// Whether that was a copy of another lane's.
   [[nodiscard]] bool failed_for_other_than(const Lane& lane) const {
-    return culprit_ != nullptr && culprit_ != &lane;
+    return failed_lane_ != nullptr && failed_lane_ != &lane;
   }
 
  private:
@@ -85,8 +83,8 @@ class SendQueue : Immovable {
     Lane* lane;
   };
 
-  bool borrow(unsigned places);
-  void settle_allowance();
+  bool borrow(unsigned slots);
+  void return_cq_quota();
   /// Whether the last request must be signalled.
   bool take_signal() {
     if (issued_ < signal_at_) [[likely]] {
@@ -103,14 +101,14 @@ class SendQueue : Immovable {
     ring_->ring(last_, issued_, is_alone);
   }
   void post_frames();
-  void post_copies(Target target, bool write, std::span<const pmd::Copy> copies);
+  void post_copies(Destination destination, bool write, std::span<const pmd::Copy> copies);
   int post(ibv_send_wr& first);
   void give_back(SendBuffer& buffer);
   void on_failure(std::uint64_t number, ibv_wc_status status);
 
   /// So short that a queue which is out of room always has a completion on its way.
   static constexpr unsigned signal_interval = 16;
-  static_assert(signal_interval + 2 * frame_places <= own_entries);
+  static_assert(signal_interval + 2 * frame_slots <= own_entries);
 
   std::uint64_t issued_ = 0;
   std::uint64_t limit_ = 0;  ///< what `issued_` may reach without borrowing
@@ -120,7 +118,7 @@ class SendQueue : Immovable {
   std::optional<mlx5::SendRing> ring_;
 
   std::uint64_t completed_ = 0;
-  unsigned allowance_ = own_entries;  ///< of the completion queue's entries
+  unsigned cq_quota_ = own_entries;  ///< of the completion queue's entries
   SendPool* pool_ = nullptr;
   SendList unposted_;
   SendList in_flight_;
@@ -138,7 +136,7 @@ class SendQueue : Immovable {
   std::uint64_t marker_ = 0;
   bool marker_returned_ = false;
   ibv_wc_status failure_ = IBV_WC_SUCCESS;
-  const Lane* culprit_ = nullptr;  ///< only to compare
+  const Lane* failed_lane_ = nullptr;  ///< only to compare
 };
 
 }  // namespace railyard::ib

@@ -72,15 +72,15 @@ Result<Message> decode_message(Bytes private_data) {
 }  // namespace
 
 Buffer Metadata::encode() const {
-  return Encoder().put(port).put(fabric).put(xrc).put(mailbox).put(gid).put(lid).take();
+  return Encoder().put(port).put(fabric).put(xrc).put(rail_id).put(gid).put(lid).take();
 }
 
 std::optional<Metadata> Metadata::decode(Bytes bytes) {
   Decoder decoder(bytes);
   const Metadata metadata{.port = decoder.get<std::uint16_t>(),
                           .fabric = decoder.get<Fabric>(),
-                          .xrc = decoder.get<XrcWish>(),
-                          .mailbox = decoder.get<std::uint64_t>(),
+                          .xrc = decoder.get<XrcMode>(),
+                          .rail_id = decoder.get<std::uint64_t>(),
                           .gid = decoder.get<Gid>(),
                           .lid = decoder.get<std::uint16_t>()};
   if (!decoder.ok() || (metadata.port == 0 && metadata.fabric != Fabric::infiniband)) {

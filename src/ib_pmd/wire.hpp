@@ -17,14 +17,14 @@ namespace railyard::ib {
 /// Only ports of one kind reach each other.
 enum class Fabric : std::uint8_t { infiniband, roce_v1, roce_v2 };
 
-enum class XrcWish : std::uint8_t { cannot, where_it_saves, always };
+enum class XrcMode : std::uint8_t { cannot, where_it_saves, always };
 
 struct Metadata {
   std::uint16_t port = 0;  ///< where rdma_cm listens; 0 on a port with no IP address
   Fabric fabric = Fabric::infiniband;
-  XrcWish xrc = XrcWish::cannot;
+  XrcMode xrc = XrcMode::cannot;
   // On InfiniBand, for connecting without rdma_cm.
-  std::uint64_t mailbox = 0;  ///< random: names the rail in notes
+  std::uint64_t rail_id = 0;  ///< random: names the rail in notes
   Gid gid{};
   std::uint16_t lid = 0;
 

@@ -37,7 +37,7 @@ void Cache::on_port_event(const std::string& port) { review(false, port); }
 
 void Cache::need(const Gid& source) {
   if (!ports_.contains(source)) {
-    if (settings_.paths_per_dest == 0 || ports_.size() == most_ports) {
+    if (settings_.paths_per_dest == 0 || ports_.size() == max_ports) {
       return;
     }
     ports_[source] = std::make_unique<PortCache>(loop_, settings_, source, [this] { publish(); });
@@ -82,7 +82,7 @@ void Cache::review_later() {
 void Cache::publish() {
   Directory::Listing listing{
       .lookup = settings_.lookup,
-      .has_room = settings_.paths_per_dest != 0 && ports_.size() < most_ports};
+      .has_room = settings_.paths_per_dest != 0 && ports_.size() < max_ports};
   for (const auto& [source, cache] : ports_) {
     listing.entries.push_back(cache->entry());
   }
@@ -100,8 +100,8 @@ Status Cache::check(const PathCacheRequest& request) const {
   if (request.refresh && request.paths_per_dest.value_or(settings_.paths_per_dest) == 0) {
     return fail(Errc::invalid_argument, "the cache is off; set paths-per-dest to turn it on");
   }
-  const auto borrows = [](const auto& port) { return port.second->borrows(); };
-  if (request.refresh && !ports_.empty() && std::ranges::all_of(ports_, borrows)) {
+  const auto uses_server = [](const auto& port) { return port.second->uses_server(); };
+  if (request.refresh && !ports_.empty() && std::ranges::all_of(ports_, uses_server)) {
     return fail(Errc::invalid_argument,
                 "this node borrows its paths from the host's railyardd; refresh that one");
   }

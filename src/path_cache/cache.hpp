@@ -15,9 +15,9 @@ class PortCache;
 
 /// Keeps a table for each port that is needed or shared, and nothing, not even a timer, while there
 /// is none. The loop's thread owns it.
-class Cache final : public Directory::Keeper {
+class Cache final : public Directory::Owner {
  public:
-  static constexpr std::size_t most_ports = 256;
+  static constexpr std::size_t max_ports = 256;
 
   Cache(EventLoop& loop, const CacheSettings& settings);
   ~Cache();

@@ -26,17 +26,17 @@ std::uint32_t quick_draw() {
 
 }  // namespace
 
-Directory::Directory(Keeper& keeper, std::shared_ptr<Inbox> inbox)
-    : keeper_(&keeper), inbox_(std::move(inbox)), tie_breaker_(random_value<std::uint32_t>()) {}
+Directory::Directory(Owner& owner, std::shared_ptr<Inbox> inbox)
+    : owner_(&owner), inbox_(std::move(inbox)), tie_breaker_(random_value<std::uint32_t>()) {}
 
 Result<PathRecord> Directory::find(const Gid& source, const Gid& destination, std::uint16_t pkey) {
-  const Published<Listing>::Reader listing(listing_);
+  const DoubleBuffered<Listing>::Reader listing(listing_);
   const Entry* const entry = entry_for(*listing, source);
   if (entry != nullptr && entry->table) {
     const PathLookup lookup = listing->lookup;
     const std::uint32_t draw = lookup == PathLookup::random ? quick_draw() : tie_breaker_;
     if (const PathRecord* const path = entry->table->choose(destination, pkey, lookup, draw)) {
-      entry->tally->hits.fetch_add(1, std::memory_order_relaxed);
+      entry->counters->hits.fetch_add(1, std::memory_order_relaxed);
       return *path;
     }
   }
@@ -47,12 +47,12 @@ Status Directory::for_each(const Gid& source, const Gid& destination,
                            const Function<void(const PathRecord&)>& visit) {
   std::shared_ptr<const PathTable> table;
   {
-    const Published<Listing>::Reader listing(listing_);
+    const DoubleBuffered<Listing>::Reader listing(listing_);
     const Entry* const entry = entry_for(*listing, source);
     if (entry == nullptr || !entry->table || entry->table->paths_to(destination).empty()) {
       return no_path(*listing, entry, source);
     }
-    entry->tally->hits.fetch_add(1, std::memory_order_relaxed);
+    entry->counters->hits.fetch_add(1, std::memory_order_relaxed);
     table = entry->table;
   }
   for (const PathRecord& path : table->paths_to(destination)) {
@@ -65,8 +65,8 @@ Error Directory::no_path(const Listing& listing, const Entry* entry, const Gid& 
   if (entry != nullptr ? entry->state == PathCacheReport::State::idle : listing.has_room) {
     // One request at a time, however fast readers try again.
     if (!asking_.exchange(true)) {
-      tell_keeper([this, source](Keeper& keeper) {
-        keeper.on_need(source);
+      post_to_owner([this, source](Owner& owner) {
+        owner.on_need(source);
         asking_ = false;
       });
     }
@@ -76,7 +76,7 @@ Error Directory::no_path(const Listing& listing, const Entry* entry, const Gid& 
     return Errc::try_again;
   }
   if (entry != nullptr) {
-    entry->tally->misses.fetch_add(1, std::memory_order_relaxed);
+    entry->counters->misses.fetch_add(1, std::memory_order_relaxed);
   }
   static const Error miss(Errc::unreachable,
                           "the cache has no such path; see `railyard paths`, or ask the SA");
@@ -84,27 +84,27 @@ Error Directory::no_path(const Listing& listing, const Entry* entry, const Gid& 
 }
 
 void Directory::report_failure(const PathRecord& path) {
-  const Published<Listing>::Reader listing(listing_);
+  const DoubleBuffered<Listing>::Reader listing(listing_);
   if (const Entry* const entry = entry_for(*listing, path.sgid); entry != nullptr && entry->table) {
-    entry->table->bench(path);
-    tell_keeper([path](Keeper& keeper) { keeper.on_failure(path.sgid, path.dgid); });
+    entry->table->penalize(path);
+    post_to_owner([path](Owner& owner) { owner.on_failure(path.sgid, path.dgid); });
   }
 }
 
 void Directory::on_port_event(std::string port) {
-  tell_keeper([port = std::move(port)](Keeper& keeper) { keeper.on_port_event(port); });
+  post_to_owner([port = std::move(port)](Owner& owner) { owner.on_port_event(port); });
 }
 
-void Directory::tell_keeper(Function<void(Keeper&)> news) {
-  inbox_->post([this, alive = weak_from_this(), news = std::move(news)] {
-    if (const auto self = alive.lock(); self && keeper_ != nullptr) {
-      news(*keeper_);
+void Directory::post_to_owner(Function<void(Owner&)> task) {
+  inbox_->post([this, alive = weak_from_this(), task = std::move(task)] {
+    if (const auto self = alive.lock(); self && owner_ != nullptr) {
+      task(*owner_);
     }
   });
 }
 
 void Directory::close() {
-  keeper_ = nullptr;
+  owner_ = nullptr;
   publish({});
 }
 

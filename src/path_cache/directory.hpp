@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "path_cache/published.hpp"
+#include "path_cache/double_buffered.hpp"
 #include "path_cache/table.hpp"
 #include "pmd/path_records.hpp"
 #include "slowpath/inbox.hpp"
@@ -16,18 +16,18 @@ namespace railyard::path_cache {
 class Directory final : public pmd::PathRecords {
  public:
   /// Hears, on its own loop, what readers want.
-  class Keeper : Immovable {
+  class Owner : Immovable {
    public:
     virtual void on_need(const Gid& source) = 0;
     virtual void on_failure(const Gid& source, const Gid& destination) = 0;
     virtual void on_port_event(const std::string& port) = 0;
 
    protected:
-    Keeper() = default;
-    ~Keeper() = default;
+    Owner() = default;
+    ~Owner() = default;
   };
 
-  struct Tally {
+  struct LookupCounters {
     std::atomic<std::uint64_t> hits = 0;
     std::atomic<std::uint64_t> misses = 0;
   };
@@ -36,7 +36,7 @@ class Directory final : public pmd::PathRecords {
     Gid source;
     PathCacheReport::State state;
     std::shared_ptr<const PathTable> table;
-    std::shared_ptr<Tally> tally;
+    std::shared_ptr<LookupCounters> counters;
   };
 
   struct Listing {
@@ -46,7 +46,7 @@ class Directory final : public pmd::PathRecords {
     bool has_room = false;
   };
 
-  Directory(Keeper& keeper, std::shared_ptr<Inbox> inbox);
+  Directory(Owner& owner, std::shared_ptr<Inbox> inbox);
 
   Result<PathRecord> find(const Gid& source, const Gid& destination, std::uint16_t pkey) override;
   Status for_each(const Gid& source, const Gid& destination,
@@ -62,11 +62,11 @@ class Directory final : public pmd::PathRecords {
  private:
   /// Why there is no path from `source`, whose entry may be null.
   Error no_path(const Listing& listing, const Entry* entry, const Gid& source);
-  void tell_keeper(Function<void(Keeper&)> news);
+  void post_to_owner(Function<void(Owner&)> task);
 
-  Keeper* keeper_;  ///< only for its own thread
+  Owner* owner_;  ///< only for its own thread
   std::shared_ptr<Inbox> inbox_;
-  Published<Listing> listing_;
+  DoubleBuffered<Listing> listing_;
   /// So that the nodes of a host do not all begin with the same path.
   std::uint32_t tie_breaker_;
   std::atomic<bool> asking_ = false;

@@ -16,7 +16,7 @@ constexpr Duration longest_turn = 50ms;
 // Polling adds at most this fraction to the time that an answer takes.
 constexpr int turns_per_wait = 32;
 constexpr int arrivals_per_turn = 256;
-constexpr Duration farewell_patience = 50ms;
+constexpr Duration unsubscribe_timeout = 50ms;
 
 }  // namespace
 
@@ -44,10 +44,10 @@ Fetcher::~Fetcher() {
 
 void Fetcher::unsubscribe(Trap trap) {
   const auto id = random_value<std::uint32_t>();
-  if (!umad_->ask(updater_.port(), ask_to_subscribe(id, trap, false), farewell_patience)) {
+  if (!umad_->ask(updater_.port(), ask_to_subscribe(id, trap, false), unsubscribe_timeout)) {
     return;
   }
-  const Deadline deadline = after(farewell_patience);
+  const Deadline deadline = after(unsubscribe_timeout);
   for (Deadline now = Clock::now(); now < deadline; now = Clock::now()) {
     if (const auto arrival = umad_->receive(deadline - now);
         !arrival || id_of(arrival->mad) == id) {
@@ -84,7 +84,7 @@ void Fetcher::turn() {
   receive();
   if (const auto request = updater_.poll(now)) {
     asked_at_ = now;
-    if (const Status sent = umad_->ask(updater_.port(), request->mad, request->patience); !sent) {
+    if (const Status sent = umad_->ask(updater_.port(), request->mad, request->timeout); !sent) {
       log(LogLevel::info, "{}: {}", contents_.device, sent.error().detail());
       updater_.on_undelivered(request->mad, now);
     }

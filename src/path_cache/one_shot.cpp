@@ -27,7 +27,7 @@ Result<std::vector<PortInfo>> ports_named(const std::string& device) {
 }
 
 Result<PathCacheReport::Port> fetch_table(const PortInfo& port, const CacheSettings& settings,
-                                          Duration patience) {
+                                          Duration timeout) {
   const auto loop = EventLoop::create();
   auto umad = loop ? Umad::open(port) : loop.error();
   if (!umad) {
@@ -36,12 +36,12 @@ Result<PathCacheReport::Port> fetch_table(const PortInfo& port, const CacheSetti
   const Fetcher fetcher(**loop, settings, port, std::move(*umad), Fetcher::Reports::unwanted,
                         [] {});
   const Contents& contents = fetcher.contents();
-  const Deadline deadline = (*loop)->now() + patience;
+  const Deadline deadline = (*loop)->now() + timeout;
   while (port.active && !contents.table && (*loop)->now() < deadline) {
-    (*loop)->run_once(patience);
+    (*loop)->run_once(timeout);
   }
   if (port.active && !contents.table) {
-    return fail(Errc::unreachable, "no table came within {}: {}", format_duration(patience),
+    return fail(Errc::unreachable, "no table came within {}: {}", format_duration(timeout),
                 contents.problem.empty() ? "the subnet administrator is slow or absent; check with "
                                            "`sminfo` that a subnet manager runs, or wait longer"
                                          : contents.problem);
@@ -55,14 +55,14 @@ Result<PathCacheReport::Port> fetch_table(const PortInfo& port, const CacheSetti
 }  // namespace
 
 Result<PathCacheReport> fetch_paths(const std::string& device, const CacheSettings& settings,
-                                    Duration patience) {
+                                    Duration timeout) {
   const auto ports = ports_named(device);
   if (!ports) {
     return ports.error();
   }
   PathCacheReport report{.lookup = settings.lookup, .paths_per_dest = settings.paths_per_dest};
   for (const PortInfo& port : *ports) {
-    auto table = fetch_table(port, settings, patience);
+    auto table = fetch_table(port, settings, timeout);
     if (!table) {
       return table.error();
     }

@@ -14,7 +14,7 @@ PortCache::PortCache(EventLoop& loop, const CacheSettings& settings, const Gid& 
 
 void PortCache::need() {
   if (!std::exchange(needed_, true)) {
-    obstacle_.clear();
+    open_error_.clear();
   }
 }
 
@@ -26,36 +26,36 @@ void PortCache::review(const PortInfo* port, bool event) {
   if (fetcher_) {
     fetcher_->on_port(*port_, event);
   }
-  if (needed_ && !borrower_ && !lender_) {
-    borrow();
+  if (needed_ && !client_ && !server_) {
+    connect_to_server();
   }
-  if (needed_ && !borrower_) {
+  if (needed_ && !client_) {
     fetch();
   }
   announce();
 }
 
-void PortCache::borrow() {
-  borrower_ = Borrower::open(loop_, settings_, source_, [this] { on_borrower_changed(); });
+void PortCache::connect_to_server() {
+  client_ = TableClient::open(loop_, settings_, source_, [this] { on_client_changed(); });
 }
 
-void PortCache::on_borrower_changed() {
-  if (!borrower_->status()) {
-    after_borrower_ = loop_.after({}, [this] { drop_borrower(); });
+void PortCache::on_client_changed() {
+  if (!client_->status()) {
+    after_client_ = loop_.after({}, [this] { drop_client(); });
     return;
   }
   stop_fetching();
-  obstacle_.clear();
+  open_error_.clear();
   announce();
 }
 
-void PortCache::drop_borrower() {
-  const Error reason = borrower_->status().error();
-  complain(reason.code() == Errc::peer_lost ? LogLevel::info : LogLevel::warning,
+void PortCache::drop_client() {
+  const Error reason = client_->status().error();
+  log_once(reason.code() == Errc::peer_lost ? LogLevel::info : LogLevel::warning,
            fmt::format("not using the host's cache of paths from {}: {}", source_.to_string(),
                        reason.detail()));
-  const bool had_table = borrows();
-  borrower_.reset();
+  const bool had_table = uses_server();
+  client_.reset();
   if (had_table) {
     // The lender may only be restarting, so its borrowers do not all turn to the SA at once.
     needed_ = false;
@@ -67,39 +67,39 @@ void PortCache::drop_borrower() {
 
 void PortCache::fetch() {
   if (!port_) {
-    obstacle_ = fmt::format("no InfiniBand port of this host has the GID {}; `ibstat` lists them",
-                            source_.to_string());
+    open_error_ = fmt::format("no InfiniBand port of this host has the GID {}; `ibstat` lists them",
+                              source_.to_string());
     return;
   }
   if (!fetcher_) {
     auto umad = Umad::open(*port_);
     if (!umad) {
-      obstacle_ = umad.error().detail();
+      open_error_ = umad.error().detail();
       // It is usual for an application, whose connections then ask the SA themselves.
-      complain(settings_.share ? LogLevel::warning : LogLevel::info, obstacle_);
+      log_once(settings_.share ? LogLevel::warning : LogLevel::info, open_error_);
       return;
     }
-    obstacle_.clear();
+    open_error_.clear();
     fetcher_ = std::make_unique<Fetcher>(loop_, settings_, *port_, std::move(*umad),
                                          Fetcher::Reports::wanted, [this] { announce(); });
   }
-  if (settings_.share && !lender_) {
-    lend();
+  if (settings_.share && !server_) {
+    share();
   }
 }
 
-void PortCache::lend() {
-  auto listener = listen_local(lending_socket(::geteuid(), source_), SOCK_SEQPACKET);
+void PortCache::share() {
+  auto listener = listen_local(server_socket_name(::geteuid(), source_), SOCK_SEQPACKET);
   if (!listener) {
     const bool taken = listener.error().code() == Errc::in_use;
-    complain(LogLevel::warning,
+    log_once(LogLevel::warning,
              fmt::format("cannot share the paths of {}: {}", port_->name(),
                          taken ? "another process has the socket; `ss -xlp` names it"
                                : listener.error().detail()));
     return;
   }
-  lender_ = std::make_unique<Lender>(loop_, std::move(*listener),
-                                     [this](const Gid& destination) { on_failure(destination); });
+  server_ = std::make_unique<TableServer>(
+      loop_, std::move(*listener), [this](const Gid& destination) { on_failure(destination); });
 }
 
 void PortCache::stop_fetching() {
@@ -107,7 +107,7 @@ void PortCache::stop_fetching() {
     earlier_queries_ += fetcher_->updater().queries();
     earlier_table_queries_ += fetcher_->updater().table_queries();
   }
-  lender_.reset();
+  server_.reset();
   fetcher_.reset();
 }
 
@@ -119,18 +119,18 @@ void PortCache::refresh() {
 
 void PortCache::on_limit_changed() {
   refresh();
-  if (borrower_) {
+  if (client_) {
     // It has kept no more than the old limit, and a new one gets the whole table.
-    after_borrower_.reset();
-    borrow();
+    after_client_.reset();
+    connect_to_server();
   }
 }
 
 void PortCache::on_failure(const Gid& destination) {
   if (fetcher_) {
     fetcher_->recheck(destination);
-  } else if (borrower_) {
-    borrower_->report_failure(destination);
+  } else if (client_) {
+    client_->report_failure(destination);
   }
 }
 
@@ -145,43 +145,43 @@ void PortCache::announce() {
       log(LogLevel::warning, "the subnet administrator answers {} again", now.device);
     }
     logged_problem_ = problem;
-    if (lender_) {
-      lender_->lend(now);
+    if (server_) {
+      server_->share(now);
     }
   }
   on_change_();
 }
 
 /// Each only once, since reviews keep meeting the same.
-void PortCache::complain(LogLevel level, const std::string& complaint) {
-  if (complaints_.insert(complaint).second) {
-    log(level, "{}", complaint);
+void PortCache::log_once(LogLevel level, const std::string& text) {
+  if (logged_.insert(text).second) {
+    log(level, "{}", text);
   }
 }
 
 Contents PortCache::contents() const {
   using State = PathCacheReport::State;
-  if (borrows()) {
-    return *borrower_->contents();
+  if (uses_server()) {
+    return *client_->contents();
   }
   if (fetcher_) {
     return fetcher_->contents();
   }
   const State waiting = needed_ ? State::filling : State::idle;
-  return {obstacle_.empty() ? waiting : State::failed, port_ ? port_->name() : "", obstacle_};
+  return {open_error_.empty() ? waiting : State::failed, port_ ? port_->name() : "", open_error_};
 }
 
 Directory::Entry PortCache::entry() const {
   Contents now = contents();
   return {source_, needed_ ? now.state : PathCacheReport::State::idle, std::move(now.table),
-          tally_};
+          counters_};
 }
 
 PathCacheReport::Port PortCache::report(bool with_records) const {
   PathCacheReport::Port port{.gid = source_,
-                             .borrowed = borrows(),
-                             .hits = tally_->hits,
-                             .misses = tally_->misses,
+                             .borrowed = uses_server(),
+                             .hits = counters_->hits,
+                             .misses = counters_->misses,
                              .queries = earlier_queries_,
                              .table_queries = earlier_table_queries_};
   describe(contents(), with_records, port);

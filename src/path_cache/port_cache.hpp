@@ -23,30 +23,30 @@ class PortCache : Immovable {
   /// Takes effect at the next `review`.
   void need();
   /// If it has nowhere to get a table from, it stops looking until it is needed again.
-  void rest() { needed_ = fetcher_ || borrower_; }
+  void rest() { needed_ = fetcher_ || client_; }
   /// `port` is null if the host does not show it. `event` is as for `Updater::on_port`.
   void review(const PortInfo* port, bool event = false);
   void refresh();
   void on_limit_changed();
   void on_failure(const Gid& destination);
 
-  [[nodiscard]] bool borrows() const { return borrower_ && borrower_->contents(); }
-  [[nodiscard]] bool watches_port() const { return needed_ && !borrows(); }
+  [[nodiscard]] bool uses_server() const { return client_ && client_->contents(); }
+  [[nodiscard]] bool watches_port() const { return needed_ && !uses_server(); }
   /// Neither the host nor a lender knows the port.
-  [[nodiscard]] bool unknown() const { return !port_ && !borrower_; }
+  [[nodiscard]] bool unknown() const { return !port_ && !client_; }
   [[nodiscard]] Directory::Entry entry() const;
   [[nodiscard]] PathCacheReport::Port report(bool with_records) const;
 
  private:
   [[nodiscard]] Contents contents() const;
-  void borrow();
-  void on_borrower_changed();
-  void drop_borrower();
+  void connect_to_server();
+  void on_client_changed();
+  void drop_client();
   void fetch();
   void stop_fetching();
-  void lend();
+  void share();
   void announce();
-  void complain(LogLevel level, const std::string& complaint);
+  void log_once(LogLevel level, const std::string& text);
 
   EventLoop& loop_;
   const CacheSettings& settings_;
@@ -54,20 +54,21 @@ class PortCache : Immovable {
   Function<void()> on_change_;
   std::optional<PortInfo> port_;
   bool needed_ = false;
-  std::shared_ptr<Directory::Tally> tally_ = std::make_shared<Directory::Tally>();
+  std::shared_ptr<Directory::LookupCounters> counters_ =
+      std::make_shared<Directory::LookupCounters>();
   /// Of fetchers that have gone.
   std::uint64_t earlier_queries_ = 0;
   std::uint64_t earlier_table_queries_ = 0;
 
-  std::unique_ptr<Borrower> borrower_;
+  std::unique_ptr<TableClient> client_;
   std::unique_ptr<Fetcher> fetcher_;
   /// Why there is no fetcher, if one was tried.
-  std::string obstacle_;
-  std::unique_ptr<Lender> lender_;
+  std::string open_error_;
+  std::unique_ptr<TableServer> server_;
 
   std::string logged_problem_;
-  std::set<std::string> complaints_;
-  Subscription after_borrower_;
+  std::set<std::string> logged_;
+  Subscription after_client_;
 };
 
 }  // namespace railyard::path_cache

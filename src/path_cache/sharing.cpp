@@ -23,10 +23,10 @@ enum class PacketKind : std::uint8_t { part, alive, failure };
 constexpr std::size_t records_per_part = 512;
 constexpr std::size_t longest_problem = 1 * kib;
 constexpr std::size_t longest_packet = records_per_part * record_size + 2 * longest_problem;
-constexpr std::size_t most_records = std::size_t{last_unicast_lid} * max_paths_per_dest;
+constexpr std::size_t max_records = std::size_t{last_unicast_lid} * max_paths_per_dest;
 constexpr int packets_per_turn = 16;
-constexpr Duration life_interval = 2s;
-constexpr Duration longest_silence = 3 * life_interval;
+constexpr Duration keepalive_interval = 2s;
+constexpr Duration keepalive_timeout = 3 * keepalive_interval;
 
 Encoder begin_packet(PacketKind kind) {
   Encoder packet;
@@ -51,18 +51,18 @@ Result<Bytes> receive_from(const Fd& socket, MutableBytes buffer) {
 
 }  // namespace
 
-std::string lending_socket(uid_t user, const Gid& source) {
+std::string server_socket_name(uid_t user, const Gid& source) {
   return fmt::format("railyard-paths/{}/{}", user, source.to_string());
 }
 
-Lender::Lender(EventLoop& loop, Fd listener, Function<void(const Gid&)> on_failure)
+TableServer::TableServer(EventLoop& loop, Fd listener, Function<void(const Gid&)> on_failure)
     : loop_(loop),
       on_failure_(std::move(on_failure)),
       listener_(loop, std::move(listener), [this](Fd socket) { on_accept(std::move(socket)); }) {
-  show_life();
+  send_keepalives();
 }
 
-void Lender::lend(const Contents& contents) {
+void TableServer::share(const Contents& contents) {
   if (contents == contents_) {
     return;
   }
@@ -73,8 +73,8 @@ void Lender::lend(const Contents& contents) {
   }
 }
 
-void Lender::on_accept(Fd socket) {
-  if (clients_.size() == most_borrowers) {
+void TableServer::on_accept(Fd socket) {
+  if (clients_.size() == max_clients) {
     return;
   }
   const int descriptor = socket.get();
@@ -87,7 +87,7 @@ void Lender::on_accept(Fd socket) {
       });
 }
 
-bool Lender::serve(Client& client) {
+bool TableServer::serve(Client& client) {
   std::array<std::byte, 64> buffer{};
   const auto packet = receive_from(client.socket, buffer);
   if (packet) {
@@ -103,7 +103,7 @@ bool Lender::serve(Client& client) {
   return !packet.failed() && send_parts(client);
 }
 
-bool Lender::send_parts(Client& client) {
+bool TableServer::send_parts(Client& client) {
   const auto records = contents_.table ? contents_.table->records() : std::span<PathRecord>();
   for (int count = 0; count < packets_per_turn && client.next_record; ++count) {
     const std::size_t first = *client.next_record;
@@ -125,43 +125,43 @@ bool Lender::send_parts(Client& client) {
   return true;
 }
 
-void Lender::show_life() {
+void TableServer::send_keepalives() {
   for (const auto& [descriptor, client] : clients_) {
     send_to(client.socket, begin_packet(PacketKind::alive));
   }
-  next_sign_of_life_ = loop_.after(life_interval, [this] { show_life(); });
+  next_keepalive_ = loop_.after(keepalive_interval, [this] { send_keepalives(); });
 }
 
-std::unique_ptr<Borrower> Borrower::open(EventLoop& loop, const CacheSettings& settings,
-                                         const Gid& source, Function<void()> on_change) {
+std::unique_ptr<TableClient> TableClient::open(EventLoop& loop, const CacheSettings& settings,
+                                               const Gid& source, Function<void()> on_change) {
   for (const uid_t user : {settings.trusted_user.value_or(0), uid_t{0}, ::geteuid()}) {
-    auto socket = connect_local(lending_socket(user, source), SOCK_SEQPACKET);
+    auto socket = connect_local(server_socket_name(user, source), SOCK_SEQPACKET);
     // Anyone can take any name, so the kernel is asked who did.
-    if (const auto lender = socket ? peer_credentials(*socket) : std::nullopt;
-        lender && lender->uid == user) {
-      return std::make_unique<Borrower>(loop, settings, source, std::move(*socket),
-                                        std::move(on_change));
+    if (const auto server = socket ? peer_credentials(*socket) : std::nullopt;
+        server && server->uid == user) {
+      return std::make_unique<TableClient>(loop, settings, source, std::move(*socket),
+                                           std::move(on_change));
     }
   }
   return {};
 }
 
-Borrower::Borrower(EventLoop& loop, const CacheSettings& settings, const Gid& source, Fd socket,
-                   Function<void()> on_change)
+TableClient::TableClient(EventLoop& loop, const CacheSettings& settings, const Gid& source,
+                         Fd socket, Function<void()> on_change)
     : loop_(loop),
       settings_(settings),
       source_(source),
       socket_(std::move(socket)),
       on_change_(std::move(on_change)),
       watch_(loop.watch(socket_.get(), EPOLLIN, [this](std::uint32_t) { receive(); })) {
-  expect_life();
+  reset_timeout();
 }
 
-void Borrower::report_failure(const Gid& destination) {
+void TableClient::report_failure(const Gid& destination) {
   send_to(socket_, begin_packet(PacketKind::failure).put(destination));
 }
 
-void Borrower::receive() {
+void TableClient::receive() {
   Buffer buffer(longest_packet);
   for (int count = 0; count < packets_per_turn; ++count) {
     const auto packet = receive_from(socket_, buffer);
@@ -172,11 +172,11 @@ void Borrower::receive() {
       end(taken.error());
       return;
     }
-    expect_life();
+    reset_timeout();
   }
 }
 
-Status Borrower::take(Bytes packet) {
+Status TableClient::take(Bytes packet) {
   using State = PathCacheReport::State;
   Decoder decoder(packet);
   if (const auto version = decoder.get<std::uint8_t>(); version != sharing_version) {
@@ -196,7 +196,7 @@ Status Borrower::take(Bytes packet) {
     gathered_.clear();
   }
   if (!decoder.ok() || kind != PacketKind::part || contents.state == State::idle ||
-      contents.state > State::failed || total > most_records || first != gathered_.size() ||
+      contents.state > State::failed || total > max_records || first != gathered_.size() ||
       !take_records(decoder.rest(), record_size, source_, gathered_) || gathered_.size() > total) {
     return fail(Errc::protocol, "what its lender sent is malformed; restart that node");
   }
@@ -212,16 +212,16 @@ Status Borrower::take(Bytes packet) {
   return {};
 }
 
-void Borrower::expect_life() {
-  silence_ = loop_.after(longest_silence, [this] {
+void TableClient::reset_timeout() {
+  timeout_ = loop_.after(keepalive_timeout, [this] {
     end({Errc::timed_out, "its lender has fallen silent; see whether that node is stopped"});
   });
 }
 
-void Borrower::end(Error reason) {
+void TableClient::end(Error reason) {
   status_ = std::move(reason);
   watch_.reset();
-  silence_.reset();
+  timeout_.reset();
   on_change_();
 }
 

@@ -17,18 +17,18 @@
 namespace railyard::path_cache {
 
 /// Where a node of `user` lends the table of the port `source`.
-std::string lending_socket(uid_t user, const Gid& source);
+std::string server_socket_name(uid_t user, const Gid& source);
 
 /// Sends each new version to every local process that connects: paths are no secret. The loop's
 /// thread owns it.
-class Lender : Immovable {
+class TableServer : Immovable {
  public:
-  static constexpr std::size_t most_borrowers = 512;
+  static constexpr std::size_t max_clients = 512;
 
   /// `on_failure` hears of destinations that a borrower could not reach.
-  Lender(EventLoop& loop, Fd listener, Function<void(const Gid&)> on_failure);
+  TableServer(EventLoop& loop, Fd listener, Function<void(const Gid&)> on_failure);
 
-  void lend(const Contents& contents);
+  void share(const Contents& contents);
 
  private:
   struct Client {
@@ -42,25 +42,25 @@ class Lender : Immovable {
   /// False once the client has gone.
   bool serve(Client& client);
   bool send_parts(Client& client);
-  void show_life();
+  void send_keepalives();
 
   EventLoop& loop_;
   Function<void(const Gid&)> on_failure_;
   Contents contents_;
   std::map<int, Client> clients_;  ///< by descriptor
   Listener listener_;
-  Subscription next_sign_of_life_;
+  Subscription next_keepalive_;
 };
 
 /// Keeps a checked copy of a lender's table. The loop's thread owns it.
-class Borrower : Immovable {
+class TableClient : Immovable {
  public:
   /// Null unless root, this process's user or the settings' trusted one lends the table.
   /// `on_change` runs on the loop, and must not destroy the borrower.
-  static std::unique_ptr<Borrower> open(EventLoop& loop, const CacheSettings& settings,
-                                        const Gid& source, Function<void()> on_change);
-  Borrower(EventLoop& loop, const CacheSettings& settings, const Gid& source, Fd socket,
-           Function<void()> on_change);
+  static std::unique_ptr<TableClient> open(EventLoop& loop, const CacheSettings& settings,
+                                           const Gid& source, Function<void()> on_change);
+  TableClient(EventLoop& loop, const CacheSettings& settings, const Gid& source, Fd socket,
+              Function<void()> on_change);
 
   void report_failure(const Gid& destination);
 
@@ -72,7 +72,7 @@ class Borrower : Immovable {
  private:
   void receive();
   Status take(Bytes packet);
-  void expect_life();
+  void reset_timeout();
   void end(Error reason);
 
   EventLoop& loop_;
@@ -84,7 +84,7 @@ class Borrower : Immovable {
   std::optional<Contents> contents_;
   Status status_;
   Subscription watch_;
-  Subscription silence_;
+  Subscription timeout_;
 };
 
 }  // namespace railyard::path_cache

@@ -128,7 +128,7 @@ void PathTable::inherit_counts(const PathTable& before) {
       const std::size_t place = destination.first + index;
       if (const Usage* const old = before.usage_of(records_[place], index)) {
         usage_[place].uses.store(old->uses.load(relaxed), relaxed);
-        usage_[place].benched_for.store(old->benched_for.load(relaxed), relaxed);
+        usage_[place].skips_left.store(old->skips_left.load(relaxed), relaxed);
       }
     }
   }
@@ -153,8 +153,8 @@ const PathRecord* PathTable::choose(const Gid& destination, std::uint16_t pkey, 
     if (partition != any_pkey && usage.partition != partition) {
       continue;
     }
-    if (const std::uint16_t left = usage.benched_for.load(relaxed); left != 0) [[unlikely]] {
-      usage.benched_for.store(static_cast<std::uint16_t>(left - 1), relaxed);
+    if (const std::uint16_t left = usage.skips_left.load(relaxed); left != 0) [[unlikely]] {
+      usage.skips_left.store(static_cast<std::uint16_t>(left - 1), relaxed);
       continue;
     }
     const std::uint64_t uses = usage.uses.load(relaxed) & uses_matter;
@@ -168,9 +168,9 @@ const PathRecord* PathTable::choose(const Gid& destination, std::uint16_t pkey, 
   return &records_[place];
 }
 
-void PathTable::bench(const PathRecord& path) const {
+void PathTable::penalize(const PathRecord& path) const {
   if (Usage* const usage = usage_of(path, 0)) {
-    usage->benched_for.store(static_cast<std::uint16_t>(find(path.dgid).count), relaxed);
+    usage->skips_left.store(static_cast<std::uint16_t>(find(path.dgid).count), relaxed);
   }
 }
 

@@ -36,7 +36,7 @@ class PathTable : Immovable {
   const PathRecord* choose(const Gid& destination, std::uint16_t pkey, PathLookup lookup,
                            std::uint32_t draw) const;
   /// Leaves `path` out of as many lookups as its destination has paths.
-  void bench(const PathRecord& path) const;
+  void penalize(const PathRecord& path) const;
 
  private:
   struct Destination {
@@ -48,7 +48,7 @@ class PathTable : Immovable {
   /// steer choices, so no order among them matters.
   struct Usage {
     std::atomic<std::uint32_t> uses = 0;
-    std::atomic<std::uint16_t> benched_for = 0;
+    std::atomic<std::uint16_t> skips_left = 0;
     std::uint16_t partition = 0;
   };
 

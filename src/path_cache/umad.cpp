@@ -109,19 +109,19 @@ bool Umad::claim_reports() {
                        methods.data()) >= 0;
 }
 
-Status Umad::ask(const PortInfo& port, Bytes request, Duration patience) {
+Status Umad::ask(const PortInfo& port, Bytes request, Duration timeout) {
   Buffer storage = with_header(request);
   umad_set_addr(storage.data(), port.manager_lid, sa_queue_pair, port.manager_sl,
                 static_cast<int>(UMAD_QKEY));
   umad_set_pkey(storage.data(), default_pkey_index(port));
   if (umad_send(descriptor_, agent_, storage.data(), static_cast<int>(request.size()),
-                whole_milliseconds(patience), 0) != 0) {
+                whole_milliseconds(timeout), 0) != 0) {
     return system_error("send a query to the SA");
   }
   return {};
 }
 
-void Umad::answer(const Arrival& request, Bytes answer) {
+void Umad::answer(const ReceivedMad& request, Bytes answer) {
   Buffer storage = with_header(answer);
   // The header has the sender's address, all but its Q_Key.
   std::copy_n(request.storage.begin(), umad_size(), storage.begin());
@@ -130,7 +130,7 @@ void Umad::answer(const Arrival& request, Bytes answer) {
   umad_send(descriptor_, agent_, storage.data(), static_cast<int>(answer.size()), 0, 0);
 }
 
-Result<Umad::Arrival> Umad::receive(Duration wait) {
+Result<Umad::ReceivedMad> Umad::receive(Duration wait) {
   int length = mad_size;
   Buffer storage(umad_size() + mad_size);
   int result = umad_recv(descriptor_, storage.data(), &length, whole_milliseconds(wait));
@@ -148,7 +148,7 @@ Result<Umad::Arrival> Umad::receive(Duration wait) {
                   static_cast<std::size_t>(length));
   const std::uint16_t from_lid = be16toh(umad_get_mad_addr(storage.data())->lid);
   const bool returned = umad_status(storage.data()) != 0;
-  return Arrival{std::move(storage), mad, from_lid, returned};
+  return ReceivedMad{std::move(storage), mad, from_lid, returned};
 }
 // NOLINTEND(readability-make-member-function-const)
 

@@ -12,7 +12,7 @@ namespace railyard::path_cache {
 /// A port's umad device, open for talking to the SA. The kernel reassembles long answers.
 class Umad : Immovable {
  public:
-  struct Arrival {
+  struct ReceivedMad {
     Buffer storage;
     Bytes mad;
     std::uint16_t from_lid;
@@ -26,11 +26,11 @@ class Umad : Immovable {
 
   /// Only one process can have a port's Reports. False if another has them.
   bool claim_reports();
-  /// The kernel lets an answer through for as long as `patience`.
-  Status ask(const PortInfo& port, Bytes request, Duration patience);
-  void answer(const Arrival& request, Bytes answer);
+  /// The kernel lets an answer through for as long as `timeout`.
+  Status ask(const PortInfo& port, Bytes request, Duration timeout);
+  void answer(const ReceivedMad& request, Bytes answer);
   /// `try_again()` if nothing comes within `wait`. Any other error means that the device has gone.
-  Result<Arrival> receive(Duration wait = {});
+  Result<ReceivedMad> receive(Duration wait = {});
 
  private:
   int descriptor_;

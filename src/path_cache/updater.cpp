@@ -35,7 +35,7 @@ void Updater::on_port(const PortInfo& port, bool event, Deadline now) {
   }
   port_ = port;
   wants_table_ = true;
-  lapse(now);
+  drop_subscriptions(now);
   // Every host of the subnet may have had the same event.
   end_back_off(now + up_to(settings_.retry_min));
 }
@@ -56,7 +56,7 @@ void Updater::end_back_off(Deadline resume) {
 }
 
 void Updater::recheck(const Gid& destination) {
-  if (table_ && !table_->paths_to(destination).empty() && queued_.size() < most_queued) {
+  if (table_ && !table_->paths_to(destination).empty() && queued_.size() < max_queued) {
     queued_.insert(destination);
   }
 }
@@ -76,9 +76,9 @@ std::optional<Updater::Request> Updater::poll(Deadline now) {
     return {};
   }
   departed_.clear();
-  const Duration patience = backoff(failures_, settings_.retry_min, settings_.retry_max, random_());
-  quiet_until_ = now + patience;
-  return Request{encode(*asked_), patience};
+  const Duration timeout = backoff(failures_, settings_.retry_min, settings_.retry_max, random_());
+  quiet_until_ = now + timeout;
+  return Request{encode(*asked_), timeout};
 }
 
 std::optional<Updater::Query> Updater::next_query(Deadline now) {
@@ -178,7 +178,7 @@ Status Updater::take_subscription(Bytes mad, Deadline now) {
     return granted;
   }
   if (!granted) {
-    lapse(now + about(settings_.renewal));
+    drop_subscriptions(now + about(settings_.renewal));
   } else if (next_trap_ == Trap::in_service) {
     next_trap_ = Trap::out_of_service;
   } else {
@@ -200,14 +200,14 @@ Status Updater::take_subscriptions(Bytes mad, Deadline now) {
   if (listed.value_or(false)) {
     next_renewal_ = now + about(settings_.renewal);
   } else {
-    lapse(now);
+    drop_subscriptions(now);
     // A manager that lists no one's subscriptions must not cost a table at each renewal.
     missed_reports_ = listed.has_value();
   }
   return {};
 }
 
-void Updater::lapse(Deadline next_attempt) {
+void Updater::drop_subscriptions(Deadline next_attempt) {
   subscribed_ = false;
   missed_reports_ = true;
   next_trap_ = Trap::in_service;
@@ -221,7 +221,7 @@ void Updater::on_notice(const Notice& notice, Deadline now) {
       departed_.insert(notice.gid);
     }
     change(notice.gid, {}, now);
-  } else if (queued_.size() < most_queued) {
+  } else if (queued_.size() < max_queued) {
     queued_.insert(notice.gid);
   } else if (!queued_.contains(notice.gid)) {
     wants_table_ = true;
@@ -261,7 +261,7 @@ void Updater::on_failure(std::string problem, Deadline now) {
   ++failures_;
   if (asked_->kind == Query::Kind::subscribe) {
     // The table is not kept waiting for it.
-    lapse(std::max(now, quiet_until_) + about(settings_.renewal));
+    drop_subscriptions(std::max(now, quiet_until_) + about(settings_.renewal));
   }
   give_up_query();
 }
@@ -292,9 +292,9 @@ Contents Updater::contents() const {
             fmt::format("{} is not active; check its cable, and that a subnet manager runs",
                         port_.name())};
   }
-  const State well = table_ ? State::ready : State::filling;
-  const State unwell = table_ ? State::stale : State::failed;
-  return {problem_.empty() ? well : unwell, port_.name(), problem_, table_};
+  const State healthy = table_ ? State::ready : State::filling;
+  const State with_problem = table_ ? State::stale : State::failed;
+  return {problem_.empty() ? healthy : with_problem, port_.name(), problem_, table_};
 }
 
 }  // namespace railyard::path_cache

@@ -16,13 +16,13 @@ namespace railyard::path_cache {
 class Updater {
  public:
   /// With more destinations queued than this, the whole table is cheaper.
-  static constexpr std::size_t most_queued = 256;
+  static constexpr std::size_t max_queued = 256;
   /// Reports can be lost, so subscriptions only make the periodic refresh this much rarer.
   static constexpr int subscribed_refresh_factor = 4;
 
   struct Request {
     Buffer mad;
-    Duration patience;
+    Duration timeout;
   };
 
   /// `settings` must outlive it. Call `refresh` when they change.
@@ -72,7 +72,7 @@ class Updater {
   void give_up_query();
   void end_back_off(Deadline resume);
   void change(const Gid& destination, std::vector<PathRecord> paths, Deadline now);
-  void lapse(Deadline next_attempt);
+  void drop_subscriptions(Deadline next_attempt);
   Duration up_to(Duration most);
   /// From three quarters to five quarters of `period`.
   Duration about(Duration period);

@@ -16,9 +16,9 @@ using testing::HasSubstr;
 constexpr std::size_t page = 4 * kib;
 
 /// Where a peer would be told to aim its copies now.
-efa::QueueAddress door_of(const Host& host) {
-  efa::Door::Pass pass;
-  return must(static_cast<efa::Port&>(*host.port).door()->show(pass));
+efa::QueueAddress rdma_qp_of(const Host& host) {
+  efa::RdmaQp::LaneUse use;
+  return must(static_cast<efa::Port&>(*host.port).rdma_qp()->advertise(use));
 }
 
 /// The parameter is the direction of the copies.
@@ -77,14 +77,14 @@ TEST_P(Copies, UseTheBestOperationThatTheDeviceHas) {
 
 TEST_P(Copies, AFenceStopsAPeerThatKnowsTheWayEvenOnceItsNumberIsReused) {
   const Used used(rig, page);
-  const efa::QueueAddress known = door_of(rig.acceptor);
+  const efa::QueueAddress known = rdma_qp_of(rig.acceptor);
   rig.acceptor.mode = Host::Mode::stopped;
   // As a paused peer would, it acts before it reads its mail.
   rig.connector.mode = Host::Mode::stopped;
   used.link.far.lane->gate()->fence();
-  EXPECT_NE(door_of(rig.acceptor).number, known.number);
-  efa::Door::Access(*static_cast<efa::Port&>(*rig.acceptor.port).door()).replace();
-  ASSERT_EQ(door_of(rig.acceptor).number, known.number);
+  EXPECT_NE(rdma_qp_of(rig.acceptor).number, known.number);
+  efa::RdmaQp::Access(*static_cast<efa::Port&>(*rig.acceptor.port).rdma_qp()).replace();
+  ASSERT_EQ(rdma_qp_of(rig.acceptor).number, known.number);
   ASSERT_EQ(used.post(7), pmd::CopyState::posted);
   rig.connector.mode = rig.acceptor.mode = Host::Mode::polling;
   rig.until("both ends to close", [&] { return used.link.near.closed && used.link.far.closed; });
@@ -97,9 +97,9 @@ TEST_P(Copies, AFenceLeavesThePortsOtherLanesAlone) {
   for (int round = 0; round < 3; ++round) {
     const Used fenced(rig, page);
     rig.until("room", [&] { return other.post(7) == pmd::CopyState::posted; });
-    const efa::QueueAddress before = door_of(rig.acceptor);
+    const efa::QueueAddress before = rdma_qp_of(rig.acceptor);
     fenced.link.far.lane->gate()->fence();
-    EXPECT_NE(door_of(rig.acceptor), before);
+    EXPECT_NE(rdma_qp_of(rig.acceptor), before);
     rig.until("the copy, and the fenced lane's end",
               [&] { return !other.link.near.cookies.empty() && fenced.link.near.closed; });
     other.link.near.cookies.clear();
@@ -114,7 +114,7 @@ TEST_P(Copies, AFenceAtTheInitiatorRepeatsReadsAndEndsWritesWithoutBlame) {
   {
     const Cut cut("efa_1");
     ASSERT_EQ(used.post(7), pmd::CopyState::posted);
-    efa::Door::Access(*static_cast<efa::Port&>(*rig.connector.port).door()).replace();
+    efa::RdmaQp::Access(*static_cast<efa::Port&>(*rig.connector.port).rdma_qp()).replace();
   }
   rig.until("an end", [&] { return used.link.near.closed || !used.link.near.cookies.empty(); });
   if (GetParam() == Rights::write && generation() == "write") {
@@ -129,8 +129,8 @@ TEST_P(Copies, AFenceAtTheInitiatorRepeatsReadsAndEndsWritesWithoutBlame) {
 
 TEST_P(Copies, ClosingOnACutDeviceReplacesBothDoors) {
   const Used used(rig, page);
-  const efa::QueueAddress near_door = door_of(rig.connector);
-  const efa::QueueAddress far_door = door_of(rig.acceptor);
+  const efa::QueueAddress near_rdma_qp = rdma_qp_of(rig.connector);
+  const efa::QueueAddress far_rdma_qp = rdma_qp_of(rig.acceptor);
   const bool pulled = GetParam() == Rights::write && generation() != "write";
   {
     const Cut cut("efa_1");
@@ -139,8 +139,8 @@ TEST_P(Copies, ClosingOnACutDeviceReplacesBothDoors) {
     used.link.far.lane->close();
     rig.until("both ends to close", [&] { return used.link.near.closed && used.link.far.closed; });
   }
-  EXPECT_NE(door_of(rig.connector), near_door);
-  EXPECT_EQ(door_of(rig.acceptor) == far_door, pulled);
+  EXPECT_NE(rdma_qp_of(rig.connector), near_rdma_qp);
+  EXPECT_EQ(rdma_qp_of(rig.acceptor) == far_rdma_qp, pulled);
   // The same ports serve a new lane, by which time anything late has had its chance.
   const Used next(rig, page);
   EXPECT_TRUE(used.untouched());
@@ -148,8 +148,8 @@ TEST_P(Copies, ClosingOnACutDeviceReplacesBothDoors) {
 
 TEST_P(Copies, ThePeersWordSparesTheDoor) {
   const Used used(rig, page);
-  const efa::QueueAddress near_door = door_of(rig.connector);
-  const efa::QueueAddress far_door = door_of(rig.acceptor);
+  const efa::QueueAddress near_rdma_qp = rdma_qp_of(rig.connector);
+  const efa::QueueAddress far_rdma_qp = rdma_qp_of(rig.acceptor);
   used.link.near.lane->close();
   // With the workers' clocks stopped, so that neither runs out of patience.
   const Deadline now = Clock::now();
@@ -159,8 +159,8 @@ TEST_P(Copies, ThePeersWordSparesTheDoor) {
     rig.acceptor.port->poll(now);
     return used.link.near.closed && used.link.far.closed;
   });
-  EXPECT_EQ(door_of(rig.connector), near_door);
-  EXPECT_EQ(door_of(rig.acceptor), far_door);
+  EXPECT_EQ(rdma_qp_of(rig.connector), near_rdma_qp);
+  EXPECT_EQ(rdma_qp_of(rig.acceptor), far_rdma_qp);
 }
 
 TEST_P(Copies, ADeregisteredTargetIsABadKey) {

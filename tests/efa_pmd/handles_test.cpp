@@ -1,8 +1,7 @@
 // More peers than address handles.
 
-#include "efa_pmd/handles.hpp"
-
 #include "base/units.hpp"
+#include "efa_pmd/address_handles.hpp"
 #include "efa_pmd/devices.hpp"
 #include "efa_pmd/pools.hpp"
 #include "pmd/memory.hpp"
@@ -13,8 +12,8 @@ namespace {
 using namespace std::chrono_literals;
 
 /// A claim that gives its handle back when it is asked to, unless it is stubborn.
-struct Borrower {
-  Borrower(EventLoop& loop, efa::HandleTable& table, std::size_t device)
+struct HandleUser {
+  HandleUser(EventLoop& loop, efa::AddressHandleTable& table, std::size_t device)
       : claim(table, nic(device)->gid,
               {[this](const Status& answer) { grants += answer ? 1U : 0U; },
                [this, &loop] {
@@ -36,13 +35,13 @@ struct Borrower {
   unsigned grants = 0;
   unsigned recalls = 0;
   Subscription timer;
-  efa::HandleTable::Claim claim;
+  efa::AddressHandleTable::Claim claim;
 };
 
 class Handles : public testing::Test {
  protected:
-  Borrower& holder(std::size_t device) {
-    Borrower& added = borrowers.emplace_back(*rig.loop, table, device);
+  HandleUser& holder(std::size_t device) {
+    HandleUser& added = borrowers.emplace_back(*rig.loop, table, device);
     added.claim.request();
     rig.until("a handle", [&] { return added.claim.handle() != nullptr; });
     return added;
@@ -54,8 +53,8 @@ class Handles : public testing::Test {
   }
 
   Rig rig{between("efa_0", "efa_0")};
-  efa::HandleTable table{*rig.loop, nic(7), 3};
-  std::deque<Borrower> borrowers;
+  efa::AddressHandleTable table{*rig.loop, nic(7), 3};
+  std::deque<HandleUser> borrowers;
 };
 
 TEST_F(Handles, AreSharedByAllWhoReachOneDevice) {
@@ -65,14 +64,14 @@ TEST_F(Handles, AreSharedByAllWhoReachOneDevice) {
 }
 
 TEST_F(Handles, TheLongestIdleGoesFirstAndKeepalivesAreNotUse) {
-  Borrower& busy = holder(1);
-  Borrower& idle = holder(2);
-  Borrower& idlest = holder(3);
+  HandleUser& busy = holder(1);
+  HandleUser& idle = holder(2);
+  HandleUser& idlest = holder(3);
   busy.busy = true;
   idle.last_use = Clock::now() - 1s;
   idlest.last_use = Clock::now() - 2s;
   outlast_first_turns();
-  efa::HandleTable::Claim keepalive(table, nic(3)->gid, {[](const Status&) {}});
+  efa::AddressHandleTable::Claim keepalive(table, nic(3)->gid, {[](const Status&) {}});
   ASSERT_TRUE(keepalive.request());
   keepalive.release();
 
@@ -84,27 +83,27 @@ TEST_F(Handles, TheLongestIdleGoesFirstAndKeepalivesAreNotUse) {
 }
 
 TEST_F(Handles, BusyPeersTakeTurnsEvenBesideOneThatNeverLetsGo) {
-  Borrower& stuck = holder(0);
+  HandleUser& stuck = holder(0);
   stuck.stubborn = true;
   for (std::size_t device = 1; device < 7; ++device) {
-    Borrower& added = borrowers.emplace_back(*rig.loop, table, device);
+    HandleUser& added = borrowers.emplace_back(*rig.loop, table, device);
     added.busy = true;
     added.claim.request();
   }
   rig.until("three turns each", [&] {
-    return std::ranges::all_of(borrowers,
-                               [](const Borrower& one) { return one.stubborn || one.grants >= 3; });
+    return std::ranges::all_of(
+        borrowers, [](const HandleUser& one) { return one.stubborn || one.grants >= 3; });
   });
   EXPECT_EQ(stuck.recalls, 1U);
   EXPECT_NE(stuck.claim.handle(), nullptr);
 }
 
 TEST_F(Handles, IdleOnesGoBackWhenAnotherProcessHasFilledTheDevice) {
-  const Borrower& idle = holder(1);
-  Borrower& busy = holder(2);
+  const HandleUser& idle = holder(1);
+  HandleUser& busy = holder(2);
   busy.busy = true;
   const auto other = nic(7);
-  std::vector<efa::Handle> rest;
+  std::vector<efa::AddressHandle> rest;
   for (efa::Gid gid = other->gid; rest.empty() || rest.back(); ++gid.back()) {
     rest.push_back(must(efa::create_handle(*other, gid)));
   }
@@ -113,10 +112,10 @@ TEST_F(Handles, IdleOnesGoBackWhenAnotherProcessHasFilledTheDevice) {
   EXPECT_EQ(busy.recalls, 0U);
 }
 
-TEST(FramePool, StuckLanesLeaveEveryOtherAWindow) {
+TEST(SendPool, StuckLanesLeaveEveryOtherAWindow) {
   const auto own = nic(0);
   const auto buffers = must(efa::Buffers::create(own, {512, 1, 64}));
-  efa::FramePool pool(*buffers, 512);
+  efa::SendPool pool(*buffers, 512);
   for (int lane = 0; lane < 12; ++lane) {
     unsigned held = 0;
     while (pool.take(held) != nullptr) {

@@ -5,55 +5,55 @@
 #include <set>
 
 #include "base/units.hpp"
+#include "efa_pmd/control_channel.hpp"
 #include "efa_pmd/devices.hpp"
-#include "efa_pmd/dialogue.hpp"
-#include "efa_pmd/names.hpp"
+#include "efa_pmd/nids.hpp"
 
 namespace railyard::test {
 namespace {
 
 using namespace std::chrono_literals;
-using efa::Word;
+using efa::MessageType;
 using testing::ElementsAre;
 
 /// One end of a dialogue, which records what it is told.
-struct Speaker final : efa::Dialogue::User {
-  virtual ~Speaker() = default;
-  void on_message(Word /*word*/, Decoder fields) override {
+struct ChannelUser final : efa::ControlChannel::User {
+  virtual ~ChannelUser() = default;
+  void on_message(MessageType /*type*/, Decoder fields) override {
     heard.emplace_back(as_text(fields.rest()));
   }
   void on_end(const Error& reason) override { ended = reason; }
-  void say(std::string_view text) const { dialogue->send(Word::bytes, as_bytes(text)); }
+  void say(std::string_view text) const { channel->send(MessageType::bytes, as_bytes(text)); }
 
   std::vector<std::string> heard;
   std::optional<Error> ended;
-  efa::Dialogue::Ref dialogue;
+  efa::ControlChannel::Ref channel;
 };
 
 /// A manager with nothing above its dialogues.
-struct Office {
-  Office(EventLoop& loop, std::size_t device, efa::Versions versions = {})
+struct TestManager {
+  TestManager(EventLoop& loop, std::size_t device, efa::Versions versions = {})
       : own(nic(device)),
         handles(loop, own, UINT_MAX),
-        dialogues(loop, own, handles, must(efa::Courier::open_queue(own)), {60s, versions},
-                  [this](efa::Dialogue::Ref dialogue, Word word, Decoder fields) {
-                    Speaker& visitor = speakers.emplace_back();
-                    dialogue->report_to(visitor);
-                    visitor.dialogue = std::move(dialogue);
-                    visitor.on_message(word, fields);
-                  }) {}
+        channels(loop, own, handles, must(efa::ManagerQp::open_queue(own)), {60s, versions},
+                 [this](efa::ControlChannel::Ref channel, MessageType type, Decoder fields) {
+                   ChannelUser& visitor = speakers.emplace_back();
+                   channel->report_to(visitor);
+                   visitor.channel = std::move(channel);
+                   visitor.on_message(type, fields);
+                 }) {}
 
-  Speaker& call(const efa::Metadata& peer, std::string_view first) {
-    Speaker& caller = speakers.emplace_back();
-    caller.dialogue = dialogues.begin(peer, caller);
+  ChannelUser& call(const efa::Metadata& peer, std::string_view first) {
+    ChannelUser& caller = speakers.emplace_back();
+    caller.channel = channels.begin(peer, caller);
     caller.say(first);
     return caller;
   }
 
   std::shared_ptr<const efa::Nic> own;
-  efa::HandleTable handles;
-  efa::Dialogues dialogues;
-  std::deque<Speaker> speakers;
+  efa::AddressHandleTable handles;
+  efa::ControlChannels channels;
+  std::deque<ChannelUser> speakers;
 };
 
 class Managers : public testing::Test {
@@ -63,19 +63,19 @@ class Managers : public testing::Test {
 };
 
 TEST_F(Managers, StepDownToAVersionThatBothSpeak) {
-  Office newer(loop, 2, {1, 5});
-  Office older(loop, 3, {2, 3});
-  const Speaker& caller = newer.call(older.dialogues.metadata(), "hello");
+  TestManager newer(loop, 2, {1, 5});
+  TestManager older(loop, 3, {2, 3});
+  const ChannelUser& caller = newer.call(older.channels.metadata(), "hello");
   rig.until("the message", [&] { return !older.speakers.empty() || caller.ended; });
   ASSERT_FALSE(caller.ended);
   EXPECT_THAT(older.speakers.front().heard, ElementsAre("hello"));
 }
 
 TEST_F(Managers, WithNoVersionInCommonSaySo) {
-  Office newer(loop, 2, {4, 5});
-  Office older(loop, 3, {1, 3});
+  TestManager newer(loop, 2, {4, 5});
+  TestManager older(loop, 3, {1, 3});
   for (const auto& [from, to] : {std::pair(&newer, &older), std::pair(&older, &newer)}) {
-    const Speaker& caller = from->call(to->dialogues.metadata(), "hello");
+    const ChannelUser& caller = from->call(to->channels.metadata(), "hello");
     rig.until("the end", [&] { return caller.ended.has_value(); });
     EXPECT_THAT(Status(*caller.ended), FailsWith(Errc::incompatible, "4 to 5"));
   }
@@ -83,21 +83,20 @@ TEST_F(Managers, WithNoVersionInCommonSaySo) {
 
 TEST_F(Managers, RepeatWhatAFullReceiveQueueRefusesAndDeliverItOnce) {
   const auto late_loop = must(EventLoop::create());
-  Office late(*late_loop, 3);
-  Office eager(loop, 2);
+  TestManager late(*late_loop, 3);
+  TestManager eager(loop, 2);
   constexpr std::size_t calls = 300;  // more than the receive queue holds
   const std::uint64_t before = counter("efa_2", "10");
   for (std::size_t index = 0; index < calls; ++index) {
-    eager.call(late.dialogues.metadata(), std::to_string(index)).say("second");
+    eager.call(late.channels.metadata(), std::to_string(index)).say("second");
   }
   rig.until("a refusal", [&] { return counter("efa_2", "10") > before; });
   rig.until("every message", [&] {
     late_loop->run_once({});
-    return std::ranges::all_of(eager.speakers,
-                               [](const auto& one) { return one.dialogue->idle(); });
+    return std::ranges::all_of(eager.speakers, [](const auto& one) { return one.channel->idle(); });
   });
   std::set<std::string> firsts;
-  for (const Speaker& visitor : late.speakers) {
+  for (const ChannelUser& visitor : late.speakers) {
     ASSERT_THAT(visitor.heard, ElementsAre(testing::_, "second"));
     firsts.insert(visitor.heard.front());
   }
@@ -109,63 +108,65 @@ TEST_F(Managers, RepeatWhatAFullReceiveQueueRefusesAndDeliverItOnce) {
 TEST(EndlessSilence, DoesNotHoldUpAManager) {
   Rig rig(between("efa_0", "efa_1"));
   EventLoop& loop = *rig.loop;
-  Office office(loop, 2);
-  Office healthy(loop, 3);
-  efa::Metadata nowhere = healthy.dialogues.metadata();
+  TestManager manager(loop, 2);
+  TestManager healthy(loop, 3);
+  efa::Metadata nowhere = healthy.channels.metadata();
   for (std::uint8_t host = 1; host <= 20; ++host) {
     nowhere.manager.gid.at(13) = host;
     for (int call = 0; call < 16; ++call) {
-      office.call(nowhere, "is anyone there?");
+      manager.call(nowhere, "is anyone there?");
     }
   }
   rig.until("their handles", [&] { return counter("efa_2", "ahs") == 20; });
-  const Speaker& caller = office.call(healthy.dialogues.metadata(), "hello");
-  rig.until("the acknowledgement", [&] { return caller.dialogue->idle(); });
+  const ChannelUser& caller = manager.call(healthy.channels.metadata(), "hello");
+  rig.until("the acknowledgement", [&] { return caller.channel->idle(); });
   EXPECT_THAT(healthy.speakers.front().heard, ElementsAre("hello"));
 }
 
 TEST_F(Managers, KnowARestartedPeerByItsIncarnation) {
-  Office office(loop, 2);
-  std::optional<Office> peer(std::in_place, loop, 3);
-  const efa::Metadata earlier = peer->dialogues.metadata();
-  const Speaker& open = office.call(earlier, "hello");
-  rig.until("the acknowledgement", [&] { return open.dialogue->idle(); });
+  TestManager manager(loop, 2);
+  std::optional<TestManager> peer(std::in_place, loop, 3);
+  const efa::Metadata earlier = peer->channels.metadata();
+  const ChannelUser& open = manager.call(earlier, "hello");
+  rig.until("the acknowledgement", [&] { return open.channel->idle(); });
   peer.emplace(loop, 3);
-  ASSERT_EQ(peer->dialogues.metadata().manager, earlier.manager);
+  ASSERT_EQ(peer->channels.metadata().manager, earlier.manager);
 
   open.say("to the earlier run");
-  const Speaker& stale = office.call(earlier, "to the earlier run");
+  const ChannelUser& stale = manager.call(earlier, "to the earlier run");
   rig.until("both to end", [&] { return open.ended && stale.ended; });
   EXPECT_EQ(open.ended->code(), Errc::peer_restarted);
   EXPECT_EQ(stale.ended->code(), Errc::peer_restarted);
   EXPECT_TRUE(peer->speakers.empty());
 
-  office.call(peer->dialogues.metadata(), "to this run");
+  manager.call(peer->channels.metadata(), "to this run");
   rig.until("the message", [&] { return !peer->speakers.empty(); });
   EXPECT_THAT(peer->speakers.front().heard, ElementsAre("to this run"));
 }
 
 TEST_F(Managers, DropPacketsThatAreNotWhatTheyClaim) {
-  Office office(loop, 2);
+  TestManager manager(loop, 2);
   const auto own = nic(3);
-  efa::HandleTable own_handles(loop, own, UINT_MAX);
-  std::vector<efa::Packet> answers;
-  efa::Courier raw(loop, own, own_handles, must(efa::Courier::open_queue(own)),
-                   {[&](const efa::Packet& packet, Bytes) { answers.push_back(packet); },
-                    [](std::uint64_t, const Error& reason) { ADD_FAILURE() << reason.message(); }});
-  const efa::Metadata target = office.dialogues.metadata();
-  const efa::Packet first{.version = 1,
-                          .kind = efa::PacketKind::message,
-                          .from = raw.station(),
-                          .from_incarnation = 5,
-                          .to_incarnation = target.incarnation,
-                          .dialogue = 11};
+  efa::AddressHandleTable own_handles(loop, own, UINT_MAX);
+  std::vector<efa::ControlHeader> answers;
+  efa::ManagerQp raw(
+      loop, own, own_handles, must(efa::ManagerQp::open_queue(own)),
+      {[&](const efa::ControlHeader& packet, Bytes) { answers.push_back(packet); },
+       [](std::uint64_t, const Error& reason) { ADD_FAILURE() << reason.message(); }});
+  const efa::Metadata target = manager.channels.metadata();
+  const efa::ControlHeader first{.version = 1,
+                                 .kind = efa::PacketKind::message,
+                                 .from = raw.address(),
+                                 .from_incarnation = 5,
+                                 .to_incarnation = target.incarnation,
+                                 .channel = 11};
   // Each is followed by a probe, whose answer shows that the packet has left.
-  const auto deliver = [&](const efa::Packet& packet, std::string_view text) {
+  const auto deliver = [&](const efa::ControlHeader& packet, std::string_view text) {
     const std::uint64_t before = counter("efa_2", "receives");
-    raw.send(target.manager, packet, Encoder().put(Word::bytes).append(as_bytes(text)).bytes());
+    raw.send(target.manager, packet,
+             Encoder().put(MessageType::bytes).append(as_bytes(text)).bytes());
     rig.until("it to arrive", [&] { return counter("efa_2", "receives") > before; });
-    raw.send(target.manager, {.kind = efa::PacketKind::probe, .from = raw.station()});
+    raw.send(target.manager, {.kind = efa::PacketKind::probe, .from = raw.address()});
     rig.until("an answer", [&] {
       return std::erase_if(answers, [](const auto& one) {
                return one.kind == efa::PacketKind::probe_answer;
@@ -173,23 +174,23 @@ TEST_F(Managers, DropPacketsThatAreNotWhatTheyClaim) {
     });
   };
   deliver(first, "first");
-  efa::Packet second = first;
+  efa::ControlHeader second = first;
   second.number = 1;
-  for (const auto& spoil : std::to_array<void (*)(efa::Packet&)>(
-           {[](efa::Packet& packet) { packet.from_incarnation = 4; },
-            [](efa::Packet& packet) { packet.to_incarnation += 2; },
-            [](efa::Packet& packet) { packet.magic = 0; },
-            [](efa::Packet& packet) { packet.number = 0; },
-            [](efa::Packet& packet) { packet.number = 2; },
-            [](efa::Packet& packet) { packet.kind = efa::PacketKind{99}; },
-            [](efa::Packet& packet) { packet.dialogue = 13; }})) {
-    efa::Packet spoilt = second;
+  for (const auto& spoil : std::to_array<void (*)(efa::ControlHeader&)>(
+           {[](efa::ControlHeader& packet) { packet.from_incarnation = 4; },
+            [](efa::ControlHeader& packet) { packet.to_incarnation += 2; },
+            [](efa::ControlHeader& packet) { packet.magic = 0; },
+            [](efa::ControlHeader& packet) { packet.number = 0; },
+            [](efa::ControlHeader& packet) { packet.number = 2; },
+            [](efa::ControlHeader& packet) { packet.kind = efa::PacketKind{99}; },
+            [](efa::ControlHeader& packet) { packet.channel = 13; }})) {
+    efa::ControlHeader spoilt = second;
     spoil(spoilt);
     deliver(spoilt, "spoilt");
   }
   deliver(second, "second");
-  ASSERT_EQ(office.speakers.size(), 1U);
-  EXPECT_THAT(office.speakers.front().heard, ElementsAre("first", "second"));
+  ASSERT_EQ(manager.speakers.size(), 1U);
+  EXPECT_THAT(manager.speakers.front().heard, ElementsAre("first", "second"));
 }
 
 TEST_F(Managers, SayWhyAPeerCannotBeReached) {

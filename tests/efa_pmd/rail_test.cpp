@@ -3,7 +3,7 @@
 #include <set>
 
 #include "efa_pmd/devices.hpp"
-#include "efa_pmd/names.hpp"
+#include "efa_pmd/nids.hpp"
 #include "efa_pmd/statuses.hpp"
 
 namespace railyard::test {
@@ -23,18 +23,18 @@ TEST(Nids, ALargeOneHoldsItsManagersAddress) {
   const auto gid_of = [](std::string_view text) {
     return load<efa::Gid>(SocketAddress::parse(text).value().host_bytes().data());
   };
-  const efa::Station manager{gid_of("fe80::a:bff:fe0c:d"), {.qkey = 0xbeef, .number = 5}};
+  const efa::ManagerAddress manager{gid_of("fe80::a:bff:fe0c:d"), {.qkey = 0xbeef, .number = 5}};
   const Nid nid = efa::large_nid(efa_net, manager).value();
   EXPECT_EQ(nid.to_string(), "5:beef::a:bff:fe0c:d@efa");
-  EXPECT_EQ(efa::station_of(must(Nid::parse("5:BEEF:0:0:a:bff:fe0c:d@efa0"))), manager);
-  EXPECT_FALSE(efa::station_of(must(Nid::parse("23.4.0.79@efa"))));
+  EXPECT_EQ(efa::manager_address_of(must(Nid::parse("5:BEEF:0:0:a:bff:fe0c:d@efa0"))), manager);
+  EXPECT_FALSE(efa::manager_address_of(must(Nid::parse("23.4.0.79@efa"))));
   EXPECT_FALSE(efa::large_nid(efa_net, {gid_of("2001:db8::1"), {}}));
 }
 
 TEST(Rails, AreNamedAsTheirSettingsSay) {
   Rig rig(between("efa_0;ipif=lo", "efa_1;nid=LARGE"));
   EXPECT_EQ(rig.connector.rail->describe().nid.to_string(), "0.1.0.79@efa");
-  EXPECT_EQ(efa::station_of(rig.acceptor.rail->describe().nid).value().gid, nic(1)->gid);
+  EXPECT_EQ(efa::manager_address_of(rig.acceptor.rail->describe().nid).value().gid, nic(1)->gid);
   EXPECT_EQ(must(efa::open_rails({efa_net, "", 0, {}}, rig.connector.context)).size(), 8U);
 }
 
@@ -50,12 +50,12 @@ TEST(Rails, RefuseBadSettingsWithTheRemedy) {
   EXPECT_THAT(open("efa(;sl=1)"), FailsWith(Errc::bad_config, "it has ipif, nid"));
 }
 
-TEST(Abilities, TheFirstPartCopiesOnlyWithItsOwnKind) {
-  const efa::Abilities none{0, 0, 0xefa0};
-  const efa::Abilities first{1, 0, 0xefa0};
-  const efa::Abilities old_library{1, 0, 0xefa2};
-  const efa::Abilities full{1, 1, 0xefa1};
-  const auto common = [](efa::Abilities one, efa::Abilities other) {
+TEST(DeviceCaps, TheFirstPartCopiesOnlyWithItsOwnKind) {
+  const efa::DeviceCaps none{0, 0, 0xefa0};
+  const efa::DeviceCaps first{1, 0, 0xefa0};
+  const efa::DeviceCaps old_library{1, 0, 0xefa2};
+  const efa::DeviceCaps full{1, 1, 0xefa1};
+  const auto common = [](efa::DeviceCaps one, efa::DeviceCaps other) {
     const auto [reads, writes] = efa::in_common(one, other);
     return std::string(reads ? "r" : "") + (writes ? "w" : "");
   };

@@ -118,7 +118,7 @@ TEST_F(EthPackets, WholePacketsForOthersAreForeign) {
 TEST_F(EthPackets, PiecesThatCannotBeAreDamaged) {
   const std::string full(link.near.lane->capabilities().packet_size, 'x');
   std::size_t injected = 0;
-  for (const auto& [piece, payload] :
+  for (const auto& [fragment, payload] :
        std::to_array<std::pair<std::uint8_t, std::string>>({{0x00, ""},
                                                             {0x00, full + "x"},
                                                             {0x10, "short"},
@@ -126,22 +126,22 @@ TEST_F(EthPackets, PiecesThatCannotBeAreDamaged) {
                                                             {0x11, ""},
                                                             {0x55, full},
                                                             {0xff, "x"}})) {
-    inject(forged(payload, [number = piece](Headers& headers) { headers.piece = number; }));
-    EXPECT_EQ(drops().damaged, ++injected) << int{piece};
+    inject(forged(payload, [number = fragment](Headers& headers) { headers.fragment = number; }));
+    EXPECT_EQ(drops().damaged, ++injected) << int{fragment};
   }
 }
 
 TEST_F(EthPackets, PiecesMayComeInAnyOrderAndTwice) {
   const std::size_t size = link.near.lane->capabilities().packet_size;
-  const auto inject_piece = [&](std::uint16_t frame, std::size_t index) {
+  const auto inject_fragment = [&](std::uint16_t frame, std::size_t index) {
     inject(forged(pattern(frame, 2 * size + 5).substr(index * size, size), [&](Headers& headers) {
-      headers.piece = static_cast<std::uint8_t>(0x20 + index);
+      headers.fragment = static_cast<std::uint8_t>(0x20 + index);
       headers.frame = frame;
     }));
   };
   for (const auto& [frame, index] : std::to_array<std::pair<std::uint16_t, std::size_t>>(
            {{7, 2}, {8, 1}, {9, 0}, {7, 2}, {8, 2}, {7, 0}, {8, 0}, {9, 2}, {7, 1}})) {
-    inject_piece(frame, index);
+    inject_fragment(frame, index);
   }
   EXPECT_TRUE(rig.receive(link.far) == pattern(8, 2 * size + 5));
   EXPECT_TRUE(rig.receive(link.far) == pattern(7, 2 * size + 5));
@@ -164,9 +164,9 @@ TEST_F(EthPackets, NoiseWithGoodChecksumsHarmsNoLane) {
     payload.replace(0, random() % 2 * 4, "\xb2\x05\x08\x00", 4);  // how a greeting begins
     inject(forged(payload, [&](Headers& headers) {
       headers.type = static_cast<eth::Type>(random() % 21);
-      headers.piece = static_cast<std::uint8_t>(random());
-      headers.to_seat = static_cast<eth::Seat>(random() % 3 * 127);
-      headers.from_seat = static_cast<eth::Seat>(random());
+      headers.fragment = static_cast<std::uint8_t>(random());
+      headers.to_slot = static_cast<eth::WorkerSlot>(random() % 3 * 127);
+      headers.from_slot = static_cast<eth::WorkerSlot>(random());
       headers.lane = random();
     }));
     rig.step();

@@ -1,15 +1,15 @@
 // Ethernet packets, one for each part of the input, through inspection and assembly.
 
-#include "eth_pmd/assembly.hpp"
 #include "eth_pmd/packet.hpp"
+#include "eth_pmd/reassembly.hpp"
 #include "fuzz/target.hpp"
 
 namespace railyard::test::fuzz {
 namespace {
 
-constexpr eth::Station sender{{{2, 0, 0, 0, 0, 1}}, 1};
-constexpr eth::Station receiver{{{2, 0, 0, 0, 0, 2}}, 2};
-constexpr std::size_t packet_size = eth::packet_size_for(eth::least_mtu);
+constexpr eth::Endpoint sender{{{2, 0, 0, 0, 0, 1}}, 1};
+constexpr eth::Endpoint receiver{{{2, 0, 0, 0, 0, 2}}, 2};
+constexpr std::size_t packet_size = eth::packet_size_for(eth::min_mtu);
 
 rte_mbuf mbuf_over(Buffer& bytes, std::uint16_t skew = 0) {
   rte_mbuf packet{};
@@ -21,7 +21,7 @@ rte_mbuf mbuf_over(Buffer& bytes, std::uint16_t skew = 0) {
 }
 
 /// The first byte of a part says how the NIC delivers the rest.
-void receive_packet(Bytes part, eth::Assembly& assembly) {
+void receive_packet(Bytes part, eth::Reassembly& reassembly) {
   Decoder decoder(part);
   const unsigned manner = decoder.get<std::uint8_t>();
   const auto skew = static_cast<std::uint16_t>(manner & 2U);
@@ -40,24 +40,24 @@ void receive_packet(Bytes part, eth::Assembly& assembly) {
   const eth::Headers& headers = eth::headers_of(packet);
   const Bytes payload = eth::payload_of(packet);
   require(headers.ip.dst_addr == receiver.ip && sizeof headers + payload.size() <= size);
-  if (eth::Assembly::is_plausible(headers, payload.size(), packet_size)) {
-    const std::size_t whole = assembly.add(headers, payload, packet_size).size();
-    require(whole == 0 || (whole - 1) / packet_size == headers.piece / 16U);
+  if (eth::Reassembly::is_plausible(headers, payload.size(), packet_size)) {
+    const std::size_t whole = reassembly.add(headers, payload, packet_size).size();
+    require(whole == 0 || (whole - 1) / packet_size == headers.fragment / 16U);
     require(whole <= pmd::standard_frame_size);
   }
 }
 
 void receive_packets(Bytes input) {
-  eth::Assembly assembly;
+  eth::Reassembly reassembly;
   for (const Buffer& part : parts_of(input)) {
-    receive_packet(part, assembly);
+    receive_packet(part, reassembly);
   }
 }
 
-Buffer sealed(std::uint8_t manner, eth::Type type, std::size_t size, std::uint8_t piece = 0) {
+Buffer sealed(std::uint8_t manner, eth::Type type, std::size_t size, std::uint8_t fragment = 0) {
   Buffer bytes(sizeof(eth::Headers) + size);
   rte_mbuf packet = mbuf_over(bytes);
-  eth::Envelope(sender, 0, receiver, 1, 6).seal(packet, false, type, size, piece);
+  eth::HeaderTemplate(sender, 0, receiver, 1, 6).write_headers(packet, false, type, size, fragment);
   return Encoder().put(manner).append(bytes).take();
 }
 

@@ -16,8 +16,8 @@ TEST(Golden, TcpsGreetingAndPrefix) {
 TEST(Golden, InfinibandsMetadataAndPrivateData) {
   const ib::Metadata metadata{.port = 0x1234,
                               .fabric = ib::Fabric::roce_v2,
-                              .xrc = ib::XrcWish::where_it_saves,
-                              .mailbox = 5,
+                              .xrc = ib::XrcMode::where_it_saves,
+                              .rail_id = 5,
                               .gid = {{0xfe, 0x80}},
                               .lid = 6};
   EXPECT_TRUE(spells(metadata.encode(),
@@ -36,15 +36,15 @@ TEST(Golden, InfinibandsMetadataAndPrivateData) {
 
 TEST(Golden, EfasPacketsBetweenManagers) {
   using enum efa::PacketKind;
-  using enum efa::Word;
-  const efa::Packet packet{
+  using enum efa::MessageType;
+  const efa::ControlHeader packet{
       .version = 1,
       .kind = message,
       .speaks = {.oldest = 1, .newest = 2},
       .from = {.gid = {0xfe, 0x80}, .queue = {.qkey = efa::manager_qkey, .number = 3}},
       .from_incarnation = 4,
       .to_incarnation = 5,
-      .dialogue = 6,
+      .channel = 6,
       .number = 7,
       .received = 8};
   EXPECT_TRUE(spells(bytes_of(packet),
@@ -56,16 +56,15 @@ TEST(Golden, EfasPacketsBetweenManagers) {
                      "01 02 03 04 05 06 07 08 09 20 21 22"));
   const efa::LaneOffer offer{.token = 2,
                              .frames = {.qkey = 3, .number = 4},
-                             .abilities = {.reads = 1, .writes = 0, .part = 0xefa1}};
+                             .caps = {.reads = 1, .writes = 0, .part = 0xefa1}};
   EXPECT_TRUE(spells(bytes_of(offer), "02000000 03000000 04000000 01 00 a1ef"));
-  EXPECT_TRUE(
-      spells(bytes_of(efa::Farewell{.code = Errc::closed, .quiet = 1, .batch = 2}), "10 01 02"));
+  EXPECT_TRUE(spells(bytes_of(efa::Fin{.code = Errc::closed, .quiet = 1, .batch = 2}), "10 01 02"));
 }
 
 TEST(Golden, EfasPulls) {
-  EXPECT_TRUE(spells(bytes_of(efa::Errand{.kind = efa::Errand::Kind::pulled, .batch = 3}),
+  EXPECT_TRUE(spells(bytes_of(efa::ReadRequest{.kind = efa::ReadRequest::Kind::done, .batch = 3}),
                      "02000000 03000000"));
-  const efa::Pull pull{
+  const efa::ReadSegment pull{
       .source = 1, .destination = 2, .source_rkey = 3, .destination_lkey = 4, .size = 5};
   EXPECT_TRUE(spells(bytes_of(pull),
                      "0100000000000000 0200000000000000 03000000 04000000 0500000000000000"));
@@ -79,15 +78,15 @@ TEST(Golden, AnEthernetPacket) {
   Buffer bytes(sizeof(eth::Headers) + 2, std::byte{0xab});
   rte_mbuf packet{};
   packet.buf_addr = bytes.data();
-  eth::Envelope({{{2, 0, 0, 0, 0, 1}}, htonl(0x0a000001)}, 4,
-                {{{2, 0, 0, 0, 0, 2}}, htonl(0x0a000002)}, 3, 6)
-      .seal(packet, false, frame, 2, 0x11, 5);
+  eth::HeaderTemplate({{{2, 0, 0, 0, 0, 1}}, htonl(0x0a000001)}, 4,
+                      {{{2, 0, 0, 0, 0, 2}}, htonl(0x0a000002)}, 3, 6)
+      .write_headers(packet, false, frame, 2, 0x11, 5);
   EXPECT_TRUE(spells(bytes,
                      "020000000002 020000000001 0800"
                      "45 00 002c 0000 4000 40 11 26bf 0a000001 0a000002"
                      "c003 1f34 0018 51c3"
                      "01 11 03 04 0500 0600000000000000 abab"));
-  EXPECT_TRUE(spells(bytes_of(eth::Greeting{.packet_size = 1, .ticket_size = 2, .ticket = {}}),
+  EXPECT_TRUE(spells(bytes_of(eth::ConnectInfo{.packet_size = 1, .ticket_size = 2, .ticket = {}}),
                      "0100 0200" + std::string(2 * 40, '0')));
 }
 

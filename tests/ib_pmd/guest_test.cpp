@@ -64,7 +64,7 @@ auto open(Rig& rig, std::string_view net) {
 }
 
 const ib::Queues& queues_of(const Host& host) {
-  return *must(static_cast<ib::Port&>(*host.port).bay(ib::Transport::rc))->queues();
+  return *must(static_cast<ib::Port&>(*host.port).srq_group(ib::Transport::rc))->queues();
 }
 
 Error await_close(Rig& rig, const End& end) {
@@ -123,7 +123,7 @@ TEST(IbRail, SettingsReachTheQueuePair) {
   const Link link = rig.link();
   ibv_qp_attr got{};
   ibv_qp_init_attr ignored{};
-  ASSERT_EQ(ibv_query_qp(static_cast<ib::Lane*>(link.near.lane)->link().pair().get(), &got,
+  ASSERT_EQ(ibv_query_qp(static_cast<ib::Lane*>(link.near.lane)->qp().pair().get(), &got,
                          IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
                              IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MTU | IBV_QP_AV,
                          &ignored),
@@ -219,7 +219,7 @@ TEST(IbPort, FramesPrecedeThePeersClose) {
   near.lane->close();
   await_close(rig, near);
   auto lane = rig.take_accepted();
-  rig.until("the disconnection", [&] { return static_cast<ib::Lane&>(*lane).link().stopped(); });
+  rig.until("the disconnection", [&] { return static_cast<ib::Lane&>(*lane).qp().stopped(); });
   const End& far = rig.acceptor.attach(std::move(lane));
   EXPECT_EQ(await_close(rig, far).code(), Errc::peer_lost);
   EXPECT_GE(far.frames.size(), count);

@@ -84,14 +84,14 @@ class IbHandOver : public testing::Test {
     rig.until("the rail to come up", [&] { return rig.acceptor.rail->describe().up; });
   }
 
-  ib::Bay& rc_bay() {
-    return *must(static_cast<ib::Port&>(*rig.connector.port).bay(ib::Transport::rc));
+  ib::SrqGroup& rc_srq_group() {
+    return *must(static_cast<ib::Port&>(*rig.connector.port).srq_group(ib::Transport::rc));
   }
 
   static ibv_mtu mtu_of(const End& end) {
     ibv_qp_attr got{};
     ibv_qp_init_attr ignored{};
-    ibv_qp* const pair = static_cast<ib::Lane*>(end.lane)->link().pair().get();
+    ibv_qp* const pair = static_cast<ib::Lane*>(end.lane)->qp().pair().get();
     EXPECT_EQ(ibv_query_qp(pair, &got, IBV_QP_PATH_MTU, &ignored), 0);
     return got.path_mtu;
   }
@@ -103,7 +103,7 @@ class IbHandOver : public testing::Test {
            .slow = true}};
   std::shared_ptr<ib::LocalEnd> local{
       new ib::LocalEnd{.context = rig.connector.context,
-                       .device = rc_bay().queues()->device,
+                       .device = rc_srq_group().queues()->device,
                        .port_number = 1,
                        .settings = {},
                        .channel = must(verbs::CmChannel::create())}};

@@ -26,7 +26,7 @@ inline auto every_way() {
 }
 
 inline const ib::QueuePair& pair_of(const End& end) {
-  return static_cast<ib::Lane*>(end.lane)->link().pair();
+  return static_cast<ib::Lane*>(end.lane)->qp().pair();
 }
 
 inline Error await_close(Rig& rig, const End& end) {

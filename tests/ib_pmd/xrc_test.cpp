@@ -235,14 +235,14 @@ TEST_F(Mlx5Xrc, ARequestThatMakesNoSenseIsRefusedWithTheReason) {
   const auto pair = must(ib::QueuePair::create_target(device, must(ib::xrc::Domain::open(device))));
   const auto ask = [&](const ib::QueuePair* with, const ib::Offer& offer) {
     std::optional<Status> status;
-    const ib::Request request(stranger, listener, with, offer, [&](const auto& answer) {
+    const ib::CmRequest request(stranger, listener, with, offer, [&](const auto& answer) {
       status = answer ? Status() : answer.error();
     });
     rig.until("the answer", [&] { return !stranger.channel->dispatch() && status; });
     return *status;
   };
   const std::uint32_t target =
-      static_cast<ib::Lane*>(link.far.lane)->tie().in->pair().get()->qp_num;
+      static_cast<ib::Lane*>(link.far.lane)->shared().in->pair().get()->qp_num;
   EXPECT_THAT(ask(pair.get(), {.xrc = true, .reciprocal = true, .tag = 0x1234}),
               FailsWith(Errc::unreachable, "waiting with the tag 0x1234"));
   EXPECT_THAT(ask(nullptr, {.xrc = true, .target = target}),
@@ -276,7 +276,7 @@ TEST(Mlx5Choice, IsXrcWhereBothCanAndItSavesQueuePairs) {
         rig.connector.rail->connect(rig.connector.port, rig.acceptor.rail->describe(), route, {},
                                     [&](auto made) { lane = must(std::move(made)).lane; });
     rig.until("the lane", [&] { return lane != nullptr; });
-    return static_cast<ib::Lane&>(*lane).link().pair().is_shared() ? "xrc" : "rc";
+    return static_cast<ib::Lane&>(*lane).qp().pair().is_shared() ? "xrc" : "rc";
   };
   EXPECT_STREQ(chosen(mlx5("qp=auto"), 1, 64), "rc");
   EXPECT_STREQ(chosen(mlx5("qp=auto"), 2, 2), "rc");

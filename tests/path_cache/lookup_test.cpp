@@ -14,12 +14,12 @@ namespace {
 using path_cache::Directory;
 using path_cache::PathTable;
 
-class PathLookups : public testing::Test, public Directory::Keeper {
+class PathLookups : public testing::Test, public Directory::Owner {
  protected:
   void publish(std::span<const PathRecord> paths, PathLookup lookup = PathLookup::least_used) {
     table = std::make_shared<const PathTable>(paths, max_paths_per_dest, table.get());
     directory->publish(
-        {{{host_gid(0), PathCacheReport::State::ready, table, tally}}, lookup, true});
+        {{{host_gid(0), PathCacheReport::State::ready, table, counters}}, lookup, true});
   }
 
   /// How often each source LID is chosen; 0 stands for a miss.
@@ -41,7 +41,8 @@ class PathLookups : public testing::Test, public Directory::Keeper {
   std::shared_ptr<Directory> directory = std::make_shared<Directory>(*this, loop->inbox());
   PathCache cache{directory};
   std::shared_ptr<const PathTable> table;
-  std::shared_ptr<Directory::Tally> tally = std::make_shared<Directory::Tally>();
+  std::shared_ptr<Directory::LookupCounters> counters =
+      std::make_shared<Directory::LookupCounters>();
   std::vector<std::string> news;
 };
 
@@ -98,8 +99,8 @@ TEST_F(PathLookups, APkeySelectsItsPartitionWhateverTheMembership) {
   EXPECT_EQ(choose(4, 0x0010), (Chosen{{2, 2}, {3, 2}}));
   EXPECT_EQ(choose(4, 0x7fff), (Chosen{{1, 4}}));
   EXPECT_EQ(choose(3, 0x8011), (Chosen{{0, 3}}));
-  EXPECT_EQ(tally->hits, 8);
-  EXPECT_EQ(tally->misses, 3);
+  EXPECT_EQ(counters->hits, 8);
+  EXPECT_EQ(counters->misses, 3);
 }
 
 TEST_F(PathLookups, AFailedPathSitsOutARoundEvenAcrossARefresh) {

@@ -17,8 +17,8 @@
 namespace railyard::test {
 namespace {
 
-using path_cache::Borrower;
-using path_cache::Lender;
+using path_cache::TableClient;
+using path_cache::TableServer;
 
 constexpr uid_t nobody = 65534;
 
@@ -31,7 +31,7 @@ class AsUser : Immovable {
 class PathSharing : public testing::Test {
  protected:
   [[nodiscard]] Fd listen_for(uid_t user) const {
-    return must(listen_local(path_cache::lending_socket(user, source), SOCK_SEQPACKET));
+    return must(listen_local(path_cache::server_socket_name(user, source), SOCK_SEQPACKET));
   }
 
   [[nodiscard]] std::vector<PathRecord> paths_to(unsigned hosts) const {
@@ -42,17 +42,17 @@ class PathSharing : public testing::Test {
     return paths;
   }
 
-  void lend(unsigned hosts) {
-    if (!lender) {
-      lender = std::make_unique<Lender>(*loop, listen_for(::geteuid()),
-                                        [this](const Gid& gid) { failures.push_back(gid); });
+  void share(unsigned hosts) {
+    if (!server) {
+      server = std::make_unique<TableServer>(*loop, listen_for(::geteuid()),
+                                             [this](const Gid& gid) { failures.push_back(gid); });
     }
-    lender->lend({PathCacheReport::State::ready, "mlx5_0:1", "",
-                  std::make_shared<const path_cache::PathTable>(paths_to(hosts), 4)});
+    server->share({PathCacheReport::State::ready, "mlx5_0:1", "",
+                   std::make_shared<const path_cache::PathTable>(paths_to(hosts), 4)});
   }
 
-  std::unique_ptr<Borrower> borrow() {
-    return Borrower::open(*loop, settings, source, [] {});
+  std::unique_ptr<TableClient> borrow() {
+    return TableClient::open(*loop, settings, source, [] {});
   }
 
   void until(const std::function<bool()>& condition) const {
@@ -89,31 +89,31 @@ class PathSharing : public testing::Test {
   Gid source = random_value<Gid>();
   path_cache::CacheSettings settings{.paths_per_dest = 127};
   std::unique_ptr<EventLoop> loop = must(EventLoop::create());
-  std::unique_ptr<Lender> lender;
+  std::unique_ptr<TableServer> server;
   std::vector<Gid> failures;
 };
 
 TEST_F(PathSharing, ABorrowerGetsOnlyWholeVersionsAndInTheEndTheLast) {
   EXPECT_FALSE(borrow());
-  lend(20'000);
+  share(20'000);
   std::vector<std::size_t> sizes;
-  std::unique_ptr<Borrower> borrower;
-  borrower = Borrower::open(*loop, settings, source, [&] {
+  std::unique_ptr<TableClient> borrower;
+  borrower = TableClient::open(*loop, settings, source, [&] {
     sizes.push_back(borrower->contents()->table->records().size());
   });
   for (int turn = 0; turn < 4; ++turn) {
     loop->run_once({});
   }
-  lend(3000);
+  share(3000);
   until([&] { return !sizes.empty(); });
   EXPECT_THAT(sizes, testing::ElementsAre(12'000));
   EXPECT_TRUE(std::ranges::equal(borrower->contents()->table->records(), paths_to(3000)));
 }
 
 TEST_F(PathSharing, AClientThatNeverReadsHoldsNoOtherUp) {
-  lend(20'000);
+  share(20'000);
   const Fd stuck =
-      must(connect_local(path_cache::lending_socket(::geteuid(), source), SOCK_SEQPACKET));
+      must(connect_local(path_cache::server_socket_name(::geteuid(), source), SOCK_SEQPACKET));
   const auto borrower = borrow();
   until([&] { return borrower->contents().has_value(); });
   EXPECT_EQ(borrower->contents()->table->records().size(), 80'000);
@@ -134,7 +134,7 @@ TEST_F(PathSharing, ABorrowerChecksWhatItIsSent) {
 }
 
 TEST_F(PathSharing, ALenderThatIsSilentIsGivenUpAndOneThatIsIdleIsNot) {
-  lend(1);
+  share(1);
   const auto content = borrow();
   source = random_value<Gid>();
   const Fd stopped = listen_for(::geteuid());
@@ -163,7 +163,7 @@ TEST_F(PathSharing, OnlyRootTheSameUserAndTheNamedOneAreTrusted) {
 
   settings.trusted_user.reset();
   source = random_value<Gid>();
-  lend(1);
+  share(1);
   const AsUser user(nobody);
   const auto borrower = borrow();
   ASSERT_TRUE(borrower);
@@ -171,7 +171,7 @@ TEST_F(PathSharing, OnlyRootTheSameUserAndTheNamedOneAreTrusted) {
 }
 
 TEST_F(PathSharing, ACacheBorrowsOnFirstNeedUpToItsOwnLimitUntilTheLenderGoes) {
-  lend(4);
+  share(4);
   settings.paths_per_dest = 2;
   path_cache::Cache cache(*loop, settings);
   const PathCache paths(cache.directory());
@@ -186,14 +186,14 @@ TEST_F(PathSharing, ACacheBorrowsOnFirstNeedUpToItsOwnLimitUntilTheLenderGoes) {
   until([&] { return !failures.empty(); });
   EXPECT_THAT(failures, testing::ElementsAre(host_gid(2)));
 
-  lender.reset();
+  server.reset();
   until([&] { return paths.find(source, host_gid(2)).failed(); });
   EXPECT_THAT(must(cache.control({})).ports.at(0).problem,
               testing::HasSubstr("no InfiniBand port"));
 }
 
 TEST_F(PathSharing, ACacheThatIsOffMissesAtOnceAndRefusesBadLimits) {
-  lend(4);
+  share(4);
   settings.paths_per_dest = 0;
   path_cache::Cache cache(*loop, settings);
   EXPECT_TRUE(PathCache(cache.directory()).find(source, host_gid(2)).failed());

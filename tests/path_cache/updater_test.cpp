@@ -27,7 +27,7 @@ class SaUpdater : public testing::Test {
       return "";
     }
     asked = request->mad;
-    patience = request->patience;
+    timeout = request->timeout;
     const std::uint64_t attribute = get_big(asked, 16, 2);
     if (attribute != 0x35) {
       return attribute == 3 ? fmt::format("trap {}", get_big(asked, sa_data + 26, 2)) : "check";
@@ -111,7 +111,7 @@ class SaUpdater : public testing::Test {
   Updater updater{settings, port, 1};
   Deadline now = Deadline(1h);
   Buffer asked;
-  Duration patience{};
+  Duration timeout{};
 
   std::vector<PathRecord> subnet = paths_to_hosts(0, 8);
   bool refuses_subscriptions = false;
@@ -158,22 +158,22 @@ TEST_F(SaUpdater, AFailedRefreshKeepsTheOldTableAndWaits) {
 
 TEST_F(SaUpdater, TheWaitDoublesFrom4To256Seconds) {
   ASSERT_EQ(next(), "table");
-  EXPECT_EQ(patience, 4s);
+  EXPECT_EQ(timeout, 4s);
   for (const Duration most : {8s, 16s, 32s, 64s, 128s, 256s, 256s, 256s}) {
-    const Deadline due = now + patience;
+    const Deadline due = now + timeout;
     if (most == 32s) {
       updater.on_undelivered(Bytes(asked).first(24), now);  // which must not shorten the wait
     }
     ASSERT_EQ(await(), "table");
     EXPECT_TRUE(now >= due && now < due + 100ms);
-    EXPECT_TRUE(patience >= most / 2 && patience <= most);
+    EXPECT_TRUE(timeout >= most / 2 && timeout <= most);
     EXPECT_EQ(updater.contents().state, State::failed);
   }
   EXPECT_THAT(updater.contents().problem, testing::HasSubstr("LID 900 does not answer mlx5_0:1"));
   deliver(true_answer());
   updater.refresh(now);
   ASSERT_EQ(next(), "table");
-  EXPECT_EQ(patience, 4s);
+  EXPECT_EQ(timeout, 4s);
 }
 
 TEST_F(SaUpdater, ALateAnswerIsNotTakenForTheNextOne) {
@@ -221,7 +221,7 @@ TEST_F(SaUpdater, ARefreshSupersedesTheQueueAndSoDoesALongQueue) {
   updater.refresh(now);
   trap(64, 2);
   EXPECT_THAT(serve(), ElementsAre("table"));
-  for (unsigned host = 0; host <= Updater::most_queued; ++host) {
+  for (unsigned host = 0; host <= Updater::max_queued; ++host) {
     trap(64, host);
   }
   EXPECT_THAT(serve(), ElementsAre("table"));
@@ -259,7 +259,7 @@ TEST_F(SaUpdater, RechecksOnlyWhatItHasAndNeverWithAWholeTable) {
   for (const PathRecord& path : subnet) {
     updater.recheck(path.dgid);
   }
-  EXPECT_EQ(serve().size(), Updater::most_queued);
+  EXPECT_EQ(serve().size(), Updater::max_queued);
   EXPECT_EQ(updater.table_queries(), 1);
   EXPECT_EQ(updater.contents().table, table) << "nothing changed, so nothing is copied";
 }
@@ -298,7 +298,7 @@ TEST_F(SaUpdater, SubscribingDoesNotResetTheWaitForATable) {
       deliver(true_answer());
     }
   }
-  EXPECT_GE(patience, 128s);
+  EXPECT_GE(timeout, 128s);
 }
 
 TEST_F(SaUpdater, WhileSubscribedItOnlyChecksAndRefreshesRarely) {
@@ -344,7 +344,7 @@ TEST_F(SaUpdater, EachChangeOfThePortBringsOneRefresh) {
 }
 
 TEST_F(SaUpdater, ANewManagerEndsTheWaitForTheOldOne) {
-  while (patience < 128s) {
+  while (timeout < 128s) {
     await();
   }
   port.manager_lid = 5;

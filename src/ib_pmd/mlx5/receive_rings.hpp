@@ -96,7 +96,7 @@ class CompletionRing {
     const unsigned opcode = entry.op_own >> 4U;
     const std::uint16_t index = be16toh(entry.wqe_counter);
     into.id = index;
-    into.pair = be32toh(entry.sop_drop_qpn) & counter_mask;
+    into.qp_num = be32toh(entry.sop_drop_qpn) & counter_mask;
     into.status = IBV_WC_SUCCESS;
     if (opcode == MLX5_CQE_RESP_SEND_IMM) [[likely]] {
       into.id |= receive_flag;

@@ -19,25 +19,25 @@ Error refused(std::string_view what, int number) {
 
 }  // namespace
 
-Image::Image(const ibv_qp& pair, Target target) {
+InlineWqe::InlineWqe(const ibv_qp& pair, Destination destination) {
   const bool xrc = pair.qp_type == IBV_QPT_XRC_SEND;
-  static_assert(2 * segment_size + 4 + longest_frame <= most_blocks * block_size);
+  static_assert(2 * segment_size + 4 + max_frame_size <= max_blocks * block_size);
   std::byte* const control = frame() - inline_header_of(xrc);
   store(control, std::array{htobe32(MLX5_OPCODE_SEND_IMM), htobe32(pair.qp_num << 8U)});
-  store(control + offsetof(mlx5_wqe_ctrl_seg, imm), htobe32(target.token));
+  store(control + offsetof(mlx5_wqe_ctrl_seg, imm), htobe32(destination.token));
   if (xrc) {
-    store(control + segment_size, htobe32(target.srq));
+    store(control + segment_size, htobe32(destination.srq));
   }
 }
 
-Result<SendRing> SendRing::take_over(ibv_qp& pair, unsigned least_blocks, std::uint32_t& half) {
+Result<SendRing> SendRing::take_over(ibv_qp& pair, unsigned min_blocks, std::uint32_t& half) {
   mlx5dv_qp layout{};
   mlx5dv_obj objects{};
   objects.qp = {.in = &pair, .out = &layout};
   if (const int error = mlx5dv_init_obj(&objects, MLX5DV_OBJ_QP); error != 0) {
     return refused("send queue", error);
   }
-  if (layout.sq.stride != block_size || layout.sq.wqe_cnt < least_blocks) {
+  if (layout.sq.stride != block_size || layout.sq.wqe_cnt < min_blocks) {
     return refused("send queue", ERANGE);
   }
   SendRing ring;

@@ -23,13 +23,13 @@ static_assert(block_size == 64 && sizeof(mlx5_wqe_ctrl_seg) == segment_size &&
 /// A frame that travels inside its work request, built in place behind the parts of that request
 /// which are the same each time. The ring is no place to build it: there it would be misaligned,
 /// and could wrap.
-class Image {
+class InlineWqe {
  public:
-  static constexpr std::size_t longest_frame = 128;
-  static constexpr unsigned most_blocks = 3;
+  static constexpr std::size_t max_frame_size = 128;
+  static constexpr unsigned max_blocks = 3;
 
-  Image() = default;
-  Image(const ibv_qp& pair, Target target);
+  InlineWqe() = default;
+  InlineWqe(const ibv_qp& pair, Destination destination);
 
   [[nodiscard]] std::byte* frame() { return &bytes_[frame_offset]; }
   [[nodiscard]] const std::byte* request(std::size_t header_size) const {
@@ -39,7 +39,7 @@ class Image {
  private:
   static constexpr std::size_t frame_offset = 40;
 
-  alignas(8) std::array<std::byte, frame_offset + most_blocks * block_size> bytes_{};
+  alignas(8) std::array<std::byte, frame_offset + max_blocks * block_size> bytes_{};
 };
 
 /// A queue pair's send queue, which this side of the driver writes and libmlx5 never touches again.
@@ -48,15 +48,15 @@ class SendRing {
  public:
   /// The queue pairs of a thread domain share a doorbell register, and so `half`, which says which
   /// of its two halves is next.
-  static Result<SendRing> take_over(ibv_qp& pair, unsigned least_blocks, std::uint32_t& half);
+  static Result<SendRing> take_over(ibv_qp& pair, unsigned min_blocks, std::uint32_t& half);
 
   // Each writes a request at block `at`. All but the first take one block.
 
   /// Returns how many blocks it took.
-  unsigned add_inline(std::uint64_t at, const Image& image, std::size_t size) {
+  unsigned add_inline(std::uint64_t at, const InlineWqe& wqe, std::size_t size) {
     const std::size_t length = inline_header_ + size;
-    const std::byte* const request = image.request(inline_header_);
-    begin_inline(block(at), at, image, size);
+    const std::byte* const request = wqe.request(inline_header_);
+    begin_inline(block(at), at, wqe, size);
     unsigned count = 1;
     for (; count * block_size < length; ++count) {
       std::memcpy(block(at + count), request + count * block_size, block_size);
@@ -64,13 +64,13 @@ class SendRing {
     return count;
   }
   /// A length of 0 sends nothing but the token.
-  void add_send(std::uint64_t at, Target target, const ibv_sge& piece) {
-    std::byte* const rest = begin(at, MLX5_OPCODE_SEND_IMM, piece.length != 0 ? 1 : 0, target);
-    put_data(rest, piece.addr, piece.length, piece.lkey);
+  void add_send(std::uint64_t at, Destination destination, const ibv_sge& sge) {
+    std::byte* const rest = begin(at, MLX5_OPCODE_SEND_IMM, sge.length != 0 ? 1 : 0, destination);
+    put_data(rest, sge.addr, sge.length, sge.lkey);
   }
-  void add_copy(std::uint64_t at, Target target, bool write, const pmd::Copy& copy) {
+  void add_copy(std::uint64_t at, Destination destination, bool write, const pmd::Copy& copy) {
     std::byte* const rest = begin(at, write ? MLX5_OPCODE_RDMA_WRITE : MLX5_OPCODE_RDMA_READ, 2,
-                                  {.token = 0, .srq = target.srq});
+                                  {.token = 0, .srq = destination.srq});
     store(rest, mlx5_wqe_raddr_seg{.raddr = htobe64(copy.remote),
                                    .rkey = htobe32(static_cast<std::uint32_t>(copy.remote_key)),
                                    .reserved = 0});
@@ -102,12 +102,12 @@ class SendRing {
 
   /// `add_inline` and `ring` for a request of one block, which asks for no completion. False if it
   /// is longer, or there is no BlueFlame.
-  bool send_alone(std::uint64_t at, const Image& image, std::size_t size) {
+  bool send_alone(std::uint64_t at, const InlineWqe& wqe, std::size_t size) {
     if (size > longest_alone_) {
       return false;
     }
     std::byte* const request = block(at);
-    begin_inline(request, at, image, size);
+    begin_inline(request, at, wqe, size);
     ring(at + 1, [request](std::byte* doorbell) { write_block_to_device(doorbell, request); });
     return true;
   }
@@ -124,10 +124,10 @@ class SendRing {
     return htobe64((at & 0xffffU) << 40U | std::uint64_t{opcode} << 32U | number_field_ | segments);
   }
   /// Writes the first block.
-  void begin_inline(std::byte* first, std::uint64_t at, const Image& image,
+  void begin_inline(std::byte* first, std::uint64_t at, const InlineWqe& wqe,
                     std::size_t size) const {
     const std::size_t header = inline_header_;
-    std::memcpy(first, image.request(header), block_size);
+    std::memcpy(first, wqe.request(header), block_size);
     // The image has the rest of the control segment.
     store(first + 1, htobe16(static_cast<std::uint16_t>(at)));
     first[7] = static_cast<std::byte>((header + size + segment_size - 1) / segment_size);
@@ -147,12 +147,13 @@ class SendRing {
     *half_ ^= half_size_;
   }
   /// Returns where the request's `more` segments go.
-  std::byte* begin(std::uint64_t at, unsigned opcode, std::size_t more, Target target) {
+  std::byte* begin(std::uint64_t at, unsigned opcode, std::size_t more, Destination destination) {
     std::byte* const first = block(at);
     const std::size_t header = inline_header_ - sizeof(mlx5_wqe_inl_data_seg);
     // On RC, the segment that follows overwrites XRC's.
-    store(first, std::array<std::uint64_t, 4>{opening(at, opcode, header / segment_size + more),
-                                              htobe64(target.token), htobe32(target.srq), 0});
+    store(first,
+          std::array<std::uint64_t, 4>{opening(at, opcode, header / segment_size + more),
+                                       htobe64(destination.token), htobe32(destination.srq), 0});
     return first + header;
   }
   static void put_data(std::byte* place, std::uint64_t address, std::uint32_t size,

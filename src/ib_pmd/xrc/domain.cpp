@@ -20,16 +20,17 @@ class SetupAttempt final : public pmd::Attempt {
   std::weak_ptr<Setup> setup_;
 };
 
-auto key_of(const Visit& visit) {
-  return std::tuple(visit.from.to_string(), visit.tag, visit.reciprocal, visit.target_number);
+auto key_of(const IncomingRequest& incoming) {
+  return std::tuple(incoming.from.to_string(), incoming.tag, incoming.reciprocal,
+                    incoming.target_number);
 }
 
-void send_answer(const Visit& visit, const Result<Buffer>& acceptance) {
+void send_answer(const IncomingRequest& incoming, const Result<Buffer>& acceptance) {
   if (acceptance) {
     // If this fails, the request comes again or the set-up times out.
-    std::ignore = accept_sidr(visit.id.get(), *Offer::decode(*acceptance));
+    std::ignore = accept_sidr(incoming.id.get(), *Offer::decode(*acceptance));
   } else {
-    refuse(visit.id.get(), acceptance.error());
+    refuse(incoming.id.get(), acceptance.error());
   }
 }
 
@@ -55,124 +56,129 @@ Domain::~Domain() {  // NOLINT(bugprone-exception-escape): each has an owner her
   }
 }
 
-Setup& Domain::add(Role role, std::shared_ptr<pmd::Port> port, Bay& bay,
+Setup& Domain::add(Role role, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
                    const SocketAddress& peer) {
   sweep();
   const std::uint32_t token = next_token();
   return *(setups_[token] =
-               std::make_shared<Setup>(*this, role, std::move(port), bay, peer, token));
+               std::make_shared<Setup>(*this, role, std::move(port), srq_group, peer, token));
 }
 
 void Domain::sweep() {
   if (initiators_.size() + targets_.size() > 2 * entries_after_sweep_) {
     std::erase_if(initiators_, [](const auto& entry) {
       const Initiator& initiator = entry.second;
-      return initiator.share.expired() && initiator.maker == nullptr && initiator.line.empty();
+      return initiator.qp.expired() && initiator.connecting == nullptr && initiator.waiters.empty();
     });
-    std::erase_if(targets_, [](const auto& entry) { return entry.second.share.expired(); });
+    std::erase_if(targets_, [](const auto& entry) { return entry.second.qp.expired(); });
     entries_after_sweep_ = initiators_.size() + targets_.size();
   }
 }
 
-Domain::Initiator& Domain::initiator(const Bay& bay, const SocketAddress& peer) {
-  return initiators_[{bay.queues().get(), peer.to_string()}];
+Domain::Initiator& Domain::initiator(const SrqGroup& srq_group, const SocketAddress& peer) {
+  return initiators_[{srq_group.queues().get(), peer.to_string()}];
 }
 
 std::unique_ptr<pmd::Attempt> Domain::connect(std::shared_ptr<pmd::Port> port,
                                               const SocketAddress& peer, Bytes ticket,
                                               OnConnection on_done) {
-  const auto bay = static_cast<Port&>(*port).bay(Transport::xrc);
-  if (!bay) {
-    return doomed_attempt(local_->context.loop, bay.error(), std::move(on_done));
+  const auto srq_group = static_cast<Port&>(*port).srq_group(Transport::xrc);
+  if (!srq_group) {
+    return failed_attempt(local_->context.loop, srq_group.error(), std::move(on_done));
   }
-  Setup& setup = add(Role::connector, std::move(port), **bay, peer);
+  Setup& setup = add(Role::connector, std::move(port), **srq_group, peer);
   setup.connect(ticket, std::move(on_done));
   return std::make_unique<SetupAttempt>(setup);
 }
 
 void Domain::on_request(verbs::CmId id, const Offer& offer) {
   const SocketAddress from = SocketAddress(*rdma_get_peer_addr(id.get())).with_port(offer.port);
-  Visit visit{std::move(id), from, offer.tag, offer.reciprocal, offer.mtu, offer.target, {}};
-  if (const auto saved = saved_.find(key_of(visit)); visit.is_sidr() && saved != saved_.end()) {
-    send_answer(visit, saved->second.acceptance);
+  IncomingRequest incoming{std::move(id), from,         offer.tag, offer.reciprocal,
+                           offer.mtu,     offer.target, {}};
+  if (const auto saved = saved_.find(key_of(incoming));
+      incoming.is_sidr() && saved != saved_.end()) {
+    send_answer(incoming, saved->second.acceptance);
     return;
   }
   // Before the ticket, which is good only once: the peer will try again with a new connection.
-  auto target = target_of(visit);
+  auto target = target_of(incoming);
   if (!target) {
-    refuse(visit.id.get(), target.error());
+    refuse(incoming.id.get(), target.error());
     return;
   }
-  visit.target = std::move(*target);
+  incoming.target = std::move(*target);
   if (!offer.reciprocal) {
-    if (const Status begun = begin_accepting(visit, offer); !begun) {
-      turn_away(visit, begun.error());
+    if (const Status begun = begin_accepting(incoming, offer); !begun) {
+      reject(incoming, begun.error());
     }
   } else if (const auto found = setups_.find(offer.tag);
-             found != setups_.end() && found->second->awaits_call_back_from(from)) {
-    std::shared_ptr(found->second)->on_visit(std::move(visit));
+             found != setups_.end() && found->second->awaits_reciprocal_from(from)) {
+    std::shared_ptr(found->second)->on_incoming(std::move(incoming));
   } else {
-    turn_away(visit, fail(Errc::unreachable, "no XRC connection is waiting with the tag {:#x}",
-                          offer.tag));
+    reject(incoming,
+           fail(Errc::unreachable, "no XRC connection is waiting with the tag {:#x}", offer.tag));
   }
 }
 
 /// A target that was cut off in the middle of a frame holds a worker's receive buffer. Destroying
 /// it before the device has flushed that would lose the buffer for good.
-Share Domain::share_target(std::shared_ptr<Link> link) {
+QpRef Domain::hold_target(std::shared_ptr<ConnectedQp> qp) {
   constexpr auto receives_end_within = std::chrono::milliseconds(100);
   EventLoop& loop = local_->context.loop;
-  return share(std::move(link), [&loop, inbox = loop.inbox(), weak = std::weak_ptr(parting_),
-                                 receives_end_within](std::shared_ptr<Link> stopped) {
-    inbox->post([&loop, weak, receives_end_within, kept = std::move(stopped)] {
-      if (const auto parting = weak.lock()) {
-        parting->push_back(
-            loop.after(receives_end_within, [list = parting.get(), kept] { list->pop_front(); }));
-      }
-    });
-  });
+  return make_qp_ref(
+      std::move(qp), [&loop, inbox = loop.inbox(), weak = std::weak_ptr(draining_targets_),
+                      receives_end_within](std::shared_ptr<ConnectedQp> stopped) {
+        inbox->post([&loop, weak, receives_end_within, kept = std::move(stopped)] {
+          if (const auto draining_targets = weak.lock()) {
+            draining_targets->push_back(loop.after(
+                receives_end_within, [list = draining_targets.get(), kept] { list->pop_front(); }));
+          }
+        });
+      });
 }
 
-Result<Share> Domain::target_of(const Visit& visit) {
-  if (!visit.is_sidr()) {
-    return Share();
+Result<QpRef> Domain::target_of(const IncomingRequest& incoming) {
+  if (!incoming.is_sidr()) {
+    return QpRef();
   }
-  const auto found = targets_.find(visit.target_number);
+  const auto found = targets_.find(incoming.target_number);
   const bool is_theirs =
-      found != targets_.end() && found->second.from.to_string() == visit.from.to_string();
-  Share target = is_theirs ? found->second.share.lock() : nullptr;
+      found != targets_.end() && found->second.from.to_string() == incoming.from.to_string();
+  QpRef target = is_theirs ? found->second.qp.lock() : nullptr;
   if (!target || target->stopped()) {
-    return fail(unknown_target, "the peer has no XRC target {:#x} any more", visit.target_number);
+    return fail(unknown_target, "the peer has no XRC target {:#x} any more",
+                incoming.target_number);
   }
   return target;
 }
 
-Status Domain::begin_accepting(Visit& visit, const Offer& offer) {
+Status Domain::begin_accepting(IncomingRequest& incoming, const Offer& offer) {
   auto admission = local_->context.admit(rail_, offer.ticket);
-  const auto bay =
-      admission ? static_cast<Port&>(*admission->port).bay(Transport::xrc) : admission.error();
-  if (!bay) {
-    return bay.error();
+  const auto srq_group = admission ? static_cast<Port&>(*admission->port).srq_group(Transport::xrc)
+                                   : admission.error();
+  if (!srq_group) {
+    return srq_group.error();
   }
-  const auto setup = add(Role::acceptor, admission->port, **bay, visit.from).shared_from_this();
-  setup->accept(std::move(visit), {offer.tag, offer.srq}, std::move(*admission));
+  const auto setup =
+      add(Role::acceptor, admission->port, **srq_group, incoming.from).shared_from_this();
+  setup->accept(std::move(incoming), {offer.tag, offer.srq}, std::move(*admission));
   return {};
 }
 
-void Domain::answer_sidr(const Visit& visit, const Result<Offer>& answer) {
-  const RequestKey key = key_of(visit);
+void Domain::answer_sidr(const IncomingRequest& incoming, const Result<Offer>& answer) {
+  const RequestKey key = key_of(incoming);
   SavedAnswer saved{answer ? Result<Buffer>(answer->encode()) : answer.error(),
                     local_->context.loop.after(local_->context.connect_timeout,
                                                [this, key] { saved_.erase(key); })};
-  send_answer(visit, saved.acceptance);
+  send_answer(incoming, saved.acceptance);
   saved_.insert_or_assign(key, std::move(saved));
 }
 
-void Domain::turn_away(const Visit& visit, const Error& reason) {
-  if (visit.is_sidr()) {
-    answer_sidr(visit, reason);
+void Domain::reject(const IncomingRequest& incoming, const Error& reason) {
+  if (incoming.is_sidr()) {
+    answer_sidr(incoming, reason);
   } else {
-    refuse(visit.id.get(), reason);
+    refuse(incoming.id.get(), reason);
   }
 }
 

@@ -29,13 +29,13 @@ class Domain : Immovable {
 
   /// A worker's way to one rail of one remote node.
   struct Initiator {
-    std::weak_ptr<Link> share;
-    std::uint32_t target = 0;  ///< the number of the queue pair that it is connected to
-    Setup* maker = nullptr;    ///< while one is making the connection
-    List<Setup> line;
+    std::weak_ptr<ConnectedQp> qp;
+    std::uint32_t target = 0;     ///< the number of the queue pair that it is connected to
+    Setup* connecting = nullptr;  ///< while one is making the connection
+    List<Setup> waiters;
   };
   struct Inbound {
-    std::weak_ptr<Link> share;
+    std::weak_ptr<ConnectedQp> qp;
     SocketAddress from;
   };
   /// The requester's address, its tag, whether it is reciprocal, and the target that it names.
@@ -45,14 +45,15 @@ class Domain : Immovable {
     Subscription expiry;
   };
 
-  Initiator& initiator(const Bay& bay, const SocketAddress& peer);
-  Share share_target(std::shared_ptr<Link> link);
-  Result<Share> target_of(const Visit& visit);
-  Status begin_accepting(Visit& visit, const Offer& offer);
+  Initiator& initiator(const SrqGroup& srq_group, const SocketAddress& peer);
+  QpRef hold_target(std::shared_ptr<ConnectedQp> qp);
+  Result<QpRef> target_of(const IncomingRequest& incoming);
+  Status begin_accepting(IncomingRequest& incoming, const Offer& offer);
   /// A SIDR request, whose answer is kept in case it is lost and the request comes again.
-  void answer_sidr(const Visit& visit, const Result<Offer>& answer);
-  void turn_away(const Visit& visit, const Error& reason);
-  Setup& add(Role role, std::shared_ptr<pmd::Port> port, Bay& bay, const SocketAddress& peer);
+  void answer_sidr(const IncomingRequest& incoming, const Result<Offer>& answer);
+  void reject(const IncomingRequest& incoming, const Error& reason);
+  Setup& add(Role role, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
+             const SocketAddress& peer);
   /// Forgets queue pairs that have gone, once there could be as many of those as of the others.
   void sweep();
 
@@ -63,7 +64,8 @@ class Domain : Immovable {
   std::map<std::uint32_t, Inbound> targets_;  ///< by number
   std::size_t entries_after_sweep_ = 0;
   /// Each holds a stopped target for a while. Shared only so that a task can tell that it has gone.
-  std::shared_ptr<std::list<Subscription>> parting_ = std::make_shared<std::list<Subscription>>();
+  std::shared_ptr<std::list<Subscription>> draining_targets_ =
+      std::make_shared<std::list<Subscription>>();
   std::map<RequestKey, SavedAnswer> saved_;
   std::map<std::uint32_t, std::shared_ptr<Setup>> setups_;  ///< by token
 };

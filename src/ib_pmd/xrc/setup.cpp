@@ -7,30 +7,30 @@ namespace railyard::ib::xrc {
 namespace {
 
 // Each is a connection whose last user left just as this one came.
-constexpr unsigned most_stale_targets = 4;
+constexpr unsigned max_stale_targets = 4;
 
 }  // namespace
 
-Setup::Setup(Domain& domain, Role role, std::shared_ptr<pmd::Port> port, Bay& bay,
+Setup::Setup(Domain& domain, Role role, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
              const SocketAddress& peer, std::uint32_t token)
     : domain_(domain),
       local_(*domain.local_),
       role_(role),
       port_(std::move(port)),
-      bay_(bay),
+      srq_group_(srq_group),
       peer_(peer),
       // Already now, since the peer may be connected first, and send.
-      tie_(bay.enrol_lane(token)) {}
+      shared_(srq_group.add_lane(token)) {}
 
 void Setup::connect(Bytes ticket, OnConnection on_done) {
   ticket_.assign(ticket.begin(), ticket.end());
   on_done_ = std::move(on_done);
-  turn_ = local_.context.loop.after({}, [this] { raise(Event::go); });
+  start_timer_ = local_.context.loop.after({}, [this] { raise(Event::go); });
 }
 
-void Setup::accept(Visit visit, Target target, pmd::Admission admission) {
+void Setup::accept(IncomingRequest incoming, Destination destination, pmd::Admission admission) {
   ticket_ = std::move(admission.ticket);
-  target_ = target;
+  destination_ = destination;
   on_done_ = [on_lane = std::move(admission.on_lane)](Result<pmd::Connection> made) {
     if (made) {
       on_lane(std::move(made->lane));
@@ -38,15 +38,15 @@ void Setup::accept(Visit visit, Target target, pmd::Admission admission) {
   };
   deadline_ = local_.context.loop.after(local_.context.connect_timeout, [this] { give_up(); });
   // Now, while a failure can still be told to the peer.
-  const Domain::Initiator& initiator = domain_.initiator(bay_, peer_);
+  const Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_);
   const Status ready =
-      initiator.share.expired() && initiator.maker == nullptr ? create_pair() : Status();
-  visit_ = std::move(visit);
+      initiator.qp.expired() && initiator.connecting == nullptr ? create_pair() : Status();
+  incoming_ = std::move(incoming);
   ready ? raise(Event::requested) : fail(ready.error());
 }
 
 Status Setup::create_pair() {
-  auto pair = new_pair_ ? std::move(new_pair_) : QueuePair::create(bay_.queues());
+  auto pair = new_pair_ ? std::move(new_pair_) : QueuePair::create(srq_group_.queues());
   if (!pair) {
     return pair.error();
   }
@@ -64,12 +64,12 @@ void Setup::fail(const Error& reason) {
   raise(Event::failed);
 }
 
-bool Setup::awaits_call_back_from(const SocketAddress& address) const {
-  return role_ == Role::connector && !visit_ && address.to_string() == peer_.to_string();
+bool Setup::awaits_reciprocal_from(const SocketAddress& address) const {
+  return role_ == Role::connector && !incoming_ && address.to_string() == peer_.to_string();
 }
 
-void Setup::on_visit(Visit visit) {
-  visit_ = std::move(visit);
+void Setup::on_incoming(IncomingRequest incoming) {
+  incoming_ = std::move(incoming);
   raise(Event::requested);
 }
 
@@ -85,15 +85,15 @@ void Setup::raise(Event event) {
       request();
       break;
     case Action::accept:
-      accept_visit();
+      accept_incoming();
       break;
     case Action::refuse:
-      refuse(std::exchange(visit_, {})->id.get(),
+      refuse(std::exchange(incoming_, {})->id.get(),
              {Errc::protocol, "the XRC connection has been requested already"});
       break;
     case Action::resume:
-      if (visit_ || role_ == Role::acceptor) {
-        raise(visit_ ? Event::requested : Event::go);
+      if (incoming_ || role_ == Role::acceptor) {
+        raise(incoming_ ? Event::requested : Event::go);
       }
       break;
     case Action::deliver:
@@ -110,38 +110,38 @@ Offer Setup::own_offer(bool reciprocal) const {
           .reciprocal = reciprocal,
           .mtu = local_.settings.mtu,
           .port = local_.metadata.port,
-          .tag = reciprocal && role_ == Role::acceptor ? target_->token : tie_->token,
-          .srq = bay_.queues()->receives_number,
+          .tag = reciprocal && role_ == Role::acceptor ? destination_->token : shared_->token,
+          .srq = srq_group_.queues()->receives_number,
           .ticket = reciprocal ? Bytes() : ticket_};
 }
 
 // This side's request.
 
 void Setup::request() {
-  Domain::Initiator& initiator = domain_.initiator(bay_, peer_);
+  Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_);
   Offer offer = own_offer(role_ == Role::acceptor);
-  out_ = initiator.share.lock();
+  out_ = initiator.qp.lock();
   if (out_ && !out_->stopped()) {
     offer.target = initiator.target;
     new_pair_.reset();
-  } else if (out_ = {}; initiator.maker != nullptr) {
-    initiator.line.push_back(*this);
+  } else if (out_ = {}; initiator.connecting != nullptr) {
+    initiator.waiters.push_back(*this);
     return;
   } else if (const Status made = create_pair()) {
-    initiator.maker = this;
+    initiator.connecting = this;
   } else {
     fail(made.error());
     return;
   }
   request_.emplace(local_, peer_, new_pair_.get(), offer,
-                   [this](Result<Request::Answer> answer) { on_answer(std::move(answer)); });
+                   [this](Result<CmRequest::Answer> answer) { on_answer(std::move(answer)); });
 }
 
-void Setup::on_answer(Result<Request::Answer> answer) {
+void Setup::on_answer(Result<CmRequest::Answer> answer) {
   const bool is_stale = !answer && out_ && answer.error().code() == unknown_target;
   if (is_stale) {
     out_->on_peer_closed();
-    if (++stale_targets_ < most_stale_targets) {
+    if (++stale_targets_ < max_stale_targets) {
       request();
     } else {
       fail({Errc::unreachable, std::string(answer.error().detail())});
@@ -149,7 +149,7 @@ void Setup::on_answer(Result<Request::Answer> answer) {
     return;
   }
   if (answer && role_ == Role::connector) {
-    target_ = {answer->offer.tag, answer->offer.srq};
+    destination_ = {answer->offer.tag, answer->offer.srq};
     ticket_.assign(answer->offer.ticket.begin(), answer->offer.ticket.end());
   }
   if (const Status taken = answer ? take_connection(*answer) : answer.error(); !taken) {
@@ -159,63 +159,63 @@ void Setup::on_answer(Result<Request::Answer> answer) {
   }
 }
 
-Status Setup::take_connection(Request::Answer& answer) {
+Status Setup::take_connection(CmRequest::Answer& answer) {
   if (!new_pair_) {
     return {};
   }
-  const auto link = local_.add_link(std::move(new_pair_), std::move(answer.id));
-  link->set_path(answer.path);
-  bay_.enrol(link);
-  Share made = share(link);
-  if (Status ready = establish(local_, *link, answer.offer.mtu); !ready) {
+  const auto qp = local_.add_qp(std::move(new_pair_), std::move(answer.id));
+  qp->set_path(answer.path);
+  srq_group_.add_qp(qp);
+  QpRef made = make_qp_ref(qp);
+  if (Status ready = establish(local_, *qp, answer.offer.mtu); !ready) {
     return ready;
   }
   out_ = std::move(made);
-  Domain::Initiator& initiator = domain_.initiator(bay_, peer_);
-  initiator.share = out_;
+  Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_);
+  initiator.qp = out_;
   initiator.target = answer.offer.target;
-  leave_line();
+  release_waiters();
   return {};
 }
 
-void Setup::leave_line() {
+void Setup::release_waiters() {
   unlink();
-  Domain::Initiator& initiator = domain_.initiator(bay_, peer_);
-  if (initiator.maker != this) {
+  Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_);
+  if (initiator.connecting != this) {
     return;
   }
-  initiator.maker = nullptr;
+  initiator.connecting = nullptr;
   // In order: if there is no connection the first makes one, and the rest line up behind it.
-  while (Setup* const next = initiator.line.pop_front()) {
+  while (Setup* const next = initiator.waiters.pop_front()) {
     next->out_ = out_;
-    next->turn_ = local_.context.loop.after({}, [next] { next->request(); });
+    next->start_timer_ = local_.context.loop.after({}, [next] { next->request(); });
   }
 }
 
 // The peer's request.
 
-void Setup::accept_visit() {
-  Visit visit = *std::exchange(visit_, {});
-  Offer answer = own_offer(visit.reciprocal);
-  if (visit.is_sidr()) {
-    in_ = std::move(visit.target);
-    answer.target = visit.target_number;
-    domain_.answer_sidr(visit, answer);
+void Setup::accept_incoming() {
+  IncomingRequest incoming = *std::exchange(incoming_, {});
+  Offer answer = own_offer(incoming.reciprocal);
+  if (incoming.is_sidr()) {
+    in_ = std::move(incoming.target);
+    answer.target = incoming.target_number;
+    domain_.answer_sidr(incoming, answer);
     raise(Event::confirmed);  // A SIDR acceptor hears no more.
-  } else if (const Status sent = accept_new_connection(visit, answer); !sent) {
-    refuse(in_ ? in_->id() : visit.id.get(), sent.error());
+  } else if (const Status sent = accept_new_connection(incoming, answer); !sent) {
+    refuse(in_ ? in_->id() : incoming.id.get(), sent.error());
     fail(sent.error());
   }
 }
 
-Status Setup::accept_new_connection(Visit& visit, Offer answer) {
+Status Setup::accept_new_connection(IncomingRequest& incoming, Offer answer) {
   auto pair = QueuePair::create_target(local_.device, domain_.handle());
   if (!pair) {
     return pair.error();
   }
   answer.target = (*pair)->get()->qp_num;
-  in_ = domain_.share_target(local_.add_link(std::move(*pair), std::move(visit.id)));
-  domain_.targets_[answer.target] = {in_, visit.from};
+  in_ = domain_.hold_target(local_.add_qp(std::move(*pair), std::move(incoming.id)));
+  domain_.targets_[answer.target] = {in_, incoming.from};
   in_->on_established = [weak = weak_from_this()](bool established) {
     if (const auto self = weak.lock(); self && established) {
       self->raise(Event::confirmed);
@@ -223,33 +223,33 @@ Status Setup::accept_new_connection(Visit& visit, Offer answer) {
       self->fail({Errc::unreachable, "the peer did not complete the XRC connection"});
     }
   };
-  return accept_connection(local_, *in_, visit.mtu, answer);
+  return accept_connection(local_, *in_, incoming.mtu, answer);
 }
 
 // The end.
 
 void Setup::deliver() {
-  in_->add_bell(tie_->bell);
-  tie_->target = *target_;
-  tie_->out = out_;
-  tie_->in = in_;
-  pmd::Connection connection{std::make_unique<Lane>(tie_), std::move(ticket_)};
+  in_->add_waker(shared_->waker);
+  shared_->destination = *destination_;
+  shared_->out = out_;
+  shared_->in = in_;
+  pmd::Connection connection{std::make_unique<Lane>(shared_), std::move(ticket_)};
   const auto on_done = std::move(on_done_);
   leave_domain();
   on_done(std::move(connection));
 }
 
 void Setup::roll_back() {
-  if (visit_) {
-    domain_.turn_away(*visit_, failure_);
+  if (incoming_) {
+    domain_.reject(*incoming_, failure_);
   }
   // The peer may think that it is connected. If there is a way to it, the worker says otherwise.
-  if (out_ && target_) {
-    tie_->target = *target_;
-    tie_->out = out_;
-    tie_->in = in_ ? in_ : out_;
+  if (out_ && destination_) {
+    shared_->destination = *destination_;
+    shared_->out = out_;
+    shared_->in = in_ ? in_ : out_;
   }
-  tie_->abandon();
+  shared_->abandon();
   const auto on_done = std::move(on_done_);
   leave_domain();
   if (on_done) {
@@ -258,11 +258,11 @@ void Setup::roll_back() {
 }
 
 void Setup::leave_domain() {
-  leave_line();
+  release_waiters();
   request_.reset();
-  turn_.reset();
+  start_timer_.reset();
   deadline_.reset();
-  domain_.setups_.erase(tie_->token);
+  domain_.setups_.erase(shared_->token);
 }
 
 }  // namespace railyard::ib::xrc

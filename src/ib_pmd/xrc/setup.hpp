@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ib_pmd/cm_request.hpp"
 #include "ib_pmd/connect.hpp"
-#include "ib_pmd/request.hpp"
 #include "ib_pmd/xrc/steps.hpp"
 
 namespace railyard::ib::xrc {
@@ -12,7 +12,7 @@ class Domain;
 inline constexpr Errc unknown_target = Errc::stale_key;
 
 /// A peer's request that has not been answered yet.
-struct Visit {
+struct IncomingRequest {
   [[nodiscard]] bool is_sidr() const { return id.get()->ps == RDMA_PS_UDP; }
 
   verbs::CmId id;
@@ -22,23 +22,23 @@ struct Visit {
   ibv_mtu mtu;
   // What a SIDR request names.
   std::uint32_t target_number;
-  Share target;
+  QpRef target;
 };
 
 /// One side of one lane that is being connected. It does what `step` says, and leaves its domain
 /// once it is connected or has failed. The slow path owns it.
 class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup> {
  public:
-  Setup(Domain& domain, Role role, std::shared_ptr<pmd::Port> port, Bay& bay,
+  Setup(Domain& domain, Role role, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
         const SocketAddress& peer, std::uint32_t token);
 
   void connect(Bytes ticket, OnConnection on_done);
-  void accept(Visit visit, Target target, pmd::Admission admission);
+  void accept(IncomingRequest incoming, Destination destination, pmd::Admission admission);
   /// With no word to whoever asked for the lane.
   void give_up();
 
-  [[nodiscard]] bool awaits_call_back_from(const SocketAddress& address) const;
-  void on_visit(Visit visit);
+  [[nodiscard]] bool awaits_reciprocal_from(const SocketAddress& address) const;
+  void on_incoming(IncomingRequest incoming);
 
  private:
   void raise(Event event);
@@ -46,13 +46,13 @@ class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup
 
   Status create_pair();
   void request();
-  void on_answer(Result<Request::Answer> answer);
-  Status take_connection(Request::Answer& answer);
+  void on_answer(Result<CmRequest::Answer> answer);
+  Status take_connection(CmRequest::Answer& answer);
   /// Lets those who waited in line behind this one go on.
-  void leave_line();
+  void release_waiters();
 
-  void accept_visit();
-  Status accept_new_connection(Visit& visit, Offer answer);
+  void accept_incoming();
+  Status accept_new_connection(IncomingRequest& incoming, Offer answer);
   [[nodiscard]] Offer own_offer(bool reciprocal) const;
 
   void deliver();
@@ -64,21 +64,21 @@ class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup
   const Role role_;
   State state_ = State::unconnected;
   std::shared_ptr<pmd::Port> port_;  ///< which has the bay
-  Bay& bay_;
+  SrqGroup& srq_group_;
   SocketAddress peer_;
-  std::shared_ptr<Tie> tie_;
+  std::shared_ptr<LaneShared> shared_;
   Buffer ticket_;  ///< this side's, until the connector has the acceptor's
   OnConnection on_done_;
   Error failure_{Errc::unreachable, "the peer has given up the XRC connection"};
 
-  std::optional<Target> target_;
-  std::optional<Visit> visit_;
-  Share out_;
-  Share in_;
+  std::optional<Destination> destination_;
+  std::optional<IncomingRequest> incoming_;
+  QpRef out_;
+  QpRef in_;
   std::unique_ptr<QueuePair> new_pair_;  ///< while this makes the physical connection
-  std::optional<Request> request_;
+  std::optional<CmRequest> request_;
   unsigned stale_targets_ = 0;
-  Subscription turn_;
+  Subscription start_timer_;
   Subscription deadline_;
 };
 

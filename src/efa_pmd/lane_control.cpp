@@ -1,0 +1,205 @@
+#include "efa_pmd/lane_control.hpp"
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "efa_pmd/port.hpp"
+
+namespace railyard::efa {
+namespace {
+
+// A peer that takes longer finds that its copies are refused, and asks again.
+constexpr auto peer_releases_within = std::chrono::milliseconds(40);
+constexpr std::size_t max_backlog = 16;
+constexpr std::size_t max_refusal_size = 1024;
+
+}  // namespace
+
+std::optional<LaneOffer> read_offer(Decoder& fields) {
+  const auto offer = fields.get<LaneOffer>();
+  const bool good = fields.ok() && (offer.token & read_request_flag) == 0 &&
+                    fields.rest().size() <= pmd::max_ticket_size;
+  return good ? std::optional(offer) : std::nullopt;
+}
+
+void refuse(ControlChannel& channel, const Error& reason) {
+  const Bytes detail = as_bytes(reason.detail().substr(0, max_refusal_size));
+  channel.send(MessageType::refusal, Encoder().put(reason.code()).append(detail).bytes());
+}
+
+LaneControl::LaneControl(const Parts& parts, std::uint32_t token, const Gid& peer)
+    : parts_(parts),
+      token_(token),
+      own_claim_(parts.handles, peer,
+                 {[this](const Status& answer) { on_own_handle(answer); },
+                  [this] { shared_->post_to_lane({.kind = LaneEvent::Kind::handle_recalled}); },
+                  [this] { return shared_->last_use.load(std::memory_order_relaxed); }}),
+      claim_for_peer_(parts.handles, peer,
+                      {[this](const Status& answer) { on_handle_for_peer(answer); },
+                       [this] { recall_from_peer(); }, [this] { return lent_at_; }}) {}
+
+LaneControl::~LaneControl() { send_fin({.quiet = static_cast<std::uint8_t>(!shared_)}); }
+
+// The handshake.
+
+void LaneControl::connect(ControlChannels& channels, const Metadata& peer,
+                          std::shared_ptr<Port> port, Bytes ticket,
+                          Function<void(Result<pmd::Connection>)> on_done) {
+  port_ = std::move(port);
+  on_done_ = std::move(on_done);
+  channel_ = channels.begin(peer, *this);
+  send_offer(MessageType::request, *port_, ticket);
+}
+
+void LaneControl::give_up() {
+  if (on_done_) {
+    parts_.forget(token_);
+  }
+}
+
+std::unique_ptr<pmd::Lane> LaneControl::accept(ControlChannel::Ref channel, const LaneOffer& offer,
+                                               Port& port, Bytes ticket) {
+  channel_ = std::move(channel);
+  channel_->report_to(*this);
+  send_offer(MessageType::accept, port, ticket);
+  return make_lane(offer, port);
+}
+
+void LaneControl::send_offer(MessageType type, const Port& port, Bytes ticket) {
+  const LaneOffer offer{token_, port.address(), parts_.nic.caps};
+  channel_->send(type, Encoder().put(offer).append(ticket).bytes());
+}
+
+void LaneControl::on_answer(MessageType type, Decoder fields) {
+  if (type == MessageType::refusal) {
+    fin_sent_ = true;
+    const Errc code = errc_from_wire(fields.get<std::uint8_t>());
+    on_end({code, printable(as_text(fields.rest()))});
+  } else if (const auto offer = type == MessageType::accept ? read_offer(fields) : std::nullopt) {
+    const Bytes ticket = fields.rest();
+    auto lane = make_lane(*offer, *std::exchange(port_, nullptr));
+    std::exchange(on_done_, {})(pmd::Connection{std::move(lane), {ticket.begin(), ticket.end()}});
+  } else {
+    on_end({Errc::protocol, "the peer's answer is malformed; run the same release on both nodes"});
+  }
+}
+
+std::unique_ptr<pmd::Lane> LaneControl::make_lane(const LaneOffer& offer, const Port& port) {
+  shared_ = std::make_shared<LaneShared>(token_, port.inbox(), port.rdma_qp(), parts_.loop.inbox(),
+                                         weak_from_this());
+  shared_->last_use = Clock::now();
+  shared_->post_to_lane({.kind = LaneEvent::Kind::created});
+  own_claim_.take_if_ready();
+  return std::make_unique<Lane>(shared_, channel_->peer().gid, offer,
+                                in_common(parts_.nic.caps, offer.caps), own_claim_.handle());
+}
+
+// The open lane.
+
+void LaneControl::on_message(MessageType type, Decoder fields) {
+  if (!shared_) {
+    on_answer(type, fields);
+  } else if (type == MessageType::hold) {
+    on_hold();
+  } else if (type == MessageType::released) {
+    recall_timer_.reset();
+    claim_for_peer_.release();
+  } else if (type == MessageType::held && std::exchange(awaits_rdma_qp_, false)) {
+    has_rdma_qp_ = true;
+    shared_->post_to_lane(
+        {.kind = LaneEvent::Kind::rdma_qp, .rdma_qp = fields.get<QueueAddress>()});
+  } else if (type == MessageType::recall && std::exchange(has_rdma_qp_, false)) {
+    shared_->post_to_lane({.kind = LaneEvent::Kind::rdma_qp_recalled});
+  } else if (type == MessageType::closed) {
+    on_fin(fields.get<Fin>());
+  }
+}
+
+void LaneControl::want_handle() {
+  if (own_claim_.request()) {
+    on_own_handle({});
+  }
+}
+
+void LaneControl::on_own_handle(const Status& answer) {
+  if (answer) {
+    shared_->post_to_lane({.kind = LaneEvent::Kind::handle, .handle = own_claim_.handle()});
+  } else {
+    on_end(answer.error());
+  }
+}
+
+void LaneControl::want_rdma_qp() {
+  // Here, so that the worker need not sleep on the firmware. It finds any failure for itself.
+  std::ignore = RdmaQp::Access(*shared_->rdma_qp).open();
+  awaits_rdma_qp_ = true;
+  has_rdma_qp_ = false;
+  channel_->send(MessageType::hold);
+}
+
+void LaneControl::on_hold() {
+  if (channel_->backlog() > max_backlog) {
+    on_end({Errc::protocol, "the peer asks for more than it listens to"});
+    return;
+  }
+  recall_timer_.reset();
+  claim_for_peer_.release();
+  if (!fin_sent_ && claim_for_peer_.request()) {
+    on_handle_for_peer({});
+  }
+}
+
+void LaneControl::on_handle_for_peer(const Status& answer) {
+  const auto address = answer ? shared_->rdma_qp->advertise(shared_->rdma_use) : answer.error();
+  if (address) {
+    lent_at_ = Clock::now();
+    channel_->send(MessageType::held, bytes_of(*address));
+  } else if (address.error().code() != Errc::closed) {
+    send_fin({address.error().code()});
+    on_end(address.error());
+  }
+}
+
+void LaneControl::recall_from_peer() {
+  channel_->send(MessageType::recall);
+  recall_timer_ = parts_.loop.after(peer_releases_within, [this] { claim_for_peer_.release(); });
+}
+
+void LaneControl::check_peer() {
+  if (channel_->idle()) {
+    channel_->send(MessageType::ping);
+  }
+}
+
+// The end.
+
+void LaneControl::send_fin(Fin fin) {
+  if (channel_ && !std::exchange(fin_sent_, true)) {
+    channel_->send(MessageType::closed, bytes_of(fin));
+  }
+}
+
+void LaneControl::on_fin(Fin fin) {
+  claim_for_peer_.release();
+  if (!std::exchange(ended_, true)) {
+    const Errc code = errc_from_wire(static_cast<unsigned>(fin.code));
+    const bool memory = code == Errc::bad_key || code == Errc::mapping_failed;
+    shared_->post_to_lane(
+        {.kind = LaneEvent::Kind::ended,
+         .reason = Error(code, memory ? "a copy failed, since its region had been deregistered; "
+                                        "keep regions until their operations and keys have ended"
+                                      : "the peer closed the EFA lane"),
+         .fin = fin});
+  }
+}
+
+void LaneControl::on_end(const Error& reason) {
+  if (!shared_) {
+    const auto on_done = std::move(on_done_);
+    parts_.forget(token_);
+    on_done(reason);
+  } else if (!std::exchange(ended_, true)) {
+    shared_->post_to_lane({.kind = LaneEvent::Kind::ended, .reason = reason});
+  }
+}
+
+}  // namespace railyard::efa

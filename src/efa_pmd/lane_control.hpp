@@ -1,0 +1,83 @@
+#pragma once
+
+#include "efa_pmd/control_channel.hpp"
+#include "efa_pmd/lane_shared.hpp"
+
+namespace railyard::efa {
+
+class Port;
+
+/// The slow path's half of a lane: its handshake, its address handles, and its end.
+class LaneControl final : public ControlChannel::User,
+                          public std::enable_shared_from_this<LaneControl> {
+ public:
+  /// What a link needs of its rail's manager.
+  struct Parts {
+    EventLoop& loop;
+    const Nic& nic;
+    AddressHandleTable& handles;
+    /// Lets go of the link with this token.
+    Function<void(std::uint32_t)> forget;
+  };
+
+  LaneControl(const Parts& parts, std::uint32_t token, const Gid& peer);
+  virtual ~LaneControl();
+
+  void connect(ControlChannels& channels, const Metadata& peer, std::shared_ptr<Port> port,
+               Bytes ticket, Function<void(Result<pmd::Connection>)> on_done);
+  /// Does nothing once `on_done` has run.
+  void give_up();
+  std::unique_ptr<pmd::Lane> accept(ControlChannel::Ref channel, const LaneOffer& offer, Port& port,
+                                    Bytes ticket);
+
+  // From the lane.
+
+  void want_handle();
+  void release_handle() { own_claim_.release(); }
+  void want_rdma_qp();
+  void release_rdma_qp() { channel_->send(MessageType::released); }
+  /// Ends the lane if its far end has gone.
+  void check_peer();
+  /// Only the first counts.
+  void send_fin(Fin fin);
+  void on_lane_gone() { parts_.forget(token_); }
+
+ private:
+  void on_message(MessageType type, Decoder fields) override;
+  void on_end(const Error& reason) override;
+
+  void send_offer(MessageType type, const Port& port, Bytes ticket);
+  void on_answer(MessageType type, Decoder fields);
+  std::unique_ptr<pmd::Lane> make_lane(const LaneOffer& offer, const Port& port);
+  void on_own_handle(const Status& answer);
+  void on_hold();
+  void on_handle_for_peer(const Status& answer);
+  void recall_from_peer();
+  void on_fin(Fin fin);
+
+  const Parts& parts_;
+  std::uint32_t token_;
+  ControlChannel::Ref channel_;
+  std::shared_ptr<LaneShared> shared_;  ///< once there is a lane
+
+  // While it connects.
+  std::shared_ptr<Port> port_;
+  Function<void(Result<pmd::Connection>)> on_done_;
+
+  Deadline lent_at_{};
+  // These keep a peer from filling the mailroom with answers to nothing.
+  bool awaits_rdma_qp_ = false;
+  bool has_rdma_qp_ = false;
+  bool fin_sent_ = false;
+  bool ended_ = false;
+  Subscription recall_timer_;
+  AddressHandleTable::Claim own_claim_;
+  /// A device serves RDMA only to those for whom it has a handle.
+  AddressHandleTable::Claim claim_for_peer_;
+};
+
+/// Nothing, if it is malformed. The ticket follows it.
+std::optional<LaneOffer> read_offer(Decoder& fields);
+void refuse(ControlChannel& channel, const Error& reason);
+
+}  // namespace railyard::efa

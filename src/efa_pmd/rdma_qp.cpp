@@ -1,0 +1,76 @@
+#include "efa_pmd/rdma_qp.hpp"
+
+#include <algorithm>
+
+namespace railyard::efa {
+namespace {
+
+constexpr unsigned wanted_rdma_qp_depth = 512;
+
+}  // namespace
+
+RdmaQp::RdmaQp(std::shared_ptr<const Nic> nic, std::shared_ptr<PortInbox> inbox)
+    : nic_(std::move(nic)),
+      inbox_(std::move(inbox)),
+      depth_(std::min(wanted_rdma_qp_depth, nic_->max_sends)) {}
+
+Result<QueueAddress> RdmaQp::advertise(LaneUse& rdma_use) {
+  const std::scoped_lock lock(mutex_);
+  if (const Status opened = rdma_use.revoked ? Error(Errc::closed) : open(); !opened) {
+    return opened.error();
+  }
+  rdma_use.advertised = generation_;
+  return srd_->address();
+}
+
+bool RdmaQp::revoke(LaneUse& rdma_use) {
+  const std::scoped_lock lock(mutex_);
+  rdma_use.revoked = true;
+  return rdma_use.advertised == generation_;
+}
+
+void RdmaQp::fence(LaneUse& rdma_use, bool both_ways) {
+  const std::scoped_lock lock(mutex_);
+  rdma_use.revoked = true;
+  if (rdma_use.advertised == generation_ || rdma_use.read_for_peer == generation_ ||
+      (both_ways && rdma_use.posted == generation_)) {
+    replace();
+  }
+}
+
+void RdmaQp::shut() {
+  const std::scoped_lock lock(mutex_);
+  shut_ = true;
+  retire();
+}
+
+Status RdmaQp::open() {
+  if (shut_) {
+    return Error(Errc::closed);
+  }
+  if (!srd_) {
+    auto made = Srd::create(nic_, {.sends = depth_, .copies = true});
+    if (Status watched = made ? inbox_->watch((*made)->fd()) : made.error(); !watched) {
+      return watched;
+    }
+    srd_ = std::move(*made);
+  }
+  return {};
+}
+
+void RdmaQp::replace() {
+  // The old one goes last, or the new one would get its number. If there is no room for both, the
+  // next use tries again.
+  const auto old = retire();
+  std::ignore = open();
+}
+
+std::unique_ptr<Srd> RdmaQp::retire() {
+  ++generation_;
+  if (srd_) {
+    inbox_->forget(srd_->fd());
+  }
+  return std::move(srd_);
+}
+
+}  // namespace railyard::efa

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <mutex>
+
+#include "efa_pmd/port_inbox.hpp"
+#include "efa_pmd/srd.hpp"
+
+namespace railyard::efa {
+
+/// The queue pair through which all of a port's RDMA passes, in both directions. SRD has no
+/// connection to break, so the only way to stop a copy is to replace this queue pair with one of
+/// another number and qkey. Frames have their own, and never notice. Any thread may use it.
+class RdmaQp : Immovable {
+ public:
+  /// One lane's dealings with the door, which alone touches it. Generations count from 1.
+  struct LaneUse {
+    bool revoked = false;
+    std::uint64_t advertised = 0;     ///< the generation that the peer was last told of
+    std::uint64_t read_for_peer = 0;  ///< the one through which the lane last read for the peer
+    std::uint64_t posted = 0;         ///< the one to which it last posted any copy
+  };
+
+  /// The worker's use of the queue pair. It keeps other threads from replacing it meanwhile.
+  class Access {
+   public:
+    explicit Access(RdmaQp& rdma_qp) : lock_(rdma_qp.mutex_), rdma_qp_(rdma_qp) {}
+
+    /// Null if there is none, and none could be made.
+    [[nodiscard]] Srd* srd() const { return rdma_qp_.srd_.get(); }
+    [[nodiscard]] std::uint64_t generation() const { return rdma_qp_.generation_; }
+    Status open() { return rdma_qp_.open(); }
+    void replace() { rdma_qp_.replace(); }
+
+   private:
+    std::scoped_lock<std::mutex> lock_;
+    RdmaQp& rdma_qp_;
+  };
+
+  RdmaQp(std::shared_ptr<const Nic> nic, std::shared_ptr<PortInbox> inbox);
+
+  [[nodiscard]] unsigned depth() const { return depth_; }
+
+  /// Where the peer may aim its copies. `Errc::closed` if the pass has been revoked.
+  Result<QueueAddress> advertise(LaneUse& rdma_use);
+  /// Says whether the peer knows the present queue pair.
+  bool revoke(LaneUse& rdma_use);
+  /// Revokes the pass, and replaces the queue pair if the peer could still use it.
+  /// With `both_ways`, also if a copy of the lane's own could still be in it.
+  void fence(LaneUse& rdma_use, bool both_ways);
+  /// For good.
+  void shut();
+
+ private:
+  Status open();
+  void replace();
+  std::unique_ptr<Srd> retire();
+
+  std::shared_ptr<const Nic> nic_;
+  std::shared_ptr<PortInbox> inbox_;
+  unsigned depth_;
+  std::mutex mutex_;
+  std::unique_ptr<Srd> srd_;  ///< made on first use
+  std::uint64_t generation_ = 1;
+  bool shut_ = false;
+};
+
+}  // namespace railyard::efa

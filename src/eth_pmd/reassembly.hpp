@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+
+#include "eth_pmd/wire.hpp"
+
+namespace railyard::eth {
+
+/// Puts together the frames that come to one worker in pieces. It asks for nothing again: a frame
+/// that has lost a piece gives way to later ones, and the session sends it anew.
+class Reassembly : Immovable {
+ public:
+  /// Whether a piece of `size` bytes can be what its header says, on a lane with such packets.
+  static bool is_plausible(const Headers& headers, std::size_t size, std::size_t packet_size);
+  /// For a plausible piece. The whole frame, valid until the next call, if this completes one.
+  Bytes add(const Headers& headers, Bytes fragment, std::size_t packet_size);
+
+ private:
+  static constexpr std::size_t capacity = 128;
+
+  struct Key {
+    LaneKey lane = 0;
+    std::uint16_t frame = 0;
+    std::uint8_t fragments = 0;  ///< 0 if the place is free
+
+    bool operator==(const Key&) const = default;
+  };
+  struct Frame {
+    alignas(8) std::array<std::byte, pmd::standard_frame_size> bytes;
+    std::size_t size;
+    unsigned missing;  ///< a bit for each piece
+  };
+
+  std::size_t place_of(const Key& name);
+
+  std::array<Key, capacity> names_{};
+  std::size_t newest_ = 0;
+  // Its pages are touched only as they are used.
+  std::unique_ptr<std::array<Frame, capacity>> frames_ =
+      std::make_unique_for_overwrite<std::array<Frame, capacity>>();
+};
+
+}  // namespace railyard::eth
