@@ -89,7 +89,7 @@ class ReceivePool : Immovable {
   /// Says which turn the buffer had: they count from 1, in the order of posting.
   std::uint64_t give(std::uint64_t id) {
     if (ring_ != nullptr) {
-      ring_->give(index_of(id));
+      ring_->give(static_cast<std::uint16_t>(id));
       return 0;
     }
     Buffer& buffer = buffers_[index_of(id)];

@@ -94,6 +94,7 @@ Lane::Lane(std::shared_ptr<LaneShared> shared)
       gate_(std::make_shared<Gate>(shared_->in, shared_->out)) {}
 
 Lane::~Lane() {
+  unlink();  // The list may be the send queue's, which `shared_` keeps alive.
   fence_peer();
   shared_->abandon();
 }
@@ -112,7 +113,95 @@ void Lane::start(SendPool& pool, List<Lane>& closing, pmd::LaneUser* user) {
   user_ = user;
   delivering_ = user != nullptr;
   stage_ = Stage::open;
-  wqe_limit_ = queue_.direct() ? mlx5::InlineWqe::max_frame_size : 0;
+}
+
+void Lane::set_ready() {
+  claimed_wqe_ = true;
+  ready_ = wqe_.frame();
+  ready_end_ = ready_ + mlx5::InlineWqe::max_frame_size;
+  queue_.keep_room_for(*this);
+}
+
+std::byte* Lane::make_room(std::size_t size) {
+  const bool fits_wqe = queue_.direct() && size <= mlx5::InlineWqe::max_frame_size;
+  const auto has_room = [&] {
+    return stage_ == Stage::open && queue_.has_room(SendQueue::frame_slots) &&
+           (fits_wqe || take_buffer());
+  };
+  if (!has_room()) [[unlikely]] {
+    queue_.flush();  // Frames that are held back would never make room.
+    if (!has_room()) {
+      pool_->note_shortage();
+      return nullptr;
+    }
+  }
+  if (fits_wqe) {
+    set_ready();
+    return ready_;
+  }
+  // If this claim is not committed, the next one must come here to set `claimed_wqe_` again.
+  clear_ready();
+  claimed_wqe_ = false;
+  return claimed_->data();
+}
+
+bool Lane::take_buffer() {
+  if (claimed_ == nullptr) {
+    claimed_ = pool_->take(held_buffers_);
+    if (claimed_ == nullptr) {
+      return false;
+    }
+    claimed_->lane = this;
+    ++held_buffers_;
+  }
+  return true;
+}
+
+void Lane::commit(std::size_t size, pmd::Flush when) {
+  if (when != pmd::Flush::now || !claimed_wqe_ || !queue_.try_send_inline(wqe_, size))
+      [[unlikely]] {
+    commit_general(size, when);
+  }
+}
+
+[[gnu::noinline]] void Lane::commit_general(std::size_t size, pmd::Flush when) {
+  if (claimed_wqe_) {
+    queue_.add_inline(wqe_, size);
+  } else {
+    queue_.add_buffer(*std::exchange(claimed_, nullptr), size, destination_);
+    if (stage_ == Stage::open && linked()) {
+      set_ready();  // The queue still lists the lane, so it has kept room.
+    }
+  }
+  if (when == pmd::Flush::now) {
+    queue_.flush();
+  }
+}
+
+pmd::CopyState Lane::read(std::span<const pmd::Copy> copies, std::uint64_t cookie) {
+  return copy(false, copies, cookie);
+}
+
+pmd::CopyState Lane::write(std::span<const pmd::Copy> copies, std::uint64_t cookie) {
+  return copy(true, copies, cookie);
+}
+
+pmd::CopyState Lane::copy(bool write, std::span<const pmd::Copy> copies, std::uint64_t cookie) {
+  if (copies.empty()) {
+    return pmd::CopyState::done;
+  }
+  if (stage_ != Stage::open || !queue_.send_copies(*this, destination_, write, copies, cookie)) {
+    return pmd::CopyState::busy;
+  }
+  ++batches_;
+  return pmd::CopyState::posted;
+}
+
+void Lane::on_batch_done(std::uint64_t cookie) {
+  --batches_;
+  if (delivering_) {
+    user_->on_copied(cookie);
+  }
 }
 
 std::optional<pmd::RemoteMemory> Lane::expose(const pmd::LocalMemory& memory) {
@@ -154,7 +243,7 @@ void Lane::begin_closing() {
     return;
   }
   stage_ = Stage::closing;
-  wqe_limit_ = 0;
+  clear_ready();
   closing_->push_back(*this);
   if (!qp().pair().is_shared()) {
     qp().stop();

@@ -8,16 +8,17 @@
 
 namespace railyard::ib {
 
-/// The sending side of a lane, and its end. Its bay receives for it.
+/// Sends a lane's frames and copies, and closes it. Its `SrqGroup` receives for it. With direct
+/// queues, a short frame is built in the lane's own WQE, which is the ready room while the send
+/// queue can take it. The lane's hook lists it with that queue, and later with the closing lanes.
 ///
-/// On RC, closing it stops its queue pair. On XRC that would cost other lanes theirs, so each side
-/// lets its copies finish and then says so; only if that takes too long are queue pairs stopped.
+/// On RC, closing a lane stops its queue pair. On XRC other lanes share that, so each side lets its
+/// copies finish and then sends a FIN. The queue pairs are stopped only if that takes too long.
 class Lane final : public pmd::Lane, public ListHook<> {
  public:
   explicit Lane(std::shared_ptr<LaneShared> shared);
   ~Lane() override;
 
-  std::byte* make_room(std::size_t size) override;
   void commit(std::size_t size, pmd::Flush when) override;
   void flush() override { queue_.flush(); }
 
@@ -29,11 +30,11 @@ class Lane final : public pmd::Lane, public ListHook<> {
 
   void close() override;
 
-  // For the bay.
+  // For its `SrqGroup`.
 
   [[nodiscard]] const LaneShared& shared() const { return *shared_; }
   [[nodiscard]] ConnectedQp& qp() const { return *shared_->out; }
-  /// It joins `closing` when it begins to close. `user` is null for one that was never attached.
+  /// The lane joins `closing` when it begins to close. `user` is null if it was never attached.
   void start(SendPool& pool, List<Lane>& closing, pmd::LaneUser* user);
   void deliver(Bytes frame) {
     if (delivering_) [[likely]] {
@@ -42,14 +43,15 @@ class Lane final : public pmd::Lane, public ListHook<> {
   }
   void on_fin(bool rail_ok);
   void close_if_stopped();
-  /// Until it has ended. `caught_up`: the completion queue was found empty.
+  /// Call it in each poll until `has_ended`. `caught_up` says that the completion queue is empty.
   void advance_close(Deadline now, bool caught_up);
   [[nodiscard]] bool has_ended() const { return stage_ == Stage::ended; }
-  /// After that: says its farewell if it still can, and whether nothing is left to do.
+  /// For a lane that has ended: sends its FIN if that is still due, and says whether it is done.
   bool can_destroy();
 
   // For its send queue.
 
+  void clear_ready() { ready_end_ = ready_; }
   void on_buffer_returned() { --held_buffers_; }
   void on_batch_done(std::uint64_t cookie);
   void on_batch_abandoned() { --batches_; }
@@ -57,8 +59,9 @@ class Lane final : public pmd::Lane, public ListHook<> {
  private:
   enum class Stage : std::uint8_t { unstarted, open, closing, ended };
 
-  std::byte* claim_otherwise(std::size_t size);
-  void commit_otherwise(std::size_t size, pmd::Flush when);
+  std::byte* make_room(std::size_t size) override;
+  void set_ready();
+  void commit_general(std::size_t size, pmd::Flush when);
   bool take_buffer();
   pmd::CopyState copy(bool write, std::span<const pmd::Copy> copies, std::uint64_t cookie);
   void begin_closing();
@@ -69,9 +72,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   [[nodiscard]] Error closing_reason() const;
 
   SendQueue& queue_;
-  /// Frames up to this size are built in `wqe_`. 0 unless it is open, and its queue direct.
-  std::size_t wqe_limit_ = 0;
-  bool claimed_wqe_ = false;
+  bool claimed_wqe_ = false;  ///< the last claim is in `wqe_`, and not in `claimed_`
   bool delivering_ = false;
   Stage stage_ = Stage::unstarted;
   pmd::LaneUser* user_ = nullptr;

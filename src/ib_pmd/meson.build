@@ -8,7 +8,6 @@ sources = files(
   'cm_request.cpp',
   'connect.cpp',
   'connected_qp.cpp',
-  'datapath.cpp',
   'devices.cpp',
   'lane.cpp',
   'lane_shared.cpp',

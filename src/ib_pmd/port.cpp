@@ -37,7 +37,19 @@ pmd::Lane& Port::attach(std::unique_ptr<pmd::Lane> lane, pmd::LaneUser& user) {
   return opened_[static_cast<std::size_t>(transport)].load()->attach(std::move(own), user);
 }
 
-std::size_t Port::check_state(Deadline now) {
+std::size_t Port::poll(Deadline now) {
+  std::size_t work = 0;
+  if (spec_.waker->woken()) [[unlikely]] {
+    work += check_state(now);
+  }
+#pragma GCC unroll 2
+  for (SrqGroup* const srq_group : polled_) {
+    work += srq_group != nullptr ? srq_group->poll(now) : 0;
+  }
+  return work;
+}
+
+[[gnu::noinline]] std::size_t Port::check_state(Deadline now) {
   spec_.waker->acknowledge();
   std::size_t work = 0;
   for (std::size_t index = 0; index < polled_.size(); ++index) {

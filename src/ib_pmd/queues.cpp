@@ -109,7 +109,8 @@ Result<std::shared_ptr<Queues>> create_for_verbs(const Queues::Spec& spec) {
   const verbs::Device& device = *spec.device;
   const auto max_entries = static_cast<unsigned>(device.limits().max_cqe);
   const unsigned receive_buffers = spec.port.receive_credits + receive_margin;
-  const unsigned common_entries = receive_buffers + shared_entries;
+  // A poll holds its entries while their callbacks send, and so cause others.
+  const unsigned common_entries = receive_buffers + shared_entries + poll_budget;
   if (receive_buffers > static_cast<unsigned>(device.limits().max_srq_wr) ||
       common_entries + entries_per_lane > max_entries) {
     return fail(Errc::bad_config, "the queues of {} cannot hold {} receive credits; use fewer",

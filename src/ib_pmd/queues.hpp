@@ -24,6 +24,8 @@ inline constexpr unsigned send_queue_depth = 255;
 inline constexpr unsigned shared_send_queue_depth = 1023;
 inline constexpr unsigned own_entries = 24;
 inline constexpr unsigned shared_entries = 4096;
+/// The most completions that one poll handles.
+inline constexpr unsigned poll_budget = 32;
 
 /// A rail's XRC domain, which keeps its device open.
 using XrcDomain = std::shared_ptr<ibv_xrcd>;

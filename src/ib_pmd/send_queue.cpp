@@ -1,5 +1,8 @@
 #include "ib_pmd/send_queue.hpp"
 
+#include <algorithm>
+
+#include "base/units.hpp"
 #include "ib_pmd/lane.hpp"
 
 namespace railyard::ib {
@@ -8,6 +11,140 @@ void SendQueue::start(SendPool& pool, Function<void(int)> on_refusal) {
   pool_ = &pool;
   on_refusal_ = std::move(on_refusal);
   return_cq_quota();
+}
+
+void SendQueue::keep_room_for(Lane& lane) { ready_lanes_.push_back(lane); }
+
+[[gnu::noinline]] void SendQueue::borrow_or_clear_ready() {
+  if (!ready_lanes_.empty() && !borrow(frame_slots)) {
+    while (Lane* const lane = ready_lanes_.pop_front()) {
+      lane->clear_ready();
+    }
+  }
+}
+
+bool SendQueue::borrow(unsigned slots) {
+  const std::uint64_t wanted = issued_ + slots - completed_;
+  if (stopped_ || wanted > depth_ || wanted > cq_quota_ + pool_->spare_entries) {
+    return false;
+  }
+  const auto more = static_cast<unsigned>(
+      std::min<std::uint64_t>(round_up(wanted - cq_quota_, signal_interval), pool_->spare_entries));
+  pool_->spare_entries -= more;
+  cq_quota_ += more;
+  limit_ = completed_ + std::min(cq_quota_, depth_);
+  return true;
+}
+
+/// It leaves the room that `keep_room` has promised.
+void SendQueue::return_cq_quota() {
+  const auto needed = static_cast<unsigned>(
+      std::clamp<std::uint64_t>(issued_ + frame_slots - completed_, own_entries, cq_quota_));
+  pool_->spare_entries += std::exchange(cq_quota_, needed) - needed;
+  limit_ = stopped_ ? 0 : completed_ + std::min(cq_quota_, depth_);
+}
+
+void SendQueue::add_buffer(SendBuffer& buffer, std::size_t size, Destination destination) {
+  last_ = issued_++;
+  buffer.sge.length = static_cast<std::uint32_t>(size);
+  buffer.request.wr_id = issued_;
+  const bool goes_inline = !direct() && size <= inline_size_;
+  // A buffer comes back only with a completion, unless its bytes were copied inline.
+  signal_at_ = goes_inline ? signal_at_ : 0;
+  if (direct()) {
+    ring_->add_send(last_, destination, buffer.sge);
+    in_flight_.push_back(buffer);
+    keep_room();
+    return;
+  }
+  buffer.request.send_flags = goes_inline ? unsigned{IBV_SEND_INLINE} : 0U;
+  buffer.request.imm_data = htobe32(destination.token);
+  buffer.request.qp_type.xrc.remote_srqn = destination.srq;
+  buffer.request.next = nullptr;
+  if (unposted_.front() != nullptr) {
+    unposted_.back().request.next = &buffer.request;
+  }
+  unposted_.push_back(buffer);
+}
+
+void SendQueue::post_frames() {
+  if (unposted_.front() == nullptr || stopped_) {
+    return;
+  }
+  if (take_signal()) {
+    unposted_.back().request.send_flags |= IBV_SEND_SIGNALED;
+  }
+  post(unposted_.front()->request);
+  while (unposted_.front() != nullptr) {
+    SendBuffer& buffer = unposted_.pop_front();
+    if ((buffer.request.send_flags & IBV_SEND_INLINE) != 0) {
+      give_back(buffer);
+    } else {
+      in_flight_.push_back(buffer);
+    }
+  }
+}
+
+int SendQueue::post(ibv_send_wr& first) {
+  ibv_send_wr* refused = nullptr;
+  const int error = ibv_post_send(pair_, &first, &refused);
+  if (error != 0) [[unlikely]] {
+    stop();
+    on_refusal_(error);
+  }
+  return error;
+}
+
+void SendQueue::give_back(SendBuffer& buffer) {
+  buffer.lane->on_buffer_returned();
+  pool_->give(buffer);
+}
+
+bool SendQueue::send_copies(Lane& lane, Destination destination, bool write,
+                            std::span<const pmd::Copy> copies, std::uint64_t cookie) {
+  flush();  // verbs must be given requests in the order of their numbers
+  if (batches_posted_ - batches_completed_ == batches_.size() ||
+      !has_room(static_cast<unsigned>(copies.size()))) {
+    return false;
+  }
+  batches_[batches_posted_++ % batches_.size()] = {
+      .first = issued_ + 1, .last = issued_ + copies.size(), .cookie = cookie, .lane = &lane};
+  signal_at_ = 0;
+  if (!direct()) {
+    post_copies(destination, write, copies);
+    return true;
+  }
+  for (const pmd::Copy& one : copies) {
+    last_ = issued_++;
+    ring_->add_copy(last_, destination, write, one);
+  }
+  ring();
+  keep_room();
+  return true;
+}
+
+void SendQueue::post_copies(Destination destination, bool write,
+                            std::span<const pmd::Copy> copies) {
+  std::array<ibv_send_wr, pmd::max_copies> requests;
+  std::array<ibv_sge, pmd::max_copies> sges;
+  for (std::size_t index = 0; index < copies.size(); ++index) {
+    const pmd::Copy& one = copies[index];
+    sges[index] = {.addr = reinterpret_cast<std::uintptr_t>(one.local),
+                   .length = static_cast<std::uint32_t>(one.size),
+                   .lkey = static_cast<std::uint32_t>(one.local_key)};
+    const bool last = index + 1 == copies.size();
+    ibv_send_wr& request = requests[index];
+    request.wr_id = ++issued_;
+    request.next = last ? nullptr : &requests[index + 1];
+    request.sg_list = &sges[index];
+    request.num_sge = 1;
+    request.opcode = write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+    request.send_flags = last && take_signal() ? unsigned{IBV_SEND_SIGNALED} : 0U;
+    request.wr.rdma = {.remote_addr = one.remote,
+                       .rkey = static_cast<std::uint32_t>(one.remote_key)};
+    request.qp_type.xrc.remote_srqn = destination.srq;
+  }
+  post(requests.front());
 }
 
 bool SendQueue::send_token(Destination destination) {
@@ -20,6 +157,7 @@ bool SendQueue::send_token(Destination destination) {
   if (direct()) {
     ring_->add_send(last_, destination, {});
     ring();
+    keep_room();
     return true;
   }
   ibv_send_wr request{};
@@ -29,6 +167,29 @@ bool SendQueue::send_token(Destination destination) {
   request.imm_data = htobe32(destination.token);
   request.qp_type.xrc.remote_srqn = destination.srq;
   return post(request) == 0;
+}
+
+void SendQueue::complete(const Completion& completion) {
+  // A ring reports only the low 16 bits of a request's first block.
+  const std::uint64_t number =
+      direct() ? completed_ + static_cast<std::uint16_t>(completion.id - completed_) + 1
+               : completion.id;
+  if (completion.status != IBV_WC_SUCCESS || number == marker_) [[unlikely]] {
+    marker_returned_ = marker_returned_ || number == marker_;
+    on_failure(number, number == marker_ ? IBV_WC_WR_FLUSH_ERR : completion.status);
+    return;
+  }
+  completed_ = number;
+  return_cq_quota();
+  while (in_flight_.front() != nullptr && in_flight_.front()->request.wr_id <= number) {
+    give_back(in_flight_.pop_front());
+  }
+  // Every batch ends in a signalled request, so a completion ends at most one.
+  const Batch& oldest = batches_[batches_completed_ % batches_.size()];
+  if (batches_completed_ != batches_posted_ && oldest.last == number) {
+    ++batches_completed_;
+    oldest.lane->on_batch_done(oldest.cookie);
+  }
 }
 
 void SendQueue::on_failure(std::uint64_t number, ibv_wc_status status) {
@@ -47,6 +208,7 @@ void SendQueue::stop() {
   stopped_ = true;
   limit_ = 0;
   rung_ = issued_;
+  borrow_or_clear_ready();
 }
 
 bool SendQueue::post_marker() {

@@ -2,19 +2,20 @@
 
 #include <array>
 
+#include "base/list.hpp"
 #include "ib_pmd/buffers.hpp"
 #include "ib_pmd/mlx5/send_ring.hpp"
 
 namespace railyard::ib {
 
-/// A queue pair's requests, through verbs or written straight into mlx5's ring. One lane uses an RC
-/// queue pair's, and many an XRC initiator's. The worker owns it.
+/// A queue pair's work requests, posted through verbs or written straight into mlx5's ring. An RC
+/// queue pair's serves one lane, and an XRC initiator's serves many. The worker owns it.
 ///
-/// A request's number is one more than the places before it, which are blocks in a ring and whole
-/// requests in verbs. Its per-message code is in datapath.cpp.
+/// It counts in slots, which are blocks in mlx5's ring and whole requests in verbs. A request's
+/// number is one more than the slots before it.
 class SendQueue : Immovable {
  public:
-  /// What a frame can take.
+  /// The most slots that one frame takes.
   static constexpr unsigned frame_slots = mlx5::InlineWqe::max_blocks;
 
   SendQueue(ibv_qp* pair, unsigned depth, unsigned inline_size, std::optional<mlx5::SendRing> ring)
@@ -25,16 +26,29 @@ class SendQueue : Immovable {
 
   [[nodiscard]] bool direct() const { return ring_.has_value(); }
   [[nodiscard]] bool has_room(unsigned slots) { return issued_ + slots <= limit_ || borrow(slots); }
-  /// For a frame, without borrowing.
-  [[nodiscard]] bool has_spare_room() const { return issued_ + frame_slots <= limit_; }
+  /// From now on the queue keeps room for a frame, or else calls `Lane::clear_ready`. It must have
+  /// that room now.
+  void keep_room_for(Lane& lane);
 
-  // After either. Frames wait for `flush`.
+  // These three need room for a frame. The first two hold it back until `flush`.
 
-  void add_wqe(const mlx5::InlineWqe& wqe, std::size_t size) {
+  void add_buffer(SendBuffer& buffer, std::size_t size, Destination destination);
+  void add_inline(mlx5::InlineWqe& wqe, std::size_t size) {
     last_ = issued_;
-    issued_ += ring_->add_inline(last_, wqe, size);
+    issued_ += ring_->add_inline(last_, wqe.finish(last_, size, false), wqe.length(size));
+    keep_room();
   }
-  void add_frame(SendBuffer& buffer, std::size_t size, Destination destination);
+  /// The fast path: `add_inline` and `flush` in one. Returns false, having done nothing, if the
+  /// frame needs over two blocks or others are held back.
+  bool try_send_inline(mlx5::InlineWqe& wqe, std::size_t size) {
+    const std::size_t length = wqe.length(size);
+    if (issued_ != rung_ || length > 2 * mlx5::block_size) [[unlikely]] {
+      return false;
+    }
+    length <= mlx5::block_size ? send_inline<1>(wqe, size) : send_inline<2>(wqe, size);
+    return true;
+  }
+
   void flush() {
     if (!direct()) {
       post_frames();
@@ -42,16 +56,8 @@ class SendQueue : Immovable {
       ring();
     }
   }
-  /// `add_wqe` and `flush` in one, for the shortest frames. False if it did nothing.
-  bool send_alone(const mlx5::InlineWqe& wqe, std::size_t size) {
-    const std::uint64_t at = issued_;
-    if (at != rung_ || at + 1 >= signal_at_ || !ring_->send_alone(at, wqe, size)) [[unlikely]] {
-      return false;
-    }
-    issued_ = rung_ = at + 1;
-    return true;
-  }
-  /// False if there is no room.
+  // These two return false if there is no room.
+
   bool send_copies(Lane& lane, Destination destination, bool write,
                    std::span<const pmd::Copy> copies, std::uint64_t cookie);
   bool send_token(Destination destination);
@@ -59,18 +65,18 @@ class SendQueue : Immovable {
   /// Takes a completion of one of its requests, or of its marker.
   void complete(const Completion& completion);
 
-  // The end, after the queue pair has gone to its error state.
+  // These drain the queue, after the queue pair has gone to its error state.
 
   void stop();
-  /// Every other completion comes before this one's. False if it was refused.
+  /// Posts the drain marker, a request that completes after all others. False if it was refused.
   bool post_marker();
   [[nodiscard]] bool marker_returned() const { return marker_returned_; }
-  /// Gives back all that it holds.
+  /// Gives back all buffers and borrowed entries, and abandons the batches.
   void finish();
   [[nodiscard]] bool finished() const { return finished_; }
-  /// That of the first completion that failed other than by being flushed.
+  /// The status of the first completion that failed other than by being flushed.
   [[nodiscard]] ibv_wc_status failure() const { return failure_; }
-  /// Whether that was a copy of another lane's.
+  /// Whether the queue failed on a copy of another lane's.
   [[nodiscard]] bool failed_for_other_than(const Lane& lane) const {
     return failed_lane_ != nullptr && failed_lane_ != &lane;
   }
@@ -83,9 +89,24 @@ class SendQueue : Immovable {
     Lane* lane;
   };
 
+  template <unsigned blocks>
+  void send_inline(mlx5::InlineWqe& wqe, std::size_t size) {
+    const std::uint64_t at = issued_;
+    issued_ = rung_ = at + blocks;
+    ring_->post<blocks>(at, wqe.finish(at, size, take_signal()));
+    keep_room();
+  }
+  /// Runs after each request is added, so that a ready lane never has to ask for room.
+  void keep_room() {
+    if (issued_ + frame_slots > limit_) [[unlikely]] {
+      borrow_or_clear_ready();
+    }
+  }
+  void borrow_or_clear_ready();
+  /// Takes entries of the completion queue from the pool, enough for `slots` more slots.
   bool borrow(unsigned slots);
   void return_cq_quota();
-  /// Whether the last request must be signalled.
+  /// Returns whether the last request must be signalled, and if so starts the next interval.
   bool take_signal() {
     if (issued_ < signal_at_) [[likely]] {
       return false;
@@ -106,20 +127,21 @@ class SendQueue : Immovable {
   void give_back(SendBuffer& buffer);
   void on_failure(std::uint64_t number, ibv_wc_status status);
 
-  /// So short that a queue which is out of room always has a completion on its way.
+  /// This is short enough that a full queue always has a completion on its way.
   static constexpr unsigned signal_interval = 16;
   static_assert(signal_interval + 2 * frame_slots <= own_entries);
 
   std::uint64_t issued_ = 0;
   std::uint64_t limit_ = 0;  ///< what `issued_` may reach without borrowing
-  std::uint64_t last_ = 0;   ///< the places before the last request
-  std::uint64_t rung_ = 0;
+  std::uint64_t last_ = 0;   ///< the slots before the last request
+  std::uint64_t rung_ = 0;   ///< `issued_` at the last doorbell
   std::uint64_t signal_at_ = signal_interval;
   std::optional<mlx5::SendRing> ring_;
 
   std::uint64_t completed_ = 0;
-  unsigned cq_quota_ = own_entries;  ///< of the completion queue's entries
+  unsigned cq_quota_ = own_entries;  ///< how many entries of the completion queue it may fill
   SendPool* pool_ = nullptr;
+  List<Lane> ready_lanes_;
   SendList unposted_;
   SendList in_flight_;
   ibv_qp* pair_;
@@ -136,7 +158,7 @@ class SendQueue : Immovable {
   std::uint64_t marker_ = 0;
   bool marker_returned_ = false;
   ibv_wc_status failure_ = IBV_WC_SUCCESS;
-  const Lane* failed_lane_ = nullptr;  ///< only to compare
+  const Lane* failed_lane_ = nullptr;  ///< only compared, since it may have gone
 };
 
 }  // namespace railyard::ib

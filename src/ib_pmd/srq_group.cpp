@@ -61,7 +61,9 @@ void SrqGroup::adopt_pending() {
   }
   for (std::shared_ptr<LaneShared>& shared : std::exchange(pending_lanes_, {})) {
     const std::uint32_t token = shared->token;
-    lanes_[token].shared = std::move(shared);
+    LaneEntry& entry = lanes_[token];
+    entry.token = token;
+    entry.shared = std::move(shared);
   }
 }
 
@@ -72,6 +74,128 @@ Lane& SrqGroup::attach(std::unique_ptr<Lane> lane, pmd::LaneUser& user) {
   entry.lane = std::move(lane);
   queues_->waker->wake();
   return *entry.lane;
+}
+
+inline SrqGroup::LaneEntry* SrqGroup::find_receiver(std::uint32_t token) {
+  LaneEntry* const cached = cache_slot(token);
+  if (cached != nullptr && cached->token == token) [[likely]] {
+    return cached;
+  }
+  return cache_receiver(token);
+}
+
+[[gnu::noinline]] SrqGroup::LaneEntry* SrqGroup::cache_receiver(std::uint32_t token) {
+  const auto found = lanes_.find(token);
+  if (found == lanes_.end() || found->second.receiving == nullptr) {
+    return nullptr;
+  }
+  return cache_slot(token) = &found->second;
+}
+
+[[gnu::noinline]] std::size_t SrqGroup::read_ring() {
+  using Ring = mlx5::CompletionRing;
+  Ring& ring = *queues_->completion_ring;
+  mlx5::ReceiveRing& receives = *queues_->receive_ring;
+  std::size_t count = 0;
+  do {
+    const mlx5_cqe64& cqe = ring.pop();
+    const LaneEntry* entry = nullptr;
+    if (Ring::has_frame(cqe) && Ring::size_of(cqe) != 0) [[likely]] {
+      entry = find_receiver(Ring::token_of(cqe));
+    }
+    if (entry != nullptr) [[likely]] {
+      entry->receiving->deliver(ring.frame_of(cqe));
+      receives.give(Ring::buffer_of(cqe));
+    } else {
+      decode_and_handle(cqe);
+    }
+  } while (++count < poll_budget && !ring.empty());
+  ring.release();
+  receives.ring();
+  return count;
+}
+
+[[gnu::noinline]] void SrqGroup::decode_and_handle(const mlx5_cqe64& cqe) {
+  handle(queues_->completion_ring->decode(cqe));
+}
+
+[[gnu::noinline]] std::size_t SrqGroup::poll_verbs(Deadline now) {
+  const bool polls_afresh = fetched_ == 0;
+  fetch_completions();
+  const unsigned count = std::exchange(fetched_, 0);
+  for (const Completion& completion : std::span(completions_).first(count)) {
+    handle(completion);
+  }
+  if (may_have_lost_buffers_ && receive_pool_.lap_ended()) [[unlikely]] {
+    reclaim_buffers();
+  }
+  receive_pool_.post();
+  return has_upkeep() ? finish_poll(now, count, polls_afresh && count < poll_budget) : count;
+}
+
+[[gnu::noinline]] std::size_t SrqGroup::finish_poll(Deadline now, std::size_t count,
+                                                    bool caught_up) {
+  std::size_t work = count;
+  if (!draining_.empty()) {
+    work += drain(now, count == 0);
+  }
+  if (!closing_.empty() || (work != 0 && !lingering_.empty())) {
+    work += end_lanes(now, caught_up);
+  }
+  if (send_pool_.room_returned()) {
+    send_pool_.forget_shortage();
+    ++work;
+  }
+  return work;
+}
+
+void SrqGroup::fetch_completions() {
+  if (fetched_ != 0) {
+    return;
+  }
+  std::array<ibv_wc, poll_budget> entries;
+  const int count =
+      ibv_poll_cq(queues_->completions.get(), static_cast<int>(entries.size()), entries.data());
+  for (; static_cast<int>(fetched_) < count; ++fetched_) {
+    const ibv_wc& entry = entries[fetched_];
+    // A write with immediate data also takes a buffer, and its length is not the buffer's.
+    const bool is_stray = entry.status == IBV_WC_SUCCESS && (entry.wr_id & receive_flag) != 0 &&
+                          (entry.opcode != IBV_WC_RECV || (entry.wc_flags & IBV_WC_WITH_IMM) == 0);
+    completions_[fetched_] = {entry.wr_id, entry.qp_num,
+                              is_stray ? IBV_WC_REM_INV_REQ_ERR : entry.status, entry.byte_len,
+                              be32toh(entry.imm_data)};
+  }
+}
+
+SrqGroup::QpEntry* SrqGroup::find_qp(std::uint32_t qp_num) {
+  const auto found = qps_.find(qp_num);
+  return found != qps_.end() ? &found->second : nullptr;
+}
+
+void SrqGroup::handle_send(const Completion& completion) {
+  // Null if it is late, from a queue pair whose marker was given up on.
+  if (const QpEntry* const entry = find_qp(completion.qp_num)) [[likely]] {
+    if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+      entry->qp->stop();
+    }
+    entry->qp->pair().sends().complete(completion);
+  }
+}
+
+void SrqGroup::handle(const Completion& completion) {
+  if ((completion.id & receive_flag) == 0) {
+    handle_send(completion);
+    return;
+  }
+  LaneEntry* const entry = completion.status == IBV_WC_SUCCESS && completion.size != 0
+                               ? find_receiver(completion.token)
+                               : nullptr;
+  if (entry == nullptr) [[unlikely]] {
+    handle_unusual_receive(completion);
+    return;
+  }
+  entry->receiving->deliver(receive_pool_.frame(completion));
+  entry->last_sequence = receive_pool_.give(completion.id);
 }
 
 bool SrqGroup::prepare_wait() {
@@ -85,14 +209,15 @@ bool SrqGroup::prepare_wait() {
       ring->on_event();
     }
   }
+  // Only later completions raise the event, so look once more after asking for it.
   if (ring) {
     ring->arm();
   } else {
     ibv_req_notify_cq(queues_->completions.get(), 0);
+    fetch_completions();
   }
-  // Only later completions raise the event, so look once more after asking for it.
-  fetch_completions();
-  return fetched_ == 0 && draining_.empty() && closing_.empty() && !send_pool_.room_returned();
+  return (ring ? ring->empty() : fetched_ == 0) && draining_.empty() && closing_.empty() &&
+         !send_pool_.room_returned();
 }
 
 void SrqGroup::handle_unusual_receive(const Completion& completion) {
@@ -156,6 +281,7 @@ std::size_t SrqGroup::check_lanes() {
   for (const Completion& completion : frames) {
     handle(completion);
   }
+  receive_pool_.post();
   return frames.size() - early_frames_.size();
 }
 
@@ -196,6 +322,7 @@ std::size_t SrqGroup::end_lanes(Deadline now, bool queue_is_empty) {
   for (Lane* next = lingering_.front(); next != nullptr;) {
     if (Lane& lane = *std::exchange(next, lingering_.next(*next)); lane.can_destroy()) {
       const std::uint32_t token = lane.shared().token;
+      cache_slot(token) = nullptr;
       lanes_.erase(token);
     }
   }

@@ -12,11 +12,12 @@
 
 namespace railyard::ib {
 
-/// A port's lanes of one kind, RC or XRC, and the queues that they share. The two kinds cannot
-/// share a receive queue, and mlx5's completions do not say which one they took from.
+/// A port's lanes of one transport, RC or XRC, with the shared receive queue (SRQ) and completion
+/// queue that serve them. The transports cannot share an SRQ, and mlx5's completions do not name
+/// theirs. The worker owns it.
 ///
-/// A bay learns of a lane before it can receive, and holds a queue pair until it is drained. So no
-/// completion names a stranger or a reused number. Its per-message code is in datapath.cpp.
+/// The group learns of a lane before that can receive, and holds a queue pair until it is drained.
+/// So no completion names an unknown lane or a reused queue pair number.
 class SrqGroup : Immovable {
  public:
   static Result<std::unique_ptr<SrqGroup>> create(const Queues::Spec& spec);
@@ -24,9 +25,18 @@ class SrqGroup : Immovable {
   ~SrqGroup();
 
   Lane& attach(std::unique_ptr<Lane> lane, pmd::LaneUser& user);
-  /// Follows what has happened to the lanes outside `poll`. Returns how much work that was.
+  /// Acts on what other threads have done to the lanes. Returns how much work that was.
   std::size_t check_state(Deadline now);
-  std::size_t poll(Deadline now);
+  std::size_t poll(Deadline now) {
+    if (!queues_->direct()) {
+      return poll_verbs(now);
+    }
+    const std::size_t count = queues_->completion_ring->empty() ? 0 : read_ring();
+    if (has_upkeep()) [[unlikely]] {
+      return finish_poll(now, count, count < poll_budget);
+    }
+    return count;
+  }
   bool prepare_wait();
 
   // For the slow path.
@@ -37,7 +47,7 @@ class SrqGroup : Immovable {
   [[nodiscard]] std::uint64_t stray_frames() const { return stray_frames_.get(); }
 
  private:
-  /// A queue pair that completes here.
+  /// A queue pair whose requests complete here.
   struct QpEntry : ListHook<> {
     enum class Stage : std::uint8_t {
       running,
@@ -51,12 +61,29 @@ class SrqGroup : Immovable {
   };
 
   struct LaneEntry {
+    std::uint32_t token = 0;
     Lane* receiving = nullptr;        ///< until this is set, its frames are kept
-    std::uint64_t last_sequence = 0;  ///< that of the buffer of its latest frame
+    std::uint64_t last_sequence = 0;  ///< of the buffer that held its latest frame
     std::shared_ptr<LaneShared> shared;
     std::unique_ptr<Lane> lane;
   };
 
+  /// Null unless the lane is attached and takes its frames.
+  LaneEntry* find_receiver(std::uint32_t token);
+  LaneEntry*& cache_slot(std::uint32_t token) {
+    return receiver_cache_[token / (token_flags + 1) % receiver_cache_.size()];
+  }
+  LaneEntry* cache_receiver(std::uint32_t token);
+  /// Handles up to `poll_budget` entries of a direct queue that is not empty, and says how many.
+  std::size_t read_ring();
+  void decode_and_handle(const mlx5_cqe64& cqe);
+  std::size_t poll_verbs(Deadline now);
+  [[nodiscard]] bool has_upkeep() const {
+    return !draining_.empty() || !closing_.empty() || !lingering_.empty() ||
+           send_pool_.room_returned();
+  }
+  /// Does that upkeep after `count` completions. Returns the work of the whole poll.
+  std::size_t finish_poll(Deadline now, std::size_t count, bool caught_up);
   void fetch_completions();
   void handle(const Completion& completion);
   void handle_send(const Completion& completion);
@@ -72,7 +99,11 @@ class SrqGroup : Immovable {
   std::shared_ptr<Queues> queues_;
   SendPool send_pool_;
   ReceivePool receive_pool_;
-  std::array<Completion, 32> completions_{};
+  /// Tokens that are drawn in a row get different slots, so `lanes_` is rarely searched.
+  std::array<LaneEntry*, 256> receiver_cache_{};
+
+  // Only for verbs.
+  std::array<Completion, poll_budget> completions_{};
   unsigned fetched_ = 0;
   bool may_have_lost_buffers_ = false;
 
@@ -80,7 +111,7 @@ class SrqGroup : Immovable {
   std::unordered_map<std::uint32_t, LaneEntry> lanes_;  ///< by token
   List<QpEntry> draining_;
   List<Lane> closing_;
-  /// They have ended, and wait for completions on a queue pair that lives on.
+  /// These lanes have ended, and wait for completions on a queue pair that lives on.
   List<Lane> lingering_;
   /// Frames of lanes that are not attached yet.
   std::vector<Completion> early_frames_;

@@ -69,6 +69,44 @@ TEST_P(Queues, AFailedCopyIsNamed) {
   }
 }
 
+TEST(Mlx5ReadyRoom, StaysReadyAcrossSignalsAndLongFrames) {
+  for (const char* const settings : {"qp=rc", "qp=xrc"}) {
+    Rig rig(mlx5(settings));
+    const Link link = rig.link();
+    expect_working(rig, link);
+    for (std::size_t index = 0; index < 200; ++index) {
+      ASSERT_TRUE(link.near.lane->is_ready_for(128)) << settings << ", frame " << index;
+      const std::string frame = pattern(index, 1 + index);
+      rig.send(link.near, frame);
+      ASSERT_TRUE(rig.receive(link.far) == frame) << settings << ", frame " << index;
+    }
+    link.near.lane->close();
+    EXPECT_FALSE(link.near.lane->is_ready_for(1)) << settings;
+  }
+}
+
+TEST(Mlx5ReadyRoom, GoesWhenAnotherLaneFillsTheSharedQueue) {
+  Rig rig(mlx5("qp=xrc"));
+  const Link idle = rig.link();
+  const Link busy = rig.link();
+  ASSERT_EQ(&pair_of(idle.near), &pair_of(busy.near));
+  expect_working(rig, idle);
+  ASSERT_TRUE(idle.near.lane->is_ready_for(32));
+  // Without a poll, no completion makes room.
+  std::size_t sent = 0;
+  while (sent <= ib::shared_send_queue_depth && busy.near.try_send(pattern(sent, 32))) {
+    ++sent;
+  }
+  EXPECT_EQ(sent, (ib::shared_send_queue_depth - ib::SendQueue::frame_slots) / 2 + 1);
+  EXPECT_FALSE(idle.near.lane->is_ready_for(1));
+  EXPECT_EQ(idle.near.lane->claim(32), nullptr);
+  for (std::size_t index = 0; index < sent; ++index) {
+    ASSERT_TRUE(rig.receive(busy.far) == pattern(index, 32)) << "frame " << index;
+  }
+  expect_working(rig, idle);
+  EXPECT_TRUE(idle.near.lane->is_ready_for(32));
+}
+
 TEST(Mlx5Doorbells, ALoneFrameGoesByBlueFlameAndABurstRingsOnce) {
   for (const char* const settings : {"qp=rc", "qp=xrc"}) {
     Rig rig(mlx5(settings));

@@ -2,7 +2,7 @@
 
 // The layouts here are those of <infiniband/mlx5dv.h>. Every field is big-endian.
 
-#include <span>
+#include <utility>
 
 #include <infiniband/mlx5dv.h>
 
@@ -13,26 +13,23 @@
 
 namespace railyard::ib::mlx5 {
 
-/// A shared receive queue: a linked list, whose tail the device never takes. Entry N always names
-/// buffer N, so posting one again is only relinking it.
+/// A shared receive queue: a linked list whose tail the device never takes. Entry N always names
+/// buffer N, so posting a buffer again only relinks its entry.
 class ReceiveRing {
  public:
-  /// Uses `count` + 1 buffers from `first` on, and posts `count` with the first `ring`.
+  /// Uses `count` + 1 buffers from `first` on. The first `ring` posts `count` of them.
   static Result<ReceiveRing> take_over(ibv_srq& queue, const ibv_sge& first, unsigned count);
 
-  void give(std::uint32_t index) {
-    store(entry(tail_) + offsetof(mlx5_wqe_srq_next_seg, next_wqe_index),
-          htobe16(static_cast<std::uint16_t>(index)));
-    tail_ = index;
+  void give(std::uint16_t index) {
+    std::byte* const link = std::exchange(tail_, entry(index));
     ++given_;
+    store(link + offsetof(mlx5_wqe_srq_next_seg, next_wqe_index), htobe16(index));
   }
+  /// Posts the buffers that have been given.
   void ring() {
-    if (given_ != posted_) {
-      posted_ = given_;
-      // The links, and our reading of the buffers, before the record lets the device refill them.
-      dma_release_barrier();
-      *record_ = htobe32(posted_);
-    }
+    // Orders the links, and the reading of the buffers, before the device may refill those.
+    dma_release_barrier();
+    *record_ = htobe32(given_);
   }
 
  private:
@@ -43,39 +40,64 @@ class ReceiveRing {
   std::byte* entries_ = nullptr;
   std::size_t stride_ = 0;
   volatile std::uint32_t* record_ = nullptr;
-  std::uint32_t tail_ = 0;
+  std::byte* tail_ = nullptr;
   std::uint16_t given_ = 0;
-  std::uint16_t posted_ = 0;
 };
 
 /// A completion queue. Once it is taken over, destroying a queue pair leaves its entries there.
 class CompletionRing {
  public:
-  /// `buffers` are the receive ring's, for frames that arrive inside their completions.
+  /// `buffers` are those of the receive ring.
   static Result<CompletionRing> take_over(ibv_cq& queue, std::byte* buffers);
 
-  /// A send's id is only the low 16 bits of its request's first block.
-  unsigned poll(std::span<Completion> into) {
-    const mlx5_cqe64* entry = next();
-    if (entry == nullptr) [[likely]] {
-      return 0;
+  [[nodiscard]] bool empty() const {
+    const unsigned owner =
+        *reinterpret_cast<const volatile std::uint8_t*>(next_ + offsetof(mlx5_cqe64, op_own));
+    // The owner bit flips on each lap.
+    return ((owner ^ lap_) & MLX5_CQE_OWNER_MASK) != 0 || owner >> 4U == MLX5_CQE_INVALID;
+  }
+  /// Takes the next entry of a ring that is not empty. It stays valid until `release`.
+  const mlx5_cqe64& pop() {
+    // Orders the owner bit before the rest of the entry, and before the frame that it announces.
+    dma_read_barrier();
+    const std::byte* const entry = std::exchange(next_, next_ + stride_);
+    ++consumed_;
+    if (next_ == end_) [[unlikely]] {
+      next_ = entries_;
+      lap_ ^= 1U;
     }
-    unsigned count = 0;
-    do {
-      // The owner bit before the rest of the entry, and before the frame that it announces.
-      dma_read_barrier();
-      read(*entry, into[count++]);
-      ++consumed_;
-    } while (count < into.size() && (entry = next()) != nullptr);
-    // Our reading of the entries before the record lets the device overwrite them.
+    return *reinterpret_cast<const mlx5_cqe64*>(entry);
+  }
+  /// Gives the entries that were popped back to the device.
+  void release() {
+    // Orders the reading of the entries before the record lets the device overwrite them.
     dma_release_barrier();
     records_[0] = htobe32(consumed_ & counter_mask);
-    return count;
   }
 
-  /// Asks for an event at the next completion. libmlx5 cannot, since it has lost count.
+  static bool has_frame(const mlx5_cqe64& entry) {
+    return entry.op_own >> 4U == MLX5_CQE_RESP_SEND_IMM;
+  }
+  static std::uint32_t token_of(const mlx5_cqe64& entry) { return be32toh(entry.imm_inval_pkey); }
+  static std::uint32_t size_of(const mlx5_cqe64& entry) { return be32toh(entry.byte_cnt); }
+  static std::uint16_t buffer_of(const mlx5_cqe64& entry) { return be16toh(entry.wqe_counter); }
+  /// The device may have put a short frame into the entry instead of into its buffer.
+  [[nodiscard]] Bytes frame_of(const mlx5_cqe64& entry) const {
+    const auto* start = reinterpret_cast<const std::byte*>(&entry);
+    if ((entry.op_own & (MLX5_INLINE_SCATTER_32 | MLX5_INLINE_SCATTER_64)) == 0) {
+      start = buffers_ + buffer_of(entry) * pmd::standard_frame_size;
+    } else if ((entry.op_own & MLX5_INLINE_SCATTER_32) == 0) [[unlikely]] {
+      start -= sizeof entry;
+    }
+    return {start, size_of(entry)};
+  }
+  /// Gives the completion as verbs would, with its frame in its buffer. The id of a send is only
+  /// the low 16 bits of the number of its WQE's first block.
+  [[nodiscard]] Completion decode(const mlx5_cqe64& entry) const;
+
+  /// Asks for an event at the next completion. libmlx5 cannot do that, since it has lost count.
   void arm();
-  /// For each event that was read from the channel.
+  /// Call it for each event that was read from the completion channel.
   void on_event() { ++events_; }
 
  private:
@@ -83,41 +105,13 @@ class CompletionRing {
 
   CompletionRing() = default;
 
-  [[nodiscard]] const mlx5_cqe64* next() const {
-    const auto* const entry =
-        reinterpret_cast<const mlx5_cqe64*>(entries_ + (consumed_ & (count_ - 1)) * stride_);
-    const unsigned owner = *static_cast<const volatile std::uint8_t*>(&entry->op_own);
-    // The owner bit flips on each lap.
-    const bool ours = ((owner & MLX5_CQE_OWNER_MASK) != 0) == ((consumed_ & count_) != 0);
-    return ours && owner >> 4U != MLX5_CQE_INVALID ? entry : nullptr;
-  }
+  static void decode_failure(const mlx5_cqe64& entry, Completion& into);
 
-  void read(const mlx5_cqe64& entry, Completion& into) const {
-    const unsigned opcode = entry.op_own >> 4U;
-    const std::uint16_t index = be16toh(entry.wqe_counter);
-    into.id = index;
-    into.qp_num = be32toh(entry.sop_drop_qpn) & counter_mask;
-    into.status = IBV_WC_SUCCESS;
-    if (opcode == MLX5_CQE_RESP_SEND_IMM) [[likely]] {
-      into.id |= receive_flag;
-      into.size = be32toh(entry.byte_cnt);
-      into.token = be32toh(entry.imm_inval_pkey);
-      const auto* const start = reinterpret_cast<const std::byte*>(&entry);
-      std::byte* const buffer = buffers_ + index * pmd::standard_frame_size;
-      if ((entry.op_own & MLX5_INLINE_SCATTER_32) != 0) {
-        std::memcpy(buffer, start, 32);
-      } else if ((entry.op_own & MLX5_INLINE_SCATTER_64) != 0) {
-        std::memcpy(buffer, start - sizeof entry, sizeof entry);
-      }
-    } else if (opcode != MLX5_CQE_REQ) [[unlikely]] {
-      read_failure(entry, into);
-    }
-  }
-  static void read_failure(const mlx5_cqe64& entry, Completion& into);
-
+  const std::byte* next_ = nullptr;
+  unsigned lap_ = 0;  ///< the owner bit that `next_` has once the device has written it
   const std::byte* entries_ = nullptr;  ///< with entries of 128 bytes, the first one's second half
+  const std::byte* end_ = nullptr;
   std::size_t stride_ = 0;
-  std::uint32_t count_ = 0;
   std::uint32_t consumed_ = 0;
   volatile std::uint32_t* records_ = nullptr;
   std::byte* buffers_ = nullptr;

@@ -1,4 +1,4 @@
-// Taking the rings over from libmlx5, and what is rare on them.
+// Taking the rings over from libmlx5, and the operations on them that are off the fast path.
 
 #include <algorithm>
 
@@ -9,8 +9,8 @@
 namespace railyard::ib::mlx5 {
 namespace {
 
-std::size_t inline_header_of(bool xrc) {
-  return (xrc ? 2 : 1) * segment_size + sizeof(mlx5_wqe_inl_data_seg);
+std::uint32_t header_size_of(const ibv_qp& pair) {
+  return (pair.qp_type == IBV_QPT_XRC_SEND ? 2 : 1) * std::uint32_t{segment_size};
 }
 
 Error refused(std::string_view what, int number) {
@@ -19,18 +19,19 @@ Error refused(std::string_view what, int number) {
 
 }  // namespace
 
-InlineWqe::InlineWqe(const ibv_qp& pair, Destination destination) {
-  const bool xrc = pair.qp_type == IBV_QPT_XRC_SEND;
+InlineWqe::InlineWqe(const ibv_qp& pair, Destination destination)
+    : header_size_(header_size_of(pair) + std::uint32_t{sizeof(mlx5_wqe_inl_data_seg)}) {
   static_assert(2 * segment_size + 4 + max_frame_size <= max_blocks * block_size);
-  std::byte* const control = frame() - inline_header_of(xrc);
+  std::byte* const control = frame() - header_size_;
   store(control, std::array{htobe32(MLX5_OPCODE_SEND_IMM), htobe32(pair.qp_num << 8U)});
   store(control + offsetof(mlx5_wqe_ctrl_seg, imm), htobe32(destination.token));
-  if (xrc) {
+  if (pair.qp_type == IBV_QPT_XRC_SEND) {
     store(control + segment_size, htobe32(destination.srq));
   }
 }
 
-Result<SendRing> SendRing::take_over(ibv_qp& pair, unsigned min_blocks, std::uint32_t& half) {
+Result<SendRing> SendRing::take_over(ibv_qp& pair, unsigned min_blocks,
+                                     std::uint32_t& register_offset) {
   mlx5dv_qp layout{};
   mlx5dv_obj objects{};
   objects.qp = {.in = &pair, .out = &layout};
@@ -44,13 +45,12 @@ Result<SendRing> SendRing::take_over(ibv_qp& pair, unsigned min_blocks, std::uin
   ring.blocks_ = static_cast<std::byte*>(layout.sq.buf);
   ring.mask_ = layout.sq.wqe_cnt - 1;
   ring.number_field_ = std::uint64_t{pair.qp_num} << 8U;
-  ring.inline_header_ = inline_header_of(pair.qp_type == IBV_QPT_XRC_SEND);
+  ring.header_size_ = header_size_of(pair);
   ring.record_ = &layout.dbrec[MLX5_SND_DBR];
   ring.register_ = static_cast<std::byte*>(layout.bf.reg);
-  ring.half_ = &half;
+  ring.register_offset_ = &register_offset;
   ring.half_size_ = layout.bf.size;  // 0 without BlueFlame
   ring.blueflame_blocks_ = layout.bf.size / std::uint32_t{block_size};
-  ring.longest_alone_ = ring.blueflame_blocks_ != 0 ? block_size - ring.inline_header_ : 0;
   return ring;
 }
 
@@ -68,6 +68,7 @@ Result<ReceiveRing> ReceiveRing::take_over(ibv_srq& queue, const ibv_sge& first,
   ring.entries_ = static_cast<std::byte*>(layout.buf);
   ring.stride_ = layout.stride;
   ring.record_ = layout.dbrec;
+  ring.tail_ = ring.entry(0);
   for (std::uint32_t index = 0; index <= count; ++index) {
     std::byte* const data = ring.entry(index) + sizeof(mlx5_wqe_srq_next_seg);
     store(data, mlx5_wqe_data_seg{htobe32(first.length), htobe32(first.lkey),
@@ -76,7 +77,7 @@ Result<ReceiveRing> ReceiveRing::take_over(ibv_srq& queue, const ibv_sge& first,
       store(data + segment_size, mlx5_wqe_data_seg{0, htobe32(MLX5_INVALID_LKEY), 0});
     }
     if (index != 0) {
-      ring.give(index);
+      ring.give(static_cast<std::uint16_t>(index));
     }
   }
   return ring;
@@ -92,7 +93,8 @@ Result<CompletionRing> CompletionRing::take_over(ibv_cq& queue, std::byte* buffe
   CompletionRing ring;
   ring.entries_ = static_cast<std::byte*>(layout.buf) + (layout.cqe_size - sizeof(mlx5_cqe64));
   ring.stride_ = layout.cqe_size;
-  ring.count_ = layout.cqe_cnt;
+  ring.next_ = ring.entries_;
+  ring.end_ = ring.entries_ + std::size_t{layout.cqe_cnt} * layout.cqe_size;
   ring.records_ = layout.dbrec;
   ring.buffers_ = buffers;
   ring.registers_ = static_cast<std::byte*>(layout.cq_uar);
@@ -104,15 +106,33 @@ void CompletionRing::arm() {
   const std::uint32_t request =
       (events_ & 3U) << 28U | MLX5_CQ_DB_REQ_NOT | (consumed_ & counter_mask);
   records_[1] = htobe32(request);
-  // The record before the register: the device falls back on it if a doorbell is dropped.
+  // Orders the record before the register: the device reads the record if a doorbell is dropped.
   flush_device_writes();
   *reinterpret_cast<volatile std::uint64_t*>(registers_ + MLX5_CQ_DOORBELL) =
       htobe64(std::uint64_t{request} << 32U | number_);
-  // The register's write out of the processor before the worker looks once more, and sleeps.
+  // Pushes the register's write out before the worker looks once more and sleeps.
   flush_device_writes();
 }
 
-void CompletionRing::read_failure(const mlx5_cqe64& entry, Completion& into) {
+Completion CompletionRing::decode(const mlx5_cqe64& entry) const {
+  Completion completion{.id = be16toh(entry.wqe_counter),
+                        .qp_num = be32toh(entry.sop_drop_qpn) & counter_mask,
+                        .status = IBV_WC_SUCCESS,
+                        .size = size_of(entry),
+                        .token = token_of(entry)};
+  if (has_frame(entry)) {
+    completion.id |= receive_flag;
+    std::byte* const buffer = buffers_ + buffer_of(entry) * pmd::standard_frame_size;
+    if (const Bytes frame = frame_of(entry); frame.data() != buffer) {
+      copy_bytes(buffer, frame);
+    }
+  } else if (entry.op_own >> 4U != MLX5_CQE_REQ) [[unlikely]] {
+    decode_failure(entry, completion);
+  }
+  return completion;
+}
+
+void CompletionRing::decode_failure(const mlx5_cqe64& entry, Completion& into) {
   static constexpr auto statuses = std::to_array<std::pair<std::uint8_t, ibv_wc_status>>({
       {MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR, IBV_WC_LOC_LEN_ERR},
       {MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR, IBV_WC_LOC_QP_OP_ERR},
