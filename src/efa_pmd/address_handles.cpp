@@ -10,16 +10,18 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Long enough for a handshake, and to repay the two firmware commands that a turn costs.
+// A handle is kept long enough for a handshake, and to repay the two firmware commands that it
+// costs.
 constexpr Duration min_hold_time = 10ms;
 constexpr Duration idle_after = 20ms;
-// A handle that has not come back by then is stuck behind a dead peer or an unpolled worker.
+// A recalled handle that is not back by then is stuck behind a dead peer or an unpolled worker.
 constexpr Duration recall_takes = 50ms;
 // Nothing tells when another process has made room.
 constexpr Duration retry_when_full = 5ms;
 // An unheld handle outlasts the gap between keepalives, and then goes back to the other processes.
 constexpr Duration unheld_lasts = 5s;
-// Another process that finds the table full has no way to say so. Well within `connect-timeout`.
+// Another process that finds the table full has no way to say so. This interval is well within
+// `connect-timeout`.
 constexpr Duration look_for_shortage_every = 2s;
 
 }  // namespace

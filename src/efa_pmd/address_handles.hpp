@@ -12,7 +12,7 @@ namespace railyard::efa {
 /// An address handle. Destroying one fails the requests that use it, so they keep it alive.
 using AddressHandle = std::shared_ptr<ibv_ah>;
 
-/// Null if the device's table is full. It sleeps on the firmware.
+/// Creates a handle, which sleeps on the firmware. Gives null if the device's table is full.
 Result<AddressHandle> create_handle(const Nic& nic, const Gid& gid);
 
 /// A rail's address handles, one for each remote device. The device's table is small, and other
@@ -22,7 +22,7 @@ class AddressHandleTable : Immovable {
   struct Entry;
 
  public:
-  /// One user's need of one handle.
+  /// One user's request for a handle, and its hold on that once it is granted.
   class Claim : public ListHook<> {
    public:
     struct Callbacks {
@@ -38,9 +38,9 @@ class AddressHandleTable : Immovable {
         : table_(table), gid_(gid), callbacks_(std::move(callbacks)) {}
     ~Claim() { release(); }
 
-    /// True if it has the handle now. Otherwise it waits.
+    /// Returns true if the handle is granted at once. Otherwise `on_answer` follows.
     bool request();
-    /// Only if that needs no wait.
+    /// Takes the handle if that needs no wait, and says whether it has it.
     bool take_if_ready();
     void release();
     /// Null unless it has been granted.
@@ -66,15 +66,15 @@ class AddressHandleTable : Immovable {
     List<Claim> waiters;
     bool queued = false;
     Deadline made{};
-    Deadline last_use{};      ///< by claims that have ended
-    Deadline last_release{};  ///< by any claim
+    Deadline last_use{};      ///< the last use by claims that have ended
+    Deadline last_release{};  ///< the last release by any claim
     std::optional<Deadline> recalled{};
   };
 
   void review_within(Duration wait);
   void review();
   void drop_unheld();
-  /// False if the table is full.
+  /// Creates the entry's handle and answers its waiters. Returns false if the table is full.
   bool serve(const Gid& gid, Entry& entry);
   static void grant(Entry& entry, const Status& answer);
   void make_room();

@@ -26,7 +26,8 @@ class Buffers : Immovable {
     return memory_.get() + (receives_.size() + index) * size_;
   }
 
-  /// Empty for a failure, and for a write with immediate data, whose length is not the buffer's.
+  /// The bytes that a receive brought. They are empty for a failure, and for a write with immediate
+  /// data, whose length is not the buffer's.
   [[nodiscard]] Bytes received(const Completion& completion) const {
     const bool whole = completion.error == VendorError::none && completion.size <= size_;
     return {reinterpret_cast<const std::byte*>(receive_of(completion).sge.addr),

@@ -15,7 +15,8 @@ using namespace std::chrono_literals;
 // The fabric itself loses nothing, so a repeat is for a full receive queue or a cut.
 constexpr Duration first_repeat = 20ms;
 constexpr Duration slowest_repeat = 500ms;
-// A late repeat of a first message must not begin its dialogue again.
+// A closed channel is remembered, so that a late repeat of its first message does not open it
+// again.
 constexpr Duration remembered_for = 2s;
 constexpr std::size_t max_orphans = 16384;
 
@@ -161,7 +162,7 @@ void ControlChannel::proceed() {
   }
 }
 
-/// Destroys it, if its user has left.
+/// This destroys the channel if its user has left.
 void ControlChannel::end(const Error& reason) {
   stage_ = Stage::ended;
   outgoing_.clear();
@@ -218,7 +219,7 @@ void ControlChannels::on_packet(const ControlHeader& packet, Bytes body) {
       channel->on_packet(packet, body);
     }
   } else if (packet.kind != PacketKind::message) {
-    // Late.
+    // The packet is late, and needs no answer.
   } else if (for_this_run && began_elsewhere(packet.channel) && packet.number == 0 &&
              packet.received == 0 && settings_.versions.has(packet.version)) {
     accept(packet, body);
@@ -241,7 +242,7 @@ void ControlChannels::accept(const ControlHeader& packet, Bytes body) {
   on_incoming_(ControlChannel::Ref(channel.get()), type, fields);
 }
 
-/// With no state, and in the version of the question.
+/// Answers without keeping any state, in the version of the question.
 void ControlChannels::answer(const ControlHeader& question, PacketKind kind) {
   ControlHeader packet = header(kind, question.version);
   packet.to_incarnation = question.from_incarnation;

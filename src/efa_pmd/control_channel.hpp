@@ -8,18 +8,18 @@ namespace railyard::efa {
 
 class ControlChannels;
 
-/// Messages between two managers, whole, in order and once each. It begins with a probe, which
-/// finds a version that both speak and learns the other's incarnation. One message is on its way at
-/// a time, and is repeated until it is acknowledged. The slow path owns it.
+/// Carries messages between two rails' managers, whole, in order and once each. It begins with a
+/// probe, which finds a version that both speak and learns the other's incarnation. One message is
+/// in flight at a time, and is repeated until it is acknowledged. The slow path owns it.
 class ControlChannel : Immovable {
  public:
-  /// It may leave the dialogue from inside any of these.
+  /// A user may leave the channel from inside any of these calls.
   class User : Immovable {
    public:
     virtual void on_message(MessageType type, Decoder fields) = 0;
     /// The probe was answered, or a message acknowledged, and nothing more is waiting.
     virtual void on_idle() {}
-    /// The last call.
+    /// The channel has ended, and makes no call after this one.
     virtual void on_end(const Error& reason) = 0;
 
    protected:
@@ -27,7 +27,7 @@ class ControlChannel : Immovable {
     ~User() = default;
   };
 
-  /// What has been sent is still delivered, unless the probe is unanswered.
+  /// Leaves a channel. What has been sent is still delivered, unless the probe is unanswered.
   struct Leave {
     void operator()(ControlChannel* channel) const { channel->leave(); }
   };
@@ -40,7 +40,7 @@ class ControlChannel : Immovable {
   [[nodiscard]] bool idle() const { return stage_ == Stage::open && outgoing_.empty(); }
   [[nodiscard]] std::size_t backlog() const { return outgoing_.size(); }
   void report_to(User& user) { user_ = &user; }
-  /// From now on silence does not end it. The peer's exit or restart still does.
+  /// From now on silence does not end the channel. The peer's exit or restart still does.
   void disable_timeout() { timeout_disabled_ = true; }
   /// `fields` is shorter than `max_message_size`.
   void send(MessageType type, Bytes fields = {});
@@ -75,7 +75,7 @@ class ControlChannel : Immovable {
   Subscription timer_;
 };
 
-/// All the dialogues of one rail, and its manager queue pair. It outlives their users.
+/// All the control channels of one rail, and its manager queue pair. It outlives their users.
 class ControlChannels : Immovable {
  public:
   struct Settings {
@@ -83,14 +83,14 @@ class ControlChannels : Immovable {
     Versions versions{};
   };
 
-  /// `on_incoming` gets each dialogue that a peer begins, with its first message.
+  /// `on_incoming` gets each channel that a peer opens, with its first message.
   ControlChannels(EventLoop& loop, std::shared_ptr<const Nic> nic, AddressHandleTable& handles,
                   MessageQueue queue, const Settings& settings,
                   Function<void(ControlChannel::Ref, MessageType, Decoder)> on_incoming);
 
   [[nodiscard]] Metadata metadata() const { return {manager_qp_.address(), incarnation_}; }
   ControlChannel::Ref begin(const Metadata& peer, ControlChannel::User& user);
-  /// Whether any has something left to deliver.
+  /// Whether any channel has something left to deliver.
   [[nodiscard]] bool busy() const;
 
  private:
@@ -106,9 +106,9 @@ class ControlChannels : Immovable {
   std::uint64_t incarnation_;
   Function<void(ControlChannel::Ref, MessageType, Decoder)> on_incoming_;
   ManagerQp manager_qp_;
-  // Shared, so that a dialogue survives being left from inside its own call.
+  // They are shared, so that a channel survives being left from inside its own call.
   std::unordered_map<std::uint64_t, std::shared_ptr<ControlChannel>> channels_;
-  std::size_t orphans_ = 0;  ///< of those, how many have no user
+  std::size_t orphans_ = 0;  ///< how many channels have no user
 };
 
 }  // namespace railyard::efa

@@ -10,18 +10,15 @@ namespace railyard::efa {
 class Port;
 
 /// The worker's half of a lane: an address on its port's queue pairs, and what is waiting to go
-/// there. A frame needs an address handle here. A copy also needs the peer to hold one for us, and
-/// to say where its door is. Either may be taken back when a table is full, and is then asked for
-/// again.
-///
-/// datapath.cpp has frames, copies.cpp has copies, and lane.cpp the rest.
+/// there. A frame needs an address handle here. A copy also needs the peer to hold one for this
+/// device, and to name its RDMA queue pair. Either handle may be recalled when a table is full, and
+/// is then asked for again.
 class Lane final : public pmd::Lane, public ListHook<> {
  public:
   Lane(std::shared_ptr<LaneShared> shared, const Gid& peer, const LaneOffer& offer,
        CommonCaps common, AddressHandle handle);
   ~Lane() override;
 
-  std::byte* make_room(std::size_t size) override;
   void commit(std::size_t size, pmd::Flush when) override;
   void flush() override;
 
@@ -39,7 +36,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
 
   [[nodiscard]] std::uint32_t token() const { return shared_->token; }
   [[nodiscard]] bool is_open() const { return stage_ == Stage::open; }
-  /// It has ended, and the device holds nothing of it.
+  /// Whether the lane has ended, and the device holds nothing of it.
   [[nodiscard]] bool can_destroy() const {
     return stage_ == Stage::ended && frames_in_flight_ == 0;
   }
@@ -53,25 +50,25 @@ class Lane final : public pmd::Lane, public ListHook<> {
   void on_read_request(Bytes packet);
   void on_sent(SendBuffer& frame, VendorError error, Deadline now);
   void on_copy_done(CopyRequest& request, VendorError error, Deadline now);
-  /// The door was replaced under it.
+  /// The RDMA queue pair was replaced while this request was in it.
   void on_copy_lost(CopyRequest& request);
   void on_event(LaneEvent& event);
 
-  /// Does what is rare, after `Port::schedule`. Says when it next needs to. `caught_up`: every
-  /// frame that came before the latest notice has been delivered.
+  /// Does the lane's rare work, after `Port::schedule`, and returns when it next needs to.
+  /// `caught_up` says that every frame that came before the latest event has been delivered.
   Deadline service(Deadline now, bool caught_up);
   void fail(Error reason, Fin fin = {});
 
  private:
   enum class Stage : std::uint8_t { open, closing, ended };
 
-  /// Something that the slow path gets for the lane, and may want back.
+  /// An address handle, here or at the peer, that the slow path gets for the lane and may recall.
   struct Lease {
     enum class State : std::uint8_t {
       none,
       asked,
       held,
-      returning,  ///< once nothing in flight uses it
+      returning,  ///< it goes back once nothing in flight uses it
     };
 
     [[nodiscard]] bool held() const { return state == State::held; }
@@ -83,28 +80,31 @@ class Lane final : public pmd::Lane, public ListHook<> {
   };
 
   static constexpr unsigned max_batches = 64;
-  /// Of this lane's own copies, and of those that it reads for the peer.
+  /// The batches in flight: one set for the lane's own copies, and one for its reads for the peer.
   struct Batches {
-    std::uint64_t busy = 0;  ///< a bit for each
+    std::uint64_t busy = 0;  ///< a bit for each batch
     std::array<std::uint8_t, max_batches> copies_left{};
   };
   struct Copying {
     Batches own;
     Batches for_peer;
     std::array<std::uint64_t, max_batches> cookies{};
-    std::uint64_t sent_as_requests = 0;  ///< of `own`
-    std::uint64_t to_confirm = 0;        ///< of `for_peer`
+    std::uint64_t sent_as_requests = 0;  ///< the bits of `own` that are emulated writes
+    std::uint64_t to_confirm = 0;        ///< the bits of `for_peer` that await confirming
   };
 
-  // datapath.cpp
+  // Frames.
+  std::byte* make_room(std::size_t size) override;
+  bool set_ready();
+  void release_room();
   SendBuffer* take_buffer();
+  SendBuffer* take_control_buffer();
   void give_back(SendBuffer& frame);
   void post_frames(unsigned limit);
-
-  // lane.cpp
   void on_blocked();
   void on_unusual_send(SendBuffer& frame, VendorError error, Deadline now);
   void on_post_refused(int number);
+
   void review_leases();
   void review_lease(Lease& lease, bool needed, bool in_use, void (LaneControl::*ask)(),
                     void (LaneControl::*give)());
@@ -112,7 +112,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   Deadline advance_close(Deadline now, bool caught_up);
   [[nodiscard]] Error error_of(VendorError error) const;
 
-  // copies.cpp
+  // One-sided copies.
   Copying& copying();
   pmd::CopyState copy(CopyRequest::Kind kind, std::span<const pmd::Copy> copies,
                       std::uint64_t cookie);
@@ -129,7 +129,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   void fail_for_copy(const CopyOrder& copy, VendorError error);
   void on_rdma_qp(QueueAddress rdma_qp);
 
-  // What each frame touches.
+  // Every frame touches these members.
   Port* port_ = nullptr;
   pmd::LaneUser* user_ = nullptr;
   bool posting_ = false;
@@ -156,10 +156,10 @@ class Lane final : public pmd::Lane, public ListHook<> {
   std::unique_ptr<Copying> copying_;  ///< made on first use
   List<CopyRequest> waiting_copies_;
   unsigned copies_in_flight_ = 0;
-  /// A copy that the peer refused. That is final only if its door has not moved.
+  /// A copy that the peer refused. That is final only if its RDMA queue pair is still the same.
   std::optional<std::pair<CopyOrder, VendorError>> refusal_;
   unsigned refusals_in_a_row_ = 0;
-  /// By lkey: the ranges that the peer may have this lane read into.
+  /// The ranges that the peer may have this lane read into, by lkey.
   std::unordered_map<std::uint32_t, std::pair<std::uint64_t, std::uint64_t>> writable_;
 
   Stage stage_ = Stage::open;

@@ -7,7 +7,7 @@
 namespace railyard::efa {
 namespace {
 
-// A peer that takes longer finds that its copies are refused, and asks again.
+// A peer that takes longer to answer a recall finds that its copies are refused, and asks again.
 constexpr auto peer_releases_within = std::chrono::milliseconds(40);
 constexpr std::size_t max_backlog = 16;
 constexpr std::size_t max_refusal_size = 1024;
@@ -129,7 +129,7 @@ void LaneControl::on_own_handle(const Status& answer) {
 }
 
 void LaneControl::want_rdma_qp() {
-  // Here, so that the worker need not sleep on the firmware. It finds any failure for itself.
+  // Opening it here spares the worker a sleep on the firmware. The worker finds any failure itself.
   std::ignore = RdmaQp::Access(*shared_->rdma_qp).open();
   awaits_rdma_qp_ = true;
   has_rdma_qp_ = false;
@@ -170,7 +170,7 @@ void LaneControl::check_peer() {
   }
 }
 
-// The end.
+// Closing.
 
 void LaneControl::send_fin(Fin fin) {
   if (channel_ && !std::exchange(fin_sent_, true)) {

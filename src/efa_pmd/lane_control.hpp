@@ -7,16 +7,16 @@ namespace railyard::efa {
 
 class Port;
 
-/// The slow path's half of a lane: its handshake, its address handles, and its end.
+/// The slow path's half of a lane: its handshake, its address handles, and its closing.
 class LaneControl final : public ControlChannel::User,
                           public std::enable_shared_from_this<LaneControl> {
  public:
-  /// What a link needs of its rail's manager.
+  /// What it needs of its rail's manager.
   struct Parts {
     EventLoop& loop;
     const Nic& nic;
     AddressHandleTable& handles;
-    /// Lets go of the link with this token.
+    /// Destroys the `LaneControl` that has this token.
     Function<void(std::uint32_t)> forget;
   };
 
@@ -30,7 +30,7 @@ class LaneControl final : public ControlChannel::User,
   std::unique_ptr<pmd::Lane> accept(ControlChannel::Ref channel, const LaneOffer& offer, Port& port,
                                     Bytes ticket);
 
-  // From the lane.
+  // The lane asks for these, through `LaneShared`.
 
   void want_handle();
   void release_handle() { own_claim_.release(); }
@@ -38,7 +38,7 @@ class LaneControl final : public ControlChannel::User,
   void release_rdma_qp() { channel_->send(MessageType::released); }
   /// Ends the lane if its far end has gone.
   void check_peer();
-  /// Only the first counts.
+  /// Only the first call has an effect.
   void send_fin(Fin fin);
   void on_lane_gone() { parts_.forget(token_); }
 
@@ -58,25 +58,25 @@ class LaneControl final : public ControlChannel::User,
   const Parts& parts_;
   std::uint32_t token_;
   ControlChannel::Ref channel_;
-  std::shared_ptr<LaneShared> shared_;  ///< once there is a lane
+  std::shared_ptr<LaneShared> shared_;  ///< set once there is a lane
 
-  // While it connects.
+  // These two are set while it connects.
   std::shared_ptr<Port> port_;
   Function<void(Result<pmd::Connection>)> on_done_;
 
   Deadline lent_at_{};
-  // These keep a peer from filling the mailroom with answers to nothing.
+  // These flags keep a peer from filling the port's inbox with answers that nobody asked for.
   bool awaits_rdma_qp_ = false;
   bool has_rdma_qp_ = false;
   bool fin_sent_ = false;
   bool ended_ = false;
   Subscription recall_timer_;
   AddressHandleTable::Claim own_claim_;
-  /// A device serves RDMA only to those for whom it has a handle.
+  /// A device serves RDMA only to peers for which it has an address handle.
   AddressHandleTable::Claim claim_for_peer_;
 };
 
-/// Nothing, if it is malformed. The ticket follows it.
+/// Gives nothing if the offer is malformed. The ticket remains in `fields`.
 std::optional<LaneOffer> read_offer(Decoder& fields);
 void refuse(ControlChannel& channel, const Error& reason);
 

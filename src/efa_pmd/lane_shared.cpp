@@ -23,7 +23,7 @@ void LaneShared::fence(bool both_ways) {
       {.kind = LaneEvent::Kind::ended,
        .reason = Error(Errc::closed,
                        "the lane was fenced, to take back memory that the peer could reach")});
-  // Not through the lane, whose worker may not be polled.
+  // The FIN does not go through the lane, whose worker may not be polled.
   post_to_control([](LaneControl& control) { control.send_fin({}); });
 }
 

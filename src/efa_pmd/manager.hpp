@@ -14,7 +14,7 @@ class Manager : Immovable {
 
   [[nodiscard]] Metadata metadata() const { return channels_.metadata(); }
   void serve(pmd::Rail& rail) { rail_ = &rail; }
-  /// The rail is going. Keeps the manager in the context until its lanes have gone too.
+  /// Call it when the rail goes. The context keeps the manager until its lanes have gone too.
   static void retire(std::shared_ptr<Manager> self);
 
   std::unique_ptr<pmd::Attempt> connect(const Metadata& peer, std::shared_ptr<Port> port,

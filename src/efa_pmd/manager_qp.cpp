@@ -8,11 +8,11 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr unsigned packets_each_way = 256;
-// A dead peer's packets hold their places until the device gives up on them.
+// A dead peer's packets hold their slots until the device gives up on them.
 constexpr unsigned max_in_flight_to_one = 16;
 constexpr std::size_t max_queued_packets = 8192;
 
-// For a device that raises no events.
+// A device that raises no completion events is polled by a timer.
 constexpr Duration fast_poll = 1ms;
 constexpr Duration idle_poll = 10ms;
 constexpr Duration fast_poll_period = 100ms;
@@ -97,7 +97,7 @@ void ManagerQp::post_packets() {
   will_post_ = false;
   for (auto place = outboxes_.begin(); place != outboxes_.end();) {
     auto& [gid, outbox] = *place;
-    // Half of the places are for devices that have none, so that silent ones cannot take them all.
+    // Half of the slots are kept for devices that hold none, so that silent ones cannot take all.
     while (!outbox.packets.empty() && outbox.in_flight < max_in_flight_to_one &&
            free_slots_.size() > (outbox.in_flight == 0 ? 0 : slots_.size() / 2) &&
            outbox.claim->request()) {
@@ -144,7 +144,7 @@ void ManagerQp::poll() {
   }
   queue_.buffers->repost(*queue_.srd);
   if (!completions.empty()) {
-    // Until a look after arming finds nothing.
+    // Poll again, until a poll after arming finds nothing.
     last_traffic_ = loop_.now();
     poll_timer_ = loop_.after({}, [this] { poll(); });
   } else if (queue_.srd->fd() < 0) {

@@ -11,7 +11,7 @@ namespace railyard::efa {
 /// it.
 class ManagerQp : Immovable {
  public:
-  /// Both come from the loop, never from inside `send`.
+  /// Both are called from the loop, never from inside `send`.
   struct Callbacks {
     Function<void(const ControlHeader&, Bytes body)> on_packet;
     /// The device has given up on a packet that had this `channel`.
@@ -23,9 +23,9 @@ class ManagerQp : Immovable {
             MessageQueue queue, Callbacks callbacks);
 
   [[nodiscard]] ManagerAddress address() const { return {nic_->gid, queue_.srd->address()}; }
-  /// Takes the place of a packet of the same dialogue and kind that has not left yet.
+  /// The packet replaces one of the same channel and kind that has not left yet.
   void send(const ManagerAddress& to, const ControlHeader& packet, Bytes body = {});
-  /// Whether packets for that device are waiting for room in the table.
+  /// Whether packets for that device are waiting for an address handle.
   [[nodiscard]] bool lacks_handle_for(const Gid& gid) const;
 
  private:
@@ -34,7 +34,7 @@ class ManagerQp : Immovable {
     ControlHeader packet;
     Buffer body;
   };
-  /// What is going to one device.
+  /// The packets that are going to one device.
   struct Outbox {
     std::optional<AddressHandleTable::Claim> claim;
     std::deque<ControlPacket> packets;

@@ -14,8 +14,8 @@
 namespace railyard::efa {
 namespace {
 
-// Named since rdma-core 46, and never reported by a library before that. So a program that was
-// built against an older one still writes when it runs with a newer.
+// This bit has a name only since rdma-core 46, and no earlier library reports it. Spelling it out
+// lets a program that was built against an older library write when it runs with a newer one.
 constexpr unsigned can_write = 1U << 3U;
 #ifdef RAILYARD_EFADV_HAS_WRITE
 static_assert(can_write == EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE);
@@ -37,7 +37,7 @@ std::optional<std::array<std::uint8_t, 2>> slot_of(const verbs::Device& device) 
   return {{static_cast<std::uint8_t>(bus), static_cast<std::uint8_t>(slot << 3U | function)}};
 }
 
-/// Null for a device of another kind.
+/// Gives null for a device that is not an EFA.
 Result<std::shared_ptr<const Nic>> open_nic(const std::string& name) {
   const auto device = verbs::Device::open(name);
   if (!device) {
@@ -128,7 +128,7 @@ class Registrar final : public pmd::Registrar {
 }  // namespace
 
 FoundNics find_nics() {
-  // An EFA names no transport. Old kernels have no word even for that.
+  // An EFA's transport is "unspecified", or "unknown" on old kernels.
   std::vector<std::string> names = verbs::list_devices(IBV_TRANSPORT_UNSPECIFIED);
   std::ranges::move(verbs::list_devices(IBV_TRANSPORT_UNKNOWN), std::back_inserter(names));
   FoundNics found;
@@ -159,7 +159,7 @@ std::shared_ptr<pmd::Registrar> make_registrar(std::shared_ptr<const Nic> nic) {
 }
 
 CommonCaps in_common(DeviceCaps one, DeviceCaps other) {
-  // The first part's RDMA does not work with that of any later one.
+  // RDMA does not work between the first generation and any later one.
   const bool reads =
       one.reads != 0 && other.reads != 0 && (one.part == first_part) == (other.part == first_part);
   return {.reads = reads, .writes = reads && one.writes != 0 && other.writes != 0};

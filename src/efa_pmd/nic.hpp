@@ -26,7 +26,7 @@ struct Nic {
 };
 
 struct FoundNics {
-  /// By name.
+  /// The EFAs, sorted by name.
   std::vector<std::shared_ptr<const Nic>> nics;
   /// Devices that may be EFAs, and could not be asked.
   std::vector<std::pair<std::string, Error>> failures;

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a port's lanes share in order to send, as its worker keeps track of it.
+// The send buffers and copy requests that a port's lanes share. The worker owns them.
 
 #include <deque>
 #include <vector>
@@ -20,7 +20,7 @@ struct SendBuffer : ListHook<> {
   std::uint32_t token = 0;
 };
 
-/// One buffer for each entry of the send queue, so that the queue is never full.
+/// Has one buffer for each entry of the send queue, so that the queue is never full.
 class SendPool : Immovable {
  public:
   SendPool(const Buffers& buffers, unsigned count) : frames_(count), reserve_(count / 4) {
@@ -30,9 +30,9 @@ class SendPool : Immovable {
     }
   }
 
-  /// For a lane that has `held` already. The device takes seconds to give up on a dead peer, so a
-  /// lane must leave more than it has, and a reserve: half for lanes that have few, and half for
-  /// those that have none.
+  /// Gives a buffer to a lane that has `held` already, or null. The device takes seconds to give up
+  /// on a dead peer, so a lane must leave free as many as it holds, and a reserve. Half of that is
+  /// for lanes that have few, and half for those that have none.
   SendBuffer* take(unsigned held) {
     if (free_.size() <= held + reserve_) [[unlikely]] {
       if (held >= few || free_.size() <= (held == 0 ? 0 : reserve_ / 2)) {
@@ -71,10 +71,10 @@ struct CopyOrder {
   Kind kind{};
 };
 
-/// It waits in its lane, or is in flight in its port.
+/// A copy that waits in its lane, or is in flight in its port.
 struct CopyRequest : CopyOrder, ListHook<> {};
 
-/// Grows to the most that were ever wanted at once, which each lane bounds.
+/// Grows to the most requests that were ever wanted at once, which each lane bounds.
 class CopyPool : Immovable {
  public:
   CopyRequest& take() { return free_.empty() ? all_.emplace_back() : *free_.pop_front(); }

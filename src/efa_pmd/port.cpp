@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/errors.hpp"
+
 namespace railyard::efa {
 namespace {
 
@@ -10,6 +12,9 @@ namespace {
 constexpr unsigned max_receive_buffers = 576;
 // For frames that need no credit, and for buffers that wait to be posted again.
 constexpr unsigned spare_receive_buffers = 64;
+
+// How long the copies of healthy lanes may hold up a fence.
+constexpr auto time_to_finish_copies = std::chrono::milliseconds(20);
 
 }  // namespace
 
@@ -74,6 +79,49 @@ bool Port::prepare_wait() {
          service_at_ > last_poll_;
 }
 
+void Port::receive(const Completion& completion) {
+  const Bytes frame = queue_.buffers->received(completion);
+  const auto found = lanes_.find(completion.token);
+  if (frame.empty() || found == lanes_.end() || !found->second.lane) [[unlikely]] {
+    receive_unusual(completion);
+    return;
+  }
+  found->second.lane->deliver(frame);
+  queue_.buffers->give_back(completion);
+}
+
+void Port::handle(const Completion& completion, Deadline now) {
+  if ((completion.id & receive_flag) != 0) {
+    receive(completion);
+  } else {
+    SendBuffer& frame = *reinterpret_cast<SendBuffer*>(completion.id);
+    frame.lane->on_sent(frame, completion.error, now);
+  }
+}
+
+std::size_t Port::poll(Deadline now) {
+  last_poll_ = now;
+  std::size_t work = 0;
+  if (inbox_->has_events()) [[unlikely]] {
+    work += handle_events();
+  }
+  const bool polls_afresh = fetched_.empty();
+  const auto completions =
+      polls_afresh ? queue_.srd->poll(completions_) : std::exchange(fetched_, {});
+  for (const Completion& completion : completions) {
+    handle(completion, now);
+  }
+  work += completions.size();
+  if (!copies_in_flight_.empty()) {
+    work += poll_copies(now);
+  }
+  if (now >= service_at_) [[unlikely]] {
+    work += service_lanes(now, polls_afresh && completions.size() < completions_.size());
+  }
+  queue_.buffers->repost(*queue_.srd);
+  return work;
+}
+
 void Port::receive_unusual(const Completion& completion) {
   const Bytes packet = queue_.buffers->received(completion);
   const std::uint32_t token = completion.token & ~read_request_flag;
@@ -84,7 +132,7 @@ void Port::receive_unusual(const Completion& completion) {
       handle_events();
     }
     if (const auto found = lanes_.find(token); found == lanes_.end()) {
-      stray_frames_.add();  // For a lane that has gone, or for an earlier run of this node.
+      stray_frames_.add();  // Its lane has gone, or was of an earlier run of this node.
     } else if (!found->second.lane) {
       found->second.frames.push_back(completion);
       return;
@@ -158,8 +206,8 @@ std::size_t Port::service_lanes(Deadline now, bool caught_up) {
   return work;
 }
 
-/// Whether that stops the queue pair is not documented, so ask. Only a fault of the device or of
-/// this driver gets here, and the worker then does without this rail.
+/// It is not documented whether a local failure stops the queue pair, so ask the device. Only a
+/// fault of the device or of this driver gets here, and the worker then does without this rail.
 void Port::check_queue(const Error& failure) {
   if (broken_ || queue_.srd->works()) {
     return;
@@ -169,6 +217,78 @@ void Port::check_queue(const Error& failure) {
     if (entry.lane) {
       entry.lane->fail(failure);
     }
+  }
+}
+
+// One-sided copies, and the fence that replaces their queue pair.
+
+void Port::catch_up(const RdmaQp::Access& access) {
+  if (std::exchange(rdma_qp_generation_, access.generation()) == access.generation()) [[likely]] {
+    return;
+  }
+  // The completions that were already fetched came before the old queue pair went.
+  List<CopyRequest> ended;
+  for (const Completion& completion : fetched_copies_) {
+    ended.push_back(*reinterpret_cast<CopyRequest*>(completion.id));
+  }
+  while (CopyRequest* const request = copies_in_flight_.front()) {
+    ++rdma_qp_slots_;
+    request->lane->on_copy_lost(*request);
+  }
+  copies_in_flight_.take_all(ended);
+  replace_rdma_qp_by_ = no_deadline;
+  schedule_all();
+}
+
+std::size_t Port::poll_copies(Deadline now) {
+  if (fetched_copies_.empty()) {
+    const RdmaQp::Access access(*rdma_qp_);
+    catch_up(access);
+    if (copies_in_flight_.empty()) {
+      return 0;
+    }
+    fetched_copies_ = access.srd()->poll(copy_completions_);
+  }
+  const std::size_t count = fetched_copies_.size();
+  bool failed_here = false;
+  // Take one at a time, since a callback may post a copy, and so call `catch_up`.
+  while (!fetched_copies_.empty()) {
+    const Completion completion = fetched_copies_.front();
+    fetched_copies_ = fetched_copies_.subspan(1);
+    auto& request = *reinterpret_cast<CopyRequest*>(completion.id);
+    ++rdma_qp_slots_;
+    failed_here = failed_here || is_local(completion.error);
+    request.lane->on_copy_done(request, completion.error, now);
+  }
+  if (failed_here) [[unlikely]] {
+    RdmaQp::Access access(*rdma_qp_);
+    if (access.srd() != nullptr && !access.srd()->works()) {
+      access.replace();
+    }
+    catch_up(access);
+  }
+  if (count != 0 && (std::exchange(short_of_slots_, false) || replace_rdma_qp_by_ != no_deadline)) {
+    schedule_all();
+  }
+  return count;
+}
+
+void Port::replace_rdma_qp_soon(Deadline now) {
+  if (replace_rdma_qp_by_ == no_deadline) {
+    replace_rdma_qp_by_ = now + time_to_finish_copies;
+    service_at_ = {};
+  }
+}
+
+void Port::replace_rdma_qp_if_ready(Deadline now) {
+  const CopyRequest* healthy = copies_in_flight_.front();
+  while (healthy != nullptr && !healthy->lane->is_open()) {
+    healthy = copies_in_flight_.next(*healthy);
+  }
+  if (healthy == nullptr || now >= replace_rdma_qp_by_) {
+    RdmaQp::Access access(*rdma_qp_);
+    access.replace();
+    catch_up(access);
   }
 }
 

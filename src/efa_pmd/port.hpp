@@ -7,8 +7,8 @@
 
 namespace railyard::efa {
 
-/// A worker's two queue pairs, which all its peers share: one for frames, and the door for copies.
-/// A frame's immediate data is a random token that names its lane, so it needs no header of the
+/// A worker's two queue pairs, which all its peers share: one for frames, and one for RDMA. A
+/// frame's immediate data is a random token that names its lane. So a frame needs no header of the
 /// driver's, and one from an earlier run or lane is dropped.
 class Port final : public pmd::Port {
  public:
@@ -40,45 +40,43 @@ class Port final : public pmd::Port {
     std::vector<LaneEvent> events;
   };
 
-  /// Has the lane tended at the end of this poll, or in the next.
+  /// Has the lane serviced at the end of this poll, or in the next.
   void schedule(Lane& lane) {
     due_.push_back(lane);
     service_at_ = {};
   }
   void schedule_all() { wake_at_ = service_at_ = {}; }
 
-  // datapath.cpp
   void handle(const Completion& completion, Deadline now);
   void receive(const Completion& completion);
-
-  // port.cpp
   void receive_unusual(const Completion& completion);
   std::size_t handle_events();
   std::size_t service_lanes(Deadline now, bool caught_up);
-  /// After a request has failed locally.
+  /// Fails every lane if a request's local failure has stopped the queue pair for frames.
   void check_queue(const Error& failure);
 
-  // copies.cpp
-  /// Takes note if another thread has replaced the door.
+  /// Requeues the copies in flight if another thread has replaced the RDMA queue pair.
   void catch_up(const RdmaQp::Access& access);
   std::size_t poll_copies(Deadline now);
-  /// Stops the copies of lanes that are closing. The others' get a moment to finish first.
+  /// Stops the copies of closing lanes. Those of other lanes get a moment to finish first.
   void replace_rdma_qp_soon(Deadline now);
   void replace_rdma_qp_if_ready(Deadline now);
 
   std::shared_ptr<const Nic> nic_;
   SendPool frames_;
+  /// The last lane to send keeps a buffer for its next frame. Idle lanes must not each keep one.
+  Lane* ready_lane_ = nullptr;
   CopyPool copies_;
   std::unordered_map<std::uint32_t, LaneEntry> lanes_;  ///< by token
-  /// After the lanes, so that it goes before their address handles.
+  /// It comes after the lanes, so that it is destroyed before their address handles.
   MessageQueue queue_;
   std::shared_ptr<PortInbox> inbox_;
   Completions completions_{};
-  std::span<const Completion> fetched_;  ///< by `prepare_wait`
+  std::span<const Completion> fetched_;  ///< what `prepare_wait` has taken from the queue
   std::optional<Error> broken_;
 
   List<Lane> due_;
-  List<Lane> waiting_;  ///< for `wake_at_`, or for room that another lane frees
+  List<Lane> waiting_;  ///< they wait for `wake_at_`, or for room that another lane frees
   Deadline wake_at_ = no_deadline;
   Deadline service_at_ = no_deadline;
   Deadline last_poll_{};

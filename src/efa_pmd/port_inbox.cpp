@@ -47,7 +47,7 @@ void PortInbox::prepare_wait(std::optional<Duration> wait) {
   eventfd_t ignored = 0;
   ::eventfd_read(event_fd_.get(), &ignored);
   if (std::exchange(timer_is_set_, wait.has_value()) || wait) {
-    // Setting it also clears one that has rung, and zero turns it off.
+    // Setting the timer also clears an expiry, and a time of zero turns it off.
     const Duration time = wait ? std::max(*wait, Duration(1)) : Duration{};
     const auto seconds = std::chrono::floor<std::chrono::seconds>(time);
     const itimerspec setting{.it_interval = {},

@@ -9,7 +9,7 @@
 
 namespace railyard::efa {
 
-/// News of one lane, for its worker.
+/// What another thread tells a worker about one of its lanes.
 struct LaneEvent {
   enum class Kind : std::uint8_t {
     created,  ///< frames may come before it is attached
@@ -29,7 +29,7 @@ struct LaneEvent {
   Fin fin{};
 };
 
-/// How other threads reach a port, and the descriptor on which its worker sleeps.
+/// Carries events from other threads to a port, and has the descriptor on which its worker sleeps.
 class PortInbox : Immovable {
  public:
   static Result<std::shared_ptr<PortInbox>> create();
@@ -44,7 +44,8 @@ class PortInbox : Immovable {
   [[nodiscard]] bool has_events() const { return has_events_.load(std::memory_order_relaxed); }
   std::vector<LaneEvent> take();
   [[nodiscard]] int fd() const { return epoll_.get(); }
-  /// Makes `fd` unreadable until there is more mail, or `wait` has passed. Look for mail after it.
+  /// Makes `fd` unreadable until the next event, or until `wait` has passed. Check `has_events`
+  /// afterwards.
   void prepare_wait(std::optional<Duration> wait);
 
  private:

@@ -46,12 +46,12 @@ class Rail final : public pmd::Rail {
   }
   ~Rail() override { Manager::retire(std::move(manager)); }
 
-  /// Always up: an EFA's port is active whatever happens to it.
+  /// The rail is always up, since an EFA's port is active whatever happens to it.
   [[nodiscard]] pmd::RailInfo describe() const override {
     return {.nid = nid_, .metadata = Encoder().put(manager->metadata()).take()};
   }
   [[nodiscard]] std::string device() const override { return nic_->name; }
-  /// The fabric is flat.
+  /// The fabric is flat, so every peer is equally near.
   [[nodiscard]] std::optional<unsigned> distance_to(const pmd::RailInfo& peer,
                                                     const pmd::Route& /*route*/) const override {
     return metadata_of(peer) ? std::optional(0U) : std::nullopt;
@@ -110,7 +110,7 @@ class StreamAttempt final : public pmd::Attempt {
   void start(Manager* manager, const ManagerAddress& peer) const {
     const auto finish = [weak = std::weak_ptr(race_)](Result<Fd> socket) {
       const auto race = weak.lock();
-      // What the far device said, it would say to every rail.
+      // A refusal by the far device would be the same on every rail.
       if (race && race->on_done &&
           (socket || --race->runners == 0 || socket.error().code() != Errc::unreachable)) {
         std::exchange(race->on_done, {})(std::move(socket));
@@ -127,8 +127,8 @@ class StreamAttempt final : public pmd::Attempt {
   std::vector<Subscription> starts_;
 };
 
-/// Why a device can have no small NID. Of two that would share one, the first by name keeps it, so
-/// that all the nodes on a host agree.
+/// Says why a device can have no small NID. Of two that would share one, the first by name keeps
+/// it, so that all the nodes on a host agree.
 std::optional<std::string> why_no_small_nid(const Nic& nic, const FoundNics& found,
                                             const Settings& settings) {
   if (!settings.home) {

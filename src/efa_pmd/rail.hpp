@@ -6,11 +6,11 @@
 
 namespace railyard::efa {
 
-/// One rail per device.
+/// Opens one rail for each device.
 Result<std::vector<std::unique_ptr<pmd::Rail>>> open_rails(const RailSpec& spec,
                                                            pmd::RailContext& context);
 
-// The rails given to these are this driver's.
+// The rails given to these two functions must be this driver's.
 
 /// The IPv4 address whose first two octets complete the small NIDs on its net.
 std::optional<SocketAddress> home_of(const pmd::Rail& rail);

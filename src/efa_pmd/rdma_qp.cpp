@@ -59,8 +59,8 @@ Status RdmaQp::open() {
 }
 
 void RdmaQp::replace() {
-  // The old one goes last, or the new one would get its number. If there is no room for both, the
-  // next use tries again.
+  // The old queue pair is destroyed last, or the new one would get its number. If there is no room
+  // for both, the next use tries again.
   const auto old = retire();
   std::ignore = open();
 }

@@ -12,7 +12,8 @@ namespace railyard::efa {
 /// another number and qkey. Frames have their own, and never notice. Any thread may use it.
 class RdmaQp : Immovable {
  public:
-  /// One lane's dealings with the door, which alone touches it. Generations count from 1.
+  /// Which generations of the queue pair one lane has used. They count from 1. Only `RdmaQp`, or
+  /// the holder of an `Access`, touches this.
   struct LaneUse {
     bool revoked = false;
     std::uint64_t advertised = 0;     ///< the generation that the peer was last told of
@@ -20,7 +21,7 @@ class RdmaQp : Immovable {
     std::uint64_t posted = 0;         ///< the one to which it last posted any copy
   };
 
-  /// The worker's use of the queue pair. It keeps other threads from replacing it meanwhile.
+  /// A lock under which the worker uses the queue pair, so that no other thread replaces it.
   class Access {
    public:
     explicit Access(RdmaQp& rdma_qp) : lock_(rdma_qp.mutex_), rdma_qp_(rdma_qp) {}
@@ -40,14 +41,14 @@ class RdmaQp : Immovable {
 
   [[nodiscard]] unsigned depth() const { return depth_; }
 
-  /// Where the peer may aim its copies. `Errc::closed` if the pass has been revoked.
+  /// Returns the address for the peer's copies, or `Errc::closed` if the lane's use is revoked.
   Result<QueueAddress> advertise(LaneUse& rdma_use);
-  /// Says whether the peer knows the present queue pair.
+  /// Revokes the lane's use, and says whether the peer knows the present queue pair.
   bool revoke(LaneUse& rdma_use);
-  /// Revokes the pass, and replaces the queue pair if the peer could still use it.
-  /// With `both_ways`, also if a copy of the lane's own could still be in it.
+  /// Revokes the lane's use, and replaces the queue pair if the peer could still reach it. With
+  /// `both_ways`, it also does so if one of the lane's own copies could still be in it.
   void fence(LaneUse& rdma_use, bool both_ways);
-  /// For good.
+  /// Destroys the queue pair, and never makes another.
   void shut();
 
  private:

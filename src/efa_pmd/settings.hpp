@@ -16,7 +16,7 @@ struct Settings {
 
   /// The IPv4 address of `ipif`, or else the host's primary one.
   std::optional<SocketAddress> home{};
-  /// Nothing: small where that can be had.
+  /// If it is not set, the NID is small where that can be had.
   std::optional<NidSize> nid{};
   unsigned max_handles = UINT_MAX;
 };

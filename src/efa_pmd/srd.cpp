@@ -8,10 +8,10 @@
 namespace railyard::efa {
 namespace {
 
-// Those above are privileged.
+// Higher qkeys are privileged.
 constexpr std::uint32_t qkey_mask = 0x7fff'ffff;
-// Enough for a receiver that is only late. 7 would be for ever, and hold up the queue's other
-// peers.
+// This is enough for a receiver that is only late. 7 would retry for ever, and hold up the queue's
+// other peers.
 constexpr std::uint8_t rnr_retries = 3;
 
 }  // namespace

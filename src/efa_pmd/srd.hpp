@@ -11,13 +11,13 @@ namespace railyard::efa {
 struct Completion {
   std::uint64_t id;
   VendorError error;
-  // Of a receive.
+  // These two are set only for a receive.
   std::uint32_t size;
   std::uint32_t token;
 };
 
-/// In a receive's id. A completion's opcode is no guide: a failure has none, and rdma-core 44 calls
-/// a read a send.
+/// Marks the id of a receive. A completion's opcode is no guide: a failure has none, and rdma-core
+/// 44 calls a read a send.
 inline constexpr std::uint64_t receive_flag = 1;
 
 using Completions = std::array<Completion, 32>;
@@ -37,7 +37,8 @@ class Srd : Immovable {
     unsigned sends = 1;
     unsigned receives = 1;
     bool copies = false;
-    /// Random unless given, so that what was meant for an earlier owner of the number is refused.
+    /// The qkey is random unless given, so that what was meant for an earlier owner of the queue
+    /// pair's number is refused.
     std::optional<std::uint32_t> qkey{};
   };
 
@@ -45,7 +46,7 @@ class Srd : Immovable {
 
   [[nodiscard]] QueueAddress address() const { return address_; }
   [[nodiscard]] ibv_qp* pair() const { return pair_.get(); }
-  /// Asks the device.
+  /// Asks the device whether the queue pair is still ready to send.
   [[nodiscard]] bool works() const;
 
   // A batch of work requests shares a doorbell. Nothing may poll in the middle of one.
@@ -69,10 +70,10 @@ class Srd : Immovable {
     set_memory(local, lkey);
     set_destination(to);
   }
-  /// An errno, after which none of the batch was posted; or 0.
+  /// Posts the batch. Returns 0, or an errno if none of it was posted.
   [[nodiscard]] int end_batch() { return ibv_wr_complete(sender_); }
 
-  /// The places of these completions in their queues are free on return.
+  /// The queue slots of the completed requests are free when this returns.
   std::span<const Completion> poll(Completions& into) {
     ibv_poll_cq_attr none{};
     if (ibv_start_poll(completions_.get(), &none) != 0) [[likely]] {
@@ -83,7 +84,7 @@ class Srd : Immovable {
 
   /// Readable once something has completed after `arm`; -1 if the device cannot tell.
   [[nodiscard]] int fd() const { return channel_ ? channel_->fd : -1; }
-  /// Poll once more afterwards.
+  /// Asks for an event at the next completion. Poll once more afterwards.
   void arm();
 
  private:

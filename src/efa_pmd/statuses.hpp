@@ -1,6 +1,7 @@
 #pragma once
 
-// The device's own error codes. Verbs folds several of them into one, so the driver ignores that.
+// The device's own error codes. Verbs folds several of them into one status, so the driver does not
+// use that.
 
 #include <cstdint>
 
@@ -37,7 +38,7 @@ constexpr bool is_silence(VendorError error) {
   return error == VendorError::stopped_answering || error == VendorError::never_answered;
 }
 
-/// With the likely cause.
+/// Makes an error that names the likely cause.
 Error explain(VendorError error, const Nic& nic, const Gid& peer);
 
 }  // namespace railyard::efa

@@ -5,12 +5,12 @@
 
 namespace railyard::efa {
 
-/// A byte stream over a dialogue, with a local socket for an end. Discovery runs over it as it does
-/// over TCP. It waits out any cut, so the socket ends only when the peer has closed its own, or has
-/// gone. The slow path owns it.
+/// A byte stream over a control channel, which ends in a local socket. Discovery runs over it as it
+/// does over TCP. It waits out any cut, so the socket ends only when the peer has closed its own,
+/// or has gone. The slow path owns it.
 class Tunnel final : public ControlChannel::User {
  public:
-  /// `on_over` must destroy it.
+  /// `on_over` must destroy the tunnel.
   Tunnel(EventLoop& loop, Function<void(Tunnel&)> on_over)
       : loop_(loop), on_over_(std::move(on_over)) {}
   virtual ~Tunnel();
@@ -27,7 +27,7 @@ class Tunnel final : public ControlChannel::User {
 
   Result<Fd> open_sockets();
   void on_ready(std::uint32_t events);
-  /// As `recv` returns.
+  /// Moves one message's worth of bytes from the socket to the channel. Returns what `recv` did.
   ssize_t forward();
   void finish();
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the driver tells its peers, little-endian. docs/protocol.md explains it.
+// The driver's wire formats, which are little-endian. docs/protocol.md explains them.
 
 #include <array>
 #include <compare>
@@ -30,7 +30,7 @@ struct ManagerAddress {
   bool operator==(const ManagerAddress&) const = default;
 };
 
-/// The same in every run, so that a node that has restarted hears its peers and can say so.
+/// It is the same in every run, so that a node that has restarted hears its peers and can say so.
 inline constexpr std::uint32_t manager_qkey = 0x5259;
 
 /// A rail, as discovery describes it.
@@ -39,7 +39,7 @@ struct Metadata {
   std::uint64_t incarnation = 0;  ///< of the rail; 0 if any will do
 };
 
-// Between managers.
+// The packets between managers.
 
 struct Versions {
   std::uint8_t oldest = 1;
@@ -55,7 +55,7 @@ enum class PacketKind : std::uint8_t {
   probe_answer,
   message,  ///< a `MessageType`, and what goes with it
   ack,
-  reset,  ///< the sender knows no such dialogue
+  reset,  ///< the sender knows no such channel
 };
 
 inline constexpr std::uint32_t packet_magic = 0x4645'5952;  // "RYEF"
@@ -66,11 +66,11 @@ struct ControlHeader {
   std::uint8_t version = 0;
   PacketKind kind{};
   Versions speaks{};
-  ManagerAddress
-      from{};  ///< since a completion names its sender only to one who has a handle for it
+  ManagerAddress from{};  ///< a completion names only senders that have an address handle
   std::uint64_t from_incarnation = 0;
   std::uint64_t to_incarnation = 0;
-  /// As the receiver names it: even for the side that began it, and one more for the other.
+  /// The channel as its receiver numbers it: even on the side that opened it, and one more on the
+  /// other.
   std::uint64_t channel = 0;
   std::uint32_t number = 0;    ///< of a message
   std::uint32_t received = 0;  ///< how many messages the sender has had
@@ -83,7 +83,7 @@ inline constexpr std::size_t max_message_size = packet_size - sizeof(ControlHead
 /// The first byte of a message. Unknown ones are skipped.
 enum class MessageType : std::uint8_t {
   request = 1,  ///< begins a lane: `LaneOffer`, ticket
-  accept = 2,   ///< the same
+  accept = 2,   ///< the same fields as a request
   refusal = 3,  ///< an `Errc` and a text
   hold = 4,     ///< the sender has no copy under way: hold a handle for it, and say where copies go
   held = 5,     ///< the `QueueAddress` for copies
@@ -105,7 +105,7 @@ struct DeviceCaps {
 };
 
 struct LaneOffer {
-  /// Names the lane at the sender: it is the immediate data of each frame. Random, and even.
+  /// The lane's name at the sender, which is each frame's immediate data. It is random and even.
   std::uint32_t token = 0;
   QueueAddress frames{};
   DeviceCaps caps{};
@@ -113,19 +113,19 @@ struct LaneOffer {
 static_assert(sizeof(LaneOffer) == 16);
 
 struct Fin {
-  Errc code = Errc::peer_lost;  ///< with which the other end should close
+  Errc code = Errc::peer_lost;  ///< the other end should close with this code
   std::uint8_t quiet = 0;  ///< 1: no copy of the sender's can still reach the receiver's memory
-  std::uint8_t batch = 0;  ///< with `mapping_failed`: the pull whose source could not be read
+  std::uint8_t batch = 0;  ///< with `mapping_failed`: the batch whose source could not be read
 };
 
-// Between workers. A packet whose token has this bit is the driver's own, and not a frame.
+// The packets between workers. One whose token has this bit is a `ReadRequest`, and not a frame.
 
 inline constexpr std::uint32_t read_request_flag = 1;
 
-/// Stands in for RDMA write: the target reads instead.
+/// Emulates an RDMA write by asking its target to read.
 struct ReadRequest {
   enum class Kind : std::uint32_t {  // NOLINT(performance-enum-size)
-    read = 1,                        ///< `ReadSegment`...
+    read = 1,                        ///< `ReadSegment`s follow
     done,
   };
 
@@ -142,7 +142,7 @@ struct ReadSegment {
 };
 static_assert(sizeof(ReadSegment) == 32);
 
-/// With pulls, each end needs both of a registration's keys. So they travel together.
+/// For emulated writes each end needs both of a registration's keys, so they travel together.
 constexpr std::uint64_t join_keys(std::uint32_t lkey, std::uint32_t rkey) {
   return std::uint64_t{lkey} << 32U | rkey;
 }

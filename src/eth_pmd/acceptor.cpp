@@ -1,4 +1,4 @@
-#include "eth_pmd/handshake.hpp"
+#include "eth_pmd/acceptor.hpp"
 
 namespace railyard::eth {
 namespace {
@@ -11,7 +11,7 @@ constexpr Duration refusal_lifetime = std::chrono::seconds(5);
 
 void Acceptor::on_connect(const Headers& headers, Bytes payload) {
   const auto info = read_connect_info(payload);
-  // A key with its lowest bit clear might be that of one of our own attempts.
+  // A key with its lowest bit clear might be that of one of this rail's own attempts.
   if (!info || payload.size() < connect_size || headers.lane % 2 == 0) {
     nic_->count_damaged();
     return;

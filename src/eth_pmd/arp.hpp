@@ -6,14 +6,15 @@
 
 namespace railyard::eth {
 
-/// RFC 826, for the slow path. It remembers only the neighbours that it has asked for.
+/// Resolves addresses by RFC 826, on the slow path. It remembers only the neighbours that it has
+/// asked for.
 class Arp : Immovable {
  public:
   explicit Arp(Nic& nic) : nic_(nic) {}
 
-  /// Nothing, unless `ask` has had an answer lately.
+  /// Gives nothing unless `ask` has had an answer lately.
   [[nodiscard]] std::optional<rte_ether_addr> find(Ip ip) const;
-  /// Does nothing if it has just asked.
+  /// Sends a request, unless it has just done so.
   void ask(Ip ip, Deadline now);
   /// Tells switches and neighbours that the address is now on this port.
   void announce();

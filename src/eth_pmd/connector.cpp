@@ -1,13 +1,14 @@
+#include "eth_pmd/connector.hpp"
+
 #include "base/errors.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
-#include "eth_pmd/handshake.hpp"
 #include "eth_pmd/settings.hpp"
 
 namespace railyard::eth {
 namespace {
 
-constexpr Duration arp_timeout = std::chrono::seconds(3);  // as the kernel's
+constexpr Duration arp_timeout = std::chrono::seconds(3);  // the same as the kernel's
 
 }  // namespace
 
@@ -36,7 +37,7 @@ std::optional<HeaderTemplate> Connector::header_template_of(const ConnectAttempt
 }
 
 void Connector::on_tick(Deadline now) {
-  // A callback may destroy any of them.
+  // A callback may destroy any of the attempts.
   List<ConnectAttempt> waiting;
   waiting.take_all(attempts_);
   while (ConnectAttempt* const attempt = waiting.front()) {
@@ -63,7 +64,7 @@ void Connector::advance(ConnectAttempt& attempt, Deadline now) {
                 to_string(attempt.route->next_hop), nic_->ethdev().name));
     return;
   }
-  // After a try in vain, the address may have moved.
+  // If a try went unanswered, the address may have moved to another MAC.
   if (!header_template || (attempt.tries != 0 && !header_template->is_local())) {
     arp_.ask(attempt.route->next_hop, now);
   }
@@ -86,7 +87,7 @@ bool Connector::on_answer(const Headers& headers, Bytes payload) {
     finish(*attempt, Error(errc_from_wire(load<std::uint8_t>(payload.data())),
                            printable(as_text(payload.subspan(1)))));
   } else if (headers.type == Type::accept && info) {
-    // The answer may have come by another router than ours.
+    // The answer may have come by another router than this rail's gateway.
     const Endpoint& self = nic_->endpoint();
     const auto mac = arp_.find(attempt->route->next_hop).value_or(headers.ethernet.src_addr);
     const HeaderTemplate header_template(self, attempt->slot, {mac, attempt->route->peer},

@@ -22,7 +22,7 @@ constexpr std::uint64_t transmit_checksums =
 constexpr std::uint64_t receive_checksums =
     RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_UDP_CKSUM;
 
-/// Those that no other port, such as a bond, has taken.
+/// Lists the ports that no other port, such as a bond, has taken.
 std::map<std::string, std::uint16_t> probed_ports() {
   std::map<std::string, std::uint16_t> ports;
   for (unsigned next = 0; next < RTE_MAX_ETHPORTS; ++next) {
@@ -60,10 +60,10 @@ Result<std::pair<std::string, std::uint16_t>> find_port(std::string_view wanted)
       complaints.empty() ? "" : fmt::format(" (and reported: {})", complaints));
 }
 
-/// Several are of use only if the NIC spreads packets over them by their ports.
+/// Several queues are of use only if the NIC spreads packets over them by their UDP ports.
 std::uint16_t queues_for(const rte_eth_dev_info& info, unsigned workers) {
   const std::uint16_t most = std::min(info.max_rx_queues, info.max_tx_queues);
-  // Its sockets all get a share of the packets, whether they are read or not.
+  // All of af_packet's sockets get a share of the packets, whether they are read or not.
   if (std::string_view(info.driver_name) == "net_af_packet") {
     return most;
   }
@@ -166,12 +166,12 @@ Status Ethdev::start(std::uint16_t wanted_mtu, unsigned workers) {
   return {};
 }
 
-/// With one for every place where a packet can wait, no worker can starve another.
+/// The pool has an mbuf for every place where a packet can wait, so no worker can starve another.
 Status Ethdev::create_pool(unsigned descriptors, unsigned workers) {
   const auto room = static_cast<std::uint16_t>(
       RTE_PKTMBUF_HEADROOM +
       round_up(mtu + std::size_t{RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN}, 2 * kib));
-  // From a start that failed. The driver may still point at it.
+  // A start that failed may have left a pool, at which the driver may still point.
   if (pool != nullptr && rte_pktmbuf_data_room_size(pool) >= room) {
     return {};
   }

@@ -9,7 +9,7 @@
 namespace railyard::eth {
 
 inline constexpr unsigned burst_size = 32;
-/// Of each ring between threads.
+/// The capacity of each ring between threads.
 inline constexpr unsigned ring_size = 1024;
 
 /// A DPDK port that has been started. Like EAL it then runs until the process ends, because some
@@ -28,7 +28,7 @@ class Ethdev : Immovable {
 
   std::string name;
   std::uint16_t id = 0;
-  std::uint16_t queues = 0;  ///< pairs
+  std::uint16_t queues = 0;  ///< pairs of a receive and a transmit queue
   std::uint16_t mtu = 0;
   rte_ether_addr mac{};
   bool offloads_checksums = false;

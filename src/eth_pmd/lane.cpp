@@ -7,9 +7,9 @@ namespace {
 
 // The session asks at growing intervals, so this takes about a second.
 constexpr unsigned max_unanswered_pings = 8;
-// If all are lost, the peer learns of the end when it next sends.
+// If all copies are lost, the peer learns of the close when it next sends.
 constexpr unsigned copies_of_close = 3;
-// A try succeeds once in as many times as there are queues.
+// Each new source port has one chance in the number of queues to lead to the right one.
 constexpr unsigned steerings_per_queue = 64;
 constexpr unsigned packets_per_steering = 64;
 
@@ -21,6 +21,68 @@ Lane::Lane(std::shared_ptr<Nic> nic, const HeaderTemplate& header_template, std:
                  .checked = true}),
       header_template_(header_template),
       nic_(std::move(nic)) {}
+
+std::byte* Lane::make_room(std::size_t size) {
+  const std::size_t packet_size = capabilities().packet_size;
+  port_->clear_ready();
+  in_fragments_ = size > packet_size;
+  if (reason_ || !port_->reserve(in_fragments_ ? (size - 1) / packet_size + 1 : 1)) [[unlikely]] {
+    return nullptr;
+  }
+  return in_fragments_ ? port_->unfragmented_.data() : room_in(port_->next_mbuf());
+}
+
+void Lane::commit(std::size_t size, pmd::Flush flush) {
+  if (std::exchange(in_fragments_, false)) {
+    commit_in_fragments(Bytes(port_->unfragmented_).first(size));
+  } else {
+    port_->enqueue(header_template_, size);
+  }
+  if (flush == pmd::Flush::now) {
+    port_->flush();
+  }
+  port_->clear_ready();
+  if (!reason_ && port_->reserve(1)) [[likely]] {
+    port_->ready_lane_ = this;
+    ready_ = room_in(port_->next_mbuf());
+    ready_end_ = ready_ + capabilities().packet_size;
+  }
+}
+
+void Lane::commit_in_fragments(Bytes frame) {
+  const std::size_t packet_size = capabilities().packet_size;
+  const std::size_t last = (frame.size() - 1) / packet_size;
+  frames_in_fragments_ = static_cast<std::uint16_t>(frames_in_fragments_ + (last != 0 ? 1 : 0));
+  for (std::size_t index = 0; index <= last; ++index) {
+    const Bytes fragment =
+        frame.subspan(index * packet_size, index == last ? std::dynamic_extent : packet_size);
+    copy_bytes(room_in(port_->next_mbuf()), fragment);
+    port_->enqueue(header_template_, fragment.size(), static_cast<std::uint8_t>(16 * last + index),
+                   frames_in_fragments_);
+  }
+}
+
+void Lane::flush() { port_->flush(); }
+
+void Lane::on_packet(rte_mbuf& packet) {
+  if (reason_) [[unlikely]] {
+    return;
+  }
+  if (!heard_) [[unlikely]] {
+    shared_->heard = heard_ = true;
+  }
+  const Headers& headers = headers_of(packet);
+  const Bytes payload = payload_of(packet);
+  if (arrival_queue(packet) != port_->queue_.index() && headers.type == Type::frame) [[unlikely]] {
+    steer(headers);
+  }
+  if (headers.type == Type::frame && headers.fragment == 0 &&
+      payload.size() - 1 < capabilities().packet_size) [[likely]] {
+    user_->on_frame(payload, 0);
+  } else {
+    on_other_packet(headers, payload);
+  }
+}
 
 /// The peer's slow path answers, so a worker that is not being polled does not pass for a cut.
 bool Lane::is_cut() {
@@ -38,6 +100,7 @@ void Lane::close() {
 
 void Lane::end(Error reason) {
   reason_ = std::move(reason);
+  port_->clear_ready();
   port_->closing_.push_back(*this);
 }
 

@@ -7,9 +7,9 @@ namespace railyard::eth {
 
 class Port;
 
-/// The slow path's view of a lane, which ends when the lane does.
+/// The part of a lane that the slow path watches. It is destroyed with the lane.
 struct LaneShared {
-  std::atomic<bool> heard = false;  ///< from its other end
+  std::atomic<bool> heard = false;  ///< a packet has come from the other end
 };
 
 class Lane final : public pmd::Lane, public ListHook<> {
@@ -20,7 +20,6 @@ class Lane final : public pmd::Lane, public ListHook<> {
   [[nodiscard]] LaneKey key() const { return other_end(header_template_.headers().lane); }
   [[nodiscard]] std::weak_ptr<LaneShared> shared() const { return shared_; }
 
-  std::byte* make_room(std::size_t size) override;
   void commit(std::size_t size, pmd::Flush flush) override;
   void flush() override;
   bool is_cut() override;
@@ -29,6 +28,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
  private:
   friend class Port;
 
+  std::byte* make_room(std::size_t size) override;
   void commit_in_fragments(Bytes frame);
   void on_packet(rte_mbuf& packet);
   void on_other_packet(const Headers& headers, Bytes payload);
@@ -39,15 +39,15 @@ class Lane final : public pmd::Lane, public ListHook<> {
   HeaderTemplate header_template_;
   Port* port_ = nullptr;
   pmd::LaneUser* user_ = nullptr;
-  bool in_fragments_ = false;  ///< the last claim
+  bool in_fragments_ = false;  ///< the last claim is too long for one packet
   bool heard_ = false;
   bool peer_knows_end_ = false;
   std::uint16_t frames_in_fragments_ = 0;
-  std::optional<Error> reason_;  ///< once it is closing
+  std::optional<Error> reason_;  ///< set once the lane is closing
 
   unsigned unanswered_pings_ = 0;
   unsigned steerings_ = 0;
-  unsigned misdirected_ = 0;  ///< packets from `wrong_port_`
+  unsigned misdirected_ = 0;  ///< how many packets have come from `wrong_port_`
   rte_be16_t wrong_port_ = 0;
 
   std::shared_ptr<Nic> nic_;

@@ -2,7 +2,6 @@ sources = files(
   'acceptor.cpp',
   'arp.cpp',
   'connector.cpp',
-  'datapath.cpp',
   'ethdev.cpp',
   'lane.cpp',
   'nic.cpp',

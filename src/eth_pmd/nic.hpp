@@ -19,7 +19,7 @@ class Nic : Immovable {
   [[nodiscard]] std::size_t packet_size() const { return packet_size_for(ethdev_->mtu); }
   [[nodiscard]] pmd::PacketDrops drops() const;
 
-  /// Nothing, if all are taken.
+  /// Gives nothing if all slots are taken.
   std::optional<WorkerSlot> take_slot();
   void leave_slot(WorkerSlot slot);
   Ring<rte_mbuf>& inbox_of(WorkerSlot slot) { return slots_[slot].inbox; }
@@ -28,24 +28,24 @@ class Nic : Immovable {
     return slots_.size() <= queues_.size() ? Queue::Role::owner : Queue::Role::guest;
   }
 
-  /// Takes a turn at `queue` for the worker at `slot`. Gives that worker's packets, unless they
-  /// would overtake its inbox, and passes on the rest.
+  /// Polls `queue` for the worker at `slot`, unless another thread has it. Returns that worker's
+  /// packets, unless they would overtake its inbox, and passes on the rest.
   Packets receive(Queue& queue, Queue::Role role, WorkerSlot slot, Burst& burst);
-  /// To its worker, or to the slow path.
+  /// Passes a packet to its worker, or to the slow path.
   void pass_on(Packet packet);
   void pass_to_slow_path(Packet packet) { push(for_slow_path_, std::move(packet)); }
   void count_damaged() { ++damaged_; }
   void count_foreign() { ++foreign_; }
 
-  /// Null if there are none left.
+  /// Gives null if the pool is empty.
   [[nodiscard]] Packet new_packet() const { return Packet(rte_pktmbuf_alloc(ethdev_->pool)); }
-  /// For what is rare. It is padded with zeros to `padded_size`, and may be lost.
+  /// Sends a control packet, which may be lost. Its payload is padded with zeros to `padded_size`.
   void post(const HeaderTemplate& header_template, Type type, Bytes payload = {},
             std::size_t padded_size = 0);
 
   // For the slow path.
 
-  /// Serves the queues that no worker does.
+  /// Serves the queues that no worker is polling.
   void poll_unattended_queues();
   Packet next_for_slow_path() { return Packet(for_slow_path_.pop()); }
 
@@ -55,14 +55,14 @@ class Nic : Immovable {
     std::atomic<bool> taken = false;
   };
 
-  /// Keeps those for `slot` at the front, and gives them.
+  /// Moves the packets for `slot` to the front and returns them. Passes on the rest.
   Packets sort(Packets packets, const Queue& queue, std::optional<WorkerSlot> slot);
   void push(Ring<rte_mbuf>& ring, Packet packet);
 
   Ethdev::Lease ethdev_;
   Endpoint endpoint_;
   std::deque<Queue> queues_;
-  std::deque<SlotState> slots_;  ///< by seat
+  std::deque<SlotState> slots_;  ///< by `WorkerSlot`
   Ring<rte_mbuf> for_slow_path_;
 
   alignas(cache_line) std::atomic<std::uint64_t> foreign_ = 0;

@@ -8,7 +8,7 @@ namespace railyard::eth {
 namespace {
 
 constexpr std::uint8_t time_to_live = 64;
-// RFC 6335's dynamic ports.
+// The dynamic ports of RFC 6335.
 constexpr std::uint16_t first_source_port = 49152;
 constexpr unsigned source_ports = 16384;
 
@@ -60,7 +60,7 @@ Verdict inspect(rte_mbuf& packet, const Endpoint& self) {
   if (packet.data_len < offsetof(Headers, type)) {
     return Verdict::damaged;
   }
-  // We send no IP options and no IP fragments.
+  // The driver sends no IP options and no IP fragments.
   if (headers.ip.version_ihl != RTE_IPV4_VHL_DEF) {
     return Verdict::foreign;
   }

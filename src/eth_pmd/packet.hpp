@@ -18,7 +18,8 @@ inline std::byte* start_of(const rte_mbuf& packet) {
 }
 inline std::byte* room_in(const rte_mbuf& packet) { return start_of(packet) + sizeof(Headers); }
 
-// These two are for a packet that was sealed here, or that `inspect` has found to be `ours`.
+// These two need a packet whose headers were written here, or that `inspect` has found to be
+// `ours`.
 
 inline const Headers& headers_of(const rte_mbuf& packet) {
   return *reinterpret_cast<const Headers*>(start_of(packet));
@@ -34,24 +35,25 @@ struct Endpoint {
 
 enum class Verdict : std::uint8_t { ours, arp, foreign, damaged };
 
-/// Judges what a NIC has received. Ours is left aligned, and without Ethernet's padding.
+/// Classifies a received packet. One that is `ours` is left aligned, and without Ethernet's
+/// padding.
 Verdict inspect(rte_mbuf& packet, const Endpoint& self);
 
-/// The headers of all that goes one way along a lane.
+/// The headers that every packet in one direction of a lane starts from.
 class HeaderTemplate {
  public:
   HeaderTemplate(const Endpoint& from, WorkerSlot from_slot, const Endpoint& to, WorkerSlot to_slot,
                  LaneKey to_end);
-  /// Back to the hop that it came from.
+  /// The headers for an answer, which goes back to the hop that the packet came from.
   static HeaderTemplate reply_to(const Headers& received);
 
-  /// Makes a packet of the `size` bytes that lie in its `room_in`.
+  /// Completes a packet whose `size` bytes of payload lie in its `room_in`.
   void write_headers(rte_mbuf& packet, bool offloads_checksums, Type type, std::size_t size,
                      std::uint8_t fragment = 0, std::uint16_t frame = 0) const;
 
   [[nodiscard]] const Headers& headers() const { return headers_; }
   [[nodiscard]] bool is_local() const { return headers_.ip.dst_addr == headers_.ip.src_addr; }
-  /// The receiver's NIC hashes it to choose a queue.
+  /// The receiver's NIC hashes the source port to choose a queue.
   void try_another_source_port();
 
  private:

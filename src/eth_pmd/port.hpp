@@ -8,7 +8,7 @@
 
 namespace railyard::eth {
 
-/// A worker's seat on a NIC. Without lanes it leaves its queue to the slow path.
+/// A worker's slot on a NIC. While it has no lanes, it leaves its queue to the slow path.
 class Port final : public pmd::Port {
  public:
   Port(std::shared_ptr<Nic> nic, WorkerSlot slot);
@@ -25,13 +25,18 @@ class Port final : public pmd::Port {
  private:
   friend class Lane;
 
-  /// Whether `count` packets can be taken and held.
+  /// Makes sure of `count` spare mbufs, and of room for them in the transmit buffer.
   bool reserve(std::size_t count) {
     return (spare_count_ >= count && tx_count_ + count <= tx_buffer_.size()) || make_room(count);
   }
   bool make_room(std::size_t count);
+  void clear_ready() {
+    if (Lane* const lane = std::exchange(ready_lane_, nullptr)) {
+      lane->ready_end_ = lane->ready_;
+    }
+  }
   [[nodiscard]] rte_mbuf& next_mbuf() const { return *spare_mbufs_[spare_count_ - 1]; }
-  /// Seals the next blank.
+  /// Writes the headers of `next_mbuf`, and moves it to the transmit buffer.
   void enqueue(const HeaderTemplate& header_template, std::size_t size, std::uint8_t fragment = 0,
                std::uint16_t frame = 0);
   void flush();
@@ -47,11 +52,12 @@ class Port final : public pmd::Port {
   const Queue::Role role_;
   const WorkerSlot slot_;
   const bool offloads_checksums_;
-  std::size_t wanted_ = 0;  ///< packets, by a claim that found no room
+  std::size_t wanted_ = 0;  ///< how many packets a failed claim needed
 
   std::size_t spare_count_ = 0;
   std::size_t tx_count_ = 0;
-  Lane* latest_ = nullptr;  ///< to have received
+  Lane* ready_lane_ = nullptr;  ///< the one whose ready room is in `next_mbuf`
+  Lane* latest_ = nullptr;      ///< the last lane to have received
   List<Lane> closing_;
   std::unordered_map<LaneKey, std::unique_ptr<Lane>> lanes_;
   std::array<rte_mbuf*, max_fragments> spare_mbufs_{};
@@ -59,7 +65,7 @@ class Port final : public pmd::Port {
 
   Counter stray_frames_;
   Reassembly reassembly_;
-  /// A frame that is being built, and will go in pieces.
+  /// A frame that is being built, and will go in fragments.
   alignas(8) std::array<std::byte, pmd::standard_frame_size> unfragmented_{};
 };
 

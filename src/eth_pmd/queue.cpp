@@ -5,7 +5,8 @@
 namespace railyard::eth {
 namespace {
 
-// Longer than a worker's nap. Standing in for an owner interrupts every running thread.
+// This is longer than a worker sleeps, because polling an owner's queue for it interrupts every
+// running thread.
 constexpr unsigned unattended_ticks = 5;
 
 }  // namespace
@@ -21,7 +22,7 @@ Queue::Queue(const Ethdev& ethdev, std::uint16_t index, Ring<rte_mbuf> outbox)
       index_(index),
       offloads_checksums_(ethdev.offloads_checksums),
       outbox_(std::move(outbox)) {
-  // These were meant for the port's last rail.
+  // Drop the packets that were meant for the port's previous rail.
   Burst burst;
   for (unsigned round = 0; round < 2 * ring_size / burst_size; ++round) {
     const Packets stale = receive(burst);
@@ -30,7 +31,7 @@ Queue::Queue(const Ethdev& ethdev, std::uint16_t index, Ring<rte_mbuf> outbox)
 }
 
 Queue::~Queue() {
-  send_posted();  // The last of them tell peers that their lanes have closed.
+  send_posted();  // The last packets tell peers that their lanes have closed.
   rte_pktmbuf_free_bulk(unsent_.data(), static_cast<unsigned>(unsent_.size()));
   discard_all(outbox_);
 }

@@ -14,14 +14,14 @@ using Burst = std::array<rte_mbuf*, burst_size>;
 /// Frees what the ring holds.
 void discard_all(Ring<rte_mbuf>& ring);
 
-/// One receive and one transmit queue of a NIC. One thread at a time has a turn at them, and nobody
-/// waits for one. A worker that has the pair to itself is its owner, and takes its turns with plain
-/// stores: the slow path, which stands in while that worker is not polled, pays for both.
+/// One receive and one transmit queue of a NIC, under a lock for which nobody waits. A worker that
+/// has the pair to itself is its owner, and locks it with plain stores. Any other thread is a
+/// guest, and pays for both sides' barriers. The slow path is one while the owner is not polled.
 class alignas(cache_line) Queue : Immovable {
  public:
   enum class Role : bool { guest, owner };
 
-  /// False if another thread has the turn.
+  /// It converts to false if another thread has the lock.
   class TryLock : Immovable {
    public:
     TryLock(Queue& queue, Role role)
@@ -41,25 +41,25 @@ class alignas(cache_line) Queue : Immovable {
   ~Queue();
 
   [[nodiscard]] std::uint16_t index() const { return index_; }
-  /// The owner says when it begins and ceases to take turns.
+  /// The owner says when it begins and ceases to poll.
   void set_owned(bool owned) { owned_ = owned; }
 
-  /// Takes the first of `packets`, and says how many.
+  /// Takes as many of the first `packets` as it can, and says how many.
   std::size_t send(Packets packets, Role role);
-  /// Any thread. It leaves with the next turn, or is dropped if too many wait.
+  /// Any thread may post. The packet leaves at the next poll, or is dropped if too many wait.
   void post(Packet packet);
 
-  // Inside a turn.
+  // These need the lock.
 
   Packets receive(Burst& burst) const;
-  /// False if the NIC has no room for all that has been posted.
+  /// Returns false if the NIC has no room for all that has been posted.
   bool send_posted() { return (unsent_.empty() && outbox_.empty()) || drain_outbox(); }
-  /// A worker has been here.
+  /// Records that a worker has polled the queue.
   void note_poll() {
     polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }
 
-  /// The slow path asks at each tick whether it must stand in.
+  /// The slow path asks at each tick whether it must poll the queue itself.
   bool is_unattended();
 
  private:
@@ -88,7 +88,7 @@ class alignas(cache_line) Queue : Immovable {
   Packets unsent_;  ///< within `from_outbox_`
   Burst from_outbox_{};
 
-  // The slow path's.
+  // Only the slow path uses these.
   unsigned polls_seen_ = 0;
   unsigned ticks_unpolled_ = 0;
 };

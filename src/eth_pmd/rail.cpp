@@ -2,18 +2,20 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "eth_pmd/handshake.hpp"
+#include "eth_pmd/acceptor.hpp"
+#include "eth_pmd/connector.hpp"
 #include "eth_pmd/settings.hpp"
 
 namespace railyard::eth {
 namespace {
 
-// A port has no descriptor to wait on.
+// A DPDK port has no descriptor to wait on, so the slow path polls it.
 constexpr Duration tick_time = std::chrono::milliseconds(1);
 constexpr unsigned ticks_per_review = 16;
 constexpr unsigned ticks_per_sweep = 1024;
 
-/// A lane's packets can come by a queue that no worker polls, also after its rail has gone.
+/// Polls unattended queues after their rail has gone, since lanes that live on may still get their
+/// packets through them.
 class OrphanQueuePoller : Immovable {
  public:
   OrphanQueuePoller(pmd::RailContext& context, std::weak_ptr<Nic> nic)
@@ -35,7 +37,7 @@ class OrphanQueuePoller : Immovable {
   }
 
   pmd::RailContext& context_;
-  std::weak_ptr<Nic> nic_;  ///< its ports and lanes keep it
+  std::weak_ptr<Nic> nic_;  ///< its ports and lanes keep it alive
   Subscription tick_;
 };
 
@@ -134,7 +136,7 @@ class Rail final : public pmd::Rail {
     const Bytes payload = payload_of(packet);
     if (type == Type::connect) {
       if (!up_) {
-        follow_link();  // It may have come up this moment.
+        follow_link();  // The link may have come up this moment.
       }
       acceptor_.on_connect(headers, payload);
     } else if ((type == Type::accept || type == Type::refuse) &&

@@ -4,7 +4,7 @@
 
 namespace railyard::eth {
 
-/// The rail on one of EAL's ports, which it starts.
+/// Starts one of EAL's ports, and opens a rail on it.
 Result<std::vector<std::unique_ptr<pmd::Rail>>> open_rails(const RailSpec& spec,
                                                            pmd::RailContext& context);
 

@@ -38,7 +38,8 @@ std::size_t Reassembly::place_of(const Key& name) {
       return place;
     }
   }
-  // Strictly in turn, so that no piece lasts until its frame's number comes round again.
+  // Places are reused in turn, so that no fragment lasts until its frame's number comes round
+  // again.
   newest_ = (newest_ + 1) % capacity;
   names_[newest_] = name;
   (*frames_)[newest_].missing = (1U << name.fragments) - 1;

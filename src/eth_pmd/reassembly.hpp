@@ -6,13 +6,14 @@
 
 namespace railyard::eth {
 
-/// Puts together the frames that come to one worker in pieces. It asks for nothing again: a frame
-/// that has lost a piece gives way to later ones, and the session sends it anew.
+/// Puts together the frames that come to one worker in fragments. It asks for nothing again: a
+/// frame that has lost a fragment gives way to later ones, and the session sends it anew.
 class Reassembly : Immovable {
  public:
-  /// Whether a piece of `size` bytes can be what its header says, on a lane with such packets.
+  /// Whether a fragment of `size` bytes can be what its header says, on a lane with such packets.
   static bool is_plausible(const Headers& headers, std::size_t size, std::size_t packet_size);
-  /// For a plausible piece. The whole frame, valid until the next call, if this completes one.
+  /// Takes a plausible fragment. If that completes its frame, returns the frame, which is valid
+  /// until the next call.
   Bytes add(const Headers& headers, Bytes fragment, std::size_t packet_size);
 
  private:
@@ -28,7 +29,7 @@ class Reassembly : Immovable {
   struct Frame {
     alignas(8) std::array<std::byte, pmd::standard_frame_size> bytes;
     std::size_t size;
-    unsigned missing;  ///< a bit for each piece
+    unsigned missing;  ///< a bit for each fragment
   };
 
   std::size_t place_of(const Key& name);

@@ -16,7 +16,7 @@ struct Settings {
   static Result<Settings> parse(const RailSpec& spec);
 
   [[nodiscard]] bool is_neighbour(Ip other) const { return ((ip ^ other) & netmask) == 0; }
-  /// Nothing, if there is no route.
+  /// Gives nothing if there is no route.
   [[nodiscard]] std::optional<Ip> next_hop(Ip to) const { return is_neighbour(to) ? to : gateway; }
 
   Ip ip = 0;

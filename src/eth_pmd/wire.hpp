@@ -12,27 +12,27 @@
 
 namespace railyard::eth {
 
-/// In network order.
+/// An IPv4 address, in network order.
 using Ip = rte_be32_t;
 
 /// Names one end of a lane. The connector draws its own, with the lowest bit clear.
 using LaneKey = std::uint64_t;
 constexpr LaneKey other_end(LaneKey key) { return key ^ 1U; }
 
-/// A worker's place on a NIC.
+/// A worker's index on a NIC.
 using WorkerSlot = std::uint8_t;
 
 enum class Type : std::uint8_t {
-  // For a worker.
-  frame = 1,  ///< a frame, or a piece of one
+  // A worker handles these.
+  frame = 1,  ///< a frame, or a fragment of one
   close = 2,
   steer = 3,  ///< a source port, in network order, that leads to the wrong queue
   pong = 4,   ///< as long as its ping
 
-  // For the slow path.
+  // The slow path handles these.
   ping = 16,     ///< padding
-  connect = 17,  ///< Greeting, padding
-  accept = 18,   ///< Greeting
+  connect = 17,  ///< `ConnectInfo`, padding
+  accept = 18,   ///< `ConnectInfo`
   refuse = 19,   ///< an 8-bit `Errc`, and a text
 };
 
@@ -41,10 +41,10 @@ struct Headers {
   rte_ipv4_hdr ip;
   rte_udp_hdr udp;
   Type type;
-  std::uint8_t fragment;  ///< 16 times the index of the last piece, plus the index of this one
+  std::uint8_t fragment;  ///< 16 times the last fragment's index, plus this one's
   WorkerSlot to_slot;
   WorkerSlot from_slot;
-  std::uint16_t frame;  ///< counts those that go in pieces
+  std::uint16_t frame;  ///< counts the frames that go in fragments
   LaneKey lane;         ///< the end that receives
 };
 static_assert(sizeof(Headers) == 56 && alignof(Headers) == 8);
@@ -71,7 +71,7 @@ static_assert(max_fragments <= 16);
 /// A `connect` is no shorter than any answer, so that forging its sender amplifies nothing.
 inline constexpr std::size_t connect_size = 1 + pmd::refusal_detail_size;
 
-/// A rail's metadata.
+/// A rail's metadata is this one byte.
 inline constexpr std::uint8_t wire_version = 1;
 
 }  // namespace railyard::eth

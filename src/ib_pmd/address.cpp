@@ -95,7 +95,7 @@ std::vector<PortAddress> list_addresses(const verbs::Device& device, std::uint8_
   for (const ibv_gid_entry& entry : device.gids(port)) {
     if (entry.gid_type == IBV_GID_TYPE_IB) {
       add_ipoib_addresses(entry.gid, interfaces, addresses);
-    } else if (entry.gid_index <= UINT8_MAX) {  // a queue pair cannot name a later one
+    } else if (entry.gid_index <= UINT8_MAX) {  // A queue pair cannot name a later entry.
       addresses.push_back(roce_address(entry, interfaces));
     }
   }

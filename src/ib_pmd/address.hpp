@@ -15,7 +15,7 @@
 
 namespace railyard::ib {
 
-/// One way to reach a port.
+/// One address by which a port can be reached.
 struct PortAddress {
   std::string interface;
   /// Nothing if the interface is down or has no address, or the GID is link-local.
@@ -28,12 +28,12 @@ struct PortAddress {
 
 std::vector<PortAddress> list_addresses(const verbs::Device& device, std::uint8_t port);
 
-/// Of those that `interface` (unless it is empty) and the settings allow, prefers RoCE v2 to v1,
-/// then IPv4 to IPv6, then the first.
+/// Chooses among the addresses that `interface` (unless it is empty) and the settings allow. It
+/// prefers RoCE v2 to v1, then IPv4 to IPv6, then the first.
 Result<PortAddress> choose_address(std::span<const PortAddress> addresses,
                                    std::string_view interface, const Settings& settings);
 
-/// Of a port's P_Key table: the index of the first entry in that partition, or in any for
+/// Returns the index of the first entry of a P_Key table in the wanted partition, or in any for
 /// `any_pkey`. Full membership comes first, since two limited members cannot talk.
 std::optional<std::uint16_t> choose_pkey(std::span<const std::uint16_t> table,
                                          std::uint16_t wanted);

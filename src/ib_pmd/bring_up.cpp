@@ -26,7 +26,7 @@ Result<ReadDepths> bring_up(const LocalEnd& local, const QueuePair& pair, ibv_mt
   for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
     ibv_qp_attr attributes{};
     attributes.qp_state = state;
-    // These are RC's. The kernel drops those that do not apply to either end of XRC.
+    // The source gives RC's attributes. The kernel drops those that do not apply to an end of XRC.
     const auto mask = source(attributes);
     if (!mask) {
       return mask.error();

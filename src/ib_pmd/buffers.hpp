@@ -1,6 +1,6 @@
 #pragma once
 
-// A bay's buffers, as its worker keeps track of them. Each has a ready-made work request.
+// The buffers of an `SrqGroup`, which its worker owns. Each has a ready-made work request.
 
 #include <algorithm>
 #include <cstdint>
@@ -26,7 +26,7 @@ struct SendBuffer {
 class SendList {
  public:
   [[nodiscard]] SendBuffer* front() const { return front_; }
-  /// Only of a list that is not empty.
+  /// The list must not be empty.
   [[nodiscard]] SendBuffer& back() const { return *back_; }
 
   void push_back(SendBuffer& buffer) {
@@ -41,13 +41,13 @@ class SendList {
   SendBuffer* back_ = nullptr;
 };
 
-/// What a bay's lanes share in order to send: buffers, and entries of the completion queue.
+/// What a group's lanes share in order to send: buffers, and entries of the completion queue.
 class SendPool : Immovable {
  public:
   explicit SendPool(const Queues& queues);
 
-  /// For a lane that has `held` already. The more it has, the more must be left, and a quarter is
-  /// kept for lanes that have none: so stalled peers cannot stop the others.
+  /// Gives a buffer to a lane that has `held` already, or null. The more it has, the more must be
+  /// left, and a quarter is kept for lanes that have none. So stalled peers cannot stop the others.
   SendBuffer* take(unsigned held) {
     if (free_count_ <= (held == 0 ? 0 : held + reserve_)) {
       return nullptr;
@@ -61,7 +61,7 @@ class SendPool : Immovable {
     room_returned_ = wanted_;
   }
 
-  /// Remembers that a lane was turned away, so that the next `give` counts as work.
+  /// Remembers that a lane found no room, so that the next `give` counts as work.
   void note_shortage() { wanted_ = true; }
   [[nodiscard]] bool room_returned() const { return room_returned_; }
   void forget_shortage() { wanted_ = room_returned_ = false; }
@@ -80,13 +80,14 @@ class SendPool : Immovable {
 /// The buffers of the shared receive queue.
 class ReceivePool : Immovable {
  public:
-  /// All of them wait for the first `post`.
+  /// All buffers wait for the first `post`.
   explicit ReceivePool(Queues& queues);
 
   [[nodiscard]] Bytes frame(const Completion& completion) const {
     return {memory_ + index_of(completion.id) * pmd::standard_frame_size, completion.size};
   }
-  /// Says which turn the buffer had: they count from 1, in the order of posting.
+  /// Takes a buffer back for the next `post`. With verbs, returns the sequence number that the
+  /// buffer had; those count from 1, in the order of posting.
   std::uint64_t give(std::uint64_t id) {
     if (ring_ != nullptr) {
       ring_->give(static_cast<std::uint16_t>(id));
@@ -103,7 +104,8 @@ class ReceivePool : Immovable {
   [[nodiscard]] bool expects(std::uint64_t id) const {
     return ring_ != nullptr || buffers_[index_of(id)].request.wr_id == id;
   }
-  /// Returns an errno. What the device refused is tried again by the next call.
+  /// Posts the buffers that were given, and returns an errno. The next call retries what was
+  /// refused.
   int post() {
     if (ring_ != nullptr) {
       ring_->ring();
@@ -120,8 +122,8 @@ class ReceivePool : Immovable {
 
   /// Whether as many buffers as there are have been used since the last `reclaim`.
   [[nodiscard]] bool lap_ended() const { return posts_ - reclaimed_at_ >= buffers_.size(); }
-  /// For a device that takes buffers in turn: gives back those that it took and never completed,
-  /// if they came before `sequence`.
+  /// Gives back the buffers from before `sequence` that the device took and never completed. The
+  /// device must take its buffers in order.
   void reclaim(std::uint64_t sequence);
 
  private:
@@ -134,7 +136,7 @@ class ReceivePool : Immovable {
   static std::uint32_t index_of(std::uint64_t id) { return static_cast<std::uint32_t>(id); }
 
   const std::byte* memory_;
-  mlx5::ReceiveRing* ring_;  ///< null for verbs, which the rest is for
+  mlx5::ReceiveRing* ring_;  ///< null with verbs, which the members below are for
   ibv_srq* queue_;
   std::vector<Buffer> buffers_;
   ibv_recv_wr* unposted_ = nullptr;

@@ -11,7 +11,7 @@
 
 namespace railyard::ib {
 
-/// A record as `RDMA_OPTION_IB_PATH` takes it.
+/// Converts a record to the form that `RDMA_OPTION_IB_PATH` takes.
 ibv_path_data path_data_of(const PathRecord& record);
 
 /// One connection's use of the path cache.
@@ -23,13 +23,14 @@ class CachedPath {
   /// How often to ask again while the cache is filling.
   static constexpr Duration poll_interval = std::chrono::milliseconds(10);
 
-  /// `try_again()` while the cache is filling.
+  /// Fails with `try_again()` while the cache is filling.
   Result<PathRecord> choose(const Gid& source, const Gid& destination, std::uint16_t pkey);
   /// Chooses a path to the address that `id` has resolved, and gives it to rdma_cm, which then
-  /// reports the route as resolved. `try_again()` while the cache is filling. After any other
-  /// error, resolve the route in the ordinary way.
+  /// reports the route as resolved. Fails with `try_again()` while the cache is filling. After any
+  /// other error, resolve the route in the ordinary way.
   Status hand_over(rdma_cm_id& id);
-  /// The peer has not answered on it. From any thread; it does nothing if there was no hand-over.
+  /// Tells the cache that the peer has not answered on the chosen path, if there is one. Any thread
+  /// may call it.
   void report_failure() const;
 
  private:

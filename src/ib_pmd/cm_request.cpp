@@ -7,7 +7,7 @@ namespace railyard::ib {
 namespace {
 
 constexpr int resolve_timeout_ms = 5000;
-// The reasons in a rejection that the peer's program made, and not its kernel.
+// These reasons mean that the peer's program rejected a request, and not its kernel.
 constexpr int rejected_by_consumer = 28;
 constexpr int sidr_rejected = 2;
 
@@ -76,7 +76,7 @@ Status CmRequest::resolve_address() {
   if (!id) {
     return id.error();
   }
-  // Bound to the rail's address, or the kernel would pick a device by its routes.
+  // Bind to the rail's address, or the kernel would pick a device by its routes.
   if (rdma_resolve_addr(id->get(), const_cast<sockaddr*>(local_.address.ip->data()),
                         const_cast<sockaddr*>(peer_.data()), resolve_timeout_ms) != 0) {
     return unreachable(errno_text(errno));
@@ -121,7 +121,7 @@ Status CmRequest::resolve_route() {
 Status CmRequest::find_route() {
   EventLoop& loop = local_.context.loop;
   const Status cached = path_.hand_over(*id_.get());
-  // The connections that start a job would otherwise all miss, and flood the SA.
+  // Wait for the cache, or the connections that start a job would all miss it and flood the SA.
   if (cached.try_again() && loop.now() < cache_deadline_) {
     timer_ = loop.after(CachedPath::poll_interval, [this] {
       if (const Status going = find_route(); !going) {

@@ -7,8 +7,8 @@
 
 namespace railyard::ib {
 
-/// Resolves the address, then takes a route from the path cache or resolves one, then asks.
-/// Destroying it gives up, also from inside its callback.
+/// Resolves the address, takes a route from the path cache or resolves one, and sends the request.
+/// Destroying it gives up, and is allowed inside its callback.
 class CmRequest final : public verbs::CmUser {
  public:
   struct Answer {
@@ -51,7 +51,7 @@ class CmRequest final : public verbs::CmUser {
 /// Completes the connection that a request was answered with.
 Status establish(const LocalEnd& local, const ConnectedQp& qp, ibv_mtu peer_mtu);
 
-// Answers to a peer's request.
+// These answer a peer's request.
 
 Status accept_connection(const LocalEnd& local, const ConnectedQp& qp, ibv_mtu peer_mtu,
                          const Offer& offer);

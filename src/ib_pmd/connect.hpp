@@ -9,10 +9,10 @@ namespace railyard::ib {
 
 using OnConnection = Function<void(Result<pmd::Connection>)>;
 
-/// It ends in `error`, later.
+/// Makes an attempt that ends in `error` at the loop's next turn.
 std::unique_ptr<pmd::Attempt> failed_attempt(EventLoop& loop, Error error, OnConnection on_done);
 
-/// An RC queue pair on a port, and the lane that it is to be.
+/// An RC queue pair on a port, from which a lane will be made.
 class PendingRcLane : Immovable {
  public:
   static Result<std::unique_ptr<PendingRcLane>> create(std::shared_ptr<pmd::Port> port);
@@ -25,7 +25,7 @@ class PendingRcLane : Immovable {
 
   [[nodiscard]] const QueuePair& pair() const { return *pair_; }
   [[nodiscard]] std::uint32_t token() const { return token_; }
-  /// The queue pair has yet to be brought up.
+  /// The lane's queue pair has yet to be brought up.
   std::unique_ptr<Lane> make_lane(LocalEnd& local, verbs::CmId id, std::uint32_t peer_token);
 
  private:

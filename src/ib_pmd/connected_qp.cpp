@@ -30,7 +30,7 @@ void ConnectedQp::add_waker(const std::shared_ptr<Waker>& waker) {
 }
 
 void ConnectedQp::stop() {
-  // Held throughout, so that a second caller also returns only once the lane is fenced.
+  // The lock is held throughout, so that a second caller also waits until the lane is fenced.
   const std::scoped_lock lock(mutex_);
   if (stopped_) {
     return;
@@ -64,7 +64,7 @@ std::optional<Error> ConnectedQp::reason() const {
 }
 
 void ConnectedQp::on_peer_closed() {
-  // A shared one is closed to fence some one lane, which is no fault of the others' rails.
+  // A shared queue pair is closed to fence one lane, which is no fault of the other lanes' rails.
   fail(pair_->is_shared() ? Error(Errc::closed, "the peer closed a shared XRC connection")
                           : Error(Errc::peer_lost, "the peer closed the RDMA connection"));
 }
@@ -95,7 +95,7 @@ void ConnectedQp::on_cm_event(verbs::CmEvent& event) {
   }
   const bool established = event.type == RDMA_CM_EVENT_ESTABLISHED;
   if (established && stopped_) {
-    rdma_disconnect(id_.get());  // `stop` came too early for this
+    rdma_disconnect(id_.get());  // `stop` came too early to disconnect.
   }
   if (on_established && (established || stopped_)) {
     std::exchange(on_established, {})(!stopped_);
@@ -106,7 +106,7 @@ void ConnectedQp::on_device_event(ibv_event_type type) {
   switch (type) {
     case IBV_EVENT_QP_LAST_WQE_REACHED:
       receives_ended_ = true;
-      stop();  // the device may have failed the queue pair by itself
+      stop();  // The device may have failed the queue pair by itself.
       break;
     case IBV_EVENT_COMM_EST:
       if (id_) {

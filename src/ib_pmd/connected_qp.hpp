@@ -15,7 +15,7 @@
 namespace railyard::ib {
 
 /// A connected queue pair and its rdma_cm id, if it has one. Threads share it. Events point to it,
-/// so whoever lets go of it last, it is destroyed on the slow path.
+/// so it is always destroyed on the slow path, whoever lets go of it last.
 ///
 /// The id belongs to the queue pair and not to a session: it is how each end hears at once that the
 /// other has stopped, or died.
@@ -32,7 +32,7 @@ class ConnectedQp final : public verbs::CmUser, public ListHook<> {
 
   /// Moves the queue pair to its error state, and tells the peer and the workers that use it.
   void stop();
-  /// Also stops. The first reason stays.
+  /// Stops the queue pair, and keeps the first reason that it is given.
   void fail(Error reason);
   /// The peer has stopped answering, so the next connection should take another path.
   void report_path_failure() const {
@@ -48,18 +48,18 @@ class ConnectedQp final : public verbs::CmUser, public ListHook<> {
 
   // For the slow path.
 
-  /// It rings when the queue pair stops.
+  /// The waker is woken when the queue pair stops.
   void add_waker(const std::shared_ptr<Waker>& waker);
   void set_path(CachedPath path) { path_ = std::move(path); }
   void on_cm_event(verbs::CmEvent& event) override;
   void on_device_event(ibv_event_type type);
   void on_peer_closed();
 
-  /// Hears once whether the peer has completed a connection that this side accepted.
+  /// Called once, with whether the peer has completed a connection that this side accepted.
   Function<void(bool)> on_established;
-  /// Without an id: tells the peer that this has stopped, from any thread.
+  /// Without an rdma_cm id, this tells the peer that the queue pair has stopped, from any thread.
   Function<void()> send_closed;
-  /// Without an id: how the peer names it when it says so.
+  /// Without an rdma_cm id, the peer names the queue pair by this tag when it closes its own.
   std::uint32_t peer_tag = 0;
 
  private:
@@ -67,7 +67,7 @@ class ConnectedQp final : public verbs::CmUser, public ListHook<> {
 
   verbs::CmId id_;
   std::unique_ptr<QueuePair> pair_;
-  std::optional<CachedPath> path_;  ///< on the side that connected
+  std::optional<CachedPath> path_;  ///< set on the side that connected
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<Waker>> wakers_;
   std::optional<Error> reason_;

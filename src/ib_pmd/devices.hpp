@@ -21,7 +21,8 @@ struct FoundPort {
   }
 };
 
-/// The ports that `wanted` names, by device, `device:port` or interface; all, if it is empty.
+/// Finds the ports that `wanted` names, by device, `device:port` or interface, or all if it is
+/// empty.
 Result<std::vector<FoundPort>> select_ports(const std::string& wanted);
 
 }  // namespace railyard::ib

@@ -12,7 +12,7 @@ constexpr pmd::Capabilities lane_capabilities{.frame_size = pmd::standard_frame_
                                               .reads = true,
                                               .writes = true};
 
-// How long a closing XRC lane waits for its copies and for the peer's word.
+// How long a closing XRC lane waits for its copies and for the peer's FIN.
 constexpr auto close_timeout = std::chrono::milliseconds(20);
 constexpr unsigned polls_to_catch_up = 1024;
 
@@ -37,7 +37,8 @@ class Gate final : public pmd::Gate {
     stop(outbound_);
   }
 
-  /// The peer can no longer reach memory through this lane, and others may still use the link.
+  /// The peer can no longer reach memory through this lane, and others may still use the queue
+  /// pair.
   void retire() { retired_ = true; }
 
  private:
@@ -49,7 +50,7 @@ class Gate final : public pmd::Gate {
   }
 
   std::weak_ptr<ConnectedQp> inbound_;
-  std::weak_ptr<ConnectedQp> outbound_;  ///< the same one, except on XRC
+  std::weak_ptr<ConnectedQp> outbound_;  ///< the same as `inbound_`, except on XRC
   std::atomic<bool> retired_ = false;
 };
 
@@ -258,7 +259,7 @@ void Lane::advance_close(Deadline now, bool caught_up) {
   if (qp().pair().is_shared() && !leave_shared_pairs(now, caught_up)) {
     return;
   }
-  // A stopped queue pair has yet to say why.
+  // A stopped queue pair must be drained, since its completions say why it stopped.
   if (qp().stopped() && !queue_.finished()) {
     return;
   }
@@ -275,10 +276,10 @@ void Lane::advance_close(Deadline now, bool caught_up) {
   }
 }
 
-/// False until neither side can touch this side's memory through the lane.
+/// Returns true once neither side can touch this side's memory through the lane.
 bool Lane::leave_shared_pairs(Deadline now, bool caught_up) {
   close_deadline_ = close_deadline_.value_or(now + close_timeout);
-  // After a pause of this worker's own, what it waits for may lie unread in the completion queue.
+  // If this worker has paused, what it waits for may lie unread in the completion queue.
   const bool overdue =
       now >= *close_deadline_ && (caught_up || ++polls_overdue_ > polls_to_catch_up);
   if (batches_ != 0) {
@@ -291,7 +292,7 @@ bool Lane::leave_shared_pairs(Deadline now, bool caught_up) {
   return overdue || (caught_up && !peer_can_reach_memory());
 }
 
-/// It follows all of the lane's requests, so it tells the peer that none is under way.
+/// The FIN follows all of the lane's requests, so it tells the peer that none is under way.
 void Lane::send_fin() {
   if (!fin_sent_ && qp().pair().is_shared()) {
     // Only the user's own close says anything about the rails.
@@ -311,7 +312,7 @@ bool Lane::peer_can_reach_memory() const {
 }
 
 Error Lane::closing_reason() const {
-  // A completion knows best: the peer's disconnection may be only its consequence.
+  // A failed completion is the best reason, since the peer's disconnection may only follow from it.
   const std::string device = qp().pair().device().name();
   if (queue_.failed_for_other_than(*this)) {
     return {Errc::closed, "another lane's copy has stopped the queue pair that they share"};

@@ -13,7 +13,7 @@ std::uint32_t next_token() {
 QpRef make_qp_ref(std::shared_ptr<ConnectedQp> qp,
                   Function<void(std::shared_ptr<ConnectedQp>)> on_stopped) {
   ConnectedQp* const address = qp.get();
-  // The deleter itself lasts as long as weak pointers do, so it lets go of the link by hand.
+  // The deleter lasts as long as weak pointers do, so it lets go of the queue pair by hand.
   return {address, [kept = std::move(qp), then = std::move(on_stopped)](ConnectedQp*) mutable {
             const auto last = std::move(kept);
             last->stop();

@@ -4,13 +4,13 @@
 
 namespace railyard::ib {
 
-/// One user's hold on a queue pair, which stops when the last has gone. Its worker may need the
-/// `ConnectedQp` for longer, to drain it.
+/// One user's reference to a queue pair, which stops when the last has gone. Its worker may hold
+/// the `ConnectedQp` for longer, to drain it.
 using QpRef = std::shared_ptr<ConnectedQp>;
 QpRef make_qp_ref(std::shared_ptr<ConnectedQp> qp,
                   Function<void(std::shared_ptr<ConnectedQp>)> on_stopped = {});
 
-/// Never the same twice in 2^30 lanes, and no guide to another run's.
+/// Draws a token that is not repeated within 2^30 lanes, and says nothing about another run's.
 std::uint32_t next_token();
 
 /// The part of a lane that threads share. The slow path fills it in before the lane is attached or
@@ -27,7 +27,8 @@ struct LaneShared : Immovable {
   std::atomic<bool> abandoned = false;
 
   Destination destination{};
-  /// On RC these are one queue pair. On XRC, this worker's initiator and the target of the peer's.
+  /// On RC these are one queue pair. On XRC they are this worker's initiator, and the target of the
+  /// peer's.
   QpRef out;
   QpRef in;
 };

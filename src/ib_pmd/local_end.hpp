@@ -9,20 +9,20 @@
 
 namespace railyard::ib {
 
-/// A rail's end of its connections. The slow path owns it.
+/// What all of a rail's connections share. The slow path owns it.
 struct LocalEnd {
   pmd::RailContext& context;
   std::shared_ptr<verbs::Device> device;
   std::uint8_t port_number;
   Settings settings;
-  /// Nothing without rdma_cm, which an InfiniBand port can do without.
+  /// It is empty without rdma_cm, which an InfiniBand port can do without.
   std::optional<verbs::CmChannel> channel;
-  /// The last one that the port had.
+  /// The last address that the port had.
   PortAddress address{};
   Metadata metadata{};
   List<ConnectedQp> qps{};
 
-  /// `mlx5_0:1`.
+  /// The port's name, such as `mlx5_0:1`.
   [[nodiscard]] std::string name() const {
     return device->name() + ":" + std::to_string(port_number);
   }
@@ -45,7 +45,7 @@ struct ReadDepths {
   std::uint8_t initiator;
 };
 
-/// A peer's worker may not poll for a long time, and is no less alive for that.
+/// The RNR retry count that means no limit. A peer that does not poll for long is still alive.
 inline constexpr std::uint8_t retry_for_ever = 7;
 
 }  // namespace railyard::ib

@@ -10,11 +10,12 @@
 
 namespace railyard::ib {
 
-/// Little-endian. A ticket follows a request or an acceptance, and a text a refusal.
+/// A note's little-endian header. A ticket follows a request or an acceptance, and a text a
+/// refusal.
 struct NoteExchange::Note {
   enum class Kind : std::uint8_t { request = 1, accept, refusal, closed };
 
-  /// The same path from its other end.
+  /// Makes the answer, which describes the same path from its other end.
   [[nodiscard]] Note reply(Kind answer) const {
     Note back = *this;
     back.kind = answer;
@@ -31,7 +32,7 @@ struct NoteExchange::Note {
   /// Connects `qp`, which `own` describes, to the sender's queue pair.
   Status connect(const LocalEnd& local, ConnectedQp& qp, const Note& own, std::uint64_t node) const;
 
-  std::uint64_t to = 0;  ///< a rail's mailbox
+  std::uint64_t to = 0;  ///< a `Metadata::rail_id`
   std::uint64_t from = 0;
   Gid gid{};                  ///< the sender's
   std::uint32_t tag = 0;      ///< the lane's token at the sender
@@ -56,7 +57,7 @@ namespace {
 
 constexpr std::uint32_t psn_mask = 0xff'ffff;
 
-/// The index and value of the entry to use for that partition.
+/// Returns the index and value of the P_Key entry to use for the wanted partition.
 Result<std::pair<std::uint16_t, std::uint16_t>> find_pkey(const LocalEnd& local,
                                                           const ibv_port_attr& port,
                                                           std::uint16_t wanted) {
@@ -135,7 +136,7 @@ Status NoteExchange::Note::connect(const LocalEnd& local, ConnectedQp& qp, const
   return ready ? Status() : ready.error();
 }
 
-/// Finds a path, and asks.
+/// The connecting side: it finds a path, sends the request and takes the answer.
 class NoteExchange::NoteAttempt final : public pmd::Attempt {
  public:
   NoteAttempt(const NoteExchange& exchange, std::unique_ptr<PendingRcLane> pending,

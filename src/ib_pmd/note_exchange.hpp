@@ -16,7 +16,7 @@ class NoteExchange : Immovable {
   /// `node` is the peer's `Route::peer`.
   std::unique_ptr<pmd::Attempt> connect(std::shared_ptr<pmd::Port> port, std::uint64_t node,
                                         const Metadata& peer, Bytes ticket, OnConnection on_done);
-  /// Ignores one that is for another rail.
+  /// Ignores a note that is for another rail.
   void on_note(std::uint64_t node, Bytes bytes);
 
  private:

@@ -5,10 +5,10 @@
 
 namespace railyard::ib {
 
-/// A worker's two bays. Each is opened when its first lane is, since it pins megabytes.
+/// A worker's `SrqGroup`s for RC and XRC. Each opens with its first lane, since it pins megabytes.
 class Port final : public pmd::Port {
  public:
-  /// `spec.xrc` is the rail's domain, if it has one. Without it, the RC bay is opened at once.
+  /// `spec.xrc` is the rail's domain, if it has one. Without it, the RC group is opened at once.
   static Result<std::shared_ptr<Port>> create(Queues::Spec spec);
   explicit Port(Queues::Spec spec) : spec_(std::move(spec)) {}
 
@@ -18,7 +18,7 @@ class Port final : public pmd::Port {
   bool prepare_wait() override;
   [[nodiscard]] std::uint64_t stray_frames() const override;
 
-  /// For the slow path.
+  /// Opens the group if need be. Only the slow path calls this.
   Result<SrqGroup*> srq_group(Transport transport);
 
  private:

@@ -7,7 +7,7 @@ namespace railyard::ib {
 namespace {
 
 constexpr unsigned wanted_inline_size = 128;
-// About what a device pins for each, to tell whether the locked-memory limit was hit.
+// About what a device pins for each send entry, to tell whether the locked-memory limit was hit.
 constexpr std::size_t send_entry_size = 256;
 
 Error pair_error(const verbs::Device& device, std::size_t size) {
@@ -64,7 +64,7 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(std::shared_ptr<Queues> que
   }
   std::optional<mlx5::SendRing> ring;
   if (queues->direct()) {
-    // Twice the depth: room is checked at a claim, and other lanes may send before its commit.
+    // The ring needs twice the depth, since other lanes may send between a claim and its commit.
     const auto taken = mlx5::SendRing::take_over(*pair, 2 * depth, queues->blueflame_offset);
     if (!taken) {
       return taken.error();

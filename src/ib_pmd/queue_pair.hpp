@@ -6,9 +6,9 @@ namespace railyard::ib {
 
 class QueuePair : Immovable {
  public:
-  /// An RC queue pair or an XRC initiator, as `queues` are, with its share of their completions.
+  /// Creates an RC queue pair or an XRC initiator, according to `queues`.
   static Result<std::unique_ptr<QueuePair>> create(std::shared_ptr<Queues> queues);
-  /// It has no queues of its own, and serves every worker's receive queue in the domain.
+  /// An XRC target has no queues of its own, and serves every worker's SRQ in the domain.
   static Result<std::unique_ptr<QueuePair>> create_target(std::shared_ptr<verbs::Device> device,
                                                           XrcDomain domain);
   ~QueuePair();
@@ -16,7 +16,7 @@ class QueuePair : Immovable {
   [[nodiscard]] ibv_qp* get() const { return pair_.get(); }
   [[nodiscard]] const verbs::Device& device() const { return *device_; }
   [[nodiscard]] bool is_shared() const { return pair_->qp_type != IBV_QPT_RC; }
-  /// Only for its worker, and not of a target.
+  /// Only the worker uses the send queue. An XRC target has none.
   [[nodiscard]] SendQueue& sends() const { return *sends_; }
 
  private:

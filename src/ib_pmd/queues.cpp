@@ -12,7 +12,7 @@ namespace {
 
 static_assert(pmd::standard_frame_size % cache_line == 0, "buffers lie back to back");
 
-// For frames that need no credit, and for buffers that wait to be posted again.
+// Extra buffers serve frames that need no credit, and cover those that wait to be posted again.
 constexpr unsigned receive_margin = 64;
 constexpr unsigned entries_per_lane = own_entries + 1;  // and the drain marker
 // About what a device pins for a queue's entry, to tell whether the locked-memory limit was hit.
@@ -100,7 +100,7 @@ Status take_over(const std::shared_ptr<Queues>& queues) {
   }
   queues->receive_ring = *receives;
   queues->completion_ring = *completions;
-  // A trial, since later is too late to fall back. Mere want of a queue pair is no refusal.
+  // Try a queue pair now, since later is too late to fall back. Running out of them is no refusal.
   const auto trial = QueuePair::create(queues);
   return trial || trial.error().code() != Errc::system ? Status() : trial.error();
 }
@@ -149,7 +149,7 @@ Result<std::shared_ptr<Queues>> Queues::create(const Spec& spec) {
         spec.device->name(), taken.error().detail());
   }
   if (!taken && is_mlx5) {
-    queues->reset();  // libmlx5 does not take back what it has let go of
+    queues->reset();  // libmlx5 does not take back a queue that it has let go of.
     return create_for_verbs(spec);
   }
   return queues;

@@ -14,13 +14,13 @@
 namespace railyard::ib {
 
 // A queue pair that fails completes every work request, signalled or not, and a completion queue
-// that overruns is ruined. Rather than size it for all send queues being full, each owns a few
-// entries and borrows the rest.
+// that overruns is ruined. Sizing it for all send queues being full would be wasteful, so each send
+// queue owns a few entries and borrows the rest.
 
 /// The most that a send queue has outstanding, besides its drain marker. Verbs counts work
 /// requests here, and mlx5 its blocks.
 inline constexpr unsigned send_queue_depth = 255;
-/// An XRC initiator serves many lanes.
+/// An XRC initiator's queue is deeper, since it serves many lanes.
 inline constexpr unsigned shared_send_queue_depth = 1023;
 inline constexpr unsigned own_entries = 24;
 inline constexpr unsigned shared_entries = 4096;
@@ -61,12 +61,13 @@ struct Queues : Immovable {
   verbs::CompletionChannel channel;
   verbs::CompletionQueue completions;
   verbs::SharedReceiveQueue receives;
-  std::uint32_t receives_number = 0;  ///< by which XRC initiators name it
+  std::uint32_t receives_number = 0;  ///< XRC initiators name the SRQ by this
 
-  // If direct. A thread domain gives the queue pairs a doorbell register that nobody else rings.
+  // The rest is for direct queues. A thread domain gives the queue pairs a doorbell register that
+  // nobody else rings.
   verbs::ThreadDomain thread_domain;
   verbs::ProtectionDomain parent_domain;
-  // These three are the worker's.
+  // Only the worker uses these three.
   std::optional<mlx5::ReceiveRing> receive_ring;
   std::optional<mlx5::CompletionRing> completion_ring;
   std::uint32_t blueflame_offset = 0;

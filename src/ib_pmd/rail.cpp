@@ -21,7 +21,7 @@ using namespace std::chrono_literals;
 constexpr Duration refresh_interval = 2s;
 constexpr int events_per_turn = 64;
 constexpr int listen_backlog = 1024;
-// For a port number that is free in both port spaces.
+// How often to try for a port number that is free in both port spaces.
 constexpr int listen_tries = 16;
 
 /// All to all, RC takes a queue pair for each pair of workers, and XRC one for each worker.
@@ -81,7 +81,7 @@ class Rail final : public pmd::Rail, public verbs::CmUser {
   verbs::CmId listener_;
   verbs::CmId sidr_listener_;
   Status state_;
-  pmd::RailInfo described_;  ///< as the node last heard
+  pmd::RailInfo described_;  ///< what the node was last told
   bool dead_ = false;
   Subscription cm_events_;
   Subscription device_events_;

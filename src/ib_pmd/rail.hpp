@@ -6,8 +6,8 @@
 
 namespace railyard::ib {
 
-/// One rail per port, active or not. A device is named as `mlx5_0`, `mlx5_0:1` or by its network
-/// interface.
+/// Opens one rail for each port, active or not. A device is named as `mlx5_0`, `mlx5_0:1` or by its
+/// network interface.
 Result<std::vector<std::unique_ptr<pmd::Rail>>> open_rails(const RailSpec& spec,
                                                            pmd::RailContext& context);
 

@@ -102,7 +102,7 @@ void SendQueue::give_back(SendBuffer& buffer) {
 
 bool SendQueue::send_copies(Lane& lane, Destination destination, bool write,
                             std::span<const pmd::Copy> copies, std::uint64_t cookie) {
-  flush();  // verbs must be given requests in the order of their numbers
+  flush();  // Verbs must be given requests in the order of their numbers.
   if (batches_posted_ - batches_completed_ == batches_.size() ||
       !has_room(static_cast<unsigned>(copies.size()))) {
     return false;

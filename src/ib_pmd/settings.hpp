@@ -24,9 +24,9 @@ struct Settings {
   std::optional<std::uint8_t> sl;
   std::optional<std::uint8_t> gid_index;
   std::optional<std::uint16_t> pkey;
-  /// Nothing: XRC where it saves queue pairs.
+  /// If it is not set, XRC is used where it saves queue pairs.
   std::optional<Transport> transport;
-  /// Nothing: direct on an mlx5.
+  /// If it is not set, the queues are direct on an mlx5.
   std::optional<Path> path;
 
   static Result<Settings> parse(const RailSpec& spec);

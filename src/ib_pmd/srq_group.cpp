@@ -173,7 +173,7 @@ SrqGroup::QpEntry* SrqGroup::find_qp(std::uint32_t qp_num) {
 }
 
 void SrqGroup::handle_send(const Completion& completion) {
-  // Null if it is late, from a queue pair whose marker was given up on.
+  // There is no entry if the completion is late, from a queue pair whose marker was given up on.
   if (const QpEntry* const entry = find_qp(completion.qp_num)) [[likely]] {
     if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
       entry->qp->stop();
@@ -199,7 +199,7 @@ void SrqGroup::handle(const Completion& completion) {
 }
 
 bool SrqGroup::prepare_wait() {
-  // Cleared here rather than in `poll`, which keeps system calls out of a wake-up's latency.
+  // Events are read here and not in `poll`, to keep system calls out of a wake-up's latency.
   ibv_cq* queue = nullptr;
   void* context = nullptr;
   auto& ring = queues_->completion_ring;
@@ -225,7 +225,7 @@ void SrqGroup::handle_unusual_receive(const Completion& completion) {
   const bool arrived = completion.status == IBV_WC_SUCCESS;
   const auto found = arrived ? lanes_.find(completion.token & ~token_flags) : lanes_.end();
   if (found == lanes_.end()) {
-    // For a lane that has gone, or else its queue pair has failed.
+    // Either the frame's lane has gone, or its queue pair has failed.
     stray_frames_.add(arrived && (completion.token & token_flags) == 0 ? 1 : 0);
     if (QpEntry* const entry = arrived || queues_->xrc ? nullptr : find_qp(completion.qp_num)) {
       completion.status == IBV_WC_WR_FLUSH_ERR
@@ -266,7 +266,7 @@ std::size_t SrqGroup::check_lanes() {
   });
   for (auto& [token, entry] : lanes_) {
     if (!entry.lane && entry.shared->abandoned && entry.shared->out) {
-      // A stand-in, to tell the peer and to take what has come.
+      // A stand-in for the lane that was never attached tells the peer, and takes what has come.
       entry.lane = std::make_unique<Lane>(entry.shared);
       entry.lane->start(send_pool_, closing_, nullptr);
       entry.lane->close();

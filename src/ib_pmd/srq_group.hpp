@@ -82,7 +82,7 @@ class SrqGroup : Immovable {
     return !draining_.empty() || !closing_.empty() || !lingering_.empty() ||
            send_pool_.room_returned();
   }
-  /// Does that upkeep after `count` completions. Returns the work of the whole poll.
+  /// Drains queue pairs and closes lanes, after `count` completions. Returns the whole poll's work.
   std::size_t finish_poll(Deadline now, std::size_t count, bool caught_up);
   void fetch_completions();
   void handle(const Completion& completion);
@@ -102,7 +102,7 @@ class SrqGroup : Immovable {
   /// Tokens that are drawn in a row get different slots, so `lanes_` is rarely searched.
   std::array<LaneEntry*, 256> receiver_cache_{};
 
-  // Only for verbs.
+  // These three are only for verbs.
   std::array<Completion, poll_budget> completions_{};
   unsigned fetched_ = 0;
   bool may_have_lost_buffers_ = false;

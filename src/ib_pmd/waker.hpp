@@ -10,7 +10,7 @@
 
 namespace railyard::ib {
 
-/// Lets any thread tell a port's worker to look over its lanes, and is what that worker sleeps on.
+/// Lets any thread make a port's worker check its lanes, and has the descriptor that it sleeps on.
 class Waker : Immovable {
  public:
   static Result<std::shared_ptr<Waker>> create();

@@ -11,7 +11,7 @@ namespace railyard::ib {
 namespace {
 
 constexpr std::uint8_t wire_version = 1;
-// The least that rdma_cm carries, of the two port spaces.
+// How much private data rdma_cm carries, in the port space that carries less.
 constexpr std::size_t request_room = 56;
 constexpr std::size_t rejection_room = 136;
 
@@ -20,7 +20,7 @@ constexpr std::uint8_t reciprocal_flag = 2;
 
 struct Header {
   std::uint8_t version = wire_version;
-  std::uint8_t length = 0;  ///< of the whole, since the kernel pads it
+  std::uint8_t length = 0;  ///< of the whole private data, since the kernel pads that
   std::uint8_t flags = 0;
   std::uint8_t code = 0;  ///< an offer's MTU, or a refusal's `Errc`
 };

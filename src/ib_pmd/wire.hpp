@@ -23,8 +23,8 @@ struct Metadata {
   std::uint16_t port = 0;  ///< where rdma_cm listens; 0 on a port with no IP address
   Fabric fabric = Fabric::infiniband;
   XrcMode xrc = XrcMode::cannot;
-  // On InfiniBand, for connecting without rdma_cm.
-  std::uint64_t rail_id = 0;  ///< random: names the rail in notes
+  // These three serve to connect without rdma_cm, on InfiniBand.
+  std::uint64_t rail_id = 0;  ///< random; it names the rail in notes
   Gid gid{};
   std::uint16_t lid = 0;
 
@@ -37,17 +37,17 @@ struct Offer {
   bool xrc = false;
   /// The acceptor is connecting back, for the other direction of an XRC lane.
   bool reciprocal = false;
-  /// The largest that the sender allows.
+  /// The largest MTU that the sender allows.
   ibv_mtu mtu = IBV_MTU_4096;
-  /// Where the sender listens.
+  /// The rdma_cm port on which the sender listens.
   std::uint16_t port = 0;
-  /// The lane's token at the sender; in the reciprocal exchange, at the side that began.
+  /// The lane's token at the sender, or in the reciprocal exchange at the side that began.
   std::uint32_t tag = 0;
   /// The XRC target queue pair that a SIDR request names, or that an acceptance has made.
   std::uint32_t target = 0;
   /// The sender's XRC receive queue.
   std::uint32_t srq = 0;
-  /// At most `pmd::max_ticket_size` bytes. A decoded one points into the input.
+  /// It has at most `pmd::max_ticket_size` bytes. A decoded ticket points into the input.
   Bytes ticket{};
 
   [[nodiscard]] Buffer encode() const;
@@ -56,7 +56,7 @@ struct Offer {
 
 /// The private data of a rejection. A long detail is cut short.
 Buffer encode_refusal(const Error& error);
-/// Nothing, if it is only padding: then the peer's kernel refused, and not its program.
+/// Gives nothing if the data is only padding, which means that the peer's kernel refused.
 std::optional<Error> decode_refusal(Bytes private_data);
 
 }  // namespace railyard::ib

@@ -8,7 +8,7 @@
 namespace railyard::path_cache {
 namespace {
 
-// Only a rail hears a port's events, and nothing tells of new devices or new lenders.
+// Only a rail hears a port's events, and nothing tells of new devices or new table servers.
 constexpr Duration review_interval = std::chrono::seconds(2);
 
 }  // namespace
@@ -70,7 +70,7 @@ void Cache::review_later() {
   }
   next_review_ = loop_.after(review_interval, [this] {
     next_review_.reset();
-    // Each has said since the last review that it has no paths.
+    // Forget the unknown ports, each of which has said since the last review that it has no paths.
     std::erase_if(ports_, [](const auto& port) { return port.second->unknown(); });
     for (const auto& [source, cache] : ports_) {
       cache->rest();

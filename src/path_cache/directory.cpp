@@ -10,7 +10,7 @@ namespace {
 
 const Directory::Entry* entry_for(const Directory::Listing& listing, const Gid& source) {
   for (const Directory::Entry& entry : listing.entries) {
-    if (std::memcmp(&entry.source, &source, sizeof source) == 0) {  // inlined, unlike ==
+    if (std::memcmp(&entry.source, &source, sizeof source) == 0) {  // This is inlined, unlike ==.
       return &entry;
     }
   }
@@ -63,7 +63,7 @@ Status Directory::for_each(const Gid& source, const Gid& destination,
 
 Error Directory::no_path(const Listing& listing, const Entry* entry, const Gid& source) {
   if (entry != nullptr ? entry->state == PathCacheReport::State::idle : listing.has_room) {
-    // One request at a time, however fast readers try again.
+    // Only one request is posted at a time, however fast readers try again.
     if (!asking_.exchange(true)) {
       post_to_owner([this, source](Owner& owner) {
         owner.on_need(source);

@@ -11,11 +11,11 @@
 
 namespace railyard::path_cache {
 
-/// The readers' side of the cache: the current table of each port. It outlives its keeper, and is
+/// The readers' side of the cache: the current table of each port. It may outlive its owner, and is
 /// then empty.
 class Directory final : public pmd::PathRecords {
  public:
-  /// Hears, on its own loop, what readers want.
+  /// The writer of the directory. It hears on its own loop what readers want.
   class Owner : Immovable {
    public:
     virtual void on_need(const Gid& source) = 0;
@@ -42,7 +42,7 @@ class Directory final : public pmd::PathRecords {
   struct Listing {
     std::vector<Entry> entries{};
     PathLookup lookup = PathLookup::least_used;
-    /// Whether the keeper would take on another port.
+    /// Whether the owner would take on another port.
     bool has_room = false;
   };
 
@@ -54,20 +54,20 @@ class Directory final : public pmd::PathRecords {
   void report_failure(const PathRecord& path) override;
   void on_port_event(std::string port) override;
 
-  // For the keeper's thread.
+  // These are for the owner's thread.
 
   void publish(Listing listing) { listing_.replace(std::move(listing)); }
   void close();
 
  private:
-  /// Why there is no path from `source`, whose entry may be null.
+  /// Says why there is no path from `source`, whose entry may be null.
   Error no_path(const Listing& listing, const Entry* entry, const Gid& source);
   void post_to_owner(Function<void(Owner&)> task);
 
-  Owner* owner_;  ///< only for its own thread
+  Owner* owner_;  ///< used only on the owner's thread
   std::shared_ptr<Inbox> inbox_;
   DoubleBuffered<Listing> listing_;
-  /// So that the nodes of a host do not all begin with the same path.
+  /// It keeps the nodes of a host from all beginning with the same path.
   std::uint32_t tie_breaker_;
   std::atomic<bool> asking_ = false;
 };

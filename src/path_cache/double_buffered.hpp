@@ -19,11 +19,12 @@ class DoubleBuffered : Immovable {
   };
 
  public:
-  /// Holds `replace` up while it lives, so it must never span a call to the application.
+  /// `replace` waits for a reader, so one must never span a call to the application.
   class Reader : Immovable {
    public:
     explicit Reader(const DoubleBuffered& source) : slot_(source.current_.load()) {
-      // Sequentially consistent, as in `replace`: that sees this reader, or this sees the new slot.
+      // These are sequentially consistent, so either `replace` sees this reader or it sees the new
+      // slot.
       for (slot_->readers.fetch_add(1); slot_ != source.current_.load();) {
         slot_->readers.fetch_sub(1);
         slot_ = source.current_.load();

@@ -35,7 +35,7 @@ Fetcher::Fetcher(EventLoop& loop, const CacheSettings& settings, const PortInfo&
 }
 
 Fetcher::~Fetcher() {
-  // Or the SA would go on sending Reports that nobody answers.
+  // Unsubscribe, or the SA would go on sending Reports that nobody answers.
   if (updater_.subscribed() && !broken_) {
     unsubscribe(Trap::in_service);
     unsubscribe(Trap::out_of_service);

@@ -26,7 +26,7 @@ class Fetcher : Immovable {
 
   [[nodiscard]] const Contents& contents() const { return contents_; }
   [[nodiscard]] const Updater& updater() const { return updater_; }
-  /// The device has gone, or has been reset: open it again.
+  /// Whether the device has gone or has been reset, so that it must be opened again.
   [[nodiscard]] bool broken() const { return broken_; }
 
  private:

@@ -24,7 +24,7 @@ constexpr std::uint64_t by_subscriber = 1U << 0U;
 
 constexpr std::uint16_t status_of(unsigned code) { return static_cast<std::uint16_t>(code << 8U); }
 
-// In these three, numbers are big-endian.
+// The numbers in these three structures are big-endian.
 
 struct InformInfo {
   Gid gid;
@@ -60,7 +60,7 @@ Buffer buffer_of(const umad_sa_packet& packet) {
   return {bytes.begin(), bytes.end()};
 }
 
-/// What is missing reads as zero.
+/// Bytes that `mad` lacks read as zero.
 umad_sa_packet packet_of(Bytes mad) {
   umad_sa_packet packet{};
   copy_bytes(reinterpret_cast<std::byte*>(&packet), mad.first(std::min(mad.size(), mad_size)));
@@ -107,7 +107,7 @@ Result<Rows> read_rows(Bytes mad, std::uint16_t attribute_id) {
   if (checked) {
     return Rows{mad.subspan(sa_header_size), std::size_t{be16toh(packet.attr_offset)} * 8};
   }
-  // How some managers say that nothing matches, as when a port has just left.
+  // Some managers use this status when nothing matches, as when a port has just left.
   const std::uint16_t status = be16toh(packet.mad_hdr.status);
   const bool nothing = status == status_of(UMAD_SA_STATUS_NO_RECORDS) ||
                        status == status_of(UMAD_SA_STATUS_INVALID_GID);
@@ -160,7 +160,7 @@ std::optional<std::uint32_t> id_of(Bytes mad) {
   if (mad.size() < sizeof(umad_hdr)) {
     return {};
   }
-  // The kernel keeps the upper half for itself.
+  // The kernel keeps the upper half of a transaction id for itself.
   return static_cast<std::uint32_t>(be64toh(packet_of(mad).mad_hdr.tid));
 }
 
@@ -175,7 +175,7 @@ Result<std::vector<PathRecord>> read_paths(Bytes mad, const Gid& source,
       !taken) {
     return taken.error();
   }
-  // A port can at least reach its manager.
+  // An empty table is wrong, since a port can at least reach its manager.
   if (!destination && records.empty()) {
     return fail(Errc::protocol, "it is empty, so the manager does not know this port");
   }

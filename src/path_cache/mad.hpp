@@ -16,13 +16,13 @@ enum class Trap : std::uint8_t { in_service = 64, out_of_service = 65 };
 
 // Requests. An answer carries its request's `id`.
 
-/// For the paths to `destination`, or to everywhere.
+/// Asks for the paths to `destination`, or to everywhere.
 Buffer ask_for_paths(std::uint32_t id, const Gid& source, const std::optional<Gid>& destination,
                      unsigned paths_per_dest);
 Buffer ask_to_subscribe(std::uint32_t id, Trap trap, bool subscribe);
 Buffer ask_for_subscriptions(std::uint32_t id, const Gid& subscriber);
 
-/// Nothing if `mad` is too short to have one.
+/// Gives nothing if `mad` is too short to have an id.
 std::optional<std::uint32_t> id_of(Bytes mad);
 bool is_answer(Bytes mad);
 
@@ -40,9 +40,9 @@ struct Notice {
   Gid gid;
 };
 
-/// Nothing unless `mad` is a Report of one of the two traps.
+/// Gives nothing unless `mad` is a Report of one of the two traps.
 std::optional<Notice> read_notice(Bytes mad);
-/// Nothing unless `mad` is a Report.
+/// Gives nothing unless `mad` is a Report.
 std::optional<Buffer> acknowledge_report(Bytes mad);
 
 }  // namespace railyard::path_cache

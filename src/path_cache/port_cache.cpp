@@ -57,7 +57,7 @@ void PortCache::drop_client() {
   const bool had_table = uses_server();
   client_.reset();
   if (had_table) {
-    // The lender may only be restarting, so its borrowers do not all turn to the SA at once.
+    // The server may only be restarting, so its clients do not all turn to the SA at once.
     needed_ = false;
   } else {
     fetch();
@@ -75,7 +75,7 @@ void PortCache::fetch() {
     auto umad = Umad::open(*port_);
     if (!umad) {
       open_error_ = umad.error().detail();
-      // It is usual for an application, whose connections then ask the SA themselves.
+      // This is usual for an application, whose connections then ask the SA themselves.
       log_once(settings_.share ? LogLevel::warning : LogLevel::info, open_error_);
       return;
     }
@@ -120,7 +120,7 @@ void PortCache::refresh() {
 void PortCache::on_limit_changed() {
   refresh();
   if (client_) {
-    // It has kept no more than the old limit, and a new one gets the whole table.
+    // The client has kept no more paths than the old limit, and a new one gets the whole table.
     after_client_.reset();
     connect_to_server();
   }
@@ -137,7 +137,7 @@ void PortCache::on_failure(const Gid& destination) {
 void PortCache::announce() {
   if (fetcher_) {
     const Contents& now = fetcher_->contents();
-    // A port that was never cabled is no news.
+    // A port that was never cabled is not worth a log line.
     const std::string problem = now.state == PathCacheReport::State::down ? "" : now.problem;
     if (!problem.empty() && problem != logged_problem_) {
       log(LogLevel::warning, "{}. The path cache keeps trying", problem);
@@ -152,7 +152,7 @@ void PortCache::announce() {
   on_change_();
 }
 
-/// Each only once, since reviews keep meeting the same.
+/// Each text is logged only once, since every review meets the same problems.
 void PortCache::log_once(LogLevel level, const std::string& text) {
   if (logged_.insert(text).second) {
     log(level, "{}", text);

@@ -12,15 +12,15 @@
 
 namespace railyard::path_cache {
 
-/// One port's table, and where it comes from: a node of this host that lends it if there is one,
-/// and else the SA. The loop's thread owns it.
+/// One port's table, and where it comes from: a node of this host that shares it if there is one,
+/// and otherwise the SA. The loop's thread owns it.
 class PortCache : Immovable {
  public:
   /// `on_change` runs on the loop when `entry` may have changed, and must not destroy this.
   PortCache(EventLoop& loop, const CacheSettings& settings, const Gid& source,
             Function<void()> on_change);
 
-  /// Takes effect at the next `review`.
+  /// Marks the table as needed, which takes effect at the next `review`.
   void need();
   /// If it has nowhere to get a table from, it stops looking until it is needed again.
   void rest() { needed_ = fetcher_ || client_; }
@@ -32,7 +32,7 @@ class PortCache : Immovable {
 
   [[nodiscard]] bool uses_server() const { return client_ && client_->contents(); }
   [[nodiscard]] bool watches_port() const { return needed_ && !uses_server(); }
-  /// Neither the host nor a lender knows the port.
+  /// Whether neither the host nor a table server knows the port.
   [[nodiscard]] bool unknown() const { return !port_ && !client_; }
   [[nodiscard]] Directory::Entry entry() const;
   [[nodiscard]] PathCacheReport::Port report(bool with_records) const;
@@ -56,7 +56,7 @@ class PortCache : Immovable {
   bool needed_ = false;
   std::shared_ptr<Directory::LookupCounters> counters_ =
       std::make_shared<Directory::LookupCounters>();
-  /// Of fetchers that have gone.
+  /// These count the queries of fetchers that have gone.
   std::uint64_t earlier_queries_ = 0;
   std::uint64_t earlier_table_queries_ = 0;
 

@@ -19,13 +19,13 @@ struct PortInfo {
   std::uint8_t manager_sl = 0;
   std::vector<std::uint16_t> pkeys{};
 
-  /// `mlx5_0:1`.
+  /// The port's name, such as `mlx5_0:1`.
   [[nodiscard]] std::string name() const { return device + ':' + std::to_string(number); }
 
   friend bool operator==(const PortInfo&, const PortInfo&) = default;
 };
 
-/// From sysfs, so it needs no permission. RoCE ports are left out.
+/// Reads sysfs, so it needs no permission. RoCE ports are left out.
 std::vector<PortInfo> list_ports();
 
 }  // namespace railyard::path_cache

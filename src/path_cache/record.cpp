@@ -19,7 +19,7 @@ std::uint8_t exactly(unsigned code) {
 
 bool is_unicast(std::uint16_t lid) { return lid != 0 && lid <= last_unicast_lid; }
 
-/// Its MTU is zero if the code is not one.
+/// The record's MTU is zero if its code is invalid.
 PathRecord record_from(const ibv_path_record& raw) {
   const unsigned mtu = umad_sa_get_rate_mtu_or_life(raw.mtu);
   const bool known_mtu = mtu >= IBV_MTU_256 && mtu <= IBV_MTU_4096;
@@ -91,7 +91,7 @@ Status take_records(Bytes bytes, std::size_t stride, const Gid& source,
         record.mtu == 0 || partition_of(record.pkey) == 0) {
       return fail(Errc::protocol, "record {} is not a path from this port", offset / stride + 1);
     }
-    // A connection's answers come back along its path.
+    // The path must be reversible, since a connection's answers come back along it.
     if ((raw.reversible_numpath & IBV_PATH_RECORD_REVERSIBLE) != 0) {
       records.push_back(record);
     }

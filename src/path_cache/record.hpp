@@ -15,7 +15,7 @@ namespace railyard::path_cache {
 
 inline constexpr std::size_t record_size = sizeof(ibv_path_record);
 static_assert(record_size == 64);
-/// The highest that is not a multicast group's.
+/// Higher LIDs are those of multicast groups.
 inline constexpr std::uint16_t last_unicast_lid = 0xbfff;
 
 /// Drops the top bit, which is the kind of membership.

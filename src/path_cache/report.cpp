@@ -6,7 +6,7 @@
 namespace railyard::path_cache {
 namespace {
 
-// With the version of both layouts.
+// The tags include the version of both layouts.
 constexpr std::string_view request_tag = "paths1";
 constexpr std::uint8_t no_error = 0;
 

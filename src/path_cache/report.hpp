@@ -12,7 +12,7 @@ namespace railyard::path_cache {
 void describe(const Contents& contents, bool with_records, PathCacheReport::Port& port);
 
 Buffer encode_request(const PathCacheRequest& request);
-/// Nothing if `bytes` are some other request.
+/// Gives nothing if `bytes` are some other request.
 std::optional<PathCacheRequest> decode_request(Bytes bytes);
 Buffer encode_report(const Result<PathCacheReport>& report);
 Result<PathCacheReport> decode_report(Bytes bytes);

@@ -8,7 +8,7 @@
 
 namespace railyard::path_cache {
 
-/// docs/configuration.md explains each.
+/// docs/configuration.md explains each setting.
 struct CacheSettings {
   unsigned paths_per_dest = 0;
   PathLookup lookup = PathLookup::least_used;

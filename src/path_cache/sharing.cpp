@@ -34,19 +34,19 @@ Encoder begin_packet(PacketKind kind) {
   return packet;
 }
 
-/// False, with errno set, if it was not sent.
+/// Returns false, with errno set, if the packet was not sent.
 bool send_to(const Fd& socket, const Encoder& packet) {
   return ::send(socket.get(), packet.bytes().data(), packet.bytes().size(), MSG_NOSIGNAL) >= 0;
 }
 
-/// `try_again()` if there is none, and a failure if the other end has gone.
+/// Fails with `try_again()` if no packet waits, and otherwise if the other end has gone.
 Result<Bytes> receive_from(const Fd& socket, MutableBytes buffer) {
   const ssize_t size = ::recv(socket.get(), buffer.data(), buffer.size(), 0);
   if (size > 0) {
     return buffer.first(static_cast<std::size_t>(size));
   }
   return size < 0 && errno == EAGAIN ? Error(Errc::try_again)
-                                     : Error(Errc::peer_lost, "its lender has gone");
+                                     : Error(Errc::peer_lost, "the node that shared it has gone");
 }
 
 }  // namespace
@@ -136,7 +136,7 @@ std::unique_ptr<TableClient> TableClient::open(EventLoop& loop, const CacheSetti
                                                const Gid& source, Function<void()> on_change) {
   for (const uid_t user : {settings.trusted_user.value_or(0), uid_t{0}, ::geteuid()}) {
     auto socket = connect_local(server_socket_name(user, source), SOCK_SEQPACKET);
-    // Anyone can take any name, so the kernel is asked who did.
+    // Anyone can take any socket name, so the kernel is asked who took this one.
     if (const auto server = socket ? peer_credentials(*socket) : std::nullopt;
         server && server->uid == user) {
       return std::make_unique<TableClient>(loop, settings, source, std::move(*socket),
@@ -198,7 +198,7 @@ Status TableClient::take(Bytes packet) {
   if (!decoder.ok() || kind != PacketKind::part || contents.state == State::idle ||
       contents.state > State::failed || total > max_records || first != gathered_.size() ||
       !take_records(decoder.rest(), record_size, source_, gathered_) || gathered_.size() > total) {
-    return fail(Errc::protocol, "what its lender sent is malformed; restart that node");
+    return fail(Errc::protocol, "what the sharing node sent is malformed; restart that node");
   }
   if (gathered_.size() == total) {
     const std::vector<PathRecord> records = std::exchange(gathered_, {});
@@ -214,7 +214,7 @@ Status TableClient::take(Bytes packet) {
 
 void TableClient::reset_timeout() {
   timeout_ = loop_.after(keepalive_timeout, [this] {
-    end({Errc::timed_out, "its lender has fallen silent; see whether that node is stopped"});
+    end({Errc::timed_out, "the node that shares it is silent; see whether that is stopped"});
   });
 }
 

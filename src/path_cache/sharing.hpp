@@ -1,7 +1,7 @@
 #pragma once
 
-// One node lends a port's table to the others of its host, over a local socket. docs/protocol.md
-// has the packets.
+// One node serves a port's table to the others of its host, over a local socket. docs/protocol.md
+// describes the packets.
 
 #include <sys/types.h>
 
@@ -16,16 +16,16 @@
 
 namespace railyard::path_cache {
 
-/// Where a node of `user` lends the table of the port `source`.
+/// The socket on which a node of `user` serves the table of the port `source`.
 std::string server_socket_name(uid_t user, const Gid& source);
 
-/// Sends each new version to every local process that connects: paths are no secret. The loop's
-/// thread owns it.
+/// Sends each new version of a table to every local process that connects, since paths are no
+/// secret. The loop's thread owns it.
 class TableServer : Immovable {
  public:
   static constexpr std::size_t max_clients = 512;
 
-  /// `on_failure` hears of destinations that a borrower could not reach.
+  /// `on_failure` hears of destinations that a client could not reach.
   TableServer(EventLoop& loop, Fd listener, Function<void(const Gid&)> on_failure);
 
   void share(const Contents& contents);
@@ -34,12 +34,12 @@ class TableServer : Immovable {
   struct Client {
     Fd socket;
     Subscription watch{};
-    /// Nothing once it has all. A client that stalls holds no table back: it starts again.
+    /// It is empty once the client has all. One that stalls holds no table back, but starts again.
     std::optional<std::size_t> next_record = 0;
   };
 
   void on_accept(Fd socket);
-  /// False once the client has gone.
+  /// Returns false once the client has gone.
   bool serve(Client& client);
   bool send_parts(Client& client);
   void send_keepalives();
@@ -52,11 +52,11 @@ class TableServer : Immovable {
   Subscription next_keepalive_;
 };
 
-/// Keeps a checked copy of a lender's table. The loop's thread owns it.
+/// Keeps a checked copy of a server's table. The loop's thread owns it.
 class TableClient : Immovable {
  public:
-  /// Null unless root, this process's user or the settings' trusted one lends the table.
-  /// `on_change` runs on the loop, and must not destroy the borrower.
+  /// Gives null unless root, this process's user or the settings' trusted user serves the table.
+  /// `on_change` runs on the loop, and must not destroy the client.
   static std::unique_ptr<TableClient> open(EventLoop& loop, const CacheSettings& settings,
                                            const Gid& source, Function<void()> on_change);
   TableClient(EventLoop& loop, const CacheSettings& settings, const Gid& source, Fd socket,
@@ -64,9 +64,9 @@ class TableClient : Immovable {
 
   void report_failure(const Gid& destination);
 
-  /// Nothing until a whole version has come.
+  /// It is empty until a whole version has come.
   [[nodiscard]] const std::optional<Contents>& contents() const { return contents_; }
-  /// A failure once the lender has gone, has fallen silent or has sent nonsense.
+  /// It is a failure once the server has gone, has fallen silent or has sent nonsense.
   [[nodiscard]] const Status& status() const { return status_; }
 
  private:

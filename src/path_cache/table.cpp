@@ -82,7 +82,7 @@ std::size_t PathTable::slot_of(const Gid& gid) const {
     if (slots_[slot] == 0) {
       return slot;
     }
-    // By halves, or the compiler calls memcmp.
+    // Compare by halves, or the compiler calls memcmp.
     const auto [its_prefix, its_guid] = halves_of(destinations_[slots_[slot] - 1].gid);
     if (its_guid == guid && its_prefix == prefix) {
       return slot;
@@ -146,7 +146,7 @@ const PathRecord* PathTable::choose(const Gid& destination, std::uint16_t pkey, 
   const std::uint32_t uses_matter = lookup == PathLookup::least_used ? UINT32_MAX : 0;
   const auto start = static_cast<std::uint32_t>((std::uint64_t{draw} * found.count) >> 32U);
   Usage* const usages = usage_.data() + found.first;
-  // The uses, then the distance from `start`, then the place: the least wins, with no branch.
+  // A path's rank packs its uses, its distance from `start` and its place. The least wins.
   std::uint64_t best = UINT64_MAX;
   for (std::uint32_t index = 0; index < found.count; ++index) {
     Usage& usage = usages[index];

@@ -17,7 +17,7 @@ namespace railyard::path_cache {
 /// read it.
 class PathTable : Immovable {
  public:
-  /// New paths for some destinations; none, for one that has gone.
+  /// The new paths of some destinations. A destination that has gone has none.
   using Changes = std::map<Gid, std::vector<PathRecord>>;
 
   /// Keeps the first `paths_per_dest` records of each destination. A path that `before` has too
@@ -27,7 +27,7 @@ class PathTable : Immovable {
   [[nodiscard]] std::shared_ptr<const PathTable> with(const Changes& changes,
                                                       unsigned paths_per_dest) const;
 
-  /// Those of one destination are together.
+  /// The records of one destination are adjacent.
   [[nodiscard]] std::span<const PathRecord> records() const { return records_; }
   [[nodiscard]] std::span<const PathRecord> paths_to(const Gid& destination) const;
 
@@ -44,8 +44,8 @@ class PathTable : Immovable {
     std::uint32_t first = 0;
     std::uint32_t count = 0;
   };
-  /// Apart from its record, so that a choice among 16 paths reads two cache lines. The counts only
-  /// steer choices, so no order among them matters.
+  /// It lies apart from its record, so that a choice among 16 paths reads two cache lines. The
+  /// counts only steer choices, so no order among them matters.
   struct Usage {
     std::atomic<std::uint32_t> uses = 0;
     std::atomic<std::uint16_t> skips_left = 0;
@@ -60,7 +60,8 @@ class PathTable : Immovable {
   void inherit_counts(const PathTable& before);
 
   std::vector<Destination> destinations_;
-  /// Open addressing, at most half full. Each is a place in `destinations_` plus one, or zero.
+  /// A hash table with open addressing, at most half full. Each slot is an index into
+  /// `destinations_` plus one, or zero.
   std::vector<std::uint32_t> slots_;
   std::vector<PathRecord> records_;
   mutable std::vector<Usage> usage_;
@@ -71,7 +72,7 @@ struct Contents {
   PathCacheReport::State state = PathCacheReport::State::filling;
   std::string device{};
   std::string problem{};
-  /// Null unless it is ready or stale.
+  /// It is null unless the state is ready or stale.
   std::shared_ptr<const PathTable> table{};
 
   friend bool operator==(const Contents&, const Contents&) = default;

@@ -44,7 +44,7 @@ int default_pkey_index(const PortInfo& port) {
   return found == port.pkeys.end() ? 0 : static_cast<int>(found - port.pkeys.begin());
 }
 
-/// `mad` behind the kernel's header.
+/// Puts `mad` behind the kernel's header.
 Buffer with_header(Bytes mad) {
   Buffer storage(umad_size() + mad.size());
   copy_bytes(static_cast<std::byte*>(umad_get_mad(storage.data())), mad);
@@ -90,7 +90,7 @@ Result<std::unique_ptr<Umad>> Umad::open(const PortInfo& port) {
     return refusal(descriptor);
   }
   auto umad = std::make_unique<Umad>(descriptor);
-  // Or a child process would keep the port's Reports.
+  // Without this, a child process would keep the port's Reports.
   ::fcntl(umad_get_fd(descriptor), F_SETFD, FD_CLOEXEC);
   umad->agent_ = umad_register(descriptor, UMAD_CLASS_SUBN_ADM, UMAD_SA_CLASS_VERSION,
                                UMAD_RMPP_VERSION, nullptr);
@@ -126,7 +126,7 @@ void Umad::answer(const ReceivedMad& request, Bytes answer) {
   // The header has the sender's address, all but its Q_Key.
   std::copy_n(request.storage.begin(), umad_size(), storage.begin());
   umad_get_mad_addr(storage.data())->qkey = htobe32(UMAD_QKEY);
-  // If it is lost, the SA asks again.
+  // If the answer is lost, the SA asks again.
   umad_send(descriptor_, agent_, storage.data(), static_cast<int>(answer.size()), 0, 0);
 }
 

@@ -16,7 +16,7 @@ class Umad : Immovable {
     Buffer storage;
     Bytes mad;
     std::uint16_t from_lid;
-    /// It is a request of ours, which the kernel has given up on.
+    /// Whether this is a request of this port's own, which the kernel has given up on.
     bool returned;
   };
 
@@ -24,7 +24,7 @@ class Umad : Immovable {
   explicit Umad(int descriptor) : descriptor_(descriptor) {}
   ~Umad();
 
-  /// Only one process can have a port's Reports. False if another has them.
+  /// Only one process can have a port's Reports. Returns false if another has them.
   bool claim_reports();
   /// The kernel lets an answer through for as long as `timeout`.
   Status ask(const PortInfo& port, Bytes request, Duration timeout);

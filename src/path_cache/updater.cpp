@@ -82,7 +82,7 @@ std::optional<Updater::Request> Updater::poll(Deadline now) {
 }
 
 std::optional<Updater::Query> Updater::next_query(Deadline now) {
-  // Before the table, so that nothing can change unseen between the two.
+  // Subscribe before fetching the table, so that nothing can change unseen between the two.
   if (has_reports_ && !subscribed_ && now >= next_renewal_) {
     return Query{Query::Kind::subscribe};
   }
@@ -255,12 +255,12 @@ void Updater::on_silence(Deadline now) {
              now);
 }
 
-/// However early it fails, a query keeps the port quiet for its whole patience.
+/// However early it fails, a query keeps the port quiet for its whole timeout.
 void Updater::on_failure(std::string problem, Deadline now) {
   problem_ = std::move(problem);
   ++failures_;
   if (asked_->kind == Query::Kind::subscribe) {
-    // The table is not kept waiting for it.
+    // The table is not kept waiting for a subscription that failed.
     drop_subscriptions(std::max(now, quiet_until_) + about(settings_.renewal));
   }
   give_up_query();

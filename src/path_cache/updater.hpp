@@ -74,7 +74,7 @@ class Updater {
   void change(const Gid& destination, std::vector<PathRecord> paths, Deadline now);
   void drop_subscriptions(Deadline next_attempt);
   Duration up_to(Duration most);
-  /// From three quarters to five quarters of `period`.
+  /// Draws a time from three quarters to five quarters of `period`.
   Duration about(Duration period);
 
   const CacheSettings& settings_;
@@ -95,9 +95,9 @@ class Updater {
   Deadline refreshed_at_{};
   Duration refresh_period_{};
   std::set<Gid> queued_;
-  /// Those that left after `asked_` was sent, and may still be in its answer.
+  /// The destinations that left after `asked_` was sent, and may still be in its answer.
   std::set<Gid> departed_;
-  /// Gathered for a moment, since each new table is a copy.
+  /// Changes are gathered for a moment, since each new table is a copy.
   PathTable::Changes changes_;
   Deadline changes_due_{};
 

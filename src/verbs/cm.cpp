@@ -44,7 +44,7 @@ bool CmChannel::dispatch() const {
       .request = raw->event == RDMA_CM_EVENT_CONNECT_REQUEST ? CmId(channel_, raw->id) : CmId()};
   // A request's id inherits the listener's user.
   auto* const user = static_cast<CmUser*>(raw->id->context);
-  rdma_ack_cm_event(raw);  // first, since destroying an id waits for this
+  rdma_ack_cm_event(raw);  // This comes first, since destroying an id waits for it.
   user->on_cm_event(event);
   return true;
 }

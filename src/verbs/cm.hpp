@@ -24,7 +24,7 @@ class CmUser : Immovable {
   ~CmUser() = default;
 };
 
-/// Keeps its channel open.
+/// An rdma_cm id, which keeps its channel open.
 class CmId {
  public:
   CmId() = default;
@@ -50,7 +50,7 @@ struct CmEvent {
   rdma_cm_event_type type;
   /// A negative errno or, for a rejection, InfiniBand's reason.
   int status;
-  /// Padded with zeros.
+  /// The kernel pads it with zeros.
   Buffer private_data;
   /// The new id of a connection request. Leaving it here refuses the request.
   CmId request;

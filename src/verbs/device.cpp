@@ -83,7 +83,7 @@ Device::Device(Context context, ProtectionDomain domain, const ibv_device_attr& 
 }
 
 void Device::settle_carrier() const {
-  // Since Linux 6.8, reading it runs the interface's pending link event.
+  // Since Linux 6.8, reading the carrier file runs the interface's pending link event.
   if (!carrier_file_.empty()) {
     std::ignore = read_small_file(carrier_file_, 64 * kib);
   }

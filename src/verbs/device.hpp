@@ -13,7 +13,7 @@
 
 namespace railyard::verbs {
 
-/// The devices that speak `transport`, by name. None on a machine without RDMA.
+/// Names the devices that speak `transport`. There are none on a machine without RDMA.
 std::vector<std::string> list_devices(ibv_transport_type transport);
 
 /// rdma-core's descriptors block unless told otherwise.
@@ -42,8 +42,8 @@ class Device : Immovable {
 
   /// Readable while `next_event` has something.
   [[nodiscard]] int event_fd() const { return context_->async_fd; }
-  /// Already acknowledged, so the object that it names is safe only on the thread that destroys
-  /// such objects.
+  /// The event is already acknowledged, so the object that it names is safe only on the thread that
+  /// destroys such objects.
   [[nodiscard]] std::optional<ibv_async_event> next_event() const;
 
  private:

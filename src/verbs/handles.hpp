@@ -13,7 +13,7 @@ struct Deleter {
   void operator()(auto* object) const { destroy(object); }
 };
 
-/// Its function is `static inline`, so it cannot be a template's argument.
+/// `ibv_dealloc_td` is `static inline`, so it cannot be a template's argument.
 struct ThreadDomainDeleter {
   void operator()(ibv_td* domain) const { ibv_dealloc_td(domain); }
 };

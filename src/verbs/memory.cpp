@@ -68,7 +68,7 @@ Error pinning_error(const Device& device, std::string_view action, std::size_t s
   rlimit limit{};
   // The kernel says EPERM when the limit is 0.
   if ((number == ENOMEM || number == EPERM) && ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
-    // It counts whole pages, and an unaligned range touches one more.
+    // The kernel counts whole pages, and an unaligned range touches one more.
     const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
     const std::size_t need = pinned_bytes() + round_up(size, page) + page;
     if (need > limit.rlim_cur) {

@@ -13,7 +13,8 @@ namespace railyard::verbs {
 Error pinning_error(const Device& device, std::string_view action, std::size_t size, int number,
                     Errc otherwise);
 
-/// The device may write the range, unless it is mapped read-only and `rights` allow that.
+/// Registers memory. The device may write it, unless it is mapped read-only and `rights` allow
+/// that.
 Result<MemoryRegion> pin(const Device& device, MutableBytes memory, Rights rights,
                          const DmaBuf* exported = nullptr);
 

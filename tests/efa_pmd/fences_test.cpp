@@ -127,7 +127,7 @@ TEST_P(Copies, AFenceAtTheInitiatorRepeatsReadsAndEndsWritesWithoutBlame) {
   }
 }
 
-TEST_P(Copies, ClosingOnACutDeviceReplacesBothDoors) {
+TEST_P(Copies, ClosingOnACutDeviceReplacesBothRdmaQps) {
   const Used used(rig, page);
   const efa::QueueAddress near_rdma_qp = rdma_qp_of(rig.connector);
   const efa::QueueAddress far_rdma_qp = rdma_qp_of(rig.acceptor);
@@ -146,7 +146,7 @@ TEST_P(Copies, ClosingOnACutDeviceReplacesBothDoors) {
   EXPECT_TRUE(used.untouched());
 }
 
-TEST_P(Copies, ThePeersWordSparesTheDoor) {
+TEST_P(Copies, ThePeersFinSparesTheRdmaQp) {
   const Used used(rig, page);
   const efa::QueueAddress near_rdma_qp = rdma_qp_of(rig.connector);
   const efa::QueueAddress far_rdma_qp = rdma_qp_of(rig.acceptor);
@@ -190,7 +190,7 @@ TEST_P(Copies, DeregisteredLocalMemoryFailsOnlyItsOwnLane) {
   EXPECT_TRUE(run(rig, other.link.near, GetParam(), other.whole()));
 }
 
-TEST_P(Copies, MoreThanTheDoorHoldsWaitTheirTurn) {
+TEST_P(Copies, MoreThanTheRdmaQpHoldsWaitTheirTurn) {
   constexpr std::uint64_t batches = 40;
   const Used used(rig, batches * pmd::max_copies);
   for (std::uint64_t batch = 0; batch < batches; ++batch) {

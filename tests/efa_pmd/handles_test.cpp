@@ -41,7 +41,7 @@ struct HandleUser {
 class Handles : public testing::Test {
  protected:
   HandleUser& holder(std::size_t device) {
-    HandleUser& added = borrowers.emplace_back(*rig.loop, table, device);
+    HandleUser& added = users.emplace_back(*rig.loop, table, device);
     added.claim.request();
     rig.until("a handle", [&] { return added.claim.handle() != nullptr; });
     return added;
@@ -54,7 +54,7 @@ class Handles : public testing::Test {
 
   Rig rig{between("efa_0", "efa_0")};
   efa::AddressHandleTable table{*rig.loop, nic(7), 3};
-  std::deque<HandleUser> borrowers;
+  std::deque<HandleUser> users;
 };
 
 TEST_F(Handles, AreSharedByAllWhoReachOneDevice) {
@@ -86,13 +86,13 @@ TEST_F(Handles, BusyPeersTakeTurnsEvenBesideOneThatNeverLetsGo) {
   HandleUser& stuck = holder(0);
   stuck.stubborn = true;
   for (std::size_t device = 1; device < 7; ++device) {
-    HandleUser& added = borrowers.emplace_back(*rig.loop, table, device);
+    HandleUser& added = users.emplace_back(*rig.loop, table, device);
     added.busy = true;
     added.claim.request();
   }
   rig.until("three turns each", [&] {
     return std::ranges::all_of(
-        borrowers, [](const HandleUser& one) { return one.stubborn || one.grants >= 3; });
+        users, [](const HandleUser& one) { return one.stubborn || one.grants >= 3; });
   });
   EXPECT_EQ(stuck.recalls, 1U);
   EXPECT_NE(stuck.claim.handle(), nullptr);

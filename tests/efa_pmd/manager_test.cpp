@@ -1,4 +1,4 @@
-// The manager queue pair: dialogues, restarts and streams.
+// The manager queue pair: control channels, restarts and streams.
 
 #include <sys/socket.h>
 
@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 using efa::MessageType;
 using testing::ElementsAre;
 
-/// One end of a dialogue, which records what it is told.
+/// One end of a control channel, which records what it is told.
 struct ChannelUser final : efa::ControlChannel::User {
   virtual ~ChannelUser() = default;
   void on_message(MessageType /*type*/, Decoder fields) override {
@@ -30,7 +30,7 @@ struct ChannelUser final : efa::ControlChannel::User {
   efa::ControlChannel::Ref channel;
 };
 
-/// A manager with nothing above its dialogues.
+/// A manager with nothing above its control channels.
 struct TestManager {
   TestManager(EventLoop& loop, std::size_t device, efa::Versions versions = {})
       : own(nic(device)),
@@ -213,7 +213,7 @@ TEST_F(Managers, EndALaneWhosePeerHasForgottenIt) {
     const Cut cut("efa_0");
     const std::uint64_t before = counter("efa_1", "13");
     link.far.lane->close();
-    rig.until("its farewell to be lost", [&] { return counter("efa_1", "13") > before; });
+    rig.until("its FIN to be lost", [&] { return counter("efa_1", "13") > before; });
     rig.until("every repeat to be", [&] { return counter("efa_1", "ahs") == 0; });
   }
   ASSERT_FALSE(link.near.closed);

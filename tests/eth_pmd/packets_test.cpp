@@ -115,7 +115,7 @@ TEST_F(EthPackets, WholePacketsForOthersAreForeign) {
   EXPECT_EQ(drops().damaged, 0U);
 }
 
-TEST_F(EthPackets, PiecesThatCannotBeAreDamaged) {
+TEST_F(EthPackets, FragmentsThatCannotBeAreDamaged) {
   const std::string full(link.near.lane->capabilities().packet_size, 'x');
   std::size_t injected = 0;
   for (const auto& [fragment, payload] :
@@ -131,7 +131,7 @@ TEST_F(EthPackets, PiecesThatCannotBeAreDamaged) {
   }
 }
 
-TEST_F(EthPackets, PiecesMayComeInAnyOrderAndTwice) {
+TEST_F(EthPackets, FragmentsMayComeInAnyOrderAndTwice) {
   const std::size_t size = link.near.lane->capabilities().packet_size;
   const auto inject_fragment = [&](std::uint16_t frame, std::size_t index) {
     inject(forged(pattern(frame, 2 * size + 5).substr(index * size, size), [&](Headers& headers) {

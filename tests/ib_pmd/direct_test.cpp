@@ -76,7 +76,7 @@ TEST(Mlx5ReadyRoom, StaysReadyAcrossSignalsAndLongFrames) {
     expect_working(rig, link);
     for (std::size_t index = 0; index < 200; ++index) {
       ASSERT_TRUE(link.near.lane->is_ready_for(128)) << settings << ", frame " << index;
-      const std::string frame = pattern(index, 1 + index);
+      const std::string_view frame = pattern(index, 1 + index);
       rig.send(link.near, frame);
       ASSERT_TRUE(rig.receive(link.far) == frame) << settings << ", frame " << index;
     }

@@ -1,4 +1,4 @@
-// Lending a table to other nodes of the host, and what a borrower refuses.
+// Serving a table to other nodes of the host, and what a client refuses.
 
 #include "path_cache/sharing.hpp"
 
@@ -51,7 +51,7 @@ class PathSharing : public testing::Test {
                    std::make_shared<const path_cache::PathTable>(paths_to(hosts), 4)});
   }
 
-  std::unique_ptr<TableClient> borrow() {
+  std::unique_ptr<TableClient> open_client() {
     return TableClient::open(*loop, settings, source, [] {});
   }
 
@@ -64,17 +64,17 @@ class PathSharing : public testing::Test {
     }
   }
 
-  /// What a borrower makes of these packets, from a lender that then goes.
+  /// What a client makes of these packets, from a server that then goes.
   Status verdict_on(const std::vector<Buffer>& packets) {
     const Fd listener = listen_for(::geteuid());
-    const auto borrower = borrow();
+    const auto client = open_client();
     Fd socket(::accept(listener.get(), nullptr, nullptr));
     for (const Buffer& packet : packets) {
       EXPECT_GT(::send(socket.get(), packet.data(), packet.size(), 0), 0);
     }
     socket.reset();
-    until([&] { return !borrower->status(); });
-    return borrower->contents() ? Status() : borrower->status();
+    until([&] { return !client->status(); });
+    return client->contents() ? Status() : client->status();
   }
 
   static Buffer part(std::uint32_t total, std::uint32_t first, std::span<const PathRecord> paths,
@@ -93,33 +93,32 @@ class PathSharing : public testing::Test {
   std::vector<Gid> failures;
 };
 
-TEST_F(PathSharing, ABorrowerGetsOnlyWholeVersionsAndInTheEndTheLast) {
-  EXPECT_FALSE(borrow());
+TEST_F(PathSharing, AClientGetsOnlyWholeVersionsAndInTheEndTheLast) {
+  EXPECT_FALSE(open_client());
   share(20'000);
   std::vector<std::size_t> sizes;
-  std::unique_ptr<TableClient> borrower;
-  borrower = TableClient::open(*loop, settings, source, [&] {
-    sizes.push_back(borrower->contents()->table->records().size());
-  });
+  std::unique_ptr<TableClient> client;
+  client = TableClient::open(*loop, settings, source,
+                             [&] { sizes.push_back(client->contents()->table->records().size()); });
   for (int turn = 0; turn < 4; ++turn) {
     loop->run_once({});
   }
   share(3000);
   until([&] { return !sizes.empty(); });
   EXPECT_THAT(sizes, testing::ElementsAre(12'000));
-  EXPECT_TRUE(std::ranges::equal(borrower->contents()->table->records(), paths_to(3000)));
+  EXPECT_TRUE(std::ranges::equal(client->contents()->table->records(), paths_to(3000)));
 }
 
 TEST_F(PathSharing, AClientThatNeverReadsHoldsNoOtherUp) {
   share(20'000);
   const Fd stuck =
       must(connect_local(path_cache::server_socket_name(::geteuid(), source), SOCK_SEQPACKET));
-  const auto borrower = borrow();
-  until([&] { return borrower->contents().has_value(); });
-  EXPECT_EQ(borrower->contents()->table->records().size(), 80'000);
+  const auto client = open_client();
+  until([&] { return client->contents().has_value(); });
+  EXPECT_EQ(client->contents()->table->records().size(), 80'000);
 }
 
-TEST_F(PathSharing, ABorrowerChecksWhatItIsSent) {
+TEST_F(PathSharing, AClientChecksWhatItIsSent) {
   const std::vector<PathRecord> good = paths_to(1);
   EXPECT_THAT(verdict_on({part(8, 0, good), part(8, 4, good)}), Succeeds());
   EXPECT_THAT(verdict_on({part(8, 0, good)}), FailsWith(Errc::peer_lost));
@@ -133,13 +132,13 @@ TEST_F(PathSharing, ABorrowerChecksWhatItIsSent) {
   }
 }
 
-TEST_F(PathSharing, ALenderThatIsSilentIsGivenUpAndOneThatIsIdleIsNot) {
+TEST_F(PathSharing, AServerThatIsSilentIsGivenUpAndOneThatIsIdleIsNot) {
   share(1);
-  const auto content = borrow();
+  const auto content = open_client();
   source = random_value<Gid>();
   const Fd stopped = listen_for(::geteuid());
   until([&] { return content->contents().has_value(); });
-  const auto waiting = borrow();
+  const auto waiting = open_client();
   until([&] { return !waiting->status(); });
   EXPECT_THAT(waiting->status(), FailsWith(Errc::timed_out));
   EXPECT_THAT(content->status(), Succeeds());
@@ -155,22 +154,22 @@ TEST_F(PathSharing, OnlyRootTheSameUserAndTheNamedOneAreTrusted) {
     const AsUser user(nobody);
     under_roots_name = listen_for(0);
     under_its_own = listen_for(nobody);
-    EXPECT_TRUE(borrow());
+    EXPECT_TRUE(open_client());
   }
-  EXPECT_FALSE(borrow());
+  EXPECT_FALSE(open_client());
   settings.trusted_user = nobody;
-  EXPECT_TRUE(borrow());
+  EXPECT_TRUE(open_client());
 
   settings.trusted_user.reset();
   source = random_value<Gid>();
   share(1);
   const AsUser user(nobody);
-  const auto borrower = borrow();
-  ASSERT_TRUE(borrower);
-  until([&] { return borrower->contents().has_value(); });
+  const auto client = open_client();
+  ASSERT_TRUE(client);
+  until([&] { return client->contents().has_value(); });
 }
 
-TEST_F(PathSharing, ACacheBorrowsOnFirstNeedUpToItsOwnLimitUntilTheLenderGoes) {
+TEST_F(PathSharing, ACacheBorrowsOnFirstNeedUpToItsOwnLimitUntilTheServerGoes) {
   share(4);
   settings.paths_per_dest = 2;
   path_cache::Cache cache(*loop, settings);

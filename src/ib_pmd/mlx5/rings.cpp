@@ -22,11 +22,10 @@ Error refused(std::string_view what, int number) {
 InlineWqe::InlineWqe(const ibv_qp& pair, Destination destination)
     : header_size_(header_size_of(pair) + std::uint32_t{sizeof(mlx5_wqe_inl_data_seg)}) {
   static_assert(2 * segment_size + 4 + max_frame_size <= max_blocks * block_size);
-  std::byte* const control = frame() - header_size_;
-  store(control, std::array{htobe32(MLX5_OPCODE_SEND_IMM), htobe32(pair.qp_num << 8U)});
-  store(control + offsetof(mlx5_wqe_ctrl_seg, imm), htobe32(destination.token));
+  store(control(), std::array{htobe32(MLX5_OPCODE_SEND_IMM), htobe32(pair.qp_num << 8U)});
+  store(control() + offsetof(mlx5_wqe_ctrl_seg, imm), htobe32(destination.token));
   if (pair.qp_type == IBV_QPT_XRC_SEND) {
-    store(control + segment_size, htobe32(destination.srq));
+    store(control() + segment_size, htobe32(destination.srq));
   }
 }
 
@@ -149,7 +148,7 @@ void CompletionRing::decode_failure(const mlx5_cqe64& entry, Completion& into) {
   });
   const unsigned opcode = entry.op_own >> 4U;
   into.id |= opcode != MLX5_CQE_REQ_ERR ? receive_flag : 0;
-  into.status = IBV_WC_REM_INV_REQ_ERR;  // for a receive that is not a frame
+  into.status = IBV_WC_REM_INV_REQ_ERR;  // This stands for a receive that is not a frame.
   if (opcode == MLX5_CQE_REQ_ERR || opcode == MLX5_CQE_RESP_ERR) {
     const auto syndrome = load<std::uint8_t>(reinterpret_cast<const std::byte*>(&entry) +
                                              offsetof(mlx5_err_cqe, syndrome));

@@ -55,31 +55,33 @@ class InlineWqe {
 
   InlineWqe(const ibv_qp& pair, Destination destination);
 
-  [[nodiscard]] std::byte* frame() { return &bytes_[frame_offset]; }
+  [[nodiscard]] std::byte* frame() { return control() + header_size_; }
   /// The bytes that the WQE takes with a frame of `size` bytes.
   [[nodiscard]] std::size_t length(std::size_t size) const { return header_size_ + size; }
 
   /// Fills in the fields that depend on the frame and on the ring's block `at`. Returns the WQE.
   const std::byte* finish(std::uint64_t at, std::size_t size, bool signalled) {
-    std::byte* const control = frame() - header_size_;
+    std::byte* const inline_length = frame() - sizeof(mlx5_wqe_inl_data_seg);
     const std::size_t segments = (length(size) + segment_size - 1) / segment_size;
-    store(control + index_offset, htobe16(static_cast<std::uint16_t>(at)));
-    control[segment_count_offset] = static_cast<std::byte>(segments);
-    control[offsetof(mlx5_wqe_ctrl_seg, fm_ce_se)] =
+    store(control() + index_offset, htobe16(static_cast<std::uint16_t>(at)));
+    control()[segment_count_offset] = static_cast<std::byte>(segments);
+    control()[offsetof(mlx5_wqe_ctrl_seg, fm_ce_se)] =
         signalled ? std::byte{MLX5_WQE_CTRL_CQ_UPDATE} : std::byte{0};
-    store(frame() - sizeof(mlx5_wqe_inl_data_seg),
-          htobe32(static_cast<std::uint32_t>(size) | MLX5_INLINE_SEG));
-    return control;
+    store(inline_length, htobe32(static_cast<std::uint32_t>(size) | MLX5_INLINE_SEG));
+    return control();
   }
 
  private:
   static constexpr std::size_t index_offset = offsetof(mlx5_wqe_ctrl_seg, opmod_idx_opcode) + 1;
   static constexpr std::size_t segment_count_offset = offsetof(mlx5_wqe_ctrl_seg, qpn_ds) + 3;
-  static constexpr std::size_t frame_offset = 40;
+  /// Either header ends 4 bytes past a multiple of 8, so this aligns the frame.
+  static constexpr std::size_t control_offset = 4;
+
+  [[nodiscard]] std::byte* control() { return &bytes_[control_offset]; }
 
   /// The control segment, XRC's segment if there is one, and the inline length.
   std::uint32_t header_size_;
-  alignas(8) std::array<std::byte, frame_offset + max_blocks * block_size> bytes_{};
+  alignas(8) std::array<std::byte, control_offset + max_blocks * block_size> bytes_{};
 };
 
 /// A queue pair's send queue, which the driver writes and libmlx5 never touches again. Its owner

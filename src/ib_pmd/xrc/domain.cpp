@@ -41,7 +41,7 @@ Result<XrcDomain> Domain::open(const std::shared_ptr<verbs::Device>& device) {
     return XrcDomain();
   }
   ibv_xrcd_init_attr wanted{.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
-                            .fd = -1,  // this node's own
+                            .fd = -1,  // With no file, the domain is this node's own.
                             .oflags = O_CREAT};
   ibv_xrcd* const opened = ibv_open_xrcd(device->context(), &wanted);
   if (opened == nullptr) {
@@ -100,7 +100,8 @@ void Domain::on_request(verbs::CmId id, const Offer& offer) {
     send_answer(incoming, saved->second.acceptance);
     return;
   }
-  // Before the ticket, which is good only once: the peer will try again with a new connection.
+  // Check the target first, since a ticket is good only once and the peer will need it to try
+  // again.
   auto target = target_of(incoming);
   if (!target) {
     refuse(incoming.id.get(), target.error());

@@ -12,7 +12,7 @@ namespace railyard::ib::xrc {
 /// slow path owns it.
 class Domain : Immovable {
  public:
-  /// Null if the device has no XRC.
+  /// Gives null if the device has no XRC.
   static Result<XrcDomain> open(const std::shared_ptr<verbs::Device>& device);
   Domain(std::shared_ptr<LocalEnd> local, pmd::Rail& rail, XrcDomain handle)
       : local_(std::move(local)), rail_(rail), handle_(std::move(handle)) {}
@@ -27,11 +27,11 @@ class Domain : Immovable {
  private:
   friend class Setup;
 
-  /// A worker's way to one rail of one remote node.
+  /// A worker's initiator queue pair for one rail of one remote node.
   struct Initiator {
     std::weak_ptr<ConnectedQp> qp;
     std::uint32_t target = 0;     ///< the number of the queue pair that it is connected to
-    Setup* connecting = nullptr;  ///< while one is making the connection
+    Setup* connecting = nullptr;  ///< set while a `Setup` is making the connection
     List<Setup> waiters;
   };
   struct Inbound {
@@ -49,7 +49,7 @@ class Domain : Immovable {
   QpRef hold_target(std::shared_ptr<ConnectedQp> qp);
   Result<QpRef> target_of(const IncomingRequest& incoming);
   Status begin_accepting(IncomingRequest& incoming, const Offer& offer);
-  /// A SIDR request, whose answer is kept in case it is lost and the request comes again.
+  /// Answers a SIDR request, and keeps the answer in case it is lost and the request comes again.
   void answer_sidr(const IncomingRequest& incoming, const Result<Offer>& answer);
   void reject(const IncomingRequest& incoming, const Error& reason);
   Setup& add(Role role, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
@@ -63,7 +63,8 @@ class Domain : Immovable {
   std::map<std::pair<const Queues*, std::string>, Initiator> initiators_;
   std::map<std::uint32_t, Inbound> targets_;  ///< by number
   std::size_t entries_after_sweep_ = 0;
-  /// Each holds a stopped target for a while. Shared only so that a task can tell that it has gone.
+  /// Each timer holds a stopped target for a while. The list is shared only so that a task can tell
+  /// whether it has gone.
   std::shared_ptr<std::list<Subscription>> draining_targets_ =
       std::make_shared<std::list<Subscription>>();
   std::map<RequestKey, SavedAnswer> saved_;

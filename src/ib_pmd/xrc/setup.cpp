@@ -6,7 +6,7 @@
 namespace railyard::ib::xrc {
 namespace {
 
-// Each is a connection whose last user left just as this one came.
+// A target is stale if its last user left just as this lane asked for it.
 constexpr unsigned max_stale_targets = 4;
 
 }  // namespace
@@ -19,7 +19,7 @@ Setup::Setup(Domain& domain, Role role, std::shared_ptr<pmd::Port> port, SrqGrou
       port_(std::move(port)),
       srq_group_(srq_group),
       peer_(peer),
-      // Already now, since the peer may be connected first, and send.
+      // The lane is added at once, since the peer may be connected first, and send.
       shared_(srq_group.add_lane(token)) {}
 
 void Setup::connect(Bytes ticket, OnConnection on_done) {
@@ -37,7 +37,7 @@ void Setup::accept(IncomingRequest incoming, Destination destination, pmd::Admis
     }
   };
   deadline_ = local_.context.loop.after(local_.context.connect_timeout, [this] { give_up(); });
-  // Now, while a failure can still be told to the peer.
+  // Create the queue pair now, while a failure can still be told to the peer.
   const Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_);
   const Status ready =
       initiator.qp.expired() && initiator.connecting == nullptr ? create_pair() : Status();
@@ -185,7 +185,7 @@ void Setup::release_waiters() {
     return;
   }
   initiator.connecting = nullptr;
-  // In order: if there is no connection the first makes one, and the rest line up behind it.
+  // If there is still no connection, the first waiter makes one and the rest wait again.
   while (Setup* const next = initiator.waiters.pop_front()) {
     next->out_ = out_;
     next->start_timer_ = local_.context.loop.after({}, [next] { next->request(); });
@@ -226,7 +226,7 @@ Status Setup::accept_new_connection(IncomingRequest& incoming, Offer answer) {
   return accept_connection(local_, *in_, incoming.mtu, answer);
 }
 
-// The end.
+// Finishing.
 
 void Setup::deliver() {
   in_->add_waker(shared_->waker);
@@ -243,7 +243,8 @@ void Setup::roll_back() {
   if (incoming_) {
     domain_.reject(*incoming_, failure_);
   }
-  // The peer may think that it is connected. If there is a way to it, the worker says otherwise.
+  // The peer may think that it is connected. If there is a queue pair to it, the worker sends a
+  // FIN.
   if (out_ && destination_) {
     shared_->destination = *destination_;
     shared_->out = out_;

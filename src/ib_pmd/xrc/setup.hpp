@@ -8,7 +8,7 @@ namespace railyard::ib::xrc {
 
 class Domain;
 
-/// Refuses a SIDR request whose target queue pair has gone. No node's own refusal has this code.
+/// The code that refuses a SIDR request whose target has gone. No node's own refusal has it.
 inline constexpr Errc unknown_target = Errc::stale_key;
 
 /// A peer's request that has not been answered yet.
@@ -20,7 +20,7 @@ struct IncomingRequest {
   std::uint32_t tag;
   bool reciprocal;
   ibv_mtu mtu;
-  // What a SIDR request names.
+  // These two are the target that a SIDR request names.
   std::uint32_t target_number;
   QpRef target;
 };
@@ -34,7 +34,7 @@ class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup
 
   void connect(Bytes ticket, OnConnection on_done);
   void accept(IncomingRequest incoming, Destination destination, pmd::Admission admission);
-  /// With no word to whoever asked for the lane.
+  /// Fails without calling back whoever asked for the lane.
   void give_up();
 
   [[nodiscard]] bool awaits_reciprocal_from(const SocketAddress& address) const;
@@ -48,7 +48,7 @@ class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup
   void request();
   void on_answer(Result<CmRequest::Answer> answer);
   Status take_connection(CmRequest::Answer& answer);
-  /// Lets those who waited in line behind this one go on.
+  /// Resumes the set-ups that were waiting for this one to connect the initiator.
   void release_waiters();
 
   void accept_incoming();
@@ -63,11 +63,11 @@ class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup
   LocalEnd& local_;
   const Role role_;
   State state_ = State::unconnected;
-  std::shared_ptr<pmd::Port> port_;  ///< which has the bay
+  std::shared_ptr<pmd::Port> port_;  ///< it owns `srq_group_`
   SrqGroup& srq_group_;
   SocketAddress peer_;
   std::shared_ptr<LaneShared> shared_;
-  Buffer ticket_;  ///< this side's, until the connector has the acceptor's
+  Buffer ticket_;  ///< this side's ticket, until the connector has the acceptor's
   OnConnection on_done_;
   Error failure_{Errc::unreachable, "the peer has given up the XRC connection"};
 
@@ -75,7 +75,7 @@ class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup
   std::optional<IncomingRequest> incoming_;
   QpRef out_;
   QpRef in_;
-  std::unique_ptr<QueuePair> new_pair_;  ///< while this makes the physical connection
+  std::unique_ptr<QueuePair> new_pair_;  ///< set while this one connects the initiator
   std::optional<CmRequest> request_;
   unsigned stale_targets_ = 0;
   Subscription start_timer_;

@@ -21,9 +21,9 @@ enum class State : std::uint8_t {
 
 enum class Event : std::uint8_t {
   go,         ///< this side may make its request
-  answered,   ///< that has been accepted
+  answered,   ///< this side's request has been accepted
   requested,  ///< the peer's request has come
-  confirmed,  ///< our acceptance of that is complete
+  confirmed,  ///< this side's acceptance of that is complete
   failed,     ///< a refusal, an error, a timeout, or the caller giving up
 };
 
@@ -32,7 +32,7 @@ enum class Action : std::uint8_t {
   request,
   accept,
   hold,    ///< keep the peer's request, and raise it again in the next state
-  refuse,  ///< the peer's request
+  refuse,  ///< refuse the peer's request
   resume,  ///< raise what was waiting for this state: a held request, or `go`
   deliver,
   roll_back,
@@ -58,7 +58,7 @@ constexpr Step step(Role role, State state, Event event) {
   using enum Action;
   constexpr auto rules = std::to_array<Rule>({
       {connector, unconnected, go, {original_connecting, request}},
-      // It has overtaken the answer to ours, or that was lost and will be repeated.
+      // The peer's request has overtaken its answer, or that was lost and will be repeated.
       {connector, original_connecting, requested, {original_connecting, hold}},
       {connector, original_connecting, answered, {original_connected, resume}},
       {connector, original_connected, requested, {reciprocal_connecting, accept}},
