@@ -97,7 +97,9 @@ TEST(Mlx5ReadyRoom, GoesWhenAnotherLaneFillsTheSharedQueue) {
   while (sent <= ib::shared_send_queue_depth && busy.near.try_send(pattern(sent, 32))) {
     ++sent;
   }
-  EXPECT_EQ(sent, (ib::shared_send_queue_depth - ib::SendQueue::frame_slots) / 2 + 1);
+  // Each takes two blocks, and a few blocks still hold earlier frames that were not signalled.
+  EXPECT_LE(2 * sent, ib::shared_send_queue_depth);
+  EXPECT_GE(2 * sent, ib::shared_send_queue_depth - ib::own_entries);
   EXPECT_FALSE(idle.near.lane->is_ready_for(1));
   EXPECT_EQ(idle.near.lane->claim(32), nullptr);
   for (std::size_t index = 0; index < sent; ++index) {
