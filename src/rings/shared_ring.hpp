@@ -227,6 +227,9 @@ class RingReader {
     }
     const std::uint64_t word = SharedRing::slot_of(frame).size.load(std::memory_order_relaxed);
     if (fits(frame, word)) [[likely]] {
+      // Inside a burst, more frames have probably been written already.
+      __builtin_prefetch(
+          reinterpret_cast<std::byte*>(SharedRing::address_of(frame) + prefetch_distance));
       return take(frame, word, SharedRing::slot_alignment);
     }
     if (const std::size_t size = word ^ SharedRing::padded; fits(frame, size)) [[likely]] {
@@ -259,6 +262,8 @@ class RingReader {
   }
 
  private:
+  static constexpr std::size_t prefetch_distance = 5 * cache_line;
+
   [[nodiscard]] std::uint64_t stamp_difference(std::byte* frame) const {
     const std::uint64_t expected = lap_.stamp_of(frame);
     return SharedRing::slot_of(frame).stamp.load(std::memory_order_acquire) - expected;

@@ -14,6 +14,8 @@ constexpr std::size_t frame_weight = 512;
 // A reader that polls right behind a stream of frames takes each line away from the writer several
 // times. So once it has caught up with one, it leaves the ring alone for this long.
 constexpr auto backoff_time = std::chrono::nanoseconds(2500);
+// A send ends that pause, unless it follows so many frames that it is likely to be just their ack.
+constexpr std::size_t frames_per_ack = 64;
 
 }  // namespace
 
@@ -74,12 +76,13 @@ void Lane::flush() {
   if (reader_.corrupt()) [[unlikely]] {
     check_rings();
   }
+  frames_since_send_ += frames;
   busy_ = true;
   return frames;
 }
 
 inline std::size_t Lane::poll(Deadline now) {
-  if (writer_.end_burst()) {
+  if (writer_.end_burst() && std::exchange(frames_since_send_, 0) < frames_per_ack) {
     backoff_ends_ = {};  // An answer may be on its way.
   }
   std::size_t work = 0;

@@ -73,7 +73,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
  private:
   /// A read is one copy, by the receiver alone. Frames are two, but the ends make them side by
   /// side.
-  enum class Fetch : bool { read, frames };
+  enum class Fetch : bool { frames, read };
 
   std::size_t deliver(Deadline now);
   void on_full();
@@ -88,6 +88,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   RingWriter writer_;
   RingReader reader_;
   Deadline backoff_ends_{};
+  std::size_t frames_since_send_ = 0;
   bool sleeper_pays_;
   bool busy_ = false;
   bool hung_up_ = false;  ///< the peer has gone, but its last frames may still be in the ring

@@ -8,6 +8,7 @@ namespace {
 // A waiting reader is told of a payload's progress in steps of this size. Each step costs the
 // writer a cache miss.
 constexpr std::size_t announced_step = 8 * kib;
+constexpr std::size_t page_size = 4 * kib;
 
 std::size_t distance_to_line(const std::byte* place) {
   return (0 - reinterpret_cast<std::uintptr_t>(place)) % cache_line;
@@ -20,6 +21,13 @@ void copy_with(Stores stores, std::byte* to, Bytes from) {
     std::memcpy(to, from.data(), done);
     for (; from.size() - done >= cache_line; done += cache_line) {
       stream_line(to + done, from.data() + done);
+    }
+  } else if ((SharedRing::address_of(to) - SharedRing::address_of(from.data())) % page_size <
+             cache_line) {
+    // The string instruction behind a long memcpy can be ten times slower when its destination is
+    // just ahead of its source within a page. Frames pass through every such distance.
+    for (; from.size() - done >= cache_line; done += cache_line) {
+      std::memcpy(to + done, from.data() + done, cache_line);
     }
   }
   std::memcpy(to + done, from.data() + done, from.size() - done);

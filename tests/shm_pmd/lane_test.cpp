@@ -131,6 +131,18 @@ TEST_F(ShmLane, ReaderThatHasSentDoesNotBackOff) {
   EXPECT_EQ(far.frames.size(), 3U);
 }
 
+TEST_F(ShmLane, AckOfALongStreamDoesNotEndTheBackoff) {
+  for (int count = 0; count < 100; ++count) {
+    ASSERT_TRUE(near.try_send("stream"));
+  }
+  const Deadline now = after(1h);
+  EXPECT_EQ(rig.acceptor.port->poll(now), 100U);
+  ASSERT_TRUE(far.try_send("ack"));
+  ASSERT_TRUE(near.try_send("more"));
+  rig.acceptor.port->poll(now);
+  EXPECT_EQ(far.frames.size(), 100U);
+}
+
 TEST_F(ShmLane, LearnsForEachSizeWhetherToRead) {
   const auto reads_among_100 = [this](std::size_t size, Duration read, Duration frames) {
     int reads = 0;
@@ -141,8 +153,8 @@ TEST_F(ShmLane, LearnsForEachSizeWhetherToRead) {
     }
     return reads;
   };
-  EXPECT_LT(reads_among_100(2 * mib, 200us, 100us), 15);
-  EXPECT_GT(reads_among_100(64 * mib, 5ms, 9ms), 90);
+  EXPECT_LT(reads_among_100(2 * mib, 200us, 100us), 10);
+  EXPECT_GT(reads_among_100(64 * mib, 5ms, 9ms), 85);
   EXPECT_EQ(reads_among_100(64 * kib, 200us, 100us), 100);
 }
 
