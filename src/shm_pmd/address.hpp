@@ -15,11 +15,11 @@ struct Address {
   /// /proc does not tell.
   std::string place;
 
-  /// A new one, in the calling thread's place.
+  /// Makes a new address in the calling thread's network namespace.
   static Address generate();
   static std::optional<Address> decode(Bytes metadata);
   [[nodiscard]] Buffer encode() const;
-  /// Made from `id`, so that a peer cannot point us at another program's socket.
+  /// The name is derived from `id`, so that a peer cannot point us at another program's socket.
   [[nodiscard]] std::string socket_name() const;
 };
 

@@ -19,13 +19,13 @@ struct Packet {
   enum class State : std::uint8_t { arrived, none, hung_up };
 
   State state = State::none;
-  /// Cut to the size of the buffer.
+  /// A packet that is longer than the buffer is truncated.
   Bytes bytes{};
-  /// Those that did not come, or found no free descriptor, are empty.
+  /// An entry is empty if its file was not sent, or the process had no free descriptor for it.
   std::array<Fd, max_packet_files> files{};
 };
 
-/// `bytes` is not empty. False, with errno set, if nothing was sent.
+/// Sends `bytes`, which must not be empty. Returns false, with errno set, if nothing was sent.
 bool send_packet(const Fd& socket, Bytes bytes, std::span<const int> files = {});
 Packet receive_packet(const Fd& socket, MutableBytes buffer);
 
@@ -38,7 +38,7 @@ class Doorbell {
 
   void ring() { word().store(1, std::memory_order_release); }
   [[nodiscard]] bool rung() const { return word().load(std::memory_order_relaxed) != 0; }
-  /// Comes before the look at the sockets, so that no ring is lost.
+  /// Call this before looking at the sockets, so that no wake-up is lost.
   void clear() { word().exchange(0); }
 
  private:
@@ -55,7 +55,7 @@ struct Channel {
   std::shared_ptr<Doorbell> own_doorbell;
   std::shared_ptr<Doorbell> peer_doorbell;
 
-  /// Makes the peer's port poll the lane. False, with errno set, if the kernel could not.
+  /// Makes the peer's port poll the lane. Returns false, with errno set, if the kernel could not.
   [[nodiscard]] bool wake_peer() const;
   /// Makes both ports see the end of the socket.
   void hang_up() const;

@@ -58,8 +58,8 @@ bool is_ordinary(const pmd::Copy& copy) {
 void* pointer_to(std::uint64_t address) { return reinterpret_cast<void*>(address); }
 std::uint64_t address_of(Bytes bytes) { return reinterpret_cast<std::uintptr_t>(bytes.data()); }
 
-/// The processor's own prefetcher stops at each page's end, so this fetches the next page
-/// meanwhile.
+/// Copies a page with streaming stores. It prefetches the `next` page meanwhile, since the
+/// processor's own prefetcher stops at each page's end.
 void stream_page(std::byte* to, const std::byte* from, std::size_t size, const std::byte* next) {
   std::size_t done = std::min(size, (0 - reinterpret_cast<std::uintptr_t>(to)) % cache_line);
   std::memcpy(to, from, done);
@@ -70,7 +70,7 @@ void stream_page(std::byte* to, const std::byte* from, std::size_t size, const s
   std::memcpy(to + done, from + done, size - done);
 }
 
-/// Makes those of `copies` that are mapped, in the direction of `right`.
+/// Makes the copies to or from mapped memory, as `right` says, and skips the others.
 void copy_mapped(std::span<const pmd::Copy> copies, Rights right, bool cold) {
   constexpr std::size_t longest_page = 32 * kib;
   const auto ends_of = [right](const pmd::Copy& copy) {
@@ -100,7 +100,7 @@ Copier::Copier(const Gate& gate, const Channel& channel, Attachment attachment)
       theirs_(gate.theirs()),
       channel_(channel),
       attachment_(std::move(attachment)),
-      attaches_(attachment_.own_word && attachment_.peer_probe.address != 0) {
+      attaches_(attachment_.own_word && attachment_.peer_token.address != 0) {
   attaches_ = read_attached({});
   ours_.attaches.store(attaches_ ? 1 : 0, std::memory_order_relaxed);
 }
@@ -219,7 +219,7 @@ pmd::CopyState Copier::write(std::span<const pmd::Copy> copies) {
   return exposed(copies, Rights::write) ? pmd::CopyState::done : pmd::CopyState::refused;
 }
 
-/// Reads the ordinary ones among `copies`, and then the peer's probe, in one system call.
+/// Reads the ordinary ones among `copies`, and then the peer's token, in one system call.
 bool Copier::read_attached(std::span<const pmd::Copy> copies) {
   if (!attaches_ || copies.size() > pmd::max_copies) {
     return false;
@@ -239,16 +239,16 @@ bool Copier::read_attached(std::span<const pmd::Copy> copies) {
     }
   }
   std::uint64_t word = 0;
-  add(&word, attachment_.peer_probe.address, sizeof word);
+  add(&word, attachment_.peer_token.address, sizeof word);
 
   const ssize_t moved =
       ::process_vm_readv(attachment_.peer, local.data(), count, remote.data(), count, 0);
   if (moved < 0 && errno != EFAULT && errno != ENOMEM) {
-    // Not about this batch: attach is forbidden, or the peer has gone.
+    // The error is not about this batch: attach is forbidden, or the peer has gone.
     attaches_ = false;
     ours_.attaches.store(0, std::memory_order_relaxed);
   }
-  return moved == static_cast<ssize_t>(total) && word == attachment_.peer_probe.value;
+  return moved == static_cast<ssize_t>(total) && word == attachment_.peer_token.value;
 }
 
 }  // namespace railyard::shm

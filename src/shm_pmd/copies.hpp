@@ -16,7 +16,7 @@ namespace railyard::shm {
 
 /// A random word in a process's private memory. Reading it there proves that we may attach, and
 /// that the process id still names that process.
-struct Probe {
+struct AttachToken {
   std::uint64_t address = 0;  ///< 0 if the process does not take part in attach
   std::uint64_t value = 0;
 };
@@ -26,7 +26,7 @@ struct Attachment {
   /// The word that the peer reads. Null if attach is turned off.
   std::unique_ptr<const std::uint64_t> own_word;
   pid_t peer = 0;
-  Probe peer_probe;
+  AttachToken peer_token;
 };
 
 /// The one-sided half of a lane, for the lane's worker.
@@ -36,9 +36,9 @@ class Copier : Immovable {
   Copier(const Gate& gate, const Channel& channel, Attachment attachment);
 
   std::optional<pmd::RemoteMemory> expose(const pmd::LocalMemory& memory);
-  /// Whether `import` takes a file for this, which may still be in the socket.
+  /// Whether importing this memory needs a file, which may still be in the socket.
   static bool needs_file(const pmd::RemoteMemory& memory);
-  /// Takes a packet that `expose` sent.
+  /// Keeps the file of a packet from the peer's `expose` until it is imported.
   void keep_file(Packet packet);
   std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size);
 

@@ -107,7 +107,7 @@ inline std::size_t Lane::poll(Deadline now) {
 std::size_t Port::poll(Deadline now) {
   std::size_t work = 0;
   if (doorbell_->rung() || waited_ || now >= next_sweep_) [[unlikely]] {
-    attend(now);
+    handle_events(now);
   }
   for (Lane* lane = active_.front(); lane != nullptr;) {
     work += lane->poll(now);

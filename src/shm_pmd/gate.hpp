@@ -11,7 +11,7 @@ namespace railyard::shm {
 /// Owns a lane's segment, so that any thread can withdraw exposures even after the lane has gone.
 class Gate final : public pmd::Gate {
  public:
-  /// Set in every generation by `fence`. No key can hold it, so nothing is exposed again.
+  /// `fence` sets this in every generation. No key can hold it, so nothing is exposed again.
   static constexpr std::uint64_t fenced_bit = std::uint64_t{1} << 63U;
 
   Gate(Mapping segment, Role role, std::weak_ptr<const Channel> channel);

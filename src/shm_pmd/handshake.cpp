@@ -14,11 +14,11 @@ constexpr std::uint8_t version = 2;
 constexpr std::uint8_t no_error = 0;
 constexpr std::size_t max_detail_size = max_handshake_size - 2;
 
-static_assert(sizeof(Greeting) == 32 && max_detail_size >= pmd::refusal_detail_size);
+static_assert(sizeof(EndInfo) == 32 && max_detail_size >= pmd::refusal_detail_size);
 
 }  // namespace
 
-Result<Offer> Offer::decode(Packet packet) {
+Result<Hello> Hello::decode(Packet packet) {
   if (packet.state != Packet::State::arrived) {
     return fail(Errc::unreachable, "the peer hung up while shared memory was being set up");
   }
@@ -33,12 +33,12 @@ Result<Offer> Offer::decode(Packet packet) {
                 "shm out of --net",
                 peer_version, version);
   }
-  const auto greeting = decoder.get<Greeting>();
+  const auto info = decoder.get<EndInfo>();
   const Bytes ticket = decoder.rest();
   if (!decoder.ok() || ticket.size() > pmd::max_ticket_size) {
     return fail(Errc::protocol, "malformed shared-memory handshake");
   }
-  return Offer{greeting, Buffer(ticket.begin(), ticket.end()), std::move(packet.files[0]),
+  return Hello{info, Buffer(ticket.begin(), ticket.end()), std::move(packet.files[0]),
                std::move(packet.files[1])};
 }
 
@@ -54,12 +54,12 @@ Handshake::Handshake(Role role, std::shared_ptr<pmd::Port> port, bool attach)
       port_(std::static_pointer_cast<Port>(std::move(port))),
       ours_{random_value<std::uint64_t>(), has_membarrier() ? 1U : 0U, {}} {
   if (attach) {
-    probe_word_ = std::make_unique<const std::uint64_t>(random_value<std::uint64_t>());
-    ours_.probe = {reinterpret_cast<std::uintptr_t>(probe_word_.get()), *probe_word_};
+    token_word_ = std::make_unique<const std::uint64_t>(random_value<std::uint64_t>());
+    ours_.token = {reinterpret_cast<std::uintptr_t>(token_word_.get()), *token_word_};
   }
 }
 
-Status Handshake::greet(const Fd& socket, Bytes ticket, const Fd& segment) const {
+Status Handshake::send_hello(const Fd& socket, Bytes ticket, const Fd& segment) const {
   Encoder packet;
   packet.put(version).put(no_error).put(ours_).append(ticket);
   const std::array files{port_->doorbell_file().get(), segment.get()};
@@ -72,13 +72,13 @@ Status Handshake::greet(const Fd& socket, Bytes ticket, const Fd& segment) const
   return system_error("pass shared memory to the peer");
 }
 
-Status Handshake::prepare(const Offer& offer, const Fd& segment) {
-  if (!offer.doorbell || !segment) {
+Status Handshake::prepare(const Hello& hello, const Fd& segment) {
+  if (!hello.doorbell || !segment) {
     return fail(Errc::system,
                 "the descriptors of the shared memory did not arrive; raise the descriptor limit "
                 "(ulimit -n)");
   }
-  auto doorbell = Doorbell::map(offer.doorbell);
+  auto doorbell = Doorbell::map(hello.doorbell);
   if (!doorbell) {
     return doorbell.error();
   }
@@ -86,7 +86,7 @@ Status Handshake::prepare(const Offer& offer, const Fd& segment) {
   if (!mapping) {
     return mapping.error();
   }
-  theirs_ = offer.greeting;
+  theirs_ = hello.info;
   peer_doorbell_ = std::move(*doorbell);
   segment_ = std::move(*mapping);
   return {};
@@ -102,7 +102,7 @@ std::unique_ptr<pmd::Lane> Handshake::build(Fd socket) && {
       .own_salt = ours_.salt,
       .peer_salt = theirs_.salt,
       .sleeper_pays = ours_.has_membarrier != 0 && theirs_.has_membarrier != 0,
-      .attachment = {std::move(probe_word_), peer, theirs_.probe},
+      .attachment = {std::move(token_word_), peer, theirs_.token},
   });
 }
 

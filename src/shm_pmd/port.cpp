@@ -11,7 +11,7 @@ namespace railyard::shm {
 namespace {
 
 // How often a port parks the lanes that did nothing since last time, and looks for peers that died
-// without ringing.
+// without ringing its doorbell.
 constexpr auto sweep_interval = std::chrono::milliseconds(10);
 constexpr int sockets_per_poll = 32;
 
@@ -50,7 +50,7 @@ pmd::Lane& Port::attach(std::unique_ptr<pmd::Lane> lane, pmd::LaneUser& user) {
 }
 
 void Port::retire(Lane& lane) {
-  // Closing is not enough while a forked child holds the socket too.
+  // Closing the socket would not take it out of the epoll set while a forked child holds it too.
   ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, lane.socket().get(), nullptr);
   lane.report_failure();
   lanes_.erase(&lane);
@@ -74,7 +74,7 @@ bool Port::prepare_wait() {
   return active_.empty();
 }
 
-void Port::attend(Deadline now) {
+void Port::handle_events(Deadline now) {
   if (now >= next_sweep_) {
     next_sweep_ = now + sweep_interval;
     park_quiet_lanes();
@@ -93,7 +93,7 @@ void Port::drain_sockets() {
     static_cast<Lane*>(event.data.ptr)->drain_socket();
   }
   if (count == sockets_per_poll) {
-    doorbell_->ring();  // there may be more
+    doorbell_->ring();  // More sockets may be readable.
   }
 }
 
@@ -108,7 +108,7 @@ void Port::park_quiet_lanes() {
   park(quiet);
 }
 
-/// Empties `lanes`. Those that turn out to have work are active again.
+/// Parks all of `lanes` and empties the list. A lane that turns out to have work is active again.
 void Port::park(List<Lane>& lanes) {
   if (lanes.empty()) {
     return;

@@ -22,12 +22,12 @@ class Port final : public pmd::Port {
   /// Has `lane` polled until it is quiet again.
   void activate(Lane& lane);
 
-  // For handshakes, on the slow path.
+  // The slow path uses these for handshakes.
   [[nodiscard]] const Fd& doorbell_file() const { return doorbell_file_; }
   [[nodiscard]] const std::shared_ptr<Doorbell>& doorbell() const { return doorbell_; }
 
  private:
-  void attend(Deadline now);
+  void handle_events(Deadline now);
   void drain_sockets();
   void park_quiet_lanes();
   void park(List<Lane>& lanes);

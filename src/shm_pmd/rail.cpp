@@ -13,17 +13,17 @@
 namespace railyard::shm {
 namespace {
 
-// Connections that have not shown a ticket yet. One more takes the place of the oldest.
-constexpr std::size_t max_callers = 128;
+// The most connections that may wait to show a ticket. A further one replaces the oldest.
+constexpr std::size_t max_incoming = 128;
 
-/// Nothing if no packet has come yet.
-std::optional<Result<Offer>> receive_offer(const Fd& socket) {
+/// Returns nothing if no packet has come yet.
+std::optional<Result<Hello>> receive_hello(const Fd& socket) {
   std::array<std::byte, max_handshake_size> buffer{};
   Packet packet = receive_packet(socket, buffer);
   if (packet.state == Packet::State::none) {
     return std::nullopt;
   }
-  return Offer::decode(std::move(packet));
+  return Hello::decode(std::move(packet));
 }
 
 class Attempt final : public pmd::Attempt {
@@ -32,20 +32,20 @@ class Attempt final : public pmd::Attempt {
       : handshake_(std::move(handshake)), on_done_(std::move(on_done)) {}
 
   void start(EventLoop& loop, Bytes metadata, Bytes ticket) {
-    if (const Status called = call(metadata, ticket); !called) {
-      subscription_ = loop.after({}, [this, error = called.error()] { finish(error); });
+    if (const Status dialled = dial(metadata, ticket); !dialled) {
+      subscription_ = loop.after({}, [this, error = dialled.error()] { finish(error); });
       return;
     }
     subscription_ = loop.watch(socket_.get(), EPOLLIN, [this](std::uint32_t) {
-      if (const auto offer = receive_offer(socket_)) {
+      if (const auto hello = receive_hello(socket_)) {
         subscription_.reset();
-        finish(*offer ? take(**offer) : offer->error());
+        finish(*hello ? take(**hello) : hello->error());
       }
     });
   }
 
  private:
-  Status call(Bytes metadata, Bytes ticket) {
+  Status dial(Bytes metadata, Bytes ticket) {
     const auto address = Address::decode(metadata);
     if (!address) {
       return fail(Errc::protocol, "the peer's description of its shm rail is malformed");
@@ -55,18 +55,18 @@ class Attempt final : public pmd::Attempt {
       return socket.error();
     }
     socket_ = std::move(*socket);
-    return handshake_.greet(socket_, ticket);
+    return handshake_.send_hello(socket_, ticket);
   }
 
-  Result<pmd::Connection> take(const Offer& offer) {
-    if (const Status prepared = handshake_.prepare(offer, offer.segment); !prepared) {
+  Result<pmd::Connection> take(const Hello& hello) {
+    if (const Status prepared = handshake_.prepare(hello, hello.segment); !prepared) {
       return prepared.error();
     }
-    return pmd::Connection{std::move(handshake_).build(std::move(socket_)), offer.ticket};
+    return pmd::Connection{std::move(handshake_).build(std::move(socket_)), hello.ticket};
   }
 
   void finish(Result<pmd::Connection> result) {
-    // Moved out, since it may destroy this attempt.
+    // The callback is moved out first, since it may destroy this attempt.
     const auto on_done = std::move(on_done_);
     on_done(std::move(result));
   }
@@ -84,7 +84,8 @@ class Rail final : public pmd::Rail {
         net_(net),
         address_(std::move(address)),
         attach_(attach),
-        listener_(context.loop, std::move(socket), [this](Fd fd) { add_caller(std::move(fd)); }) {}
+        listener_(context.loop, std::move(socket), [this](Fd fd) { add_incoming(std::move(fd)); }) {
+  }
 
   [[nodiscard]] pmd::RailInfo describe() const override {
     return {.nid = {"0", net_}, .up = true, .metadata = address_.encode()};
@@ -120,43 +121,43 @@ class Rail final : public pmd::Rail {
   }
 
  private:
-  struct Caller {
+  struct Incoming {
     Fd socket;
     Subscription watch;
     Subscription timer;
   };
 
-  void add_caller(Fd socket) {
-    if (callers_.size() == max_callers) {
-      callers_.erase(callers_.begin());
+  void add_incoming(Fd socket) {
+    if (incoming_.size() == max_incoming) {
+      incoming_.erase(incoming_.begin());
     }
-    const std::uint64_t id = ++last_caller_;
-    Caller& caller = callers_[id];
-    caller.socket = std::move(socket);
-    caller.watch =
-        context_.loop.watch(caller.socket.get(), EPOLLIN, [this, id](std::uint32_t) { hear(id); });
-    caller.timer =
-        context_.loop.after(context_.connect_timeout, [this, id] { callers_.erase(id); });
-    // In a storm, more could come before the next turn than may wait.
-    hear(id);
+    const std::uint64_t id = ++last_incoming_;
+    Incoming& incoming = incoming_[id];
+    incoming.socket = std::move(socket);
+    incoming.watch = context_.loop.watch(incoming.socket.get(), EPOLLIN,
+                                         [this, id](std::uint32_t) { try_accept(id); });
+    incoming.timer =
+        context_.loop.after(context_.connect_timeout, [this, id] { incoming_.erase(id); });
+    // Try at once, since a storm of connections could replace this one before the loop's next turn.
+    try_accept(id);
   }
 
-  void hear(std::uint64_t id) {
-    const auto offer = receive_offer(callers_.at(id).socket);
-    if (!offer) {
+  void try_accept(std::uint64_t id) {
+    const auto hello = receive_hello(incoming_.at(id).socket);
+    if (!hello) {
       return;
     }
-    Fd socket = std::move(callers_.at(id).socket);
-    callers_.erase(id);
-    if (const Status accepted = *offer ? accept(socket, **offer) : offer->error(); !accepted) {
+    Fd socket = std::move(incoming_.at(id).socket);
+    incoming_.erase(id);
+    if (const Status accepted = *hello ? accept(socket, **hello) : hello->error(); !accepted) {
       log(LogLevel::debug, "refused a shared-memory lane: {}", accepted.error().detail());
       send_refusal(socket, accepted.error());
     }
   }
 
   /// Takes `socket` if it succeeds.
-  Status accept(Fd& socket, const Offer& offer) {
-    const auto admission = context_.admit(*this, offer.ticket);
+  Status accept(Fd& socket, const Hello& hello) {
+    const auto admission = context_.admit(*this, hello.ticket);
     if (!admission) {
       return admission.error();
     }
@@ -165,11 +166,11 @@ class Rail final : public pmd::Rail {
       return segment.error();
     }
     Handshake handshake(Role::acceptor, admission->port, attach_);
-    if (Status prepared = handshake.prepare(offer, *segment); !prepared) {
+    if (Status prepared = handshake.prepare(hello, *segment); !prepared) {
       return prepared;
     }
-    if (Status greeted = handshake.greet(socket, admission->ticket, *segment); !greeted) {
-      return greeted;
+    if (Status sent = handshake.send_hello(socket, admission->ticket, *segment); !sent) {
+      return sent;
     }
     admission->on_lane(std::move(handshake).build(std::move(socket)));
     return {};
@@ -179,8 +180,8 @@ class Rail final : public pmd::Rail {
   Net net_;
   Address address_;
   bool attach_;
-  std::map<std::uint64_t, Caller> callers_;
-  std::uint64_t last_caller_ = 0;
+  std::map<std::uint64_t, Incoming> incoming_;
+  std::uint64_t last_incoming_ = 0;
   Listener listener_;
 };
 

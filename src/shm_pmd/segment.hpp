@@ -32,7 +32,8 @@ struct Side {
   std::array<std::atomic<std::uint64_t>, pmd::exposure_groups> generations;
   /// Nonzero while this end can read the other's ordinary memory.
   std::atomic<std::uint64_t> attaches;
-  /// This end sets it to `under_way` and `none`, and the other moves it on between those.
+  /// This end sets `under_way` before it reads a lent buffer, and `none` afterwards. The buffer's
+  /// owner sets the other states in between.
   alignas(cache_line) std::atomic<Reading> reading;
   /// The frames that this end sends.
   SharedRing ring;

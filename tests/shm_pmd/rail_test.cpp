@@ -30,19 +30,19 @@ class ShmRail : public testing::Test {
   Fd call() { return must(connect_local(address().socket_name(), SOCK_SEQPACKET)); }
 
   /// The acceptor's answer to a packet made by hand. None of these may be given a descriptor.
-  Result<shm::Offer> answer_to(Bytes hello, std::span<const int> files = {}) {
+  Result<shm::Hello> answer_to(Bytes hello, std::span<const int> files = {}) {
     const Fd socket = call();
     EXPECT_TRUE(shm::send_packet(socket, hello, files));
     rig.until("an answer", [&] { return is_readable(socket.get()); });
     Buffer buffer(shm::max_handshake_size);
     shm::Packet packet = shm::receive_packet(socket, buffer);
     EXPECT_FALSE(packet.files[0]);
-    return shm::Offer::decode(std::move(packet));
+    return shm::Hello::decode(std::move(packet));
   }
 
   static Buffer hello(std::uint8_t version, std::size_t ticket_size) {
     Encoder packet;
-    packet.put(version).put(std::uint8_t{}).put(shm::Greeting{});
+    packet.put(version).put(std::uint8_t{}).put(shm::EndInfo{});
     return packet.append(Buffer(ticket_size)).take();
   }
 
