@@ -35,11 +35,6 @@ endif
 
 # As system headers, so that their warnings are not ours.
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
-# The public headers include it, so users need its flags if it is not on the compiler's own path.
-expected = []
-if not cpp.has_header('tl/expected.hpp')
-  expected = dependency('tl-expected', modules: 'tl::expected', include_type: 'system')
-endif
 expat = dependency('expat', include_type: 'system')
 fmt = dependency('fmt', include_type: 'system')
 hwloc = dependency('hwloc', include_type: 'system')

@@ -15,7 +15,7 @@ import('pkgconfig').generate(
   name: 'railyard',
   description: 'A polled-mode, user-space RDMA dataplane',
   # Given the target itself, Meson would make users install the headers of all that it links.
-  libraries: ['-L${libdir}', '-lrailyard', expected],
+  libraries: ['-L${libdir}', '-lrailyard'],
 )
 
 subdir('cmake')

@@ -1,7 +1,7 @@
 public_headers = include_directories('../include')
 private_headers = include_directories('.')
 libraries = [dpdk, efa, expat, fmt, hwloc, json, rdmacm, sodium, tbb, threads, verbs, yaml]
-libraries += [expected, prometheus]
+libraries += prometheus
 
 # The project's default_options again, since a subproject would get its parent's.
 layer_options = ['cpp_std=c++20', 'unity=on', 'unity_size=64']
@@ -26,7 +26,10 @@ layers = [
   'session',
   'config',
   'monitor',
+  'worker',
+  'connect',
   'node',
+  'api',
 ]
 
 parts = []
@@ -64,8 +67,4 @@ public_library = shared_library(
   version: meson.project_version(),
   install: true,
 )
-railyard_dep = declare_dependency(
-  link_with: public_library,
-  include_directories: public_headers,
-  dependencies: expected,
-)
+railyard_dep = declare_dependency(link_with: public_library, include_directories: public_headers)

@@ -34,6 +34,7 @@ harness = ['-B', files('apps/harness.py')]
 # Tests run several at a time. A long one has a priority, so that it is not the last to start.
 subdir('rigs/vnic')
 subdir('rigs/cuda')
+subdir('api')
 subdir('base')
 subdir('lcore')
 subdir('rails')

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -26,11 +26,18 @@ struct Setting {
   Use use = Use::any;
   /// What joins the items of a list, if it takes one. With a newline, its flag may be repeated.
   char separator = 0;
+  detail::Reserved<2> reserved{};
 };
 
 /// A node's settings, by name. docs/configuration.md lists them.
 class RAILYARD_API Config {
  public:
+  Config() noexcept;
+  Config(const Config& other);
+  Config(Config&& other) noexcept;
+  Config& operator=(Config other) noexcept;
+  ~Config();
+
   static std::span<const Setting> settings();
 
   /// Reads `PROGRAM [EAL arguments --] [--NAME VALUE]...`.
@@ -60,16 +67,14 @@ class RAILYARD_API Config {
   [[nodiscard]] std::vector<std::string> eal_arguments() const;
 
  private:
-  struct Value {
-    std::string text;
-    std::string origin;
-  };
+  struct State;
 
-  Status set_from(std::string origin, std::string_view name, std::string_view value);
-  void fill_from(Config lesser);
+  [[nodiscard]] RAILYARD_LOCAL const State& state() const;
+  RAILYARD_LOCAL State& state();
+  RAILYARD_LOCAL Status set_from(std::string origin, std::string_view name, std::string_view value);
+  RAILYARD_LOCAL void fill_from(Config lesser);
 
-  std::map<std::string, Value, std::less<>> values_;
-  bool completed_ = false;
+  std::unique_ptr<State> state_;  ///< null until something is set
 };
 
 /// Asks the node of this name, which must run on this host as this user, for `Node::config` as

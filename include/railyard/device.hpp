@@ -40,6 +40,7 @@ struct DeviceAllocation {
   /// it are not cached.
   std::uint64_t id = 0;
   bool nic_can_map = false;
+  detail::Reserved<2> reserved{};
 };
 
 /// Lets another process on the host reach a range. Only its provider reads it.
@@ -77,6 +78,9 @@ class DeviceQueue {
 };
 
 /// One kind of accelerator. Any thread may call it, and several at once.
+///
+/// A later release adds its calls at the end of this class and of `DeviceQueue`, and makes them
+/// only if a new capability is set. So a provider that was built before them keeps working.
 class RAILYARD_API DeviceProvider {
  public:
   /// What is overridden. The first three are required, and the last two need `flushes` or
@@ -90,19 +94,20 @@ class RAILYARD_API DeviceProvider {
     bool orders_writes = false;  ///< what a NIC has written is always visible on the device
     bool dma_buf = false;        ///< `export_dma_buf`
     bool peer_memory = false;    ///< a kernel module lets NICs register its pointers as they are
+    detail::Reserved<3> reserved{};
   };
 
-  DeviceProvider() = default;
+  DeviceProvider();
   DeviceProvider(const DeviceProvider&) = delete;
   DeviceProvider& operator=(const DeviceProvider&) = delete;
-  virtual ~DeviceProvider() = default;
+  virtual ~DeviceProvider();
 
   /// Its devices are called `NAME:0`, `NAME:1` and so on.
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual Capabilities capabilities() const = 0;
 
   /// Nothing for memory that is not its own, or that the CPU may use. It is asked about every
-  /// payload, so it must be quick.
+  /// payload that is not on a stack, on the brk heap or in a host region, so it must be quick.
   virtual Result<std::optional<DeviceAllocation>> recognise(const std::byte* address);
   /// As in `0000:53:00.0`. No other call names a device until this has succeeded for it.
   virtual Result<std::string> pci_address(unsigned device);

@@ -2,7 +2,7 @@
 
 #include <array>
 #include <cstdint>
-#include <memory>
+#include <utility>
 
 #include <railyard/function.hpp>
 #include <railyard/result.hpp>
@@ -43,8 +43,7 @@ class RAILYARD_API Key {
 class RAILYARD_API Region {
  public:
   Region() = default;
-  explicit Region(std::shared_ptr<RegionCore> core) noexcept : core_(std::move(core)) {}
-  Region(Region&&) noexcept = default;
+  Region(Region&& other) noexcept : core_(std::exchange(other.core_, nullptr)) {}
   Region& operator=(Region&& other) noexcept;
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
@@ -63,10 +62,11 @@ class RAILYARD_API Region {
   Status revoke(const Key& key, Function<void()> on_done) const;
   Status revoke_and_wait(const Key& key) const;
 
-  [[nodiscard]] RegionCore* core() const noexcept { return core_.get(); }
-
  private:
-  std::shared_ptr<RegionCore> core_;
+  friend detail::Access;
+  explicit Region(RegionCore* core) noexcept : core_(core) {}
+
+  RegionCore* core_ = nullptr;
 };
 
 /// One range of a put or get. The key, and a list of ranges, are copied during the call.

@@ -18,7 +18,6 @@ class SessionCore;
 class RAILYARD_API Payload {
  public:
   Payload() = default;
-  explicit Payload(Block* block) noexcept : block_(block) {}
   Payload(Payload&& other) noexcept : block_(std::exchange(other.block_, nullptr)) {}
   Payload& operator=(Payload&& other) noexcept;
   Payload(const Payload&) = delete;
@@ -30,15 +29,15 @@ class RAILYARD_API Payload {
   [[nodiscard]] std::string_view text() const noexcept { return as_text(bytes()); }
 
  private:
+  friend detail::Access;
+  explicit Payload(Block* block) noexcept : block_(block) {}
+
   Block* block_ = nullptr;
 };
 
 /// A message, call, notification or reply, valid while its handler runs.
 class RAILYARD_API Message {
  public:
-  Message(const Session& session, Bytes payload, Block* block) noexcept
-      : session_(&session), payload_(payload), block_(block) {}
-
   /// Aligned to 8 bytes.
   [[nodiscard]] Bytes payload() const noexcept { return payload_; }
   [[nodiscard]] std::string_view text() const noexcept { return as_text(payload_); }
@@ -48,6 +47,10 @@ class RAILYARD_API Message {
   [[nodiscard]] Result<Payload> retain() const;
 
  private:
+  friend detail::Access;
+  Message(const Session& session, Bytes payload, Block* block) noexcept
+      : session_(&session), payload_(payload), block_(block) {}
+
   const Session* session_;
   Bytes payload_;
   Block* block_;
@@ -58,7 +61,6 @@ class RAILYARD_API Message {
 class RAILYARD_API Responder {
  public:
   Responder() = default;
-  Responder(SessionCore& session, std::uint64_t call) noexcept;
   Responder(Responder&& other) noexcept
       : session_(std::exchange(other.session_, nullptr)), call_(other.call_) {}
   Responder& operator=(Responder&& other) noexcept;
@@ -79,6 +81,9 @@ class RAILYARD_API Responder {
   Status fail(std::uint32_t application_code, std::string_view text);
 
  private:
+  friend detail::Access;
+  RAILYARD_LOCAL Responder(SessionCore& session, std::uint64_t call) noexcept;
+
   SessionCore* session_ = nullptr;
   std::uint64_t call_ = 0;
 };

@@ -83,7 +83,7 @@ class RAILYARD_API Node {
   Status shutdown(Deadline deadline);
 
  private:
-  explicit Node(std::unique_ptr<NodeCore> core) noexcept;
+  RAILYARD_LOCAL explicit Node(std::unique_ptr<NodeCore> core) noexcept;
 
   std::unique_ptr<NodeCore> core_;
 };

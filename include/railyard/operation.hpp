@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include <railyard/function.hpp>
 #include <railyard/result.hpp>
@@ -19,6 +20,14 @@ using Completion = Function<void(const Status&)>;
 /// it in each poll, and a failure fails the operation. `cuda::after_stream` makes one.
 using Precondition = Function<Status()>;
 
+/// The type of `on_host`. It has no default constructor, so that `{}` still means `Options`.
+struct OnHost {
+  explicit constexpr OnHost(std::in_place_t /*unused*/) {}
+};
+/// Promises that a payload lies in host memory, so that no device provider is asked about it. A
+/// device's pointer then crashes the program.
+inline constexpr OnHost on_host{std::in_place};
+
 /// How an operation ends. A call that does not accept the operation leaves these untouched.
 ///
 /// With `on_done`, a payload longer than `small_message_size` is borrowed, and must stay unchanged
@@ -28,11 +37,17 @@ struct Options {
   Deadline deadline = no_deadline;
   /// Needs `on_done`, until which the payload is borrowed whatever its size. Later messages wait.
   Precondition precondition{};
+  /// Promises that the payload lies in host memory, as `railyard::on_host` does.
+  bool on_host = false;
+  detail::Reserved<2> reserved{};
 };
 
+/// The fields mean what they do in `Options`.
 struct CallOptions {
   Deadline deadline = no_deadline;
   Precondition precondition{};
+  bool on_host = false;
+  detail::Reserved<2> reserved{};
 };
 
 /// A message that reaches the peer's handler after all the bytes of a put or get have moved.
@@ -46,6 +61,7 @@ struct TransferOptions {
   Deadline deadline = no_deadline;
   std::optional<Notification> notify{};
   Precondition precondition{};
+  detail::Reserved<2> reserved{};
 };
 
 }  // namespace railyard

@@ -5,7 +5,6 @@
 #include <array>
 #include <compare>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,10 +14,6 @@
 #include <railyard/result.hpp>
 
 namespace railyard {
-
-namespace path_cache {
-class Directory;
-}
 
 /// An InfiniBand port's global address, in network order.
 struct RAILYARD_API Gid {
@@ -65,9 +60,6 @@ enum class PathLookup : std::uint8_t { least_used, random };
 /// and calls give `try_again()` until that has come or failed. No event follows.
 class RAILYARD_API PathCache {
  public:
-  explicit PathCache(std::shared_ptr<path_cache::Directory> directory) noexcept
-      : directory_(std::move(directory)) {}
-
   /// Chooses a path, and counts that as a use. The membership bit of `pkey` is ignored. A miss is
   /// `Errc::unreachable`, and sends no query.
   Result<PathRecord> find(const Gid& source, const Gid& destination,
@@ -79,7 +71,10 @@ class RAILYARD_API PathCache {
   void report_failure(const PathRecord& path) const;
 
  private:
-  std::shared_ptr<path_cache::Directory> directory_;
+  friend detail::Access;
+  explicit PathCache(detail::Reference core) noexcept : core_(std::move(core)) {}
+
+  detail::Reference core_;
 };
 
 /// What `control_path_cache` is to do before it reports.
@@ -89,6 +84,7 @@ struct PathCacheRequest {
   /// Also refreshes. 0 turns the cache off.
   std::optional<unsigned> paths_per_dest{};
   bool with_records = true;
+  detail::Reserved<4> reserved{};
 };
 
 struct PathCacheReport {
@@ -115,11 +111,13 @@ struct PathCacheReport {
     std::uint64_t queries = 0;        ///< for paths, by this node
     std::uint64_t table_queries = 0;  ///< those of them that asked for the whole table
     std::vector<PathRecord> paths{};
+    detail::Extension<7> extension{};
   };
 
   PathLookup lookup = PathLookup::least_used;
   unsigned paths_per_dest = 0;
   std::vector<Port> ports{};
+  detail::Extension<7> extension{};
 };
 
 RAILYARD_API std::string_view to_string(PathLookup lookup);

@@ -32,6 +32,7 @@ struct RailChange {
   Duration delay{};
   /// A fault ends by itself after this, unless it is zero.
   Duration duration{};
+  detail::Reserved<4> reserved{};
 };
 
 /// Changes the node of this name, which must run on this host as this user.

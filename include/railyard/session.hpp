@@ -30,6 +30,7 @@ struct SessionInfo {
   std::string local_nid;
   std::string peer_nid;
   std::string driver;
+  detail::Extension<15> extension{};
 };
 
 struct OutgoingMessage {
@@ -48,7 +49,6 @@ using ReplyHandler = Function<void(const Result<Message>&)>;
 class RAILYARD_API Session {
  public:
   Session() = default;
-  explicit Session(SessionCore& core) noexcept;
   Session(const Session& other) noexcept;
   Session(Session&& other) noexcept : core_(std::exchange(other.core_, nullptr)) {}
   Session& operator=(const Session& other) noexcept;
@@ -60,6 +60,7 @@ class RAILYARD_API Session {
 
   /// Copies the payload. Nothing reports on this one message: use `flush`, or the `down` event.
   Status send(HandlerId handler, Bytes payload) const;
+  Status send(HandlerId handler, Bytes payload, OnHost promise) const;
   /// Succeeds when the peer's worker has run the handler. It fails with `Errc::unknown_handler` if
   /// there is none, and with `Errc::handler_threw` if that did not return.
   Result<OperationId> send(HandlerId handler, Bytes payload, Options&& options) const;
@@ -73,6 +74,7 @@ class RAILYARD_API Session {
                                     Options&& options = {}) const;
   /// Copies messages from the front and returns how many it took; "try again" if none.
   Result<std::size_t> send_burst(std::span<const OutgoingMessage> messages) const;
+  Result<std::size_t> send_burst(std::span<const OutgoingMessage> messages, OnHost promise) const;
 
   /// A request longer than `small_message_size`, or with `precondition`, is borrowed until
   /// `on_reply` runs.
@@ -126,9 +128,11 @@ class RAILYARD_API Session {
   void set_user_data(std::shared_ptr<void> data) const;
   [[nodiscard]] void* user_data() const noexcept;
 
-  [[nodiscard]] SessionCore* core() const noexcept { return core_; }
-
  private:
+  friend detail::Access;
+  friend std::hash<Session>;
+  RAILYARD_LOCAL explicit Session(SessionCore& core) noexcept;
+
   SessionCore* core_ = nullptr;
 };
 
@@ -137,6 +141,6 @@ class RAILYARD_API Session {
 template <>
 struct std::hash<railyard::Session> {
   std::size_t operator()(const railyard::Session& session) const noexcept {
-    return std::hash<const void*>()(session.core());
+    return std::hash<const void*>()(session.core_);
   }
 };

@@ -14,6 +14,7 @@ struct PeerInfo {
     std::string nid;
     std::string driver;
     bool up = false;
+    detail::Extension<7> extension{};
   };
 
   std::uint64_t incarnation = 0;
@@ -23,6 +24,7 @@ struct PeerInfo {
   unsigned newest_version = 0;
   unsigned workers = 0;
   std::vector<Rail> rails;
+  detail::Extension<15> extension{};
 };
 
 /// What has happened on a lane; or on all the lanes, open and closed, of a rail, peer or worker.
@@ -43,6 +45,7 @@ struct Counters {
   std::uint64_t refused_requests = 0;
   std::uint64_t protocol_errors = 0;
   std::uint64_t budget_stalls = 0;
+  detail::Reserved<9> reserved{};
 };
 
 /// A snapshot of a running node.
@@ -61,6 +64,7 @@ struct NodeStatus {
     std::uint64_t foreign_packets = 0;
     std::uint64_t damaged_packets = 0;
     std::uint64_t missed_packets = 0;
+    detail::Extension<15> extension{};
   };
   struct PeerRail {
     std::string nid;
@@ -68,6 +72,7 @@ struct NodeStatus {
     std::string state;  ///< `up`, `degraded`, `failed`, or `down` if the peer says so
     unsigned health = 0;
     std::string reason;  ///< why it is not in use; empty if it is
+    detail::Extension<7> extension{};
   };
   /// A local rail and a rail of the peer that could reach each other.
   struct Path {
@@ -78,6 +83,7 @@ struct NodeStatus {
     std::string reason;  ///< why it is not active
     unsigned health = 0;
     unsigned lanes = 0;
+    detail::Extension<7> extension{};
   };
   struct Peer : Counters {
     std::uint64_t id = 0;  ///< from 1, and never used again by this node
@@ -87,6 +93,7 @@ struct NodeStatus {
     unsigned sessions = 0;
     std::vector<PeerRail> rails{};
     std::vector<Path> paths{};
+    detail::Extension<15> extension{};
   };
   struct Lane : Counters {
     std::uint64_t id = 0;    ///< from 1, and never used again by this node
@@ -96,6 +103,7 @@ struct NodeStatus {
     std::string peer_nid;
     std::string driver;
     std::string state;  ///< `opening`, `up` or `closing`
+    detail::Extension<7> extension{};
   };
   struct Worker : Counters {
     unsigned index = 0;
@@ -111,12 +119,14 @@ struct NodeStatus {
     std::uint64_t send_budget_bytes = 0;  ///< in use
     std::uint64_t receive_budget_bytes = 0;
     std::uint64_t stalled_sessions = 0;  ///< that wait for room in `receive-budget`
+    detail::Extension<15> extension{};
   };
   /// A device whose memory the node has used.
   struct Gpu {
     struct Rail {
       std::string nid;
       std::string mapping;  ///< of the latest memory: `dma-buf`, `peermem`, `ipc` or `staged`
+      detail::Extension<7> extension{};
     };
 
     std::string name;
@@ -124,6 +134,7 @@ struct NodeStatus {
     std::uint64_t staged_bytes = 0;  ///< copied to or from host memory
     std::uint64_t ipc_bytes = 0;     ///< copied to or from another process's device memory
     std::vector<Rail> rails;         ///< without RDMA rails that it has not needed
+    detail::Extension<7> extension{};
   };
 
   std::string name;
@@ -139,6 +150,7 @@ struct NodeStatus {
   std::vector<Lane> lanes{};  ///< the oldest `max_listed_lanes` of those that are open
   std::string metrics{};      ///< where the Prometheus endpoint listens; empty if there is none
   std::uint64_t uptime_ns = 0;
+  detail::Extension<31> extension{};
 
   static constexpr std::size_t max_listed_lanes = 4096;
 };

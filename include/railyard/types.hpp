@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#define RAILYARD_API __attribute__((visibility("default")))
+#include <railyard/abi.hpp>
 
 namespace railyard {
 

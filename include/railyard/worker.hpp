@@ -1,14 +1,11 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string_view>
 
 #include <railyard/session.hpp>
 
 namespace railyard {
-
-class WorkerCore;
 
 using MessageHandler = Function<void(const Message&)>;
 using CallHandler = Function<void(const Message&, Responder)>;
@@ -24,14 +21,13 @@ struct ConnectOptions {
   /// Keep the session to this rail of ours, or of the peer's, with no fallback.
   std::string_view local_nid{};
   std::string_view peer_nid{};
+  detail::Reserved<8> reserved{};
 };
 
 /// One pinned lcore, with its own queues on each rail. A copyable handle. Every callback runs on
 /// the worker's thread, inside `poll()`; an exception that leaves one is logged and dropped.
 class RAILYARD_API Worker {
  public:
-  explicit Worker(std::shared_ptr<WorkerCore> core) noexcept : core_(std::move(core)) {}
-
   [[nodiscard]] unsigned index() const noexcept;
 
   // From any thread.
@@ -64,7 +60,10 @@ class RAILYARD_API Worker {
   [[nodiscard]] bool prepare_wait() const;
 
  private:
-  std::shared_ptr<WorkerCore> core_;
+  friend detail::Access;
+  explicit Worker(detail::Reference core) noexcept : core_(std::move(core)) {}
+
+  detail::Reference core_;
 };
 
 }  // namespace railyard

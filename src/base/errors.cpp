@@ -1,6 +1,7 @@
 #include "base/errors.hpp"
 
 #include <array>
+#include <atomic>
 #include <system_error>
 
 namespace railyard {
@@ -62,17 +63,45 @@ Errc errc_from_wire(unsigned value) {
   return known ? static_cast<Errc>(value) : Errc::protocol;
 }
 
+struct RAILYARD_LOCAL Error::Detail {
+  static Detail& at(Word word) {
+    static_assert(alignof(Detail) > (detail_bit | outcome_mask));
+    return *reinterpret_cast<Detail*>(word & ~(detail_bit | outcome_mask));
+  }
+
+  const Errc code;
+  const std::uint32_t application_code;
+  const std::string text;
+  std::atomic<std::size_t> references = 1;
+};
+
 Error::Error(Errc code, std::string detail, std::uint32_t application_code)
-    : code_(code),
-      application_code_(application_code),
-      detail_(std::make_shared<const std::string>(std::move(detail))) {}
+    : word_(reinterpret_cast<Word>(new Detail{code, application_code, std::move(detail)}) |
+            detail_bit) {}
+
+void Error::retain(Word word) noexcept {
+  Detail::at(word).references.fetch_add(1, std::memory_order_relaxed);
+}
+
+void Error::release(Word word) noexcept {
+  if (Detail::at(word).references.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+    delete &Detail::at(word);
+  }
+}
+
+Errc Error::code_of(Word word) noexcept { return Detail::at(word).code; }
+
+std::uint32_t Error::application_code() const noexcept {
+  return has_detail() ? Detail::at(word_).application_code : 0;
+}
 
 std::string_view Error::detail() const noexcept {
-  return detail_ && !detail_->empty() ? std::string_view(*detail_) : describe(code_).text;
+  return has_detail() && !Detail::at(word_).text.empty() ? Detail::at(word_).text
+                                                         : describe(code()).text;
 }
 
 std::string Error::message() const {
-  switch (outcome_) {
+  switch (outcome()) {
     case Outcome::not_delivered:
       return fmt::format("{} (not delivered)", detail());
     case Outcome::unknown:

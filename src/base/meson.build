@@ -1,4 +1,5 @@
 sources = files(
+  'access.cpp',
   'codec.cpp',
   'cpu.cpp',
   'descriptors.cpp',

@@ -6,6 +6,7 @@
 #include <array>
 #include <filesystem>
 #include <iomanip>
+#include <map>
 #include <sstream>
 
 #include <railyard/config.hpp>
@@ -102,6 +103,38 @@ std::filesystem::path folder_of(const std::string& file) {
 
 }  // namespace
 
+struct RAILYARD_LOCAL Config::State {
+  struct Value {
+    std::string text;
+    std::string origin;
+  };
+
+  std::map<std::string, Value, std::less<>> values;
+  bool completed = false;
+};
+
+Config::Config() noexcept = default;
+Config::Config(const Config& other) : state_(std::make_unique<State>(other.state())) {}
+Config::Config(Config&& other) noexcept = default;
+Config::~Config() = default;
+
+Config& Config::operator=(Config other) noexcept {
+  state_ = std::move(other.state_);
+  return *this;
+}
+
+const Config::State& Config::state() const {
+  static const State empty;
+  return state_ ? *state_ : empty;
+}
+
+Config::State& Config::state() {
+  if (!state_) {
+    state_ = std::make_unique<State>();
+  }
+  return *state_;
+}
+
 std::span<const Setting> Config::settings() {
   static const std::vector<Setting> all = [] {
     std::vector<Setting> settings;
@@ -130,16 +163,18 @@ Status Config::set_from(std::string origin, std::string_view name, std::string_v
   if (const Status applied = rule->apply(scratch, value); !applied) {
     return fail(Errc::bad_config, "{}: {}", rule->setting.name, applied.error().detail());
   }
-  values_[std::string(rule->setting.name)] = {std::string(value), std::move(origin)};
+  state().values[std::string(rule->setting.name)] = {std::string(value), std::move(origin)};
   return {};
 }
 
-void Config::unset(std::string_view name) { values_.erase(canonical(name)); }
+void Config::unset(std::string_view name) { state().values.erase(canonical(name)); }
 
-bool Config::is_set(std::string_view name) const { return values_.contains(canonical(name)); }
+bool Config::is_set(std::string_view name) const {
+  return state().values.contains(canonical(name));
+}
 
 std::string Config::get(std::string_view name) const {
-  if (const auto found = values_.find(canonical(name)); found != values_.end()) {
+  if (const auto found = state().values.find(canonical(name)); found != state().values.end()) {
     return found->second.text;
   }
   const SettingRule* const rule = find_rule(name);
@@ -147,8 +182,8 @@ std::string Config::get(std::string_view name) const {
 }
 
 std::string Config::origin(std::string_view name) const {
-  const auto found = values_.find(canonical(name));
-  return found == values_.end() ? "" : found->second.origin;
+  const auto found = state().values.find(canonical(name));
+  return found == state().values.end() ? "" : found->second.origin;
 }
 
 void Config::fill_from(Config lesser) {
@@ -158,7 +193,7 @@ void Config::fill_from(Config lesser) {
       lesser.unset(other);
     }
   }
-  values_.merge(lesser.values_);
+  state().values.merge(lesser.state().values);
 }
 
 Status Config::load(const std::string& yaml_file) {
@@ -194,7 +229,7 @@ Status Config::load(const std::string& yaml_file) {
 }
 
 Status Config::complete() {
-  if (completed_) {
+  if (state().completed) {
     return {};
   }
   warn_of_misspelt_variables();
@@ -216,7 +251,7 @@ Status Config::complete() {
     return loaded;
   }
   *this = std::move(whole);
-  completed_ = true;
+  state().completed = true;
   return {};
 }
 
@@ -258,7 +293,7 @@ void Config::set_eal_arguments(const std::vector<std::string>& arguments) {
   }
   unset("eal");
   if (!arguments.empty()) {
-    values_["eal"].text = text.str();
+    state().values["eal"].text = text.str();
   }
 }
 

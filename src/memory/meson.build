@@ -2,6 +2,7 @@ sources = files(
   'blocks.cpp',
   'budget.cpp',
   'device.cpp',
+  'host_ranges.cpp',
   'key.cpp',
   'key_table.cpp',
   'loan.cpp',

@@ -154,11 +154,17 @@ void look_for_devices() {
   }
 }
 
-Result<DeviceMemory> find_device_memory(Bytes bytes) {
+Result<DeviceMemory> find_device_memory(Bytes bytes, KnownHost* cache) {
   if (!may_have_devices() || bytes.empty()) {
     return DeviceMemory{};
   }
   look_for_devices();
+  if (const auto known = find_host_range(bytes.data())) {
+    if (cache != nullptr && !cache->holds(bytes.data())) {
+      cache->remember(*known);
+    }
+    return DeviceMemory{};
+  }
   Providers& all = providers();
   const std::shared_lock lock(all.mutex);
   for (Listed& listed : all.listed) {
@@ -259,6 +265,10 @@ Status unregister_device_provider(std::string_view name, Function<void()> on_don
   mapping_cache().drop_stale();
   return {};
 }
+
+// Out of line, so that no program refers to the virtual table, whose size may grow.
+DeviceProvider::DeviceProvider() = default;
+DeviceProvider::~DeviceProvider() = default;
 
 Result<std::optional<DeviceAllocation>> DeviceProvider::recognise(const std::byte* /*address*/) {
   return not_overridden(*this, "recognise");

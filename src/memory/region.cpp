@@ -113,7 +113,11 @@ Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core, DeviceP
     return key.error();
   }
   core->own_key_ = *key;
-  return Region(core);
+  if (!on_demand && !core->place() && !core->domain_->registry->ignores_devices()) {
+    core->known_as_host_.emplace(core->bytes_);
+  }
+  core->self_ = core;
+  return Access::make<Region>(core.get());
 }
 
 /// Ever more rarely, since it takes a system call and the answer may never come.
@@ -192,8 +196,10 @@ Status RegionCore::revoke(const Key& key, Function<void()> on_done) {
 }
 
 void RegionCore::deregister() {
+  const std::shared_ptr<RegionCore> self = std::move(self_);
+  known_as_host_.reset();
   // Besides the `Region` that is going, only puts and gets hold references.
-  const bool in_use = weak_from_this().use_count() > 1;
+  const bool in_use = self.use_count() > 1;
   if (in_use) {
     loan_.share_with(place().device);
     loan_.end(*domain_);
@@ -240,20 +246,21 @@ void RegionCore::end_device_copies() const {
 }
 
 Region& Region::operator=(Region&& other) noexcept {
-  const Region old(std::exchange(core_, std::move(other.core_)));
+  const Region old(std::exchange(core_, std::exchange(other.core_, nullptr)));
   return *this;
 }
 
 Region::~Region() {
-  if (core_ && in_forked_child()) {
-    std::construct_at(&core_);  // Forgets it: its pages and registrations are the parent's.
-  } else if (core_) {
+  // In a forked child, the pages and registrations are the parent's.
+  if (core_ != nullptr && !in_forked_child()) {
     core_->deregister();
   }
 }
 
-MutableBytes Region::bytes() const noexcept { return core_ ? core_->bytes() : MutableBytes(); }
+MutableBytes Region::bytes() const noexcept {
+  return core_ != nullptr ? core_->bytes() : MutableBytes();
+}
 
-Key Region::key() const noexcept { return core_ ? core_->own_key() : Key(); }
+Key Region::key() const noexcept { return core_ != nullptr ? core_->own_key() : Key(); }
 
 }  // namespace railyard

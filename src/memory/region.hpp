@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/access.hpp"
 #include "base/mapping.hpp"
 #include "memory/key_table.hpp"
 #include "memory/loan.hpp"
@@ -65,6 +66,7 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   Result<Key> issue_key(std::size_t offset, std::size_t size, Rights rights);
   Status revoke(const Key& key, Function<void()> on_done);
   /// On return no peer can reach the memory, and no put or get uses it.
+  /// This drops the `Region`'s reference, and so may destroy the core.
   void deregister();
 
  private:
@@ -87,6 +89,8 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   std::shared_ptr<Pins> pins_;
   bool pins_kept_ = false;  ///< for the cache
   Key own_key_;
+  std::shared_ptr<RegionCore> self_;  ///< the reference that the `Region` holds
+  std::optional<HostRegionEntry> known_as_host_;
   mutable Loan loan_;
 
   std::mutex keys_mutex_;

@@ -61,9 +61,15 @@ Registry::~Registry() {
   }
 }
 
-Result<DevicePlace> Registry::locate(Bytes bytes) {
+Result<DevicePlace> Registry::locate(Bytes bytes, KnownHost* cache) {
   look_for_devices();
-  auto found = mode_ == GpuMemory::off ? DeviceMemory{} : find_device_memory(bytes);
+  if (ignores_devices()) {
+    if (cache != nullptr) {
+      cache->remember(HostRange::everything());
+    }
+    return {};
+  }
+  auto found = find_device_memory(bytes, cache);
   if (!found || !found->device) {
     return found ? Result<DevicePlace>() : found.error();
   }

@@ -22,8 +22,11 @@ class Registry : public std::enable_shared_from_this<Registry>, Immovable {
   Registry(GpuMemory mode, std::vector<std::string> gpus) : mode_(mode), gpus_(std::move(gpus)) {}
   ~Registry();
 
-  /// Quick, but for a device's first use.
-  Result<DevicePlace> locate(Bytes bytes);
+  /// Finds where `bytes` lies, which is quick but for a device's first use. A worker passes its
+  /// `cache`, so that `is_known_host` can answer the next time.
+  Result<DevicePlace> locate(Bytes bytes, KnownHost* cache = nullptr);
+  /// Whether `gpu-memory=off` has `locate` take every pointer for the host's, even a device's.
+  [[nodiscard]] bool ignores_devices() const { return mode_ == GpuMemory::off; }
   [[nodiscard]] std::vector<std::shared_ptr<GpuUse>> gpus_in_use();
 
   /// With `on_demand`, it registers nothing yet.

@@ -52,7 +52,7 @@ constexpr auto lane_rows = std::to_array<LaneRow>({
    "Times that receiving waited for room in receive-budget"},
 });
 // clang-format on
-static_assert(lane_rows.size() * sizeof(std::uint64_t) == sizeof(Counters));
+static_assert(lane_rows.size() * sizeof(std::uint64_t) == offsetof(Counters, reserved));
 
 Figures with_counters(const Counters& counters, Figures figures) {
   for (const LaneRow& row : lane_rows) {

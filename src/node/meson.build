@@ -1,18 +1,6 @@
 sources = files(
-  'blocking.cpp',
-  'connect.cpp',
-  'message.cpp',
-  'node.cpp',
   'node_core.cpp',
-  'peer_paths.cpp',
-  'rail_keeper.cpp',
-  'rail_set.cpp',
   'running_config.cpp',
-  'session.cpp',
   'slow_path.cpp',
   'slow_path_link.cpp',
-  'switchboard.cpp',
-  'upkeep.cpp',
-  'worker.cpp',
-  'worker_core.cpp',
 )

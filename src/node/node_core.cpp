@@ -8,7 +8,7 @@
 #include "base/fork.hpp"
 #include "base/random.hpp"
 #include "lcore/eal.hpp"
-#include "node/blocking.hpp"
+#include "worker/wait.hpp"
 
 namespace railyard {
 namespace {
@@ -76,7 +76,7 @@ Status NodeCore::assemble(bool lcores_from_eal) {
   slow_path_ = std::move(*slow_path);
   link_ = slow_path_->link();
   address_ = slow_path_->address();
-  paths_ = slow_path_->path_cache().directory();
+  paths_ = Access::share<PathCache>(slow_path_->path_cache().directory());
 
   auto keys = KeyTable::create(static_cast<unsigned>(lcores.size()));
   if (!keys) {
@@ -103,6 +103,7 @@ Status NodeCore::assemble(bool lcores_from_eal) {
     hosts.push_back(*host);
     workers_.push_back(
         std::make_shared<WorkerCore>(*host, std::move(lcore), settings_.idle, link_));
+    handles_.push_back(Access::share<Worker>(workers_.back()));
   }
   memory->on_region_lost = [hosts = std::move(hosts)] {
     for (const auto& known : hosts) {
@@ -133,7 +134,7 @@ Result<Worker> NodeCore::attach(Pinning pinning) {
     log(LogLevel::warning, "cannot pin a worker to CPU {}", cpus.to_string());
   }
   (*found)->attach();
-  return Worker(*found);
+  return handle((*found)->host()->index());
 }
 
 Status NodeCore::launch(const Function<void(const Worker&)>& setup) {
@@ -148,10 +149,10 @@ Status NodeCore::launch(const Function<void(const Worker&)>& setup) {
     }
     Wait ready;
     const std::string name = fmt::format("railyard-w{}", worker->host()->index());
-    auto thread = LcoreThread::start(worker->lcore(), name, [worker, &setup, &ready] {
+    auto thread = LcoreThread::start(worker->lcore(), name, [this, worker, &setup, &ready] {
       worker->attach();
       if (setup) {
-        worker->host()->run([&] { setup(Worker(worker)); });
+        worker->host()->run([&] { setup(handle(worker->host()->index())); });
       }
       ready.finish();
       worker->run();

@@ -20,7 +20,8 @@ class NodeCore : Immovable {
   [[nodiscard]] const std::vector<std::shared_ptr<WorkerCore>>& workers() const { return workers_; }
   [[nodiscard]] const std::shared_ptr<const MemoryDomain>& memory() const { return memory_; }
   [[nodiscard]] SlowPathLink& link() const { return *link_; }
-  [[nodiscard]] const std::shared_ptr<path_cache::Directory>& paths() const { return paths_; }
+  [[nodiscard]] const PathCache& paths() const { return *paths_; }
+  [[nodiscard]] const Worker& handle(unsigned index) const { return handles_.at(index); }
   /// Whether the caller is inside one of the library's callbacks, where it must not wait.
   [[nodiscard]] bool in_callback() const { return WorkerCore::in_callback() || on_slow_path(); }
   [[nodiscard]] bool on_slow_path() const { return std::this_thread::get_id() == slow_thread_; }
@@ -43,8 +44,9 @@ class NodeCore : Immovable {
   std::string address_;
   std::shared_ptr<const MemoryDomain> memory_;
   std::shared_ptr<SlowPathLink> link_;
-  std::shared_ptr<path_cache::Directory> paths_;
+  std::optional<PathCache> paths_;
   std::vector<std::shared_ptr<WorkerCore>> workers_;
+  std::vector<Worker> handles_;  ///< of `workers_`, so that giving one out allocates nothing
   std::thread::id slow_thread_;
 
   std::mutex mutex_;  ///< for launching and shutting down

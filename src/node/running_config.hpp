@@ -1,6 +1,6 @@
 #pragma once
 
-#include "node/rail_set.hpp"
+#include "connect/rail_set.hpp"
 
 namespace railyard {
 

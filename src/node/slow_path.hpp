@@ -2,11 +2,11 @@
 
 #include <thread>
 
+#include "connect/rail_keeper.hpp"
 #include "memory/revoker.hpp"
 #include "monitor/control_socket.hpp"
 #include "monitor/metrics_endpoint.hpp"
 #include "monitor/telemetry.hpp"
-#include "node/rail_keeper.hpp"
 #include "node/slow_path_link.hpp"
 #include "path_cache/cache.hpp"
 

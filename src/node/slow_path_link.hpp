@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "node/switchboard.hpp"
+#include "connect/switchboard.hpp"
 
 namespace railyard {
 

@@ -2,11 +2,19 @@
 
 #include <arpa/inet.h>
 
+#include "base/access.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "path_cache/directory.hpp"
 
 namespace railyard {
+namespace {
+
+path_cache::Directory& directory_of(const PathCache& cache) {
+  return Access::shared<path_cache::Directory>(cache);
+}
+
+}  // namespace
 
 Result<Gid> Gid::parse(std::string_view text) {
   Gid gid;
@@ -35,14 +43,16 @@ std::string_view to_string(PathCacheReport::State state) {
 
 Result<PathRecord> PathCache::find(const Gid& source, const Gid& destination,
                                    std::uint16_t pkey) const {
-  return directory_->find(source, destination, pkey);
+  return directory_of(*this).find(source, destination, pkey);
 }
 
 Status PathCache::for_each(const Gid& source, const Gid& destination,
                            const Function<void(const PathRecord&)>& visit) const {
-  return directory_->for_each(source, destination, visit);
+  return directory_of(*this).for_each(source, destination, visit);
 }
 
-void PathCache::report_failure(const PathRecord& path) const { directory_->report_failure(path); }
+void PathCache::report_failure(const PathRecord& path) const {
+  directory_of(*this).report_failure(path);
+}
 
 }  // namespace railyard

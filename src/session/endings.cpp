@@ -227,7 +227,7 @@ void SessionCore::on_call(HandlerId id, std::uint64_t call, const Message& messa
   if (refuses_calls()) [[unlikely]] {
     refuse_call(call, Errc::shut_down);
   } else if (const CallHandler* const handler = host_->handlers().call(id)) {
-    host_->run([&] { (*handler)(message, Responder(*this, call)); });
+    host_->run([&] { (*handler)(message, Access::make<Responder>(*this, call)); });
   } else {
     link_.inbound().unhandled_messages.add();
     refuse_call(call, Errc::unknown_handler);

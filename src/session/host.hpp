@@ -59,6 +59,7 @@ class SessionHost : Immovable {
   [[nodiscard]] const std::shared_ptr<BlockPool>& blocks() const { return parts_.blocks; }
   [[nodiscard]] OpPool& ops() const { return *parts_.ops; }
   unsigned& credit_pool() { return credit_pool_; }
+  KnownHost& known_host() { return known_host_; }
   Handlers& handlers() { return handlers_; }
   WorkerCounters& counters() { return counters_; }
   [[nodiscard]] const Owner& owner() const { return owner_; }
@@ -145,6 +146,7 @@ class SessionHost : Immovable {
   List<SessionCore, NeedsService> stalled_;
   List<Receiver, AwaitsOverdraft> overdraft_queue_;
   Deadline next_budget_warning_{};
+  KnownHost known_host_;
   Handlers handlers_;
   WorkerCounters counters_;
 };

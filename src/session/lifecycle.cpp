@@ -69,7 +69,7 @@ SessionInfo SessionCore::info() const {
 }
 
 void SessionCore::join() {
-  self_ = Session(*this);
+  self_ = Access::make<Session>(*this);
   --handles_;  // Ours must not keep the session open.
   host_->join(*this);
   schedule();

@@ -60,7 +60,7 @@ struct Op final : Mail, ListHook<>, ListHook<struct OnOffer>, ListHook<struct He
   void deliver() override;
   void on_timer();
   [[nodiscard]] bool held_back() const { return List<Op, HeldBack>::is_listed(*this); }
-  [[nodiscard]] bool goes_by_put() const { return on_device.core() != nullptr; }
+  [[nodiscard]] bool goes_by_put() const { return static_cast<bool>(on_device); }
   /// Whether its local memory has been taken back, so that it must fail with `loss()`. The answer
   /// holds for as long as the caller's `KeyTable::Reader` lives.
   [[nodiscard]] bool lost_memory(const MemoryDomain& domain) {

@@ -283,7 +283,8 @@ void Receiver::deliver_records(Bytes records) {
   const auto record =
       records.size() >= sizeof(wire::Record) ? load<wire::Record>(records.data()) : wire::Record{};
   if (record.type == wire::RecordType::message && record_length(record) == records.size()) {
-    const Message message(session_.handle(), records.subspan(sizeof record), nullptr);
+    const auto message =
+        Access::make<Message>(session_.handle(), records.subspan(sizeof record), nullptr);
     if (const auto failure = session_.on_message(record.handler, message)) [[unlikely]] {
       on_unhandled(record, 0, *failure);
     }
@@ -312,7 +313,7 @@ void Receiver::deliver_records(Bytes records) {
 
 inline void Receiver::dispatch(const wire::Record& record, std::uint16_t index, std::uint64_t call,
                                Bytes payload, Block* block) {
-  const Message message(session_.handle(), payload, block);
+  const auto message = Access::make<Message>(session_.handle(), payload, block);
   const bool watched = (record.status & wire::Record::watched) != 0;
   if (record.type == wire::RecordType::message) [[likely]] {
     if (const auto failure = session_.on_message(record.handler, message)) [[unlikely]] {

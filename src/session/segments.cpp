@@ -9,12 +9,12 @@ namespace railyard {
 namespace {
 
 Status check(const Range& range, Rights needed, const MemoryDomain& domain) {
-  if (range.local == nullptr || range.local->core() == nullptr || range.remote == nullptr ||
-      &range.local->core()->domain() != &domain) {
+  if (range.local == nullptr || Access::core(*range.local) == nullptr || range.remote == nullptr ||
+      &Access::core(*range.local)->domain() != &domain) {
     return fail(Errc::invalid_argument, "a range needs a key, and a region of the session's node");
   }
   const KeyFields key = fields_of(*range.remote);
-  const std::size_t local_size = range.local->core()->bytes().size();
+  const std::size_t local_size = Access::core(*range.local)->bytes().size();
   if (key.version != KeyFields::current_version) {
     return fail(Errc::bad_key, "the key is empty; decode one that the peer has sent");
   }
@@ -22,7 +22,7 @@ Status check(const Range& range, Rights needed, const MemoryDomain& domain) {
     return fail(Errc::access_denied, "the key has no right to {}; ask its owner for one that has",
                 needed == Rights::write ? "write" : "read");
   }
-  if (needed == Rights::read && range.local->core()->read_only()) {
+  if (needed == Rights::read && Access::core(*range.local)->read_only()) {
     return fail(Errc::access_denied, "the local region is read-only; get into writable memory");
   }
   if (!within(range.local_offset, range.size, local_size)) {
@@ -71,7 +71,7 @@ bool Segments::lost_a_region(const MemoryDomain& domain) {
 }
 
 void Segments::append(const Range& range, const KeyFields& key) {
-  RegionCore& region = *range.local->core();
+  RegionCore& region = *Access::core(*range.local);
   const MutableBytes local = region.bytes().subspan(range.local_offset, range.size);
   Segment* const last = count_ == 0 ? nullptr : &all().back();
   const bool same_region = last != nullptr && last->region == &region;

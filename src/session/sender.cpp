@@ -357,8 +357,8 @@ void Sender::fill(Op& op, const Key& key) {
   }
   op.filler = (*put)->id;
   (*put)->loan = op.loan;
-  (*put)->transfer->frames_only =
-      op.payload.size() < shortest_direct_message && op.on_device.core()->place().may_stage();
+  (*put)->transfer->frames_only = op.payload.size() < shortest_direct_message &&
+                                  Access::core(op.on_device)->place().may_stage();
   (*put)->on_device = std::move(op.on_device);  // A cancelled message ends before its put.
 }
 

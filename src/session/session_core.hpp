@@ -35,6 +35,7 @@ struct Draft {
   std::uint64_t call = 0;   ///< that a reply answers
   std::uint8_t status = 0;  ///< of a reply
   const std::shared_ptr<Loan>* loan = nullptr;
+  bool on_host = false;
 };
 
 /// A `Session`'s state. The worker owns it, save where a comment says "any thread". Its parts do

@@ -154,7 +154,7 @@ Result<OperationId> SessionCore::submit(const Draft& draft) {
                "a message with a precondition is read later; give it `on_done`, and one payload")
         .with(Outcome::not_delivered);
   }
-  const Result<DevicePlace> place = locate(draft.bytes);
+  const Result<DevicePlace> place = draft.on_host ? Result<DevicePlace>() : locate(draft.bytes);
   if (!place) {
     return place.error();
   }
@@ -219,10 +219,11 @@ std::optional<std::uint32_t> SessionCore::transmit(const Draft& draft, std::uint
 }
 
 inline Result<DevicePlace> SessionCore::locate(Bytes bytes) const {
-  if (!may_have_devices()) [[likely]] {
+  KnownHost* const cache = host_->owner().is_caller() ? &host_->known_host() : nullptr;
+  if (cache != nullptr ? is_known_host(*cache, bytes.data()) : !may_have_devices()) [[likely]] {
     return {};
   }
-  auto place = host_->memory().registry->locate(bytes);
+  auto place = host_->memory().registry->locate(bytes, cache);
   return place ? place : place.error().with(Outcome::not_delivered);
 }
 

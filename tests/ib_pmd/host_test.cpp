@@ -134,7 +134,7 @@ TEST(IbWire, BadOffersAreRefused) {
     Buffer bytes = Offer{.ticket = as_bytes("abc")}.encode();
     bytes.resize(180);
     bytes.at(index) = std::byte{value};
-    return Offer::decode(bytes).map([](const Offer&) {});
+    return Offer::decode(bytes).transform([](const Offer&) {});
   };
   EXPECT_THAT(changed(0, 2), FailsWith(Errc::incompatible, "versions 1 and 2"));
   EXPECT_THAT(changed(0, 0), FailsWith(Errc::incompatible));

@@ -6,6 +6,7 @@
 #include <set>
 #include <thread>
 
+#include "base/access.hpp"
 #include "lcore/cpu_set.hpp"
 #include "node/rig.hpp"
 #include "rings/pool.hpp"
@@ -115,7 +116,7 @@ TEST_P(Bounds, AWorkerHoldsItsReceiveBudgetAndOneMessageAndSessionsTakeTurns) {
   }
   std::set<const void*> first_round;
   for (const Session& one : std::span(order).first(sessions.size())) {
-    first_round.insert(one.core());
+    first_round.insert(Access::core(one));
   }
   EXPECT_EQ(first_round.size(), sessions.size());
 }

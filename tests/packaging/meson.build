@@ -14,3 +14,18 @@ foreach subject : ['install', 'debian', 'subproject']
     timeout: 2400,
   )
 endforeach
+
+test(
+  'exports',
+  python,
+  args: [harness, 'exports_test'],
+  env: {
+    'LIBRARY': public_library.full_path(),
+    'PROGRAMS': meson.project_build_root() / 'apps',
+    'PYTHONPATH': meson.current_source_dir(),
+  },
+  depends: public_library,
+  suite: 'optimised',
+  protocol: 'tap',
+  timeout: 300,
+)

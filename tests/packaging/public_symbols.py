@@ -52,6 +52,8 @@ def declared_symbols(include: Path) -> set[str]:
         for function, scope in functions_in(tree, ""):
             if NEEDS_NO_SYMBOL & function.keys() or "mangledName" not in function:
                 continue
+            if any(part.get("visibility") == "hidden" for part in function.get("inner", [])):
+                continue
             if any(part.get("kind") == "CompoundStmt" for part in function.get("inner", [])):
                 defined.add(function["mangledName"])
             else:

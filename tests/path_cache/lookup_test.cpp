@@ -3,6 +3,7 @@
 #include <set>
 #include <thread>
 
+#include "base/access.hpp"
 #include "path_cache/directory.hpp"
 #include "path_cache/sa_bytes.hpp"
 #include "slowpath/event_loop.hpp"
@@ -39,7 +40,7 @@ class PathLookups : public testing::Test, public Directory::Owner {
 
   std::unique_ptr<EventLoop> loop = must(EventLoop::create());
   std::shared_ptr<Directory> directory = std::make_shared<Directory>(*this, loop->inbox());
-  PathCache cache{directory};
+  PathCache cache = Access::share<PathCache>(directory);
   std::shared_ptr<const PathTable> table;
   std::shared_ptr<Directory::LookupCounters> counters =
       std::make_shared<Directory::LookupCounters>();

@@ -10,6 +10,7 @@
 
 #include <fmt/core.h>
 
+#include "base/access.hpp"
 #include "config/settings.hpp"
 #include "path_cache/cache.hpp"
 #include "path_cache/sa_bytes.hpp"
@@ -54,7 +55,7 @@ void measure_port(const path_cache::CacheSettings& settings, const Gid& source, 
   const auto loop = EventLoop::create().value();
   const std::size_t heap_before = heap_in_use();
   path_cache::Cache cache(*loop, settings);
-  const PathCache paths(cache.directory());
+  const auto paths = Access::share<PathCache>(cache.directory());
   while (paths.find(source, source).try_again()) {
     loop->run_once(std::chrono::seconds(1));
   }

@@ -7,6 +7,7 @@
 
 #include <functional>
 
+#include "base/access.hpp"
 #include "base/random.hpp"
 #include "base/socket.hpp"
 #include "path_cache/cache.hpp"
@@ -173,7 +174,7 @@ TEST_F(PathSharing, ACacheBorrowsOnFirstNeedUpToItsOwnLimitUntilTheServerGoes) {
   share(4);
   settings.paths_per_dest = 2;
   path_cache::Cache cache(*loop, settings);
-  const PathCache paths(cache.directory());
+  const auto paths = Access::share<PathCache>(cache.directory());
   const auto cached = [&] { return must(cache.control({})).ports.at(0).paths.size(); };
   EXPECT_THAT(must(cache.control({})).ports, testing::IsEmpty());
   until([&] { return !paths.find(source, host_gid(2)).try_again(); });
@@ -195,7 +196,7 @@ TEST_F(PathSharing, ACacheThatIsOffMissesAtOnceAndRefusesBadLimits) {
   share(4);
   settings.paths_per_dest = 0;
   path_cache::Cache cache(*loop, settings);
-  EXPECT_TRUE(PathCache(cache.directory()).find(source, host_gid(2)).failed());
+  EXPECT_TRUE(Access::share<PathCache>(cache.directory()).find(source, host_gid(2)).failed());
   EXPECT_THAT(cache.control({.paths_per_dest = 128}), FailsWith(Errc::bad_config, "0 to 127"));
   EXPECT_THAT(cache.control({.lookup = PathLookup{7}}), FailsWith(Errc::bad_config, "lookup"));
 }

@@ -144,7 +144,7 @@ class ScriptedSession : Immovable {
                   .checksums = checksums_,
                   .peer_max_message_size = max_message_size,
                   .heard = std::make_shared<std::atomic<bool>>()});
-    session = Session(*core);
+    session = Access::make<Session>(*core);
     say(wire::Kind::hello);
     say(wire::Kind::ack, Encoder().put(wire::Ack{1, 0, 0}).append(Buffer(1)).bytes());  // its probe
   }

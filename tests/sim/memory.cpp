@@ -79,7 +79,7 @@ Window& Memory::open_window(std::size_t pages, std::size_t page_size, unsigned k
 
 void Memory::take_back(Window& window) {
   window.state = Window::State::revoking;
-  if (window.region.core() != nullptr && world_.random.chance(70)) {
+  if (window.region && world_.random.chance(70)) {
     world_.trace("{} deregisters window {}", process_.name(), window.number);
     world_.count(Seen::deregistrations);
     window.region = {};
@@ -92,7 +92,7 @@ void Memory::take_back(Window& window) {
 }
 
 void Memory::revoke(Window& window, std::size_t first_key) {
-  const Region& region = window.region.core() != nullptr ? window.region : region_;
+  const Region& region = window.region ? window.region : region_;
   or_throw(region.revoke(window.keys[first_key], [this, &window, next = first_key + 1] {
     next == window.keys.size() ? on_revoked(window) : revoke(window, next);
   }));

@@ -82,14 +82,15 @@ void Rig::refuse_calls(Party& party) {
   world_.trace("{} refuses calls in session {}", party.process->name(), party.number);
   party.draining = true;
   party.other->safe_until = std::min(party.other->safe_until, world_.now());
-  party.process->act(true, [&] { party.session.core()->begin_drain(); });
+  party.process->act(true, [&] { Access::core(party.session)->begin_drain(); });
 }
 
 void Rig::shut_down(Party& party, Duration time) {
   world_.trace("{} shuts session {} down", party.process->name(), party.number);
   party.safe_until = std::min(party.safe_until, world_.now() + time);
-  party.process->act(
-      true, [&] { party.session.core()->begin_close(world_.now() + time, Errc::shut_down); });
+  party.process->act(true, [&] {
+    Access::core(party.session)->begin_close(world_.now() + time, Errc::shut_down);
+  });
 }
 
 /// The reader stops in the middle of a copy, inside its poll, while the network and the buffer's

@@ -32,7 +32,7 @@ class Scene : public Rig {
   Rail& rail(std::size_t id) const { return acceptor.process->rails.at(id); }
   /// As the acceptor's slow path does when it knows more, or less, than the connector's.
   void order_acceptor(LaneId lane, LaneOrders::Duty duty) const {
-    acceptor.process->act(true, [&] { acceptor.session.core()->give_orders(lane, {duty}); });
+    acceptor.process->act(true, [&] { Access::core(acceptor.session)->give_orders(lane, {duty}); });
   }
 
   World& world;
@@ -79,7 +79,7 @@ TEST(Scenario, TheAcceptorsRequestForALaneMayCrossTheDecisionToPark) {
     scene.order_acceptor(1, LaneOrders::Duty::close);
     scene.workload.act(scene.acceptor);
     scene.wait(100ms);
-    scene.sides[0].slow_path.park(SessionRef(*scene.connector.session.core()));
+    scene.sides[0].slow_path.park(SessionRef(*Access::core(scene.connector.session)));
     scene.wait(400ms);
     --scene.rail(0).deaf;
   });

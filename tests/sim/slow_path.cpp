@@ -74,7 +74,7 @@ Session SlowPath::connect(std::uint32_t number) {
   (*line.session)->join();
   process_.nic.has_work = true;
   review(line);
-  return Session(**line.session);
+  return Access::make<Session>(**line.session);
 }
 
 void SlowPath::on_rails_changed() {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "node/peer_paths.hpp"
+#include "connect/peer_paths.hpp"
 #include "sim/process.hpp"
 
 namespace railyard::sim {

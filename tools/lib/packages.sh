@@ -4,7 +4,7 @@
 build_packages=(
   build-essential meson ninja-build pkg-config ccache
   libdpdk-dev libibverbs-dev librdmacm-dev libibumad-dev ibverbs-providers libhwloc-dev libtbb-dev
-  libsodium-dev libexpected-dev libfmt-dev libcli11-dev libyaml-cpp-dev nlohmann-json3-dev
+  libsodium-dev libfmt-dev libcli11-dev libyaml-cpp-dev nlohmann-json3-dev
   libexpat1-dev libxxhash-dev prometheus-cpp-dev
 )
 test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev)

@@ -3,10 +3,10 @@
 #include <list>
 #include <unordered_map>
 
+#include "connect/peer_paths.hpp"
 #include "discovery/discovery.hpp"
 #include "discovery/ticket.hpp"
-#include "node/peer_paths.hpp"
-#include "node/worker_core.hpp"
+#include "worker/worker_core.hpp"
 
 namespace railyard {
 

@@ -1,4 +1,4 @@
-#include "node/worker_core.hpp"
+#include "worker/worker_core.hpp"
 
 #include <pthread.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "node/rail_set.hpp"
+#include "connect/rail_set.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "node/peer_paths.hpp"
+#include "connect/peer_paths.hpp"
 
 #include <algorithm>
 

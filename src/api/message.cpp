@@ -40,16 +40,16 @@ Bytes Payload::bytes() const noexcept { return block_ != nullptr ? block_->bytes
 Result<Payload> Message::retain() const {
   if (block_ != nullptr) {
     ++block_->references;
-    return Payload(block_);
+    return Access::make<Payload>(block_);
   }
-  const SessionCore& core = *session_->core();
+  const SessionCore& core = *Access::core(*session_);
   BlockPtr copy = core.host().blocks()->take(
       payload_.size(), core.receive_account()->charge(sizeof(Block) + payload_.size()));
   if (!copy) {
     return Error(Errc::no_memory);
   }
   copy_bytes(copy->bytes().data(), payload_);
-  return Payload(copy.release());
+  return Access::make<Payload>(copy.release());
 }
 
 Responder::Responder(SessionCore& session, std::uint64_t call) noexcept
@@ -82,7 +82,8 @@ Result<OperationId> Responder::reply(Bytes payload, Options&& options) {
                            .on_done = &options.on_done,
                            .precondition = &options.precondition,
                            .deadline = options.deadline,
-                           .call = call_});
+                           .call = call_,
+                           .on_host = options.on_host});
 }
 
 Status Responder::fail(std::uint32_t application_code, std::string_view text) {

@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "connect/rail_set.hpp"
 #include "discovery/card.hpp"
-#include "node/rail_set.hpp"
 #include "rails/plan.hpp"
 
 namespace railyard {

@@ -2,8 +2,8 @@
 
 #include "base/errors.hpp"
 #include "base/fork.hpp"
-#include "node/blocking.hpp"
 #include "session/session_core.hpp"
+#include "worker/wait.hpp"
 
 namespace railyard {
 namespace {
@@ -23,24 +23,56 @@ Result<OperationId> submit(SessionCore* core, const Draft& draft) {
 }
 
 /// Out of line, to keep `send` short.
-[[gnu::noinline]] Status queue_message(SessionCore* core, HandlerId handler, Bytes payload) {
-  const auto queued = submit(core, {.handler = handler, .size = payload.size(), .bytes = payload});
+[[gnu::noinline]] Status queue_message(SessionCore* core, HandlerId handler, Bytes payload,
+                                       bool promised_host) {
+  const auto queued = submit(
+      core,
+      {.handler = handler, .size = payload.size(), .bytes = payload, .on_host = promised_host});
   return queued ? Status() : Status(queued.error());
 }
 
-/// How many, from the front.
+/// Only the worker's thread may read its cache.
+bool is_known_host(const SessionCore& core, Bytes payload) {
+  return !may_have_devices() ||
+         (core.host().owner().is_caller() && core.host().known_host().holds(payload.data()));
+}
+
+/// How many items, from the front, lie in host memory.
 template <class Item, class BytesOf>
 std::size_t count_on_host(const SessionCore& core, std::span<const Item> items,
                           BytesOf bytes_of_item) {
   if (!may_have_devices()) {
     return items.size();
   }
+  SessionHost& host = core.host();
+  KnownHost* const cache = host.owner().is_caller() ? &host.known_host() : nullptr;
   const auto is_on_host = [&](Bytes bytes) {
-    const auto place = core.host().memory().registry->locate(bytes);
+    if (cache != nullptr && cache->holds(bytes.data())) {
+      return true;
+    }
+    const auto place = host.memory().registry->locate(bytes, cache);
     return place && !*place;
   };
   return static_cast<std::size_t>(std::ranges::find_if_not(items, is_on_host, bytes_of_item) -
                                   items.begin());
+}
+
+Result<std::size_t> send_many(SessionCore* core, std::span<const OutgoingMessage> messages,
+                              bool promised_host) {
+  std::size_t taken = 0;
+  if (usable(core)) {
+    taken = core->send_burst_now(
+        messages.first(promised_host ? messages.size()
+                                     : count_on_host(*core, messages, &OutgoingMessage::payload)));
+  }
+  for (; taken < messages.size(); ++taken) {
+    const OutgoingMessage& message = messages[taken];
+    if (const Status queued = queue_message(core, message.handler, message.payload, promised_host);
+        !queued) {
+      return taken == 0 ? Result<std::size_t>(queued.error()) : taken;
+    }
+  }
+  return taken;
 }
 
 /// Through a copy of its own, since a function that writes a payload cannot fail.
@@ -48,7 +80,7 @@ Result<OperationId> gather_from_devices(const Session& session, HandlerId handle
                                         std::span<const Bytes> parts, std::size_t size,
                                         Options&& options) {
   // What is too large is refused before it is read.
-  Buffer whole(size <= session.core()->peer_max_message_size() ? size : 0);
+  Buffer whole(size <= Access::core(session)->peer_max_message_size() ? size : 0);
   for (MutableBytes rest = whole; const Bytes part : whole.empty() ? parts.first(0) : parts) {
     if (const Status copied = copy_memory(rest, part); !copied) {
       return copied.error().with(Outcome::not_delivered);
@@ -168,10 +200,18 @@ Session::~Session() {
 }
 
 [[gnu::flatten]] Status Session::send(HandlerId handler, Bytes payload) const {
-  if (!may_have_devices() && core_ != nullptr && core_->send_now(handler, payload)) [[likely]] {
+  if (core_ != nullptr && is_known_host(*core_, payload) && core_->send_now(handler, payload))
+      [[likely]] {
     return {};
   }
-  return queue_message(core_, handler, payload);
+  return queue_message(core_, handler, payload, false);
+}
+
+[[gnu::flatten]] Status Session::send(HandlerId handler, Bytes payload, OnHost /*promise*/) const {
+  if (core_ != nullptr && core_->send_now(handler, payload)) [[likely]] {
+    return {};
+  }
+  return queue_message(core_, handler, payload, true);
 }
 
 Result<OperationId> Session::send(HandlerId handler, Bytes payload, Options&& options) const {
@@ -180,7 +220,8 @@ Result<OperationId> Session::send(HandlerId handler, Bytes payload, Options&& op
                         .bytes = payload,
                         .on_done = &options.on_done,
                         .precondition = &options.precondition,
-                        .deadline = options.deadline});
+                        .deadline = options.deadline,
+                        .on_host = options.on_host});
 }
 
 Result<OperationId> Session::send_gather(HandlerId handler, std::span<const Bytes> parts,
@@ -189,7 +230,8 @@ Result<OperationId> Session::send_gather(HandlerId handler, std::span<const Byte
   for (const Bytes part : parts) {
     size += part.size();
   }
-  if (usable(core_) && count_on_host(*core_, parts, std::identity()) != parts.size()) {
+  if (usable(core_) && !options.on_host &&
+      count_on_host(*core_, parts, std::identity()) != parts.size()) {
     return gather_from_devices(*this, handler, parts, size, std::move(options));
   }
   const auto fill = [parts](MutableBytes payload) {
@@ -216,16 +258,12 @@ Result<OperationId> Session::send_in_place(HandlerId handler, std::size_t size,
 }
 
 Result<std::size_t> Session::send_burst(std::span<const OutgoingMessage> messages) const {
-  std::size_t taken = usable(core_) ? core_->send_burst_now(messages.first(count_on_host(
-                                          *core_, messages, &OutgoingMessage::payload)))
-                                    : 0;
-  for (; taken < messages.size(); ++taken) {
-    const Status queued = queue_message(core_, messages[taken].handler, messages[taken].payload);
-    if (!queued) {
-      return taken == 0 ? Result<std::size_t>(queued.error()) : taken;
-    }
-  }
-  return taken;
+  return send_many(core_, messages, false);
+}
+
+Result<std::size_t> Session::send_burst(std::span<const OutgoingMessage> messages,
+                                        OnHost /*promise*/) const {
+  return send_many(core_, messages, true);
 }
 
 Result<OperationId> Session::call(HandlerId handler, Bytes request, ReplyHandler&& on_reply,
@@ -239,7 +277,8 @@ Result<OperationId> Session::call(HandlerId handler, Bytes request, ReplyHandler
                         .bytes = request,
                         .on_reply = &on_reply,
                         .precondition = &options.precondition,
-                        .deadline = options.deadline});
+                        .deadline = options.deadline,
+                        .on_host = options.on_host});
 }
 
 Result<OperationId> Session::put(std::span<const Range> ranges, TransferOptions&& options) const {

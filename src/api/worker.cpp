@@ -8,6 +8,8 @@
 namespace railyard {
 namespace {
 
+WorkerCore& core_of(const Worker& worker) { return Access::shared<WorkerCore>(worker); }
+
 template <class... Arguments>
 void set_handler(SessionHost& host, Arguments... arguments) {
   if (host.owner().is_caller()) {
@@ -29,22 +31,22 @@ Result<std::optional<Nid>> parse_pin(std::string_view text) {
 
 }  // namespace
 
-unsigned Worker::index() const noexcept { return core_->host()->index(); }
+unsigned Worker::index() const noexcept { return core_of(*this).host()->index(); }
 
 void Worker::on_message(HandlerId id, MessageHandler handler) const {
-  set_handler(*core_->host(), id, std::move(handler));
+  set_handler(*core_of(*this).host(), id, std::move(handler));
 }
 
 void Worker::on_call(HandlerId id, CallHandler handler) const {
-  set_handler(*core_->host(), id, std::move(handler));
+  set_handler(*core_of(*this).host(), id, std::move(handler));
 }
 
 void Worker::on_session(SessionHandler handler) const {
-  set_handler(*core_->host(), std::move(handler));
+  set_handler(*core_of(*this).host(), std::move(handler));
 }
 
 void Worker::on_accept(AcceptHandler handler) const {
-  set_handler(*core_->host(), std::move(handler));
+  set_handler(*core_of(*this).host(), std::move(handler));
 }
 
 Result<Session> Worker::connect(std::string_view address, const ConnectOptions& options) const {
@@ -68,7 +70,7 @@ Result<Session> Worker::connect(std::string_view address, const ConnectOptions& 
   if (const Status copied = copy_memory(greeting, options.greeting); !copied) {
     return copied.error();
   }
-  const std::shared_ptr<SessionHost>& host = core_->host();
+  const std::shared_ptr<SessionHost>& host = core_of(*this).host();
   SessionRef session =
       SessionCore::create(host, SessionCore::Role::connector, endpoint->to_string(), greeting);
   if (host->owner().is_caller() && !host->draining()) {
@@ -77,13 +79,14 @@ Result<Session> Worker::connect(std::string_view address, const ConnectOptions& 
              !host->loop().mailbox().post([session] { session->join(); })) {
     return Error(Errc::shut_down);
   }
-  Session handle(*session);
-  core_->slow_path().connect(std::move(session), *endpoint, {options.worker, {*local, *remote}});
+  auto handle = Access::make<Session>(*session);
+  core_of(*this).slow_path().connect(std::move(session), *endpoint,
+                                     {options.worker, {*local, *remote}});
   return handle;
 }
 
 Status Worker::post(Function<void()> task) const {
-  SessionHost& host = *core_->host();
+  SessionHost& host = *core_of(*this).host();
   if (host.loop().mailbox().crowded()) {
     return Error(Errc::try_again);
   }
@@ -94,16 +97,20 @@ Status Worker::post(Function<void()> task) const {
   return taken ? Status() : Error(Errc::shut_down);
 }
 
-std::size_t Worker::poll() const { return core_->admits("poll") ? core_->poll() : 0; }
-
-std::size_t Worker::poll_or_sleep(Deadline deadline) const {
-  return core_->admits("poll_or_sleep") ? core_->poll_or_sleep(deadline) : 0;
+std::size_t Worker::poll() const {
+  WorkerCore& core = core_of(*this);
+  return core.admits("poll") ? core.poll() : 0;
 }
 
-int Worker::fd() const noexcept { return core_->host()->loop().fd(); }
+std::size_t Worker::poll_or_sleep(Deadline deadline) const {
+  WorkerCore& core = core_of(*this);
+  return core.admits("poll_or_sleep") ? core.poll_or_sleep(deadline) : 0;
+}
+
+int Worker::fd() const noexcept { return core_of(*this).host()->loop().fd(); }
 
 bool Worker::prepare_wait() const {
-  return core_->admits("prepare_wait") && core_->host()->prepare_wait(no_deadline);
+  return core_of(*this).admits("prepare_wait") && core_of(*this).host()->prepare_wait(no_deadline);
 }
 
 }  // namespace railyard

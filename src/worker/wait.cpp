@@ -1,4 +1,4 @@
-#include "node/blocking.hpp"
+#include "worker/wait.hpp"
 
 #include <algorithm>
 #include <thread>

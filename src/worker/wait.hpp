@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "node/worker_core.hpp"
+#include "worker/worker_core.hpp"
 
 namespace railyard {
 

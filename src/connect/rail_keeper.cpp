@@ -1,4 +1,4 @@
-#include "node/rail_keeper.hpp"
+#include "connect/rail_keeper.hpp"
 
 #include <algorithm>
 

@@ -6,7 +6,7 @@
 #include "base/errors.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
-#include "node/switchboard.hpp"
+#include "connect/switchboard.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {

@@ -3,9 +3,9 @@
 #include "base/errors.hpp"
 #include "base/fork.hpp"
 #include "base/log.hpp"
-#include "node/blocking.hpp"
 #include "node/node_core.hpp"
 #include "slowpath/background.hpp"
+#include "worker/wait.hpp"
 
 namespace railyard {
 namespace {
@@ -87,7 +87,7 @@ std::uint64_t Node::incarnation() const noexcept { return core_->incarnation(); 
 unsigned Node::worker_count() const noexcept {
   return static_cast<unsigned>(core_->workers().size());
 }
-Worker Node::worker(unsigned index) const { return Worker(core_->workers().at(index)); }
+Worker Node::worker(unsigned index) const { return core_->handle(index); }
 
 Result<Worker> Node::attach(Pinning pinning) {
   return in_forked_child() ? forked_child_error() : core_->attach(pinning);
@@ -182,14 +182,16 @@ Status Node::change_rails(const RailChange& change) {
   return result;
 }
 
-PathCache Node::path_cache() const { return PathCache(core_->paths()); }
+PathCache Node::path_cache() const { return core_->paths(); }
 
 Result<Key> Region::issue_key(std::size_t offset, std::size_t size, Rights rights) const {
-  return core_ && !in_forked_child() ? core_->issue_key(offset, size, rights) : unusable_region();
+  return core_ != nullptr && !in_forked_child() ? core_->issue_key(offset, size, rights)
+                                                : unusable_region();
 }
 
 Status Region::revoke(const Key& key, Function<void()> on_done) const {
-  return core_ && !in_forked_child() ? core_->revoke(key, std::move(on_done)) : unusable_region();
+  return core_ != nullptr && !in_forked_child() ? core_->revoke(key, std::move(on_done))
+                                                : unusable_region();
 }
 
 Status Region::revoke_and_wait(const Key& key) const {

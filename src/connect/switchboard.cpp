@@ -1,4 +1,4 @@
-#include "node/switchboard.hpp"
+#include "connect/switchboard.hpp"
 
 #include <algorithm>
 
@@ -152,6 +152,13 @@ void Switchboard::hand_over(Line& line, const Ticket& ticket, RailPair rails, co
                              parts_.workers.at(host.index())->counters()},
                             parts_.loop.inbox());
   line.lanes[ticket.epoch] = {rails, pair.orders(), ++last_lane_id_, counters};
+  SessionInfo info{peer.address(),
+                   card.incarnation,
+                   line.peer_worker,
+                   card.workers,
+                   pair.local.nid.to_string(),
+                   pair.remote.nid.to_string(),
+                   std::string(pair.local.nid.net.driver())};
   LaneBinding binding{
       .id = ticket.epoch,
       .port = port,
@@ -160,9 +167,7 @@ void Switchboard::hand_over(Line& line, const Ticket& ticket, RailPair rails, co
       .orders = pair.orders(),
       .order = std::uint32_t{ticket.connector_rail} << 16U | ticket.acceptor_rail,
       .turn = static_cast<std::uint32_t>(ticket.exchange >> 48U) + ticket.session,
-      .info = {peer.address(), card.incarnation, line.peer_worker, card.workers,
-               pair.local.nid.to_string(), pair.remote.nid.to_string(),
-               std::string(pair.local.nid.net.driver())},
+      .info = std::move(info),
       .checksums = card.checksums || parts_.settings.checksums,
       .peer_restarted = line.entry && line.entry->restarted_for(host.index(), card.incarnation),
       .peer_max_message_size = card.max_message_size,

@@ -2,7 +2,7 @@
 
 #include <railyard/rails.hpp>
 
-#include "node/switchboard.hpp"
+#include "connect/switchboard.hpp"
 
 namespace railyard {
 

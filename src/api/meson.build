@@ -1,0 +1,6 @@
+sources = files(
+  'message.cpp',
+  'node.cpp',
+  'session.cpp',
+  'worker.cpp',
+)

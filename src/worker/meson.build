@@ -1,0 +1,4 @@
+sources = files(
+  'wait.cpp',
+  'worker_core.cpp',
+)
