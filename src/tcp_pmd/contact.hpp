@@ -1,6 +1,6 @@
 #pragma once
 
-// Where a rail takes connections: what it tells its peers, and what they make of that.
+// Where a rail takes connections: the metadata that it advertises, and how a peer reads that.
 
 #include "pmd/rail.hpp"
 
@@ -23,10 +23,10 @@ struct Contact {
   static Contact decode(Bytes metadata);
 };
 
-/// Where to connect to reach a peer's rail; nothing, if it takes no connections.
+/// The address of a peer's rail, unless that rail takes no connections.
 std::optional<SocketAddress> destination_of(const pmd::RailInfo& peer, const pmd::Route& route);
 
-/// As `pmd::Rail::distance_to`. `own` are all of this host's interfaces.
+/// Implements `pmd::Rail::distance_to`. `own` lists all of this host's interfaces.
 std::optional<unsigned> distance_between(const Interface& from, const SocketAddress& to,
                                          const pmd::Route& route, std::span<const Interface> own);
 

@@ -11,14 +11,14 @@
 namespace railyard::tcp {
 namespace {
 
-// With this much unsent, there is no room for another frame.
+// A lane with this many unsent bytes refuses claims.
 constexpr std::size_t backlog_limit = 64 * kib;
 // A claim leaves room for a tail that the socket does not take.
 constexpr std::size_t longest_record = head_size(max_frame_size) + max_tail_size;
 static_assert(alignment + backlog_limit + longest_record <= sizeof(Block));
 
-// Whatever a read takes of a tail is copied twice. So reads grow only while frames fill them, and
-// are shortest after a tail, which is mostly followed by another.
+// Any part of a tail that is read into the input buffer is copied twice. So reads grow only while
+// frames fill them, and are shortest after a tail, since another tail usually follows.
 constexpr std::size_t read_after_tail = 256;
 constexpr std::size_t shortest_read = 16 * kib;
 constexpr std::size_t longest_read = 256 * kib;
@@ -38,7 +38,7 @@ std::byte* Lane::make_room(std::size_t /*size*/) {
   if (output_.size() >= backlog_limit) [[unlikely]] {
     flush();
   }
-  if (output_.size() >= backlog_limit || ending_ || send_error_ != 0) [[unlikely]] {
+  if (output_.size() >= backlog_limit || close_reason_ || send_error_ != 0) [[unlikely]] {
     return nullptr;
   }
   output_.reserve(port_->blocks(), longest_record);
@@ -57,14 +57,18 @@ void Lane::end_claim(std::size_t frame_size, std::size_t tail_size) {
 
 void Lane::commit(std::size_t size, pmd::Flush flush) {
   end_claim(size, 0);
-  if (flush == pmd::Flush::now) {
-    this->flush();
+  if (flush == pmd::Flush::now && can_send()) {
+    send_buffered();
   }
+  settle_output();
 }
 
 void Lane::flush() {
-  if (!blocked_ && !ending_) {
+  if (can_send()) {
     send_buffered();
+  }
+  if (!is_busy_polled()) {
+    settle_output();
   }
 }
 
@@ -72,7 +76,7 @@ void Lane::commit_with_tail(std::size_t size, Bytes tail) {
   end_claim(size, tail.size());
   const Bytes padding = Bytes(zeros).first(padding_after(tail.size()));
   std::size_t sent = 0;
-  if (!blocked_ && !ending_) {
+  if (can_send()) {
     std::array parts = {to_iovec(output_.bytes()), to_iovec(tail), to_iovec(padding)};
     msghdr message{};
     message.msg_iov = parts.data();
@@ -86,7 +90,8 @@ void Lane::commit_with_tail(std::size_t size, Bytes tail) {
   const std::size_t sent_of_tail = std::min(sent, tail.size());
   output_.append(tail.subspan(sent_of_tail));
   output_.append(padding.subspan(sent - sent_of_tail));
-  after_send();
+  update_blocked();
+  settle_output();
 }
 
 std::size_t Lane::send_buffered() {
@@ -95,7 +100,7 @@ std::size_t Lane::send_buffered() {
       bytes.empty() ? 0
                     : count_sent(::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
   output_.consume(sent);
-  after_send();
+  update_blocked();
   return sent;
 }
 
@@ -110,30 +115,46 @@ std::size_t Lane::count_sent(ssize_t result) {
   return 0;
 }
 
-void Lane::after_send() {
+void Lane::update_blocked() {
   if (const bool blocked = !output_.empty(); blocked != blocked_) [[unlikely]] {
     blocked_ = blocked;
-    watch(EPOLL_CTL_MOD);
+    if (is_busy_polled()) {
+      port_->stop_busy_polling(*this);
+    } else {
+      update_epoll(EPOLL_CTL_MOD);
+    }
   }
-  if (!claimed_) {
+}
+
+void Lane::settle_output() {
+  ready_ = ready_end_ = nullptr;
+  if (claimed_) {
+    return;
+  }
+  if (!is_busy_polled()) {
     output_.release_if_empty(port_->blocks());
+  } else if (output_.size() < backlog_limit && !close_reason_ && send_error_ == 0) {
+    output_.reserve(port_->blocks(), longest_record);
+    ready_ = output_.end() + sizeof(Prefix);
+    ready_end_ = ready_ + max_frame_size;
   }
 }
 
 std::size_t Lane::serve() {
   std::size_t work = 0;
-  if (std::exchange(writable_, false) && !ending_ && send_buffered() != 0) {
+  if (std::exchange(writable_, false) && !close_reason_ && send_buffered() != 0) {
     ++work;
   }
+  settle_output();
   if (!more_buffered_ && tail_left_ == 0 && fill_input()) {
     ++work;
   }
   more_buffered_ = true;
-  for (unsigned frames = 0; frames < frames_per_turn && !ending_; ++frames) {
+  for (unsigned frames = 0; frames < frames_per_turn && !close_reason_; ++frames) {
     if (tail_left_ != 0 && offer_tail()) {
       ++work;
     }
-    if (tail_left_ != 0 || ending_) {
+    if (tail_left_ != 0 || close_reason_) {
       break;
     }
     if (!deliver_frame()) {
@@ -142,17 +163,19 @@ std::size_t Lane::serve() {
     }
     ++work;
   }
-  // The socket says nothing about bytes that have left it.
+  // Epoll does not report bytes that are already in the input buffer.
   more_buffered_ = more_buffered_ && !input_.empty();
   if (more_buffered_) {
     port_->schedule(*this);
   }
-  input_.release_if_empty(port_->blocks());
+  if (!is_busy_polled()) {
+    input_.release_if_empty(port_->blocks());
+  }
   return work;
 }
 
 std::size_t Lane::read_socket(MutableBytes into) {
-  if (ending_) [[unlikely]] {
+  if (close_reason_) [[unlikely]] {
     return 0;
   }
   const ssize_t result = ::recv(socket_.get(), into.data(), into.size(), 0);
@@ -161,13 +184,13 @@ std::size_t Lane::read_socket(MutableBytes into) {
     return static_cast<std::size_t>(result);
   }
   if (result == 0 || !would_block(errno)) [[unlikely]] {
-    end_for_lost_connection(result == 0 ? 0 : errno);
+    close_for_lost_connection(result == 0 ? 0 : errno);
   }
   return 0;
 }
 
 bool Lane::fill_input() {
-  const std::size_t wanted = std::min(unwanted_ + read_size_, longest_read);
+  const std::size_t wanted = std::min(to_discard_ + read_size_, longest_read);
   input_.reserve(port_->blocks(), wanted);
   const std::size_t size = read_socket({input_.end(), wanted});
   if (size == 0) {
@@ -179,7 +202,7 @@ bool Lane::fill_input() {
 }
 
 bool Lane::deliver_frame() {
-  unwanted_ -= input_.consume(unwanted_);
+  to_discard_ -= input_.consume(to_discard_);
   const Bytes buffered = input_.bytes();
   if (buffered.size() < sizeof(Prefix)) {
     return false;
@@ -187,7 +210,7 @@ bool Lane::deliver_frame() {
   const auto prefix = load<Prefix>(buffered.data());
   if (prefix.frame_size == 0 || prefix.frame_size > max_frame_size ||
       prefix.tail_size > max_tail_size) [[unlikely]] {
-    end_for_bad_prefix(prefix);
+    close_for_bad_prefix(prefix);
     return false;
   }
   if (buffered.size() < head_size(prefix.frame_size)) {
@@ -196,7 +219,7 @@ bool Lane::deliver_frame() {
   input_.consume(head_size(prefix.frame_size));
   if (prefix.tail_size != 0) {
     tail_left_ = prefix.tail_size;
-    unwanted_ = padding_after(prefix.tail_size);
+    to_discard_ = padding_after(prefix.tail_size);
     read_size_ = read_after_tail;
   }
   user_->on_frame(buffered.subspan(sizeof(Prefix), prefix.frame_size), prefix.tail_size);
@@ -214,7 +237,8 @@ std::size_t Lane::receive_tail(MutableBytes into) {
   copy_bytes(into.data(), input_.bytes().first(std::min(into.size(), input_.size())));
   std::size_t size = input_.consume(into.size());
   if (size < into.size()) {
-    const std::size_t direct = read_socket(into.subspan(size));
+    const std::size_t direct =
+        read_socket(into.subspan(size, std::min(into.size() - size, longest_read)));
     input_.bypass(direct);
     size += direct;
   }
@@ -222,6 +246,6 @@ std::size_t Lane::receive_tail(MutableBytes into) {
   return size;
 }
 
-void Lane::skip_tail() { unwanted_ += std::exchange(tail_left_, 0); }
+void Lane::skip_tail() { to_discard_ += std::exchange(tail_left_, 0); }
 
 }  // namespace railyard::tcp

@@ -115,7 +115,7 @@ void Connector::on_readable() {
 void Connector::finish(Result<pmd::Connection> result) {
   subscription_.reset();
   socket_.reset();
-  const Callback on_done = std::move(on_done_);  // it may destroy this
+  const Callback on_done = std::move(on_done_);  // The callback may destroy this object.
   on_done(std::move(result));
 }
 
@@ -135,7 +135,7 @@ void Acceptor::add(Fd socket) {
     refuse(handshake, fail(Errc::timed_out, "no ticket came within {}; connect again",
                            format_duration(context_.connect_timeout)));
   });
-  // In a storm, more could come before the next turn than may wait.
+  // Read at once, since a storm could bring more connections in one turn than may be pending.
   on_readable(handshake);
 }
 

@@ -9,13 +9,15 @@
 
 namespace railyard::tcp {
 
-/// Beyond this, the oldest is refused, so that silent connections cannot keep others out.
+/// Beyond this many, the oldest handshake is refused, so that silent connections cannot keep
+/// others out.
 inline constexpr std::size_t max_pending_handshakes = 1024;
 
 /// Reads one greeting, and not a byte of what follows it.
 class GreetingReader {
  public:
-  /// The peer's ticket; `try_again` until all has come; else its refusal, or what went wrong.
+  /// Returns the peer's ticket, or its refusal as an error. It says `try_again` until the whole
+  /// greeting has arrived.
   Result<Buffer> read(const Fd& socket, const SocketAddress& peer);
 
  private:

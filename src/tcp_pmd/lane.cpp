@@ -4,7 +4,7 @@
 
 #include "base/errors.hpp"
 #include "tcp_pmd/port.hpp"
-#include "tcp_pmd/progress.hpp"
+#include "tcp_pmd/socket_state.hpp"
 
 namespace railyard::tcp {
 
@@ -19,48 +19,52 @@ Lane::Lane(Fd socket)
   set_no_delay(socket_);
 }
 
-Lane::~Lane() { limit_afterlife(socket_); }
+Lane::~Lane() { limit_lingering(socket_); }
 
-bool Lane::is_cut() { return retries_in_vain(socket_); }
+bool Lane::is_cut() { return retransmissions_go_unanswered(socket_); }
 
-void Lane::watch(int operation) {
+void Lane::update_epoll(int operation) {
   epoll_event event{.events = blocked_ ? EPOLLIN | EPOLLOUT : EPOLLIN, .data = {.ptr = this}};
   if (::epoll_ctl(port_->fd(), operation, socket_.get(), &event) != 0) {
-    end(system_error("watch a TCP connection"));
+    close_with(system_error("watch a TCP connection"));
   }
 }
 
 void Lane::close() {
-  if (!ending_) {
+  if (!close_reason_) {
     send_buffered();
-    end(Errc::closed);
+    close_with(Errc::closed);
   }
 }
 
-void Lane::end(Error reason) {
-  if (!ending_) {
-    ending_ = std::move(reason);
+void Lane::close_with(Error reason) {
+  if (!close_reason_) {
+    close_reason_ = std::move(reason);
+    ready_end_ = ready_;
     port_->schedule(*this);
   }
 }
 
-void Lane::end_for_bad_prefix(Prefix prefix) {
-  end(fail(Errc::protocol,
+void Lane::close_for_bad_prefix(Prefix prefix) {
+  close_with(
+      fail(Errc::protocol,
            "the TCP stream from {} is corrupt: it announces a frame of {} bytes and a tail of {}; "
            "check the network, and any proxy on the way",
            peer_.to_string(), prefix.frame_size, prefix.tail_size));
 }
 
-void Lane::end_for_lost_connection(int number) {
+void Lane::close_for_lost_connection(int number) {
   number = number != 0 ? number : send_error_;
-  end(fail(Errc::peer_lost, "the TCP connection to {} ended: {}; check that the peer still runs",
-           peer_.to_string(), number != 0 ? errno_text(number) : "the peer closed it"));
+  close_with(fail(Errc::peer_lost,
+                  "the TCP connection to {} ended: {}; check that the peer still runs",
+                  peer_.to_string(), number != 0 ? errno_text(number) : "the peer closed it"));
 }
 
 // The lane ends only once it has delivered what had arrived. The shutdown makes sure that reading
 // comes to an end, whatever the error was.
 void Lane::stop_sending(int number) {
   send_error_ = number;
+  ready_end_ = ready_;
   ::shutdown(socket_.get(), SHUT_RDWR);
 }
 

@@ -12,11 +12,16 @@ namespace railyard::tcp {
 class Port;
 
 // The tags of a port's lists.
-struct Due;
+struct Scheduled;
 struct Active;
+struct BusyPolled;
 
-/// One connection whose handshake is over. It holds a block only while it has bytes to keep.
-class Lane final : public pmd::Lane, public ListHook<Due>, public ListHook<Active> {
+/// One connection whose handshake is over. Unless its port busy-polls it, it holds a block only
+/// while it has bytes to keep.
+class Lane final : public pmd::Lane,
+                   public ListHook<Scheduled>,
+                   public ListHook<Active>,
+                   public ListHook<BusyPolled> {
  public:
   explicit Lane(Fd socket);
   ~Lane() override;
@@ -33,45 +38,54 @@ class Lane final : public pmd::Lane, public ListHook<Due>, public ListHook<Activ
  private:
   friend class Port;
 
+  [[nodiscard]] bool is_busy_polled() const { return ListHook<BusyPolled>::linked(); }
+  [[nodiscard]] bool can_send() const { return !blocked_ && !close_reason_; }
+  /// Appends the record's prefix and frame to the output.
   void end_claim(std::size_t frame_size, std::size_t tail_size);
   /// Says how many bytes the socket took.
   std::size_t send_buffered();
+  /// Turns the result of a send into a count of bytes, and handles its error.
   std::size_t count_sent(ssize_t result);
-  void after_send();
+  void update_blocked();
+  /// Readies the room for the next frame if the lane is busy-polled, and otherwise gives an empty
+  /// block back. It must not be called while the user builds a frame.
+  void settle_output();
 
   /// One turn: at most one send, one read into the buffer, and `frames_per_turn` frames.
   std::size_t serve();
   std::size_t read_socket(MutableBytes into);
   bool fill_input();
+  /// Lets the user take more of the current tail, and says whether it took any.
   bool offer_tail();
   bool deliver_frame();
 
   /// Closes the lane, unless it is closing already.
-  void end(Error reason);
-  void end_for_bad_prefix(Prefix prefix);
+  void close_with(Error reason);
+  void close_for_bad_prefix(Prefix prefix);
   /// `number` is an errno, or 0 at the end of the stream.
-  void end_for_lost_connection(int number);
+  void close_for_lost_connection(int number);
   void stop_sending(int number);
-  void watch(int operation);
+  void update_epoll(int operation);
 
   Fd socket_;
   SocketAddress peer_;
   Port* port_ = nullptr;
   pmd::LaneUser* user_ = nullptr;
-  std::optional<Error> ending_;
+  std::optional<Error> close_reason_;
   Deadline active_at_{};
+  unsigned busy_polls_ = 0;  ///< The polls with traffic since it last became active.
 
   StreamBuffer output_;
-  bool claimed_ = false;
-  bool blocked_ = false;   ///< the socket is full, and epoll watches it for room
-  bool writable_ = false;  ///< epoll has reported room
+  bool claimed_ = false;   ///< `make_room` has given out room that has not been committed.
+  bool blocked_ = false;   ///< The socket is full, and epoll watches it for room.
+  bool writable_ = false;  ///< Epoll has reported room.
   int send_error_ = 0;
 
   StreamBuffer input_;
   std::size_t read_size_ = kib;
-  std::size_t tail_left_ = 0;   ///< what the user has yet to take
-  std::size_t unwanted_ = 0;    ///< what follows that and is dropped: padding, or a skipped tail
-  bool more_buffered_ = false;  ///< `input_` may hold a whole frame
+  std::size_t tail_left_ = 0;   ///< The bytes of the current tail that the user has yet to take.
+  std::size_t to_discard_ = 0;  ///< The padding or skipped tail that follows those bytes.
+  bool more_buffered_ = false;  ///< `input_` may hold a whole frame.
 };
 
 }  // namespace railyard::tcp

@@ -4,6 +4,6 @@ sources = files(
   'handshake.cpp',
   'lane.cpp',
   'port.cpp',
-  'progress.cpp',
+  'socket_state.cpp',
   'rail.cpp',
 )

@@ -21,7 +21,7 @@ bool has_address(const Interface& interface, const SocketAddress& address) {
 
 class Rail final : public pmd::Rail, LinkWatch::Observer {
  public:
-  /// `listening` is for `Contact::Kind::own_port`.
+  /// `listening` is the rail's socket, if it has a port of its own.
   Rail(pmd::RailContext& context, Net net, Interface interface, Contact contact, Fd listening = {})
       : context_(context),
         net_(net),
@@ -29,7 +29,7 @@ class Rail final : public pmd::Rail, LinkWatch::Observer {
         contact_(contact),
         links_(LinkWatch::share(context.loop, context.link_watch)),
         acceptor_(*this, context) {
-    // If discovery came by an address that seems to have no link, that link tells nothing.
+    // An address that seems to have no link, yet carried discovery, is not worth watching.
     if (links_->follows() && (has_link() || contact.kind != Contact::Kind::as_discovered)) {
       up_ = has_link();
       links_->add(*this);

@@ -9,8 +9,9 @@
 
 namespace railyard::tcp {
 
-/// Pages that are never touched cost nothing, so small messages use little of it.
-using Block = std::array<std::byte, 512 * kib>;
+/// One direction's buffer, with room for a whole tail. Small messages touch only its first pages,
+/// and the others cost no memory.
+using Block = std::array<std::byte, max_tail_size + 256 * kib>;
 
 /// A port's spare blocks. The last one returned is lent first, while it is still in the cache.
 class BlockPool {
@@ -25,7 +26,7 @@ class BlockPool {
   }
   void give_back(std::unique_ptr<Block> block) { spare_.push_back(std::move(block)); }
 
-  /// Frees what only a busy spell needed.
+  /// Frees all but a few of the spare blocks.
   void trim() {
     constexpr std::size_t kept = 4;
     if (spare_.size() > kept) {
@@ -47,7 +48,7 @@ class StreamBuffer {
     return empty() ? Bytes() : Bytes(block_->data() + begin_, size());
   }
 
-  /// Makes `room` bytes free at `end`. This alone can move or overwrite what was buffered.
+  /// Makes `room` bytes free at `end`. No other method moves or overwrites buffered bytes.
   void reserve(BlockPool& pool, std::size_t room) {
     if (!block_) {
       block_ = pool.take();
@@ -73,7 +74,7 @@ class StreamBuffer {
     begin_ += count;
     return count;
   }
-  /// Accounts for bytes that went around the buffer while it was empty.
+  /// Accounts for bytes that passed directly to or from the socket while the buffer was empty.
   void bypass(std::size_t count) { begin_ = end_ = (end_ + count) % alignment; }
 
   void release_if_empty(BlockPool& pool) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// What travels on a lane's connection: a greeting each way, then records. docs/protocol.md has the
-// whole.
+// What travels on a lane's connection: a greeting each way, then records. docs/protocol.md
+// describes the format.
 
 #include <array>
 #include <cstdint>
@@ -14,11 +14,11 @@ namespace railyard::tcp {
 inline constexpr std::array<char, 4> lane_magic = {'R', 'Y', 'L', 'N'};
 inline constexpr std::uint8_t stream_version = 1;
 
-/// Followed by a ticket or, in a refusal, by its detail.
+/// A greeting is followed by a ticket or, in a refusal, by the error's text.
 struct Greeting {
   std::array<char, 4> magic = lane_magic;
   std::uint8_t version = stream_version;
-  std::uint8_t refusal = 0;  ///< an `Errc`, or 0
+  std::uint8_t refusal = 0;  ///< An `Errc`, or 0.
   std::uint16_t size = 0;
 };
 static_assert(sizeof(Greeting) == 8);
@@ -34,7 +34,8 @@ static_assert(sizeof(Prefix) == 8);
 
 inline constexpr std::size_t alignment = 8;
 inline constexpr std::size_t max_frame_size = 64 * kib + 64;
-inline constexpr std::size_t max_tail_size = 256 * kib;
+/// Linux moves a sixth more on loopback in sends of this size than in sends of a quarter of it.
+inline constexpr std::size_t max_tail_size = mib;
 
 /// The part of a record that comes before its tail.
 constexpr std::size_t head_size(std::size_t frame_size) {

@@ -65,6 +65,27 @@ class TcpStream : public testing::Test {
     return rig.acceptor.attach(rig.take_accepted());
   }
 
+  /// Exchanges frames while the port's clock stands still, until the lane has left the epoll set.
+  End& open_busy_polled_lane() {
+    End& end = open_lane();
+    const Deadline now = Clock::now();
+    rig.acceptor.mode = Host::Mode::stopped;
+    const auto send_and_poll = [&](auto&& before_the_poll) {
+      write(peer, record("busy"));
+      before_the_poll();
+      rig.until("the frame", [&] {
+        rig.acceptor.port->poll(now);
+        return !std::exchange(end.frames, {}).empty();
+      });
+    };
+    for (int round = 0; round < 300; ++round) {
+      send_and_poll([] {});
+    }
+    send_and_poll([&] { EXPECT_FALSE(is_readable(rig.acceptor.port->fd())); });
+    rig.acceptor.mode = Host::Mode::polling;
+    return end;
+  }
+
   Errc await_close(const End& end) {
     rig.until("the lane to close", [&] { return end.closed.has_value(); });
     return end.closed->code();
@@ -181,6 +202,49 @@ TEST_F(TcpStream, FailedSendDoesNotLoseFramesThatHadArrived) {
   rig.acceptor.mode = Host::Mode::polling;
   EXPECT_EQ(await_close(end), Errc::peer_lost);
   EXPECT_THAT(end.frames, ElementsAre("last words"));
+}
+
+TEST_F(TcpStream, BusyPolledLaneWakesASleepingWorker) {
+  End& end = open_busy_polled_lane();
+  rig.acceptor.mode = Host::Mode::stopped;
+  ASSERT_TRUE(rig.acceptor.port->prepare_wait());
+  write(peer, record("wake up"));
+  rig.until("the port to wake", [&] { return is_readable(rig.acceptor.port->fd()); });
+  rig.acceptor.mode = Host::Mode::polling;
+  EXPECT_EQ(rig.receive(end), "wake up");
+}
+
+TEST_F(TcpStream, BusyPolledLaneIsStillHeardAfterASilence) {
+  End& end = open_busy_polled_lane();
+  rig.idle_for(1s);
+  EXPECT_FALSE(end.lane->is_ready_for(1)) << "an idle lane keeps a block";
+  write(peer, record("again"));
+  EXPECT_EQ(rig.receive(end), "again");
+}
+
+TEST_F(TcpStream, BusyPolledLaneRecoversFromAFullSocket) {
+  End& end = open_busy_polled_lane();
+  ASSERT_TRUE(end.lane->is_ready_for(tcp::max_frame_size));
+  std::size_t sent = 0;
+  while (end.try_send(pattern(sent, 5000), sent % 3 == 0 ? pmd::Flush::now : pmd::Flush::later)) {
+    ++sent;
+  }
+  for (std::size_t index = 0; index < sent; ++index) {
+    const std::string expected = record(pattern(index, 5000));
+    ASSERT_TRUE(read(peer, expected.size()) == expected) << "record " << index;
+  }
+}
+
+TEST_F(TcpStream, BusyPolledLaneRefusesClaimsOnceItCloses) {
+  End& end = open_busy_polled_lane();
+  end.lane->close();
+  EXPECT_EQ(end.lane->claim(8), nullptr);
+  EXPECT_EQ(await_close(end), Errc::closed);
+
+  End& next = open_lane();
+  rig.idle_for(1s);
+  write(peer, record("through epoll"));
+  EXPECT_EQ(rig.receive(next), "through epoll");
 }
 
 TEST_F(TcpStream, CloseSendsHeldFrames) {

@@ -1,4 +1,4 @@
-#include "tcp_pmd/progress.hpp"
+#include "tcp_pmd/socket_state.hpp"
 
 #include <linux/sockios.h>
 #include <linux/tcp.h>  // the C library's tcp_info lacks the peer's window
@@ -13,7 +13,7 @@ namespace {
 
 constexpr int harmless_backlog = 64 * 1024;
 constexpr Duration shortest_stall = std::chrono::milliseconds(10);
-constexpr Duration closed_socket_patience = std::chrono::milliseconds(500);
+constexpr Duration longest_lingering = std::chrono::milliseconds(500);
 
 tcp_info info_of(const Fd& socket) {
   tcp_info info{};
@@ -35,9 +35,9 @@ bool is_stalled(const tcp_info& info) {
 
 }  // namespace
 
-bool retries_in_vain(const Fd& socket) { return is_unanswered(info_of(socket)); }
+bool retransmissions_go_unanswered(const Fd& socket) { return is_unanswered(info_of(socket)); }
 
-void limit_afterlife(const Fd& socket) {
+void limit_lingering(const Fd& socket) {
   int backlog = 0;
   ::ioctl(socket.get(), SIOCOUTQ, &backlog);
   const tcp_info info = info_of(socket);
@@ -46,7 +46,7 @@ void limit_afterlife(const Fd& socket) {
   if (is_unanswered(info) || (bulky && is_stalled(info))) {
     reset_on_close(socket);
   } else if (bulky) {
-    set_user_timeout(socket, closed_socket_patience);
+    set_user_timeout(socket, longest_lingering);
   }
 }
 
