@@ -159,8 +159,9 @@ bool Lane::take_buffer() {
 }
 
 void Lane::commit(std::size_t size, pmd::Flush when) {
-  if (when != pmd::Flush::now || !claimed_wqe_ || !queue_.try_send_inline(wqe_, size))
-      [[unlikely]] {
+  if (when == pmd::Flush::now && claimed_wqe_) [[likely]] {
+    queue_.send_inline(wqe_, size);
+  } else {
     commit_general(size, when);
   }
 }

@@ -23,6 +23,19 @@ void SendQueue::keep_room_for(Lane& lane) { ready_lanes_.push_back(lane); }
   }
 }
 
+[[gnu::noinline]] void SendQueue::send_inline_with_upkeep(mlx5::InlineWqe& wqe, std::size_t size) {
+  if (held_ != 0 || wqe.length(size) > 2 * mlx5::block_size) {
+    add_inline(wqe, size);
+    ring();
+    return;
+  }
+  wqe.set_signalled(take_signal());
+  post_inline(wqe, size);
+  wqe.set_signalled(false);
+  keep_room();
+  update_plain_until();
+}
+
 bool SendQueue::borrow(unsigned slots) {
   const std::uint64_t wanted = issued_ + slots - completed_;
   if (stopped_ || wanted > depth_ || wanted > cq_quota_ + pool_->spare_entries) {
@@ -42,6 +55,7 @@ void SendQueue::return_cq_quota() {
       std::clamp<std::uint64_t>(issued_ + frame_slots - completed_, own_entries, cq_quota_));
   pool_->spare_entries += std::exchange(cq_quota_, needed) - needed;
   limit_ = stopped_ ? 0 : completed_ + std::min(cq_quota_, depth_);
+  update_plain_until();
 }
 
 void SendQueue::add_buffer(SendBuffer& buffer, std::size_t size, Destination destination) {
@@ -54,7 +68,7 @@ void SendQueue::add_buffer(SendBuffer& buffer, std::size_t size, Destination des
   if (direct()) {
     ring_->add_send(last_, destination, buffer.sge);
     in_flight_.push_back(buffer);
-    keep_room();
+    hold_back();
     return;
   }
   buffer.request.send_flags = goes_inline ? unsigned{IBV_SEND_INLINE} : 0U;
@@ -117,9 +131,9 @@ bool SendQueue::send_copies(Lane& lane, Destination destination, bool write,
   for (const pmd::Copy& one : copies) {
     last_ = issued_++;
     ring_->add_copy(last_, destination, write, one);
+    hold_back();
   }
   ring();
-  keep_room();
   return true;
 }
 
@@ -156,8 +170,8 @@ bool SendQueue::send_token(Destination destination) {
   signal_at_ = 0;
   if (direct()) {
     ring_->add_send(last_, destination, {});
+    hold_back();
     ring();
-    keep_room();
     return true;
   }
   ibv_send_wr request{};
@@ -207,7 +221,8 @@ void SendQueue::on_failure(std::uint64_t number, ibv_wc_status status) {
 void SendQueue::stop() {
   stopped_ = true;
   limit_ = 0;
-  rung_ = issued_;
+  held_ = 0;
+  plain_until_ = 0;
   borrow_or_clear_ready();
 }
 
@@ -218,7 +233,6 @@ bool SendQueue::post_marker() {
     ring_->add_nothing(last_);
     ring_->ask_for_completion(last_);
     ring_->ring(last_, issued_, false);
-    rung_ = issued_;
     return true;
   }
   ibv_send_wr request{};

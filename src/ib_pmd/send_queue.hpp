@@ -35,24 +35,23 @@ class SendQueue : Immovable {
   void add_buffer(SendBuffer& buffer, std::size_t size, Destination destination);
   void add_inline(mlx5::InlineWqe& wqe, std::size_t size) {
     last_ = issued_;
-    issued_ += ring_->add_inline(last_, wqe.finish(last_, size, false), wqe.length(size));
-    keep_room();
+    issued_ += ring_->add_inline(last_, wqe.finish(last_, size), wqe.length(size));
+    hold_back();
   }
-  /// The fast path: `add_inline` and `flush` in one. Returns false, having done nothing, if the
-  /// frame needs over two blocks or others are held back.
-  bool try_send_inline(mlx5::InlineWqe& wqe, std::size_t size) {
+  /// Does `add_inline` and `flush` in one. This is the fast path.
+  void send_inline(mlx5::InlineWqe& wqe, std::size_t size) {
     const std::size_t length = wqe.length(size);
-    if (issued_ != rung_ || length > 2 * mlx5::block_size) [[unlikely]] {
-      return false;
+    if (issued_ >= plain_until_ || length > 2 * mlx5::block_size) [[unlikely]] {
+      send_inline_with_upkeep(wqe, size);
+    } else {
+      post_inline(wqe, size);
     }
-    length <= mlx5::block_size ? send_inline<1>(wqe, size) : send_inline<2>(wqe, size);
-    return true;
   }
 
   void flush() {
     if (!direct()) {
       post_frames();
-    } else if (issued_ != rung_) {
+    } else if (held_ != 0) {
       ring();
     }
   }
@@ -89,11 +88,26 @@ class SendQueue : Immovable {
     Lane* lane;
   };
 
-  template <unsigned blocks>
-  void send_inline(mlx5::InlineWqe& wqe, std::size_t size) {
+  /// Posts a lone frame of one or two blocks.
+  [[gnu::always_inline]] void post_inline(mlx5::InlineWqe& wqe, std::size_t size) {
     const std::uint64_t at = issued_;
-    issued_ = rung_ = at + blocks;
-    ring_->post<blocks>(at, wqe.finish(at, size, take_signal()));
+    if (wqe.length(size) <= mlx5::block_size) {
+      issued_ = at + 1;
+      ring_->post<1>(at, wqe.finish(at, size));
+    } else {
+      issued_ = at + 2;
+      ring_->post<2>(at, wqe.finish(at, size));
+    }
+  }
+  void send_inline_with_upkeep(mlx5::InlineWqe& wqe, std::size_t size);
+  void update_plain_until() {
+    const std::uint64_t room_until = limit_ - std::min<std::uint64_t>(limit_, frame_slots + 1);
+    plain_until_ = held_ != 0 ? 0 : std::min(signal_at_, room_until);
+  }
+  /// Counts a WQE that has been added to the ring.
+  void hold_back() {
+    ++held_;
+    plain_until_ = 0;
     keep_room();
   }
   /// Runs after each request is added, so that a ready lane never has to ask for room.
@@ -118,8 +132,8 @@ class SendQueue : Immovable {
     if (take_signal()) {
       ring_->ask_for_completion(last_);
     }
-    const bool is_alone = std::exchange(rung_, issued_) == last_;
-    ring_->ring(last_, issued_, is_alone);
+    ring_->ring(last_, issued_, std::exchange(held_, 0) == 1);
+    update_plain_until();
   }
   void post_frames();
   void post_copies(Destination destination, bool write, std::span<const pmd::Copy> copies);
@@ -129,12 +143,15 @@ class SendQueue : Immovable {
 
   /// This is short enough that a full queue always has a completion on its way.
   static constexpr unsigned signal_interval = 16;
-  static_assert(signal_interval + 2 * frame_slots <= own_entries);
+  static_assert(signal_interval + 1 + 2 * frame_slots <= own_entries);
 
   std::uint64_t issued_ = 0;
+  /// While `issued_` is below this, an inline frame needs no upkeep: it is not signalled, follows
+  /// no held frame, and leaves room for the next.
+  std::uint64_t plain_until_ = 0;
   std::uint64_t limit_ = 0;  ///< what `issued_` may reach without borrowing
   std::uint64_t last_ = 0;   ///< the slots before the last request
-  std::uint64_t rung_ = 0;   ///< `issued_` at the last doorbell
+  unsigned held_ = 0;        ///< the WQEs that wait for a doorbell
   std::uint64_t signal_at_ = signal_interval;
   std::optional<mlx5::SendRing> ring_;
 

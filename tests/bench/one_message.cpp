@@ -15,7 +15,8 @@ using test::must;
 namespace {
 
 constexpr HandlerId handler = 1;
-constexpr int rounds = 41;
+constexpr int singles = 128;
+constexpr int bursts = 11;
 constexpr std::array<std::byte, 8> payload{};
 
 Node start(const char* net) {
@@ -39,7 +40,12 @@ extern "C" {
                                      std::span<const OutgoingMessage> burst) {
   return session.send_burst(burst).value_or(0) == burst.size();
 }
-[[gnu::noinline]] bool counted_poll(const Worker& worker) { return worker.poll() != 0; }
+[[gnu::noinline]] void on_work() { asm volatile(""); }
+[[gnu::noinline]] void counted_poll(const Worker& worker) {
+  if (worker.poll() != 0) {
+    on_work();
+  }
+}
 [[gnu::noinline]] void on_arrival(std::size_t& received) { ++received; }
 [[gnu::noinline]] void end_of_sample() { asm volatile(""); }
 }
@@ -57,7 +63,7 @@ int main(int argc, char** argv) try {
   receiver.on_message(handler, [&received](const Message&) { on_arrival(received); });
   const Session session = must(sender.connect(server.address()));
   const Deadline deadline = after(std::chrono::minutes(5));
-  // Until all has arrived and been acknowledged, so that each sample starts from the same state.
+  // Polls until all has arrived and been acknowledged.
   const auto settle = [&] {
     bool flushed = false;
     must(session.flush(
@@ -72,17 +78,22 @@ int main(int argc, char** argv) try {
     }
   };
   settle();
-  const std::vector<OutgoingMessage> burst(32, {handler, payload});
-  for (int round = 0; round < rounds; ++round) {
+  // The messages follow each other with no flush, so the samples include whatever is done only now
+  // and then: signalled sends, acknowledgements and credits.
+  for (int round = 0; round < singles; ++round) {
     sent += counted_send(session) ? 1U : 0U;
     end_of_sample();
     while (received != sent && Clock::now() < deadline) {
-      sender.poll();
       std::this_thread::sleep_for(std::chrono::microseconds(200));
-      counted_poll(receiver);
-      end_of_sample();
+      for (const Worker* const worker : {&receiver, &sender}) {
+        counted_poll(*worker);
+        end_of_sample();
+      }
     }
-    settle();
+  }
+  settle();
+  const std::vector<OutgoingMessage> burst(32, {handler, payload});
+  for (int round = 0; round < bursts; ++round) {
     sent += counted_burst(session, burst) ? burst.size() : 0U;
     end_of_sample();
     settle();

@@ -59,14 +59,16 @@ class InlineWqe {
   /// The bytes that the WQE takes with a frame of `size` bytes.
   [[nodiscard]] std::size_t length(std::size_t size) const { return header_size_ + size; }
 
+  void set_signalled(bool signalled) {
+    control()[offsetof(mlx5_wqe_ctrl_seg, fm_ce_se)] =
+        signalled ? std::byte{MLX5_WQE_CTRL_CQ_UPDATE} : std::byte{0};
+  }
   /// Fills in the fields that depend on the frame and on the ring's block `at`. Returns the WQE.
-  const std::byte* finish(std::uint64_t at, std::size_t size, bool signalled) {
+  const std::byte* finish(std::uint64_t at, std::size_t size) {
     std::byte* const inline_length = frame() - sizeof(mlx5_wqe_inl_data_seg);
     const std::size_t segments = (length(size) + segment_size - 1) / segment_size;
     store(control() + index_offset, htobe16(static_cast<std::uint16_t>(at)));
     control()[segment_count_offset] = static_cast<std::byte>(segments);
-    control()[offsetof(mlx5_wqe_ctrl_seg, fm_ce_se)] =
-        signalled ? std::byte{MLX5_WQE_CTRL_CQ_UPDATE} : std::byte{0};
     store(inline_length, htobe32(static_cast<std::uint32_t>(size) | MLX5_INLINE_SEG));
     return control();
   }
