@@ -5,12 +5,12 @@
 namespace railyard {
 namespace {
 
-// Small slots go round this much of the ring while the reader keeps up, so that a lane of small
-// messages touches little memory. Longer ones are quicker in lines that have left the reader's
-// cache, and use the whole ring.
-constexpr std::size_t hot_size = 256 * kib;
-constexpr std::size_t small_slot_size = 128;
-// Past `hot_size`, how far the writer goes before it looks again for a chance to wrap.
+// While the reader keeps up, the writer wraps after this many slots of the size that it is sending,
+// so that a lane of small messages touches little memory. Longer slots are much quicker in lines
+// that have had time to leave the reader's cache.
+constexpr std::size_t slots_per_lap = 1024;
+constexpr std::size_t shortest_lap = 256 * kib;
+// Past `shortest_lap`, how far the writer goes before it looks again for a chance to wrap.
 constexpr std::size_t look_interval = 32 * kib;
 // Keeps a poll short.
 constexpr std::size_t max_fetch_size = 32 * kib;
@@ -27,9 +27,10 @@ void fetch(Bytes bytes) {
 MutableBytes RingWriter::make_room(std::byte* frame, std::size_t size) {
   const std::size_t slot_size = SharedRing::slot_size(size);
   auto offset = static_cast<std::size_t>(frame - ring_->first_frame());
-  const bool leaves_hot_part = offset + slot_size > hot_size && slot_size <= small_slot_size;
+  const std::size_t lap_size = std::max(shortest_lap, slots_per_lap * slot_size);
+  const bool wants_to_wrap = offset + slot_size > lap_size;
   // A look at the reader's line is a cache miss, so it is made only if it can change the answer.
-  if (leaves_hot_part || offset + slot_size > free_end()) {
+  if (wants_to_wrap || offset + slot_size > free_end()) {
     if (!learn_read_position(frame)) {
       return {frame, 0};
     }
@@ -37,7 +38,7 @@ MutableBytes RingWriter::make_room(std::byte* frame, std::size_t size) {
     const std::size_t free_at_start = std::max(read_position_, lap_start()) - lap_start();
     if (offset + slot_size > SharedRing::frames_end
             ? free_at_start >= round_up(slot_size, cache_line)
-            : leaves_hot_part && free_at_start >= hot_size / 2) {
+            : wants_to_wrap && free_at_start >= lap_size / 2) {
       publish(frame, SharedRing::wrap_marker);
       lap_.wrap();
       frame = ring_->first_frame();
@@ -45,7 +46,7 @@ MutableBytes RingWriter::make_room(std::byte* frame, std::size_t size) {
     }
   }
   const std::size_t end = std::min(
-      free_end(), std::max(hot_size, round_up(offset + slot_size + look_interval, cache_line)));
+      free_end(), std::max(shortest_lap, round_up(offset + slot_size + look_interval, cache_line)));
   if (offset + slot_size > end) {
     stalled_at_ = read_position_;
     return {frame, 0};

@@ -184,7 +184,7 @@ class RingWriter {
  private:
   /// Far enough ahead not to take away the line that the reader polls.
   static constexpr std::size_t prefetch_distance = 12 * cache_line;
-  static constexpr std::size_t max_prefetched_size = kib;
+  static constexpr std::size_t max_prefetched_size = 2 * kib;
 
   void publish(std::byte* frame, std::uint64_t size) {
     SharedRing::Slot& slot = SharedRing::slot_of(frame);

@@ -92,6 +92,8 @@ inline std::size_t Lane::poll(Deadline now) {
     work = deliver(now);
   } else if (reader_.filling()) [[unlikely]] {
     reader_.fetch_announced();
+  } else {
+    payloads_.prepare(ready_, ready_end_);
   }
   if (writer_.can_resume()) [[unlikely]] {
     writer_.resume();

@@ -258,7 +258,8 @@ TEST(SharedRing, SmallFramesStayNearTheStartAndLargeOnesDoNot) {
     }
     return offset;
   };
-  EXPECT_LT(furthest(100), 256 * kib);
+  EXPECT_LT(furthest(200), 256 * kib);
+  EXPECT_NEAR(static_cast<double>(furthest(kib)), mib, 64 * kib);
   EXPECT_GT(furthest(64 * kib), 3 * mib);
 }
 
