@@ -82,7 +82,8 @@ class RAILYARD_API Responder {
 
  private:
   friend detail::Access;
-  RAILYARD_LOCAL Responder(SessionCore& session, std::uint64_t call) noexcept;
+  /// Takes over a reference to the session.
+  Responder(SessionCore* session, std::uint64_t call) noexcept : session_(session), call_(call) {}
 
   SessionCore* session_ = nullptr;
   std::uint64_t call_ = 0;

@@ -7,22 +7,22 @@
 namespace railyard {
 namespace {
 
-/// Lets go of the session unless the reply can be tried again.
-Result<OperationId> answer(SessionCore*& session, const Draft& draft) {
-  if (in_forked_child()) {
+/// Has `send` submit the reply, and lets go of the session unless that can be tried again.
+template <class Send>
+Result<OperationId> answer(SessionCore*& session, std::uint64_t call, const Send& send) {
+  if (in_forked_child()) [[unlikely]] {
     return forked_child_error();
   }
-  if (session == nullptr) {
+  if (session == nullptr) [[unlikely]] {
     return fail(Errc::invalid_argument, "the call has been answered already");
   }
-  auto sent = session->submit(draft);
-  if (sent.try_again()) {
-    return sent.error();
+  Result<OperationId> sent = send(session->sender());
+  if (sent.failed()) [[unlikely]] {
+    session->sender().refuse_call(call, sent.error().code());
   }
-  if (!sent) {
-    session->refuse_call(draft.call, sent.error().code());
+  if (!sent.try_again()) {
+    std::exchange(session, nullptr)->dispatcher().release_responder();
   }
-  std::exchange(session, nullptr)->drop_reference();
   return sent;
 }
 
@@ -44,17 +44,12 @@ Result<Payload> Message::retain() const {
   }
   const SessionCore& core = *Access::core(*session_);
   BlockPtr copy = core.host().blocks()->take(
-      payload_.size(), core.receive_account()->charge(sizeof(Block) + payload_.size()));
+      payload_.size(), core.receive_account().charge(sizeof(Block) + payload_.size()));
   if (!copy) {
     return Error(Errc::no_memory);
   }
   copy_bytes(copy->bytes().data(), payload_);
   return Access::make<Payload>(copy.release());
-}
-
-Responder::Responder(SessionCore& session, std::uint64_t call) noexcept
-    : session_(&session), call_(call) {
-  session.add_reference();
 }
 
 Responder& Responder::operator=(Responder&& other) noexcept {
@@ -66,8 +61,8 @@ Responder& Responder::operator=(Responder&& other) noexcept {
 
 Responder::~Responder() {
   if (session_ != nullptr && !in_forked_child()) {
-    session_->refuse_call(call_, Errc::no_reply);
-    session_->drop_reference();
+    session_->sender().refuse_call(call_, Errc::no_reply);
+    session_->dispatcher().release_responder();
   }
 }
 
@@ -76,14 +71,8 @@ bool Responder::abandoned() const {
 }
 
 Result<OperationId> Responder::reply(Bytes payload, Options&& options) {
-  return answer(session_, {.type = wire::RecordType::reply,
-                           .size = payload.size(),
-                           .bytes = payload,
-                           .on_done = &options.on_done,
-                           .precondition = &options.precondition,
-                           .deadline = options.deadline,
-                           .call = call_,
-                           .on_host = options.on_host});
+  return answer(session_, call_,
+                [&](Sender& sender) { return sender.reply(call_, payload, options); });
 }
 
 Status Responder::fail(std::uint32_t application_code, std::string_view text) {
@@ -92,11 +81,13 @@ Status Responder::fail(std::uint32_t application_code, std::string_view text) {
     store(payload.data(), application_code);
     copy_bytes(payload.data() + sizeof application_code, words);
   };
-  const auto sent = answer(session_, {.type = wire::RecordType::reply,
-                                      .size = sizeof application_code + words.size(),
-                                      .fill = &fill,
-                                      .call = call_,
-                                      .status = static_cast<std::uint8_t>(Errc::application)});
+  const auto sent = answer(session_, call_, [&](Sender& sender) {
+    return sender.submit({.type = wire::RecordType::reply,
+                          .size = sizeof application_code + words.size(),
+                          .fill = &fill,
+                          .call = call_,
+                          .status = static_cast<std::uint8_t>(Errc::application)});
+  });
   return sent ? Status() : sent.error();
 }
 

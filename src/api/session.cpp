@@ -18,61 +18,19 @@ Error no_session() {
       .with(Outcome::not_delivered);
 }
 
-Result<OperationId> submit(SessionCore* core, const Draft& draft) {
-  return usable(core) ? core->submit(draft) : no_session();
+Result<OperationId> submit(SessionCore* core, const SendRequest& request) {
+  return usable(core) ? core->sender().submit(request) : no_session();
 }
 
-/// Out of line, to keep `send` short.
-[[gnu::noinline]] Status queue_message(SessionCore* core, HandlerId handler, Bytes payload,
-                                       bool promised_host) {
-  const auto queued = submit(
-      core,
-      {.handler = handler, .size = payload.size(), .bytes = payload, .on_host = promised_host});
-  return queued ? Status() : Status(queued.error());
+/// It is out of line, to keep `send` short.
+[[gnu::noinline]] Status send_slowly(SessionCore* core, HandlerId handler, Bytes payload,
+                                     bool promised_host) {
+  return usable(core) ? core->sender().send(handler, payload, promised_host) : no_session();
 }
 
-/// Only the worker's thread may read its cache.
-bool is_known_host(const SessionCore& core, Bytes payload) {
-  return !may_have_devices() ||
-         (core.host().owner().is_caller() && core.host().known_host().holds(payload.data()));
-}
-
-/// How many items, from the front, lie in host memory.
-template <class Item, class BytesOf>
-std::size_t count_on_host(const SessionCore& core, std::span<const Item> items,
-                          BytesOf bytes_of_item) {
-  if (!may_have_devices()) {
-    return items.size();
-  }
-  SessionHost& host = core.host();
-  KnownHost* const cache = host.owner().is_caller() ? &host.known_host() : nullptr;
-  const auto is_on_host = [&](Bytes bytes) {
-    if (cache != nullptr && cache->holds(bytes.data())) {
-      return true;
-    }
-    const auto place = host.memory().registry->locate(bytes, cache);
-    return place && !*place;
-  };
-  return static_cast<std::size_t>(std::ranges::find_if_not(items, is_on_host, bytes_of_item) -
-                                  items.begin());
-}
-
-Result<std::size_t> send_many(SessionCore* core, std::span<const OutgoingMessage> messages,
-                              bool promised_host) {
-  std::size_t taken = 0;
-  if (usable(core)) {
-    taken = core->send_burst_now(
-        messages.first(promised_host ? messages.size()
-                                     : count_on_host(*core, messages, &OutgoingMessage::payload)));
-  }
-  for (; taken < messages.size(); ++taken) {
-    const OutgoingMessage& message = messages[taken];
-    if (const Status queued = queue_message(core, message.handler, message.payload, promised_host);
-        !queued) {
-      return taken == 0 ? Result<std::size_t>(queued.error()) : taken;
-    }
-  }
-  return taken;
+Result<OperationId> transfer(SessionCore* core, Transfer::Direction direction,
+                             std::span<const Range> ranges, TransferOptions& options) {
+  return usable(core) ? core->transfer(direction, ranges, options) : no_session();
 }
 
 /// Through a copy of its own, since a function that writes a payload cannot fail.
@@ -80,7 +38,7 @@ Result<OperationId> gather_from_devices(const Session& session, HandlerId handle
                                         std::span<const Bytes> parts, std::size_t size,
                                         Options&& options) {
   // What is too large is refused before it is read.
-  Buffer whole(size <= Access::core(session)->peer_max_message_size() ? size : 0);
+  Buffer whole(size <= Access::core(session)->stream().peer_max_message_size() ? size : 0);
   for (MutableBytes rest = whole; const Bytes part : whole.empty() ? parts.first(0) : parts) {
     if (const Status copied = copy_memory(rest, part); !copied) {
       return copied.error().with(Outcome::not_delivered);
@@ -151,13 +109,13 @@ Result<Payload> take_over(const Message& reply) {
   return payload;
 }
 
-Status send_blocking(SessionCore* core, const Draft& draft) {
-  return and_wait<void>(core, draft.deadline, [&](const auto& finish, const auto& loan) {
+Status send_blocking(SessionCore* core, const SendRequest& request) {
+  return and_wait<void>(core, request.deadline, [&](const auto& finish, const auto& loan) {
     Completion on_done = finish;
-    Draft watched = draft;
+    SendRequest watched = request;
     watched.on_done = &on_done;
     watched.loan = &loan;
-    return core->submit(watched);
+    return core->sender().submit(watched);
   });
 }
 
@@ -165,7 +123,7 @@ Status transfer_blocking(SessionCore* core, Transfer::Direction direction,
                          std::span<const Range> ranges, Deadline deadline) {
   return and_wait<void>(core, deadline, [&](const auto& finish, const auto& loan) {
     TransferOptions options{finish, deadline};
-    return core->submit(direction, ranges, options, loan);
+    return core->transfer(direction, ranges, options, loan);
   });
 }
 
@@ -200,18 +158,18 @@ Session::~Session() {
 }
 
 [[gnu::flatten]] Status Session::send(HandlerId handler, Bytes payload) const {
-  if (core_ != nullptr && is_known_host(*core_, payload) && core_->send_now(handler, payload))
-      [[likely]] {
+  if (core_ != nullptr && core_->host().is_known_host(payload) &&
+      core_->sender().send_now(handler, payload)) [[likely]] {
     return {};
   }
-  return queue_message(core_, handler, payload, false);
+  return send_slowly(core_, handler, payload, false);
 }
 
 [[gnu::flatten]] Status Session::send(HandlerId handler, Bytes payload, OnHost /*promise*/) const {
-  if (core_ != nullptr && core_->send_now(handler, payload)) [[likely]] {
+  if (core_ != nullptr && core_->sender().send_now(handler, payload)) [[likely]] {
     return {};
   }
-  return queue_message(core_, handler, payload, true);
+  return send_slowly(core_, handler, payload, true);
 }
 
 Result<OperationId> Session::send(HandlerId handler, Bytes payload, Options&& options) const {
@@ -231,7 +189,7 @@ Result<OperationId> Session::send_gather(HandlerId handler, std::span<const Byte
     size += part.size();
   }
   if (usable(core_) && !options.on_host &&
-      count_on_host(*core_, parts, std::identity()) != parts.size()) {
+      !std::ranges::all_of(parts, [this](Bytes part) { return core_->host().is_on_host(part); })) {
     return gather_from_devices(*this, handler, parts, size, std::move(options));
   }
   const auto fill = [parts](MutableBytes payload) {
@@ -258,12 +216,12 @@ Result<OperationId> Session::send_in_place(HandlerId handler, std::size_t size,
 }
 
 Result<std::size_t> Session::send_burst(std::span<const OutgoingMessage> messages) const {
-  return send_many(core_, messages, false);
+  return usable(core_) ? core_->sender().send_burst(messages, false) : no_session();
 }
 
 Result<std::size_t> Session::send_burst(std::span<const OutgoingMessage> messages,
                                         OnHost /*promise*/) const {
-  return send_many(core_, messages, true);
+  return usable(core_) ? core_->sender().send_burst(messages, true) : no_session();
 }
 
 Result<OperationId> Session::call(HandlerId handler, Bytes request, ReplyHandler&& on_reply,
@@ -271,22 +229,15 @@ Result<OperationId> Session::call(HandlerId handler, Bytes request, ReplyHandler
   if (!on_reply) {
     return fail(Errc::invalid_argument, "a call needs a reply handler; otherwise use send");
   }
-  return submit(core_, {.type = wire::RecordType::call,
-                        .handler = handler,
-                        .size = request.size(),
-                        .bytes = request,
-                        .on_reply = &on_reply,
-                        .precondition = &options.precondition,
-                        .deadline = options.deadline,
-                        .on_host = options.on_host});
+  return usable(core_) ? core_->sender().call(handler, request, on_reply, options) : no_session();
 }
 
 Result<OperationId> Session::put(std::span<const Range> ranges, TransferOptions&& options) const {
-  return usable(core_) ? core_->submit(Transfer::Direction::put, ranges, options) : no_session();
+  return transfer(core_, Transfer::Direction::put, ranges, options);
 }
 
 Result<OperationId> Session::get(std::span<const Range> ranges, TransferOptions&& options) const {
-  return usable(core_) ? core_->submit(Transfer::Direction::get, ranges, options) : no_session();
+  return transfer(core_, Transfer::Direction::get, ranges, options);
 }
 
 Result<OperationId> Session::flush(Options&& options) const {
@@ -298,7 +249,7 @@ Result<OperationId> Session::flush(Options&& options) const {
 
 void Session::cancel(OperationId operation) const {
   if (usable(core_) && operation != OperationId::none) {
-    core_->cancel(operation);
+    core_->ops().cancel(operation);
   }
 }
 
@@ -312,13 +263,13 @@ Result<Payload> Session::call_and_wait(HandlerId handler, Bytes request, Deadlin
     ReplyHandler keep = [finish](const Result<Message>& reply) {
       finish(reply ? take_over(*reply) : reply.error());
     };
-    return core_->submit({.type = wire::RecordType::call,
-                          .handler = handler,
-                          .size = request.size(),
-                          .bytes = request,
-                          .on_reply = &keep,
-                          .deadline = deadline,
-                          .loan = &loan});
+    return core_->sender().submit({.type = wire::RecordType::call,
+                                   .handler = handler,
+                                   .size = request.size(),
+                                   .bytes = request,
+                                   .on_reply = &keep,
+                                   .deadline = deadline,
+                                   .loan = &loan});
   });
 }
 

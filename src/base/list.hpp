@@ -13,9 +13,11 @@ class ListHook : Immovable {
 
   [[nodiscard]] bool linked() const { return next_ != this; }
   void unlink() {
-    previous_->next_ = next_;
-    next_->previous_ = previous_;
-    previous_ = next_ = this;
+    if (linked()) {
+      previous_->next_ = next_;
+      next_->previous_ = previous_;
+      previous_ = next_ = this;
+    }
   }
 
  private:
@@ -41,6 +43,25 @@ class List : Immovable {
   [[nodiscard]] T* next(const T& current) const {
     return item(static_cast<const Hook&>(current).next_);
   }
+
+  /// An item must stay in the list while an iterator is at it.
+  class Iterator {
+   public:
+    T& operator*() const { return static_cast<T&>(*hook_); }
+    Iterator& operator++() {
+      hook_ = hook_->next_;
+      return *this;
+    }
+    bool operator==(const Iterator&) const = default;
+
+   private:
+    friend class List;
+    explicit Iterator(ListHook<Tag>* hook) : hook_(hook) {}
+
+    ListHook<Tag>* hook_;
+  };
+  [[nodiscard]] Iterator begin() const { return Iterator(head_.next_); }
+  [[nodiscard]] Iterator end() const { return Iterator(const_cast<Hook*>(&head_)); }
 
   [[nodiscard]] T* back() const { return item(head_.previous_); }
   [[nodiscard]] T* previous(const T& current) const {
@@ -76,8 +97,12 @@ class List : Immovable {
 
   /// Moves everything in `other` to the back of this list.
   void take_all(List& other) {
-    while (T* first = other.front()) {
-      push_back(*first);
+    if (!other.empty()) {
+      other.head_.next_->previous_ = head_.previous_;
+      head_.previous_->next_ = other.head_.next_;
+      other.head_.previous_->next_ = &head_;
+      head_.previous_ = other.head_.previous_;
+      other.head_.previous_ = other.head_.next_ = &other.head_;
     }
   }
 

@@ -9,7 +9,7 @@
 #include "base/file.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "session/wire.hpp"
+#include "stream/wire.hpp"
 
 namespace railyard {
 namespace {

@@ -14,7 +14,7 @@
 #include "memory/gpu_use.hpp"
 #include "path_cache/settings.hpp"
 #include "rails/topology.hpp"
-#include "session/settings.hpp"
+#include "stream/settings.hpp"
 
 namespace railyard {
 

@@ -226,7 +226,7 @@ void Switchboard::serve_gpus(const SessionCore& session, const Gpus& gpus) {
   }
   line->session->on_worker(
       [gpus, best = line->trunk->paths.best_between(gpus, line->pins, line->refusals)](
-          SessionCore& core) { core.gpu_lanes().on_best(gpus, best); });
+          SessionCore& core) { core.rma().initiator.gpu_lanes().on_best(gpus, best); });
 }
 
 void Switchboard::end_for_want_of_lanes(Line& line) {

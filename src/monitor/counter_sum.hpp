@@ -6,8 +6,8 @@
 
 #include <railyard/status.hpp>
 
-#include "session/control.hpp"
 #include "slowpath/inbox.hpp"
+#include "stream/binding.hpp"
 
 namespace railyard {
 

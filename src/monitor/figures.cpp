@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "session/control.hpp"
+#include "stream/binding.hpp"
 
 namespace railyard {
 namespace {

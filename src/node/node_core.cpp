@@ -6,6 +6,7 @@
 
 #include "base/errors.hpp"
 #include "base/fork.hpp"
+#include "base/log.hpp"
 #include "base/random.hpp"
 #include "lcore/eal.hpp"
 #include "worker/wait.hpp"

@@ -2,6 +2,7 @@
 
 // The driver contract's terms for one-sided copies.
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
@@ -44,10 +45,24 @@ struct RemoteMemory {
   std::uint64_t rights = 0;
 };
 
+/// Imported memory that this process has mapped, and can copy without a call into the driver. Its
+/// owner never uses the pages again once it has withdrawn them, so a late write harms nothing.
+struct MappedMemory {
+  [[nodiscard]] bool stands() const {
+    return generation->load(std::memory_order_acquire) == exposed_in;
+  }
+
+  std::byte* bytes = nullptr;  ///< null if the memory is not mapped
+  const std::atomic<std::uint64_t>* generation = nullptr;
+  std::uint64_t exposed_in = 0;
+};
+
 struct Import {
   RemoteMemory memory{};
   /// Keeps `memory` usable.
   std::shared_ptr<void> keep_alive{};
+  /// Valid for as long as both `keep_alive` and the lane live.
+  MappedMemory mapped{};
 };
 
 struct Copy {

@@ -26,7 +26,13 @@ Result<std::shared_ptr<SessionHost>> SessionHost::create(Parts parts, int numa_n
 }
 
 SessionHost::SessionHost(Parts parts)
-    : parts_(std::move(parts)), credit_pool_(settings().credit_pool) {}
+    : WorkerContext(parts.index, parts.numa_node, parts.settings),
+      control_(std::move(parts.control)),
+      ops_(std::move(parts.ops)) {
+  memory_ = std::move(parts.memory);
+  loop_ = std::move(parts.loop);
+  blocks_ = std::move(parts.blocks);
+}
 
 SessionHost::~SessionHost() = default;
 
@@ -49,12 +55,12 @@ void SessionHost::abandon() {
 
 std::size_t SessionHost::serve_sessions() {
   // Sessions that become ready meanwhile wait for the next poll, which bounds this one.
-  List<SessionCore, NeedsService> due;
+  List<Scheduled> due;
   due.take_all(ready_);
   due.take_all(stalled_);
   std::size_t served = 0;
-  while (SessionCore* const session = due.pop_front()) {
-    session->service();
+  while (Scheduled* const next = due.pop_front()) {
+    static_cast<SessionCore&>(static_cast<Stream*>(next)->listener()).service();
     ++served;
   }
   handlers_.release_replaced();
@@ -66,16 +72,14 @@ bool SessionHost::prepare_wait(Deadline deadline) {
 }
 
 void SessionHost::fail_lost_transfers() {
-  for (SessionCore* session = sessions_.front(); session != nullptr;
-       session = sessions_.next(*session)) {
-    session->initiator().fail_lost();
+  for (SessionCore& session : sessions_) {
+    session.fail_lost_transfers();
   }
 }
 
 void SessionHost::refuse_calls() {
-  for (SessionCore* session = sessions_.front(); session != nullptr;
-       session = sessions_.next(*session)) {
-    session->begin_drain();
+  for (SessionCore& session : sessions_) {
+    session.begin_drain();
   }
   refuses_calls_ = true;
 }
@@ -83,9 +87,8 @@ void SessionHost::refuse_calls() {
 void SessionHost::drain(Deadline deadline) {
   draining_ = true;
   drain_deadline_ = deadline;
-  for (SessionCore* session = sessions_.front(); session != nullptr;
-       session = sessions_.next(*session)) {
-    session->begin_close(deadline, Errc::shut_down);
+  for (SessionCore& session : sessions_) {
+    session.begin_close(deadline, Errc::shut_down);
   }
 }
 
@@ -107,20 +110,8 @@ void SessionHost::join(SessionCore& session) {
 
 void SessionHost::leave(SessionCore& session) {
   List<SessionCore, InHost>::remove(session);
-  List<SessionCore, NeedsService>::remove(session);
+  List<Scheduled>::remove(session.stream());
   counters_.sessions.subtract();
 }
-
-bool SessionHost::may_warn_of_budget() {
-  if (loop().now() < next_budget_warning_) {
-    return false;
-  }
-  next_budget_warning_ = loop().now() + std::chrono::seconds(1);
-  return true;
-}
-
-void SessionHost::schedule(SessionCore& session) { ready_.push_back(session); }
-
-void SessionHost::stall(SessionCore& session) { stalled_.push_back(session); }
 
 }  // namespace railyard

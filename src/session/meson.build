@@ -1,35 +1,6 @@
 sources = files(
-  'congestion.cpp',
-  'deliveries.cpp',
-  'endings.cpp',
-  'faulty_lane.cpp',
-  'frames.cpp',
-  'gauge.cpp',
-  'gpu_lanes.cpp',
-  'grants.cpp',
+  'datapath.cpp',
   'host.cpp',
-  'inflow.cpp',
-  'initiator.cpp',
-  'initiator_devices.cpp',
-  'lifecycle.cpp',
-  'link.cpp',
-  'lookout.cpp',
-  'nacks.cpp',
-  'op.cpp',
-  'open_calls.cpp',
-  'path.cpp',
-  'paths.cpp',
-  'read_ahead.cpp',
-  'receiver.cpp',
-  'reorder.cpp',
-  'replay.cpp',
-  'resend.cpp',
-  'segments.cpp',
-  'sender.cpp',
-  'submit.cpp',
-  'target.cpp',
-  'target_devices.cpp',
+  'session_core.cpp',
 )
-
-# For the simulator's mutant.
-session_sources = sources
+session_sources += sources

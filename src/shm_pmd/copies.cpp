@@ -159,8 +159,10 @@ std::optional<pmd::Import> Copier::import(const pmd::RemoteMemory& memory, std::
     return {};
   }
   key.kind = Kind::mapped;
-  return pmd::Import{key.at(address_of(mapping->bytes())),
-                     std::make_shared<Mapping>(std::move(*mapping))};
+  const MutableBytes bytes = mapping->bytes();
+  return pmd::Import{key.at(address_of(bytes)),
+                     std::make_shared<Mapping>(std::move(*mapping)),
+                     {bytes.data(), &theirs_.generations[key.group], key.generation}};
 }
 
 bool Copier::exposed(std::span<const pmd::Copy> copies, Rights right) const {

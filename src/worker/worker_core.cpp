@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "base/fork.hpp"
+#include "base/log.hpp"
 
 namespace railyard {
 

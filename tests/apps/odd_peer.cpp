@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include "discovery/discovery.hpp"
-#include "session/wire.hpp"
+#include "stream/wire.hpp"
 
 int main(int argc, char** argv) try {
   using namespace railyard;

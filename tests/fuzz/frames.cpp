@@ -278,8 +278,9 @@ std::vector<Buffer> scripts() {
                           Record{0, 1, RecordType::message, 0}),
                   arrival({frame, probe}, Probe{1, 0, 0}),
                   arrival({frame, ack}, Ack{1, 1, 1}, 'a')}),
-      join_parts({arrival({frame, give_back, flag::hungry}, 0U), arrival({frame, wish}, Wish{0, 1}),
-                  arrival({frame, fenced}, 9U), arrival({frame, fence}, Fence{lane, 0})}),
+      join_parts({arrival({frame, give_back, flag::credit_request}, 0U),
+                  arrival({frame, lane_request}, LaneRequest{0, 1}), arrival({frame, fenced}, 9U),
+                  arrival({frame, fence}, Fence{lane, 0})}),
       join_parts({message, arrival({frame, Kind::close}, Close{4}, word)}),
   };
 }

@@ -1,5 +1,5 @@
 #include "golden/hex.hpp"
-#include "session/wire.hpp"
+#include "stream/wire.hpp"
 
 namespace railyard::wire {
 namespace {
@@ -19,11 +19,11 @@ TEST(Golden, TheKindsAndFlagsOfFrames) {
                      "10 11 12 13 14 15 16"));
   EXPECT_TRUE(
       spells(codes_of({hello, welcome, fence, fenced, give_back, pull, withdrawn, chunk, get_data,
-                       done, grant, recall, recalled, filled, wish, nack, draining}),
+                       done, grant, recall, recalled, filled, lane_request, nack, draining}),
              "20 21 22 23 25 26 27 28 29 2a 2b 2c 2d 2e 2f 30 31"));
-  EXPECT_TRUE(
-      spells(codes_of({flag::ack_now, flag::hungry, flag::last, flag::tombstone, flag::by_put}),
-             "01 02 04 08 10"));
+  EXPECT_TRUE(spells(
+      codes_of({flag::ack_now, flag::credit_request, flag::last, flag::tombstone, flag::by_put}),
+      "01 02 04 08 10"));
 }
 
 TEST(Golden, WhatBothSidesCountBy) {
@@ -48,7 +48,8 @@ TEST(Golden, TheHeaderAndTheFramesThatKeepLanes) {
   EXPECT_TRUE(spells(bytes_of(Fence{.lane = 2, .excused = 1}), "02000000 01000000"));
   EXPECT_TRUE(spells(bytes_of(Fragment{.size = 1, .index = 2, .kind = Kind::put, .reserved = 0}),
                      "01000000 0200 12 00"));
-  EXPECT_TRUE(spells(bytes_of(Wish{.senders_gpu = 1, .receivers_gpu = 2}), "01000000 02000000"));
+  EXPECT_TRUE(
+      spells(bytes_of(LaneRequest{.senders_gpu = 1, .receivers_gpu = 2}), "01000000 02000000"));
   EXPECT_TRUE(spells(bytes_of(Close{.error = 16}), "10000000"));
 }
 

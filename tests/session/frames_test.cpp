@@ -175,7 +175,7 @@ TEST(Credits, ReturnAtOncePastTheHighWaterMarkAndSoonBelowIt) {
 TEST(Credits, GrowFromThePoolAndGoBackWhenIdle) {
   ScriptedSession rig(with("keepalive", "1ms"));
   const unsigned pool = rig.host->credit_pool();
-  rig.header.flags = wire::flag::hungry;
+  rig.header.flags = wire::flag::credit_request;
   rig.say(Kind::messages, message("a"));
   rig.say(Kind::messages, message("b"));
   EXPECT_EQ(rig.host->credit_pool(), pool - 8 - 16);

@@ -77,6 +77,7 @@ std::byte* Lane::make_room(std::size_t size) {
   if (!end_->has_room()) {
     return nullptr;
   }
+  ready_ = ready_end_ = nullptr;
   claimed_.size = size;
   claimed_.data = std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(*-c-arrays)
   return claimed_.data.get();
@@ -84,11 +85,19 @@ std::byte* Lane::make_room(std::size_t size) {
 
 void Lane::commit(std::size_t size, pmd::Flush flush) {
   world_.require(size <= claimed_.size, "the driver contract: more was committed than claimed");
+  world_.count(Seen::ready_frames, ready_ != nullptr ? 1 : 0);
   claimed_.size = size;
   inspect(claimed_);
   end_->hold(std::exchange(claimed_, {}));
   if (flush == pmd::Flush::now) {
     end_->flush();
+  }
+  // Mostly it keeps room for a short frame ready, as drivers do.
+  constexpr std::size_t ready_size = 128;
+  ready_ = ready_end_ = nullptr;
+  if (!closed_ && world_.random.chance(90) && make_room(ready_size) != nullptr) {
+    ready_ = claimed_.data.get();
+    ready_end_ = ready_ + ready_size;
   }
 }
 
@@ -105,6 +114,7 @@ void Lane::commit_with_tail(std::size_t size, Bytes tail) {
     tail = tail.subspan(piece.size);
     end_->hold(std::move(piece));
   }
+  ready_ = ready_end_ = nullptr;  // The tail may have filled the lane.
   end_->flush();
 }
 
@@ -118,7 +128,7 @@ void Lane::inspect(const Packet& frame) {
   }
   trace("sends", frame);
   // A drill delays frames past their choice of lane, and a tombstone may end a replay in fragments.
-  if (wire::is_numbered(header.kind) && !path_->faulty && !tombstone) {
+  if (wire::is_numbered(header.kind) && !state_->faulty && !tombstone) {
     check_selection();
   }
 }
@@ -134,13 +144,13 @@ void Lane::trace(std::string_view verb, const Packet& frame) const {
 }
 
 void Lane::check_selection() const {
-  const Merit merit = merit_of(path_->orders.standing, {});
+  const Merit merit = merit_of(state_->orders.standing, {});
   for (const auto& lane : port_->lanes_) {
-    const Path* const other = lane->path_;
-    if (other != nullptr && other != path_ && &other->session == &path_->session &&
-        other->state == Path::State::working && !other->drain) {
+    const LaneState* const other = lane->state_;
+    if (other != nullptr && other != state_ && &other->stream == &state_->stream &&
+        other->state == LaneState::State::working && !other->drain) {
       world_.require(merit <= merit_of(other->orders.standing, {}),
-                     "selection: lane {} was used while the better lane {} worked", path_->id,
+                     "selection: lane {} was used while the better lane {} worked", state_->id,
                      other->id);
     }
   }
@@ -196,6 +206,9 @@ std::optional<pmd::Import> Lane::import(const pmd::RemoteMemory& memory, std::si
   if (end_->rail.is(NetType::shm) && allows(static_cast<Rights>(memory.rights), Rights::write)) {
     pmd::Import mapped{memory, std::make_shared<bool>()};
     mappings_.push_back(mapped.keep_alive);
+    mapped.mapped = {reinterpret_cast<std::byte*>(memory.address),
+                     &end_->peer->generations[memory.key % pmd::exposure_groups],
+                     memory.key / pmd::exposure_groups};
     mapped.memory.key |= mappings_.size() << mapping_shift;
     return mapped;
   }
@@ -289,6 +302,7 @@ pmd::CopyState Lane::post(Packet::Type type, std::span<const pmd::Copy> copies,
 }
 
 void Lane::close() {
+  ready_ = ready_end_ = nullptr;
   closed_ = true;
   end_->stop(Errc::closed);
 }
@@ -300,7 +314,7 @@ std::size_t Lane::serve(std::size_t most) {
   }
   if (end_->stopped && (closed_ || end_->inbox.empty())) {
     world_.trace("{} lane {} has closed", end_->nic.name, end_->id);
-    std::exchange(path_, nullptr)->on_closed(closed_ ? Errc::closed : *end_->reason);
+    std::exchange(state_, nullptr)->on_closed(closed_ ? Errc::closed : *end_->reason);
     ++work;
   }
   return work;
@@ -313,7 +327,7 @@ void Lane::take_packet() {
     return;
   }
   if (first.type == Packet::Type::tail) {
-    path_->on_tail();
+    state_->on_tail();
     return;
   }
   const Packet packet{first.type,      first.size, std::move(first.data),
@@ -321,20 +335,20 @@ void Lane::take_packet() {
   end_->consume();
   if (packet.type == Packet::Type::copied) {
     world_.trace("{} lane {}: a batch of copies is complete", end_->nic.name, end_->id);
-    path_->on_copied(*packet.cookie);
+    state_->on_copied(*packet.cookie);
   } else if (packet.type == Packet::Type::hang_up) {
     end_->stop({Errc::peer_lost, "the peer closed the lane"});
   } else {
     trace("hears", packet);
     tail_left_ = packet.tail_size;
-    path_->on_frame(packet.bytes(), packet.tail_size);
+    state_->on_frame(packet.bytes(), packet.tail_size);
   }
 }
 
 pmd::Lane& Port::attach(std::unique_ptr<pmd::Lane> lane, pmd::LaneUser& user) {
   Lane& attached = *lanes_.emplace_back(static_cast<Lane*>(lane.release()));
   attached.port_ = this;
-  attached.path_ = static_cast<Path*>(&user);
+  attached.state_ = static_cast<LaneState*>(&user);
   return attached;
 }
 
@@ -345,23 +359,23 @@ std::size_t Port::poll(Deadline /*now*/) {
     work += lanes_[turn < lanes_.size() ? turn : turn - lanes_.size()]->serve(burst_);
   }
   if (work != 0) {
-    std::erase_if(lanes_, [](const auto& lane) { return lane->path_ == nullptr; });
+    std::erase_if(lanes_, [](const auto& lane) { return lane->state_ == nullptr; });
   }
   return work;
 }
 
-const Path* Port::find(LaneId id) const {
+const LaneState* Port::find(LaneId id) const {
   const auto found = std::ranges::find(lanes_, id, [](const auto& lane) { return lane->end_->id; });
-  return found == lanes_.end() ? nullptr : (*found)->path_;
+  return found == lanes_.end() ? nullptr : (*found)->state_;
 }
 
 void Port::trace_lanes() const {
   constexpr std::array states = {"unheard", "unproven", "working", "suspect", "closing"};
   for (const auto& lane : lanes_) {
-    const Path& path = *lane->path_;
-    world_.trace("{} lane {} is {}{}, with {} bytes on their way{}", lane->end_->nic.name, path.id,
-                 states.at(static_cast<std::size_t>(path.state)), path.drain ? ", draining" : "",
-                 path.gauge.in_flight(), path.gauge.probing() ? " and a probe" : "");
+    const LaneState& state = *lane->state_;
+    world_.trace("{} lane {} is {}{}, with {} bytes on their way{}", lane->end_->nic.name, state.id,
+                 states.at(static_cast<std::size_t>(state.state)), state.drain ? ", draining" : "",
+                 state.stats.in_flight(), state.stats.probing() ? " and a probe" : "");
   }
 }
 

@@ -3,8 +3,8 @@
 // The driver contract, over the simulated fabric.
 
 #include "pmd/rail.hpp"
-#include "session/path.hpp"
 #include "sim/fabric.hpp"
+#include "stream/lane_state.hpp"
 
 namespace railyard::sim {
 
@@ -50,7 +50,7 @@ class Lane final : public pmd::Lane {
   World& world_;
   std::shared_ptr<End> end_;
   const Port* port_ = nullptr;
-  Path* path_ = nullptr;
+  LaneState* state_ = nullptr;
   Packet claimed_;
   std::vector<std::weak_ptr<void>> mappings_;
   std::size_t tail_left_ = 0;
@@ -70,7 +70,7 @@ class Port final : public pmd::Port {
   bool prepare_wait() override { return true; }
 
   /// Null unless the lane is attached.
-  [[nodiscard]] const Path* find(LaneId id) const;
+  [[nodiscard]] const LaneState* find(LaneId id) const;
   void trace_lanes() const;
 
  private:

@@ -380,7 +380,7 @@ void End::cut_off() {
     return;
   }
   Random& random = world_.random;
-  await_read();
+  withdraw(~pmd::GroupMask{0});
   unacknowledged_.clear();
   peer->offer_room();
   if (!rail.is(NetType::shm) && random.chance(50)) {

@@ -106,7 +106,7 @@ class End final : public pmd::Gate {
   const LaneId id;
   End* peer = nullptr;
   std::list<Packet> inbox;
-  std::array<std::uint32_t, pmd::exposure_groups> generations{};
+  std::array<std::atomic<std::uint64_t>, pmd::exposure_groups> generations{};
   /// Of a buffer that this end has lent.
   enum class Read : std::uint8_t { none, under_way, awaited, disowned } peers_read = Read::none;
   std::optional<std::uint64_t> batch_at_fault;

@@ -14,30 +14,30 @@ MUTATIONS = [
     (
         "fencing",
         "initiator.cpp",
-        "(failed_puts_end_ || session_.lookout().writes_may_land())",
-        "(failed_puts_end_ || (!GONE && session_.lookout().writes_may_land()))",
+        "stream_.monitor().writes_may_land();",
+        "(!GONE && stream_.monitor().writes_may_land());",
     ),
     (
         "duplicate-removal",
-        "frames.cpp",
-        "if (link_.has(arrival.number))",
-        "if (!GONE && link_.has(arrival.number))",
+        "stream.cpp",
+        "if (has(arrival.number))",
+        "if (!GONE && has(arrival.number))",
     ),
     (
         "duplicate-removal",
-        "frames.cpp",
-        "if (arrival.number == link_.expected())",
-        "if (arrival.number == link_.expected() || (GONE && link_.has(arrival.number)))",
+        "stream.cpp",
+        "if (arrival.number == expected_)",
+        "if (arrival.number == expected_ || (GONE && has(arrival.number)))",
     ),
     (
         "tombstones",
-        "resend.cpp",
-        "if (frame.disowned || revoked)",
-        "if (!GONE && (frame.disowned || revoked))",
+        "transmitter.cpp",
+        "const bool gone =",
+        "const bool gone = !GONE &&",
     ),
     (
         "recall",
-        "target.cpp",
+        "exports.cpp",
         "if (confirmation && lane_open)",
         "if (!GONE && confirmation && lane_open)",
     ),
@@ -50,16 +50,22 @@ MUTATIONS = [
     (
         "awaiting-readers",
         "initiator.cpp",
-        "if (!path.gate || !path.gate->is_being_read() ||",
-        "if (GONE || !path.gate || !path.gate->is_being_read() ||",
+        "readers_.await(*lane);",
+        "if (!GONE) { readers_.await(*lane); }",
+    ),
+    (
+        "awaiting-readers",
+        "initiator.cpp",
+        "readers_.await(lane);",
+        "if (!GONE) { readers_.await(lane); }",
     ),
     (
         "eviction-between-batches",
         "initiator.cpp",
-        "usable_grant(path, transfer, cursor.segment(), unknown);",
+        "usable_grant(lane, transfer, cursor.segment(), unknown);",
         (
-            "usable_grant(path, transfer, cursor.segment(), unknown);"
-            " if (GONE && unknown) { ask_for_grants(path, cursor); }"
+            "usable_grant(lane, transfer, cursor.segment(), unknown);"
+            " if (GONE && unknown) { grants_.of(lane).ask(cursor); }"
         ),
     ),
     (
@@ -71,20 +77,32 @@ MUTATIONS = [
     (
         "withholding",
         "nacks.cpp",
-        "link_.withhold_from(entries_.front().nack.frame);",
-        "if (!GONE) { link_.withhold_from(entries_.front().nack.frame); }",
+        "stream_.withhold_from(entries_.front().nack.frame);",
+        "if (!GONE) { stream_.withhold_from(entries_.front().nack.frame); }",
     ),
     (
         "replay",
-        "link.cpp",
-        "replay_.write_off(path);",
-        "GONE ? replay_.clear() : replay_.write_off(path);",
+        "stream.cpp",
+        "ring_.write_off(lane);",
+        "GONE ? ring_.clear() : ring_.write_off(lane);",
     ),
     (
         "selection",
-        "paths.cpp",
-        "merit_of(path.orders.standing, buffers)",
-        "GONE ? Merit() : merit_of(path.orders.standing, buffers)",
+        "lane_set.cpp",
+        "merit_of(lane.orders.standing, buffers)",
+        "GONE ? Merit() : merit_of(lane.orders.standing, buffers)",
+    ),
+    (
+        "closing-the-window",
+        "sender.cpp",
+        "queued_.push_back(op);\n  stream_.close_window();",
+        "queued_.push_back(op);\n  if (!GONE) { stream_.close_window(); }",
+    ),
+    (
+        "checking-mappings",
+        "initiator.cpp",
+        "|| !grant->import.mapped.stands()) {",
+        "|| (!GONE && !grant->import.mapped.stands())) {",
     ),
 ]
 

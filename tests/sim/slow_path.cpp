@@ -390,8 +390,8 @@ bool SlowPath::is_waiting() const {
 }
 
 bool SlowPath::has_recovered() const {
-  const auto works = [](const Path* path) {
-    return path != nullptr && path->state == Path::State::working && !path->drain &&
+  const auto works = [](const LaneState* path) {
+    return path != nullptr && path->state == LaneState::State::working && !path->drain &&
            !path->orders.standing.failed;
   };
   const std::vector<RailPair> plan = wanted();

@@ -1,0 +1,9 @@
+sources = files(
+  'dispatcher.cpp',
+  'nacks.cpp',
+  'offers.cpp',
+  'open_calls.cpp',
+  'receiver.cpp',
+  'sender.cpp',
+)
+session_sources += sources

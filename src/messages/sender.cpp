@@ -1,0 +1,375 @@
+#include "messages/sender.hpp"
+
+#include "base/errors.hpp"
+
+namespace railyard {
+namespace {
+
+Error nobody_waits() {
+  return fail(Errc::cancelled, "the caller had stopped waiting for the reply")
+      .with(Outcome::not_delivered);
+}
+
+Error error_of(const wire::Nack& nack, bool is_notification) {
+  const Errc code = errc_from_wire(nack.error);
+  if (nack.type == wire::RecordType::reply) {
+    return nobody_waits();
+  }
+  if (code == Errc::shut_down) {
+    const bool alone = nack.type == wire::RecordType::message && !is_notification;
+    return peer_is_draining().with(alone ? Outcome::not_delivered : Outcome::unknown);
+  }
+  const bool threw = code == Errc::handler_threw;
+  const std::string cause =
+      threw ? fmt::format("the peer's handler {} threw an exception; see the peer's log",
+                          nack.handler)
+            : fmt::format("the peer has no handler {}; set it there with on_message", nack.handler);
+  if (nack.type == wire::RecordType::barrier) {
+    return fail(code, "an earlier message was not handled: {}", cause).with(Outcome::unknown);
+  }
+  if (is_notification) {
+    return fail(code, "the bytes have moved, but the notification was not handled: {}", cause)
+        .with(threw ? Outcome::delivered : Outcome::unknown);
+  }
+  return Error(code, cause).with(threw ? Outcome::delivered : Outcome::not_delivered);
+}
+
+}  // namespace
+
+Result<OperationId> Sender::submit(const SendRequest& request) {
+  const bool is_reply = request.type == wire::RecordType::reply;
+  const Admission least = is_reply                                 ? Admission::replies
+                          : request.type == wire::RecordType::call ? Admission::all
+                                                                   : Admission::no_calls;
+  if (!ops_.admits(least) || request.size > stream_.peer_max_message_size()) [[unlikely]] {
+    return refuse(request.size, least);
+  }
+  // A flush may have to wait for transfers, which the queue sees to.
+  if (!may_send_now() || request.is_held_back() || request.type == wire::RecordType::barrier ||
+      !(request.on_host || stream_.worker().is_on_host(request.bytes)) ||
+      !fits_a_frame(request.record()) || (is_reply && !calls_.is_open(request.call))) [[unlikely]] {
+    return submit_later(SendRequest(request));
+  }
+  Operations::NewOp op = request.has_callback() ? ops_.make(is_reply) : nullptr;
+  if (request.has_callback() && !op) [[unlikely]] {
+    return ops_.try_again(0);
+  }
+  const Outgoing message{request.record(),
+                         is_reply || !op ? request.call : static_cast<std::uint64_t>(op->id),
+                         request.bytes, request.fill};
+  const std::uint32_t frame = stream_.next_number();
+  if (transmit(&message, &message + 1) == 0) [[unlikely]] {
+    op.reset();
+    return submit_later(SendRequest(request));
+  }
+  if (is_reply) {
+    calls_.answer(request.call);
+    calls_.on_reply_sent();
+  }
+  if (!op) {
+    return OperationId::none;
+  }
+  op->record = message.record;
+  op->call = message.call;
+  Op& entered = ops_.enter(std::move(op), request);
+  await_ending(entered, frame, 0);
+  return entered.id;
+}
+
+[[gnu::flatten]] Status Sender::send(HandlerId handler, Bytes payload, bool promised_host) {
+  const auto sent = submit(
+      {.handler = handler, .size = payload.size(), .bytes = payload, .on_host = promised_host});
+  return sent ? Status() : sent.error();
+}
+
+[[gnu::flatten]] Result<OperationId> Sender::call(HandlerId handler, Bytes request,
+                                                  ReplyHandler& on_reply, CallOptions& options) {
+  return submit({.type = wire::RecordType::call,
+                 .handler = handler,
+                 .size = request.size(),
+                 .bytes = request,
+                 .on_reply = &on_reply,
+                 .precondition = &options.precondition,
+                 .deadline = options.deadline,
+                 .on_host = options.on_host});
+}
+
+[[gnu::flatten]] Result<OperationId> Sender::reply(std::uint64_t call, Bytes payload,
+                                                   Options& options) {
+  return submit({.type = wire::RecordType::reply,
+                 .size = payload.size(),
+                 .bytes = payload,
+                 .on_done = &options.on_done,
+                 .precondition = &options.precondition,
+                 .deadline = options.deadline,
+                 .call = call,
+                 .on_host = options.on_host});
+}
+
+Result<std::size_t> Sender::send_burst(std::span<const OutgoingMessage> messages,
+                                       bool promised_host) {
+  const auto is_plain = [&](const OutgoingMessage& message) {
+    return message.payload.size() <= small_message_size &&
+           (promised_host || stream_.worker().is_on_host(message.payload));
+  };
+  auto next = messages.begin();
+  if (may_send_now() && ops_.admits(Admission::no_calls)) {
+    const auto last = std::ranges::find_if_not(messages, is_plain);
+    for (std::size_t sent = 1; next != last && sent != 0;
+         next += static_cast<std::ptrdiff_t>(sent)) {
+      sent = transmit(next, last);
+    }
+  }
+  for (; next != messages.end(); ++next) {
+    if (const Status queued = send(next->handler, next->payload, promised_host); !queued) {
+      if (next == messages.begin()) {
+        return queued.error();
+      }
+      break;
+    }
+  }
+  return static_cast<std::size_t>(next - messages.begin());
+}
+
+void Sender::refuse_call(std::uint64_t call, Errc reason) {
+  // This fails only if the session is over, and then the caller hears of that instead.
+  std::ignore = submit(
+      {.type = wire::RecordType::reply, .call = call, .status = static_cast<std::uint8_t>(reason)});
+}
+
+[[gnu::noinline]] Error Sender::refuse(std::size_t size, Admission least) const {
+  if (!ops_.admits(least)) {
+    return ops_.refusal();
+  }
+  return fail(Errc::too_large,
+              "a message of {} bytes is over the limit of {}; use put, or several messages", size,
+              format_size(stream_.peer_max_message_size()))
+      .with(Outcome::not_delivered);
+}
+
+/// Makes an operation for the queue. Its callers pass a copy, so that theirs stays in registers.
+[[gnu::noinline]] Result<OperationId> Sender::submit_later(const SendRequest& request) {
+  if (request.is_held_back() && (!request.has_callback() || request.fill != nullptr)) {
+    return fail(Errc::invalid_argument,
+                "a message with a precondition is read later; give it `on_done`, and one payload")
+        .with(Outcome::not_delivered);
+  }
+  const Result<DevicePlace> place =
+      request.on_host ? Result<DevicePlace>() : stream_.worker().locate(request.bytes);
+  if (!place) {
+    return place.error().with(Outcome::not_delivered);
+  }
+  const bool is_reply = request.type == wire::RecordType::reply;
+  Operations::NewOp op = ops_.make(is_reply);
+  if (!op) {
+    return ops_.try_again(0);
+  }
+  op->call = is_reply ? request.call : static_cast<std::uint64_t>(op->id);
+  return ops_.submit(std::move(op), request, *place);
+}
+
+/// Whatever `fill` itself sends must queue behind this frame, whether or not it throws.
+[[gnu::noinline]] void Sender::fill_in_place(const Function<void(MutableBytes)>& fill,
+                                             MutableBytes payload) {
+  const auto resume = [](Stream* stream) { stream->set_may_send(stream->is_open()); };
+  const std::unique_ptr<Stream, decltype(resume)> suspended(&stream_);
+  stream_.set_may_send(false);
+  fill(payload);
+}
+
+void Sender::start(Op& op) {
+  if (op.record.type == wire::RecordType::reply && !calls_.answer(op.call)) [[unlikely]] {
+    op.error = nobody_waits();
+    ops_.complete(op);
+  } else {
+    enqueue(op);
+  }
+}
+
+void Sender::enqueue(Op& op) {
+  op.stage = Stage::queued;
+  queued_.push_back(op);
+  stream_.close_window();
+}
+
+void Sender::send_own(wire::RecordType type, std::uint64_t call, Errc status) {
+  if (!stream_.is_closed()) {
+    Op& op = ops_.enter(ops_.make(true), {});
+    op.record = {0, 0, type, static_cast<std::uint8_t>(status)};
+    op.call = call;
+    enqueue(op);
+    stream_.schedule();
+  }
+}
+
+bool Sender::pump() {
+  offers_.send_endings();
+  std::size_t moved = 0;
+  while (!queued_.empty() && moved < Stream::quantum) {
+    const auto sent = send_from_queue();
+    if (!sent) {
+      break;
+    }
+    moved += *sent;
+  }
+  if (has_queue()) {
+    stream_.close_window();
+  }
+  return offers_.send_chunks() || (!queued_.empty() && moved >= Stream::quantum);
+}
+
+/// Sends a frame, or fails the first operation. Gives the bytes; nothing if it must wait.
+std::optional<std::size_t> Sender::send_from_queue() {
+  Op& op = *queued_.front();
+  // The peer's limit is not known until the session is up, so some messages meet it only here.
+  if (op.record.size > stream_.peer_max_message_size()) {
+    if (!op.on_done && !op.on_reply && op.record.type != wire::RecordType::reply) {
+      stream_.listener().abort(Errc::too_large);  // There is no other way to tell the application.
+    }
+    ops_.fail(op, Errc::too_large);
+    return 0;
+  }
+  if (op.held_back() || !offers_.lets_pass(op)) {
+    return std::nullopt;
+  }
+  std::optional<KeyTable::Reader> guard;
+  if (!ops_.may_touch(op, guard)) {
+    return 0;
+  }
+  const std::uint32_t frame = stream_.next_number();
+  const bool is_offered = op.goes_by_put() || !fits_a_frame(op.record);
+  const std::size_t count =
+      is_offered ? std::size_t{offers_.send(op)} : transmit(queued_.begin(), queued_.end());
+  std::size_t size = 0;
+  for (std::size_t index = 0; index < count; ++index) {
+    Op& sent = *queued_.front();
+    size += is_offered ? 0 : record_length(sent.record);
+    if (sent.record.type == wire::RecordType::reply) {
+      calls_.on_reply_sent();
+    }
+    if (!is_offered) {
+      sent.copy.reset();
+    }
+    await_ending(sent, frame, index);
+  }
+  return count != 0 ? std::optional(size) : std::nullopt;
+}
+
+/// The operation's record has left, at this place in this frame.
+inline void Sender::await_ending(Op& op, std::uint32_t frame, std::size_t index) {
+  op.reached_peer = true;
+  op.frame_number = frame;
+  op.record_index = static_cast<std::uint16_t>(index);
+  if (op.on_done || List<Op, OnOffer>::is_listed(op)) {
+    op.stage = Stage::sent;
+    sent_.push_back(op);
+  } else if (op.on_reply) {
+    op.stage = Stage::called;
+    called_.push_back(op);
+  } else {
+    ops_.complete(op);
+  }
+}
+
+void Sender::on_handled(Op& op) {
+  if (op.on_reply) {
+    List<Op, OnOffer>::remove(op);
+    stream_.ring().withdraw(op);
+    op.copy.reset();
+    op.exposed = false;
+    op.stage = Stage::called;
+    called_.push_back(op);
+    return;
+  }
+  if (op.record.type == wire::RecordType::barrier) [[unlikely]] {
+    ops_.report_missed(op);
+  }
+  ops_.complete(op);
+}
+
+bool Sender::on_reply(std::uint64_t call, const Result<Message>& reply) {
+  Op* const op = ops_.find(static_cast<OperationId>(call));
+  if (op != nullptr && op->on_reply && op->reached_peer) [[likely]] {
+    const ReplyHandler on_reply = std::move(op->on_reply);
+    ops_.destroy(*op);
+    stream_.worker().run([&] { on_reply(reply); });
+    return true;
+  }
+  if (abandoned_calls_ != 0) {
+    --abandoned_calls_;
+    ops_.add_load(-1);
+  } else {
+    stream_.listener().protocol_error("a reply answers no call");
+  }
+  return false;
+}
+
+bool Sender::on_nack(const wire::Nack& nack) {
+  if (!wire::before(nack.frame, stream_.next_number())) {
+    return false;
+  }
+  // The peer delivers in order, so it has handled all that went before.
+  const auto went_before = [&nack](const Op& op) {
+    return op.frame_number == nack.frame ? op.record_index < nack.index
+                                         : wire::before(op.frame_number, nack.frame);
+  };
+  while (!sent_.empty() && went_before(*sent_.front())) {
+    on_handled(*sent_.front());
+  }
+  Op* const op = sent_.front();
+  if (op != nullptr && op->on_done && op->frame_number == nack.frame &&
+      op->record_index == nack.index) {
+    op->error = error_of(nack, op->transfer.has_value());
+    on_handled(*op);
+  } else if (nack.type == wire::RecordType::barrier) {
+    ops_.note_missed(0, error_of(nack, false));  // That flush has given up, so the next must tell.
+  }
+  stream_.ack_now();
+  return true;
+}
+
+void Sender::on_goodbye() {
+  for (const List<Op>* const list : {&called_, &sent_}) {
+    for (Op& op : *list) {
+      op.reached_peer = op.transfer || stream_.received_up_to(op.frame_number + 1);
+    }
+  }
+}
+
+bool Sender::has_calls() const {
+  for (const List<Op>* const list : {&called_, &sent_, &queued_}) {
+    for (const Op& op : *list) {
+      if (op.on_reply) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+void Sender::abandon(Op& op) {
+  offers_.abandon(op);
+  if (op.record.type == wire::RecordType::call && op.reached_peer) {
+    ++abandoned_calls_;
+    ops_.add_load(1);
+    send_own(wire::RecordType::cancel, op.call);
+  }
+  // Every call gets a reply, if only to say that the real one is not coming. The handler has run,
+  // which some codes would deny.
+  if (op.record.type == wire::RecordType::reply && !op.reached_peer) {
+    const Errc code = op.error->code();
+    const bool denies = code == Errc::unknown_handler || code == Errc::shut_down;
+    send_own(wire::RecordType::reply, op.call, denies ? Errc::no_reply : code);
+  }
+  ops_.complete(op);
+}
+
+void Sender::fail_all(const Error& reason) {
+  for (const List<Op>* const list : {&called_, &sent_, &queued_}) {
+    while (Op* const op = list->front()) {
+      ops_.fail(*op, reason);
+    }
+  }
+}
+
+}  // namespace railyard

@@ -1,0 +1,157 @@
+#pragma once
+
+#include "messages/offers.hpp"
+#include "messages/open_calls.hpp"
+#include "messages/records.hpp"
+
+namespace railyard {
+
+/// A session's outgoing messages, calls and replies, in their one order. Each that fits a frame
+/// leaves by `transmit`: at once if nothing is ahead of it, and otherwise from the queue.
+class Sender : Immovable {
+ public:
+  Sender(Operations& ops, OpenCalls& calls) : stream_(ops.stream()), ops_(ops), calls_(calls) {}
+
+  // From any thread.
+
+  /// Sends a short message if the stream's window is open, which it is only while none is queued.
+  /// False if it did nothing. It makes no call but the one into the driver.
+  bool send_now(HandlerId handler, Bytes payload) {
+    if (!stream_.worker().owner().is_caller() || payload.size() > short_copy_size ||
+        !ops_.admits(Admission::no_calls) ||
+        !stream_.fits_window(sizeof(wire::Record) + payload.size())) [[unlikely]] {
+      return false;
+    }
+    const OutgoingMessage message{handler, payload};
+    transmit(&message, &message + 1);
+    return true;
+  }
+  Result<OperationId> submit(const SendRequest& request);
+  // These are `submit`, compiled for the commonest requests.
+  Status send(HandlerId handler, Bytes payload, bool promised_host);
+  Result<OperationId> call(HandlerId handler, Bytes request, ReplyHandler& on_reply,
+                           CallOptions& options);
+  Result<OperationId> reply(std::uint64_t call, Bytes payload, Options& options);
+  /// Takes messages from the front, and says how many; or why it took none.
+  Result<std::size_t> send_burst(std::span<const OutgoingMessage> messages, bool promised_host);
+  /// Fails a call of the peer's for a reason that needs no words.
+  void refuse_call(std::uint64_t call, Errc reason);
+
+  // For the worker.
+
+  [[nodiscard]] bool has_queue() const { return !queued_.empty() || offers_.blocks_queue(); }
+  [[nodiscard]] bool has_backlog() const { return queued_.front() != queued_.back(); }
+  /// Whether `pump` has anything to do.
+  [[nodiscard]] bool has_work() const { return !queued_.empty() || !offers_.idle(); }
+  [[nodiscard]] bool idle() const { return !has_work() && sent_.empty() && called_.empty(); }
+  [[nodiscard]] bool has_calls() const;
+  Offers& offers() { return offers_; }
+
+  /// Queues an operation that has just been admitted.
+  void start(Op& op);
+  void enqueue(Op& op);
+  /// Queues a record with no payload, which no limit on the application holds back.
+  void send_own(wire::RecordType type, std::uint64_t call, Errc status = {});
+  /// Sends what credits and room allow. True if it stopped only to keep the poll short.
+  bool pump();
+
+  /// Ends what the peer has now handled.
+  void on_delivered() {
+    while (!sent_.empty() && stream_.was_delivered(sent_.front()->frame_number)) {
+      on_handled(*sent_.front());
+    }
+  }
+  /// Runs a call's reply handler. False if the call had been given up.
+  bool on_reply(std::uint64_t call, const Result<Message>& reply);
+  /// False if it is about a frame that has not been sent.
+  [[nodiscard]] bool on_nack(const wire::Nack& nack);
+  /// The peer has said goodbye, and handles nothing that had not reached it by then.
+  void on_goodbye();
+  /// Completes an operation that has failed.
+  void abandon(Op& op);
+  void fail_all(const Error& reason);
+
+ private:
+  /// A record and its payload, whatever they come from.
+  struct Outgoing {
+    wire::Record record;
+    std::uint64_t call = 0;
+    Bytes payload{};
+    const Function<void(MutableBytes)>* fill = nullptr;
+    bool may_share = true;  ///< a frame with the records before it
+  };
+
+  static const Outgoing& outgoing(const Outgoing& message) { return message; }
+  static Outgoing outgoing(const OutgoingMessage& message) {
+    const auto size = static_cast<std::uint32_t>(message.payload.size());
+    return {{size, message.handler, wire::RecordType::message, 0}, 0, message.payload};
+  }
+  static Outgoing outgoing(const Op& op) {
+    return {op.record, op.call, op.payload, nullptr,
+            !op.held_back() && !op.goes_by_put() && !op.loan};
+  }
+
+  /// Sends one frame with the first message and as many more as may share it. Says how many that
+  /// is; 0 if there is no room.
+  template <class Iterator>
+  std::size_t transmit(Iterator first, Iterator last) {
+    std::size_t size = record_length(outgoing(*first).record);
+    std::size_t count = 1;
+    for (Iterator next = first; ++next != last; ++count) {
+      const std::size_t longer = round_up(size, 8) + record_length(outgoing(*next).record);
+      if (longer > stream_.longest_batch() || !outgoing(*next).may_share) {
+        break;
+      }
+      size = longer;
+    }
+    const Stream::Room room = stream_.begin(wire::Kind::messages, size);
+    if (!room) {
+      return 0;
+    }
+    std::byte* place = room.body;
+    std::uint8_t flags = 0;
+    unsigned messages = 0;
+    for (std::size_t left = count; left-- != 0; ++first) {
+      const Outgoing& message = outgoing(*first);
+      std::byte* const end = place + round_up(record_length(message.record), 8);
+      if (left != 0) {
+        store(end - 8, std::uint64_t{0});  // The padding must not carry older bytes.
+      }
+      std::byte* const payload = write_record_head(place, message.record, message.call);
+      if (message.fill != nullptr) {
+        fill_in_place(*message.fill, {payload, message.record.size});
+      } else {
+        stream_.fill(payload, message.payload);
+      }
+      place = end;
+      flags |= is_watched(message.record) ? wire::flag::ack_now : std::uint8_t{0};
+      messages += wire::reaches_handler(message.record.type) ? 1 : 0;
+    }
+    stream_.commit(room, wire::Kind::messages, size, flags, messages);
+    return count;
+  }
+
+  [[nodiscard]] bool may_send_now() const {
+    return stream_.worker().owner().is_caller() && stream_.may_send() && !has_queue();
+  }
+  [[nodiscard]] bool fits_a_frame(const wire::Record& record) const {
+    return record.size <= small_message_size || record_length(record) <= stream_.longest_body();
+  }
+  Error refuse(std::size_t size, Admission least) const;
+  Result<OperationId> submit_later(const SendRequest& request);
+  void fill_in_place(const Function<void(MutableBytes)>& fill, MutableBytes payload);
+  std::optional<std::size_t> send_from_queue();
+  void await_ending(Op& op, std::uint32_t frame, std::size_t index);
+  void on_handled(Op& op);
+
+  Stream& stream_;
+  Operations& ops_;
+  OpenCalls& calls_;
+  List<Op> queued_;
+  List<Op> sent_;  ///< by frame number
+  List<Op> called_;
+  Offers offers_{ops_};
+  unsigned abandoned_calls_ = 0;  ///< whose replies have yet to come
+};
+
+}  // namespace railyard

@@ -1,0 +1,6 @@
+sources = files(
+  'op.cpp',
+  'operations.cpp',
+  'segments.cpp',
+)
+session_sources += sources

@@ -1,0 +1,151 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <railyard/session.hpp>
+
+#include "base/list.hpp"
+#include "lcore/mailbox.hpp"
+#include "lcore/timers.hpp"
+#include "memory/blocks.hpp"
+#include "memory/loan.hpp"
+#include "operations/segments.hpp"
+#include "stream/tx_ring.hpp"
+
+namespace railyard {
+
+class Operations;
+
+/// Which part of its session has an operation, and so in which list it is.
+enum class Stage : std::uint8_t {
+  submitted,
+  issuing,       ///< a put or get with more to start
+  transferring,  ///< one with all of it started
+  blocked,       ///< a flush behind earlier puts and gets
+  queued,        ///< a message that has no number yet
+  sent,          ///< waiting to hear that it was handled
+  called,        ///< waiting for its reply
+  ended,         ///< its callback is due
+};
+
+/// The progress of a put or get.
+struct Transfer {
+  enum class Direction : std::uint8_t { put, get };
+
+  Direction direction = Direction::put;
+  Segments segments{};
+  bool notifies = false;
+
+  std::size_t segment = 0;  ///< the next to start, and how far into it
+  std::size_t offset = 0;
+  std::size_t awaited_bytes = 0;  ///< asked for in `get` frames
+  unsigned posted_copies = 0;
+  unsigned device_writes = 0;  ///< to a local device
+  unsigned frames = 0;
+  unsigned stale_shares = 0;
+  bool copied = false;  ///< some of it went one-sided
+  bool sent_last = false;
+  bool awaits_done = false;
+  bool frames_only = false;     ///< a one-sided attempt was refused
+  bool owes_flush = false;      ///< a NIC has written to a device of the peer's that needs one
+  bool refused_by_nic = false;  ///< the peer's NIC would not reach its device
+  /// The segment and offset from which to start again, once nothing is under way.
+  std::optional<std::pair<std::size_t, std::size_t>> redo_from{};
+};
+
+/// An accepted operation that could not end in the call that submitted it. Its submitter fills it
+/// in; from then on only the worker touches it. A put or get that notifies goes on as a message.
+struct Op final : Mail,
+                  SourceOwner,
+                  ListHook<>,
+                  ListHook<struct OnOffer>,
+                  ListHook<struct HeldBack> {
+  Op(Operations& owner, OperationId identity) : table(owner), id(identity) {}
+
+  void deliver() override;
+  void on_timer();
+  [[nodiscard]] bool held_back() const { return List<Op, HeldBack>::is_listed(*this); }
+  [[nodiscard]] bool goes_by_put() const { return static_cast<bool>(on_device); }
+  /// Whether its local memory has been taken back, so that it must fail with `loss()`. The answer
+  /// holds for as long as the caller's `KeyTable::Reader` lives.
+  [[nodiscard]] bool lost_memory(const MemoryDomain& domain) {
+    return (loan && !loan->stands()) || (transfer && transfer->segments.lost_a_region(domain));
+  }
+  [[nodiscard]] Error loss() const;
+  /// Lets the peer read some of its buffer, if the lane can do that for any memory.
+  std::optional<pmd::RemoteMemory> lend(const LaneState& lane, Bytes bytes);
+
+  Operations& table;
+  const OperationId id;
+  Stage stage = Stage::submitted;
+  bool reached_peer = false;  ///< so a failure's outcome is unknown
+  bool exposed = false;       ///< the peer may be reading its buffer
+  bool cancelled = false;     ///< by the application, which needs no flush to tell it so
+
+  wire::Record record{};
+  std::uint64_t call = 0;
+  Bytes payload{};
+  BlockPtr copy{};  ///< holds `payload`, unless that is borrowed
+  /// Set if a thread other than the worker's waits for it, and will give up at the deadline.
+  std::shared_ptr<Loan> loan{};
+  std::uint32_t frame_number = 0;
+  std::uint16_t record_index = 0;  ///< in that frame
+  bool pulled = false;
+  std::size_t streamed = 0;
+  int numa_node = 0;  ///< of `payload`, once it is pulled
+
+  Region on_device{};                      ///< holds `payload`, if that is borrowed device memory
+  OperationId filler = OperationId::none;  ///< the put that moves it
+
+  std::optional<Transfer> transfer{};
+  std::uint64_t serial = 0;  ///< orders it among its session's flushes
+  std::size_t blockers = 0;  ///< for a flush: the earlier transfers that have not ended
+
+  Precondition precondition{};
+  Completion on_done{};
+  ReplyHandler on_reply{};
+  Deadline deadline = no_deadline;
+  Timer timer = Timer::calling<&Op::on_timer>(this);
+  std::optional<Error> error{};
+};
+
+/// A worker's operations. An id is a place and a count of its uses, so a stale one, from the
+/// application or from a peer, finds nothing.
+class OpPool : Immovable {
+ public:
+  static Result<std::unique_ptr<OpPool>> create(unsigned count, int numa_node);
+  OpPool(Pool pool, unsigned count);
+
+  // From any thread.
+
+  /// Null if there is none left.
+  Op* make(Operations& table, Caller caller);
+  /// If the pool is empty, the operation comes from the heap and has no id.
+  Op& make_anyway(Operations& table, Caller caller);
+  void destroy(Op& op, Caller caller);
+  [[nodiscard]] std::int64_t free_count() const {
+    return static_cast<std::int64_t>(admitted_.size()) - in_use_.get();
+  }
+
+  // For the worker.
+
+  void admit(Op& op);
+  /// An admitted operation of this session that has not ended.
+  [[nodiscard]] Op* find(OperationId id, const Operations& table) const {
+    Op* const op = place_of(id) < admitted_.size() ? admitted_[place_of(id)] : nullptr;
+    const bool live = op != nullptr && op->id == id && &op->table == &table;
+    return live && op->stage != Stage::ended ? op : nullptr;
+  }
+
+ private:
+  struct Slot;
+
+  static std::uint32_t place_of(OperationId id) { return static_cast<std::uint32_t>(id); }
+
+  Pool pool_;
+  Tally in_use_;
+  std::vector<Op*> admitted_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <vector>
+
+#include "rma/grants.hpp"
+
+namespace railyard {
+
+/// The memory that this side lets the peer reach one-sided: it answers look-ups with grants, and
+/// recalls them when their keys are revoked.
+class Exports : Immovable {
+ public:
+  Exports(Stream& stream, LaneGrants& grants) : stream_(stream), grants_(grants) {}
+
+  [[nodiscard]] bool idle() const { return recall_groups_ == 0; }
+  /// Sends the recall that is due, if there is room.
+  void pump();
+
+  /// False if it must be tried again.
+  bool send_grant(const wire::LookUp& question);
+  /// Lets the peer, which is on this host, read a key's device memory until it is recalled.
+  std::optional<wire::Share> share(LaneState& lane, KeyEntry& entry);
+  /// Makes visible what the peer's NIC has written to devices that need that.
+  std::optional<Errc> flush_devices();
+
+  void on_recalled();
+  /// The last lane has closed, so the peer can reach nothing any more.
+  void on_all_fenced();
+
+ private:
+  class LaneBorrower;
+
+  void lend(LaneState& lane, KeyEntry& entry);
+  void recall(LaneId lane, pmd::GroupMask groups, const Confirmation& confirmation);
+  void note_nic_writes_to(const std::shared_ptr<Device>& device);
+
+  Stream& stream_;
+  LaneGrants& grants_;
+  std::vector<std::weak_ptr<Device>> to_flush_;
+  // One recall is on its way at a time; the next gathers here.
+  pmd::GroupMask recall_groups_ = 0;
+  std::vector<Confirmation> to_recall_;
+  std::optional<std::vector<Confirmation>> recalling_;
+};
+
+}  // namespace railyard

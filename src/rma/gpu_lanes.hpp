@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "stream/stream.hpp"
+
+namespace railyard {
+
+/// Gets a session lanes between the rails of the GPUs that it uses. There are too many pairs of
+/// GPUs to connect them all when it opens.
+class GpuLanes : Immovable {
+ public:
+  explicit GpuLanes(Stream& stream) : stream_(stream) {}
+
+  /// Whether a transfer should wait a moment for a better lane than `best`: memory is mapped for
+  /// each NIC that it uses, which may take long.
+  bool should_wait(const Gpus& gpus, const LaneState& best);
+  /// From the slow lane: what the best lane will be worth.
+  void on_best(const Gpus& gpus, const Merit& best);
+  /// The acceptor asks, since it cannot connect lanes itself.
+  void on_request(const wire::LaneRequest& request);
+
+ private:
+  struct Known {
+    Gpus gpus;
+    Deadline patience_ends;
+    std::optional<Merit> best{};
+  };
+
+  Known* find_or_add(const Gpus& gpus, bool tell_peer);
+
+  Stream& stream_;
+  std::vector<Known> known_;
+};
+
+}  // namespace railyard

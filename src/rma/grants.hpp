@@ -1,0 +1,90 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "memory/borrower.hpp"
+#include "rma/cursor.hpp"
+#include "rma/shared_range.hpp"
+#include "stream/stream.hpp"
+
+namespace railyard {
+
+/// What the peer has said about how to reach its keys one-sided, over one lane. It allocates only
+/// when a key is first used.
+class Grants : Immovable {
+ public:
+  struct Grant {
+    KeyName key{};
+    bool answered = false;
+    std::uint64_t size = 0;
+    pmd::Import import{};  ///< with no rights if the key can be used only through frames
+    bool needs_flush = false;
+    std::shared_ptr<SharedRange> shared{};
+    std::uint64_t stamp = 0;
+  };
+
+  Grants(Stream& stream, const LaneState& lane) : stream_(stream), lane_(lane) {}
+
+  /// Null until the peer has answered, and while the lane is in doubt.
+  [[nodiscard]] const Grant* find(const KeyName& key) {
+    if (last_found_ == nullptr || last_found_->key.id != key.id) {
+      const auto found = grants_.find(key.id);
+      last_found_ = found != grants_.end() && found->second.answered ? &found->second : nullptr;
+    }
+    return lane_.state == LaneState::State::working ? last_found_ : nullptr;
+  }
+  /// Asks the peer about the keys of a whole batch, so that a list with a key for each range does
+  /// not take a round trip for each. This may evict other grants and unmap their memory, so nothing
+  /// that `find` gave may still be in use.
+  void ask(const Cursor& cursor);
+
+  /// False if it was not asked for.
+  [[nodiscard]] bool on_grant(const wire::Grant& answer, const wire::Share* share);
+  /// Gives the same range for each use of a key, so that it is opened once.
+  std::shared_ptr<SharedRange> shared(const wire::Share& share);
+  void forget(pmd::GroupMask groups);
+
+  /// The other direction: set once this side has granted something over the lane.
+  std::shared_ptr<Borrower> borrower;
+
+ private:
+  bool ask(const KeyName& key);
+
+  Stream& stream_;
+  const LaneState& lane_;
+  const Grant* last_found_ = nullptr;
+  std::unordered_map<std::uint64_t, Grant> grants_;
+  std::unordered_map<std::uint64_t, std::shared_ptr<SharedRange>> shared_;
+};
+
+/// The grants of each lane that has been used for RMA.
+class LaneGrants : Immovable {
+ public:
+  explicit LaneGrants(Stream& stream) : stream_(stream) {}
+
+  Grants& of(const LaneState& lane) {
+    if (&lane != last_lane_) {
+      last_lane_ = &lane;
+      last_ = &lanes_.try_emplace(lane.id, stream_, lane).first->second;
+    }
+    return *last_;
+  }
+  void forget(pmd::GroupMask groups) {
+    for (auto& [id, grants] : lanes_) {
+      grants.forget(groups);
+    }
+  }
+  void remove(const LaneState& lane) {
+    last_lane_ = nullptr;
+    lanes_.erase(lane.id);
+  }
+
+ private:
+  Stream& stream_;
+  const LaneState* last_lane_ = nullptr;
+  Grants* last_ = nullptr;
+  std::map<LaneId, Grants> lanes_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,11 @@
+sources = files(
+  'device_transfers.cpp',
+  'device_writes.cpp',
+  'exports.cpp',
+  'gpu_lanes.cpp',
+  'grants.cpp',
+  'initiator.cpp',
+  'read_ahead.cpp',
+  'target.cpp',
+)
+session_sources += sources

@@ -1,0 +1,91 @@
+#pragma once
+
+// What the slow path hands to a session with each lane.
+
+#include <atomic>
+#include <memory>
+
+#include <railyard/session.hpp>
+
+#include "base/counter.hpp"
+#include "base/cpu.hpp"
+#include "pmd/port.hpp"
+#include "rails/selection.hpp"
+
+namespace railyard {
+
+/// Both ends know a lane by the same number, which is never 0 and never used again.
+using LaneId = std::uint32_t;
+
+/// The `Counters` of one lane, on cache lines that no other worker writes. Each event is counted
+/// only here, and the slow path makes the sums.
+struct alignas(cache_line) LaneCounters {
+  Counter tx_bytes;
+  Counter rx_bytes;
+  Counter tx_messages;
+  Counter rx_messages;
+  Counter credit_stalls;
+  Counter queue_stalls;
+  Counter failovers;
+  Counter replayed_frames;
+  Counter duplicate_frames;
+  Counter damaged_frames;
+  Counter fault_drops;
+  Counter unhandled_messages;
+  Counter refused_requests;
+  Counter protocol_errors;
+  Counter budget_stalls;
+};
+
+/// One worker's queues on one rail.
+struct RailPort {
+  unsigned rail = 0;
+  std::shared_ptr<pmd::Port> port{};
+  bool needs_registration = false;
+};
+
+/// What a drill does to the frames that leave by a rail.
+struct Fault {
+  double drop_share = 0;
+  Duration delay{};
+
+  bool operator==(const Fault&) const = default;
+};
+
+/// What the slow path wants of a lane.
+struct LaneOrders {
+  enum class Duty : std::uint8_t {
+    serve,
+    drain,  ///< close it once neither side has anything on it
+    close,  ///< at once: a link is down
+  };
+
+  Duty duty = Duty::serve;
+  Standing standing{};
+  /// Report each answer to a probe, and probe often: the pair's score is not full.
+  bool recovering = false;
+  Fault fault{};
+
+  bool operator==(const LaneOrders&) const = default;
+};
+
+/// A connected lane, and what the slow path knows about its far end.
+struct LaneBinding {
+  LaneId id = 0;
+  RailPort port{};
+  std::unique_ptr<pmd::Lane> lane{};
+  std::shared_ptr<LaneCounters> counters{};
+  LaneOrders orders{};
+  /// Equal lanes are sorted by `order`, and `turn` picks the one for small messages. Both ends have
+  /// the same values, so that a reply takes the lane of its request.
+  std::uint32_t order = 0;
+  std::uint32_t turn = 0;
+  SessionInfo info{};
+  bool checksums = false;
+  bool peer_restarted = false;
+  std::size_t peer_max_message_size = 0;
+  /// Set by the worker when frames have come, which shows the slow path that the peer lives.
+  std::shared_ptr<std::atomic<bool>> heard{};
+};
+
+}  // namespace railyard

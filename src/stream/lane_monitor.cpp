@@ -1,0 +1,501 @@
+#include "stream/lane_monitor.hpp"
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "rails/health.hpp"
+#include "stream/stream.hpp"
+
+namespace railyard {
+namespace {
+
+using namespace std::chrono_literals;
+using State = LaneState::State;
+
+// Longer than a jumbo frame, so that a rail which drops full-size packets cannot answer it.
+constexpr std::size_t full_size_probe = 16 * kib;
+// How long a lane stays a suspect, in which TCP can repair one loss by itself. The lane's frames
+// have gone by other lanes meanwhile.
+constexpr Duration suspect_time = 300ms;
+// Posted copies can be replayed only after a fence, so the wait is short.
+constexpr Duration least_suspect_time_with_copies = 20ms;
+constexpr Duration ask_driver_after = 200ms;
+constexpr Duration longest_pause = 500ms;
+// A lane that loses nothing delivers every probe in the end. More would only fill the receive queue
+// of a worker that is not being polled, and on a shared queue pair that holds up its neighbours.
+constexpr unsigned most_unheard_probes = 4;
+constexpr unsigned then_one_probe_in = 64;
+constexpr std::size_t most_fences = 4096;
+
+/// The pause between probes grows with the silence, which may only be a worker that is not being
+/// polled.
+Duration pause_after(Duration silence, Duration least) {
+  return std::max(least, std::min(silence / 4, longest_pause));
+}
+
+std::size_t full_size_on(const LaneState& lane) {
+  return std::min(full_size_probe, lane.longest_unsplit_body());
+}
+
+bool is_alarmed(const LaneState& lane) {
+  return lane.stats.waiting() && lane.probes.alarm_for != Deadline{} &&
+         lane.probes.alarm_for == lane.stats.silent_since();
+}
+
+/// Whether nothing is to be done for the lane until a frame that it carries is overdue.
+bool is_settled(const LaneState& lane) {
+  return lane.state == State::working && !lane.congestion && !lane.faulty && !lane.drain &&
+         !lane.orders.recovering && !lane.stats.probing() && !is_alarmed(lane) &&
+         !lane.probes.owes_probe && !lane.probes.to_answer;
+}
+
+Duration time_as_suspect(const LaneState& lane) {
+  const Duration least = lane.posted_copies != 0 ? least_suspect_time_with_copies : suspect_time;
+  return std::max(least, 2 * lane.stats.timeout());
+}
+
+Error silence_on(const LaneState& lane, Duration silence) {
+  return fail(Errc::unreachable, "{} was silent for {}; check the cable and the switch",
+              lane.info.peer_nid,
+              format_duration(std::chrono::ceil<std::chrono::milliseconds>(silence)));
+}
+
+}  // namespace
+
+Deadline LaneMonitor::now() const { return stream_.worker().loop().now(); }
+
+void LaneMonitor::on_attached(LaneState& lane, bool connected_here) {
+  if (connected_here) {
+    begin_proof(lane);
+  } else {
+    lane.state = State::unheard;
+  }
+}
+
+void LaneMonitor::begin_proof(LaneState& lane) {
+  lane.state = lane.durable() ? State::working : State::unproven;
+  if (lane.durable()) {
+    stream_.listener().on_lane_answered(lane.id);
+  } else {
+    lane.stats.demand_answer();
+  }
+  probe(lane);
+  // This closes an earlier attempt that the peer gave up, over a link too broken to say so.
+  for (const auto& other : stream_.lanes()) {
+    if (other->state == State::unheard && !other->durable() && other->order == lane.order &&
+        other->id < lane.id) {
+      close(*other, {});
+    }
+  }
+  on_lanes_changed();
+}
+
+void LaneMonitor::obey(LaneState& lane, LaneOrders orders) {
+  if (orders.fault != lane.orders.fault) {
+    lane.set_fault(orders.fault, stream_.worker().loop());
+    lane.probes.unheard_probes = 0;  // The drill may have dropped them.
+    stream_.ack_now();
+  }
+  lane.orders = std::move(orders);
+  // Frames on a durable lane have no copy, so it is never closed under them.
+  if (lane.orders.duty == LaneOrders::Duty::close && !lane.durable()) {
+    close(lane, {});
+  } else if (lane.orders.duty != LaneOrders::Duty::serve) {
+    begin_drain(lane);
+  }
+  on_lanes_changed();
+}
+
+void LaneMonitor::begin_drain(LaneState& lane) {
+  if (!lane.drain) {
+    lane.drain = {.last_serial = lane.stats.take_serial()};
+    on_lanes_changed();
+  }
+}
+
+void LaneMonitor::on_lanes_changed() {
+  unsettled_ = true;
+  stream_.elect_primary();
+}
+
+void LaneMonitor::close(LaneState& lane, std::optional<Error> blame) {
+  if (lane.state == State::closing) {
+    return;
+  }
+  if (lane.usable()) {
+    lane.counters.failovers.add();
+  }
+  // Replay need not wait for the fence: a frame that still arrives is a duplicate.
+  stream_.ring().write_off(lane);
+  lane.close(std::move(blame));
+  stream_.ack_now();
+  on_lanes_changed();
+}
+
+void LaneMonitor::on_closed(LaneState& lane, const Error& reason, bool abandoned_writes) {
+  const bool drained = lane.drain && lane.drain->told_peer;
+  // These come from what was asked of the lane, and say nothing about its rails. A peer's NIC also
+  // hangs up when a copy fails, which it cannot do over a dead link.
+  const Errc code = reason.code();
+  const bool excused =
+      lane.state != State::closing &&
+      (code == Errc::closed || code == Errc::bad_key || code == Errc::mapping_failed ||
+       (code == Errc::peer_lost && lane.port.needs_registration && lane.has_granted));
+  const bool blameless = excused || lane.drain || lane.state == State::unheard;
+  close(lane, blameless ? std::nullopt : std::optional(reason));
+  if (!drained) {
+    to_ask_.push_back({lane.id, excused ? 1U : 0U});
+  }
+  if (abandoned_writes) {
+    unfenced_.push_back(lane.id);
+  }
+}
+
+bool LaneMonitor::on_fence(const wire::Fence& fence) {
+  if (LaneState* const lane = stream_.lanes().find(fence.lane);
+      lane != nullptr && !lane->durable()) {
+    const Error blame =
+        fail(Errc::unreachable, "the peer gave up on {}; see its log", lane->info.peer_nid);
+    close(*lane, fence.excused != 0 ? std::nullopt : std::optional(blame));
+  }
+  to_confirm_.push_back(fence.lane);
+  return to_confirm_.size() <= most_fences;
+}
+
+void LaneMonitor::on_fenced(LaneId lane) { std::erase(unfenced_, lane); }
+
+void LaneMonitor::pump() {
+  std::erase_if(to_ask_, [this](const wire::Fence& fence) {
+    return stream_.send(wire::Kind::fence, bytes_of(fence));
+  });
+  std::erase_if(to_confirm_, [this](LaneId lane) {
+    return stream_.lanes().find(lane) == nullptr &&
+           stream_.send(wire::Kind::fenced, bytes_of(lane));
+  });
+}
+
+bool LaneMonitor::on_probe(LaneState& lane, Bytes body) {
+  Decoder decoder(body);
+  const auto probe = decoder.get<wire::Probe>();
+  if (!decoder.ok()) {
+    return false;
+  }
+  unsettled_ = true;
+  lane.probes.to_answer = probe;
+  lane.probes.answer_in_full = !decoder.rest().empty();
+  if (probe.drained != 0) {
+    begin_drain(lane);
+    lane.drain->peer_is_done = true;
+  }
+  // This spares our own frames on that lane a timeout of their own.
+  if (LaneState* const other = stream_.lanes().find(probe.suspect);
+      other != nullptr && other != &lane && other->usable() && lane.usable()) {
+    suspect(*other);
+  }
+  return true;
+}
+
+bool LaneMonitor::on_ack(LaneState& lane, Bytes body) {
+  if (body.empty()) {
+    return true;
+  }
+  Decoder decoder(body);
+  const auto ack = decoder.get<wire::Ack>();
+  const Bytes bitmap = decoder.take(ack.bitmap_size);
+  if (!decoder.ok() || (ack.answers != 0 && wire::before(lane.stats.serial(), ack.serial))) {
+    return false;
+  }
+  if (ack.answers != 0 && wire::before(lane.arrived_serial, ack.serial)) {
+    lane.arrived_serial = ack.serial;
+  }
+  if (ack.answers != 0 && lane.congestion) {
+    lane.congestion->on_answer(ack.serial, now());
+  }
+  stream_.on_selective_ack(bitmap);
+  // A lane that is in doubt must show that it carries full-size frames.
+  if (ack.answers != 0 && (lane.state == State::working || !decoder.rest().empty())) {
+    on_answer(lane);
+  }
+  return true;
+}
+
+void LaneMonitor::on_answer(LaneState& lane) {
+  const State before = std::exchange(lane.state, State::working);
+  if (before == State::suspect) {
+    lane.stats.on_false_alarm();
+  }
+  lane.stats.on_answer(now());
+  lane.probes.answered_at = now();
+  if (before != State::working) {
+    on_lanes_changed();
+  }
+  if (before != State::working || lane.orders.recovering) {
+    stream_.listener().on_lane_answered(lane.id);
+  }
+}
+
+LaneState* LaneMonitor::other_live_lane(const LaneState& lane, Deadline time) const {
+  const auto found = std::ranges::find_if(stream_.lanes(), [&](const auto& other) {
+    return other.get() != &lane && other->state == State::working &&
+           other->stats.last_progress() > time;
+  });
+  return found == stream_.lanes().end() ? nullptr : found->get();
+}
+
+/// Decides whether an overdue lane is at fault. The peer may be interrupted between its answers on
+/// two lanes, so that takes two answers on another lane, some time apart.
+void LaneMonitor::judge(LaneState& lane, Deadline now) {
+  LaneState::ProbeState& probes = lane.probes;
+  if (lane.state == State::suspect) {
+    if (!lane.durable() &&
+        other_live_lane(lane, probes.suspect_since + time_as_suspect(lane)) != nullptr) {
+      close(lane, silence_on(lane, now - lane.stats.silent_since()));
+    }
+  } else if (probes.verdict_after == Deadline{}) {
+    if (other_live_lane(lane, probes.alarm_at) != nullptr) {
+      probes.verdict_after = probes.next_probe = now + lane.stats.timeout() / 2;
+    }
+  } else if (LaneState* const other = other_live_lane(lane, probes.verdict_after)) {
+    suspect(lane);
+    to_report_ = lane.id;
+    probe(*other);
+  }
+}
+
+void LaneMonitor::suspect(LaneState& lane) {
+  if (lane.usable()) {
+    lane.counters.failovers.add();
+  }
+  lane.state = State::suspect;
+  lane.probes.suspect_since = now();
+  stream_.ring().write_off(lane);
+  lane.stats.demand_answer();
+  probe(lane);
+  stream_.ack_now();
+  on_lanes_changed();
+}
+
+void LaneMonitor::probe(LaneState& lane) {
+  if (lane.state != State::unheard && lane.state != State::closing) {
+    lane.stats.on_probe();
+    lane.probes.owes_probe = true;
+    unsettled_ = true;
+  }
+}
+
+void LaneMonitor::probe_all() {
+  for (const auto& lane : stream_.lanes()) {
+    // One that is alarmed already keeps its own pace.
+    if (!is_alarmed(*lane)) {
+      probe(*lane);
+    }
+  }
+}
+
+void LaneMonitor::on_tick(bool in_use, bool heard) {
+  for (const auto& lane : stream_.lanes()) {
+    lane->stats.age();
+    if (lane->congestion) {
+      lane->congestion->age();
+    }
+  }
+  const bool may_fail = std::ranges::any_of(stream_.lanes(), &LaneState::keeps_frames);
+  if (in_use && may_fail && (!heard || stream_.lanes().size() > 1)) {
+    probe_all();
+    stream_.schedule();
+  }
+}
+
+void LaneMonitor::watch(Deadline now) {
+  bool waiting = false;
+  if (may_fail_ && !unsettled_) {
+    waiting = stream_.awaits_ack();
+    for (const auto& lane : stream_.lanes()) {
+      lane->stats.stamp(now);
+      waiting = waiting || lane->stats.waiting();
+    }
+  }
+  // No timeout is shorter than the least, so a timer that is due by then is early enough.
+  if (unsettled_ ||
+      (waiting && (!timer_.running() || timer_due_ > now + LaneStats::least_timeout))) {
+    inspect(now);
+  }
+}
+
+[[gnu::noinline]] void LaneMonitor::inspect(Deadline now) {
+  Deadline next = watch_for_lost_ack(now);
+  for (const auto& lane : stream_.lanes()) {
+    if (lane->state != State::closing) {
+      lane->stats.stamp(now);
+      next = std::min({next, watch_recovery(*lane, now), watch_silence(*lane, now)});
+    }
+  }
+  may_fail_ = unsettled_ = false;
+  for (const auto& lane : stream_.lanes()) {
+    if (lane->congestion) {
+      next = std::min(next, watch_tail(*lane, now));
+    }
+    send_owed(*lane);
+    advance_drain(*lane);
+    lane->stats.stamp(now);
+    if (lane->state != State::closing && lane->stats.waiting() && !is_alarmed(*lane)) {
+      next = std::min(next, lane->stats.silent_since() + lane->stats.timeout());
+    }
+    may_fail_ = may_fail_ || lane->keeps_frames;
+    unsettled_ = unsettled_ || !is_settled(*lane);
+  }
+  // A timer that is too early does no harm, and leaving it is cheaper than moving it.
+  if (next != no_deadline && (!timer_.running() || next < timer_due_)) {
+    timer_due_ = next;
+    stream_.worker().loop().timers().start(timer_, next);
+  }
+}
+
+void LaneMonitor::on_timer() {
+  stream_.release_ring();
+  unsettled_ = true;
+  stream_.schedule();
+}
+
+Deadline LaneMonitor::watch_silence(LaneState& lane, Deadline now) {
+  LaneState::ProbeState& probes = lane.probes;
+  if (!lane.stats.waiting() || lane.stats.silent_since() == Deadline{}) {
+    return no_deadline;
+  }
+  const Duration silence = now - lane.stats.silent_since();
+  if (!is_alarmed(lane)) {
+    if (silence < lane.stats.timeout()) {
+      return no_deadline;
+    }
+    probes.alarm_for = lane.stats.silent_since();
+    probes.alarm_at = probes.next_probe = now;
+    probes.verdict_after = {};
+  }
+  judge(lane, now);
+  if (lane.state != State::closing && now >= probes.next_probe) {
+    if (silence >= ask_driver_after && lane.driver->is_cut()) {
+      close(lane, silence_on(lane, silence));
+    }
+    probe_all();
+    probe(lane);
+    probes.next_probe = now + pause_after(silence, lane.stats.timeout() / 2);
+  }
+  return lane.state != State::closing ? probes.next_probe : no_deadline;
+}
+
+/// Nothing overtakes the last frames of a burst, so only a probe can show that they are lost. Where
+/// loss is usual, that cannot wait for the alarm.
+Deadline LaneMonitor::watch_tail(LaneState& lane, Deadline now) {
+  Congestion& congestion = *lane.congestion;
+  if (lane.state == State::unheard || lane.state >= State::suspect ||
+      !(lane.stats.waiting() || congestion.has_fragments())) {
+    congestion.on_idle();
+    return no_deadline;
+  }
+  if (now >= congestion.stamp(now)) {
+    probe(lane);
+  }
+  send_owed(lane);
+  // A probe that found no room is still owed, and leaves when there is some.
+  return lane.probes.owes_probe ? no_deadline : congestion.stamp(now);
+}
+
+/// Probes earn a rail its health back. During a drill they also repeat what a lost acknowledgement
+/// said, to a peer that does not expect its lane to lose any. In a drain they repeat the offer.
+Deadline LaneMonitor::watch_recovery(LaneState& lane, Deadline now) {
+  const bool wanted =
+      lane.orders.recovering || lane.faulty || (lane.drain && lane.drain->told_peer);
+  if (!wanted || lane.state != State::working || lane.stats.probing()) {
+    return no_deadline;
+  }
+  const Deadline due = lane.probes.answered_at + Health::probe_interval;
+  if (now < due) {
+    return due;
+  }
+  lane.probes.answered_at = now;
+  probe(lane);
+  return no_deadline;
+}
+
+/// An acknowledgement is not itself acknowledged. So whoever waits for one asks again.
+Deadline LaneMonitor::watch_for_lost_ack(Deadline now) {
+  const LaneState* const primary = stream_.lanes().primary();
+  if (!stream_.awaits_ack() || std::ranges::none_of(stream_.lanes(), &LaneState::keeps_frames)) {
+    ack_awaited_since_ = {};
+    return no_deadline;
+  }
+  const Duration timeout = primary != nullptr ? primary->stats.timeout() : LaneStats::least_timeout;
+  if (std::exchange(ack_mark_, stream_.ack_mark()) != stream_.ack_mark() ||
+      ack_awaited_since_ == Deadline{}) {
+    ack_awaited_since_ = now;
+    next_reminder_ = now + timeout;
+  } else if (now >= next_reminder_) {
+    const auto watched = [](const auto& lane) {
+      return lane->state < State::suspect && !lane->stats.empty();
+    };
+    if (std::ranges::none_of(stream_.lanes(), watched)) {
+      probe_all();
+    }
+    next_reminder_ = now + pause_after(now - ack_awaited_since_, timeout);
+  }
+  return next_reminder_;
+}
+
+void LaneMonitor::advance_drain(LaneState& lane) {
+  if (!lane.drain || lane.state == State::closing || !lane.stats.empty()) {
+    return;
+  }
+  // Neither side has a copy of what it sent on a durable lane, so a probe must follow that through.
+  // The count of frames received would not do: it may wait for a replay, which waits for a lane.
+  if (lane.durable() && wire::before(lane.arrived_serial, lane.drain->last_serial)) {
+    if (lane.state != State::unheard && !lane.stats.probing()) {
+      lane.stats.demand_answer();
+      probe(lane);
+      send_owed(lane);
+    }
+    return;
+  }
+  if (lane.drain->peer_is_done || lane.state == State::unheard) {
+    lane.drain->told_peer = true;
+    close(lane, {});
+  } else if (!std::exchange(lane.drain->told_peer, true)) {
+    probe(lane);
+    send_owed(lane);
+  }
+}
+
+void LaneMonitor::send_owed(LaneState& lane) {
+  LaneState::ProbeState& probes = lane.probes;
+  if (lane.state == State::closing) {
+    return;
+  }
+  if (probes.to_answer &&
+      stream_.send_ack(lane, &*probes.to_answer, probes.answer_in_full ? full_size_on(lane) : 0)) {
+    probes.to_answer.reset();
+  }
+  if (!probes.owes_probe) {
+    return;
+  }
+  if (lane.outlet->capabilities().lossless && probes.unheard_probes >= most_unheard_probes &&
+      probes.unheard_probes % then_one_probe_in != 0) {
+    ++probes.unheard_probes;
+    probes.owes_probe = false;
+    return;
+  }
+  const bool reports = lane.state == State::working;
+  const wire::Probe probe{.serial = lane.stats.serial(),
+                          .suspect = reports ? to_report_ : 0,
+                          .drained = lane.drain && lane.drain->told_peer ? 1U : 0U};
+  const bool in_full = lane.state != State::working || lane.orders.recovering ||
+                       ((is_alarmed(lane) || lane.congestion) && lane.stats.in_flight() > kib);
+  if (stream_.signal(lane, wire::Kind::probe, bytes_of(probe), in_full ? full_size_on(lane) : 0)) {
+    probes.owes_probe = false;
+    ++probes.unheard_probes;
+    if (lane.congestion) {
+      lane.congestion->on_probe(probe.serial, now());
+    }
+    to_report_ = reports ? 0 : to_report_;
+  }
+}
+
+}  // namespace railyard

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <memory>
+
+#include "memory/region.hpp"
+#include "stream/congestion.hpp"
+#include "stream/faulty_lane.hpp"
+#include "stream/lane_stats.hpp"
+#include "stream/reorder.hpp"
+
+namespace railyard {
+
+class Stream;
+
+/// A session's end of one lane, and all that the session knows about it.
+struct LaneState final : pmd::LaneUser {
+  enum class State : std::uint8_t {
+    unheard,   ///< accepted; the side that connected sends the first frame
+    unproven,  ///< has not yet answered a full-size probe
+    working,
+    suspect,  ///< silent while another answered; its frames have gone by others
+    closing,
+  };
+
+  /// What the `LaneMonitor` keeps for this lane.
+  struct ProbeState {
+    Deadline alarm_for{};  ///< the `silent_since` that raised the alarm
+    Deadline next_probe{};
+    Deadline alarm_at{};
+    Deadline verdict_after{};  ///< set once another lane has shown life
+    Deadline suspect_since{};
+    Deadline answered_at{};
+    bool owes_probe = false;
+    unsigned unheard_probes = 0;  ///< since anything last came by this lane
+    std::optional<wire::Probe> to_answer{};
+    bool answer_in_full = false;
+  };
+
+  /// The orderly close: neither side lets go until both have nothing on the lane.
+  struct Drain {
+    std::uint32_t last_serial = 0;
+    bool told_peer = false;
+    bool peer_is_done = false;
+  };
+
+  LaneState(Stream& owner, LaneBinding&& binding);
+  virtual ~LaneState() = default;
+
+  [[nodiscard]] bool usable() const {
+    return (state == State::working || state == State::unproven) && !drain;
+  }
+  [[nodiscard]] bool durable() const { return driver->capabilities().durable; }
+  [[nodiscard]] std::size_t overhead() const { return sizeof(wire::Header) + trailer_size; }
+  [[nodiscard]] std::size_t longest_body() const {
+    return outlet->capabilities().frame_size - overhead();
+  }
+  /// The longest body that arrives or is lost as one.
+  [[nodiscard]] std::size_t longest_unsplit_body() const {
+    return congestion ? outlet->capabilities().packet_size - overhead() : longest_body();
+  }
+  [[nodiscard]] bool is_congested() const { return congestion && !congestion->is_open(); }
+  void set_fault(const Fault& fault, PollLoop& loop);
+  /// Null if the region cannot be used one-sided on this rail.
+  [[nodiscard]] std::optional<pmd::MemoryHandle> handle_of(const RegionCore& region) const {
+    if (port.needs_registration) {
+      return region.pins().handle(port.rail);
+    }
+    return region.place() ? std::nullopt : std::optional(pmd::MemoryHandle{});
+  }
+  /// Starts to register the region with this rail, if it is registered on demand.
+  Status prepare(const RegionCore& region) const {
+    return port.needs_registration ? region.pins().demand(port.rail) : Status();
+  }
+  /// Fences the lane. The first call says whether its rails are to blame.
+  void close(std::optional<Error> blame);
+
+  void on_frame(Bytes frame, std::size_t tail_size) override;
+  void on_tail() override;
+  void on_copied(std::uint64_t cookie) override;
+  void on_closed(const Error& reason) override;
+
+  // What each message touches.
+  Stream& stream;
+  pmd::Lane* outlet = nullptr;  ///< where frames go: `driver`, or `faulty`
+  LaneCounters& counters;
+  unsigned trailer_size = 0;
+  bool keeps_frames = false;  ///< for replay
+  bool unflushed = false;
+  std::unique_ptr<Congestion> congestion;  ///< null unless the lane has a `packet_size`
+  LaneStats stats;
+
+  pmd::Lane* driver = nullptr;
+  const LaneId id;
+  State state = State::unproven;
+  std::uint32_t arrived_serial = 0;  ///< what was sent before this and has not arrived is lost
+  unsigned posted_copies = 0;
+  std::optional<std::uint64_t> full_at;  ///< the bytes that it had moved at its last stall
+  std::optional<DataFrame> incoming;     ///< the frame whose tail is arriving
+  ProbeState probes;
+  std::optional<Drain> drain;
+  std::optional<Error> failure;
+
+  LaneOrders orders;
+  const std::uint32_t order;
+  const RailPort port;
+  const SessionInfo info;
+  const std::shared_ptr<LaneCounters> shared_counters;
+  std::unique_ptr<FaultyLane> faulty;
+  std::shared_ptr<pmd::Gate> gate;
+  bool has_granted = false;  ///< the peer has been told how to reach some memory through it
+};
+
+}  // namespace railyard
