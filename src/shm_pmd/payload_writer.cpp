@@ -13,7 +13,7 @@ constexpr std::size_t page_size = 4 * kib;
 // The reader's own prefetcher takes prepared lines back when it reads the frame before them, so
 // idle polls go over them again and again for a few microseconds.
 constexpr std::size_t max_prepared_size = 8 * kib;
-constexpr std::size_t prepared_per_poll = 8 * cache_line;
+constexpr std::uint32_t prepared_per_poll = 8 * cache_line;
 constexpr std::uint32_t prepared_per_payload = 256 * prepared_per_poll;
 
 std::size_t distance_to_line(const std::byte* place) {
