@@ -45,8 +45,10 @@ MutableBytes RingWriter::make_room(std::byte* frame, std::size_t size) {
       offset = 0;
     }
   }
-  const std::size_t end = std::min(
-      free_end(), std::max(shortest_lap, round_up(offset + slot_size + look_interval, cache_line)));
+  const std::size_t next_look = offset + slot_size <= shortest_lap
+                                    ? shortest_lap
+                                    : round_up(offset + slot_size + look_interval, cache_line);
+  const std::size_t end = std::min(free_end(), next_look);
   if (offset + slot_size > end) {
     stalled_at_ = read_position_;
     return {frame, 0};
