@@ -10,7 +10,7 @@ namespace {
 
 bool usable(const SessionCore* core) { return core != nullptr && !in_forked_child(); }
 
-Error no_session() {
+[[gnu::noinline]] Error no_session() {
   if (in_forked_child()) {
     return forked_child_error();
   }
@@ -158,15 +158,14 @@ Session::~Session() {
 }
 
 [[gnu::flatten]] Status Session::send(HandlerId handler, Bytes payload) const {
-  if (core_ != nullptr && core_->host().is_known_host(payload) &&
-      core_->sender().send_now(handler, payload)) [[likely]] {
+  if (core_ != nullptr && core_->sender().send_now(handler, payload, false)) [[likely]] {
     return {};
   }
   return send_slowly(core_, handler, payload, false);
 }
 
 [[gnu::flatten]] Status Session::send(HandlerId handler, Bytes payload, OnHost /*promise*/) const {
-  if (core_ != nullptr && core_->sender().send_now(handler, payload)) [[likely]] {
+  if (core_ != nullptr && core_->sender().send_now(handler, payload, true)) [[likely]] {
     return {};
   }
   return send_slowly(core_, handler, payload, true);
@@ -232,11 +231,13 @@ Result<OperationId> Session::call(HandlerId handler, Bytes request, ReplyHandler
   return usable(core_) ? core_->sender().call(handler, request, on_reply, options) : no_session();
 }
 
-Result<OperationId> Session::put(std::span<const Range> ranges, TransferOptions&& options) const {
+[[gnu::flatten]] Result<OperationId> Session::put(std::span<const Range> ranges,
+                                                  TransferOptions&& options) const {
   return transfer(core_, Transfer::Direction::put, ranges, options);
 }
 
-Result<OperationId> Session::get(std::span<const Range> ranges, TransferOptions&& options) const {
+[[gnu::flatten]] Result<OperationId> Session::get(std::span<const Range> ranges,
+                                                  TransferOptions&& options) const {
   return transfer(core_, Transfer::Direction::get, ranges, options);
 }
 

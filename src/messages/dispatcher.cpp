@@ -27,46 +27,67 @@ namespace {
 }  // namespace
 
 void Dispatcher::deliver(Bytes records, std::uint32_t frame) {
-  for (std::uint16_t index = 0; !records.empty() && stream_.is_open(); ++index) {
-    const auto record = records.size() >= sizeof(wire::Record) ? load<wire::Record>(records.data())
-                                                               : wire::Record{};
-    const std::size_t length = record_length(record);
-    if (length > records.size()) [[unlikely]] {
-      stream_.listener().protocol_error("a message runs past the end of its frame");
+  const std::byte* next = records.data();
+  const std::byte* const end = next + records.size();
+  frame_ = frame;
+  index_ = 0;
+  for (;;) {
+    const std::ptrdiff_t left = end - next - static_cast<std::ptrdiff_t>(sizeof(wire::Record));
+    const auto word = left >= 0 ? load<std::uint64_t>(next) : 0;
+    const auto record = std::bit_cast<wire::Record>(word);
+    if (record.type == wire::RecordType::message && record.size <= left) [[likely]] {
+      const Bytes payload(next + sizeof record, record.size);
+      next += sizeof record + round_up(record.size, 8);
+      on_message(record, Access::make<Message>(handle_, payload, nullptr));
+    } else {
+      next = on_other(record, next, end);
+    }
+    if (next >= end || !stream_.is_open()) {
       return;
     }
-    const auto call =
-        wire::has_call_number(record.type) ? load<std::uint64_t>(&records[sizeof record]) : 0;
-    const Bytes payload = records.first(length).last(record.size);
-    records = records.subspan(std::min(round_up(length, 8), records.size()));
-    dispatch(record, {frame, index}, call, Access::make<Message>(handle_, payload, nullptr));
+    ++index_;
   }
 }
 
 void Dispatcher::deliver(const wire::Offer& offer, std::uint32_t frame, Block& block) {
-  dispatch(offer.record, {frame, 0}, offer.call,
-           Access::make<Message>(handle_, block.bytes(), &block));
+  const auto message = Access::make<Message>(handle_, block.bytes(), &block);
+  frame_ = frame;
+  index_ = 0;
+  if (offer.record.type == wire::RecordType::message) {
+    on_message(offer.record, message);
+  } else {
+    on_other(offer.record, offer.call, message);
+  }
 }
 
-inline void Dispatcher::dispatch(wire::Record record, Place place, std::uint64_t call,
-                                 const Message& message) {
-  if (record.type != wire::RecordType::message) {
-    on_other(record, place, call, message);
-    return;
-  }
+inline void Dispatcher::on_message(wire::Record record, const Message& message) {
   stream_.inbound().rx_messages.add();
   const MessageHandler* const handler = handlers_.message(record.handler);
   if (shutting_down_ && refuses_messages()) [[unlikely]] {
-    on_unhandled(record, place, Errc::shut_down);
+    on_unhandled(record, Errc::shut_down);
   } else if (handler == nullptr) [[unlikely]] {
-    on_unhandled(record, place, Errc::unknown_handler);
+    on_unhandled(record, Errc::unknown_handler);
   } else if (!stream_.worker().run([&] { (*handler)(message); })) [[unlikely]] {
-    on_unhandled(record, place, Errc::handler_threw);
+    on_unhandled(record, Errc::handler_threw);
   }
 }
 
-[[gnu::noinline]] void Dispatcher::on_other(wire::Record record, Place place, std::uint64_t call,
-                                            const Message& message) {
+/// Takes the record at `place`, which may not fit before `end`, and says where the next begins.
+[[gnu::noinline, gnu::flatten]] const std::byte* Dispatcher::on_other(wire::Record record,
+                                                                      const std::byte* place,
+                                                                      const std::byte* end) {
+  const std::size_t length = record_length(record);
+  if (length > static_cast<std::size_t>(end - place)) [[unlikely]] {
+    stream_.listener().protocol_error("a message runs past the end of its frame");
+    return end;
+  }
+  on_other(
+      record, wire::has_call_number(record.type) ? load<std::uint64_t>(place + sizeof record) : 0,
+      Access::make<Message>(handle_, Bytes(place + length - record.size, record.size), nullptr));
+  return place + round_up(length, 8);
+}
+
+void Dispatcher::on_other(wire::Record record, std::uint64_t call, const Message& message) {
   if (record.type == wire::RecordType::call) {
     stream_.inbound().rx_messages.add();
     on_call(record.handler, call, message);
@@ -77,7 +98,7 @@ inline void Dispatcher::dispatch(wire::Record record, Place place, std::uint64_t
         failed ? sender_.on_reply(call, error_of_reply(record.status, message.payload()))
                : sender_.on_reply(call, message);
     if (!awaited && is_watched(record)) {
-      on_unhandled(record, place, Errc::cancelled);
+      on_unhandled(record, Errc::cancelled);
     }
   } else if (record.type == wire::RecordType::cancel) {
     // The caller keeps room for a call until its reply comes, so it gets one now.
@@ -88,7 +109,7 @@ inline void Dispatcher::dispatch(wire::Record record, Place place, std::uint64_t
     stream_.listener().protocol_error("a message is of an unknown type");
   } else if (is_watched(record) && missed_) {
     const auto [handler, reason] = *std::exchange(missed_, std::nullopt);
-    nacks_.add({place.frame, place.index, handler, record.type, static_cast<std::uint8_t>(reason)});
+    nacks_.add({frame_, index_, handler, record.type, static_cast<std::uint8_t>(reason)});
   }
 }
 
@@ -142,7 +163,7 @@ void Dispatcher::on_withdrawn(const wire::Offer& offer, Errc reason) {
   return refuses_messages_;
 }
 
-[[gnu::noinline]] void Dispatcher::on_unhandled(wire::Record record, Place place, Errc reason) {
+[[gnu::noinline]] void Dispatcher::on_unhandled(wire::Record record, Errc reason) {
   if (reason == Errc::unknown_handler) {
     stream_.inbound().unhandled_messages.add();
     if (const std::uint64_t count = handlers_.count_miss(); std::has_single_bit(count)) {
@@ -153,8 +174,7 @@ void Dispatcher::on_withdrawn(const wire::Offer& offer, Errc reason) {
     }
   }
   if (is_watched(record)) {
-    nacks_.add(
-        {place.frame, place.index, record.handler, record.type, static_cast<std::uint8_t>(reason)});
+    nacks_.add({frame_, index_, record.handler, record.type, static_cast<std::uint8_t>(reason)});
   } else if (!missed_) {
     missed_.emplace(record.handler, reason);
   }

@@ -40,18 +40,13 @@ class Dispatcher : Immovable {
   void clear();
 
  private:
-  /// Where a record was, for its nack.
-  struct Place {
-    std::uint32_t frame;
-    std::uint16_t index;
-  };
-
-  void dispatch(wire::Record record, Place place, std::uint64_t call, const Message& message);
-  void on_other(wire::Record record, Place place, std::uint64_t call, const Message& message);
+  void on_message(wire::Record record, const Message& message);
+  const std::byte* on_other(wire::Record record, const std::byte* place, const std::byte* end);
+  void on_other(wire::Record record, std::uint64_t call, const Message& message);
   void on_call(HandlerId id, std::uint64_t call, const Message& message);
   bool count_call();
   bool refuses_messages();
-  void on_unhandled(wire::Record record, Place place, Errc reason);
+  void on_unhandled(wire::Record record, Errc reason);
 
   Stream& stream_;
   Sender& sender_;
@@ -61,6 +56,9 @@ class Dispatcher : Immovable {
   Nacks nacks_{stream_};
   /// The first unwatched message that was not handled, for the next flush to report.
   std::optional<std::pair<HandlerId, Errc>> missed_;
+  // Where the record is that is being handled, for its nack.
+  std::uint32_t frame_ = 0;
+  std::uint16_t index_ = 0;
   bool refuses_calls_ = false;
   bool shutting_down_ = false;
   bool refuses_messages_ = false;

@@ -33,6 +33,7 @@ class OpenCalls : Immovable {
     }
   }
 
+  [[nodiscard]] bool is_running(std::uint64_t call) const { return running_ == call; }
   [[nodiscard]] bool is_open(std::uint64_t call) const {
     return running_ == call || is_deferred(call);
   }

@@ -20,14 +20,13 @@ Receiver::Receiver(Stream& stream, Dispatcher& dispatcher, ReceiveBudget& budget
       budget_(budget) {}
 
 [[gnu::flatten]] void Receiver::on_messages(Bytes records) {
-  const unsigned credits = credits_for(records.size());
-  if (stream_.is_open() && idle() && !dispatcher_.nacks().full() && account_->has_room(0))
-      [[likely]] {
+  if (stream_.is_open() && idle() && !dispatcher_.nacks().full() &&
+      (account_->used() == 0 || account_->has_room(0))) [[likely]] {
+    stream_.release(credits_for(records.size()));
     dispatcher_.deliver(records, stream_.expected() - 1);
-    stream_.release(credits);
     stream_.set_delivered(stream_.expected());
   } else if (stream_.is_open()) {
-    hold(records, credits);
+    hold(records, credits_for(records.size()));
   } else if (!stream_.is_closed()) {
     stream_.listener().protocol_error("a message came before the greeting");
   }

@@ -36,7 +36,7 @@ Error error_of(const wire::Nack& nack, bool is_notification) {
 
 }  // namespace
 
-Result<OperationId> Sender::submit(const SendRequest& request) {
+[[gnu::noinline]] Result<OperationId> Sender::submit(const SendRequest& request) {
   const bool is_reply = request.type == wire::RecordType::reply;
   const Admission least = is_reply                                 ? Admission::replies
                           : request.type == wire::RecordType::call ? Admission::all
@@ -44,23 +44,28 @@ Result<OperationId> Sender::submit(const SendRequest& request) {
   if (!ops_.admits(least) || request.size > stream_.peer_max_message_size()) [[unlikely]] {
     return refuse(request.size, least);
   }
-  // A flush may have to wait for transfers, which the queue sees to.
-  if (!may_send_now() || request.is_held_back() || request.type == wire::RecordType::barrier ||
-      !(request.on_host || stream_.worker().is_on_host(request.bytes)) ||
-      !fits_a_frame(request.record()) || (is_reply && !calls_.is_open(request.call))) [[unlikely]] {
-    return submit_later(SendRequest(request));
-  }
+  const bool at_once = may_go_now(request) && (!is_reply || calls_.is_open(request.call));
+  const Sent sent = at_once ? send_at_once(request) : std::nullopt;
+  return sent ? *sent : submit_later(request);
+}
+
+/// A flush may have to wait for transfers, which the queue sees to.
+inline bool Sender::may_go_now(const SendRequest& request) const {
+  return may_send_now() && !request.is_held_back() && request.type != wire::RecordType::barrier &&
+         request.size <= stream_.peer_max_message_size() && fits_a_frame(request.record()) &&
+         (request.on_host || stream_.worker().is_on_host(request.bytes));
+}
+
+/// Nothing, if there is no room.
+inline Sender::Sent Sender::send_at_once(const SendRequest& request) {
+  const bool is_reply = request.type == wire::RecordType::reply;
   Operations::NewOp op = request.has_callback() ? ops_.make(is_reply) : nullptr;
-  if (request.has_callback() && !op) [[unlikely]] {
-    return ops_.try_again(0);
-  }
   const Outgoing message{request.record(),
                          is_reply || !op ? request.call : static_cast<std::uint64_t>(op->id),
                          request.bytes, request.fill};
   const std::uint32_t frame = stream_.next_number();
-  if (transmit(&message, &message + 1) == 0) [[unlikely]] {
-    op.reset();
-    return submit_later(SendRequest(request));
+  if ((request.has_callback() && !op) || transmit(&message, &message + 1) == 0) [[unlikely]] {
+    return std::nullopt;
   }
   if (is_reply) {
     calls_.answer(request.call);
@@ -71,53 +76,64 @@ Result<OperationId> Sender::submit(const SendRequest& request) {
   }
   op->record = message.record;
   op->call = message.call;
+  op->sent_at_once = true;
   Op& entered = ops_.enter(std::move(op), request);
   await_ending(entered, frame, 0);
   return entered.id;
 }
 
 [[gnu::flatten]] Status Sender::send(HandlerId handler, Bytes payload, bool promised_host) {
-  const auto sent = submit(
-      {.handler = handler, .size = payload.size(), .bytes = payload, .on_host = promised_host});
-  return sent ? Status() : sent.error();
+  const SendRequest message{
+      .handler = handler, .size = payload.size(), .bytes = payload, .on_host = promised_host};
+  if (ops_.admits(Admission::no_calls) && may_go_now(message) && send_at_once(message)) {
+    return {};
+  }
+  const auto queued = submit(SendRequest(message));
+  return queued ? Status() : queued.error();
 }
 
 [[gnu::flatten]] Result<OperationId> Sender::call(HandlerId handler, Bytes request,
                                                   ReplyHandler& on_reply, CallOptions& options) {
-  return submit({.type = wire::RecordType::call,
-                 .handler = handler,
-                 .size = request.size(),
-                 .bytes = request,
-                 .on_reply = &on_reply,
-                 .precondition = &options.precondition,
-                 .deadline = options.deadline,
-                 .on_host = options.on_host});
+  const SendRequest call{.type = wire::RecordType::call,
+                         .handler = handler,
+                         .size = request.size(),
+                         .bytes = request,
+                         .on_reply = &on_reply,
+                         .precondition = &options.precondition,
+                         .deadline = options.deadline,
+                         .on_host = options.on_host};
+  const Sent sent = fits_window(call, Admission::all) ? send_at_once(call) : std::nullopt;
+  return sent ? *sent : submit(SendRequest(call));
 }
 
 [[gnu::flatten]] Result<OperationId> Sender::reply(std::uint64_t call, Bytes payload,
                                                    Options& options) {
-  return submit({.type = wire::RecordType::reply,
-                 .size = payload.size(),
-                 .bytes = payload,
-                 .on_done = &options.on_done,
-                 .precondition = &options.precondition,
-                 .deadline = options.deadline,
-                 .call = call,
-                 .on_host = options.on_host});
+  SendRequest reply{.type = wire::RecordType::reply,
+                    .size = payload.size(),
+                    .bytes = payload,
+                    .precondition = &options.precondition,
+                    .deadline = options.deadline,
+                    .call = call,
+                    .on_host = options.on_host};
+  if (!options.on_done && fits_window(reply, Admission::replies) && calls_.is_running(call)) {
+    return *send_at_once(reply);
+  }
+  reply.on_done = &options.on_done;
+  return submit(SendRequest(reply));
 }
 
 Result<std::size_t> Sender::send_burst(std::span<const OutgoingMessage> messages,
                                        bool promised_host) {
-  const auto is_plain = [&](const OutgoingMessage& message) {
-    return message.payload.size() <= small_message_size &&
-           (promised_host || stream_.worker().is_on_host(message.payload));
-  };
   auto next = messages.begin();
   if (may_send_now() && ops_.admits(Admission::no_calls)) {
-    const auto last = std::ranges::find_if_not(messages, is_plain);
-    for (std::size_t sent = 1; next != last && sent != 0;
-         next += static_cast<std::ptrdiff_t>(sent)) {
-      sent = transmit(next, last);
+    const auto is_on_host = [this](Bytes payload) { return stream_.worker().is_on_host(payload); };
+    const auto last =
+        promised_host || !may_have_devices()
+            ? messages.end()
+            : std::ranges::find_if_not(messages, is_on_host, &OutgoingMessage::payload);
+    for (std::ptrdiff_t sent = 1;
+         next != last && sent != 0 && next->payload.size() <= small_message_size; next += sent) {
+      sent = static_cast<std::ptrdiff_t>(transmit(next, last));
     }
   }
   for (; next != messages.end(); ++next) {
@@ -147,8 +163,8 @@ void Sender::refuse_call(std::uint64_t call, Errc reason) {
       .with(Outcome::not_delivered);
 }
 
-/// Makes an operation for the queue. Its callers pass a copy, so that theirs stays in registers.
-[[gnu::noinline]] Result<OperationId> Sender::submit_later(const SendRequest& request) {
+/// Makes an operation for the queue.
+Result<OperationId> Sender::submit_later(const SendRequest& request) {
   if (request.is_held_back() && (!request.has_callback() || request.fill != nullptr)) {
     return fail(Errc::invalid_argument,
                 "a message with a precondition is read later; give it `on_done`, and one payload")
@@ -291,7 +307,7 @@ bool Sender::on_reply(std::uint64_t call, const Result<Message>& reply) {
   Op* const op = ops_.find(static_cast<OperationId>(call));
   if (op != nullptr && op->on_reply && op->reached_peer) [[likely]] {
     const ReplyHandler on_reply = std::move(op->on_reply);
-    ops_.destroy(*op);
+    ops_.destroy_call(*op);
     stream_.worker().run([&] { on_reply(reply); });
     return true;
   }

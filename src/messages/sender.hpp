@@ -14,12 +14,11 @@ class Sender : Immovable {
 
   // From any thread.
 
-  /// Sends a short message if the stream's window is open, which it is only while none is queued.
-  /// False if it did nothing. It makes no call but the one into the driver.
-  bool send_now(HandlerId handler, Bytes payload) {
-    if (!stream_.worker().owner().is_caller() || payload.size() > short_copy_size ||
-        !ops_.admits(Admission::no_calls) ||
-        !stream_.fits_window(sizeof(wire::Record) + payload.size())) [[unlikely]] {
+  /// Sends a short message that is known to be the host's, with no call but the one into the
+  /// driver. False if it did nothing, because the window is closed.
+  bool send_now(HandlerId handler, Bytes payload, bool promised_host) {
+    if (!fits_window({.size = payload.size(), .bytes = payload, .on_host = promised_host},
+                     Admission::no_calls)) [[unlikely]] {
       return false;
     }
     const OutgoingMessage message{handler, payload};
@@ -27,7 +26,8 @@ class Sender : Immovable {
     return true;
   }
   Result<OperationId> submit(const SendRequest& request);
-  // These are `submit`, compiled for the commonest requests.
+  // These are `submit`, compiled for the commonest requests. Each hands a copy of its request to
+  // `submit` if it must, so that its own stays in registers.
   Status send(HandlerId handler, Bytes payload, bool promised_host);
   Result<OperationId> call(HandlerId handler, Bytes request, ReplyHandler& on_reply,
                            CallOptions& options);
@@ -72,6 +72,8 @@ class Sender : Immovable {
   void fail_all(const Error& reason);
 
  private:
+  using Sent = std::optional<OperationId>;
+
   /// A record and its payload, whatever they come from.
   struct Outgoing {
     wire::Record record;
@@ -84,7 +86,11 @@ class Sender : Immovable {
   static const Outgoing& outgoing(const Outgoing& message) { return message; }
   static Outgoing outgoing(const OutgoingMessage& message) {
     const auto size = static_cast<std::uint32_t>(message.payload.size());
-    return {{size, message.handler, wire::RecordType::message, 0}, 0, message.payload};
+    return {{size, message.handler, wire::RecordType::message, 0},
+            0,
+            message.payload,
+            nullptr,
+            message.payload.size() <= small_message_size};
   }
   static Outgoing outgoing(const Op& op) {
     return {op.record, op.call, op.payload, nullptr,
@@ -97,9 +103,10 @@ class Sender : Immovable {
   std::size_t transmit(Iterator first, Iterator last) {
     std::size_t size = record_length(outgoing(*first).record);
     std::size_t count = 1;
+    const std::size_t longest = stream_.longest_batch();
     for (Iterator next = first; ++next != last; ++count) {
       const std::size_t longer = round_up(size, 8) + record_length(outgoing(*next).record);
-      if (longer > stream_.longest_batch() || !outgoing(*next).may_share) {
+      if (longer > longest || !outgoing(*next).may_share) {
         break;
       }
       size = longer;
@@ -131,6 +138,15 @@ class Sender : Immovable {
     return count;
   }
 
+  /// The window is open only while the session is, and no message is queued.
+  [[nodiscard]] bool fits_window(const SendRequest& request, Admission least) const {
+    const WorkerContext& worker = stream_.worker();
+    return worker.owner().is_caller() && request.size <= short_copy_size &&
+           !request.is_held_back() && (request.on_host || worker.is_known_host(request.bytes)) &&
+           ops_.admits(least) && stream_.fits_window(record_length(request.record()));
+  }
+  [[nodiscard]] bool may_go_now(const SendRequest& request) const;
+  Sent send_at_once(const SendRequest& request);
   [[nodiscard]] bool may_send_now() const {
     return stream_.worker().owner().is_caller() && stream_.may_send() && !has_queue();
   }

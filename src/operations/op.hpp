@@ -61,7 +61,7 @@ struct Op final : Mail,
                   ListHook<>,
                   ListHook<struct OnOffer>,
                   ListHook<struct HeldBack> {
-  Op(Operations& owner, OperationId identity) : table(owner), id(identity) {}
+  explicit Op(OperationId identity) : id(identity) {}
 
   void deliver() override;
   void on_timer();
@@ -76,10 +76,11 @@ struct Op final : Mail,
   /// Lets the peer read some of its buffer, if the lane can do that for any memory.
   std::optional<pmd::RemoteMemory> lend(const LaneState& lane, Bytes bytes);
 
-  Operations& table;
-  const OperationId id;
+  Operations* table = nullptr;
+  OperationId id;
   Stage stage = Stage::submitted;
   bool reached_peer = false;  ///< so a failure's outcome is unknown
+  bool sent_at_once = false;  ///< so it never held a payload
   bool exposed = false;       ///< the peer may be reading its buffer
   bool cancelled = false;     ///< by the application, which needs no flush to tell it so
 
@@ -120,31 +121,49 @@ class OpPool : Immovable {
   // From any thread.
 
   /// Null if there is none left.
-  Op* make(Operations& table, Caller caller);
+  Op* make(Operations& table, Caller caller) {
+    auto* const op = static_cast<Op*>(pool_.take(caller));
+    if (op != nullptr) {
+      in_use_.add(1, caller);
+      op->table = &table;
+    }
+    return op;
+  }
   /// If the pool is empty, the operation comes from the heap and has no id.
   Op& make_anyway(Operations& table, Caller caller);
   void destroy(Op& op, Caller caller);
-  [[nodiscard]] std::int64_t free_count() const {
-    return static_cast<std::int64_t>(admitted_.size()) - in_use_.get();
+  /// Takes back an operation whose fields are all as they were when it was made.
+  void give(Op& op, Caller caller) {
+    // The count of uses skips zero, which would make `OperationId::none`.
+    const std::uint64_t next = static_cast<std::uint64_t>(op.id) + one_use;
+    op.id = static_cast<OperationId>(next < one_use ? next + one_use : next);
+    pool_.give(&op, caller);
+    in_use_.add(-1, caller);
   }
+  [[nodiscard]] std::int64_t free_count() const { return count_ - in_use_.get(); }
 
   // For the worker.
 
-  void admit(Op& op);
+  void set_admitted(const Op& op, Op* value) {
+    if (op.id != OperationId::none) {
+      admitted_[place_of(op.id)] = value;
+    }
+  }
   /// An admitted operation of this session that has not ended.
   [[nodiscard]] Op* find(OperationId id, const Operations& table) const {
-    Op* const op = place_of(id) < admitted_.size() ? admitted_[place_of(id)] : nullptr;
-    const bool live = op != nullptr && op->id == id && &op->table == &table;
+    Op* const op = place_of(id) < count_ ? admitted_[place_of(id)] : nullptr;
+    const bool live = op != nullptr && op->id == id && op->table == &table;
     return live && op->stage != Stage::ended ? op : nullptr;
   }
 
  private:
-  struct Slot;
+  static constexpr std::uint64_t one_use = std::uint64_t{1} << 32U;
 
   static std::uint32_t place_of(OperationId id) { return static_cast<std::uint32_t>(id); }
 
-  Pool pool_;
+  Pool pool_;  ///< free operations stay constructed, and own nothing
   Tally in_use_;
+  const std::int64_t count_;
   std::vector<Op*> admitted_;
 };
 

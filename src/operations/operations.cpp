@@ -20,7 +20,7 @@ Operations::Operations(Stream& stream, OpPool& pool, OpRouter& router)
       send_account_(std::make_shared<Account>(worker_.blocks(), worker_.blocks()->sending)) {}
 
 void Operations::Discard::operator()(Op* op) const {
-  Operations& table = op->table;
+  Operations& table = *op->table;
   const Caller caller = table.worker_.owner().caller();
   table.pool_.destroy(*op, caller);
   table.load_.add(-1, caller);
@@ -320,9 +320,17 @@ bool Operations::may_touch(Op& op, std::optional<KeyTable::Reader>& guard) {
 }
 
 void Operations::on_deadline(Op& op) {
+  const OperationId id = op.id;
   if (op.error) {
     router_.fence(op);
-  } else {
+    return;
+  }
+  // An answer that has arrived beats its deadline. It may end the operation, which has no id if
+  // it is a reply that found the pool empty.
+  if (id != OperationId::none) {
+    stream_.read_unread_header();
+  }
+  if (id == OperationId::none || find(id) != nullptr) {
     fail(op, Errc::timed_out);
   }
 }

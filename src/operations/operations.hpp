@@ -139,6 +139,23 @@ class Operations : Immovable {
     pool_.destroy(op, Caller::owner);
     load_.add(-1, Caller::owner);
   }
+  /// `destroy` for a call whose reply handler has been taken. One that was sent at once has changed
+  /// only a few fields, and is not constructed anew.
+  void destroy_call(Op& call) {
+    if (!call.sent_at_once) {
+      destroy(call);
+      return;
+    }
+    List<Op>::remove(call);
+    call.timer.stop();
+    call.stage = Stage::submitted;
+    call.reached_peer = call.sent_at_once = false;
+    call.record = {};
+    call.deadline = no_deadline;
+    pool_.set_admitted(call, nullptr);
+    pool_.give(call, Caller::owner);
+    load_.add(-1, Caller::owner);
+  }
   /// An operation with no callback has failed, which the next flush reports.
   void note_missed(std::uint64_t serial, const Error& reason);
   /// Gives a flush that has been handled the error of such an operation, if one came before it.
@@ -189,7 +206,7 @@ class Operations : Immovable {
     op.deadline = request.deadline;
   }
   void enter(Op& op) {
-    pool_.admit(op);
+    pool_.set_admitted(op, &op);
     op.serial = ++serial_;
     if (op.deadline != no_deadline) {
       worker_.loop().timers().start(op.timer, op.deadline);

@@ -2,6 +2,16 @@
 
 namespace railyard {
 
+[[gnu::noinline]] void LaneGrants::look_for(const LaneState& lane) {
+  last_lane_ = &lane;
+  last_ = &lanes_.try_emplace(lane.id, stream_, lane).first->second;
+}
+
+[[gnu::noinline]] void Grants::look_for(const KeyName& key) {
+  const auto found = grants_.find(key.id);
+  last_found_ = found != grants_.end() && found->second.answered ? &found->second : nullptr;
+}
+
 void Grants::ask(const Cursor& cursor) {
   // Until the lane has answered, the peer's worker may not know it.
   if (lane_.state == LaneState::State::working && ask(cursor.segment().key)) {

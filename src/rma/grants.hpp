@@ -29,8 +29,7 @@ class Grants : Immovable {
   /// Null until the peer has answered, and while the lane is in doubt.
   [[nodiscard]] const Grant* find(const KeyName& key) {
     if (last_found_ == nullptr || last_found_->key.id != key.id) {
-      const auto found = grants_.find(key.id);
-      last_found_ = found != grants_.end() && found->second.answered ? &found->second : nullptr;
+      look_for(key);
     }
     return lane_.state == LaneState::State::working ? last_found_ : nullptr;
   }
@@ -50,6 +49,7 @@ class Grants : Immovable {
 
  private:
   bool ask(const KeyName& key);
+  void look_for(const KeyName& key);
 
   Stream& stream_;
   const LaneState& lane_;
@@ -65,8 +65,7 @@ class LaneGrants : Immovable {
 
   Grants& of(const LaneState& lane) {
     if (&lane != last_lane_) {
-      last_lane_ = &lane;
-      last_ = &lanes_.try_emplace(lane.id, stream_, lane).first->second;
+      look_for(lane);
     }
     return *last_;
   }
@@ -81,6 +80,8 @@ class LaneGrants : Immovable {
   }
 
  private:
+  void look_for(const LaneState& lane);
+
   Stream& stream_;
   const LaneState* last_lane_ = nullptr;
   Grants* last_ = nullptr;

@@ -55,14 +55,15 @@ void Initiator::resume(Op& op) {
   shortest_ = std::min(shortest_, size_of(op));
 }
 
-[[gnu::flatten]] bool Initiator::copy_now(Transfer::Direction direction, const Range& range) {
+template <Transfer::Direction direction>
+[[gnu::flatten]] bool Initiator::copy_now(const Range& range) {
   const LaneState* const lane = stream_.lanes().primary();
   if (range.size - 1 >= small_message_size || range.local == nullptr || range.remote == nullptr ||
       lane == nullptr || lane->faulty) {
     return false;
   }
-  const bool put = direction == Transfer::Direction::put;
-  const Rights needed = put ? Rights::write : Rights::read;
+  constexpr bool put = direction == Transfer::Direction::put;
+  constexpr Rights needed = put ? Rights::write : Rights::read;
   const RegionCore* const region = Access::core(*range.local);
   const KeyFields key = fields_of(*range.remote);
   const Grants::Grant* const grant = grants_.of(*lane).find(key.name);
@@ -92,6 +93,9 @@ void Initiator::resume(Op& op) {
   }
   return true;
 }
+
+template bool Initiator::copy_now<Transfer::Direction::put>(const Range&);
+template bool Initiator::copy_now<Transfer::Direction::get>(const Range&);
 
 bool Initiator::pump() {
   if (owes_recalled_ && posted_.empty() && !stream_.monitor().writes_may_land() &&

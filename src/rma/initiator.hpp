@@ -27,7 +27,8 @@ class Initiator : Immovable {
 
   /// Makes a small put or get at once, if its key's memory is mapped here. False if it must become
   /// an operation, which will also name whatever is wrong with it.
-  bool copy_now(Transfer::Direction direction, const Range& range);
+  template <Transfer::Direction direction>
+  bool copy_now(const Range& range);
   /// Starts a transfer, or has a flush wait for those that are under way.
   void start(Op& op);
   /// The transfer may issue slices.

@@ -148,13 +148,13 @@ bool Datapath::pump() {
   if (dispatcher_.nacks().has_unsent()) [[unlikely]] {
     dispatcher_.nacks().pump();
   }
-  if (rma_) {
+  if (rma_ && !(rma_->idle() && rma_->writes.idle())) {
     return pump_rma() || again;
   }
   return (sender_.has_work() && sender_.pump()) || again;
 }
 
-bool Datapath::pump_rma() {
+[[gnu::noinline]] bool Datapath::pump_rma() {
   rma_->exports.pump();
   bool again = !rma_->target.idle() && rma_->target.pump();
   again = (stream_.may_send() && sender_.has_work() && sender_.pump()) || again;
@@ -169,7 +169,7 @@ bool Datapath::pump_rma() {
   return again;
 }
 
-void Datapath::announce(SessionEvent event) {
+[[gnu::noinline]] void Datapath::announce(SessionEvent event) {
   if (const SessionHandler* const handler = host_->handlers().session()) {
     host_->run([&] { (*handler)(self_, event); });
   }

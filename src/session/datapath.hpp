@@ -28,7 +28,9 @@ class Datapath : public StreamListener, OpRouter {
     if (ranges.size() == 1 && host_->owner().is_caller() && rma_ && !options.notify &&
         !options.precondition && ops_.admits(Admission::no_calls) &&
         (!options.on_done || ops_.has_room()) &&
-        rma_->initiator.copy_now(direction, ranges.front())) {
+        (direction == Transfer::Direction::put
+             ? rma_->initiator.copy_now<Transfer::Direction::put>(ranges[0])
+             : rma_->initiator.copy_now<Transfer::Direction::get>(ranges[0]))) {
       return options.on_done ? ops_.complete_later(options.on_done) : OperationId::none;
     }
     return ops_.submit(direction, ranges, options, loan);

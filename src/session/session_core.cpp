@@ -137,8 +137,9 @@ void SessionCore::become(State state, std::optional<wire::Kind> signal) {
   }
 }
 
-void SessionCore::service() {
+[[gnu::flatten]] void SessionCore::service() {
   stream_.set_scheduled(true);  // The pump does all that is asked for before it.
+  stream_.read_unread_header();
   bool again = serve();
   if (signal_ || owes_draining_) [[unlikely]] {
     send_signal();

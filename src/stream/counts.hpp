@@ -41,6 +41,7 @@ class Counts {
   // shrinks only when the peer gives credits back, so a frame on its way is always covered.
 
   [[nodiscard]] std::uint32_t expected() const { return expected_; }
+  [[nodiscard]] bool has_credit() const { return told_.credits != charged_; }
   /// Takes credits from the peer. False if it did not have them.
   [[nodiscard]] bool charge(unsigned credits) {
     const bool covered = credits <= static_cast<std::uint16_t>(told_.credits - charged_);

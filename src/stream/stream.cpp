@@ -1,5 +1,7 @@
 #include "stream/stream.hpp"
 
+#include <bit>
+
 #include "base/errors.hpp"
 
 namespace railyard {
@@ -10,14 +12,6 @@ constexpr auto short_wait = std::chrono::microseconds(500);
 
 constexpr const char* malformed = "a frame is malformed, or of a kind that is not expected now";
 constexpr const char* over_credit = "a frame broke the credit limit";
-
-/// Whether two headers differ in anything but their numbers.
-bool has_news(const wire::Header& header, const wire::Header& last) {
-  const auto second_half = [](const wire::Header& whole) {
-    return load<std::uint64_t>(bytes_of(whole).data() + 8);
-  };
-  return header.received != last.received || second_half(header) != second_half(last);
-}
 
 }  // namespace
 
@@ -43,6 +37,7 @@ void Stream::add(LaneBinding binding) {
 }
 
 void Stream::remove(LaneState& lane) {
+  read_unread_header();
   close_window();
   update_counters();
   if (inbound_ == &lane.counters) {
@@ -50,7 +45,6 @@ void Stream::remove(LaneState& lane) {
   }
   ring_.write_off(lane);
   heard_on_ = heard_on_ == &lane ? nullptr : heard_on_;
-  streaming_ = nullptr;
   worker_.counters().lanes.subtract();
   lanes_.remove(lane);
 }
@@ -70,44 +64,44 @@ void Stream::clear() {
   worker_.credit_pool() += std::exchange(window_, wire::base_credits) - wire::base_credits;
 }
 
-/// Messages that come in order reach their handlers first. The rest of their header is read
-/// afterwards, and only if it has changed, which in a one-way stream it rarely has.
+/// A frame of messages that comes in order goes straight to its handlers. Counts are cumulative, so
+/// only the last such header of a poll is read, once the replies have left.
 void Stream::on_frame(LaneState& lane, Bytes frame, std::size_t tail_size) {
-  const std::size_t wire_size = frame.size();
-  if (lane.trailer_size != 0 || wire_size < sizeof(wire::Header)) [[unlikely]] {
-    if (!is_intact(lane, frame, tail_size)) {
-      return;
-    }
-    frame = frame.first(wire_size - lane.trailer_size);
-  }
-  const auto header = load<wire::Header>(frame.data());
-  const Bytes body = frame.subspan(sizeof header);
-  if (header.kind != wire::Kind::messages || header.number != expected_ || tail_size != 0 ||
-      !charge(credits_for(body.size()))) [[unlikely]] {
+  const std::size_t size = frame.size() - sizeof(wire::Header);
+  if (size > wire::credit_size || (tail_size | lane.trailer_size) != 0) [[unlikely]] {
     on_other_frame(lane, frame, tail_size);
     return;
   }
-  ++expected_;
-  inbound_ = &lane.counters;
-  lane.counters.rx_bytes.add(wire_size);
-  listener_.on_messages(body);
-  if (&lane != streaming_ || has_news(header, last_header_) ||
-      (header.flags & wire::flag::ack_now) != 0) {
-    after_messages(lane, header);
-  }
-}
-
-[[gnu::noinline]] void Stream::after_messages(LaneState& lane, wire::Header header) {
-  if (!read_header(lane, header)) {
+  const auto low = load<std::uint64_t>(frame.data());
+  const auto high = load<std::uint64_t>(frame.data() + sizeof low);
+  const auto header = std::bit_cast<wire::Header>(std::array{low, high});
+  if (header.kind != wire::Kind::messages || header.number != expected_ ||
+      (&lane != unread_lane_ && !may_defer_header(lane)) || !charge(1)) [[unlikely]] {
+    on_other_frame(lane, frame, tail_size);
     return;
   }
+  unread_header_ = {low, high};
+  unread_flags_ |= header.flags;
+  ++expected_;
+  lane.counters.rx_bytes.add(frame.size());
+  listener_.on_messages({frame.data() + sizeof header, size});
+}
+
+/// Its caller may have to fall back, so it makes no call.
+inline bool Stream::may_defer_header(LaneState& lane) {
+  if (unread_lane_ != nullptr || !early_.empty() || !fragments_.empty() || !has_credit()) {
+    return false;
+  }
+  unread_lane_ = &lane;
   note_traffic(lane);
-  heed(header.flags);
-  if (early_.empty() && fragments_.empty()) [[likely]] {
-    streaming_ = &lane;
-  } else {
-    fragments_.erase(header.number);
-    catch_up();
+  schedule();
+  return true;
+}
+
+void Stream::read_unread_header() {
+  if (LaneState* const lane = std::exchange(unread_lane_, nullptr)) {
+    read_header(*lane, std::bit_cast<wire::Header>(unread_header_));
+    heed(std::exchange(unread_flags_, 0));
   }
 }
 
@@ -132,8 +126,7 @@ void Stream::on_frame(LaneState& lane, Bytes frame, std::size_t tail_size) {
 
 /// False if the header broke the rules.
 inline bool Stream::read_header(LaneState& lane, const wire::Header& header) {
-  schedule();
-  last_header_ = header;
+  last_received_ = header.received;
   const std::uint32_t delivered = peer_delivered_;
   if (const char* const fault = read_counts(header)) [[unlikely]] {
     listener_.protocol_error(fault);
@@ -167,7 +160,13 @@ void Stream::heed(std::uint8_t flags) {
 }
 
 [[gnu::noinline]] void Stream::on_other_frame(LaneState& lane, Bytes frame, std::size_t tail_size) {
-  streaming_ = nullptr;
+  read_unread_header();
+  schedule();
+  if ((lane.trailer_size != 0 || frame.size() < sizeof(wire::Header)) &&
+      !is_intact(lane, frame, tail_size)) [[unlikely]] {
+    return;
+  }
+  frame = frame.first(frame.size() - lane.trailer_size);
   const auto header = load<wire::Header>(frame.data());
   if (!read_header(lane, header)) {
     return;
@@ -288,8 +287,8 @@ void Stream::on_tail(LaneState& lane) {
 
 void Stream::end_data(LaneState& lane) {
   const DataFrame frame = *std::exchange(lane.incoming, std::nullopt);
+  read_unread_header();
   schedule();
-  streaming_ = nullptr;
   note_traffic(lane);
   sequence(frame);
 }
@@ -361,7 +360,6 @@ inline bool Stream::must_ack() const {
 }
 
 void Stream::acknowledge() {
-  streaming_ = nullptr;
   flush();
   if (is_closed()) [[unlikely]] {
     return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 
 #include "stream/lane_monitor.hpp"
@@ -50,6 +51,8 @@ class Stream : public Transmitter {
   void on_frame(LaneState& lane, Bytes frame, std::size_t tail_size);
   void on_tail(LaneState& lane);
 
+  /// Begins a service, and comes before whatever must know all that the peer has acknowledged.
+  void read_unread_header();
   /// Ends a service: flushes, watches the lanes, and acknowledges what cannot wait.
   void acknowledge();
   /// Asks for a service within a moment, for the sake of something that no event will report.
@@ -63,13 +66,13 @@ class Stream : public Transmitter {
                 std::size_t padded_size = 0);
   /// Takes in the bitmap of the acknowledgement that has just arrived.
   void on_selective_ack(Bytes bitmap) {
-    ring_.on_selective(last_header_.received, bitmap, worker_.loop().now());
+    ring_.on_selective(last_received_, bitmap, worker_.loop().now());
   }
 
  private:
   bool is_intact(LaneState& lane, Bytes frame, std::size_t tail_size);
   bool read_header(LaneState& lane, const wire::Header& header);
-  void after_messages(LaneState& lane, wire::Header header);
+  bool may_defer_header(LaneState& lane);
   void on_other_frame(LaneState& lane, Bytes frame, std::size_t tail_size);
   void on_signal(LaneState& lane, const Arrival& arrival, std::size_t tail_size);
   void on_fragment(LaneState& lane, const Arrival& piece);
@@ -91,9 +94,11 @@ class Stream : public Transmitter {
   [[nodiscard]] bool must_ack() const;
   void on_timer();
 
-  /// The lane that has brought messages since the last service, if no frame waits out of order.
-  const LaneState* streaming_ = nullptr;
-  wire::Header last_header_{};
+  /// The lane of the header that has yet to be read, and the flags of all since the last that was.
+  LaneState* unread_lane_ = nullptr;
+  std::array<std::uint64_t, 2> unread_header_{};
+  std::uint8_t unread_flags_ = 0;
+  std::uint32_t last_received_ = 0;  ///< in the last header, which may have been overtaken
   LaneCounters* inbound_ = nullptr;
   LaneState* heard_on_ = nullptr;
   Phase phase_ = Phase::greeting;
