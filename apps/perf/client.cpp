@@ -152,7 +152,7 @@ class Measurement {
 
 Limit warm_up_for(const Limit& limit) {
   return {std::clamp<std::uint64_t>(limit.messages / 10, 1, 1'000'000),
-          std::min<Duration>(limit.time / 10, 200ms)};
+          std::min(limit.time, std::clamp<Duration>(limit.time / 10, 30ms, 200ms))};
 }
 
 Result<Row> measure(Node& node, const Worker& worker, const Request& request,

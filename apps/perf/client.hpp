@@ -11,7 +11,7 @@ namespace railyard::perf {
 /// For a session whose measurement is done.
 inline constexpr Duration closing_time = std::chrono::seconds(1);
 
-/// A tenth of the run, within reason.
+/// About a tenth of the run, but long enough for a new session's page faults.
 Limit warm_up_for(const Limit& limit);
 
 /// Connects, warms up, measures and closes. `worker` must be the calling thread's; its handlers

@@ -17,6 +17,7 @@ namespace {
 using Stamp = std::atomic_ref<std::uint64_t>;
 
 constexpr std::size_t kib = 1024;
+constexpr std::size_t prefetch_distance = 12 * line_size;
 
 Stamp stamp_at(std::byte* address) { return Stamp(*reinterpret_cast<std::uint64_t*>(address)); }
 
@@ -76,40 +77,51 @@ void repeat(Channel& channel, bool is_client, bool echoes, std::uint64_t count) 
   pair.exit();
 }
 
+enum class Stores : std::uint8_t { memcpy, by_line, streaming };
+constexpr std::array store_names{"memcpy", "plain stores", "streaming stores"};
+
 struct RingShape {
   std::size_t capacity = 0;
   std::size_t header = 0;  ///< The bytes before a slot's payload, which begin with its stamp.
   std::size_t piece = 0;   ///< A longer message takes several slots, and is read as they arrive.
   std::size_t slot = 0;
-  bool streaming = false;
+  Stores stores = Stores::memcpy;
+  /// The reader stays well behind the writer, so that both can fetch lines ahead of time.
+  bool backs_off = false;
 
   [[nodiscard]] std::size_t slots() const { return capacity / slot; }
   [[nodiscard]] std::string name() const {
     return std::to_string(capacity / kib) + " KiB in slots of " + std::to_string(slot) + " B, " +
-           (streaming ? "streaming" : "plain") + " stores";
+           store_names.at(static_cast<std::size_t>(stores)) + (backs_off ? ", backing off" : "");
   }
 };
 
-std::vector<RingShape> shapes_for(std::size_t size) {
+std::vector<RingShape> shapes_for(std::size_t size, bool echoes) {
   const auto round_up = [](std::size_t bytes, std::size_t unit) {
     return (bytes + unit - 1) / unit * unit;
   };
   std::vector<RingShape> shapes;
+  const auto add = [&](RingShape shape) {
+    shapes.push_back(shape);
+    if (!echoes && size <= 4 * kib && shape.stores != Stores::streaming) {
+      shape.backs_off = true;
+      shapes.push_back(shape);
+    }
+  };
   constexpr std::size_t word = sizeof(std::uint64_t);
   if (size < 4 * line_size) {
-    for (const std::size_t unit : {2 * word, line_size}) {
-      shapes.push_back({256 * kib, word, size, round_up(word + size, unit)});
-    }
+    add({256 * kib, word, size, round_up(word + size, 2 * word)});
+    add({256 * kib, word, size, round_up(word + size, line_size)});
     return shapes;
   }
   for (const std::size_t longest : {4 * kib, 64 * kib}) {
     const std::size_t piece = std::min(size, longest);
     const std::size_t slot = line_size + round_up(piece, line_size);
-    for (const std::size_t capacity : {256 * kib, 2048 * kib}) {
-      shapes.push_back({capacity, line_size, piece, slot});
-    }
+    add({256 * kib, line_size, piece, slot});
+    add({4096 * kib, line_size, piece, slot});
     if (size % line_size == 0) {
-      shapes.push_back({2048 * kib, line_size, piece, slot, true});
+      add({4096 * kib, line_size, piece, slot, Stores::by_line});
+      add({4096 * kib, line_size, piece, slot, Stores::streaming});
     }
     if (piece == size) {
       break;
@@ -122,7 +134,7 @@ std::vector<RingShape> shapes_for(std::size_t size) {
 class Rings {
  public:
   static std::size_t footprint(const RingShape& shape) {
-    return 2 * (false_sharing_range + shape.capacity);
+    return 2 * (false_sharing_range + shape.capacity + prefetch_distance);
   }
 
   Rings(const RingShape& shape, std::span<std::byte> memory, bool is_client,
@@ -138,16 +150,11 @@ class Rings {
       while (out_.count - out_.freed == slots_) {
         out_.freed = stamp_at(out_.shared_freed).load(std::memory_order_acquire);
       }
-      const std::span piece = piece_at(offset);
       std::byte* const slot = out_.advance(shape_.slot);
-      if (shape_.streaming) {
-        for (std::size_t done = 0; done < piece.size(); done += line_size) {
-          stream_line(slot + shape_.header + done, &piece[done]);
-        }
-        flush_device_writes();
-      } else {
-        copy(slot + shape_.header, piece);
+      if (shape_.backs_off) {
+        for_each_line_ahead(slot, prefetch_for_write);
       }
+      fill(slot + shape_.header, piece_at(offset));
       stamp_at(slot).store(out_.count, std::memory_order_release);
     }
   }
@@ -156,6 +163,10 @@ class Rings {
     for (std::size_t offset = 0; offset < payload_.size(); offset += shape_.piece) {
       std::byte* const slot = in_.advance(shape_.slot);
       while (stamp_at(slot).load(std::memory_order_acquire) != in_.count) {
+      }
+      if (shape_.backs_off) {
+        keep_distance();
+        for_each_line_ahead(slot, [](const void* line) { __builtin_prefetch(line); });
       }
       read_every_line({slot + shape_.header, piece_at(offset).size()});
       if (in_.count - in_.freed > slots_ / 4) {
@@ -188,6 +199,44 @@ class Rings {
     std::uint64_t freed = 0;
   };
 
+  /// Now and then the reader looks ahead, and pauses if the writer has not got that far.
+  void keep_distance() {
+    if (in_.count < next_look_ahead_) [[likely]] {
+      return;
+    }
+    const std::size_t stride = 16 * kib / shape_.slot;
+    next_look_ahead_ = in_.count + stride;
+    const std::uint64_t ahead = in_.count + 2 * stride;
+    if (stamp_at(in_.first + (ahead - 1) % slots_ * shape_.slot) != ahead) {
+      const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(10);
+      while (std::chrono::steady_clock::now() < end) {
+      }
+    }
+  }
+
+  template <class Prefetch>
+  void for_each_line_ahead(const std::byte* slot, Prefetch prefetch) const {
+    for (std::size_t offset = 0; offset < shape_.slot; offset += line_size) {
+      prefetch(slot + prefetch_distance + offset);
+    }
+  }
+
+  void fill(std::byte* to, std::span<const std::byte> piece) const {
+    if (shape_.stores == Stores::memcpy) {
+      copy(to, piece);
+    } else if (shape_.stores == Stores::by_line) {
+      for (std::size_t done = 0; done < piece.size(); done += line_size) {
+        std::memcpy(to + done, &piece[done], line_size);
+        asm volatile("");  // The compiler must not turn the loop back into one memcpy.
+      }
+    } else {
+      for (std::size_t done = 0; done < piece.size(); done += line_size) {
+        stream_line(to + done, &piece[done]);
+      }
+      flush_device_writes();
+    }
+  }
+
   [[nodiscard]] std::span<const std::byte> piece_at(std::size_t offset) const {
     return payload_.subspan(offset, std::min(shape_.piece, payload_.size() - offset));
   }
@@ -197,12 +246,13 @@ class Rings {
   std::span<const std::byte> payload_;
   Cursor out_;
   Cursor in_;
+  std::uint64_t next_look_ahead_ = 0;
 };
 
 template <bool echoes>
 [[noreturn]] void on_rings(std::size_t size, double seconds) {
   std::vector<std::pair<RingShape, std::span<std::byte>>> layouts;
-  for (const RingShape& shape : shapes_for(size)) {
+  for (const RingShape& shape : shapes_for(size, echoes)) {
     layouts.emplace_back(shape, map_memory(Rings::footprint(shape), MAP_SHARED));
   }
   ProcessPair pair;

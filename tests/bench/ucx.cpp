@@ -16,8 +16,6 @@ constexpr ucp_tag_t only_tag = 1;
 // As railyard-perf's --depth.
 constexpr std::size_t most_in_flight = 32;
 constexpr std::size_t most_bytes_in_flight = 128U << 20U;
-/// Beyond this, an eager message is reassembled in fresh memory and cannot win.
-constexpr std::size_t longest_forced_eager = 256U << 10U;
 
 enum class Api : std::uint8_t { tag, am, am_eager };
 
@@ -249,12 +247,10 @@ int main(int argc, char** argv) try {
   pair.while_waiting([&connection] { connection.progress(); });
   for (const std::size_t size : sizes) {
     connection.set_size(size);
-    std::vector methods{method<Api::tag>("tag", connection, pair.is_client(), streams),
-                        method<Api::am>("am", connection, pair.is_client(), streams)};
-    if (size <= longest_forced_eager) {
-      methods.push_back(method<Api::am_eager>("eager am", connection, pair.is_client(), streams));
-    }
-    pair.report_best(methods, std::stod(argv[2]), streams ? 1 : 2);
+    pair.report_best({method<Api::tag>("tag", connection, pair.is_client(), streams),
+                      method<Api::am>("am", connection, pair.is_client(), streams),
+                      method<Api::am_eager>("eager am", connection, pair.is_client(), streams)},
+                     std::stod(argv[2]), streams ? 1 : 2);
   }
   pair.exit();
 } catch (const std::exception& error) {

@@ -10,7 +10,8 @@ import subprocess
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -18,6 +19,8 @@ from benchmarks import PATIENCE_S, BenchError, Word, output_of, program
 from rivals import Installation, compile_ucx_program, libfabric_environment
 
 PORT = 13337
+LISTENING = re.compile(rf":{PORT:04X} \S+ 0A ")  # in /proc/net/tcp
+HEAD_START_S = 0.08
 BURST = 32
 SMALL = 8192  # Railyard's small_message_size
 
@@ -65,6 +68,16 @@ class Contestant(ABC):
         self.name, self.program = name, path
         self.cpus: list[int] = arguments.cpus
         self.seconds: float = arguments.seconds
+
+    def stand_in_for(self, case: Case) -> Case:
+        """What it really does for that case. UCX has no bursts and no calls, so for those it
+        sends one message at a time, one way."""
+        is_ucx = self.kind in ("ucx", "perftest")
+        return (
+            replace(case, test="rate")
+            if is_ucx and case.test in ("burst", "call")
+            else case
+        )
 
     @abstractmethod
     def run(self, cases: list[Case]) -> list[Outcome]:
@@ -134,8 +147,7 @@ class Bare(Contestant):
 
 
 class Ucx(Contestant):
-    """Our own program, which does the same work as railyard-perf. UCX has no bursts and no calls,
-    so for those it sends one message at a time, one way."""
+    """Our own program, which does the same work as railyard-perf."""
 
     kind = "ucx"
     # Nobody reads a put, so ucx_perftest does the same work there.
@@ -186,16 +198,26 @@ class ServerAndClient(Contestant):
                 *words.split(),
             ]
 
-        listening = re.compile(rf":{PORT:04X} \S+ 0A ")
-        deadline = time.monotonic() + PATIENCE_S
+        def await_listening(seconds: float) -> bool:
+            deadline = time.monotonic() + seconds
+            while not LISTENING.search(Path("/proc/self/net/tcp").read_text()):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    return False
+                time.sleep(0.005)
+            return True
+
         command = on(self.cpus[1], server_words)
+        client = partial(output_of, *on(self.cpus[0], client_words), env=env)
         with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) as server:
             try:
-                while not listening.search(Path("/proc/self/net/tcp").read_text()):
-                    if server.poll() is not None or time.monotonic() > deadline:
-                        raise BenchError(f"{self.program} did not start to listen")
-                    time.sleep(0.005)
-                text = output_of(*on(self.cpus[0], client_words), env=env)
+                # Where the server is slow to start, so is the client, and the two can overlap.
+                was_listening = await_listening(HEAD_START_S)
+                try:
+                    text = client()
+                except BenchError:
+                    if was_listening or not await_listening(PATIENCE_S):
+                        raise
+                    text = client()
                 server.wait(PATIENCE_S)
                 return text
             finally:

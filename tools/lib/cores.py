@@ -52,7 +52,9 @@ class Cores:
         times = sorted(self.draw() for _ in range(SAMPLES))
         low, high = times[1], times[-4]
         if high < LEAST_CONTRAST * low:
-            return [Placement(self, "fixed")]
+            # They may yet move, and a run that they spoil is then repeated.
+            margin, usual = math.sqrt(LEAST_CONTRAST), median(times)
+            return [Placement(self, "fixed", usual / margin, usual * margin)]
         border = math.sqrt(low * high)
         return [Placement(self, "close", 0, border), Placement(self, "apart", border)]
 
