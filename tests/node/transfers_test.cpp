@@ -279,6 +279,106 @@ TEST_P(Transfers, RegistrationCanBeAsynchronous) {
   EXPECT_TRUE(same(local.bytes(), memory));
 }
 
+TEST_P(Transfers, AShortOneOvertakesALongOne) {
+  start_and_connect();
+  const std::size_t size = on_rdma() ? 16 * mib : 2 * large();
+  const Memory local(*client, Kind::heap, size, 1);
+  const Memory remote(*server, Kind::heap, size + 4 * kib, 2);
+  const Range short_range{&local.region, 0, &remote.key, size, 4 * kib};
+  for (const bool puts : {true, false}) {
+    SCOPED_TRACE(puts);
+    const Memory other(*client, Kind::heap, size, 3);
+    const Range long_range{&other.region, 0, &remote.key, 0, size};
+    Ending long_one;
+    Ending short_one;
+    must(puts ? session.put(long_range, {long_one.callback()})
+              : session.get(long_range, {long_one.callback()}));
+    must(session.put(short_range, {short_one.callback()}));
+    must(wait(short_one));
+    EXPECT_FALSE(long_one.status);
+    must(wait(long_one));
+    EXPECT_TRUE(same(remote.bytes().first(size), other.bytes()));
+    EXPECT_TRUE(same(remote.bytes().last(4 * kib), local.bytes().first(4 * kib)));
+  }
+}
+
+TEST_P(Transfers, AStreamOfShortOnesDoesNotStarveALongOne) {
+  start_and_connect();
+  const Memory local(*client, Kind::heap, large(), 1);
+  const Memory remote(*server, Kind::heap, large() + 64 * kib, 2);
+  Ending long_one;
+  must(session.put({&local.region, 0, &remote.key, 0, large()}, {long_one.callback()}));
+  until([&] {
+    while (session.put({&local.region, 0, &remote.key, large(), 64 * kib})) {
+    }
+    return long_one.status.has_value();
+  });
+  EXPECT_THAT(*long_one.status, Succeeds());
+  session.close(Clock::now());
+  until([&] { return client->saw(SessionEvent::down); });
+}
+
+/// Small transfers of memory that the client has mapped, which need no operation.
+class MappedTransfers : public Pair {
+ protected:
+  void SetUp() override {
+    start_and_connect();
+    local.emplace(*client, Kind::heap, 100, 1);
+    remote.emplace(*server, Kind::lib, 100, 2);
+    // The first ones go in frames, until the key has been looked up.
+    until([&] { return must(session.put(range(0, 1))) == OperationId::none; });
+    must(session.flush_and_wait(after(patience)));
+  }
+  [[nodiscard]] Range range(std::size_t offset, std::size_t size) const {
+    return {&local->region, offset, &remote->key, offset, size};
+  }
+
+  std::optional<Memory> local;
+  std::optional<Memory> remote;
+};
+
+TEST_P(MappedTransfers, MoveTheirBytesInTheCallButEndInAPoll) {
+  Ending put;
+  Ending get;
+  must(session.put(range(10, 8), {put.callback()}));
+  must(session.get(range(50, 20), {get.callback()}));
+  EXPECT_TRUE(same(remote->bytes().subspan(10, 8), Bytes(pattern(100, 1)).subspan(10, 8)));
+  EXPECT_TRUE(same(local->bytes().subspan(50, 20), Bytes(pattern(100, 2)).subspan(50, 20)));
+  EXPECT_TRUE(same(remote->bytes().subspan(18), Bytes(pattern(100, 2)).subspan(18)));
+  EXPECT_FALSE(put.status || get.status);
+  alone_until([&] { return put.status && get.status; });
+  EXPECT_THAT(*put.status, Succeeds());
+  EXPECT_THAT(*get.status, Succeeds());
+}
+
+TEST_P(MappedTransfers, AreCheckedLikeAnyOther) {
+  const Key longer = altered(remote->key, [](KeyFields& key) { key.size = 200; });
+  const Key read_only = altered(remote->key, [](KeyFields& key) { key.rights = Rights::read; });
+  const Key forged = altered(remote->key, [](KeyFields& key) { ++key.name.secret[1]; });
+  const auto put = [&](const Region& region, std::size_t from, const Key& key, std::size_t to) {
+    return session.put_and_wait({&region, from, &key, to, 8}, after(patience));
+  };
+  EXPECT_THAT(put(local->region, 93, remote->key, 1), FailsWith(Errc::out_of_range));
+  EXPECT_THAT(put(local->region, 1, remote->key, 93), FailsWith(Errc::out_of_range));
+  EXPECT_THAT(put(local->region, 1, longer, 93), FailsWith(Errc::out_of_range));
+  EXPECT_THAT(put(local->region, 1, read_only, 1), FailsWith(Errc::access_denied));
+  EXPECT_THAT(put(local->region, 1, forged, 1), FailsWith(Errc::bad_key));
+  EXPECT_THAT(put(remote->region, 50, remote->key, 1), FailsWith(Errc::invalid_argument));
+  EXPECT_TRUE(same(remote->bytes().subspan(1), Bytes(pattern(100, 2)).subspan(1)));
+  session.close();
+  EXPECT_THAT(session.put(range(1, 8)), FailsWith(Errc::closed));
+}
+
+TEST_P(MappedTransfers, FailOnceTheirRegionHasGone) {
+  remote->region = {};
+  must(session.put(range(0, 8)));
+  EXPECT_THAT(session.flush_and_wait(after(patience)), FailsWith(Errc::bad_key));
+  EXPECT_THAT(session.get_and_wait(range(0, 8), after(patience)), FailsWith(Errc::bad_key));
+  EXPECT_TRUE(same(local->bytes(), pattern(100, 1)));
+}
+
+INSTANTIATE_TEST_SUITE_P(Mapped, MappedTransfers, testing::Values(Nets{"shm", "shm", "shm", "shm"}),
+                         name_of);
 INSTANTIATE_TEST_SUITE_P(On, Transfers, testing::ValuesIn(all_nets()), name_of);
 
 TEST(Keys, HaveTheStoredFormOfVersionOne) {

@@ -190,6 +190,37 @@ TEST(Credits, GrowFromThePoolAndGoBackWhenIdle) {
   EXPECT_EQ(load<std::uint32_t>(returned->data()), 100 - wire::base_credits);
 }
 
+TEST(TransmitRing, ReplaysWhatItKeptWhileItWrappedAndGrew) {
+  ScriptedSession rig;
+  std::deque<Buffer> unacknowledged;
+  const auto take_sent = [&] {
+    std::deque<Buffer> bodies;
+    while (std::optional<Buffer> body = rig.heard(Kind::messages)) {
+      bodies.push_back(std::move(*body));
+    }
+    return bodies;
+  };
+  rig.header.received = rig.header.delivered = 1;  // the welcome
+  rig.header.credits += 200;
+  rig.say(Kind::ack);
+  // Each round sends one more than it acknowledges, in sizes that never line up.
+  for (std::size_t round = 0; round < 150; ++round) {
+    for (std::size_t count = 0; count < 4; ++count) {
+      const std::string text((round * 37 + count * 101) % 700, static_cast<char>('a' + round % 26));
+      must(rig.session.send(1, as_bytes(text)));
+      unacknowledged.push_back(message(text));
+    }
+    ASSERT_EQ(take_sent().size(), 4);
+    unacknowledged.erase(unacknowledged.begin(), unacknowledged.begin() + 3);
+    rig.header.delivered = rig.header.received += 3;
+    rig.header.credits += 3;
+    rig.say(Kind::ack);
+  }
+  // An answer to a probe that followed them all says that the rest were lost.
+  rig.say(Kind::ack, bytes_of(wire::Ack{1, 1 + 4 * 150, 0}));
+  EXPECT_EQ(take_sent(), unacknowledged);
+}
+
 /// A get whose read is with the NIC.
 struct PostedGet : ScriptedSession {
   explicit PostedGet(std::string_view fence_timeout)

@@ -8,3 +8,10 @@ test(
   },
   protocol: 'tap',
 )
+test(
+  'layers',
+  python,
+  args: [harness, 'layers_test'],
+  env: {'PROGRAMS': meson.current_build_dir(), 'PYTHONPATH': meson.current_source_dir()},
+  protocol: 'tap',
+)
