@@ -605,7 +605,7 @@ void Initiator::fence(const Op& op) {
           *batch.lane,
           fail(Errc::timed_out,
                "a failed transfer to {} did not end within fence-timeout; check the link",
-               batch.lane->info.peer_nid));
+               batch.lane->info->peer_nid));
     }
   }
 }

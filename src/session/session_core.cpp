@@ -26,7 +26,9 @@ SessionCore::SessionCore(std::shared_ptr<SessionHost> host, Role role, std::stri
                          Bytes greeting)
     : Datapath(std::move(host), role == Role::connector),
       greeting_(greeting.begin(), greeting.end()) {
-  info_.peer = std::move(peer);
+  SessionInfo known;
+  known.peer = std::move(peer);
+  info_ = std::make_shared<SessionInfo>(std::move(known));
 }
 
 void SessionCore::add_handle() {
@@ -43,7 +45,7 @@ void SessionCore::drop_handle() {
 
 SessionInfo SessionCore::info() const {
   const std::lock_guard lock(mutex_);
-  return info_;
+  return *info_;
 }
 
 void SessionCore::join() {
@@ -106,7 +108,7 @@ void SessionCore::on_lanes_changed() {
       asked_for_lanes_ && std::ranges::none_of(stream_.lanes(), [](const auto& lane) {
         return lane->usable() && lane->state == LaneState::State::working;
       });
-  if (primary != nullptr && std::exchange(described_lane_, primary->id) != primary->id) {
+  if (primary != nullptr && info_ != primary->info) {
     const std::lock_guard lock(mutex_);
     info_ = primary->info;
   }

@@ -99,7 +99,6 @@ class SessionCore final : public Datapath, public ListHook<InHost> {
   bool was_up_ = false;
   bool asked_for_lanes_ = false;  ///< and none has answered since
   bool peer_knows_end_ = false;
-  LaneId described_lane_ = 0;  ///< in `info_`
   std::shared_ptr<void> user_data_;
   Buffer greeting_;
   std::shared_ptr<std::atomic<bool>> heard_;
@@ -112,8 +111,8 @@ class SessionCore final : public Datapath, public ListHook<InHost> {
   Timer close_timer_ = Timer::calling<&SessionCore::on_close_timer>(this);
 
   std::atomic<int> handles_ = 0;
-  mutable std::mutex mutex_;  ///< for `info_`, which other threads read
-  SessionInfo info_;
+  mutable std::mutex mutex_;                 ///< for `info_`, which other threads read
+  std::shared_ptr<const SessionInfo> info_;  ///< the primary lane's, once there has been one
 };
 
 }  // namespace railyard

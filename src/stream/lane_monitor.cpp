@@ -56,7 +56,7 @@ Duration time_as_suspect(const LaneState& lane) {
 
 Error silence_on(const LaneState& lane, Duration silence) {
   return fail(Errc::unreachable, "{} was silent for {}; check the cable and the switch",
-              lane.info.peer_nid,
+              lane.info->peer_nid,
               format_duration(std::chrono::ceil<std::chrono::milliseconds>(silence)));
 }
 
@@ -155,7 +155,7 @@ bool LaneMonitor::on_fence(const wire::Fence& fence) {
   if (LaneState* const lane = stream_.lanes().find(fence.lane);
       lane != nullptr && !lane->durable()) {
     const Error blame =
-        fail(Errc::unreachable, "the peer gave up on {}; see its log", lane->info.peer_nid);
+        fail(Errc::unreachable, "the peer gave up on {}; see its log", lane->info->peer_nid);
     close(*lane, fence.excused != 0 ? std::nullopt : std::optional(blame));
   }
   to_confirm_.push_back(fence.lane);

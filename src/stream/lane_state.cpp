@@ -10,7 +10,7 @@ LaneState::LaneState(Stream& owner, LaneBinding&& binding)
       id(binding.id),
       order(binding.order),
       port(std::move(binding.port)),
-      info(std::move(binding.info)),
+      info(std::make_shared<SessionInfo>(std::move(binding.info))),
       shared_counters(std::move(binding.counters)) {
   outlet = driver = &port.port->attach(std::move(binding.lane), *this);
   trailer_size = binding.checksums || !driver->capabilities().checked ? sizeof(wire::Trailer) : 0;

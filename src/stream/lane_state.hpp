@@ -103,7 +103,7 @@ struct LaneState final : pmd::LaneUser {
   LaneOrders orders;
   const std::uint32_t order;
   const RailPort port;
-  const SessionInfo info;
+  const std::shared_ptr<const SessionInfo> info;
   const std::shared_ptr<LaneCounters> shared_counters;
   std::unique_ptr<FaultyLane> faulty;
   std::shared_ptr<pmd::Gate> gate;

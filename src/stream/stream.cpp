@@ -120,7 +120,7 @@ void Stream::read_unread_header() {
   }
   lane.counters.damaged_frames.add();
   monitor_.close(lane, fail(Errc::protocol, "{} on the way from {}; suspect the link", what,
-                            lane.info.peer_nid));
+                            lane.info->peer_nid));
   return false;
 }
 

@@ -10,8 +10,9 @@ constexpr std::size_t shortest_tail = 16 * kib;
 // Short enough that the receiver copies one frame out while the sender copies the next in, and that
 // lanes of unequal speed end a transfer together.
 constexpr std::size_t short_slice = 64 * kib;
-// A ring with less room than for this many short frames wraps or grows before a window opens.
-constexpr std::size_t fewest_in_window = 4;
+// A ring with less room than for this many short frames wraps or grows before a window opens. They
+// fit the worker's smallest block, which is all that an occasional message should borrow.
+constexpr std::size_t fewest_in_window = 2;
 constexpr std::size_t short_entry =
     TxRing::length_of(wire::Kind::messages, Transmitter::short_body);
 
