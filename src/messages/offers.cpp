@@ -75,6 +75,7 @@ bool Offers::send_chunks() {
     if (!sent) {
       break;
     }
+    stream_.uncount(op->counted ? *sent : 0);
     moved += *sent;
     op->streamed += *sent;
     if (op->streamed == op->payload.size()) {
@@ -94,7 +95,7 @@ bool Offers::on_pull(std::uint32_t number, Bytes key) {
       return decoded.has_value();
     }
     if (op.frame_number == number) {
-      op.exposed = false;
+      op.counted = std::exchange(op.exposed, false);
       op.pulled = true;
       op.numa_node =
           stream_.lanes().numa_node_by([&op] { return numa_node_of(op.payload.data()); });

@@ -136,10 +136,11 @@ bool Receiver::advance() {
 void Receiver::clear_waiting() {
   while (Held* const held = waiting_.front()) {
     const std::size_t size = held->offer ? held->offer->record.size : 0;
-    const bool readable = held->offer && held->offer->source.rights != 0;
+    const pmd::Lane* const driver = driver_for(*held);
+    held->by_read = driver != nullptr && driver->prefers_read(size);
     // A read is quick, and best made into the buffer that the last one has left in the cache.
     const bool far_enough =
-        readable || assembling_ == 0 ? !cleared_.empty() : assembling_ >= bytes_pulled_ahead;
+        held->by_read || assembling_ == 0 ? !cleared_.empty() : assembling_ >= bytes_pulled_ahead;
     if (far_enough || dispatcher_.nacks().full()) {
       return;
     }
@@ -149,12 +150,20 @@ void Receiver::clear_waiting() {
     }
     end_stall();
     if (held->offer) {
-      held->fetch = readable ? Fetch::read : Fetch::ask;
-      unasked_ += readable ? 0 : 1;
+      held->fetch = held->by_read ? Fetch::read : Fetch::ask;
+      unasked_ += held->by_read ? 0 : 1;
       assembling_ += size;
     }
+    fetch_began_ = cleared_.empty() ? worker().loop().now() : fetch_began_;
     cleared_.push_back(*held);
   }
+}
+
+/// The driver through which an offered payload can be read, or null.
+pmd::Lane* Receiver::driver_for(const Held& held) const {
+  const bool exposed = held.offer && held.offer->source.rights != 0;
+  const LaneState* const lane = exposed ? stream_.lanes().find(held.offer->lane) : nullptr;
+  return lane != nullptr && lane->state != LaneState::State::closing ? lane->driver : nullptr;
 }
 
 /// Gives an offer its buffer. Messages that came in a frame need room only if they are retained.
@@ -241,24 +250,23 @@ bool Receiver::send_pull(Held& held) {
 
 /// The driver checks, after each slice, that the offer still stands.
 std::size_t Receiver::read(Held& held) {
-  const LaneState* const lane = stream_.lanes().find(held.offer->lane);
-  if (lane != nullptr && !lane->driver->capabilities().reads_unregistered) {
+  pmd::Lane* const driver = driver_for(held);
+  if (driver != nullptr && !driver->capabilities().reads_unregistered) {
     stream_.listener().protocol_error("an offer names memory that only a region can give");
     return 0;
   }
   const MutableBytes rest = held.body->bytes().subspan(held.fetched);
   const std::size_t size = std::min(rest.size(), Stream::quantum);
-  const auto source = lane != nullptr && lane->state != LaneState::State::closing
-                          ? lane->driver->import(held.offer->source, held.body->size)
-                          : std::nullopt;
+  const auto source =
+      driver != nullptr ? driver->import(held.offer->source, held.body->size) : std::nullopt;
   auto state = pmd::CopyState::refused;
   if (source) {
     const pmd::Copy copy{rest.data(), 0, source->memory.address + held.fetched, source->memory.key,
                          size};
-    state = lane->driver->read({&copy, 1}, 0);
+    state = driver->read({&copy, 1}, 0);
   }
   if (state == pmd::CopyState::done) {
-    lane->counters.rx_bytes.add(size);
+    stream_.lanes().find(held.offer->lane)->counters.rx_bytes.add(size);
     held.fetched += size;
     held.fetch = size == rest.size() ? Fetch::none : Fetch::read;
   } else {
@@ -271,11 +279,15 @@ std::size_t Receiver::read(Held& held) {
 
 void Receiver::deliver(Held& held) {
   held.region = {};
+  const Deadline began = std::exchange(fetch_began_, worker().loop().now());
   if (!held.offer) {
     dispatcher_.deliver(held.bytes, held.number);
   } else if (held.fetch == Fetch::withdrawn) {
     dispatcher_.on_withdrawn(*held.offer, held.withdrawn_for);
   } else {
+    if (pmd::Lane* const driver = driver_for(held)) {
+      driver->note_fetch(held.body->size, held.by_read, fetch_began_ - began);
+    }
     dispatcher_.deliver(*held.offer, held.number, *held.body);
   }
   assembling_ -= held.body ? held.body->size : 0;

@@ -50,6 +50,7 @@ class Receiver : public ListHook<> {
     std::optional<wire::Offer> offer;
     Fetch fetch = Fetch::none;
     bool by_put = false;
+    bool by_read = false;
     BlockPtr body;
     Region region;  ///< of `body`, for that put
     Errc withdrawn_for = Errc::cancelled;
@@ -60,6 +61,7 @@ class Receiver : public ListHook<> {
   Held* hold(Bytes bytes, unsigned credits);
   Held* find_pulled(std::uint64_t number);
   void clear_waiting();
+  [[nodiscard]] pmd::Lane* driver_for(const Held& held) const;
   bool make_room(Held& held);
   void note_stall(std::size_t size);
   void end_stall();
@@ -78,7 +80,8 @@ class Receiver : public ListHook<> {
   ReceiveBudget& budget_;
   std::size_t assembling_ = 0;
   unsigned unasked_ = 0;
-  bool stalled_ = false;  ///< by the budget
+  bool stalled_ = false;    ///< by the budget
+  Deadline fetch_began_{};  ///< when the first of `cleared_` became the first
   Deadline warns_at_ = no_deadline;
 };
 

@@ -82,6 +82,7 @@ struct Op final : Mail,
   bool reached_peer = false;  ///< so a failure's outcome is unknown
   bool sent_at_once = false;  ///< so it never held a payload
   bool exposed = false;       ///< the peer may be reading its buffer
+  bool counted = false;       ///< its bytes counted as sent when it was exposed
   bool cancelled = false;     ///< by the application, which needs no flush to tell it so
 
   wire::Record record{};

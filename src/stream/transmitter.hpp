@@ -99,6 +99,8 @@ class Transmitter : public Scheduled, public Counts {
   /// set if that is all of it.
   std::optional<std::size_t> send_data(wire::Kind kind, const wire::Data& where, Source source,
                                        const Placement& buffers, std::uint8_t flags_at_end = 0);
+  /// Leaves bytes of the last `send_data` out of the counters, which have them already.
+  void uncount(std::size_t size) { uncounted_bytes_ -= size; }
   /// Sends a frame that has no number, with its body padded with zeros to `padded_size`.
   bool signal(LaneState& lane, wire::Kind kind, Bytes body, std::size_t padded_size = 0);
   /// Sends again what is due and has room. True if it stopped only to keep the poll short.

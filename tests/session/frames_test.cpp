@@ -148,6 +148,23 @@ TEST(Frames, ALoanOfUnregisteredMemoryNeverReachesANic) {
   }
 }
 
+TEST(Frames, TheLaneChoosesHowAnOfferIsFetchedAndHearsOfIt) {
+  ScriptedSession rig({}, Like::shm);
+  const wire::Offer offer{
+      {4, 1, wire::RecordType::message, 0}, 0, {1, 1, 1}, ScriptedSession::lane_id};
+  rig.say(Kind::offer, bytes_of(offer));
+  EXPECT_FALSE(rig.heard(Kind::pull));
+
+  rig.port->lane().likes_reads = false;
+  const wire::Data start{.id = rig.header.number, .offset = 0, .segment = 0, .key = {}};
+  rig.say(Kind::offer, bytes_of(offer));
+  EXPECT_TRUE(rig.heard(Kind::pull));
+  rig.say(Kind::chunk, Encoder().put(start).append(as_bytes("four")).bytes());
+  EXPECT_THAT(rig.received, testing::ElementsAre("\xdd\xdd\xdd\xdd", "four"));
+  EXPECT_THAT(rig.port->lane().fetches,
+              testing::ElementsAre(std::pair(4UL, true), std::pair(4UL, false)));
+}
+
 TEST(Credits, RequestsLeaveTheReserveToAnswers) {
   ScriptedSession rig;
   for (int count = 0; count < 20; ++count) {

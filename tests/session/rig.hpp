@@ -60,6 +60,10 @@ class ScriptedLane final : public pmd::Lane {
     posted.push_back(cookie);
     return pmd::CopyState::posted;
   }
+  [[nodiscard]] bool prefers_read(std::size_t /*size*/) const override { return likes_reads; }
+  void note_fetch(std::size_t size, bool by_read, Duration /*time*/) override {
+    fetches.emplace_back(size, by_read);
+  }
   std::shared_ptr<pmd::Gate> gate() override { return the_gate; }
   void close() override { closed = true; }
 
@@ -68,6 +72,8 @@ class ScriptedLane final : public pmd::Lane {
   std::shared_ptr<Gate> the_gate = std::make_shared<Gate>();
   bool closed = false;
   bool full = false;
+  bool likes_reads = true;
+  std::vector<std::pair<std::size_t, bool>> fetches;
 
  private:
   Buffer room_;

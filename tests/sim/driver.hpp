@@ -24,6 +24,7 @@ class Lane final : public pmd::Lane {
   void skip_tail() override;
   std::optional<pmd::RemoteMemory> expose(const pmd::LocalMemory& memory) override;
   std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size) override;
+  [[nodiscard]] bool prefers_read(std::size_t size) const override { return size % 3 != 0; }
   pmd::CopyState read(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
   pmd::CopyState write(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
   std::shared_ptr<pmd::Gate> gate() override { return capabilities().reads ? end_ : nullptr; }
