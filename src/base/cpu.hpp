@@ -100,17 +100,6 @@ inline void flush_device_writes() {
 #endif
 }
 
-/// 64 aligned bytes, each stored once and in order, which `memcpy` does not promise.
-inline void write_block_to_device(std::byte* to, const std::byte* from) {
-  using Piece [[gnu::vector_size(16), gnu::may_alias]] = long;
-  const auto* const source = reinterpret_cast<const Piece*>(from);
-  auto* const destination = reinterpret_cast<volatile Piece*>(to);
-  destination[0] = source[0];
-  destination[1] = source[1];
-  destination[2] = source[2];
-  destination[3] = source[3];
-}
-
 /// Tells threads apart in one instruction.
 inline const void* this_thread_tag() { return __builtin_thread_pointer(); }
 

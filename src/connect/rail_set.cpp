@@ -268,7 +268,8 @@ std::vector<std::pair<Net, SocketAddress>> RailSet::efa_homes() const {
   std::vector<std::pair<Net, SocketAddress>> homes;
   for (const auto& [id, rail] : rails_) {
     const Net net = rail.driver->describe().nid.net;
-    if (const auto home = net.type == NetType::efa ? efa::home_of(*rail.driver) : std::nullopt) {
+    if (const auto home =
+            net.type == NetType::efa ? efa::host_address_of(*rail.driver) : std::nullopt) {
       homes.emplace_back(net, *home);
     }
   }

@@ -38,7 +38,7 @@ class Rail final : public pmd::Rail {
   Rail(EventLoop& event_loop, std::shared_ptr<const Nic> nic, Nid nid,
        std::optional<SocketAddress> host, std::shared_ptr<Manager> rail_manager)
       : loop(event_loop),
-        home(host),
+        host_address(host),
         manager(std::move(rail_manager)),
         nic_(std::move(nic)),
         nid_(std::move(nid)) {
@@ -77,7 +77,7 @@ class Rail final : public pmd::Rail {
   std::shared_ptr<pmd::Registrar> registrar() override { return make_registrar(nic_); }
 
   EventLoop& loop;
-  std::optional<SocketAddress> home;
+  std::optional<SocketAddress> host_address;
   std::shared_ptr<Manager> manager;
 
  private:
@@ -131,7 +131,7 @@ class StreamAttempt final : public pmd::Attempt {
 /// it, so that all the nodes on a host agree.
 std::optional<std::string> why_no_small_nid(const Nic& nic, const FoundNics& found,
                                             const Settings& settings) {
-  if (!settings.home) {
+  if (!settings.host_address) {
     return "the host has no IPv4 address";
   }
   if (!nic.slot) {
@@ -150,7 +150,7 @@ Result<Nid> name_rail(Net net, const Nic& nic, const ManagerAddress& address,
   if (settings.nid != Settings::NidSize::large) {
     const auto obstacle = why_no_small_nid(nic, found, settings);
     if (!obstacle) {
-      return small_nid(net, *settings.home, *nic.slot);
+      return small_nid(net, *settings.host_address, *nic.slot);
     }
     if (settings.nid == Settings::NidSize::small) {
       return fail(Errc::bad_config, "{} can have no small NID: {}; give it nid=large", nic.name,
@@ -187,7 +187,7 @@ Result<std::unique_ptr<pmd::Rail>> open_rail(Net net, std::shared_ptr<const Nic>
     nic = std::make_shared<const Nic>(std::move(limited));
   }
   return std::make_unique<Rail>(
-      context.loop, nic, std::move(*nid), settings.home,
+      context.loop, nic, std::move(*nid), settings.host_address,
       std::make_shared<Manager>(context, nic, std::move(*queue), settings.max_handles));
 }
 
@@ -241,8 +241,8 @@ Result<std::vector<std::unique_ptr<pmd::Rail>>> open_rails(const RailSpec& spec,
   return rails;
 }
 
-std::optional<SocketAddress> home_of(const pmd::Rail& rail) {
-  return static_cast<const Rail&>(rail).home;
+std::optional<SocketAddress> host_address_of(const pmd::Rail& rail) {
+  return static_cast<const Rail&>(rail).host_address;
 }
 
 std::unique_ptr<pmd::Attempt> open_stream(std::span<pmd::Rail* const> rails, const Nid& peer,

@@ -13,7 +13,7 @@ Result<std::vector<std::unique_ptr<pmd::Rail>>> open_rails(const RailSpec& spec,
 // The rails given to these two functions must be this driver's.
 
 /// The IPv4 address whose first two octets complete the small NIDs on its net.
-std::optional<SocketAddress> home_of(const pmd::Rail& rail);
+std::optional<SocketAddress> host_address_of(const pmd::Rail& rail);
 
 /// Connects a socket to the node that has the large NID `peer`, through the first of `rails` that
 /// reaches it. There the other end goes to `RailContext::on_stream`.

@@ -45,9 +45,9 @@ Result<Settings> Settings::parse(const RailSpec& spec) {
     if (!address) {
       return address.error();
     }
-    settings.home = *address;
+    settings.host_address = *address;
   } else {
-    settings.home = primary_address();
+    settings.host_address = primary_address();
   }
   return settings;
 }

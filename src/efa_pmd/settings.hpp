@@ -15,7 +15,7 @@ struct Settings {
   static Result<Settings> parse(const RailSpec& spec);
 
   /// The IPv4 address of `ipif`, or else the host's primary one.
-  std::optional<SocketAddress> home{};
+  std::optional<SocketAddress> host_address{};
   /// If it is not set, the NID is small where that can be had.
   std::optional<NidSize> nid{};
   unsigned max_handles = UINT_MAX;
