@@ -1,5 +1,8 @@
 // For tools/instructions: two nodes on one thread pass 8-byte messages, through functions that
-// callgrind is told to count. Arguments: the two nodes' `--net`.
+// callgrind is told to count. Arguments: the two nodes' `--net`, and how many times slower the
+// workers' clocks run.
+
+#include <dlfcn.h>
 
 #include <array>
 #include <iostream>
@@ -15,9 +18,11 @@ using test::must;
 namespace {
 
 constexpr HandlerId handler = 1;
-constexpr int singles = 128;
+constexpr int warm_up = 64;
+constexpr int singles = 256;
 constexpr int bursts = 11;
 constexpr std::array<std::byte, 8> payload{};
+std::uint64_t slowdown = 1;
 
 Node start(const char* net) {
   Config config;
@@ -33,6 +38,11 @@ Node start(const char* net) {
 }  // namespace
 
 extern "C" {
+/// Replaces DPDK's. Under callgrind, messages are milliseconds apart, so each would start and fire
+/// timers of its own. A worker that takes its cycle counter for faster sees them as a stream.
+[[gnu::visibility("default")]] std::uint64_t rte_get_tsc_hz() {
+  return slowdown * reinterpret_cast<std::uint64_t (*)()>(::dlsym(RTLD_NEXT, "rte_get_tsc_hz"))();
+}
 [[gnu::noinline]] bool counted_send(const Session& session) {
   return session.send(handler, payload).has_value();
 }
@@ -51,9 +61,10 @@ extern "C" {
 }
 
 int main(int argc, char** argv) try {
-  if (argc != 3) {
-    throw std::runtime_error("usage: one_message NET NET");
+  if (argc != 4) {
+    throw std::runtime_error("usage: one_message NET NET SLOWDOWN");
   }
+  slowdown = std::stoull(argv[3]);
   Node client = start(argv[1]);
   Node server = start(argv[2]);
   const Worker sender = must(client.attach(Pinning::leave));
@@ -77,6 +88,9 @@ int main(int argc, char** argv) try {
       }
     }
   };
+  for (int round = 0; round < warm_up; ++round) {
+    sent += session.send(handler, payload).has_value() ? 1U : 0U;
+  }
   settle();
   // The messages follow each other with no flush, so the samples include whatever is done only now
   // and then: signalled sends, acknowledgements and credits.
