@@ -85,39 +85,15 @@ SendBuffer* Lane::take_buffer() {
   if (frame != nullptr) {
     ++buffers_held_;
     frame->lane = this;
+  } else {
+    port_->recall_ready_room();
   }
   return frame;
-}
-
-/// A small pool's last buffer may be the one that a lane keeps ready, and may never use.
-SendBuffer* Lane::take_control_buffer() {
-  SendBuffer* const frame = take_buffer();
-  if (frame != nullptr || port_->ready_lane_ == nullptr) {
-    return frame;
-  }
-  port_->ready_lane_->release_room();
-  return take_buffer();
 }
 
 void Lane::give_back(SendBuffer& frame) {
   --buffers_held_;
   port_->frames_.give(frame);
-}
-
-bool Lane::set_ready() {
-  if (port_->ready_lane_ != this) [[unlikely]] {
-    if (port_->ready_lane_ != nullptr) {
-      port_->ready_lane_->release_room();
-    }
-    port_->ready_lane_ = this;
-  }
-  claimed_ = claimed_ != nullptr ? claimed_ : take_buffer();
-  if (claimed_ == nullptr) [[unlikely]] {
-    return false;
-  }
-  ready_ = claimed_->data;
-  ready_end_ = ready_ + pmd::standard_frame_size;
-  return true;
 }
 
 void Lane::release_room() {
@@ -131,11 +107,14 @@ void Lane::release_room() {
 }
 
 std::byte* Lane::make_room(std::size_t /*size*/) {
-  if (!posting_ || !set_ready()) [[unlikely]] {
+  if (posting_ && claimed_ == nullptr) [[likely]] {
+    claimed_ = take_buffer();
+  }
+  if (!posting_ || claimed_ == nullptr) [[unlikely]] {
     on_blocked();
     return nullptr;
   }
-  return ready_;
+  return claimed_->data;
 }
 
 void Lane::commit(std::size_t size, pmd::Flush when) {
@@ -146,8 +125,21 @@ void Lane::commit(std::size_t size, pmd::Flush when) {
   if (when == pmd::Flush::now) {
     flush();
   }
-  if (!posting_ || !set_ready()) [[unlikely]] {
-    ready_end_ = ready_;
+  prepare_room();
+}
+
+void Lane::prepare_room() {
+  ready_end_ = ready_;
+  if (port_->ready_lane_ != this && port_->ready_lane_ != nullptr) [[unlikely]] {
+    port_->recall_ready_room();
+    return;
+  }
+  port_->ready_lane_ = nullptr;
+  claimed_ = posting_ ? take_buffer() : nullptr;
+  if (claimed_ != nullptr) [[likely]] {
+    port_->ready_lane_ = this;
+    ready_ = claimed_->data;
+    ready_end_ = ready_ + pmd::standard_frame_size;
   }
 }
 
@@ -539,7 +531,7 @@ void Lane::on_copy_cancelled(const CopyRequest& request) {
 // Emulated writes: where the device has no RDMA write, the target reads instead.
 
 pmd::CopyState Lane::send_read_request(std::span<const pmd::Copy> copies, std::uint64_t cookie) {
-  SendBuffer* const frame = posting_ ? take_control_buffer() : nullptr;
+  SendBuffer* const frame = posting_ ? take_buffer() : nullptr;
   if (frame == nullptr) {
     on_blocked();
     return pmd::CopyState::busy;
@@ -607,7 +599,7 @@ void Lane::read_for_peer(unsigned batch, Decoder segments) {
 
 void Lane::confirm_reads() {
   while (posting_ && copying_ && copying_->to_confirm != 0) {
-    SendBuffer* const frame = take_control_buffer();
+    SendBuffer* const frame = take_buffer();
     if (frame == nullptr) {
       return;
     }

@@ -47,6 +47,8 @@ class Lane final : public pmd::Lane, public ListHook<> {
       user_->on_frame(frame, 0);
     }
   }
+  /// Gives back the buffer that is ready, or claimed, for the next frame.
+  void release_room();
   void on_read_request(Bytes packet);
   void on_sent(SendBuffer& frame, VendorError error, Deadline now);
   void on_copy_done(CopyRequest& request, VendorError error, Deadline now);
@@ -95,10 +97,8 @@ class Lane final : public pmd::Lane, public ListHook<> {
 
   // Frames.
   std::byte* make_room(std::size_t size) override;
-  bool set_ready();
-  void release_room();
+  void prepare_room();
   SendBuffer* take_buffer();
-  SendBuffer* take_control_buffer();
   void give_back(SendBuffer& frame);
   void post_frames(unsigned limit);
   void on_blocked();

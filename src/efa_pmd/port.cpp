@@ -185,6 +185,10 @@ std::size_t Port::service_lanes(Deadline now, bool caught_up) {
     replace_rdma_qp_if_ready(now);
   }
   caught_up = caught_up && just_attached_.empty();
+  if (std::exchange(ready_room_recalled_, false) && ready_lane_ != nullptr) {
+    ready_lane_->release_room();
+    ++work;
+  }
   List<Lane> lanes;
   lanes.take_all(due_);
   if (now >= wake_at_) {

@@ -46,6 +46,14 @@ class Port final : public pmd::Port {
     service_at_ = {};
   }
   void schedule_all() { wake_at_ = service_at_ = {}; }
+  /// Frees the ready lane's buffer for another lane. That waits for a poll, since until then the
+  /// buffer may hold a claim.
+  void recall_ready_room() {
+    if (ready_lane_ != nullptr) {
+      ready_room_recalled_ = true;
+      service_at_ = {};
+    }
+  }
 
   void handle(const Completion& completion, Deadline now);
   void receive(const Completion& completion);
@@ -64,8 +72,9 @@ class Port final : public pmd::Port {
 
   std::shared_ptr<const Nic> nic_;
   SendPool frames_;
-  /// The last lane to send keeps a buffer for its next frame. Idle lanes must not each keep one.
+  /// One lane keeps a buffer ready for its next frame. If all did, idle ones would empty the pool.
   Lane* ready_lane_ = nullptr;
+  bool ready_room_recalled_ = false;
   CopyPool copies_;
   std::unordered_map<std::uint32_t, LaneEntry> lanes_;  ///< by token
   /// It comes after the lanes, so that it is destroyed before their address handles.

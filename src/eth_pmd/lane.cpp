@@ -24,28 +24,23 @@ Lane::Lane(std::shared_ptr<Nic> nic, const HeaderTemplate& header_template, std:
 
 std::byte* Lane::make_room(std::size_t size) {
   const std::size_t packet_size = capabilities().packet_size;
-  port_->clear_ready();
   in_fragments_ = size > packet_size;
-  if (reason_ || !port_->reserve(in_fragments_ ? (size - 1) / packet_size + 1 : 1)) [[unlikely]] {
+  if (reason_ || !port_->begin_claim(*this, in_fragments_ ? (size - 1) / packet_size + 1 : 1))
+      [[unlikely]] {
     return nullptr;
   }
   return in_fragments_ ? port_->unfragmented_.data() : room_in(port_->next_mbuf());
 }
 
 void Lane::commit(std::size_t size, pmd::Flush flush) {
-  if (std::exchange(in_fragments_, false)) {
+  port_->claimant_ = nullptr;
+  if (in_fragments_) {
     commit_in_fragments(Bytes(port_->unfragmented_).first(size));
   } else {
     port_->enqueue(header_template_, size);
   }
   if (flush == pmd::Flush::now) {
     port_->flush();
-  }
-  port_->clear_ready();
-  if (!reason_ && port_->reserve(1)) [[likely]] {
-    port_->ready_lane_ = this;
-    ready_ = room_in(port_->next_mbuf());
-    ready_end_ = ready_ + capabilities().packet_size;
   }
 }
 
@@ -100,7 +95,6 @@ void Lane::close() {
 
 void Lane::end(Error reason) {
   reason_ = std::move(reason);
-  port_->clear_ready();
   port_->closing_.push_back(*this);
 }
 

@@ -58,7 +58,6 @@ void Port::enqueue(const HeaderTemplate& header_template, std::size_t size, std:
 }
 
 bool Port::make_room(std::size_t count) {
-  clear_ready();  // Another mbuf may become the next.
   if (tx_count_ + count > tx_buffer_.size()) {
     flush();
   }
@@ -93,6 +92,7 @@ Lane* Port::find(LaneKey key) {
 }
 
 std::size_t Port::poll(Deadline /*now*/) {
+  claimant_ = nullptr;
   Burst burst;
   Packets packets;
   if (!lanes_.empty()) {

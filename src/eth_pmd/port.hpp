@@ -30,10 +30,14 @@ class Port final : public pmd::Port {
     return (spare_count_ >= count && tx_count_ + count <= tx_buffer_.size()) || make_room(count);
   }
   bool make_room(std::size_t count);
-  void clear_ready() {
-    if (Lane* const lane = std::exchange(ready_lane_, nullptr)) {
-      lane->ready_end_ = lane->ready_;
+  /// The lanes share the port's room, so only one at a time may hold a claim.
+  bool begin_claim(const Lane& lane, std::size_t packets) {
+    if (claimant_ != nullptr && claimant_ != &lane) [[unlikely]] {
+      wanted_ = packets;
+      return false;
     }
+    claimant_ = reserve(packets) ? &lane : nullptr;
+    return claimant_ != nullptr;
   }
   [[nodiscard]] rte_mbuf& next_mbuf() const { return *spare_mbufs_[spare_count_ - 1]; }
   /// Writes the headers of `next_mbuf`, and moves it to the transmit buffer.
@@ -56,8 +60,8 @@ class Port final : public pmd::Port {
 
   std::size_t spare_count_ = 0;
   std::size_t tx_count_ = 0;
-  Lane* ready_lane_ = nullptr;  ///< the one whose ready room is in `next_mbuf`
-  Lane* latest_ = nullptr;      ///< the last lane to have received
+  const Lane* claimant_ = nullptr;  ///< until its commit, or the next poll
+  Lane* latest_ = nullptr;          ///< the last lane to have received
   List<Lane> closing_;
   std::unordered_map<LaneKey, std::unique_ptr<Lane>> lanes_;
   std::array<rte_mbuf*, max_fragments> spare_mbufs_{};

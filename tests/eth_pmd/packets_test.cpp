@@ -184,18 +184,13 @@ TEST_F(EthPackets, RunningOutOfMbufsPushesBackAndLeaksNone) {
     return taken;
   };
   for (const std::size_t size : {std::size_t{8}, pmd::standard_frame_size}) {
-    // A lane that has sent keeps an mbuf ready. Use that up, and take it once it is free.
-    std::array<std::vector<eth::Packet>, 2> hoards{take_all()};
-    ASSERT_TRUE(link.near.try_send("ready", pmd::Flush::later));
-    link.near.lane->flush();
-    hoards[1] = take_all();
+    std::vector<eth::Packet> hoard = take_all();
     ASSERT_FALSE(link.near.try_send(pattern(0, size)));
     rig.idle_for(1s);
     rig.connector.work = 0;
-    hoards = {};
+    hoard.clear();
     rig.until("room to be reported", [&] { return rig.connector.work != 0; });
     ASSERT_TRUE(link.near.try_send(pattern(0, size)));
-    EXPECT_EQ(rig.receive(link.far), "ready");
     EXPECT_TRUE(rig.receive(link.far) == pattern(0, size));
   }
 

@@ -108,6 +108,25 @@ TEST_P(Conformance, OnlyWhatIsCommittedIsSent) {
   EXPECT_TRUE(far.frames.empty());
 }
 
+/// The function that `send_in_place` calls may send on another session of the same worker.
+TEST_P(Conformance, AClaimSurvivesASendOnAnotherLane) {
+  const Link outer = rig.link();
+  const Link inner = rig.link();
+  for (std::size_t round = 0; round < 8; ++round) {
+    const std::size_t size = round < 4 ? 32 : 4000;
+    std::byte* room = nullptr;
+    rig.until("room", [&] { return (room = outer.near.lane->claim(size)) != nullptr; });
+    copy_bytes(room, as_bytes(pattern(round, size)));
+    const bool sent = inner.near.try_send(pattern(100 + round, size));
+    outer.near.commit(pattern(round, size));
+    if (!sent) {
+      rig.send(inner.near, pattern(100 + round, size));
+    }
+    ASSERT_TRUE(rig.receive(outer.far) == pattern(round, size)) << "round " << round;
+    ASSERT_TRUE(rig.receive(inner.far) == pattern(100 + round, size)) << "round " << round;
+  }
+}
+
 TEST_P(Conformance, CallbackCanSend) {
   const Link link = rig.link();
   link.far.after_frame = [&] { EXPECT_TRUE(link.far.try_send(link.far.frames.back())); };
