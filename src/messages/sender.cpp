@@ -184,12 +184,12 @@ Result<OperationId> Sender::submit_later(const SendRequest& request) {
   return ops_.submit(std::move(op), request, *place);
 }
 
-/// Whatever `fill` itself sends must queue behind this frame, whether or not it throws.
+/// Whatever `fill` itself sends must queue behind this frame, and it must not poll.
 [[gnu::noinline]] void Sender::fill_in_place(const Function<void(MutableBytes)>& fill,
                                              MutableBytes payload) {
-  const auto resume = [](Stream* stream) { stream->set_may_send(stream->is_open()); };
-  const std::unique_ptr<Stream, decltype(resume)> suspended(&stream_);
-  stream_.set_may_send(false);
+  const auto resume = [](Owner* owner) { owner->set_building_frame(false); };
+  const std::unique_ptr<Owner, decltype(resume)> suspended(&stream_.worker().owner());
+  suspended->set_building_frame(true);
   fill(payload);
 }
 

@@ -141,14 +141,14 @@ class Sender : Immovable {
   /// The window is open only while the session is, and no message is queued.
   [[nodiscard]] bool fits_window(const SendRequest& request, Admission least) const {
     const WorkerContext& worker = stream_.worker();
-    return worker.owner().is_caller() && request.size <= short_copy_size &&
+    return worker.owner().may_transmit() && request.size <= short_copy_size &&
            !request.is_held_back() && (request.on_host || worker.is_known_host(request.bytes)) &&
            ops_.admits(least) && stream_.fits_window(record_length(request.record()));
   }
   [[nodiscard]] bool may_go_now(const SendRequest& request) const;
   Sent send_at_once(const SendRequest& request);
   [[nodiscard]] bool may_send_now() const {
-    return stream_.worker().owner().is_caller() && stream_.may_send() && !has_queue();
+    return stream_.worker().owner().may_transmit() && stream_.may_send() && !has_queue();
   }
   [[nodiscard]] bool fits_a_frame(const wire::Record& record) const {
     return record.size <= small_message_size || record_length(record) <= stream_.longest_body();

@@ -116,7 +116,7 @@ Result<OperationId> Operations::submit(NewOp op, const SendRequest& request,
   take_callbacks(*op, request);
   if (worker_.owner().is_caller()) {
     admit(*op.release());
-    if (!worker_.polling()) {
+    if (!worker_.polling() && worker_.owner().may_transmit()) {
       router_.kick();
     }
     return id;

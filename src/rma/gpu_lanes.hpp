@@ -15,7 +15,7 @@ class GpuLanes : Immovable {
   /// Whether a transfer should wait a moment for a better lane than `best`: memory is mapped for
   /// each NIC that it uses, which may take long.
   bool should_wait(const Gpus& gpus, const LaneState& best);
-  /// From the slow lane: what the best lane will be worth.
+  /// The slow path says what the best lane will be worth.
   void on_best(const Gpus& gpus, const Merit& best);
   /// The acceptor asks, since it cannot connect lanes itself.
   void on_request(const wire::LaneRequest& request);

@@ -12,15 +12,16 @@ namespace {
 constexpr std::size_t shortest_read_by_target = 32 * kib;
 // Keeps the NIC busy, and keeps short the wait of an operation that is cancelled.
 constexpr unsigned most_posted_copies = 4;
-// Of a transfer that several lanes share.
+// The longest batch of a transfer that several lanes share.
 constexpr std::size_t shared_batch = 256 * kib;
+// No cache holds the pages of a list that is this long.
 constexpr std::size_t larger_than_caches = 32 * mib;
 
 bool all_started(const Transfer& transfer) {
   return transfer.segment == transfer.segments.all().size();
 }
 
-/// It was perhaps another key or buffer of the group that was withdrawn.
+/// Starts the transfer again, since what was withdrawn may have been another key of its group.
 void share_again(Transfer& transfer) {
   constexpr unsigned most_attempts = 4;
   if (!std::exchange(transfer.redo_from, std::pair(0UL, 0UL))) {

@@ -35,6 +35,7 @@ class WorkerContext : Immovable {
   [[nodiscard]] PollLoop& loop() const { return *loop_; }
   [[nodiscard]] const std::shared_ptr<BlockPool>& blocks() const { return blocks_; }
   [[nodiscard]] const Owner& owner() const { return owner_; }
+  Owner& owner() { return owner_; }
   unsigned& credit_pool() { return credit_pool_; }
   WorkerCounters& counters() { return counters_; }
 

@@ -53,8 +53,9 @@ std::vector<std::shared_ptr<WorkerCore>> WorkerCore::of_this_thread() {
 
 bool WorkerCore::in_callback() {
   return !Attached::gone &&
-         std::ranges::any_of(Attached::to_this_thread().workers,
-                             [](const auto& worker) { return worker->host_->polling(); });
+         std::ranges::any_of(Attached::to_this_thread().workers, [](const auto& worker) {
+           return worker->host_->owner().is_caller() && !worker->may_poll();
+         });
 }
 
 void WorkerCore::watch_for_forks() {

@@ -50,7 +50,7 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
 
   /// The worker becomes unused again if the thread ends first.
   void attach();
-  [[nodiscard]] bool may_poll() const { return host_->owner().is_caller() && !host_->polling(); }
+  [[nodiscard]] bool may_poll() const { return host_->owner().may_transmit() && !host_->polling(); }
   /// `may_poll`, for the application's `call`, which is logged if it is a mistake.
   [[nodiscard]] bool admits(const char* call) {
     if (may_poll()) [[likely]] {

@@ -85,6 +85,21 @@ TEST_P(Messages, BurstsGatherListsAndInPlaceShareTheOrder) {
   EXPECT_TRUE(std::ranges::equal(server->received, expected, same));
 }
 
+TEST_P(Messages, AFillMayUseAnotherSessionButNotWait) {
+  start_and_connect();
+  const Session other = must(client->worker.connect(server->node.address()));
+  must(other.send_and_wait(inbox, as_bytes("first"), after(patience)));
+  must(session.send_in_place(inbox, 5, [&](MutableBytes room) {
+    std::memcpy(room.data(), "outer", room.size());
+    must(other.send(inbox, as_bytes("inner")));
+    EXPECT_THAT(other.flush_and_wait(), FailsWith(Errc::would_deadlock));
+  }));
+  until([&] { return server->received.size() == 3; });
+  std::ranges::sort(server->received);
+  const std::array expected = {as_bytes("first"), as_bytes("inner"), as_bytes("outer")};
+  EXPECT_TRUE(std::ranges::equal(server->received, expected, same));
+}
+
 TEST_P(Messages, ACompletionWaitsForThePeersWorker) {
   start_and_connect();
   Ending first;

@@ -123,7 +123,7 @@ void Process::post(Function<void()> task) {
 
 void Process::set_owner(bool is_caller) const {
   // Not `SessionHost::adopt`, which would deliver the mail at once.
-  for (Owner* const owner : {&const_cast<Owner&>(host().owner()), &host().blocks()->owner}) {
+  for (Owner* const owner : {&host().owner(), &host().blocks()->owner}) {
     is_caller ? owner->become() : owner->resign();
   }
 }
