@@ -38,9 +38,9 @@ Error error_of(const wire::Nack& nack, bool is_notification) {
 
 [[gnu::noinline]] Result<OperationId> Sender::submit(const SendRequest& request) {
   const bool is_reply = request.type == wire::RecordType::reply;
-  const Admission least = is_reply                                 ? Admission::replies
-                          : request.type == wire::RecordType::call ? Admission::all
-                                                                   : Admission::no_calls;
+  const Admission unless_reply =
+      request.type == wire::RecordType::call ? Admission::all : Admission::no_calls;
+  const Admission least = is_reply ? Admission::replies : unless_reply;
   if (!ops_.admits(least) || request.size > stream_.peer_max_message_size()) [[unlikely]] {
     return refuse(request.size, least);
   }

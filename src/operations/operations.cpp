@@ -167,9 +167,7 @@ Result<OperationId> Operations::submit(Transfer::Direction direction, std::span<
   const Rights needed = direction == Transfer::Direction::put ? Rights::write : Rights::read;
   const Status checked =
       transfer.segments.assign(ranges, needed, worker_.memory(), std::move(list));
-  const Result<DevicePlace> place = !checked            ? checked.error()
-                                    : transfer.notifies ? worker_.locate(notify.payload)
-                                                        : Result<DevicePlace>();
+  const Result<DevicePlace> place = checked ? worker_.locate(notify.payload) : checked.error();
   if (!place) {
     return place.error().with(Outcome::not_delivered);
   }

@@ -88,9 +88,8 @@ class Operations : Immovable {
   /// Null if there is no room. No limit holds back one that is `reserved`.
   NewOp make(bool reserved = false) {
     const Caller caller = worker_.owner().caller();
-    Op* const op = reserved     ? &pool_.make_anyway(*this, caller)
-                   : has_room() ? pool_.make(*this, caller)
-                                : nullptr;
+    Op* op = reserved ? &pool_.make_anyway(*this, caller) : nullptr;
+    op = !reserved && has_room() ? pool_.make(*this, caller) : op;
     load_.add(op != nullptr ? 1 : 0, caller);
     return NewOp(op);
   }

@@ -117,9 +117,9 @@ void SessionCore::on_lanes_changed() {
 void SessionCore::become(State state, std::optional<wire::Kind> signal) {
   state_ = state;
   signal_ = signal;
-  stream_.set_phase(state < State::open    ? Stream::Phase::greeting
-                    : state == State::open ? Stream::Phase::open
-                                           : Stream::Phase::closed);
+  if (state >= State::open) {
+    stream_.set_phase(state == State::open ? Stream::Phase::open : Stream::Phase::closed);
+  }
   stream_.set_may_send(state == State::open && !signal);
   if (state >= State::lingering) {
     tick_timer_.stop();
