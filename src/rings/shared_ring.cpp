@@ -56,6 +56,19 @@ MutableBytes RingWriter::make_room(std::byte* frame, std::size_t size) {
   return {frame, end - offset - sizeof(SharedRing::Slot)};
 }
 
+void RingWriter::prepare_lines(const std::byte* frame, const std::byte* room_end) {
+  constexpr std::size_t step = 8 * cache_line;
+  const std::size_t start =
+      (prepares_per_frame - prepares_left_--) * step % round_up(lone_size_, step);
+  const std::size_t end = std::min(start + step, lone_size_) + cache_line;
+  if (room_end - frame >= static_cast<std::ptrdiff_t>(end)) {
+    // The first line is left alone, since the reader polls it.
+    for (std::size_t offset = start + cache_line; offset < end; offset += cache_line) {
+      prefetch_for_write(frame + offset);
+    }
+  }
+}
+
 bool RingWriter::learn_read_position(const std::byte* frame) {
   const std::uint64_t position = ring_->read_position.load(std::memory_order_acquire);
   if (position < read_position_ || position > lap_.position_of(frame) ||

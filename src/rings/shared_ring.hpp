@@ -120,6 +120,7 @@ class RingWriter {
     if (flags != 0) {
       next = SharedRing::frame_after(frame, size, cache_line);
       flags_ = 0;
+      lone_size_ = size;
     }
     publish(frame, size | flags);
     // As many lines as this frame took are asked for ahead, since each would be a miss. A long
@@ -130,6 +131,9 @@ class RingWriter {
         prefetch_for_write(reinterpret_cast<std::byte*>(line + prefetch_distance));
         line += cache_line;
       } while (line < SharedRing::address_of(next));
+      // A reader that is close behind will have taken that line back by the time that it is needed.
+      prefetch_for_write(
+          reinterpret_cast<std::byte*>(SharedRing::address_of(next) + second_prefetch_distance));
     }
     return next;
   }
@@ -140,10 +144,22 @@ class RingWriter {
   bool end_burst() {
     const bool sent = flags_ == 0;
     flags_ |= SharedRing::padded;
+    if (sent) {
+      const bool worth_it = lone_size_ > 2 * cache_line && lone_size_ < max_prepared_size;
+      prepares_left_ = worth_it ? prepares_per_frame : 0;
+    }
     return sent;
   }
   /// Whether the next frame is the first since `end_burst`, and is not timed.
   [[nodiscard]] bool starts_burst() const { return flags_ == SharedRing::padded; }
+
+  /// For a poll with nothing to do. It takes a few lines of the room from the reader's cache, so
+  /// that another frame like the last lone one need not wait for them.
+  void prepare(const std::byte* frame, const std::byte* room_end) {
+    if (prepares_left_ != 0) [[unlikely]] {
+      prepare_lines(frame, room_end);
+    }
+  }
 
   /// Lets a waiting reader start to fetch the first `size` bytes of an uncommitted frame.
   void announce(std::byte* frame, std::size_t size) const {
@@ -185,6 +201,11 @@ class RingWriter {
   /// Far enough ahead not to take away the line that the reader polls.
   static constexpr std::size_t prefetch_distance = 12 * cache_line;
   static constexpr std::size_t max_prefetched_size = 2 * kib;
+  static constexpr std::size_t second_prefetch_distance = 2 * cache_line;
+  /// The reader's own prefetcher takes prepared lines back when it reads the frame before them, so
+  /// idle polls go over them again and again for a few microseconds.
+  static constexpr unsigned prepares_per_frame = 256;
+  static constexpr std::size_t max_prepared_size = 9 * kib;
 
   void publish(std::byte* frame, std::uint64_t size) {
     SharedRing::Slot& slot = SharedRing::slot_of(frame);
@@ -195,6 +216,7 @@ class RingWriter {
     ring.last_stamp.store(stamp, std::memory_order_release);  // to RingReader::audit
   }
 
+  void prepare_lines(const std::byte* frame, const std::byte* room_end);
   bool learn_read_position(const std::byte* frame);
   [[nodiscard]] std::uint64_t lap_start() const { return lap_.position_of(ring_->first_frame()); }
   [[nodiscard]] std::size_t free_end() const;
@@ -202,8 +224,10 @@ class RingWriter {
   SharedRing* ring_;
   RingLap lap_;
   std::uint64_t flags_ = SharedRing::padded;  ///< for the next frame
+  std::size_t lone_size_ = 0;                 ///< of the last frame that was padded
   std::uint64_t read_position_ = 0;
   std::optional<std::uint64_t> stalled_at_;  ///< the read position when `make_room` failed
+  unsigned prepares_left_ = 0;
   bool corrupt_ = false;
 };
 
@@ -237,6 +261,9 @@ class RingReader {
     }
     return next_unusual(word);
   }
+
+  /// Whether the last frame followed another closely, so that more are likely.
+  [[nodiscard]] bool in_burst() const { return frame_ != after_padding_; }
 
   /// Whether the writer has announced a part of the next frame.
   [[nodiscard]] bool filling() const { return stamp_difference(frame_) == SharedRing::filling; }
@@ -275,6 +302,9 @@ class RingReader {
 
   Bytes take(std::byte* frame, std::size_t size, std::size_t alignment) {
     frame_ = SharedRing::frame_after(frame, size, alignment);
+    if (alignment == cache_line) {
+      after_padding_ = frame_;
+    }
     // The miss on the next slot overlaps the handling of this one.
     __builtin_prefetch(&SharedRing::slot_of(frame_));
     return {frame, size};
@@ -284,9 +314,10 @@ class RingReader {
 
   SharedRing* ring_;
   RingLap lap_;
-  std::byte* frame_;           ///< the place of the next frame
-  std::byte* last_frame_;      ///< the furthest such place, where only a wrap marker fits
-  std::uint64_t fetched_ = 0;  ///< the position that `fetch_announced` has reached
+  std::byte* frame_;                    ///< the place of the next frame
+  std::byte* last_frame_;               ///< the furthest such place, where only a wrap marker fits
+  std::byte* after_padding_ = nullptr;  ///< the place that followed the last padded frame
+  std::uint64_t fetched_ = 0;           ///< the position that `fetch_announced` has reached
   bool corrupt_ = false;
 };
 

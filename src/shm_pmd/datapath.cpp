@@ -60,7 +60,7 @@ void Lane::flush() {
   for (std::size_t weight = 0; weight < batch_weight && !failed(); ++frames) {
     const Bytes frame = reader_.next();
     if (frame.empty()) {
-      if (frames > 1) {
+      if (frames > 1 || (frames == 1 && reader_.in_burst())) {
         backoff_ends_ = now + backoff_time;
       }
       break;
@@ -93,7 +93,7 @@ inline std::size_t Lane::poll(Deadline now) {
   } else if (reader_.filling()) [[unlikely]] {
     reader_.fetch_announced();
   } else {
-    payloads_.prepare(ready_, ready_end_);
+    writer_.prepare(ready_, ready_end_);
   }
   if (writer_.can_resume()) [[unlikely]] {
     writer_.resume();

@@ -10,12 +10,6 @@ namespace {
 constexpr std::size_t announced_step = 8 * kib;
 constexpr std::size_t page_size = 4 * kib;
 
-// The reader's own prefetcher takes prepared lines back when it reads the frame before them, so
-// idle polls go over them again and again for a few microseconds.
-constexpr std::size_t max_prepared_size = 8 * kib;
-constexpr std::uint32_t prepared_per_poll = 8 * cache_line;
-constexpr std::uint32_t prepared_per_payload = 256 * prepared_per_poll;
-
 std::size_t distance_to_line(const std::byte* place) {
   return (0 - reinterpret_cast<std::uintptr_t>(place)) % cache_line;
 }
@@ -71,20 +65,6 @@ void PayloadWriter::write(RingWriter& ring, std::byte* frame, std::byte* to, Byt
     full_barrier();
   }
   chooser.count(1 + payload.size() / max_timed_size);
-  last_size_ = static_cast<std::uint32_t>(payload.size());
-  to_prepare_ = payload.size() <= max_prepared_size ? prepared_per_payload : 0;
-}
-
-void PayloadWriter::prepare_lines(std::byte* room, const std::byte* room_end) {
-  // The first line is left alone, since the reader polls it.
-  const std::size_t start =
-      cache_line + (prepared_per_payload - to_prepare_) % round_up(last_size_, prepared_per_poll);
-  to_prepare_ -= prepared_per_poll;
-  if (room_end - room >= static_cast<std::ptrdiff_t>(start + prepared_per_poll)) {
-    for (std::size_t offset = 0; offset < prepared_per_poll; offset += cache_line) {
-      prefetch_for_write(room + start + offset);
-    }
-  }
 }
 
 }  // namespace railyard::shm

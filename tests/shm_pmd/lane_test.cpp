@@ -111,16 +111,19 @@ TEST_F(ShmLane, BusyRingIsNotParked) {
 
 TEST_F(ShmLane, ReaderBacksOffFromAStreamAndCountsThatAsWork) {
   const Deadline now = catch_up_with_a_stream();
+  rig.connector.port->poll(Deadline());  // This ends the sender's burst.
   ASSERT_TRUE(near.try_send("three"));
   EXPECT_NE(rig.acceptor.port->poll(now + 1us), 0U);
   EXPECT_EQ(far.frames.size(), 2U);
   rig.acceptor.port->poll(now + 3us);
   EXPECT_EQ(far.frames.size(), 3U);
 
-  ASSERT_TRUE(near.try_send("one frame is no stream"));
+  EXPECT_EQ(rig.acceptor.port->poll(now + 3us), 0U) << "a lone frame is no stream";
+
+  ASSERT_TRUE(near.try_send("a second frame of its burst is"));
   rig.acceptor.port->poll(now + 3us);
   EXPECT_EQ(far.frames.size(), 4U);
-  EXPECT_EQ(rig.acceptor.port->poll(now + 3us), 0U);
+  EXPECT_NE(rig.acceptor.port->poll(now + 3us), 0U);
 }
 
 TEST_F(ShmLane, ReaderThatHasSentDoesNotBackOff) {
