@@ -150,7 +150,8 @@ std::size_t Lane::serve() {
     ++work;
   }
   more_buffered_ = true;
-  for (unsigned frames = 0; frames < frames_per_turn && !close_reason_; ++frames) {
+  unsigned frames = 0;
+  for (; frames < frames_per_turn && !close_reason_; ++frames) {
     if (tail_left_ != 0 && offer_tail()) {
       ++work;
     }
@@ -162,6 +163,10 @@ std::size_t Lane::serve() {
       break;
     }
     ++work;
+  }
+  // The answer to a lone frame has nothing to share a system call with, and the peer awaits it.
+  if (frames == 1 && !output_.empty()) {
+    flush();
   }
   // Epoll does not report bytes that are already in the input buffer.
   more_buffered_ = more_buffered_ && !input_.empty();

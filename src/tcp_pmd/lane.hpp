@@ -51,7 +51,7 @@ class Lane final : public pmd::Lane,
   /// block back. It must not be called while the user builds a frame.
   void settle_output();
 
-  /// One turn: at most one send, one read into the buffer, and `frames_per_turn` frames.
+  /// One turn: at most two sends, one read into the buffer, and `frames_per_turn` frames.
   std::size_t serve();
   std::size_t read_socket(MutableBytes into);
   bool fill_input();

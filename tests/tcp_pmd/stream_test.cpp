@@ -247,6 +247,13 @@ TEST_F(TcpStream, BusyPolledLaneRefusesClaimsOnceItCloses) {
   EXPECT_EQ(rig.receive(next), "through epoll");
 }
 
+TEST_F(TcpStream, AnswerToALoneFrameLeavesWithoutAFlush) {
+  End& end = open_lane();
+  end.after_frame = [&end] { EXPECT_TRUE(end.try_send("pong", pmd::Flush::later)); };
+  write(peer, record("ping"));
+  EXPECT_EQ(read(peer, 16), record("pong"));
+}
+
 TEST_F(TcpStream, CloseSendsHeldFrames) {
   End& end = open_lane();
   rig.send(end, "goodbye", pmd::Flush::later);
