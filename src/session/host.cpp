@@ -63,6 +63,9 @@ std::size_t SessionHost::serve_sessions() {
     static_cast<SessionCore&>(static_cast<Stream*>(next)->listener()).service();
     ++served;
   }
+  if (served > 1) {
+    shared_at_ = loop().now();
+  }
   handlers_.release_replaced();
   return served;
 }

@@ -41,6 +41,10 @@ class WorkerContext : Immovable {
 
   /// Whether callbacks may be running.
   [[nodiscard]] bool polling() const { return polling_; }
+  /// Whether a recent poll served more than one session.
+  [[nodiscard]] bool is_shared() const {
+    return loop_->now() < shared_at_ + std::chrono::milliseconds(10);
+  }
   /// Traffic and tasks keep a worker awake. Timers and probes do not.
   void note_activity() { active_ = true; }
   bool take_activity() { return std::exchange(active_, false); }
@@ -93,6 +97,7 @@ class WorkerContext : Immovable {
   bool polling_ = false;
   bool active_ = false;
   unsigned credit_pool_;
+  Deadline shared_at_ = Deadline::min();
   const unsigned index_;
   const int numa_node_;
   const SessionSettings settings_;

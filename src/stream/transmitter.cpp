@@ -22,6 +22,16 @@ bool goes_as_tail(const LaneState& lane, std::size_t size) {
          lane.trailer_size == 0;
 }
 
+/// A longer slice is cheaper by the byte, but holds up other sessions and lengthens the lane's
+/// timeout. So it grows beyond a quantum only on a fast lane of a worker that has nothing else to
+/// do.
+std::size_t longest_slice(const LaneState& lane, const WorkerContext& worker) {
+  constexpr double nanoseconds = 500'000;
+  const auto affordable = static_cast<std::size_t>(lane.stats.rate() * nanoseconds);
+  return worker.is_shared() ? Transmitter::quantum
+                            : std::clamp(affordable, Transmitter::quantum, Transmitter::slice_size);
+}
+
 }  // namespace
 
 std::uint32_t checksum(Bytes bytes) {
@@ -169,7 +179,7 @@ std::optional<std::size_t> Transmitter::send_data(wire::Kind kind, const wire::D
   if (lane == nullptr) {
     return std::nullopt;
   }
-  size = std::min(size, equals > 1 ? short_slice : SIZE_MAX);
+  size = std::min(size, equals > 1 ? short_slice : longest_slice(*lane, worker_));
   const std::size_t tail_size = std::min(size, lane->outlet->capabilities().tail_size);
   const bool as_tail = goes_as_tail(*lane, tail_size);
   size = as_tail ? tail_size
