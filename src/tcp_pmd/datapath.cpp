@@ -170,7 +170,8 @@ std::size_t Lane::serve() {
   }
   // Epoll does not report bytes that are already in the input buffer.
   more_buffered_ = more_buffered_ && !input_.empty();
-  if (more_buffered_) {
+  // The rest of a partial frame has usually arrived, and the lane holds a block until it is read.
+  if (more_buffered_ || (work != 0 && !input_.empty())) {
     port_->schedule(*this);
   }
   if (!is_busy_polled()) {

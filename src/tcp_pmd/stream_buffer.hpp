@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/mman.h>
+
 #include <cstring>
 #include <memory>
 #include <vector>
@@ -11,7 +13,15 @@ namespace railyard::tcp {
 
 /// One direction's buffer, with room for a whole tail. Small messages touch only its first pages,
 /// and the others cost no memory.
-using Block = std::array<std::byte, max_tail_size + 256 * kib>;
+struct Block : std::array<std::byte, max_tail_size + 256 * kib> {
+  // Each has a mapping of its own, since malloc may keep the pages of a freed block resident.
+  static void* operator new(std::size_t size) {
+    void* const start =
+        ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return start != MAP_FAILED ? start : throw std::bad_alloc();
+  }
+  static void operator delete(void* start) { ::munmap(start, sizeof(Block)); }
+};
 
 /// A port's spare blocks. The last one returned is lent first, while it is still in the cache.
 class BlockPool {
