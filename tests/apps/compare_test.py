@@ -20,9 +20,7 @@ class Comparison(InPrivate):
         if not (tools and Path("/usr/include/ucp").exists()):
             self.skipTest("UCX or libfabric is not installed")
         brief = ("--rounds", 1, "--seconds", "0.01", "--rivals", "/usr")
-        run = self.start(
-            COMPARE, *words.split(), *brief, "--build", self.programs.parent
-        )
+        run = self.start(COMPARE, *words.split(), *brief, "--build", self.programs.parent)
         output: str = self.finish(run)[0]
         return output
 
@@ -31,9 +29,7 @@ class Comparison(InPrivate):
 
     def test_each_kind_of_case(self) -> None:
         rows = "shm-lat shm-burst shm-call shm-put tcp-lat tcp-1m"
-        output = self.compare(
-            f"--case {rows} behind rings bulk --long-put 1M --cores any"
-        )
+        output = self.compare(f"--case {rows} behind rings bulk --long-put 1M --cores any")
         self.assertRegex(
             output, r"\| Railyard \| UCX .* \| ucx_perftest .* \| libfabric .* \| Bare"
         )
@@ -49,12 +45,8 @@ class Comparison(InPrivate):
             ("tcp", 5),
         ):
             self.assert_figures(output, title, count)
-        self.assertRegex(
-            output, r"\| shm, 8 B put \|.* x \| 1 x `ucp_put_bw` \| (yes|no) \|"
-        )
-        self.assertRegex(
-            output, r"\| tcp \|.* ms \|.* ms \|.* x \| 0.1 x \| (yes|no) \|"
-        )
+        self.assertRegex(output, r"\| shm, 8 B put \|.* x \| 1 x `ucp_put_bw` \| (yes|no) \|")
+        self.assertRegex(output, r"\| tcp \|.* ms \|.* ms \|.* x \| 0.1 x \| (yes|no) \|")
 
     def test_sizes_are_drawn_for_each_placement_of_the_cores(self) -> None:
         output = self.compare("--case sizes-bw sizes-lat --sizes 1 100K --svg .")

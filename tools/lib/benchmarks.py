@@ -35,12 +35,7 @@ class BenchError(Exception):
 def output_of(*words: Word, env: dict[str, str] | None = None) -> str:
     command = [str(word) for word in words]
     done = subprocess.run(
-        command,
-        env=env,
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE_S,
-        check=False,
+        command, env=env, capture_output=True, text=True, timeout=PATIENCE_S, check=False
     )
     if done.returncode != 0:
         raise BenchError(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
@@ -54,9 +49,7 @@ def program(arguments: argparse.Namespace, name: str) -> Path:
 
 def build_programs(arguments: argparse.Namespace, *names: str) -> None:
     targets = [f"{PROGRAMS[name]}/{name}" for name in names]
-    subprocess.run(
-        ["ninja", "-C", arguments.build, *targets], check=True, stdout=sys.stderr
-    )
+    subprocess.run(["ninja", "-C", arguments.build, *targets], check=True, stdout=sys.stderr)
 
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -101,43 +94,18 @@ def run(
     """Adds the common options and calls `prepare`, which may build and fetch. What that returns
     is then called on two cores, in a private network."""
     add = parser.add_argument
-    add(
-        "--rounds",
-        type=int,
-        default=rounds,
-        help=f"runs for each figure (default: {rounds})",
-    )
-    add(
-        "--seconds",
-        type=float,
-        default=seconds,
-        help=f"of each run (default: {seconds})",
-    )
-    add(
-        "--cpus",
-        type=int,
-        nargs=2,
-        metavar="CPU",
-        help="default: the first two allowed",
-    )
-    add(
-        "--build",
-        type=Path,
-        default=ROOT / "build",
-        help="the build folder (default: build)",
-    )
+    add("--rounds", type=int, default=rounds, help=f"runs for each figure (default: {rounds})")
+    add("--seconds", type=float, default=seconds, help=f"of each run (default: {seconds})")
+    add("--cpus", type=int, nargs=2, metavar="CPU", help="default: the first two allowed")
+    add("--build", type=Path, default=ROOT / "build", help="the build folder (default: build)")
     arguments = parser.parse_args()
     arguments.cpus = sorted(arguments.cpus or sorted(os.sched_getaffinity(0))[:2])
     if arguments.rounds < 1 or not 0 < arguments.seconds <= 10:
-        parser.error(
-            "--rounds must be at least 1, and --seconds above 0 and at most 10"
-        )
+        parser.error("--rounds must be at least 1, and --seconds above 0 and at most 10")
     if len(set(arguments.cpus) & os.sched_getaffinity(0)) != 2:
         parser.error("two different CPUs must be allowed; see --cpus and taskset")
     if not (arguments.build / "build.ninja").exists():
-        parser.error(
-            f"{arguments.build} is no build folder; run tools/build, or give --build"
-        )
+        parser.error(f"{arguments.build} is no build folder; run tools/build, or give --build")
     try:
         measure = prepare(arguments)
         os.sched_setaffinity(0, arguments.cpus)

@@ -54,9 +54,7 @@ def ucx_environment(transport: Transport) -> dict[str, str]:
 
 def best_methods(*command: Word, env: dict[str, str] | None = None) -> list[Outcome]:
     """Of a program on tests/bench/process_pair.hpp. UCX logs to the same stream."""
-    results = map(
-        json.loads, re.findall(r"^{.*", output_of(*command, env=env), re.MULTILINE)
-    )
+    results = map(json.loads, re.findall(r"^{.*", output_of(*command, env=env), re.MULTILINE))
     return [Outcome(result["messages_per_s"], result["method"]) for result in results]
 
 
@@ -73,11 +71,7 @@ class Contestant(ABC):
         """What it really does for that case. UCX has no bursts and no calls, so for those it
         sends one message at a time, one way."""
         is_ucx = self.kind in ("ucx", "perftest")
-        return (
-            replace(case, test="rate")
-            if is_ucx and case.test in ("burst", "call")
-            else case
-        )
+        return replace(case, test="rate") if is_ucx and case.test in ("burst", "call") else case
 
     @abstractmethod
     def run(self, cases: list[Case]) -> list[Outcome]:
@@ -101,18 +95,9 @@ class Railyard(Contestant):
         words = tests.get(first.test, first.test).split() + net_for(first.transport)
         sizes = ",".join(str(case.size) for case in cases)
         text = output_of(
-            self.program,
-            *words,
-            "--size",
-            sizes,
-            "--seconds",
-            f"{self.seconds:f}",
-            "--json",
+            self.program, *words, "--size", sizes, "--seconds", f"{self.seconds:f}", "--json"
         )
-        return [
-            self.outcome_of(json.loads(line), first.transport)
-            for line in text.splitlines()
-        ]
+        return [self.outcome_of(json.loads(line), first.transport) for line in text.splitlines()]
 
     @staticmethod
     def outcome_of(row: dict[str, Any], transport: Transport) -> Outcome:
@@ -160,9 +145,7 @@ class Ucx(Contestant):
     def run(self, cases: list[Case]) -> list[Outcome]:
         test = "lat" if cases[0].test == "lat" else "stream"
         env = ucx_environment(cases[0].transport)
-        return best_methods(
-            self.program, test, self.seconds, *(c.size for c in cases), env=env
-        )
+        return best_methods(self.program, test, self.seconds, *(c.size for c in cases), env=env)
 
 
 class ServerAndClient(Contestant):
@@ -181,22 +164,14 @@ class ServerAndClient(Contestant):
     def run_one(self, case: Case) -> Outcome:
         if case not in self.rates:
             first = 20_000 if case.transport == "shm" else 2000
-            self.rates[case] = self.iterate(
-                case, max(min(first, (50 << 20) // case.size), 4)
-            )
+            self.rates[case] = self.iterate(case, max(min(first, (50 << 20) // case.size), 4))
         rounds_per_s = self.rates[case] / (2 if case.test == "lat" else 1)
         self.rates[case] = self.iterate(case, max(int(rounds_per_s * self.seconds), 10))
         return Outcome(self.rates[case])
 
     def pair(self, server_words: str, client_words: str, env: dict[str, str]) -> str:
         def on(cpu: int, words: str) -> list[str]:
-            return [
-                "taskset",
-                "--cpu-list",
-                str(cpu),
-                str(self.program),
-                *words.split(),
-            ]
+            return ["taskset", "--cpu-list", str(cpu), str(self.program), *words.split()]
 
         def await_listening(seconds: float) -> bool:
             deadline = time.monotonic() + seconds
@@ -228,20 +203,14 @@ class UcxPerftest(ServerAndClient):
     kind = "perftest"
 
     def __init__(self, ucx: Installation, arguments: argparse.Namespace) -> None:
-        super().__init__(
-            f"ucx_perftest {ucx.version}", ucx.prefix / "bin/ucx_perftest", arguments
-        )
+        super().__init__(f"ucx_perftest {ucx.version}", ucx.prefix / "bin/ucx_perftest", arguments)
 
     def iterate(self, case: Case, count: int) -> float:
         latency = "ucp_am_lat" if case.size <= SMALL else "tag_lat"
         test = {"lat": latency, "put": "ucp_put_bw"}.get(case.test, "tag_bw")
         options = f"127.0.0.1 -t {test} -s {case.size} -n {count} -w {max(count // 10, 2)} -v -f"
-        text = self.pair(
-            f"-p {PORT}", f"-p {PORT} {options}", ucx_environment(case.transport)
-        )
-        rows = list(
-            csv.DictReader(re.findall(r"^ *(?:iterations|\d+),.*", text, re.MULTILINE))
-        )
+        text = self.pair(f"-p {PORT}", f"-p {PORT} {options}", ucx_environment(case.transport))
+        rows = list(csv.DictReader(re.findall(r"^ *(?:iterations|\d+),.*", text, re.MULTILINE)))
         if not rows:
             raise BenchError(f"{self.program} printed no result:\n{text}")
         # Each is rounded: the rate to whole messages, and the time to nanoseconds.
@@ -254,17 +223,13 @@ class Libfabric(ServerAndClient):
     tests = ("lat",)
 
     def __init__(self, libfabric: Installation, arguments: argparse.Namespace) -> None:
-        super().__init__(
-            f"libfabric {libfabric.version}", Path("fi_pingpong"), arguments
-        )
+        super().__init__(f"libfabric {libfabric.version}", Path("fi_pingpong"), arguments)
         self.env = {**os.environ, **libfabric_environment(libfabric.prefix)}
 
     def iterate(self, case: Case, count: int) -> float:
         provider = "-p shm -e rdm" if case.transport == "shm" else "-p tcp -e msg"
         options = f"{provider} -S {case.size} -I {count}"
-        text = self.pair(
-            f"-B {PORT} {options}", f"-P {PORT} {options} 127.0.0.1", self.env
-        )
+        text = self.pair(f"-B {PORT} {options}", f"-P {PORT} {options} 127.0.0.1", self.env)
         lines = [line.split() for line in text.splitlines()]
         if len(lines) < 2 or "usec/xfer" not in lines[0]:
             raise BenchError(f"{self.program} printed no result:\n{text}")

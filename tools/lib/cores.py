@@ -62,9 +62,7 @@ class Cores:
 class Placement:
     """A range of times for a cache line, within which runs are made."""
 
-    def __init__(
-        self, cores: Cores, name: str, low_ns: float = 0, high_ns: float = math.inf
-    ):
+    def __init__(self, cores: Cores, name: str, low_ns: float = 0, high_ns: float = math.inf):
         self.cores, self.name, self.low_ns, self.high_ns = cores, name, low_ns, high_ns
         self.seconds_lost = 0.0
         self.strays = 0  # runs that were not made in this placement
@@ -76,10 +74,7 @@ class Placement:
     def seek(self) -> bool:
         start = time.monotonic()
         found = self.holds(self.cores.line_ns())
-        while (
-            not found
-            and self.seconds_lost + time.monotonic() - start < MOST_SECONDS_LOST
-        ):
+        while not found and self.seconds_lost + time.monotonic() - start < MOST_SECONDS_LOST:
             found = self.holds(self.cores.draw())
         self.seconds_lost += time.monotonic() - start
         return found
@@ -87,9 +82,7 @@ class Placement:
     def run(self, run_once: Callable[[], T]) -> tuple[T, float]:
         """With a line's time just after it. It is repeated if the cores moved meanwhile."""
         for _ in range(MOST_TRIES):
-            placed = (
-                bool(self.times_ns and self.holds(self.times_ns[-1])) or self.seek()
-            )
+            placed = bool(self.times_ns and self.holds(self.times_ns[-1])) or self.seek()
             start = time.monotonic()
             result = run_once()
             self.times_ns.append(self.cores.line_ns())

@@ -34,23 +34,9 @@ def current_releases() -> Path | None:
         )
         return None
     print(f"Installing {wanted} from conda-forge into {prefix}", file=sys.stderr)
-    command = [
-        "micromamba",
-        "create",
-        "-q",
-        "-y",
-        "-p",
-        str(prefix),
-        "-c",
-        "conda-forge",
-    ]
-    if (
-        subprocess.run([*command, *PACKAGES], stdout=sys.stderr, check=False).returncode
-        != 0
-    ):
-        print(
-            f"Going on with the system's UCX and libfabric: {wanted} did not install.\n"
-        )
+    command = ["micromamba", "create", "-q", "-y", "-p", str(prefix), "-c", "conda-forge"]
+    if subprocess.run([*command, *PACKAGES], stdout=sys.stderr, check=False).returncode != 0:
+        print(f"Going on with the system's UCX and libfabric: {wanted} did not install.\n")
         return None
     return prefix
 
@@ -72,9 +58,7 @@ def compile_ucx_program(ucx: Installation, folder: Path) -> Path:
     """Compiles tests/bench/ucx.cpp against this installation, unless that has been done."""
     sources = [ROOT / "tests/bench/ucx.cpp", ROOT / "tests/bench/process_pair.hpp"]
     program = folder / f"ucx-{ucx.version}"
-    if program.exists() and all(
-        program.stat().st_mtime > s.stat().st_mtime for s in sources
-    ):
+    if program.exists() and all(program.stat().st_mtime > s.stat().st_mtime for s in sources):
         return program
     print(f"Compiling {program}", file=sys.stderr)
     flags = ["-std=c++20", "-O3", f"-I{ROOT}/tests", "-lucp", "-lucs"]
@@ -94,10 +78,6 @@ def find_libfabric(prefixes: list[Path]) -> Installation | None:
     """The first of those prefixes that has the library."""
     if not shutil.which("fi_pingpong"):
         return None
-    prefix = next(
-        (each for each in prefixes if (each / "lib/libfabric.so.1").exists()), SYSTEM
-    )
-    text = output_of(
-        "fi_info", "--version", env={**os.environ, **libfabric_environment(prefix)}
-    )
+    prefix = next((each for each in prefixes if (each / "lib/libfabric.so.1").exists()), SYSTEM)
+    text = output_of("fi_info", "--version", env={**os.environ, **libfabric_environment(prefix)})
     return Installation(version_in(text.partition("libfabric:")[2]), prefix)
