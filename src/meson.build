@@ -66,7 +66,7 @@ public_library = shared_library(
   dependencies: libraries,
   link_args: '-Wl,--version-script=' + exports,
   link_depends: exports,
-  # It rises only when a public type changes its layout.
+  # docs/installing.md says what may change without raising it.
   soversion: 1,
   version: meson.project_version(),
   install: true,

@@ -12,16 +12,16 @@ bool has_interface(const RdmaPort& port, const std::string& name) {
 }
 
 std::optional<RailSpec> spec_of(const RdmaDevice& device, const RdmaPort& port,
-                                const Wishes& wishes) {
-  if (wishes.nets.empty()) {
+                                const Requirements& requirements) {
+  if (requirements.nets.empty()) {
     return RailSpec();
   }
   const NetType type = port.layer == LinkLayer::efa ? NetType::efa : NetType::o2ib;
-  const auto found = std::ranges::find_if(wishes.nets, [&](const RailSpec& spec) {
+  const auto found = std::ranges::find_if(requirements.nets, [&](const RailSpec& spec) {
     return spec.net.type == type && (spec.device.empty() || spec.device == device.name ||
                                      spec.device == port.name || has_interface(port, spec.device));
   });
-  return found == wishes.nets.end() ? std::nullopt : std::optional(*found);
+  return found == requirements.nets.end() ? std::nullopt : std::optional(*found);
 }
 
 ChosenPort choose(const RdmaPort& port, const RailSpec& spec) {
@@ -51,8 +51,9 @@ bool ChosenPort::usable() const {
          (port.layer != LinkLayer::infiniband || (port.lid != 0 && port.gids != 0));
 }
 
-bool wants_rdma(const Wishes& wishes) {
-  return wishes.nets.empty() || std::ranges::any_of(wishes.nets, [](const RailSpec& spec) {
+bool wants_rdma(const Requirements& requirements) {
+  return requirements.nets.empty() ||
+         std::ranges::any_of(requirements.nets, [](const RailSpec& spec) {
            return spec.net.type == NetType::o2ib || spec.net.type == NetType::efa;
          });
 }
@@ -61,7 +62,7 @@ std::vector<ChosenPort> chosen_ports(const Facts& facts) {
   std::vector<ChosenPort> chosen;
   for (const RdmaDevice& device : facts.rdma.devices) {
     for (const RdmaPort& port : device.ports) {
-      if (const auto spec = spec_of(device, port, facts.wishes)) {
+      if (const auto spec = spec_of(device, port, facts.requirements)) {
         chosen.push_back(choose(port, *spec));
       }
     }
@@ -75,7 +76,7 @@ std::vector<ChosenPort> chosen_ports(const Facts& facts) {
 }
 
 Verdict severity_of_losing(const RdmaDevice& device, const Facts& facts) {
-  const bool named = std::ranges::any_of(facts.wishes.nets, [&](const RailSpec& spec) {
+  const bool named = std::ranges::any_of(facts.requirements.nets, [&](const RailSpec& spec) {
     return spec.device == device.name || spec.device.starts_with(device.name + ':');
   });
   return named || std::ranges::none_of(chosen_ports(facts), &ChosenPort::usable) ? Verdict::failure
@@ -83,7 +84,7 @@ Verdict severity_of_losing(const RdmaDevice& device, const Facts& facts) {
 }
 
 Finding without_rdma(const Facts& facts, std::string_view lacking) {
-  if (!wants_rdma(facts.wishes)) {
+  if (!wants_rdma(facts.requirements)) {
     return not_applicable("--net has no RDMA");
   }
   return not_applicable(fmt::format("no {}", facts.rdma.devices.empty() ? "RDMA device" : lacking));

@@ -25,7 +25,7 @@ struct ChosenPort {
   [[nodiscard]] bool usable() const;
 };
 
-bool wants_rdma(const Wishes& wishes);
+bool wants_rdma(const Requirements& requirements);
 std::vector<ChosenPort> chosen_ports(const Facts& facts);
 
 /// A failure if `--net` names the device, or RDMA is wanted and no port works. Otherwise a warning:

@@ -16,7 +16,7 @@ namespace {
 // A node's own connect-timeout is made for riding out trouble, not for finding it.
 constexpr Duration default_patience = std::chrono::seconds(2);
 
-Wishes wishes_of(const Config& config, const Settings& settings) {
+Requirements requirements_of(const Config& config, const Settings& settings) {
   return {.nets = settings.nets,
           .eal = read_eal_arguments(config.eal_arguments()).memory,
           .workers = settings.workers,
@@ -56,24 +56,24 @@ Status try_port(const Endpoint& listen) {
   return socket ? Status() : socket.error();
 }
 
-struct Basis {
+struct NodeSetup {
   Config config;
   Settings settings;
   Topology topology;
 };
 
-Result<Basis> basis_of(const Config& config) {
+Result<NodeSetup> setup_of(const Config& config) {
   auto settings = apply_settings(config);
   auto topology = settings ? Topology::load(settings->topology) : settings.error();
   if (!topology) {
     return topology.error();
   }
-  return Basis{config, std::move(*settings), std::move(*topology)};
+  return NodeSetup{config, std::move(*settings), std::move(*topology)};
 }
 
 /// The node's part of the facts, and the peer's.
-void try_node(const Request& request, const Basis& basis, Examination& examination) {
-  const auto& [config, settings, topology] = basis;
+void try_node(const Request& request, const NodeSetup& setup, Examination& examination) {
+  const auto& [config, settings, topology] = setup;
   Facts& facts = examination.facts;
   const std::string name = node_meant_by(config);
   const auto running = name.empty() ? Error(Errc::unreachable) : query_status(name);
@@ -112,21 +112,21 @@ Examination examine(const Request& request) {
   forget_variables();
   facts.attach = try_attach();
 
-  const auto given = request.loaded ? basis_of(request.config) : request.loaded.error();
+  const auto given = request.loaded ? setup_of(request.config) : request.loaded.error();
   Config defaults;
   defaults.set_eal_arguments(request.config.eal_arguments());
-  const Basis basis = given ? *given : basis_of(defaults).value();
-  facts.wishes = wishes_of(basis.config, basis.settings);
-  facts.wishes.file = request.config.get("config");
-  facts.wishes.valid = given ? Status() : given.error();
+  const NodeSetup setup = given ? *given : setup_of(defaults).value();
+  facts.requirements = requirements_of(setup.config, setup.settings);
+  facts.requirements.file = request.config.get("config");
+  facts.requirements.valid = given ? Status() : given.error();
 
-  facts.key = gather_key(basis.config);
-  facts.memory = gather_memory(facts.wishes.eal);
-  facts.rdma = gather_rdma(basis.topology);
-  if (facts.wishes.gpu_memory != GpuMemory::off) {
-    facts.gpu = gather_gpus(basis.topology, facts.rdma);
+  facts.key = gather_key(setup.config);
+  facts.memory = gather_memory(facts.requirements.eal);
+  facts.rdma = gather_rdma(setup.topology);
+  if (facts.requirements.gpu_memory != GpuMemory::off) {
+    facts.gpu = gather_gpus(setup.topology, facts.rdma);
   }
-  try_node(request, basis, examination);
+  try_node(request, setup, examination);
   return examination;
 }
 

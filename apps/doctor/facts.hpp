@@ -18,7 +18,7 @@
 namespace railyard::doctor {
 
 /// What the settings ask for.
-struct Wishes {
+struct Requirements {
   std::string file{};
   /// If they cannot be read, the rest is that of the defaults.
   Status valid{};
@@ -178,7 +178,7 @@ struct NodeFacts {
 };
 
 struct Facts {
-  Wishes wishes{};
+  Requirements requirements{};
   KeyFacts key{};
   MemoryFacts memory{};
   AttachFacts attach{};

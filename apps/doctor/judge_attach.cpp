@@ -29,7 +29,7 @@ bool uses_attach(std::span<const RailSpec> nets) {
 
 Findings check_attach(const Facts& facts) {
   const AttachFacts& attach = facts.attach;
-  if (!uses_attach(facts.wishes.nets)) {
+  if (!uses_attach(facts.requirements.nets)) {
     return not_applicable("--net does without cross-memory attach");
   }
   if (!attach.tried) {

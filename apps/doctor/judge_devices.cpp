@@ -73,7 +73,7 @@ void judge_umad(const Facts& facts, std::span<const ChosenPort> ports, Findings&
     }
     // These files are root's alone on a healthy machine.
     Finding finding = not_applicable("no umad access, which only a node that shares paths needs");
-    if (facts.wishes.share_paths || facts.rdma.root) {
+    if (facts.requirements.share_paths || facts.rdma.root) {
       finding = cannot_open(Verdict::warning, "umad*", "ib_umad", error);
       finding.summary += ", so paths are not cached";
       if (error == EACCES) {
@@ -87,7 +87,7 @@ void judge_umad(const Facts& facts, std::span<const ChosenPort> ports, Findings&
 }  // namespace
 
 Findings check_devices(const Facts& facts) {
-  if (!wants_rdma(facts.wishes)) {
+  if (!wants_rdma(facts.requirements)) {
     return without_rdma(facts, "");
   }
   Findings findings;

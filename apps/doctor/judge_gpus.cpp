@@ -12,14 +12,14 @@ std::string_view cause_of(const Status& status) {
   return text.substr(0, text.find("; "));
 }
 
-Finding judge_gpu(const GpuTrial& trial, const Wishes& wishes, Verdict severity) {
+Finding judge_gpu(const GpuTrial& trial, const Requirements& requirements, Verdict severity) {
   if (!trial.allocated) {
     return explain(severity, trial.allocated.error(), "check `nvidia-smi`");
   }
-  if (wishes.gpu_memory == GpuMemory::staged) {
+  if (requirements.gpu_memory == GpuMemory::staged) {
     return fine("staged through host memory, as gpu-memory says");
   }
-  if (trial.nic.empty() || !wants_rdma(wishes)) {
+  if (trial.nic.empty() || !wants_rdma(requirements)) {
     return severity == Verdict::failure
                ? Finding{severity, "gpu-memory is direct, and there is no RDMA rail",
                          "use `--gpu-memory auto`, or an RDMA NIC"}
@@ -45,7 +45,7 @@ Finding judge_gpu(const GpuTrial& trial, const Wishes& wishes, Verdict severity)
 
 Findings check_gpudirect(const Facts& facts) {
   const GpuFacts& gpu = facts.gpu;
-  const GpuMemory mode = facts.wishes.gpu_memory;
+  const GpuMemory mode = facts.requirements.gpu_memory;
   if (mode == GpuMemory::off) {
     return not_applicable("gpu-memory is off");
   }
@@ -55,7 +55,7 @@ Findings check_gpudirect(const Facts& facts) {
   const Verdict severity = mode == GpuMemory::direct ? Verdict::failure : Verdict::warning;
   Findings findings;
   for (const GpuTrial& trial : gpu.trials) {
-    findings.add(trial.gpu, judge_gpu(trial, facts.wishes, severity));
+    findings.add(trial.gpu, judge_gpu(trial, facts.requirements, severity));
   }
   if (!gpu.cuda) {
     findings.add(explain(severity, gpu.cuda.error(), "check `nvidia-smi`"));

@@ -20,17 +20,17 @@ constexpr unsigned spare_receives = 64;
 constexpr unsigned most_efa_receives = 576;
 
 std::size_t worker_count(const Facts& facts) {
-  return facts.layout.workers.empty() ? facts.wishes.workers : facts.layout.workers.size();
+  return facts.layout.workers.empty() ? facts.requirements.workers : facts.layout.workers.size();
 }
 
 /// The buffers that the workers pin, once each has used every RDMA rail.
 std::size_t rdma_buffers(const Facts& facts) {
-  const unsigned receives = facts.wishes.receive_credits + spare_receives;
+  const unsigned receives = facts.requirements.receive_credits + spare_receives;
   std::size_t buffers = 0;
   for (const ChosenPort& chosen : chosen_ports(facts)) {
     if (chosen.usable()) {
       buffers +=
-          facts.wishes.send_credits +
+          facts.requirements.send_credits +
           (chosen.port.layer == LinkLayer::efa ? std::min(receives, most_efa_receives) : receives);
     }
   }
@@ -89,7 +89,7 @@ std::optional<Finding> keep_mounted(std::vector<HugePool>& pools, const Facts& f
                    "add the EAL argument `--in-memory`, which needs no mount; or give `--huge-dir` "
                    "a hugetlbfs that the user owns"};
   }
-  const std::string& folder = facts.wishes.eal.huge_dir;
+  const std::string& folder = facts.requirements.eal.huge_dir;
   return Finding{
       Verdict::failure,
       fmt::format("no hugetlbfs with pages of {} is mounted{}", format_size(best.page_size),
@@ -117,7 +117,7 @@ void judge_numa_nodes(std::span<const HugePool> pools, const Facts& facts, Findi
                     reserve(pools.front(), need - free_on(node), node)});
     }
   };
-  for (int node = 0; const std::size_t bytes : facts.wishes.eal.bytes_by_numa_node) {
+  for (int node = 0; const std::size_t bytes : facts.requirements.eal.bytes_by_numa_node) {
     complain_if_short(Verdict::failure, node++, bytes, "--socket-mem asks for");
   }
   if (pools.front().free_by_numa_node.size() < 2) {
@@ -136,7 +136,7 @@ void judge_numa_nodes(std::span<const HugePool> pools, const Facts& facts, Findi
 }  // namespace
 
 Findings check_eal_memory(const Facts& facts) {
-  const EalMemory& eal = facts.wishes.eal;
+  const EalMemory& eal = facts.requirements.eal;
   if (!facts.layout.running_node.empty()) {
     return not_applicable("a running node's is not known");
   }
@@ -156,7 +156,7 @@ Findings check_eal_memory(const Facts& facts) {
 }
 
 Findings check_huge_pages(const Facts& facts) {
-  const EalMemory& eal = facts.wishes.eal;
+  const EalMemory& eal = facts.requirements.eal;
   std::vector<HugePool> pools = facts.memory.pools;
   const auto supply = [&pools] { return format_size(available_in(pools)) + " free"; };
   if (facts.layout.on_huge_pages) {
@@ -189,7 +189,7 @@ Findings check_huge_pages(const Facts& facts) {
 }
 
 Findings check_locked_memory(const Facts& facts) {
-  if (!wants_rdma(facts.wishes) || facts.rdma.devices.empty()) {
+  if (!wants_rdma(facts.requirements) || facts.rdma.devices.empty()) {
     return without_rdma(facts, "");
   }
   if (!facts.memory.lock_limit) {

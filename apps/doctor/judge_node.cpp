@@ -19,13 +19,14 @@ bool has_own_check(std::string_view warning) {
 }  // namespace
 
 Findings check_config(const Facts& facts) {
-  const Wishes& wishes = facts.wishes;
-  if (!wishes.valid) {
-    Finding finding = explain(Verdict::failure, wishes.valid.error(), "correct that line");
+  const Requirements& requirements = facts.requirements;
+  if (!requirements.valid) {
+    Finding finding = explain(Verdict::failure, requirements.valid.error(), "correct that line");
     finding.summary += " (the other checks use the defaults)";
     return finding;
   }
-  return fine(wishes.file.empty() ? "no file; the options are valid" : quote(wishes.file));
+  return fine(requirements.file.empty() ? "no file; the options are valid"
+                                        : quote(requirements.file));
 }
 
 Findings check_key(const Facts& facts) {

@@ -146,11 +146,11 @@ Findings check_ports(const Facts& facts) {
       return spec.device == rail.device || rail.nid.starts_with(spec.device + '@');
     };
     if (rail.driver == "tcp" && rail.state == "down") {
-      findings.add(
-          rail.device,
-          {std::ranges::any_of(facts.wishes.nets, names_it) ? Verdict::failure : Verdict::warning,
-           "down, or without a carrier",
-           fmt::format("`sudo ip link set {} up`, and check the cable", rail.device)});
+      findings.add(rail.device,
+                   {std::ranges::any_of(facts.requirements.nets, names_it) ? Verdict::failure
+                                                                           : Verdict::warning,
+                    "down, or without a carrier",
+                    fmt::format("`sudo ip link set {} up`, and check the cable", rail.device)});
     }
   }
   return findings.or_else(without_rdma(facts, "port to look at"));

@@ -18,15 +18,15 @@ constexpr std::size_t check_width = 16;
 constexpr std::size_t cell_width = 7;
 constexpr std::size_t gap = 2;
 
-struct Look {
+struct CellStyle {
   std::string_view word;
   std::string_view colour;  ///< an ECMA-48 rendition
   std::string_view meaning{};
 };
 
-constexpr auto verdict_looks =
-    std::to_array<Look>({{"-", "2"}, {"ok", "32"}, {"warn", "1;33"}, {"FAIL", "1;31"}});
-constexpr auto state_looks = std::to_array<Look>({
+constexpr auto verdict_styles =
+    std::to_array<CellStyle>({{"-", "2"}, {"ok", "32"}, {"warn", "1;33"}, {"FAIL", "1;31"}});
+constexpr auto state_styles = std::to_array<CellStyle>({
     {"", "32", "Times are round trips."},
     {".", "2", "different nets."},
     {"n/a", "2", "one net, but no way between them."},
@@ -56,9 +56,9 @@ class Page {
   explicit Page(bool colour) : colour_(colour) {}
 
   void add(const Finding& finding) {
-    const Look& look = verdict_looks.at(static_cast<std::size_t>(finding.verdict));
+    const CellStyle& style = verdict_styles.at(static_cast<std::size_t>(finding.verdict));
     const std::string subjects = finding.subjects.empty() ? "" : some_of(finding.subjects) + ": ";
-    flow(paint(fmt::format("{:{}}", look.word, label_width), look) +
+    flow(paint(fmt::format("{:{}}", style.word, label_width), style) +
              fmt::format("{:{}}", finding.check, check_width),
          label_width + check_width, words_of(printable(subjects + finding.summary)));
     if (!finding.fix.empty()) {
@@ -95,8 +95,8 @@ class Page {
   Lines take() { return std::move(lines_); }
 
  private:
-  [[nodiscard]] std::string paint(const std::string& text, const Look& look) const {
-    return colour_ ? fmt::format("\x1b[{}m{}\x1b[0m", look.colour, text) : text;
+  [[nodiscard]] std::string paint(const std::string& text, const CellStyle& style) const {
+    return colour_ ? fmt::format("\x1b[{}m{}\x1b[0m", style.colour, text) : text;
   }
 
   /// `lead` takes `indent` columns, as does the margin of further lines.
@@ -131,9 +131,9 @@ class Page {
     }
     Lines legend = {"Rows are this node's rails, and columns the peer's."};
     for (const PairState state : states) {
-      const Look& look = state_looks.at(static_cast<std::size_t>(state));
-      legend.push_back(look.word.empty() ? std::string(look.meaning)
-                                         : fmt::format("'{}': {}", look.word, look.meaning));
+      const CellStyle& style = state_styles.at(static_cast<std::size_t>(state));
+      legend.push_back(style.word.empty() ? std::string(style.meaning)
+                                          : fmt::format("'{}': {}", style.word, style.meaning));
     }
     return legend;
   }
@@ -159,10 +159,10 @@ class Page {
       lines_.push_back(fmt::format("{:{}}", matrix.local_rails[row].nid, first_width));
       for (std::size_t column = 0; column < headings.size(); ++column) {
         const PairResult& pair = matrix.pairs.at(row * matrix.peer_rails.size() + first + column);
-        const Look& look = state_looks.at(static_cast<std::size_t>(pair.state));
+        const CellStyle& style = state_styles.at(static_cast<std::size_t>(pair.state));
         lines_.back() += paint(
-            cell(pair.state == PairState::ok ? short_time(pair.round_trip) : look.word, column),
-            look);
+            cell(pair.state == PairState::ok ? short_time(pair.round_trip) : style.word, column),
+            style);
       }
     }
   }

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "files/end.hpp"
+#include "files/copy_end.hpp"
 
 namespace railyard::files {
 namespace {
@@ -34,7 +34,7 @@ class Reply {
 using Pending = std::shared_ptr<Reply>;
 
 /// Cuts a range of each file of a page into batches.
-class Cutter {
+class ExtentBatcher {
  public:
   struct Range {
     std::uint32_t entry;
@@ -42,7 +42,7 @@ class Cutter {
     std::uint64_t end;
   };
 
-  explicit Cutter(std::deque<Range> ranges) : ranges_(std::move(ranges)) {}
+  explicit ExtentBatcher(std::deque<Range> ranges) : ranges_(std::move(ranges)) {}
 
   [[nodiscard]] bool done() const { return ranges_.empty(); }
   /// An empty range gives an empty extent.
@@ -159,29 +159,29 @@ class Copier : Immovable {
   /// Finds how much of what the sink holds is what the source has now.
   Status compare() {
     kept_.assign(page_.size(), 0);
-    std::deque<Cutter::Range> ranges;
+    std::deque<ExtentBatcher::Range> ranges;
     for (std::uint32_t entry = 0; entry < page_.size(); ++entry) {
       if (held_[entry] > 0) {
         ranges.push_back({entry, 0, held_[entry]});
         progress_.phase = Phase::comparing;
       }
     }
-    Cutter cutter(std::move(ranges));
-    for (std::deque<Batch> batches; !cutter.done() || !batches.empty(); batches.pop_front()) {
-      while (!cutter.done() && batches.size() < batches_in_flight) {
-        Extents extents = cutter.next();
+    ExtentBatcher batcher(std::move(ranges));
+    for (std::deque<Batch> batches; !batcher.done() || !batches.empty(); batches.pop_front()) {
+      while (!batcher.done() && batches.size() < batches_in_flight) {
+        Extents extents = batcher.next();
         const Packet request = seal(encode(extents));
         batches.push_back({std::move(extents), call(job_.source, handler::digest, request),
                            call(job_.destination, handler::digest, request)});
       }
-      if (auto compared = compare_batch(batches.front(), cutter); !compared) {
+      if (auto compared = compare_batch(batches.front(), batcher); !compared) {
         return compared;
       }
     }
     return {};
   }
 
-  Status compare_batch(const Batch& batch, Cutter& cutter) {
+  Status compare_batch(const Batch& batch, ExtentBatcher& batcher) {
     const auto ours = body_of(batch.from_source);
     const auto theirs = ours ? body_of(batch.from_sink) : ours;
     if (!theirs) {
@@ -195,7 +195,7 @@ class Copier : Immovable {
         kept += extent.size;
         progress_.kept_bytes += extent.size;
       } else {
-        cutter.drop(extent.entry);
+        batcher.drop(extent.entry);
         if (held_[extent.entry] == page_[extent.entry].size) {  // whole or not at all
           progress_.kept_bytes -= std::exchange(kept, 0);
         }
@@ -206,27 +206,27 @@ class Copier : Immovable {
 
   Status send() {
     progress_.phase = Phase::sending;
-    std::deque<Cutter::Range> ranges;
+    std::deque<ExtentBatcher::Range> ranges;
     for (std::uint32_t entry = 0; entry < page_.size(); ++entry) {
       if (page_[entry].kind == Kind::file) {
         ranges.push_back({entry, kept_[entry], page_[entry].size});
       }
     }
-    Cutter cutter(std::move(ranges));
+    ExtentBatcher batcher(std::move(ranges));
     std::deque<Batch> reading;
     std::deque<Batch> writing;
     const auto is_read = [&] { return !reading.empty() && reading.front().from_source->ready(); };
     const auto is_written = [&] { return !writing.empty() && writing.front().from_sink->ready(); };
     Status status;
-    while (status && !(cutter.done() && reading.empty() && writing.empty())) {
+    while (status && !(batcher.done() && reading.empty() && writing.empty())) {
       if (is_written()) {
         status = count_written(writing.front());
         writing.pop_front();
       } else if (is_read()) {
         status = pass_on(writing.emplace_back(std::move(reading.front())));
         reading.pop_front();
-      } else if (!cutter.done() && reading.size() + writing.size() < batches_in_flight) {
-        Batch& batch = reading.emplace_back(Batch{cutter.next(), {}});
+      } else if (!batcher.done() && reading.size() + writing.size() < batches_in_flight) {
+        Batch& batch = reading.emplace_back(Batch{batcher.next(), {}});
         batch.from_source = call(job_.source, handler::read, seal(encode(batch.extents)));
       } else {
         status = wait([&] { return is_read() || is_written(); });
@@ -308,7 +308,7 @@ class Copier : Immovable {
   // For each entry of the page: the bytes that the sink has, and those of them that are right.
   std::vector<std::uint64_t> held_;
   std::vector<std::uint64_t> kept_;
-  End own_end_{[](const Begin&) { return Location(); }};
+  CopyEnd own_end_{[](const Begin&) { return Location(); }};
 };
 
 }  // namespace

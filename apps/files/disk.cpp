@@ -16,7 +16,7 @@ constexpr std::size_t max_names = 2'000'000;
 
 }  // namespace
 
-Stamp Stamp::of(const struct stat& file) {
+FileStamp FileStamp::of(const struct stat& file) {
   return {static_cast<std::uint64_t>(file.st_size),
           {file.st_mtim.tv_sec, file.st_mtim.tv_nsec},
           {{file.st_ctim.tv_sec, file.st_ctim.tv_nsec},
@@ -25,7 +25,7 @@ Stamp Stamp::of(const struct stat& file) {
            file.st_mode}};
 }
 
-bool Stamp::matches(const Stamp& before) const {
+bool FileStamp::matches(const FileStamp& before) const {
   // A copy itself takes a link from its source when it replaces a file that `cp -al` made.
   const bool relinked =
       inode.links > 0 && inode.number == before.inode.number && inode.mode == before.inode.mode;
@@ -64,8 +64,8 @@ Error wrong_kind(std::string_view label, mode_t mode, std::string_view wanted) {
               kind, wanted);
 }
 
-Status read_unchanged(const Fd& file, const Stamp& stamp, std::uint64_t offset, MutableBytes into,
-                      std::string_view label) {
+Status read_unchanged(const Fd& file, const FileStamp& stamp, std::uint64_t offset,
+                      MutableBytes into, std::string_view label) {
   for (ssize_t count = 1; count > 0 && !into.empty();) {
     count = TEMP_FAILURE_RETRY(
         ::pread(file.get(), into.data(), into.size(), static_cast<off_t>(offset)));
@@ -84,7 +84,7 @@ Status read_unchanged(const Fd& file, const Stamp& stamp, std::uint64_t offset, 
   if (excess < 0 || ::fstat(file.get(), &found) != 0) {
     return cannot("read", label);
   }
-  if (const Stamp now = Stamp::of(found); !now.matches(stamp)) {
+  if (const FileStamp now = FileStamp::of(found); !now.matches(stamp)) {
     return fail(Errc::system, "{} {} during the copy; copy it when nothing changes it",
                 quote_path(label), now.size < stamp.size ? "shrank" : "changed");
   }

@@ -27,14 +27,14 @@ struct Inode {
 };
 
 /// What tells that a file has changed.
-struct Stamp {
+struct FileStamp {
   std::uint64_t size = 0;
   Time modified{};
   Inode inode{};
 
-  static Stamp of(const struct stat& file);
+  static FileStamp of(const struct stat& file);
   /// Whether the file is as it was at `before`, but for hard links that it has gained or lost.
-  [[nodiscard]] bool matches(const Stamp& before) const;
+  [[nodiscard]] bool matches(const FileStamp& before) const;
 };
 
 /// As `quote`, but of a long path it keeps the end.
@@ -46,8 +46,8 @@ Error cannot(std::string_view verb, std::string_view label, int number = errno);
 Error wrong_kind(std::string_view label, mode_t mode, std::string_view wanted);
 
 /// Fails unless the file is still as `stamp` says after all the bytes were read, and ends there.
-Status read_unchanged(const Fd& file, const Stamp& stamp, std::uint64_t offset, MutableBytes into,
-                      std::string_view label);
+Status read_unchanged(const Fd& file, const FileStamp& stamp, std::uint64_t offset,
+                      MutableBytes into, std::string_view label);
 /// Sorted, and without `.` and `..`.
 Result<std::vector<std::string>> names_in(const Fd& directory, std::string_view label);
 /// Passes over a refusal: some file systems have no modes or times, and the contents matter more.

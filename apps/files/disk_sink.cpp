@@ -46,7 +46,7 @@ Result<Place> find_goal(const Root& root, const Begin& begin, Kind kind) {
 
 /// Whole seconds, since some file systems keep no more. A file with other names is not touched.
 bool looks_finished(const Place& place, const struct stat& found, const Entry& entry) {
-  const Stamp stamp = Stamp::of(found);
+  const FileStamp stamp = FileStamp::of(found);
   return S_ISREG(found.st_mode) && found.st_nlink == 1 && stamp.size == entry.size &&
          stamp.size > 0 && stamp.modified.seconds == entry.modified.seconds &&
          ::faccessat(place.at(), place.name.c_str(), R_OK, 0) == 0;
@@ -147,7 +147,7 @@ class DiskSink final : public Sink {
       return left.error();
     }
     if (left->st_mode != 0) {
-      if (Stamp::of(*left).size < Partial::worth_resuming || adopted_.size() >= max_adopted) {
+      if (FileStamp::of(*left).size < Partial::worth_resuming || adopted_.size() >= max_adopted) {
         return 0;
       }
       // From here on, so that no other copy changes what is compared.
@@ -183,7 +183,7 @@ class DiskSink final : public Sink {
 
   Result<Fd> read_finished(const Place& place, const Extent& extent, MutableBytes into) {
     Fd file(::openat(place.at(), place.name.c_str(), O_RDONLY | O_NOFOLLOW | file_flags));
-    const Status read = file ? read_unchanged(file, Stamp::of(finished_.at(extent.entry)),
+    const Status read = file ? read_unchanged(file, FileStamp::of(finished_.at(extent.entry)),
                                               extent.offset, into, place.label)
                              : cannot("open", place.label);
     return read ? Result<Fd>(std::move(file)) : read.error();
@@ -214,7 +214,7 @@ class DiskSink final : public Sink {
     const Entry& entry = page()[index];
     const struct stat& found = finished_.at(index);
     const bool alike =
-        (found.st_mode & ALLPERMS) == entry.mode && Stamp::of(found).modified == entry.modified;
+        (found.st_mode & ALLPERMS) == entry.mode && FileStamp::of(found).modified == entry.modified;
     Status set = remove_acl(*file, place.label);
     set = set && !alike ? set_attributes(*file, entry.mode, entry.modified, place.label) : set;
     return set ? committer_.sync(place, *file) : set;

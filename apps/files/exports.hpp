@@ -7,7 +7,7 @@
 #include <railyard/node.hpp>
 
 #include "base/fd.hpp"
-#include "files/end.hpp"
+#include "files/copy_end.hpp"
 
 namespace railyard::files {
 

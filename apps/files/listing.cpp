@@ -104,7 +104,7 @@ class Scanner {
     }
     const auto file = open_entry(path, O_RDONLY | file_flags, via);
     const auto mode = file ? mode_without_acl(*file, found.st_mode, label(path)) : file.error();
-    const Stamp stamp = Stamp::of(found);
+    const FileStamp stamp = FileStamp::of(found);
     return mode ? listing_.add({Kind::file, *mode, stamp.size, stamp.modified, path}, stamp.inode)
                 : mode.error();
   }
@@ -127,7 +127,7 @@ class Scanner {
     }
     stack_.push_back({path, found.st_dev, found.st_ino, link_end, std::move(*names)});
     open_ = std::move(*opened);
-    return listing_.add({Kind::directory, *mode, 0, Stamp::of(found).modified, path});
+    return listing_.add({Kind::directory, *mode, 0, FileStamp::of(found).modified, path});
   }
 
   Status add_link(const std::string& path, const std::string& name, const struct stat& link) {
@@ -141,7 +141,7 @@ class Scanner {
     // Above a link that was followed, `..` leads elsewhere in the copy than in the source.
     const std::size_t link_end = stack_.back().link_end;
     if (stays_inside(path.substr(link_end == 0 ? 0 : link_end + 1), target)) {
-      return listing_.add({Kind::link, 0, 0, Stamp::of(link).modified, path, target});
+      return listing_.add({Kind::link, 0, 0, FileStamp::of(link).modified, path, target});
     }
     struct stat found{};
     if (!root_.examine(whole(path), found)) {

@@ -90,7 +90,7 @@ Result<Partial> Partial::open(Place goal) {
       (!S_ISREG(opened.st_mode) || opened.st_nlink > 1 || !is_ours(opened, *own.directory))) {
     return in_the_way();
   }
-  return Partial(std::move(goal), std::move(own.name), std::move(file), Stamp::of(opened).size);
+  return Partial(std::move(goal), std::move(own.name), std::move(file), FileStamp::of(opened).size);
 }
 
 Partial::~Partial() {
@@ -102,7 +102,7 @@ Partial::~Partial() {
 Status Partial::read(std::uint64_t offset, MutableBytes into) const {
   struct stat found{};
   return ::fstat(file_.get(), &found) == 0
-             ? read_unchanged(file_, Stamp::of(found), offset, into, goal_.label)
+             ? read_unchanged(file_, FileStamp::of(found), offset, into, goal_.label)
              : cannot("examine", goal_.label);
 }
 

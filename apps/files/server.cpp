@@ -17,7 +17,7 @@ struct Server::Client {
 
   Ticket ticket;
   Ticket request_ticket = std::make_shared<const bool>();
-  End end;
+  CopyEnd end;
 };
 
 void Server::install(const Worker& worker) {

@@ -7,7 +7,7 @@
 
 #include "base/immovable.hpp"
 #include "files/exports.hpp"
-#include "files/helper.hpp"
+#include "files/io_thread.hpp"
 
 namespace railyard::files {
 
@@ -32,7 +32,7 @@ class Server : Immovable {
   const Exports& exports_;
   Ticket client_ticket_ = std::make_shared<const bool>();
   std::unordered_map<Session, std::shared_ptr<Client>> clients_;
-  Helper reaper_;  ///< waits for the threads of clients that have gone
+  IoThread reaper_;  ///< waits for the threads of clients that have gone
 };
 
 }  // namespace railyard::files

@@ -21,7 +21,7 @@ class Source : Immovable {
   virtual Status read(const Extent& extent, MutableBytes into) = 0;
 
  protected:
-  [[nodiscard]] Stamp stamp_of(std::size_t entry) const {
+  [[nodiscard]] FileStamp stamp_of(std::size_t entry) const {
     return {page_[entry].size, page_[entry].modified, inodes_[entry]};
   }
 

@@ -24,7 +24,8 @@ struct Setting {
   std::string_view default_value;
   std::string_view help;
   Use use = Use::any;
-  /// What joins the items of a list, if it takes one. With a newline, its flag may be repeated.
+  /// The character that joins the items of a list, if the setting takes one. If it is a newline,
+  /// the flag may be repeated.
   char separator = 0;
   detail::Reserved<2> reserved{};
 };
@@ -43,7 +44,7 @@ class RAILYARD_API Config {
   /// Reads `PROGRAM [EAL arguments --] [--NAME VALUE]...`.
   static Result<Config> from_arguments(int argc, const char* const* argv);
 
-  /// Checks the value at once. A switch takes `true` or `false`.
+  /// Checks the value at once, and sets it. A switch takes `true` or `false`.
   Status set(std::string_view name, std::string_view value);
   void unset(std::string_view name);
   /// Takes from a YAML map each setting that has not been set yet.
@@ -53,15 +54,16 @@ class RAILYARD_API Config {
   Status complete();
 
   [[nodiscard]] bool is_set(std::string_view name) const;
-  /// The value that was set, else the default; empty for an unknown name.
+  /// Returns the value that was set, or else the default. It is empty for an unknown name.
   [[nodiscard]] std::string get(std::string_view name) const;
-  /// `FILE:LINE` or a variable's name; empty for a default, a flag or a call of `set`.
+  /// Says where a value came from, as `FILE:LINE` or a variable's name. It is empty for a default,
+  /// a flag or a call of `set`.
   [[nodiscard]] std::string origin(std::string_view name) const;
-  /// Every setting that has a value, in a form that `load` reads. A comment stands for a secret,
-  /// and for bytes that YAML cannot hold.
+  /// Writes every setting that has a value, in a form that `load` reads. A comment stands for a
+  /// secret, and for bytes that YAML cannot hold.
   [[nodiscard]] std::string to_yaml() const;
 
-  /// The setting `eal`, word by word and without the program's name. With any, the node has one
+  /// Sets `eal` word by word, without the program's name. With any EAL arguments, the node has one
   /// worker per EAL lcore.
   void set_eal_arguments(const std::vector<std::string>& arguments);
   [[nodiscard]] std::vector<std::string> eal_arguments() const;

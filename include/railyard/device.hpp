@@ -22,9 +22,11 @@ RAILYARD_API Status copy_memory(MutableBytes to, Bytes from);
 
 namespace cuda {
 
-/// For `Options::precondition`: the work that is in a `CUstream` or `cudaStream_t` now.
+/// Makes an `Options::precondition` that waits for the work that is in a `CUstream` or
+/// `cudaStream_t` now.
 RAILYARD_API Result<Precondition> after_stream(void* stream);
-/// The same for a `CUevent` or `cudaEvent_t`, which is borrowed until the operation ends.
+/// Makes a precondition that waits for a `CUevent` or `cudaEvent_t`, which is borrowed until the
+/// operation ends.
 RAILYARD_API Result<Precondition> after_event(void* event);
 
 }  // namespace cuda
@@ -34,10 +36,10 @@ RAILYARD_API Result<Precondition> after_event(void* event);
 /// The allocation that an address belongs to.
 struct DeviceAllocation {
   unsigned device = 0;
-  /// Empty if its extent is not known, or not all of it is backed.
+  /// The whole allocation. It is empty if that is not known, or not all of it is backed.
   MutableBytes extent{};
-  /// No other allocation of this process ever has the same. With 0, or with no extent, mappings of
-  /// it are not cached.
+  /// A number that no other allocation of this process ever has. With 0, or with no extent,
+  /// mappings of the allocation are not cached.
   std::uint64_t id = 0;
   bool nic_can_map = false;
   detail::Reserved<2> reserved{};
@@ -69,9 +71,11 @@ class DeviceQueue {
   DeviceQueue& operator=(const DeviceQueue&) = delete;
   virtual ~DeviceQueue() = default;
 
-  /// Either end of a copy may be host memory. After an error, some may be under way.
+  /// Starts a batch. Either end of a copy may be host memory. After an error, some copies may be
+  /// under way.
   virtual Status start(std::span<const DeviceCopy> batch) = 0;
-  /// How the oldest batch ended, which is then forgotten; "try again" if it has not.
+  /// Says how the oldest batch ended, and forgets it. It gives "try again" if the batch has not
+  /// ended.
   virtual Status take_oldest() = 0;
   /// Returns when no copy is under way. Batches must still be taken.
   virtual void wait() = 0;
@@ -83,8 +87,8 @@ class DeviceQueue {
 /// only if a new capability is set. So a provider that was built before them keeps working.
 class RAILYARD_API DeviceProvider {
  public:
-  /// What is overridden. The first three are required, and the last two need `flushes` or
-  /// `orders_writes`.
+  /// Says which calls the provider overrides. The first three capabilities are required, and
+  /// `dma_buf` and `peer_memory` need `flushes` or `orders_writes`.
   struct Capabilities {
     bool recognises = false;     ///< `recognise`
     bool locates = false;        ///< `pci_address`
@@ -102,23 +106,25 @@ class RAILYARD_API DeviceProvider {
   DeviceProvider& operator=(const DeviceProvider&) = delete;
   virtual ~DeviceProvider();
 
-  /// Its devices are called `NAME:0`, `NAME:1` and so on.
+  /// The provider's name. Its devices are called `NAME:0`, `NAME:1` and so on.
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual Capabilities capabilities() const = 0;
 
-  /// Nothing for memory that is not its own, or that the CPU may use. It is asked about every
-  /// payload that is not on a stack, on the brk heap or in a host region, so it must be quick.
+  /// Finds the allocation at `address`. It gives nothing for memory that is not the provider's, or
+  /// that the CPU may use. It must be quick, since it is asked about every payload that is not on
+  /// the sender's stack, on the brk heap or in a host region.
   virtual Result<std::optional<DeviceAllocation>> recognise(const std::byte* address);
-  /// As in `0000:53:00.0`. No other call names a device until this has succeeded for it.
+  /// Gives an address such as `0000:53:00.0`. No other call names a device until this one has
+  /// succeeded for it.
   virtual Result<std::string> pci_address(unsigned device);
 
   virtual Result<std::unique_ptr<DeviceQueue>> open_queue(unsigned device);
-  /// Host memory that the device copies to and from without the CPU.
+  /// Allocates host memory that the device copies to and from without the CPU.
   virtual Result<DeviceLease> allocate_pinned(unsigned device, std::size_t size);
-  /// Needed only for `Node::allocate_on`.
+  /// Allocates device memory. Only `Node::allocate_on` needs it.
   virtual Result<DeviceLease> allocate(unsigned device, std::size_t size);
 
-  /// Called when a range is registered.
+  /// Gets a range ready for NICs and peers, when it is registered.
   virtual Status prepare(unsigned device, MutableBytes range);
   virtual Result<DmaBuf> export_dma_buf(unsigned device, MutableBytes range);
   virtual bool needs_flush(unsigned device);
@@ -126,17 +132,17 @@ class RAILYARD_API DeviceProvider {
   virtual Status flush(unsigned device);
 
   virtual Result<DeviceHandle> share(unsigned device, MutableBytes range);
-  /// The first `size` bytes of another process's range, for the queues of `device`. The handle
-  /// comes from a peer, and may be another provider's.
+  /// Opens the first `size` bytes of another process's range, for the queues of `device`. The
+  /// handle comes from a peer, and may be another provider's.
   virtual Result<DeviceLease> open_shared(unsigned device, const DeviceHandle& handle,
                                           std::size_t size);
 };
 
-/// For the whole process. CUDA's, named `cuda`, registers itself once the program has loaded
-/// libcuda.
+/// Adds a provider for the whole process. CUDA's, named `cuda`, registers itself once the program
+/// has loaded libcuda.
 RAILYARD_API Status register_device_provider(std::unique_ptr<DeviceProvider> provider);
-/// From now on its memory is not recognised. Once the last region, mapping and copy of it has
-/// ended, the provider is destroyed and `on_done` runs, on any thread.
+/// Stops recognising a provider's memory. Once the last region, mapping and copy of it has ended,
+/// the provider is destroyed and `on_done` runs, on any thread.
 RAILYARD_API Status unregister_device_provider(std::string_view name, Function<void()> on_done);
 
 }  // namespace railyard

@@ -20,7 +20,7 @@ class RAILYARD_API Key {
  public:
   static constexpr std::size_t encoded_size = 48;
 
-  /// A key to nothing.
+  /// Makes a key that grants nothing.
   Key() = default;
   static Result<Key> decode(Bytes encoded);
   [[nodiscard]] Bytes encoded() const noexcept { return bytes_; }
@@ -54,7 +54,7 @@ class RAILYARD_API Region {
   /// The key to the whole region, with the rights that it was registered with.
   [[nodiscard]] Key key() const noexcept;
 
-  /// A further key to a part of the region, which can be revoked on its own.
+  /// Makes a further key, to a part of the region, which can be revoked on its own.
   [[nodiscard]] Result<Key> issue_key(std::size_t offset, std::size_t size, Rights rights) const;
   /// Once `on_done` runs, no peer can write or successfully read through `key`. It runs on the
   /// slow-path thread, and must not block. The own key of an allocated region cannot be revoked,

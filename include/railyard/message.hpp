@@ -38,7 +38,7 @@ class RAILYARD_API Payload {
 /// A message, call, notification or reply, valid while its handler runs.
 class RAILYARD_API Message {
  public:
-  /// Aligned to 8 bytes.
+  /// The payload, which is aligned to 8 bytes.
   [[nodiscard]] Bytes payload() const noexcept { return payload_; }
   [[nodiscard]] std::string_view text() const noexcept { return as_text(payload_); }
   /// The sender's session. Copy it to keep it.

@@ -35,7 +35,7 @@ class RAILYARD_API Node {
   /// Shuts down, with one second to drain.
   ~Node();
 
-  /// What peers can connect to.
+  /// The address that peers can connect to.
   [[nodiscard]] const std::string& address() const noexcept;
   [[nodiscard]] const std::string& name() const noexcept;
   [[nodiscard]] std::uint64_t incarnation() const noexcept;
@@ -51,19 +51,21 @@ class RAILYARD_API Node {
   /// Throws `std::out_of_range` unless `index` is below `worker_count()`.
   [[nodiscard]] Worker worker(unsigned index) const;
 
-  /// The memory must outlive the region. `rights` are those of the region's own key, and the most
-  /// that a further key can have; a get into the region needs none. Memory that cannot honour
-  /// them is refused: read-only memory needs `Rights::read`, and cannot take a get.
+  /// Makes a region of memory that must outlive it. `rights` are those of the region's own key, and
+  /// the most that a further key can have; a get into the region needs none. Memory that cannot
+  /// honour them is refused: read-only memory needs `Rights::read`, and cannot take a get.
   Result<Region> register_memory(MutableBytes memory, Rights rights = Rights::read_write);
-  /// The same on a helper thread, where `on_done` also runs.
+  /// Registers memory on a helper thread, where `on_done` also runs.
   void register_memory(MutableBytes memory, Rights rights, Function<void(Result<Region>)> on_done);
-  /// Zeroed memory that peers on this host can map, which makes a put or get one `memcpy`.
+  /// Allocates zeroed memory that peers on this host can map, which makes a put or get one
+  /// `memcpy`.
   Result<Region> allocate(std::size_t size, Rights rights = Rights::read_write);
-  /// Memory of a device such as `cuda:0`, not zeroed. `copy_memory` reads and writes it.
+  /// Allocates memory on a device such as `cuda:0`, and does not zero it. `copy_memory` reads and
+  /// writes it.
   Result<Region> allocate_on(std::string_view device, std::size_t size,
                              Rights rights = Rights::read_write);
 
-  /// One discovery ping. Blocks, and needs no worker.
+  /// Pings a peer's discovery port. It blocks, and needs no worker.
   Result<PeerInfo> discover(std::string_view address);
   [[nodiscard]] Result<NodeStatus> status() const;
   /// The settings that would start a node like this one, as it is now: with its name, its port, and

@@ -13,7 +13,8 @@ namespace railyard {
 /// and has no callback.
 enum class OperationId : std::uint64_t { none = 0 };  // NOLINT(performance-enum-size)
 
-/// Runs exactly once, on the worker, inside `poll()` and never inside the submitting call.
+/// Gets an operation's result. It runs exactly once, on the worker, inside `poll()` and never
+/// inside the submitting call.
 using Completion = Function<void(const Status&)>;
 
 /// Holds an operation back, and its buffers untouched, while it says "try again". The worker asks
@@ -28,14 +29,16 @@ struct OnHost {
 /// device's pointer then crashes the program.
 inline constexpr OnHost on_host{std::in_place};
 
-/// How an operation ends. A call that does not accept the operation leaves these untouched.
+/// The options of a send, a reply or a flush. A call that does not accept the operation leaves them
+/// untouched.
 ///
 /// With `on_done`, a payload longer than `small_message_size` is borrowed, and must stay unchanged
 /// until `on_done` runs. Without it, every payload is copied during the call.
 struct Options {
   Completion on_done{};
   Deadline deadline = no_deadline;
-  /// Needs `on_done`, until which the payload is borrowed whatever its size. Later messages wait.
+  /// A precondition needs `on_done`, and until that runs the payload is borrowed, whatever its
+  /// size. Later messages wait behind it.
   Precondition precondition{};
   /// Promises that the payload lies in host memory, as `railyard::on_host` does.
   bool on_host = false;

@@ -19,7 +19,7 @@ namespace railyard {
 struct RAILYARD_API Gid {
   std::array<std::uint8_t, 16> bytes{};
 
-  /// Written as an IPv6 address: `fe80::2:c903:1:2345`.
+  /// Reads a GID that is written as an IPv6 address, such as `fe80::2:c903:1:2345`.
   static Result<Gid> parse(std::string_view text);
   [[nodiscard]] std::string to_string() const;
 
@@ -81,7 +81,7 @@ class RAILYARD_API PathCache {
 struct PathCacheRequest {
   bool refresh = false;
   std::optional<PathLookup> lookup{};
-  /// Also refreshes. 0 turns the cache off.
+  /// Changing this also refreshes the cache, and 0 turns the cache off.
   std::optional<unsigned> paths_per_dest{};
   bool with_records = true;
   detail::Reserved<4> reserved{};

@@ -25,7 +25,8 @@ struct RailChange {
   };
 
   Kind kind = Kind::add;
-  /// To add: as `--net`. Otherwise a NID, a net, a device, or `NET(DEVICE)`; or `all` for a fault.
+  /// The rails to add, as for `--net`. Other changes take a NID, a net, a device or `NET(DEVICE)`,
+  /// and a fault also takes `all`.
   std::string rails{};
   unsigned value = 0;
   double share = 1;

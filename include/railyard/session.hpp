@@ -26,7 +26,7 @@ struct SessionInfo {
   std::uint64_t peer_incarnation = 0;
   unsigned peer_worker = 0;
   unsigned peer_workers = 0;
-  // Of the lane that small messages take. They change with a failover.
+  // These three describe the lane that small messages take, and change with a failover.
   std::string local_nid;
   std::string peer_nid;
   std::string driver;
@@ -60,15 +60,17 @@ class RAILYARD_API Session {
 
   /// Copies the payload. Nothing reports on this one message: use `flush`, or the `down` event.
   Status send(HandlerId handler, Bytes payload) const;
+  /// Sends a payload that is promised to lie in host memory, given `railyard::on_host`.
   Status send(HandlerId handler, Bytes payload, OnHost promise) const;
   /// Succeeds when the peer's worker has run the handler. It fails with `Errc::unknown_handler` if
   /// there is none, and with `Errc::handler_threw` if that did not return.
   Result<OperationId> send(HandlerId handler, Bytes payload, Options&& options) const;
-  /// One message from several parts, which are copied during the call. Like the next, it takes no
+  /// Sends one message made of several parts, which are copied during the call. It takes no
   /// precondition.
   Result<OperationId> send_gather(HandlerId handler, std::span<const Bytes> parts,
                                   Options&& options = {}) const;
-  /// `fill` writes the payload straight into the outgoing frame, during the call.
+  /// Sends a message whose payload `fill` writes straight into the outgoing frame, during the call.
+  /// It takes no precondition.
   Result<OperationId> send_in_place(HandlerId handler, std::size_t size,
                                     const Function<void(MutableBytes)>& fill,
                                     Options&& options = {}) const;
@@ -76,8 +78,8 @@ class RAILYARD_API Session {
   Result<std::size_t> send_burst(std::span<const OutgoingMessage> messages) const;
   Result<std::size_t> send_burst(std::span<const OutgoingMessage> messages, OnHost promise) const;
 
-  /// A request longer than `small_message_size`, or with `precondition`, is borrowed until
-  /// `on_reply` runs.
+  /// Sends a request, and gives the answer to `on_reply`. A request that is longer than
+  /// `small_message_size`, or has a `precondition`, is borrowed until then.
   Result<OperationId> call(HandlerId handler, Bytes request, ReplyHandler&& on_reply,
                            CallOptions&& options = {}) const;
 
@@ -91,16 +93,16 @@ class RAILYARD_API Session {
     return get(std::span(&range, 1), std::move(options));
   }
 
-  /// A round trip to the peer's worker. It ends after every earlier put, get and message. If one of
-  /// those that have no callback has failed since the last flush, other than by `cancel`, this
-  /// fails with the same code.
+  /// Makes a round trip to the peer's worker, which ends after every earlier put, get and message.
+  /// If one of those that have no callback has failed since the last flush, other than by `cancel`,
+  /// this fails with the same code.
   Result<OperationId> flush(Options&& options) const;
   /// Ends the operation with `Errc::cancelled`, unless it has ended already.
   void cancel(OperationId operation) const;
 
-  /// Blocking forms. They wait for room instead of saying "try again", poll the workers of the
-  /// calling thread meanwhile, and give `Errc::would_deadlock` inside a callback. They end by
-  /// their deadline even if the session's worker is not being polled.
+  /// The blocking forms wait for room instead of saying "try again", poll the workers of the
+  /// calling thread meanwhile, and give `Errc::would_deadlock` inside a callback. They end by their
+  /// deadline even if the session's worker is not being polled.
   Status send_and_wait(HandlerId handler, Bytes payload, Deadline deadline = no_deadline) const;
   Result<Payload> call_and_wait(HandlerId handler, Bytes request,
                                 Deadline deadline = no_deadline) const;
@@ -116,12 +118,12 @@ class RAILYARD_API Session {
 
   /// Refuses new operations, gives the accepted ones until `deadline` to end, and goes down.
   void close(Deadline deadline) const;
-  /// The same, with `peer-timeout` as the limit.
+  /// Closes with `peer-timeout` as the limit.
   void close() const;
 
-  /// Success, or the reason why the session is down.
+  /// Gives success, or the reason why the session is down.
   Status status() const;
-  /// Complete once the session is up.
+  /// Describes the peer and the lane in use. It is complete once the session is up.
   [[nodiscard]] SessionInfo info() const;
 
   /// Only the worker's thread may read the data, which is released after the `down` event.

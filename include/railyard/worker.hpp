@@ -10,15 +10,15 @@ namespace railyard {
 using MessageHandler = Function<void(const Message&)>;
 using CallHandler = Function<void(const Message&, Responder)>;
 using SessionHandler = Function<void(const Session&, SessionEvent)>;
-/// An error rejects the session, and its detail reaches the peer.
+/// Decides on a new session. An error rejects it, and the error's detail reaches the peer.
 using AcceptHandler = Function<Status(const Session&, Bytes greeting)>;
 
 struct ConnectOptions {
-  /// Which of the peer's workers. By default the peer spreads sessions over those that run.
+  /// The peer's worker to connect to. By default the peer spreads sessions over those that run.
   std::optional<unsigned> worker{};
-  /// For the peer's accept handler; at most `max_greeting_size` bytes.
+  /// Up to `max_greeting_size` bytes for the peer's accept handler.
   Bytes greeting{};
-  /// Keep the session to this rail of ours, or of the peer's, with no fallback.
+  /// These keep the session to one rail of ours, or of the peer's, with no fallback.
   std::string_view local_nid{};
   std::string_view peer_nid{};
   detail::Reserved<8> reserved{};
@@ -30,28 +30,30 @@ class RAILYARD_API Worker {
  public:
   [[nodiscard]] unsigned index() const noexcept;
 
-  // From any thread.
+  // Any thread may make these calls.
 
   /// Sends and notifications go to message handlers, and calls to call handlers: two separate
   /// sets of numbers. Set them before the first `poll()`, or a peer may find them missing.
   void on_message(HandlerId id, MessageHandler handler) const;
   void on_call(HandlerId id, CallHandler handler) const;
   void on_session(SessionHandler handler) const;
-  /// Without one, every holder of the cluster key is accepted.
+  /// Without an accept handler, every holder of the cluster key is accepted.
   void on_accept(AcceptHandler handler) const;
 
-  /// Returns at once. `address` is `HOST[:PORT]` or a NID.
+  /// Opens a session, and returns without waiting for it. `address` is `HOST[:PORT]` or a NID.
   [[nodiscard]] Result<Session> connect(std::string_view address,
                                         const ConnectOptions& options = {}) const;
-  /// Runs `task` on the worker. "Try again" if its mailbox is full; no event follows that.
+  /// Runs `task` on the worker. It says "try again" if the mailbox is full, and no event follows
+  /// that.
   Status post(Function<void()> task) const;
 
-  // Only from the thread that attached the worker, and not inside a callback. Elsewhere they log
-  // an error and do nothing.
+  // Only the thread that attached the worker may make these calls, and not inside a callback.
+  // Elsewhere they log an error and do nothing.
 
   /// Does a bounded amount of work and says how much. Never sleeps.
   std::size_t poll() const;
-  /// `poll()`, then the `idle` setting: after a quiet spell, sleeps until work or `deadline`.
+  /// Polls, and then follows the `idle` setting: after a quiet spell, it sleeps until there is work
+  /// or `deadline` comes.
   std::size_t poll_or_sleep(Deadline deadline = no_deadline) const;
 
   /// For an event loop of your own: `poll()` until it returns 0, then wait for `fd()` to be

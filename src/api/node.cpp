@@ -10,11 +10,15 @@
 namespace railyard {
 namespace {
 
-PeerInfo info_of(const NodeCard& card) {
-  PeerInfo info{
-      card.incarnation, card.name, card.address, card.versions.oldest, card.versions.newest,
-      card.workers,     {}};
-  for (const pmd::RailInfo& rail : card.rails) {
+PeerInfo info_of(const NodeInfo& node_info) {
+  PeerInfo info{node_info.incarnation,
+                node_info.name,
+                node_info.address,
+                node_info.versions.oldest,
+                node_info.versions.newest,
+                node_info.workers,
+                {}};
+  for (const pmd::RailInfo& rail : node_info.rails) {
     info.rails.push_back({rail.nid.to_string(), std::string(rail.nid.net.driver()), rail.up});
   }
   return info;
@@ -38,7 +42,7 @@ Result<Answer> ask_slow_path(const NodeCore& core, Function<Result<Answer>(SlowP
   if (in_forked_child() || core.on_slow_path()) {
     return in_forked_child() ? forked_child_error() : Error(Errc::would_deadlock);
   }
-  return core.link().ask(std::move(question));
+  return core.proxy().ask(std::move(question));
 }
 
 }  // namespace
@@ -69,9 +73,9 @@ Node& Node::operator=(Node&& other) noexcept {
 Node::~Node() {
   const Deadline deadline = after(std::chrono::seconds(1));
   if (in_forked_child()) {
-    std::ignore = core_.release();  // It is the parent's.
+    std::ignore = core_.release();  // The node is the parent's.
   } else if (core_ && core_->in_callback()) {
-    // It cannot wait here for the worker that it is running on.
+    // The node cannot wait here for the worker that this callback is running on.
     run_in_background(
         [core = std::move(core_), deadline] { std::ignore = core->shutdown(deadline); });
   } else if (core_) {
@@ -134,15 +138,15 @@ Result<PeerInfo> Node::discover(std::string_view address) {
   }
   Wait wait;
   Result<PeerInfo> result = Error(Errc::peer_lost);
-  core_->link().table().look_up(*endpoint, PeerTable::Age::fresh,
-                                [&](const auto& entry, const Status& found) {
-                                  if (!found) {
-                                    result = found.error();
-                                  } else if (const auto sighting = entry->sighting()) {
-                                    result = info_of(sighting->card);
-                                  }
-                                  wait.finish();
-                                });
+  core_->proxy().table().look_up(*endpoint, PeerTable::Age::fresh,
+                                 [&](const auto& entry, const Status& found) {
+                                   if (!found) {
+                                     result = found.error();
+                                   } else if (const auto latest = entry->result()) {
+                                     result = info_of(latest->node_info);
+                                   }
+                                   wait.finish();
+                                 });
   wait.until_finished();
   return result;
 }
@@ -174,8 +178,8 @@ Status Node::change_rails(const RailChange& change) {
   Status result = Error(Errc::shut_down);
   // The wait ends when the callback is destroyed, whether or not it has run.
   std::unique_ptr<Wait, decltype([](Wait* waiting) { waiting->finish(); })> token(&wait);
-  core_->link().post([change, &result, token = std::move(token)](SlowPath& slow) mutable {
-    slow.rail_keeper().apply(
+  core_->proxy().post([change, &result, token = std::move(token)](SlowPath& slow) mutable {
+    slow.rail_manager().apply(
         change, [&result, token = std::move(token)](const Status& status) { result = status; });
   });
   wait.until_finished();

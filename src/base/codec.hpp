@@ -15,7 +15,7 @@ namespace railyard {
 
 using Buffer = std::vector<std::byte>;
 
-/// No padding, so no stray bytes leave the process.
+/// A type with no padding, so that no stray bytes leave the process.
 template <class T>
 concept Plain = std::is_trivially_copyable_v<T> && std::has_unique_object_representations_v<T>;
 
@@ -54,7 +54,7 @@ class Encoder {
   Encoder& put(const T& value) {
     return append(bytes_of(value));
   }
-  /// With a 32-bit length in front.
+  /// Appends the bytes after their 32-bit length.
   Encoder& put_bytes(Bytes bytes) {
     return put(static_cast<std::uint32_t>(bytes.size())).append(bytes);
   }

@@ -9,7 +9,8 @@
 namespace railyard {
 
 std::size_t descriptor_limit();
-/// For programs only: an application may rely on `select`, which takes low numbers alone.
+/// Only Railyard's own programs call this, since an application may rely on `select`, which takes
+/// only low numbers.
 void raise_descriptor_limit();
 /// Fails with `peer_limit` once the last few are in use. Those are kept for refusals, and for the
 /// lanes of sessions that are open already.

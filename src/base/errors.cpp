@@ -12,7 +12,7 @@ struct Description {
   std::string_view text;
 };
 
-// In the order of Errc. The text serves errors made on the fast path, which carry no detail.
+// These are in the order of `Errc`. The text serves errors that carry no detail.
 constexpr auto descriptions = std::to_array<Description>({
     {"try_again", "the queue is full; try again after the writable event"},
     {"invalid_argument", "an argument is invalid"},

@@ -18,9 +18,9 @@ Error fail(Errc code, fmt::format_string<Args...> format, Args&&... args) {
 }
 
 std::string errno_text(int number);
-/// "cannot ACTION: REASON", with a remedy where the number suggests one.
+/// Makes the error "cannot ACTION: REASON", with a remedy where the number suggests one.
 Error system_error(std::string_view action, int number = errno);
-/// Codes from a peer: one that this release does not know becomes `protocol`.
+/// Reads an error code from a peer. One that this release does not know becomes `protocol`.
 Errc errc_from_wire(unsigned value);
 
 }  // namespace railyard

@@ -6,7 +6,7 @@
 
 namespace railyard {
 
-/// `close`, for a descriptor that may be `closed_on_fork`.
+/// Closes a descriptor, which may be `closed_on_fork`.
 void close_descriptor(int descriptor);
 
 /// Owns a file descriptor.

@@ -11,7 +11,7 @@ namespace railyard {
 namespace {
 
 constexpr std::size_t marks_per_word = 64;
-// As many as Linux allows a process by default. A page of this is touched only when it is used.
+// Linux allows a process this many by default. A page of marks is touched only when it is used.
 constexpr std::size_t most_descriptors = std::size_t{1} << 20U;
 
 // NOLINTNEXTLINE(*-non-const-global-variables)
@@ -31,7 +31,8 @@ void set_mark(int descriptor, bool marked) {
   }
 }
 
-/// Only what is safe in a signal handler. The numbers stay taken, since their owners live on.
+/// This runs in a new child, so it does only what is safe in a signal handler. The descriptors'
+/// numbers stay taken, since their owners live on.
 void enter_child() {
   forked_from_node = true;
   const Fd nothing(::open("/dev/null", O_RDWR | O_CLOEXEC));

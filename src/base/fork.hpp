@@ -15,7 +15,7 @@ void watch_for_forks();
 inline constinit bool forked_from_node = false;  // NOLINT(*-non-const-global-variables)
 /// Whether this process was forked from one that had started a node.
 inline bool in_forked_child() { return forked_from_node; }
-/// What every call gives there.
+/// The error that every call gives in a forked child.
 Error forked_child_error();
 
 /// Owns a descriptor that a child must not hold open: it would keep a port, a name or a CPU taken,

@@ -18,8 +18,8 @@ namespace {
 constexpr std::size_t max_queued_bytes = mib;
 constexpr Duration patience_with_writer = std::chrono::seconds(1);
 
-/// Taken before any thread is pinned, so that a writer need not share the CPU of the worker that
-/// starts it.
+/// The process's CPUs before any thread is pinned, so that a writer need not share the CPU of the
+/// worker that starts it.
 const cpu_set_t initial_cpus = []() noexcept {
   cpu_set_t cpus{};
   (void)::sched_getaffinity(0, sizeof cpus, &cpus);

@@ -30,7 +30,7 @@ struct Logger {
   LogSink sink;
 };
 
-// Never destroyed: EAL's threads may log while the process exits.
+// The logger is never destroyed, since EAL's threads may log while the process exits.
 Logger& logger() {
   static Logger* const instance = [] {
     (void)std::atexit(flush_log);

@@ -16,7 +16,7 @@ void log_line(LogLevel level, std::string_view line);
 /// Waits up to a second for the queued lines. A thread that serves peers must not call it.
 void flush_log();
 
-/// Takes a lock and formats: not for steady state.
+/// Logging takes a lock and formats, so it is not for the fast path.
 template <class... Args>
 void log(LogLevel level, fmt::format_string<Args...> format, Args&&... args) {
   if (log_enabled(level)) {

@@ -18,7 +18,7 @@ struct RailSpec {
   unsigned priority = 0;  ///< lower is preferred
   std::map<std::string, std::string, std::less<>> settings;
 
-  /// As `parse_net_spec` reads it.
+  /// Writes the rail as `parse_net_spec` reads it.
   [[nodiscard]] std::string to_string() const;
   /// Refuses a setting that is not one of `known`.
   Status allow_only(std::initializer_list<std::string_view> known) const;

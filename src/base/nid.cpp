@@ -11,7 +11,7 @@
 namespace railyard {
 namespace {
 
-// In the order of NetType.
+// The names are in the order of `NetType`.
 constexpr std::array<std::string_view, 5> net_names = {"shm", "o2ib", "efa", "dpdk", "tcp"};
 constexpr std::array<std::string_view, 5> driver_names = {"shm", "ib", "efa", "eth", "tcp"};
 constexpr std::size_t longest_host_name = 253;

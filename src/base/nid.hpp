@@ -9,7 +9,7 @@
 
 namespace railyard {
 
-/// In the order in which they are preferred.
+/// The kinds of net, from the most to the least preferred.
 enum class NetType : std::uint8_t { shm, o2ib, efa, dpdk, tcp };
 
 /// The rails that can reach each other: `tcp`, `o2ib1`.
@@ -19,7 +19,7 @@ struct Net {
 
   static Result<Net> parse(std::string_view text);
   [[nodiscard]] std::string to_string() const;
-  /// `shm`, `ib`, `efa`, `eth` or `tcp`.
+  /// The driver's name: `shm`, `ib`, `efa`, `eth` or `tcp`.
   [[nodiscard]] std::string_view driver() const;
   bool operator==(const Net&) const = default;
 };
@@ -31,7 +31,7 @@ struct Nid {
 
   static Result<Nid> parse(std::string_view text);
   [[nodiscard]] std::string to_string() const;
-  /// An EFA NID of 16 bytes, which says where its rail is. One of 4 is small.
+  /// Whether it is an EFA NID of 16 bytes, which says where its rail is. A small one has 4.
   [[nodiscard]] bool is_large_efa() const {
     return net.type == NetType::efa && address.find(':') != std::string::npos;
   }
@@ -44,9 +44,9 @@ struct Endpoint {
   std::uint16_t port = 0;
   std::optional<Nid> efa_nid{};
 
-  /// `HOST[:PORT]`, with an IPv6 address in brackets if a port follows.
+  /// Reads `HOST[:PORT]`, with an IPv6 address in brackets if a port follows.
   static Result<Endpoint> parse(std::string_view text, std::uint16_t port_if_absent);
-  /// The same, or `NID[:PORT]`.
+  /// Reads a peer's address, which is `HOST[:PORT]` or `NID[:PORT]`.
   static Result<Endpoint> parse_peer(std::string_view text);
   [[nodiscard]] std::string to_string() const;
 };

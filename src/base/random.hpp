@@ -6,7 +6,7 @@
 
 namespace railyard {
 
-/// From the kernel's generator: fit for secrets.
+/// Draws from the kernel's generator, so the value is fit for a secret.
 template <Plain T>
 T random_value() {
   T value;

@@ -22,7 +22,7 @@ class SocketAddress {
  public:
   SocketAddress() = default;
   explicit SocketAddress(const sockaddr& address);
-  /// Numeric only, without brackets.
+  /// Reads a numeric address, without brackets.
   static std::optional<SocketAddress> parse(std::string_view host, std::uint16_t port = 0);
   static SocketAddress local_of(const Fd& socket);
   static SocketAddress remote_of(const Fd& socket);
@@ -33,7 +33,7 @@ class SocketAddress {
 
   [[nodiscard]] std::uint16_t port() const;
   [[nodiscard]] SocketAddress with_port(std::uint16_t port) const;
-  /// 4 or 16 bytes, in network order.
+  /// The host's 4 or 16 bytes, in network order.
   [[nodiscard]] Bytes host_bytes() const;
   [[nodiscard]] bool same_host(const SocketAddress& other) const;
   [[nodiscard]] bool same_subnet(const SocketAddress& other, unsigned prefix_length) const;
@@ -41,7 +41,7 @@ class SocketAddress {
   [[nodiscard]] bool is_wildcard() const;
 
   [[nodiscard]] std::string host() const;
-  /// `10.0.0.5:7988` or `[fd00::5]:7988`.
+  /// Writes `10.0.0.5:7988` or `[fd00::5]:7988`.
   [[nodiscard]] std::string to_string() const;
 
  private:
@@ -63,7 +63,7 @@ struct Interface {
 
 /// IPv4 addresses come first; link-local IPv6 ones are left out.
 Result<std::vector<Interface>> list_all_interfaces();
-/// Those that are up; none, if they cannot be listed.
+/// Lists the interfaces that are up, or none if they cannot be listed.
 std::vector<Interface> list_interfaces();
 
 /// The IPv4 address of the interface that has the default route; failing that, of any but loopback;
@@ -81,7 +81,7 @@ void set_no_delay(const Fd& socket);
 void set_user_timeout(const Fd& socket, Duration limit);
 /// Closing will drop what is unsent, and tell the peer with a reset.
 void reset_on_close(const Fd& socket);
-/// The kernel's estimate, or zero.
+/// The kernel's estimate of the round trip, or zero if it has none.
 Duration round_trip_time(const Fd& socket);
 
 /// Sockets in the abstract namespace, which leave nothing behind. `type` is a `SOCK_` constant.

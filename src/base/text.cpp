@@ -11,7 +11,8 @@ namespace {
 
 constexpr std::size_t longest_quotation = 120;
 
-/// Whether it has no shape of its own, and so can reorder, break or hide the text around it.
+/// Whether a character has no shape of its own, and so can reorder, break or hide the text around
+/// it.
 bool is_invisible(char32_t character) {
   constexpr auto ranges = std::to_array<std::pair<char32_t, char32_t>>({
       {0xad, 0xad},        // soft hyphen

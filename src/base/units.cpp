@@ -46,7 +46,7 @@ std::optional<Quantity> read_quantity(std::string_view text) {
   return Quantity{number, lower_case(trim({end, text.data() + text.size()}))};
 }
 
-/// For a unit that is misspelt or spelt out, as in `10 seconds`: the one that it begins like.
+/// Suggests the unit that a misspelt or spelt-out one begins like, as in `10 seconds`.
 std::string nearest_quantity(const std::optional<Quantity>& quantity, std::span<const Unit> units) {
   if (!quantity || quantity->unit.empty()) {
     return {};

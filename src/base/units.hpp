@@ -17,11 +17,11 @@ constexpr std::size_t round_up(std::size_t size, std::size_t unit) {
   return (size + unit - 1) & ~(unit - 1);
 }
 
-/// Decimal, or hexadecimal after `0x`.
+/// Reads a decimal number, or a hexadecimal one after `0x`.
 Result<std::uint64_t> parse_number(std::string_view text, std::uint64_t least, std::uint64_t most);
-/// `512`, `4K`, `4KiB`, `1.5M`, `2g`: always powers of 1024.
+/// Reads a size such as `512`, `4K`, `4KiB` or `1.5M`. Units are always powers of 1024.
 Result<std::uint64_t> parse_size(std::string_view text);
-/// `250us`, `10ms`, `1.5s`, `5m`, `1h`. Only 0 needs no unit.
+/// Reads a duration such as `250us`, `10ms`, `1.5s`, `5m` or `1h`. Only 0 needs no unit.
 Result<Duration> parse_duration(std::string_view text);
 Result<bool> parse_switch(std::string_view text);
 

@@ -22,11 +22,11 @@ namespace {
 
 constexpr std::string_view variable_prefix = "RAILYARD_";
 
-/// Two ways to say one thing. A source that gives either hides both in lesser sources.
+/// Pairs of settings that say one thing. A source that gives either hides both in lesser sources.
 constexpr auto alternatives =
     std::to_array<std::array<std::string_view, 2>>({{"key", "key-file"}, {"eal", "workers"}});
 
-/// `Peer_Timeout` is `peer-timeout`.
+/// Turns a name such as `Peer_Timeout` into `peer-timeout`.
 std::string canonical(std::string_view name) {
   std::string result = lower_case(trim(name));
   std::ranges::replace(result, '_', '-');
@@ -58,7 +58,7 @@ Error unknown_setting(std::string_view name) {
               hint.empty() ? "; `railyardd --help` lists them" : hint);
 }
 
-/// Only a warning, and only for a near miss: Kubernetes, for one, sets variables such as
+/// This only warns, and only of a near miss, since others set such variables too: Kubernetes sets
 /// RAILYARD_SERVICE_HOST.
 void warn_of_misspelt_variables() {
   std::vector<std::string> known;
@@ -80,7 +80,7 @@ void warn_of_misspelt_variables() {
   }
 }
 
-/// Empty for a list with no items, which sets nothing.
+/// The entry's value as one text. A list with no items gives an empty one, which sets nothing.
 Result<std::string> text_of(const ConfigEntry& entry, const Setting& setting) {
   if (setting.separator != 0) {
     return join(entry.items, {&setting.separator, 1});
@@ -155,7 +155,7 @@ Status Config::set_from(std::string origin, std::string_view name, std::string_v
   if (rule == nullptr) {
     return unknown_setting(name);
   }
-  // The system would end a path or a name there.
+  // The system would cut a path or a name short at a NUL byte.
   if (rule->setting.use != Setting::Use::secret && value.find('\0') != std::string_view::npos) {
     return fail(Errc::bad_config, "{}: the value has a NUL byte; remove it", rule->setting.name);
   }

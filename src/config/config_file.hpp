@@ -16,9 +16,9 @@ struct ConfigEntry {
   int line = 0;
 };
 
-/// Errors begin with `PATH:LINE`.
+/// Reads a file's entries. An error's detail begins with `PATH:LINE`.
 Result<std::vector<ConfigEntry>> read_config_file(const std::string& path);
-/// YAML holds only Unicode: other bytes may be replaced.
+/// Whether the entry reads back the same once it is written. YAML holds only Unicode.
 bool survives_formatting(const ConfigEntry& entry);
 std::string format_config_file(const std::vector<ConfigEntry>& entries);
 

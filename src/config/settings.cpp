@@ -123,7 +123,7 @@ std::string anchor_exports(Value lines, const std::filesystem::path& folder) {
   return join(anchored, "\n");
 }
 
-/// For a setting that is read where it is used.
+/// Accepts any value, for a setting that is read only where it is used.
 Status any_text(Settings& /*settings*/, Value /*value*/) { return {}; }
 
 // An empty default means that the setting is not applied unless it is given.

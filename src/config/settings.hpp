@@ -47,16 +47,17 @@ struct Settings {
 struct SettingRule {
   Setting setting;
   Status (*apply)(Settings&, std::string_view value);
-  /// For a value with paths: makes them absolute, those that are relative from `folder`.
+  /// Makes the paths in a value absolute, taking relative ones from `folder`. Null if it has none.
   std::string (*anchor)(std::string_view value, const std::filesystem::path& folder) = nullptr;
 };
 
 /// The one table behind flags, variables, YAML, `--help` and the manual.
 std::span<const SettingRule> setting_rules();
 
-/// Reads no file, so the cluster key may be missing.
+/// Checks and types the settings. It reads no file, so the cluster key may be missing.
 Result<Settings> apply_settings(const Config& config);
-/// Also reads the environment, the configuration file and the cluster keys.
+/// Does what `apply_settings` does, after reading the environment, the configuration file and the
+/// cluster keys.
 Result<Settings> resolve_settings(Config config);
 
 }  // namespace railyard

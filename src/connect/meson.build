@@ -1,8 +1,9 @@
 sources = files(
-  'connect.cpp',
+  'connection_manager.cpp',
+  'connector.cpp',
   'peer_paths.cpp',
-  'rail_keeper.cpp',
+  'peer_state.cpp',
+  'rail_manager.cpp',
   'rail_set.cpp',
-  'switchboard.cpp',
-  'upkeep.cpp',
+  'session_record.cpp',
 )

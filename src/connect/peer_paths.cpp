@@ -10,7 +10,7 @@ namespace {
 void take_local(PeerPaths::Pair& pair, const LocalRail& rail) {
   pair.local = rail.describe();
   pair.position = rail.position;
-  pair.link = rail.health;
+  pair.link_health = rail.health;
   pair.fault = rail.fault;
 }
 
@@ -35,7 +35,7 @@ std::string why_failed(const PeerPaths::Pair& pair) {
   if (pair.health.broken() && pair.last_failure) {
     return std::string(pair.last_failure->detail());
   }
-  return pair.health.damped() || pair.link.damped()
+  return pair.health.damped() || pair.link_health.damped()
              ? "it has been flapping, and must stay up a while"
              : "it has not answered since it failed";
 }
@@ -46,11 +46,11 @@ LaneOrders PeerPaths::Pair::orders() const {
   using enum LaneOrders::Duty;
   const LaneOrders::Duty duty = leaving() ? drain : serve;
   return {.duty = up() ? duty : close,
-          .standing = {.failed = health.failed() || link.damped(),
+          .standing = {.failed = health.failed() || link_health.damped(),
                        .priority =
                            local.priority + std::min(remote.priority, UINT_MAX - local.priority),
                        .type = local.nid.net.type,
-                       .degraded = health.degraded() || link.degraded(),
+                       .degraded = health.degraded() || link_health.degraded(),
                        .local = position,
                        .peer_numa_node = remote.numa_node,
                        .peer_gpu_distances = remote.gpu_distances},
@@ -62,12 +62,12 @@ std::string PeerPaths::Pair::name() const {
   return fmt::format("{} to {}", local.nid.to_string(), remote.nid.to_string());
 }
 
-void PeerPaths::refresh(std::span<LocalRail* const> rails, const NodeCard& card,
+void PeerPaths::refresh(std::span<LocalRail* const> rails, const NodeInfo& node_info,
                         const pmd::Route& route, Deadline now) {
   std::map<RailPair, Pair> old = std::exchange(pairs_, {});
   for (const LocalRail* const rail : rails) {
     const Net net = rail->driver->describe().nid.net;
-    for (const pmd::RailInfo& remote : card.rails) {
+    for (const pmd::RailInfo& remote : node_info.rails) {
       if (remote.nid.net != net) {
         continue;
       }
@@ -77,7 +77,7 @@ void PeerPaths::refresh(std::span<LocalRail* const> rails, const NodeCard& card,
       take_local(pair, *rail);
       pair.remote = remote;
       pair.remote.up = remote.up || pair.revived;
-      pair.on_card = true;
+      pair.advertised = true;
       // A driver knows no distance while an end is down, but the pair must keep its place.
       if ((remote.up && pair.local.up) || !pair.distance) {
         pair.distance = rail->driver->distance_to(remote, route);
@@ -97,13 +97,13 @@ void PeerPaths::refresh(std::span<LocalRail* const> rails, const NodeCard& card,
       if (rail != rails.end()) {
         take_local(pair, **rail);
       }
-      pair.remote.leaving = pair.on_card;
+      pair.remote.leaving = pair.advertised;
       pairs_[ids] = std::move(pair);
     }
   }
 }
 
-void PeerPaths::on_new_card() {
+void PeerPaths::on_new_node_info() {
   for (auto& [ids, pair] : pairs_) {
     pair.revived = false;
   }
@@ -128,10 +128,8 @@ std::map<RailPair, Use> PeerPaths::plan(const RailPins& pins, const Refusals& re
                                         std::span<const Gpus> gpus) const {
   std::vector<Candidate> candidates;
   for (const auto& [ids, pair] : pairs_) {
-    const bool allowed = pins.local.value_or(pair.local.nid) == pair.local.nid &&
-                         pins.remote.value_or(pair.remote.nid) == pair.remote.nid;
-    if (allowed && pair.distance) {
-      // One that is down takes part as a failure, so that the others keep their partners.
+    if (pins.allow(pair.local.nid, pair.remote.nid) && pair.distance) {
+      // A pair that is down takes part as a failed one, so that the others keep their partners.
       Candidate& added = candidates.emplace_back(ids, *pair.distance, pair.orders().standing);
       added.standing.failed =
           added.standing.failed || !pair.up() || pair.leaving() || refusals.contains(ids);
@@ -149,7 +147,8 @@ std::vector<RailPair> PeerPaths::wanted(const RailPins& pins, const Refusals& re
                                         std::span<const Gpus> gpus) const {
   std::vector<RailPair> wanted;
   for (const auto& [ids, use] : plan(pins, refusals, gpus)) {
-    // One that the peer said was down is probed too: word of its return may have no way to come.
+    // A rail that the peer said was down is probed too, since word of its return may have no way to
+    // come.
     const Pair& pair = pairs_.at(ids);
     if (use == Use::lane && pair.local.up && (pair.remote.up || pair.tried) && !pair.leaving()) {
       wanted.push_back(ids);
@@ -170,15 +169,16 @@ Merit PeerPaths::best_between(const Gpus& gpus, const RailPins& pins,
 }
 
 NodeStatus::Path PeerPaths::describe(const Pair& pair, std::optional<Use> use) const {
-  NodeStatus::Path path{.local_nid = pair.local.nid.to_string(),
-                        .peer_nid = pair.remote.nid.to_string(),
-                        .driver = std::string(pair.local.nid.net.driver()),
-                        .state = "unused",
-                        .reason = std::string(why_unused(use)),
-                        .health = pair.up() ? std::min(pair.health.score(), pair.link.score()) : 0,
-                        .lanes = pair.lanes};
+  NodeStatus::Path path{
+      .local_nid = pair.local.nid.to_string(),
+      .peer_nid = pair.remote.nid.to_string(),
+      .driver = std::string(pair.local.nid.net.driver()),
+      .state = "unused",
+      .reason = std::string(why_unused(use)),
+      .health = pair.up() ? std::min(pair.health.score(), pair.link_health.score()) : 0,
+      .lanes = pair.lanes};
   const Merit merit = merit_of(pair.orders().standing, {});
-  // Nobody probes a stand-in that is no longer wanted, so its last failure is old news.
+  // Nobody probes a fallback pair that is no longer wanted, so its last failure is old news.
   const bool dropped = pair.lanes == 0 && use.value_or(Use::lane) != Use::lane;
   if (!pair.up() || (merit.failed && !dropped)) {
     path.state = "failed";
@@ -200,9 +200,9 @@ NodeStatus::Path PeerPaths::describe(const Pair& pair, std::optional<Use> use) c
   return path;
 }
 
-void PeerPaths::describe(const NodeCard& card, NodeStatus::Peer& peer) const {
+void PeerPaths::describe(const NodeInfo& node_info, NodeStatus::Peer& peer) const {
   const auto uses = plan({}, {});
-  for (const pmd::RailInfo& remote : card.rails) {
+  for (const pmd::RailInfo& remote : node_info.rails) {
     NodeStatus::PeerRail rail{remote.nid.to_string(), std::string(remote.nid.net.driver()),
                               remote.up ? "up" : "down", remote.up ? Health::full : 0,
                               "no rail of this node can reach it"};
@@ -215,9 +215,9 @@ void PeerPaths::describe(const NodeCard& card, NodeStatus::Peer& peer) const {
       const auto use = uses.find(ids);
       const NodeStatus::Path& path = peer.paths.emplace_back(
           describe(pair, use == uses.end() ? std::nullopt : std::optional(use->second)));
-      const std::tuple telling(path.state == "active", pair.tried, pair.health.score());
-      if (!best || *best < telling) {
-        best = telling;
+      const std::tuple rank(path.state == "active", pair.tried, pair.health.score());
+      if (!best || *best < rank) {
+        best = rank;
         rail.reason = path.reason;
         if (remote.up) {
           const char* const working = pair.health.degraded() ? "degraded" : "up";

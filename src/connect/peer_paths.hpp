@@ -3,19 +3,23 @@
 #include <map>
 
 #include "connect/rail_set.hpp"
-#include "discovery/card.hpp"
+#include "discovery/node_info.hpp"
 #include "rails/plan.hpp"
 
 namespace railyard {
 
-/// What a session was told to keep to. Empty parts allow any rail.
+/// The rails that a session must keep to. An empty side allows any rail.
 struct RailPins {
+  [[nodiscard]] bool allow(const Nid& ours, const Nid& theirs) const {
+    return local.value_or(ours) == ours && remote.value_or(theirs) == theirs;
+  }
+
   std::optional<Nid> local{};
   std::optional<Nid> remote{};
 };
 
-/// Pairs on which one session was refused for want of memory or queues, which says nothing about
-/// the rails; and when it may ask again.
+/// The pairs on which one session was refused for want of memory or queues, and when it may ask
+/// again. Such a refusal says nothing about the rails.
 using Refusals = std::map<RailPair, Deadline>;
 
 /// Every pair of a local rail and a rail of one peer on the same net, and how each has fared. All
@@ -33,10 +37,10 @@ class PeerPaths {
     pmd::RailInfo remote{};
     std::optional<unsigned> distance{};  ///< nothing if this side cannot connect it
     Position position{};
-    Health link{};  ///< the local rail's own
+    Health link_health{};  ///< of the local rail alone
     Fault fault{};
-    bool on_card = false;
-    /// A lane has connected since the last card, so the peer's rail is up whatever that said.
+    bool advertised = false;
+    /// A lane has connected since the last node info, so the peer's rail is up whatever that said.
     bool revived = false;
 
     Health health{};
@@ -49,10 +53,11 @@ class PeerPaths {
   };
 
   /// Follows a change to either side's rails.
-  void refresh(std::span<LocalRail* const> rails, const NodeCard& card, const pmd::Route& route,
-               Deadline now);
-  void on_new_card();
-  /// For an accepted lane, which may have overtaken the card that tells of its rail.
+  void refresh(std::span<LocalRail* const> rails, const NodeInfo& node_info,
+               const pmd::Route& route, Deadline now);
+  void on_new_node_info();
+  /// Finds or adds the pair of an accepted lane, which may have overtaken the node info that tells
+  /// of its rail.
   Pair& ensure(const LocalRail& rail, std::uint16_t remote);
   [[nodiscard]] Pair* find(RailPair rails);
   [[nodiscard]] const std::map<RailPair, Pair>& all() const { return pairs_; }
@@ -60,10 +65,10 @@ class PeerPaths {
   /// The pairs on which a session that this node opens should have a lane.
   [[nodiscard]] std::vector<RailPair> wanted(const RailPins& pins, const Refusals& refusals,
                                              std::span<const Gpus> gpus = {}) const;
-  /// Of the best lane that such a session could have between these GPUs.
+  /// Ranks the best lane that such a session could have between these GPUs.
   [[nodiscard]] Merit best_between(const Gpus& gpus, const RailPins& pins,
                                    const Refusals& refusals) const;
-  void describe(const NodeCard& card, NodeStatus::Peer& peer) const;
+  void describe(const NodeInfo& node_info, NodeStatus::Peer& peer) const;
 
  private:
   [[nodiscard]] std::map<RailPair, Use> plan(const RailPins& pins, const Refusals& refusals,

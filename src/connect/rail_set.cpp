@@ -17,7 +17,7 @@ namespace {
 // A wildcard listener can be reached at millions of loopback addresses.
 constexpr std::size_t most_rails = 256;
 
-// In the order of NetType.
+// The drivers are in the order of `NetType`.
 constexpr std::array<pmd::OpenRails*, 5> drivers = {
     shm::open_rails, ib::open_rails, efa::open_rails, eth::open_rails, tcp::open_rails};
 
@@ -57,7 +57,7 @@ RailSet::RailSet(const Settings& settings, Topology topology, pmd::RailContext c
       context_(std::move(context)),
       on_change_(std::move(on_change)),
       follows_discovery_(settings.nets.empty()) {
-  // Later, since the driver may be in the middle of opening a rail.
+  // The review is deferred, since the driver may be in the middle of opening a rail.
   context_.on_change = [this] { context_.loop.inbox()->post([this] { review(); }); };
 }
 
@@ -103,7 +103,7 @@ Result<std::vector<LocalRail*>> RailSet::open(const RailSpec& spec) {
   for (auto& driver : *opened) {
     const auto is_same = [&](const auto& entry) {
       const pmd::Rail& other = *entry.second.driver;
-      // A large EFA NID is another each time that its device is opened.
+      // A large EFA NID changes each time that its device is opened.
       const Nid nid = other.describe().nid;
       return other.device() == driver->device() &&
              (nid == driver->describe().nid ||
@@ -254,7 +254,7 @@ bool RailSet::adopt(std::string_view magic, Fd socket) {
   if (magic != as_text(std::as_bytes(std::span(tcp::lane_magic)))) {
     return false;
   }
-  // Any will do, since the ticket names the rail.
+  // Any TCP rail can take the connection, since the ticket names the right one.
   for (const auto& [id, rail] : rails_) {
     if (rail.driver->describe().nid.net.type == NetType::tcp) {
       tcp::adopt(*rail.driver, std::move(socket));
@@ -264,16 +264,16 @@ bool RailSet::adopt(std::string_view magic, Fd socket) {
   return false;
 }
 
-std::vector<std::pair<Net, SocketAddress>> RailSet::efa_homes() const {
-  std::vector<std::pair<Net, SocketAddress>> homes;
+std::vector<std::pair<Net, SocketAddress>> RailSet::efa_prefixes() const {
+  std::vector<std::pair<Net, SocketAddress>> prefixes;
   for (const auto& [id, rail] : rails_) {
     const Net net = rail.driver->describe().nid.net;
-    if (const auto home =
+    if (const auto prefix =
             net.type == NetType::efa ? efa::host_address_of(*rail.driver) : std::nullopt) {
-      homes.emplace_back(net, *home);
+      prefixes.emplace_back(net, *prefix);
     }
   }
-  return homes;
+  return prefixes;
 }
 
 Result<std::unique_ptr<pmd::Attempt>> RailSet::open_stream(const Nid& peer,

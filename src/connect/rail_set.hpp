@@ -15,17 +15,17 @@ namespace railyard {
 struct LocalRail {
   enum class Stage : std::uint8_t { joining, serving, draining, abandoned };
 
-  /// As peers are told.
+  /// Describes the rail as peers see it.
   [[nodiscard]] pmd::RailInfo describe() const;
 
   std::unique_ptr<pmd::Rail> driver;
-  RailSpec spec{};           ///< that opened it
-  long opened_together = 1;  ///< rails, by that spec
+  RailSpec spec{};           ///< what it was opened from
+  long opened_together = 1;  ///< how many rails that spec opened
   std::uint16_t id = 0;
   unsigned priority = 0;
   Position position{};
   Stage stage = Stage::serving;
-  /// Of a TCP rail that was opened because discovery used this address.
+  /// The address that discovery used, if this is a TCP rail that was opened for that reason.
   std::optional<SocketAddress> follows{};
 
   Health health{};  ///< of its link alone
@@ -48,11 +48,11 @@ class RailSet : Immovable {
   RailSet(const Settings& settings, Topology topology, pmd::RailContext context,
           Function<void()> on_change);
 
-  /// Those of the settings.
+  /// Opens the rails that the settings name.
   Status open();
-  /// Leaves out what is open already, and returns the new ones.
+  /// Opens the rails of `spec` that are not open yet, and returns them.
   Result<std::vector<LocalRail*>> open(const RailSpec& spec);
-  /// It must have no lanes.
+  /// Closes a rail, which must have no lanes.
   void erase(LocalRail& rail);
   /// Follows links, drills and forced scores, and then calls `on_change`.
   void review();
@@ -68,7 +68,7 @@ class RailSet : Immovable {
   [[nodiscard]] LocalRail* find(std::uint16_t id);
   /// The rail that a ticket names, if a lane that came by `entrance` can be one of its.
   [[nodiscard]] LocalRail* find_for(std::uint16_t id, const pmd::Rail& entrance);
-  /// By NID, net, device or `NET(DEVICE)`. Never empty.
+  /// Finds rails by NID, net, device or `NET(DEVICE)`. Finding none is an error.
   Result<std::vector<LocalRail*>> select(std::string_view text);
   /// The rails to show, and to use with, a peer that was found over `route`.
   std::vector<LocalRail*> visible(const pmd::Route& route);
@@ -77,9 +77,9 @@ class RailSet : Immovable {
   Result<RailPort> port(LocalRail& rail, const std::shared_ptr<SessionHost>& worker) const;
   /// Takes a connection to the discovery port if it is a TCP lane.
   bool adopt(std::string_view magic, Fd socket);
-  /// For `PeerTable::set_homes`.
-  [[nodiscard]] std::vector<std::pair<Net, SocketAddress>> efa_homes() const;
-  /// For `DiscoveryHooks::open_stream`.
+  /// The addresses that complete small EFA NIDs, for `PeerTable::set_efa_prefixes`.
+  [[nodiscard]] std::vector<std::pair<Net, SocketAddress>> efa_prefixes() const;
+  /// Connects to a large EFA NID, for `DiscoveryHooks::open_stream`.
   Result<std::unique_ptr<pmd::Attempt>> open_stream(const Nid& peer,
                                                     Function<void(Result<Fd>)> on_done);
 

@@ -36,7 +36,7 @@ std::string_view without_comment(std::string_view line) {
                                : trim(line.substr(0, std::min(line.find(" #"), line.find("\t#"))));
 }
 
-/// Digits in groups count too, as those of a UUID.
+/// Hexadecimal digits in groups, as in a UUID, count too.
 bool is_hex(std::string_view line) {
   line.remove_prefix(line.starts_with("0x") ? 2 : 0);
   return !line.starts_with('-') &&
@@ -103,7 +103,7 @@ std::vector<std::string_view> secret_lines(std::string_view content) {
   return lines;
 }
 
-/// As Windows PowerShell writes a file. Taken for binary, it would be another key.
+/// Windows PowerShell writes files in UTF-16. Taken for binary, such a file would be another key.
 bool is_utf16(std::string_view content) {
   const auto zeros = static_cast<std::size_t>(std::ranges::count(content, '\0'));
   return (content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff")) &&
@@ -136,7 +136,8 @@ Result<Digest> key_from_line(std::string_view line, bool alone, std::string_view
   return key;
 }
 
-/// Through a link, so that nodes starting together all read the same, whole file.
+/// The file gets its name by a hard link, so that nodes which start together all read the same,
+/// whole file.
 int create_key_file(const fs::path& path) {
   std::error_code ignored;
   fs::create_directories(path.parent_path(), ignored);

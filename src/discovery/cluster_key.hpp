@@ -13,18 +13,18 @@ using Digest = std::array<std::byte, 32>;
 
 /// Keyed BLAKE2b. Each use has its own `label`, so that no result can stand in for another.
 Digest authenticate(const Digest& key, std::string_view label, std::initializer_list<Bytes> parts);
-/// In constant time.
+/// Compares two secrets in constant time.
 bool same_secret(Bytes first, Bytes second);
 
 /// The secrets that a cluster's nodes share. A node shows the first, and accepts any.
 using ClusterKeys = std::vector<Digest>;
 
-/// Of text, one for each line that is more than a `#` comment; of anything else, one for all of it.
+/// Text gives a key for each line that is more than a `#` comment. Anything else is one key.
 Result<ClusterKeys> parse_cluster_keys(std::string_view content, std::string_view source);
 Result<ClusterKeys> read_cluster_keys(const std::string& path);
-/// `railyard/key` in the user's configuration folder.
+/// The path of `railyard/key` in the user's configuration folder.
 std::string default_key_path();
-/// The same, once it has been made if it was missing.
+/// Returns `default_key_path`, after making a key there if there is none.
 Result<std::string> default_key_file();
 
 }  // namespace railyard

@@ -21,19 +21,19 @@ Discovery::Discovery(EventLoop& loop, const DiscoverySettings& settings, PeerTab
       settings_(settings),
       table_(table),
       hooks_(std::move(hooks)),
-      doorway_(loop, std::move(listener), settings.connect_timeout,
-               [this](std::string_view magic, Fd socket, const std::string& origin) {
-                 on_visitor(magic, std::move(socket), origin);
-               }) {}
+      listener_(loop, std::move(listener), settings.connect_timeout,
+                [this](std::string_view magic, Fd socket, const std::string& origin) {
+                  on_connection(magic, std::move(socket), origin);
+                }) {}
 
 Peer* Discovery::find(std::uint64_t key) const {
   const auto found = established_.find(key);
   return found == established_.end() ? nullptr : found->second;
 }
 
-void Discovery::on_visitor(std::string_view magic, Fd socket, const std::string& address) {
+void Discovery::on_connection(std::string_view magic, Fd socket, const std::string& address) {
   if (magic.empty()) {
-    // Commonly an attempt at a lane that its node gave up.
+    // This is commonly an attempt at a lane that its node gave up.
     log(LogLevel::debug, "dropped a connection from {}: it said nothing", address);
     return;
   }
@@ -49,105 +49,106 @@ void Discovery::on_visitor(std::string_view magic, Fd socket, const std::string&
     }
     return;
   }
-  if (strangers_.size() >= most_waiting_connections()) {
-    strangers_.front()->refuse(fail(
+  if (unproved_.size() >= most_waiting_connections()) {
+    unproved_.front()->refuse(fail(
         Errc::peer_limit,
         "more peers are connecting at once than the listening node can take with {} descriptors; "
         "connect again, or raise its ulimit -n",
         descriptor_limit()));
   }
-  std::array<char, Doorway::magic_size> seen{};
+  std::array<char, DiscoveryListener::magic_size> seen{};
   ::recv(socket.get(), seen.data(), seen.size(), 0);
   set_no_delay(socket);
-  Peer& stranger = add(Side::listener, std::move(socket), address, nullptr);
-  connections_.at(&stranger).place = strangers_.insert(strangers_.end(), &stranger);
+  Peer& unproved = add(Side::listener, std::move(socket), address, nullptr);
+  connections_.at(&unproved).place = unproved_.insert(unproved_.end(), &unproved);
 }
 
 void Discovery::resume(Fd socket) {
-  std::array<std::byte, Doorway::magic_size + sizeof(ResumeRequest)> opening{};
+  std::array<std::byte, DiscoveryListener::magic_size + sizeof(ResumeRequest)> opening{};
   ::recv(socket.get(), opening.data(), opening.size(), 0);
-  const auto request = load<ResumeRequest>(&opening[Doorway::magic_size]);
+  const auto request = load<ResumeRequest>(&opening[DiscoveryListener::magic_size]);
   set_no_delay(socket);
   Peer* const peer = find(key_of(request.exchange, Side::listener));
   if (peer == nullptr || !peer->resume(request, socket)) {
     ++refusals_;
-    Channel farewell(loop_, std::move(socket), 0, {});
-    farewell.send(
+    Channel refusal(loop_, std::move(socket), 0, {});
+    refusal.send(
         encode_refusal({Errc::unreachable, "it has restarted, or has given this node up"}));
   }
 }
 
-Peer& Discovery::add(Side side, Fd socket, std::string address, Dial* dial) {
+Peer& Discovery::add(Side side, Fd socket, std::string address, Target* target) {
   PeerObserver& observer = *this;
   auto peer = std::make_unique<Peer>(loop_, settings_, observer, side, std::move(socket),
-                                     std::move(address), patience_for(dial));
+                                     std::move(address), timeout_for(target));
   Peer& added = *peer;
-  connections_[&added] = {std::move(peer), dial};
+  connections_[&added] = {std::move(peer), target};
   return added;
 }
 
-Duration Discovery::patience_for(const Dial* dial) const {
-  // LNet's operators are used to 30 s for these.
-  const bool by_small_nid =
-      dial != nullptr && dial->entry->endpoint().efa_nid && !dial->entry->endpoint().host.empty();
+Duration Discovery::timeout_for(const Target* target) const {
+  // LNet's operators are used to 30 s for a small NID.
+  const bool by_small_nid = target != nullptr && target->entry->endpoint().efa_nid &&
+                            !target->entry->endpoint().host.empty();
   return (by_small_nid ? 3 : 1) * settings_.connect_timeout;
 }
 
 void Discovery::ping(const std::shared_ptr<PeerEntry>& entry) {
-  Dial& dial = dials_[entry.get()];
-  if (!dial.entry) {
-    dial.entry = entry;
-    dial.expiry = loop_.after(settings_.peer_expiry, [this, &dial] { review_expiry(dial); });
+  Target& target = targets_[entry.get()];
+  if (!target.entry) {
+    target.entry = entry;
+    target.expiry = loop_.after(settings_.peer_expiry, [this, &target] { review_expiry(target); });
   }
   ++pings_;
-  if (std::exchange(dial.awaited, true)) {
+  if (std::exchange(target.awaited, true)) {
     return;
   }
-  if (dial.peer != nullptr) {
-    ping_again(dial);
+  if (target.peer != nullptr) {
+    ping_again(target);
   } else {
-    dial.timer = loop_.after(dial.not_before - loop_.now(), [this, &dial] { resolve_host(dial); });
+    target.timer =
+        loop_.after(target.not_before - loop_.now(), [this, &target] { resolve_host(target); });
   }
 }
 
-void Discovery::announce_card() {
+void Discovery::announce_node_info() {
   for (const auto& [peer, connection] : connections_) {
-    connection.peer->send_card();
+    connection.peer->send_node_info();
   }
 }
 
-/// If the channel is lost, the card that follows a resume is the answer.
-void Discovery::ping_again(Dial& dial) {
-  dial.peer->ping();
-  dial.timer = loop_.after(patience_for(&dial), [this, &dial] {
-    dial.awaited = false;
-    PeerTable::disappoint(
-        dial.entry,
+/// If the channel is lost, the node info that follows a resume is the answer.
+void Discovery::ping_again(Target& target) {
+  target.peer->ping();
+  target.timer = loop_.after(timeout_for(&target), [this, &target] {
+    target.awaited = false;
+    PeerTable::fail_waiters(
+        target.entry,
         fail(Errc::unreachable,
              "cannot reach {}: no answer within {}; check that it runs, and the network",
-             dial.peer->address(), format_duration(patience_for(&dial))));
+             target.peer->address(), format_duration(timeout_for(&target))));
   });
 }
 
-void Discovery::resolve_host(Dial& dial) {
-  const auto on_resolved = [this, &dial](Result<std::vector<SocketAddress>> addresses) {
-    dial.untried = addresses.value_or(std::vector<SocketAddress>());
+void Discovery::resolve_host(Target& target) {
+  const auto on_resolved = [this, &target](Result<std::vector<SocketAddress>> addresses) {
+    target.untried = addresses.value_or(std::vector<SocketAddress>());
     if (addresses) {
-      dial_next(dial, Errc::unreachable);
+      dial_next(target, Errc::unreachable);
     } else {
-      give_up(dial, addresses.error());
+      give_up(target, addresses.error());
     }
   };
-  const Endpoint& endpoint = dial.entry->endpoint();
+  const Endpoint& endpoint = target.entry->endpoint();
   if (endpoint.host.empty()) {
-    dial_large_nid(dial);
+    dial_large_nid(target);
     return;
   }
   if (SocketAddress::parse(endpoint.host)) {
     on_resolved(resolve(endpoint.host, endpoint.port));
     return;
   }
-  // The dial cannot expire meanwhile, since someone waits for its entry.
+  // The target cannot expire meanwhile, since someone waits for its entry.
   run_in_background([endpoint, on_resolved, inbox = loop_.inbox()] {
     inbox->post([on_resolved, addresses = resolve(endpoint.host, endpoint.port)] {
       on_resolved(addresses);
@@ -155,52 +156,52 @@ void Discovery::resolve_host(Dial& dial) {
   });
 }
 
-void Discovery::dial_large_nid(Dial& dial) {
-  const auto on_done = [this, &dial](Result<Fd> socket) {
-    const std::string address = dial.entry->endpoint().to_string();
+void Discovery::dial_large_nid(Target& target) {
+  const auto on_done = [this, &target](Result<Fd> socket) {
+    const std::string address = target.entry->endpoint().to_string();
     if (socket) {
-      dial.peer = &add(Side::dialler, std::move(*socket), address, &dial);
+      target.peer = &add(Side::dialler, std::move(*socket), address, &target);
     } else {
       const Error& failure = socket.error();
       const bool absent = failure.code() == Errc::peer_lost;
-      give_up(dial, fail(absent ? Errc::unreachable : failure.code(), "cannot reach {}: {}{}",
-                         address, failure.detail(),
-                         absent ? ", and its large NID can change when it restarts" : ""));
+      give_up(target, fail(absent ? Errc::unreachable : failure.code(), "cannot reach {}: {}{}",
+                           address, failure.detail(),
+                           absent ? ", and its large NID can change when it restarts" : ""));
     }
-    dial.stream.reset();
+    target.stream.reset();
   };
-  if (auto attempt = hooks_.open_stream(*dial.entry->endpoint().efa_nid, on_done)) {
-    dial.stream = std::move(*attempt);
+  if (auto attempt = hooks_.open_stream(*target.entry->endpoint().efa_nid, on_done)) {
+    target.stream = std::move(*attempt);
   } else {
     on_done(attempt.error());
   }
 }
 
-void Discovery::dial_next(Dial& dial, Error last_error) {
-  while (!dial.untried.empty()) {
-    auto socket = connect_tcp(dial.untried.front());
-    dial.untried.erase(dial.untried.begin());
+void Discovery::dial_next(Target& target, Error last_error) {
+  while (!target.untried.empty()) {
+    auto socket = connect_tcp(target.untried.front());
+    target.untried.erase(target.untried.begin());
     if (socket) {
-      dial.peer =
-          &add(Side::dialler, std::move(*socket), dial.entry->endpoint().to_string(), &dial);
+      target.peer =
+          &add(Side::dialler, std::move(*socket), target.entry->endpoint().to_string(), &target);
       return;
     }
     last_error = socket.error();
   }
   const bool no_node =
-      !dial.entry->endpoint().host.empty() &&
+      !target.entry->endpoint().host.empty() &&
       (last_error.code() == Errc::unreachable || last_error.code() == Errc::protocol);
-  give_up(dial,
-          fail(last_error.code(), "cannot reach {}: {}{}", dial.entry->endpoint().to_string(),
+  give_up(target,
+          fail(last_error.code(), "cannot reach {}: {}{}", target.entry->endpoint().to_string(),
                last_error.detail(),
                no_node ? "; check that a node listens there (--listen), and the firewall" : ""));
 }
 
-void Discovery::give_up(Dial& dial, const Error& reason) {
-  dial.awaited = false;
-  dial.not_before = loop_.now() + backoff(++dial.failures, settings_.reconnect_min,
-                                          settings_.reconnect_max, random_value<std::uint64_t>());
-  PeerTable::settle(dial.entry, reason);
+void Discovery::give_up(Target& target, const Error& reason) {
+  target.awaited = false;
+  target.not_before = loop_.now() + backoff(++target.failures, settings_.reconnect_min,
+                                            settings_.reconnect_max, random_value<std::uint64_t>());
+  PeerTable::settle(target.entry, reason);
 }
 
 Status Discovery::on_proved(Peer& peer) {
@@ -214,23 +215,24 @@ Status Discovery::on_proved(Peer& peer) {
                 spare.error().detail());
   }
   if (peer.side() == Side::listener) {
-    strangers_.erase(connections_.at(&peer).place);
+    unproved_.erase(connections_.at(&peer).place);
   }
   established_[key_of(peer)] = &peer;
   return {};
 }
 
-void Discovery::on_card(Peer& peer) {
+void Discovery::on_node_info(Peer& peer) {
   Connection& connection = connections_.at(&peer);
-  const bool first = !std::exchange(connection.introduced, true);
-  if (Dial* const dial = connection.dial) {
-    dial->awaited = false;
-    dial->failures = 0;
-    dial->timer.reset();
-    PeerTable::settle(dial->entry, Sighting{peer.card(), peer.handshake().exchange()});
+  const bool first = !std::exchange(connection.has_node_info, true);
+  if (Target* const target = connection.target) {
+    target->awaited = false;
+    target->failures = 0;
+    target->timer.reset();
+    PeerTable::settle(target->entry,
+                      DiscoveryResult{peer.node_info(), peer.handshake().exchange()});
   }
-  if (!first && hooks_.on_card) {
-    hooks_.on_card(peer);
+  if (!first && hooks_.on_node_info) {
+    hooks_.on_node_info(peer);
   }
 }
 
@@ -252,42 +254,42 @@ void Discovery::on_silence(Peer& peer) {
 
 void Discovery::on_end(Peer& peer, const Error& reason) {
   Connection connection = std::move(connections_.extract(&peer).mapped());
-  // It is still running; it goes with this task.
+  // The peer is still inside this call, so a task destroys it later.
   loop_.inbox()->post([ended = std::move(connection.peer)] {});
-  Dial* const dial = connection.dial;
-  if (dial != nullptr) {
-    dial->peer = nullptr;
-    dial->timer.reset();
-    PeerTable::invalidate(*dial->entry);
+  Target* const target = connection.target;
+  if (target != nullptr) {
+    target->peer = nullptr;
+    target->timer.reset();
+    PeerTable::invalidate(*target->entry);
   }
   if (peer.established()) {
     established_.erase(key_of(peer));
     hooks_.on_lost(peer, reason);
     // The ping went to a run that has ended; another may have taken its place.
-    if (dial != nullptr && dial->awaited) {
-      resolve_host(*dial);
+    if (target != nullptr && target->awaited) {
+      resolve_host(*target);
     }
-  } else if (dial != nullptr) {
+  } else if (target != nullptr) {
     // A node that has answered and refused would say the same at its other addresses.
-    dial->untried.resize(reason.code() == Errc::unreachable ? dial->untried.size() : 0);
-    dial_next(*dial, reason);
+    target->untried.resize(reason.code() == Errc::unreachable ? target->untried.size() : 0);
+    dial_next(*target, reason);
   } else {
-    strangers_.erase(connection.place);
+    unproved_.erase(connection.place);
     ++refusals_;
     log(reason.code() == Errc::unreachable ? LogLevel::info : LogLevel::warning, "refused {}: {}",
         peer.address(), reason.detail());
   }
 }
 
-void Discovery::review_expiry(Dial& dial) {
-  if (dial.awaited || !table_.expire(dial.entry)) {
-    dial.expiry = loop_.after(settings_.peer_expiry, [this, &dial] { review_expiry(dial); });
+void Discovery::review_expiry(Target& target) {
+  if (target.awaited || !table_.expire(target.entry)) {
+    target.expiry = loop_.after(settings_.peer_expiry, [this, &target] { review_expiry(target); });
     return;
   }
-  if (dial.peer != nullptr) {
-    dial.peer->end(Errc::closed);
+  if (target.peer != nullptr) {
+    target.peer->end(Errc::closed);
   }
-  dials_.erase(dial.entry.get());
+  targets_.erase(target.entry.get());
 }
 
 }  // namespace railyard

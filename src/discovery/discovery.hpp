@@ -3,7 +3,7 @@
 #include <list>
 #include <unordered_map>
 
-#include "discovery/doorway.hpp"
+#include "discovery/listener.hpp"
 #include "discovery/peer.hpp"
 #include "discovery/peer_table.hpp"
 
@@ -11,21 +11,22 @@ namespace railyard {
 
 /// What discovery needs from the rest of its node, on the slow path.
 struct DiscoveryHooks {
-  Function<NodeCard(const pmd::Route&)> own_card;
+  Function<NodeInfo(const pmd::Route&)> own_node_info;
   Function<void(Peer&, ControlType, std::uint32_t session)> on_signal;
   /// An established peer has gone.
   Function<void(Peer&, const Error&)> on_lost;
-  /// A connection to the discovery port that is not for discovery. False if it is for nothing.
+  /// Takes a connection to the discovery port that is not for discovery. It returns false if
+  /// nothing has a use for the connection.
   Function<bool(std::string_view magic, Fd)> adopt;
-  /// A card after the peer's first. It may be empty.
-  Function<void(Peer&)> on_card{};
-  /// Called again and again while the peer's channel is silent or lost. If the peer can be reached
-  /// in some other way, set its `heard`. It may be empty.
+  /// The peer has sent its node info again. This hook may be empty.
+  Function<void(Peer&)> on_node_info{};
+  /// Runs repeatedly while the peer's connection is silent or lost, and should set the peer's
+  /// `heard` if it can be reached in some other way. This hook may be empty.
   Function<void(Peer&)> on_silence{};
-  /// Connects to the node with a large EFA NID. The answer comes later. Needed only for those.
+  /// Connects to the node with a large EFA NID, and answers later. Only such NIDs need this hook.
   Function<Result<std::unique_ptr<pmd::Attempt>>(const Nid&, Function<void(Result<Fd>)>)>
       open_stream{};
-  /// It may be empty.
+  /// A driver of the peer has sent a note to ours. This hook may be empty.
   Function<void(Peer&, Bytes note)> on_note{};
 };
 
@@ -37,15 +38,15 @@ class Discovery : PeerObserver {
             DiscoveryHooks hooks);
   virtual ~Discovery() = default;
 
-  /// Settles the entry, in time.
+  /// Pings the entry's address, and settles the entry with the answer or the failure.
   void ping(const std::shared_ptr<PeerEntry>& entry);
   /// Takes the far end of a peer's `open_stream`.
   void accept_stream(Fd socket, std::string origin) {
-    doorway_.receive(std::move(socket), std::move(origin));
+    listener_.receive(std::move(socket), std::move(origin));
   }
-  /// Sends this node's card to every established peer.
-  void announce_card();
-  /// Null if it has gone.
+  /// Sends this node's node info to every established peer.
+  void announce_node_info();
+  /// Finds an established peer by its `key_of`. Null if it has gone.
   [[nodiscard]] Peer* find(std::uint64_t key) const;
   [[nodiscard]] const std::unordered_map<std::uint64_t, Peer*>& peers() const {
     return established_;
@@ -56,8 +57,8 @@ class Discovery : PeerObserver {
   void note_refusal() { ++refusals_; }
 
  private:
-  /// The slow path's side of a table entry.
-  struct Dial {
+  /// The slow path's state for one address of the peer table.
+  struct Target {
     std::shared_ptr<PeerEntry> entry;
     Peer* peer = nullptr;
     bool awaited = false;
@@ -70,41 +71,41 @@ class Discovery : PeerObserver {
   };
   struct Connection {
     std::unique_ptr<Peer> peer;
-    Dial* dial = nullptr;
-    bool introduced = false;             ///< its first card has come
-    std::list<Peer*>::iterator place{};  ///< while it is among `strangers_`
+    Target* target = nullptr;
+    bool has_node_info = false;          ///< from the handshake
+    std::list<Peer*>::iterator place{};  ///< while it is among `unproved_`
   };
 
-  NodeCard own_card(const pmd::Route& route) override { return hooks_.own_card(route); }
+  NodeInfo own_node_info(const pmd::Route& route) override { return hooks_.own_node_info(route); }
   Status on_proved(Peer& peer) override;
-  void on_card(Peer& peer) override;
+  void on_node_info(Peer& peer) override;
   void on_signal(Peer& peer, ControlType type, std::uint32_t session) override;
   void on_note(Peer& peer, Bytes note) override;
   void on_silence(Peer& peer) override;
   void on_end(Peer& peer, const Error& reason) override;
 
-  void on_visitor(std::string_view magic, Fd socket, const std::string& address);
+  void on_connection(std::string_view magic, Fd socket, const std::string& address);
   void resume(Fd socket);
-  Peer& add(Side side, Fd socket, std::string address, Dial* dial);
-  void ping_again(Dial& dial);
-  [[nodiscard]] Duration patience_for(const Dial* dial) const;
-  void resolve_host(Dial& dial);
-  void dial_large_nid(Dial& dial);
-  void dial_next(Dial& dial, Error last_error);
-  void give_up(Dial& dial, const Error& reason);
-  void review_expiry(Dial& dial);
+  Peer& add(Side side, Fd socket, std::string address, Target* target);
+  void ping_again(Target& target);
+  [[nodiscard]] Duration timeout_for(const Target* target) const;
+  void resolve_host(Target& target);
+  void dial_large_nid(Target& target);
+  void dial_next(Target& target, Error last_error);
+  void give_up(Target& target, const Error& reason);
+  void review_expiry(Target& target);
 
   EventLoop& loop_;
   const DiscoverySettings& settings_;
   PeerTable& table_;
   DiscoveryHooks hooks_;
-  std::unordered_map<const PeerEntry*, Dial> dials_;
+  std::unordered_map<const PeerEntry*, Target> targets_;
   std::unordered_map<const Peer*, Connection> connections_;
   std::unordered_map<std::uint64_t, Peer*> established_;  ///< by `key_of`
-  std::list<Peer*> strangers_;                            ///< came to us and are not proved yet
+  std::list<Peer*> unproved_;                             ///< accepted, and still in the handshake
   std::uint64_t pings_ = 0;
   std::uint64_t refusals_ = 0;
-  Doorway doorway_;
+  DiscoveryListener listener_;
 };
 
 }  // namespace railyard

@@ -10,8 +10,8 @@ namespace {
 
 Error malformed() { return {Errc::protocol, "it does not speak Railyard's protocol"}; }
 
-Digest proof_mac(const Digest& secret, Side prover, Bytes card) {
-  return authenticate(secret, prover == Side::dialler ? "dialler" : "listener", {card});
+Digest proof_mac(const Digest& secret, Side prover, Bytes node_info) {
+  return authenticate(secret, prover == Side::dialler ? "dialler" : "listener", {node_info});
 }
 
 }  // namespace
@@ -55,7 +55,8 @@ Status Handshake::on_hello(Bytes message) {
                         : "it runs with --no-auth, and this node needs a cluster key");
   }
   version_ = newest;
-  // Both hellos whole, so that a changed version range or nonce spoils every proof.
+  // The secret covers both hellos whole, so that a changed version range or nonce spoils every
+  // proof.
   const bool dialler = side_ == Side::dialler;
   if (dialler || keys_.empty()) {
     keys_.resize(1);
@@ -68,8 +69,8 @@ Status Handshake::on_hello(Bytes message) {
   return {};
 }
 
-Buffer Handshake::proof(const NodeCard& card) const {
-  const Buffer encoded = card.encode();
+Buffer Handshake::proof(const NodeInfo& node_info) const {
+  const Buffer encoded = node_info.encode();
   return Encoder()
       .put(ControlType::proof)
       .put(proof_mac(secret_, side_, encoded))
@@ -77,7 +78,7 @@ Buffer Handshake::proof(const NodeCard& card) const {
       .take();
 }
 
-Result<NodeCard> Handshake::on_proof(Bytes message) {
+Result<NodeInfo> Handshake::on_proof(Bytes message) {
   Decoder decoder(message);
   const auto type = decoder.get<ControlType>();
   const auto shown = decoder.get<Digest>();
@@ -93,7 +94,7 @@ Result<NodeCard> Handshake::on_proof(Bytes message) {
   }
   secret_ = *proved;
   possible_secrets_ = std::vector<Digest>();
-  return NodeCard::decode(decoder.rest());
+  return NodeInfo::decode(decoder.rest());
 }
 
 std::uint64_t Handshake::exchange() const {

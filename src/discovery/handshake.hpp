@@ -1,13 +1,13 @@
 #pragma once
 
-#include "discovery/card.hpp"
 #include "discovery/cluster_key.hpp"
+#include "discovery/node_info.hpp"
 
 namespace railyard {
 
 /// The first bytes from a node that dials the discovery port.
 inline constexpr std::string_view discovery_magic = "RYDS";
-/// Those from one that has lost its connection. A `ResumeRequest` follows.
+/// The first bytes from a node that has lost its connection. A `ResumeRequest` follows.
 inline constexpr std::string_view resume_magic = "RYRS";
 
 /// The first byte of each message on a discovery connection. Unknown ones are skipped once the
@@ -15,9 +15,9 @@ inline constexpr std::string_view resume_magic = "RYRS";
 enum class ControlType : std::uint8_t {
   refusal = 1,  ///< an `Errc` and a text; the connection then ends
   hello,        ///< from each side: versions, whether it has a key, and a nonce
-  proof,        ///< from each side, the dialler first: a MAC and its card
+  proof,        ///< from each side, the dialler first: a MAC and its node info
   ping,
-  card,
+  node_info,
   probe,    ///< how many signals have been sent
   alive,    ///< the same number
   reopen,   ///< a session's number: its acceptor has work for it
@@ -37,8 +37,8 @@ struct ResumeRequest {
 
 enum class Side : std::uint8_t { dialler, listener };
 
-/// Challenge and response, in both directions, as a pure state machine. Neither side shows a card
-/// or a proof before the other's nonce, and the listener not before the dialler's proof.
+/// Challenge and response, in both directions, as a pure state machine. Neither side shows node
+/// info or a proof before the other's nonce, and the listener not before the dialler's proof.
 class Handshake {
  public:
   /// The dialler shows its first key, and the listener answers with that one if it has it. With no
@@ -51,23 +51,23 @@ class Handshake {
 
   // After `on_hello`.
 
-  [[nodiscard]] Buffer proof(const NodeCard& card) const;
-  [[nodiscard]] Result<NodeCard> on_proof(Bytes message);
-  /// The newest that both speak.
+  [[nodiscard]] Buffer proof(const NodeInfo& node_info) const;
+  [[nodiscard]] Result<NodeInfo> on_proof(Bytes message);
+  /// The newest version that both sides speak.
   [[nodiscard]] std::uint16_t version() const { return version_; }
 
   // After `on_proof`.
 
   /// Names this exchange in public.
   [[nodiscard]] std::uint64_t exchange() const;
-  /// Known only to its two sides; signs their lanes' tickets.
+  /// The secret that only the exchange's two sides know, which signs their lanes' tickets.
   [[nodiscard]] const Digest& secret() const { return secret_; }
 
   // How the two sides know each other again on a new connection.
 
   [[nodiscard]] ResumeRequest request_resume();
   [[nodiscard]] bool accept_resume(const ResumeRequest& request);
-  /// Each is about the latest request.
+  /// The listener's answer to the latest request, which the dialler checks with the next function.
   [[nodiscard]] Buffer resume_answer() const;
   [[nodiscard]] bool is_resume_answer(Bytes message) const;
 

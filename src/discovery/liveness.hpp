@@ -17,7 +17,7 @@ class Liveness {
   void on_refused(Deadline now) { refused_since_ = refused_since_.value_or(now); }
   void on_resumed() { refused_since_.reset(); }
 
-  /// The extra round is for finding each other again after a cut of almost `peer-timeout`.
+  /// Allows one more round, in which to find each other again after a cut of almost `peer-timeout`.
   [[nodiscard]] bool timed_out(Deadline now) const {
     return now - last_life_ >= peer_timeout_ + round_;
   }

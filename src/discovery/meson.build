@@ -1,9 +1,9 @@
 sources = files(
-  'card.cpp',
   'cluster_key.cpp',
   'discovery.cpp',
-  'doorway.cpp',
   'handshake.cpp',
+  'listener.cpp',
+  'node_info.cpp',
   'peer.cpp',
   'peer_table.cpp',
   'small_nid.cpp',

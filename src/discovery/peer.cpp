@@ -12,13 +12,13 @@ constexpr std::size_t longest_hello = 1 * kib;
 constexpr std::size_t longest_message = 64 * kib;
 constexpr std::size_t most_unconfirmed_signals = 4096;
 // With `keepalive` at most a quarter of `peer-timeout`, this leaves time to resume.
-constexpr int rounds_until_lost = 2;
+constexpr int keepalives_until_lost = 2;
 constexpr Duration longest_search_interval = std::chrono::milliseconds(250);
 
 }  // namespace
 
 Peer::Peer(EventLoop& loop, const DiscoverySettings& settings, PeerObserver& observer, Side side,
-           Fd socket, std::string address, Duration patience)
+           Fd socket, std::string address, Duration timeout)
     : loop_(loop),
       settings_(settings),
       observer_(observer),
@@ -26,8 +26,8 @@ Peer::Peer(EventLoop& loop, const DiscoverySettings& settings, PeerObserver& obs
       address_(std::move(address)),
       handshake_(side, settings.keys, settings.versions),
       liveness_(settings.keepalive, settings.peer_timeout),
-      timer_(loop.after(patience, [this, patience] {
-        end(fail(Errc::unreachable, "no answer within {}", format_duration(patience)));
+      timer_(loop.after(timeout, [this, timeout] {
+        end(fail(Errc::unreachable, "no answer within {}", format_duration(timeout)));
       })) {
   open_channel(std::move(socket));
   if (side == Side::dialler) {
@@ -71,14 +71,14 @@ void Peer::on_control(ControlType type, Decoder fields) {
     const auto confirmed = fields.get<std::uint64_t>();
     std::erase_if(unconfirmed_, [&](const Signal& sent) { return sent.number <= confirmed; });
   } else if (type == ControlType::ping) {
-    send_card();
-  } else if (type == ControlType::card) {
-    auto card = NodeCard::decode(fields.rest());
-    if (!card || card->incarnation != card_.incarnation) {
+    send_node_info();
+  } else if (type == ControlType::node_info) {
+    auto node_info = NodeInfo::decode(fields.rest());
+    if (!node_info || node_info->incarnation != node_info_.incarnation) {
       end({Errc::protocol, "its description of itself is malformed"});
       return;
     }
-    take_card(std::move(*card));
+    take_node_info(std::move(*node_info));
   } else if (type == ControlType::note) {
     observer_.on_note(*this, fields.rest());
   } else if (type == ControlType::reopen || type == ControlType::closed) {
@@ -95,30 +95,30 @@ void Peer::shake_hands(Bytes message) {
     }
     learn_route();
     if (side_ == Side::dialler) {
-      channel_->send(handshake_.proof(own_card()));
+      channel_->send(handshake_.proof(own_node_info()));
     }
     return;
   }
-  auto card = handshake_.on_proof(message);
-  const Status welcome = card ? observer_.on_proved(*this) : Status(card.error());
+  auto node_info = handshake_.on_proof(message);
+  const Status welcome = node_info ? observer_.on_proved(*this) : Status(node_info.error());
   if (!welcome) {
     refuse(welcome.error());
     return;
   }
   if (side_ == Side::listener) {
-    channel_->send(handshake_.proof(own_card()));
+    channel_->send(handshake_.proof(own_node_info()));
   }
   established_ = true;
   limit_retries();
   if (proof_is_stale_) {
-    send_card();
+    send_node_info();
   }
   note_message();
-  on_round();
-  take_card(std::move(*card));
+  on_keepalive();
+  take_node_info(std::move(*node_info));
 }
 
-/// For a channel on which the other side has answered.
+/// Records the two ends of a channel on which the other side has answered.
 void Peer::learn_route() {
   const Fd& socket = channel_->socket();
   channel_->set_longest_message(longest_message);
@@ -130,25 +130,26 @@ void Peer::learn_route() {
   }
 }
 
-/// Without this a cut connection backs off for minutes. A stopped process still acknowledges.
+/// Keeps a cut connection from backing off for minutes. A peer that is only stopped still
+/// acknowledges, and so is not affected.
 void Peer::limit_retries() {
-  set_user_timeout(channel_->socket(), rounds_until_lost * settings_.keepalive);
+  set_user_timeout(channel_->socket(), keepalives_until_lost * settings_.keepalive);
 }
 
-NodeCard Peer::own_card() {
-  NodeCard card = observer_.own_card(route_);
-  card.channel_end = route_.local.to_string();
-  route_.local_workers = card.workers;
+NodeInfo Peer::own_node_info() {
+  NodeInfo node_info = observer_.own_node_info(route_);
+  node_info.channel_end = route_.local.to_string();
+  route_.local_workers = node_info.workers;
   proof_is_stale_ = false;
-  return card;
+  return node_info;
 }
 
-void Peer::take_card(NodeCard card) {
-  card_ = std::move(card);
-  route_.translated = card_.channel_end != route_.remote.to_string();
+void Peer::take_node_info(NodeInfo node_info) {
+  node_info_ = std::move(node_info);
+  route_.translated = node_info_.channel_end != route_.remote.to_string();
   route_.peer = key_of(*this);
-  route_.remote_workers = card_.workers;
-  observer_.on_card(*this);
+  route_.remote_workers = node_info_.workers;
+  observer_.on_node_info(*this);
 }
 
 void Peer::send(Bytes message) {
@@ -159,9 +160,9 @@ void Peer::send(Bytes message) {
 
 void Peer::ping() { send(bytes_of(ControlType::ping)); }
 
-void Peer::send_card() {
+void Peer::send_node_info() {
   if (established_) {
-    send(Encoder().put(ControlType::card).append(own_card().encode()).bytes());
+    send(Encoder().put(ControlType::node_info).append(own_node_info().encode()).bytes());
   } else {
     proof_is_stale_ = true;
   }
@@ -199,7 +200,7 @@ void Peer::note_message() {
   search_timer_.reset();
 }
 
-void Peer::on_round() {
+void Peer::on_keepalive() {
   const bool spoke = std::exchange(spoke_, false);
   if (heard_->exchange(false) || spoke) {
     liveness_.on_life(loop_.now());
@@ -209,9 +210,10 @@ void Peer::on_round() {
              format_duration(settings_.peer_timeout)));
     return;
   }
-  // Also behind a request to resume, since only a socket that sends can find that it is cut.
+  // The probe is sent even behind a request to resume, since only a socket that sends can find that
+  // it is cut.
   channel_->send(Encoder().put(ControlType::probe).put(lost_ ? 0 : last_signal_).bytes());
-  timer_ = loop_.after(settings_.keepalive, [this] { on_round(); });
+  timer_ = loop_.after(settings_.keepalive, [this] { on_keepalive(); });
   if (!spoke) {
     begin_search();
   }
@@ -291,7 +293,7 @@ void Peer::on_resumed() {
   liveness_.on_resumed();
   note_message();
   learn_route();
-  send_card();
+  send_node_info();
   for (const Signal& sent : unconfirmed_) {
     send(Encoder().put(sent.type).put(sent.session).bytes());
   }

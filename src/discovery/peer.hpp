@@ -27,16 +27,16 @@ class Peer;
 /// What a peer's connection reports to. It must not destroy the peer from inside these.
 class PeerObserver : Immovable {
  public:
-  virtual NodeCard own_card(const pmd::Route& route) = 0;
+  virtual NodeInfo own_node_info(const pmd::Route& route) = 0;
   /// The peer has proved itself. An error turns it away.
   virtual Status on_proved(Peer& peer) = 0;
-  /// Its card has come: first after the handshake, then whenever it sends one.
-  virtual void on_card(Peer& peer) = 0;
+  /// The peer's node info has come, as it does with the handshake and after each change.
+  virtual void on_node_info(Peer& peer) = 0;
   virtual void on_signal(Peer& peer, ControlType type, std::uint32_t session) = 0;
   virtual void on_note(Peer& peer, Bytes note) = 0;
-  /// Repeated while `channel_silent`.
+  /// Runs repeatedly while the peer's `channel_silent` is true.
   virtual void on_silence(Peer& peer) = 0;
-  /// The last call.
+  /// The peer has ended, and no call follows this one.
   virtual void on_end(Peer& peer, const Error& reason) = 0;
 
  protected:
@@ -44,38 +44,38 @@ class PeerObserver : Immovable {
   ~PeerObserver() = default;
 };
 
-/// One discovery exchange: the handshake, then cards, keepalives and word about sessions. It
+/// One discovery exchange: the handshake, then node info, keepalives and word about sessions. It
 /// outlives a channel that fails, which the dialler replaces. Two nodes that dial each other have
 /// two, so there is no tie to break. The slow path owns it.
 class Peer : Immovable {
  public:
-  /// A listener's socket has had its magic read. `patience` is for the handshake.
+  /// On the listener's side, the socket's magic has been read. `timeout` limits the handshake.
   Peer(EventLoop& loop, const DiscoverySettings& settings, PeerObserver& observer, Side side,
-       Fd socket, std::string address, Duration patience);
+       Fd socket, std::string address, Duration timeout);
 
   [[nodiscard]] Side side() const { return side_; }
-  /// What was dialled, or where it came from.
+  /// The address that was dialled, or that the peer came from.
   [[nodiscard]] const std::string& address() const { return address_; }
   [[nodiscard]] bool established() const { return established_; }
 
-  // Once established.
+  // These need an established peer.
 
-  [[nodiscard]] const NodeCard& card() const { return card_; }
+  [[nodiscard]] const NodeInfo& node_info() const { return node_info_; }
   [[nodiscard]] const pmd::Route& route() const { return route_; }
   [[nodiscard]] const Handshake& handshake() const { return handshake_; }
-  /// Set by whoever sees a sign of its life on a rail.
+  /// A flag for any thread to set when it sees a sign of the peer's life on a rail.
   [[nodiscard]] const std::shared_ptr<std::atomic<bool>>& heard() const { return heard_; }
-  /// Nothing has come on the channel for a round, or it is lost.
+  /// Whether the channel is lost, or nothing has come on it for one `keepalive`.
   [[nodiscard]] bool channel_silent() const { return silent_; }
 
   void ping();
-  void send_card();
+  void send_node_info();
   void send_note(Bytes note);
-  /// It may arrive twice.
+  /// Tells the peer something about a session. The signal may arrive twice.
   void signal(ControlType type, std::uint32_t session);
   /// For a listener: takes `socket` as its channel, if the request that came on it is good.
   [[nodiscard]] bool resume(const ResumeRequest& request, Fd& socket);
-  /// `end`, but the other side is told why.
+  /// Tells the other side the reason, and then ends.
   void refuse(const Error& reason);
   void end(const Error& reason);
 
@@ -92,13 +92,13 @@ class Peer : Immovable {
   void shake_hands(Bytes message);
   void learn_route();
   void limit_retries();
-  NodeCard own_card();
-  void take_card(NodeCard card);
-  /// Dropped while the channel is lost.
+  NodeInfo own_node_info();
+  void take_node_info(NodeInfo node_info);
+  /// Sends on the channel, or drops the message while that is lost.
   void send(Bytes message);
 
   void note_message();
-  void on_round();
+  void on_keepalive();
   void begin_search();
   void search();
 
@@ -114,10 +114,10 @@ class Peer : Immovable {
   Handshake handshake_;
   bool established_ = false;
   bool ended_ = false;
-  bool proof_is_stale_ = false;  ///< our card has changed since it was shown
-  NodeCard card_;
+  bool proof_is_stale_ = false;  ///< our node info has changed since it was shown
+  NodeInfo node_info_;
   pmd::Route route_;
-  /// Those that no answered probe has followed yet.
+  /// The signals that no answered probe has followed yet, which a resume sends again.
   std::list<Signal> unconfirmed_;
   std::uint64_t last_signal_ = 0;
 

@@ -18,13 +18,13 @@ struct PeerTable::Entries {
   std::shared_mutex closing;
   bool closed = false;
 
-  std::mutex homes_mutex;
-  std::vector<std::pair<Net, SocketAddress>> homes;
+  std::mutex prefixes_mutex;
+  std::vector<std::pair<Net, SocketAddress>> prefixes;
 };
 
-std::optional<Sighting> PeerEntry::sighting() const {
+std::optional<DiscoveryResult> PeerEntry::result() const {
   const std::lock_guard lock(mutex_);
-  return sighting_;
+  return result_;
 }
 
 bool PeerEntry::restarted_for(unsigned worker, std::uint64_t incarnation) {
@@ -38,16 +38,16 @@ PeerTable::PeerTable(Function<void(std::shared_ptr<PeerEntry>)> request_ping)
 
 PeerTable::~PeerTable() = default;
 
-void PeerTable::set_homes(std::vector<std::pair<Net, SocketAddress>> homes) {
-  const std::lock_guard lock(entries_->homes_mutex);
-  entries_->homes = std::move(homes);
+void PeerTable::set_efa_prefixes(std::vector<std::pair<Net, SocketAddress>> prefixes) {
+  const std::lock_guard lock(entries_->prefixes_mutex);
+  entries_->prefixes = std::move(prefixes);
 }
 
-std::optional<SocketAddress> PeerTable::home_on(Net net) {
-  std::unique_lock lock(entries_->homes_mutex);
-  for (const auto& [own, home] : entries_->homes) {
+std::optional<SocketAddress> PeerTable::efa_prefix_on(Net net) {
+  std::unique_lock lock(entries_->prefixes_mutex);
+  for (const auto& [own, prefix] : entries_->prefixes) {
     if (own == net) {
-      return home;
+      return prefix;
     }
   }
   lock.unlock();
@@ -63,14 +63,14 @@ void PeerTable::look_up(const Endpoint& endpoint, Age age, PeerEntry::Waiter wai
 }
 
 void PeerTable::look_up_small_nid(const Endpoint& endpoint, Age age, PeerEntry::Waiter waiter) {
-  const auto host = complete_small_nid(endpoint, home_on(endpoint.efa_nid->net));
+  const auto host = complete_small_nid(endpoint, efa_prefix_on(endpoint.efa_nid->net));
   if (!host) {
     waiter({}, host.error());
     return;
   }
   auto check = [this, endpoint, host = *host, age, waiter = std::move(waiter)](
                    const std::shared_ptr<PeerEntry>& entry, const Status& found) mutable {
-    const Status answer = check_small_nid(host, found, found ? entry->sighting() : std::nullopt);
+    const Status answer = check_small_nid(host, found, found ? entry->result() : std::nullopt);
     if (found && !answer && age == Age::any) {
       look_up_small_nid(endpoint, Age::fresh, std::move(waiter));  // It may have restarted.
     } else {
@@ -96,7 +96,7 @@ void PeerTable::look_up_entry(const Endpoint& endpoint, Age age, PeerEntry::Wait
 
   std::unique_lock lock(entry->mutex_);
   entry->used_ = true;
-  if (entry->sighting_ && age == Age::any) {
+  if (entry->result_ && age == Age::any) {
     lock.unlock();
     open.unlock();
     waiter(entry, {});
@@ -109,10 +109,10 @@ void PeerTable::look_up_entry(const Endpoint& endpoint, Age age, PeerEntry::Wait
   }
 }
 
-void PeerTable::settle(const std::shared_ptr<PeerEntry>& entry, Result<Sighting> result) {
+void PeerTable::settle(const std::shared_ptr<PeerEntry>& entry, Result<DiscoveryResult> result) {
   const Status status = result ? Status() : Status(result.error());
   std::unique_lock lock(entry->mutex_);
-  entry->sighting_ = result ? std::optional(std::move(*result)) : std::nullopt;
+  entry->result_ = result ? std::optional(std::move(*result)) : std::nullopt;
   const auto waiters = std::exchange(entry->waiters_, {});
   lock.unlock();
   for (const PeerEntry::Waiter& waiter : waiters) {
@@ -120,7 +120,7 @@ void PeerTable::settle(const std::shared_ptr<PeerEntry>& entry, Result<Sighting>
   }
 }
 
-void PeerTable::disappoint(const std::shared_ptr<PeerEntry>& entry, const Error& reason) {
+void PeerTable::fail_waiters(const std::shared_ptr<PeerEntry>& entry, const Error& reason) {
   std::unique_lock lock(entry->mutex_);
   const auto waiters = std::exchange(entry->waiters_, {});
   lock.unlock();
@@ -131,7 +131,7 @@ void PeerTable::disappoint(const std::shared_ptr<PeerEntry>& entry, const Error&
 
 void PeerTable::invalidate(PeerEntry& entry) {
   const std::lock_guard lock(entry.mutex_);
-  entry.sighting_.reset();
+  entry.result_.reset();
 }
 
 bool PeerTable::expire(const std::shared_ptr<PeerEntry>& entry) {

@@ -6,13 +6,13 @@
 #include <optional>
 #include <vector>
 
-#include "discovery/card.hpp"
+#include "discovery/node_info.hpp"
 
 namespace railyard {
 
 /// What discovery found at an address.
-struct Sighting {
-  NodeCard card;
+struct DiscoveryResult {
+  NodeInfo node_info;
   std::uint64_t exchange = 0;
 };
 
@@ -24,8 +24,8 @@ class PeerEntry : Immovable {
   explicit PeerEntry(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
 
   [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
-  /// The latest, unless the peer has been lost since.
-  [[nodiscard]] std::optional<Sighting> sighting() const;
+  /// What the latest ping found, unless the peer has been lost since.
+  [[nodiscard]] std::optional<DiscoveryResult> result() const;
   /// Notes which run of the peer a worker is speaking to; true if it last spoke to another.
   bool restarted_for(unsigned worker, std::uint64_t incarnation);
 
@@ -34,7 +34,7 @@ class PeerEntry : Immovable {
 
   const Endpoint endpoint_;
   mutable std::mutex mutex_;
-  std::optional<Sighting> sighting_;
+  std::optional<DiscoveryResult> result_;
   std::vector<Waiter> waiters_;  ///< not empty exactly while a ping is under way
   bool used_ = true;
   std::map<unsigned, std::uint64_t> incarnations_;
@@ -55,14 +55,14 @@ class PeerTable : Immovable {
   /// serves all of a node's NIDs.
   void look_up(const Endpoint& endpoint, Age age, PeerEntry::Waiter waiter);
 
-  /// The addresses whose first two octets complete small NIDs. For any other net, that is the
-  /// host's primary one.
-  void set_homes(std::vector<std::pair<Net, SocketAddress>> homes);
+  /// Sets, for each EFA net, the address whose first two octets complete its small NIDs. Any other
+  /// net uses the host's primary address.
+  void set_efa_prefixes(std::vector<std::pair<Net, SocketAddress>> prefixes);
 
   /// Updates the entry in place, and answers those who wait.
-  static void settle(const std::shared_ptr<PeerEntry>& entry, Result<Sighting> result);
-  /// Fails those who wait, but keeps the sighting: the peer may still be there.
-  static void disappoint(const std::shared_ptr<PeerEntry>& entry, const Error& reason);
+  static void settle(const std::shared_ptr<PeerEntry>& entry, Result<DiscoveryResult> result);
+  /// Fails those who wait, but keeps the result: the peer may still be there.
+  static void fail_waiters(const std::shared_ptr<PeerEntry>& entry, const Error& reason);
   static void invalidate(PeerEntry& entry);
   /// Removes the entry if nobody but the caller has held or asked for it since the last call.
   bool expire(const std::shared_ptr<PeerEntry>& entry);
@@ -72,7 +72,7 @@ class PeerTable : Immovable {
  private:
   struct Entries;
 
-  std::optional<SocketAddress> home_on(Net net);
+  std::optional<SocketAddress> efa_prefix_on(Net net);
   void look_up_small_nid(const Endpoint& endpoint, Age age, PeerEntry::Waiter waiter);
   void look_up_entry(const Endpoint& endpoint, Age age, PeerEntry::Waiter waiter);
 

@@ -8,14 +8,14 @@
 namespace railyard {
 
 Result<Endpoint> complete_small_nid(const Endpoint& endpoint,
-                                    const std::optional<SocketAddress>& home) {
-  if (!home) {
+                                    const std::optional<SocketAddress>& prefix) {
+  if (!prefix) {
     return fail(Errc::unreachable,
                 "cannot reach {}: this host has no IPv4 address to complete it with; use the "
                 "peer's host address, or a large NID",
                 endpoint.to_string());
   }
-  const std::string own = home->host();
+  const std::string own = prefix->host();
   const auto front = split(own, '.');
   const auto back = split(endpoint.efa_nid->address, '.');
   return Endpoint{fmt::format("{}.{}.{}.{}", front[0], front[1], back[0], back[1]), endpoint.port,
@@ -23,7 +23,7 @@ Result<Endpoint> complete_small_nid(const Endpoint& endpoint,
 }
 
 Status check_small_nid(const Endpoint& host, const Status& pinged,
-                       const std::optional<Sighting>& sighting) {
+                       const std::optional<DiscoveryResult>& result) {
   const std::string nid = host.efa_nid->to_string();
   const auto octets = split(host.host, '.');
   const std::string remedy = fmt::format(
@@ -36,10 +36,10 @@ Status check_small_nid(const Endpoint& host, const Status& pinged,
                ? failure
                : fail(failure.code(), "{} leads nowhere: {}; {}", nid, failure.detail(), remedy);
   }
-  if (!sighting) {
+  if (!result) {
     return {};  // The peer has just been lost, which whoever goes on to use it will find.
   }
-  const auto& rails = sighting->card.rails;
+  const auto& rails = result->node_info.rails;
   if (std::ranges::find(rails, *host.efa_nid, &pmd::RailInfo::nid) != rails.end()) {
     return {};
   }

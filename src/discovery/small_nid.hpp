@@ -6,12 +6,12 @@
 
 namespace railyard {
 
-/// Where to ping for `endpoint`'s NID, from a host with the IPv4 address `home`.
+/// Where to ping for `endpoint`'s NID, from a host with the IPv4 address `prefix`.
 Result<Endpoint> complete_small_nid(const Endpoint& endpoint,
-                                    const std::optional<SocketAddress>& home);
+                                    const std::optional<SocketAddress>& prefix);
 
-/// What the ping of a completed endpoint means for its NID.
+/// Checks that the host which answered the ping really has the small NID.
 Status check_small_nid(const Endpoint& host, const Status& pinged,
-                       const std::optional<Sighting>& sighting);
+                       const std::optional<DiscoveryResult>& result);
 
 }  // namespace railyard

@@ -22,7 +22,7 @@ struct Ticket {
   std::uint32_t session = 0;  ///< 0 probes the slow path
 
   [[nodiscard]] Buffer sign(const Digest& secret, Side signer) const;
-  /// Unchecked: only to find the exchange.
+  /// Decodes a ticket without checking it, in order to find its exchange.
   static std::optional<Ticket> peek(Bytes signed_ticket);
   static std::optional<Ticket> verify(Bytes signed_ticket, const Digest& secret, Side signer);
 };
@@ -30,14 +30,15 @@ struct Ticket {
 /// The epochs that an exchange has used. Lanes may arrive somewhat out of order.
 class EpochWindow {
  public:
-  /// False if it was used before, or is too old to tell.
+  /// Marks an epoch as used. It fails if the epoch was used before, or is too old to tell.
   [[nodiscard]] bool use(std::uint32_t epoch);
 
  private:
   static constexpr std::size_t width = 4096;
 
   std::uint32_t newest_ = 0;
-  /// By distance from the newest. Null while all have come in order, as for most peers.
+  /// Which epochs are used, by distance from the newest. It is null while all have come in order,
+  /// as they do from most peers.
   std::unique_ptr<std::bitset<width>> used_;
 };
 

@@ -1,4 +1,4 @@
-// In place of the rest, in a build without cuda.h.
+// A build without cuda.h has this file in place of the rest of the folder.
 
 #include <dlfcn.h>
 

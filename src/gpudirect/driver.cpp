@@ -64,7 +64,7 @@ Status check(CUresult result, std::string_view action, Errc code) {
       full ? "free some memory" : "check `nvidia-smi`, and that the memory has not been freed");
 }
 
-Status record(const InContext& context, Event& event, CUstream stream) {
+Status record(const ScopedContext& context, Event& event, CUstream stream) {
   if (CUevent made = nullptr; !event) {
     const CUresult result =
         context.call(&Driver::cuEventCreate, &made, unsigned{CU_EVENT_DISABLE_TIMING});

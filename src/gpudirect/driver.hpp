@@ -37,7 +37,7 @@ struct Driver {
 Status load_driver(Load load);
 const Driver& driver();
 
-/// "Try again" for `CUDA_ERROR_NOT_READY`. Other failures are "cannot ACTION: ...".
+/// Turns `CUDA_ERROR_NOT_READY` into "try again", and other failures into "cannot ACTION: ...".
 Status check(CUresult result, std::string_view action, Errc code = Errc::mapping_failed);
 
 inline CUdeviceptr address_of(const std::byte* pointer) {
@@ -45,11 +45,12 @@ inline CUdeviceptr address_of(const std::byte* pointer) {
 }
 inline std::byte* pointer_to(CUdeviceptr address) { return reinterpret_cast<std::byte*>(address); }
 
-/// Otherwise a query or a wait would fail, and ruin a graph that any thread is capturing.
-class BesideCaptures : Immovable {
+/// Relaxes the thread's capture mode for a scope. Otherwise a query or a wait would fail, and ruin
+/// a graph that any thread is capturing.
+class RelaxedCaptureMode : Immovable {
  public:
-  BesideCaptures() : set_(driver().cuThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS) {}
-  ~BesideCaptures() {
+  RelaxedCaptureMode() : set_(driver().cuThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS) {}
+  ~RelaxedCaptureMode() {
     if (set_) {
       driver().cuThreadExchangeStreamCaptureMode(&mode_);
     }
@@ -61,10 +62,10 @@ class BesideCaptures : Immovable {
 };
 
 /// Makes a context current for a scope, and leaves the thread's own as it was.
-class InContext : Immovable {
+class ScopedContext : Immovable {
  public:
-  explicit InContext(CUcontext context) : pushed_(driver().cuCtxPushCurrent(context)) {}
-  ~InContext() {
+  explicit ScopedContext(CUcontext context) : pushed_(driver().cuCtxPushCurrent(context)) {}
+  ~ScopedContext() {
     if (CUcontext popped = nullptr; pushed_ == CUDA_SUCCESS) {
       driver().cuCtxPopCurrent(&popped);
     }
@@ -77,7 +78,7 @@ class InContext : Immovable {
   }
 
  private:
-  BesideCaptures relaxed_;
+  RelaxedCaptureMode relaxed_;
   CUresult pushed_;
 };
 
@@ -89,7 +90,7 @@ using Event = std::unique_ptr<CUevent_st, Destroy>;
 using Stream = std::unique_ptr<CUstream_st, Destroy>;
 
 /// Makes `event` stand for the work now in `stream`, creating it if need be.
-Status record(const InContext& context, Event& event, CUstream stream);
+Status record(const ScopedContext& context, Event& event, CUstream stream);
 
 Result<std::unique_ptr<DeviceQueue>> open_queue(CUcontext context);
 

@@ -12,7 +12,7 @@
 namespace railyard::cuda {
 namespace {
 
-/// The meaning of a `DeviceHandle`.
+/// What a `DeviceHandle` holds for CUDA.
 struct SharedRange {
   std::array<char, 8> provider{"cuda"};
   std::uint64_t offset = 0;
@@ -20,7 +20,8 @@ struct SharedRange {
 };
 static_assert(sizeof(SharedRange) <= sizeof(DeviceHandle));
 
-/// Each in a zeroed 64-bit word, since the driver writes some narrower than others.
+/// A pointer's attributes. Each has a zeroed 64-bit word, since the driver writes some narrower
+/// than others.
 struct Attributes {
   std::uint64_t type;
   std::uint64_t managed;
@@ -32,7 +33,7 @@ struct Attributes {
   std::uint64_t rdma_capable;
 };
 
-/// The plural call succeeds on host memory, and leaves the zeros.
+/// Unlike `cuPointerGetAttribute`, the plural call succeeds on host memory, and leaves the zeros.
 CUresult read_attributes(const std::byte* address, Attributes& found) {
   std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                    CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -58,7 +59,7 @@ struct Gpu : Immovable {
     }
   }
 
-  /// 0 if the driver does not know of it.
+  /// Returns 0 if the driver does not know the attribute.
   [[nodiscard]] int attribute(CUdevice_attribute name) const {
     int value = 0;
     return driver().cuDeviceGetAttribute(&value, name, handle) == CUDA_SUCCESS ? value : 0;
@@ -108,7 +109,7 @@ struct Gpu : Immovable {
 /// The caller's `free` runs in the GPU's context.
 template <class Free>
 DeviceLease lease_of(const Gpu& gpu, std::byte* memory, Free free) {
-  return {memory, [context = gpu.context, free](std::byte*) { free(InContext(context)); }};
+  return {memory, [context = gpu.context, free](std::byte*) { free(ScopedContext(context)); }};
 }
 
 class Provider final : public DeviceProvider {
@@ -169,12 +170,12 @@ class Provider final : public DeviceProvider {
     const Gpu& gpu = opened(device);
     void* memory = nullptr;
     const CUresult result =
-        InContext(gpu.context)
+        ScopedContext(gpu.context)
             .call(&Driver::cuMemHostAlloc, &memory, size, unsigned{CU_MEMHOSTALLOC_PORTABLE});
     if (result != CUDA_SUCCESS) {
       return check(result, "pin host memory", Errc::no_memory).error();
     }
-    return lease_of(gpu, static_cast<std::byte*>(memory), [memory](const InContext& context) {
+    return lease_of(gpu, static_cast<std::byte*>(memory), [memory](const ScopedContext& context) {
       context.call(&Driver::cuMemFreeHost, memory);
     });
   }
@@ -182,19 +183,20 @@ class Provider final : public DeviceProvider {
   Result<DeviceLease> allocate(unsigned device, std::size_t size) override {
     const Gpu& gpu = opened(device);
     CUdeviceptr memory = 0;
-    if (const CUresult result = InContext(gpu.context).call(&Driver::cuMemAlloc, &memory, size);
+    if (const CUresult result = ScopedContext(gpu.context).call(&Driver::cuMemAlloc, &memory, size);
         result != CUDA_SUCCESS) {
       const auto action = fmt::format("allocate {} on cuda:{}", format_size(size), device);
       return check(result, action, Errc::no_memory).error();
     }
-    return lease_of(gpu, pointer_to(memory), [memory](const InContext& context) {
+    return lease_of(gpu, pointer_to(memory), [memory](const ScopedContext& context) {
       context.call(&Driver::cuMemFree, memory);
     });
   }
 
-  /// Or the application's "synchronous" copy could return before a NIC can see its bytes.
+  /// Sets `SYNC_MEMOPS`, without which the application's "synchronous" copy could return before a
+  /// NIC can see its bytes.
   Status prepare(unsigned device, MutableBytes range) override {
-    const InContext context(opened(device).context);
+    const ScopedContext context(opened(device).context);
     const unsigned on = 1;
     CUresult result = context.call(&Driver::cuPointerSetAttribute, &on,
                                    CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address_of(range.data()));
@@ -215,8 +217,9 @@ class Provider final : public DeviceProvider {
     }
     const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
     DmaBuf exported{.offset = address_of(range.data()) % page};
-    // No flags: a handle for PCIe mappings would register, and then fail in transfers.
-    const Status status = check(InContext(gpu.context)
+    // It asks for no flags, since a handle for PCIe mappings would register, and then fail in
+    // transfers.
+    const Status status = check(ScopedContext(gpu.context)
                                     .call(&Driver::cuMemGetHandleForAddressRange, &exported.fd,
                                           address_of(range.data()) - exported.offset,
                                           round_up(exported.offset + range.size(), page),
@@ -228,7 +231,7 @@ class Provider final : public DeviceProvider {
   bool needs_flush(unsigned device) override { return opened(device).needs_flush; }
 
   Status flush(unsigned device) override {
-    return check(InContext(opened(device).context)
+    return check(ScopedContext(opened(device).context)
                      .call(&Driver::cuFlushGPUDirectRDMAWrites,
                            CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
                            CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER),
@@ -242,7 +245,7 @@ class Provider final : public DeviceProvider {
     }
     SharedRange shared{.offset = address_of(range.data()) - found.start};
     const CUresult result =
-        InContext(opened(device).context)
+        ScopedContext(opened(device).context)
             .call(&Driver::cuIpcGetMemHandle, &shared.allocation, CUdeviceptr{found.start});
     if (result != CUDA_SUCCESS) {
       return check(result, "share GPU memory").error();
@@ -260,16 +263,16 @@ class Provider final : public DeviceProvider {
       return fail(Errc::mapping_failed, "the peer's memory is not CUDA's");
     }
     const Gpu& gpu = opened(device);
-    const InContext context(gpu.context);
+    const ScopedContext context(gpu.context);
     CUdeviceptr start = 0;
     const CUresult result = context.call(&Driver::cuIpcOpenMemHandle, &start, shared.allocation,
                                          unsigned{CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS});
     if (result != CUDA_SUCCESS) {
       return check(result, "open the peer's GPU memory").error();
     }
-    DeviceLease lease =
-        lease_of(gpu, pointer_to(start + shared.offset),
-                 [start](const InContext& in) { in.call(&Driver::cuIpcCloseMemHandle, start); });
+    DeviceLease lease = lease_of(
+        gpu, pointer_to(start + shared.offset),
+        [start](const ScopedContext& in) { in.call(&Driver::cuIpcCloseMemHandle, start); });
     CUdeviceptr base = 0;
     std::size_t length = 0;
     context.call(&Driver::cuMemGetAddressRange, &base, &length, start);

@@ -13,7 +13,7 @@ class Queue final : public DeviceQueue {
   Queue(CUcontext context, Stream stream) : context_(context), stream_(std::move(stream)) {}
 
   Status start(std::span<const DeviceCopy> batch) override {
-    const InContext context(context_);
+    const ScopedContext context(context_);
     for (const DeviceCopy& copy : batch) {
       const CUresult result = context.call(&Driver::cuMemcpyAsync, address_of(copy.to),
                                            address_of(copy.from), copy.size, stream_.get());
@@ -33,7 +33,7 @@ class Queue final : public DeviceQueue {
   }
 
   Status take_oldest() override {
-    const BesideCaptures relaxed;
+    const RelaxedCaptureMode relaxed;
     Status status = check(driver().cuEventQuery(ends_.front().get()), "copy GPU memory");
     if (!status.try_again()) {
       spare_.push_back(std::move(ends_.front()));
@@ -45,7 +45,7 @@ class Queue final : public DeviceQueue {
   void wait() override {
     // A copy's own error shows in its batch. If it is the call that failed, the copies go on.
     constexpr int attempts = 3;
-    const BesideCaptures relaxed;
+    const RelaxedCaptureMode relaxed;
     for (int attempt = 0; attempt < attempts; ++attempt) {
       if (driver().cuStreamSynchronize(stream_.get()) == CUDA_SUCCESS) {
         return;
@@ -61,7 +61,7 @@ class Queue final : public DeviceQueue {
 };
 
 Status has_happened(CUevent event) {
-  const BesideCaptures relaxed;
+  const RelaxedCaptureMode relaxed;
   return check(driver().cuEventQuery(event), "wait for a CUDA event");
 }
 
@@ -69,9 +69,10 @@ Status has_happened(CUevent event) {
 
 Result<std::unique_ptr<DeviceQueue>> open_queue(CUcontext context) {
   CUstream stream = nullptr;
-  // Non-blocking, or its copies would wait for the application's kernels on the default stream.
-  const CUresult result =
-      InContext(context).call(&Driver::cuStreamCreate, &stream, unsigned{CU_STREAM_NON_BLOCKING});
+  // The stream is non-blocking, or its copies would wait for the application's kernels on the
+  // default stream.
+  const CUresult result = ScopedContext(context).call(&Driver::cuStreamCreate, &stream,
+                                                      unsigned{CU_STREAM_NON_BLOCKING});
   if (result != CUDA_SUCCESS) {
     return check(result, "create a CUDA stream").error();
   }
@@ -87,7 +88,7 @@ Result<Precondition> after_stream(void* stream) {
                    "find the context of a CUDA stream", Errc::invalid_argument);
   }
   if (status) {
-    status = record(InContext(context), event, static_cast<CUstream>(stream));
+    status = record(ScopedContext(context), event, static_cast<CUstream>(stream));
   }
   if (!status) {
     return status.error();

@@ -17,10 +17,10 @@
 namespace railyard {
 namespace {
 
-void* const silent_alarm = nullptr;
-void* const raised_alarm = &device_alarm;
+void* const clear_flag = nullptr;
+void* const set_flag = &device_flag;
 
-/// A provider, and who waits for its end.
+/// A provider, and the callback that runs once it has been destroyed.
 struct Owned : Immovable {
   ~Owned() {
     provider.reset();
@@ -58,7 +58,7 @@ struct Providers {
   std::shared_mutex mutex;
   std::list<Listed> listed;
   std::atomic<bool> awaits_cuda = true;
-  std::atomic<void* const*> new_library = &raised_alarm;
+  std::atomic<void* const*> new_library = &set_flag;
 
   auto find(std::string_view name) { return std::ranges::find(listed, name, &Listed::name); }
 
@@ -66,12 +66,12 @@ struct Providers {
     Listed& added = listed.emplace_back(provider->name());
     added.owned->provider = std::move(provider);
     awaits_cuda = awaits_cuda && added.name != cuda::provider_name;
-    set_alarm();
+    update_flag();
   }
 
-  void set_alarm() const {
-    void* const* const otherwise = awaits_cuda ? new_library.load() : &silent_alarm;
-    device_alarm = listed.empty() ? otherwise : &raised_alarm;
+  void update_flag() const {
+    void* const* const otherwise = awaits_cuda ? new_library.load() : &clear_flag;
+    device_flag = listed.empty() ? otherwise : &set_flag;
   }
 
   /// The runtime loads libcuda at its first call, which may come long after a node has started.
@@ -81,9 +81,9 @@ struct Providers {
         (load == cuda::Load::if_loaded && !awaits_cuda)) {
       return {};
     }
-    // First, so that a library that is loaded from here on raises the alarm.
+    // The link is taken first, so that a library that is loaded from here on sets the flag.
     void* const* const link = next_library_link();
-    new_library = link != nullptr ? link : &raised_alarm;
+    new_library = link != nullptr ? link : &set_flag;
     auto made = cuda::make_provider(load);
     if (made) {
       add(std::move(*made));
@@ -94,12 +94,12 @@ struct Providers {
           made.error().detail());
       awaits_cuda = false;
     }
-    set_alarm();
+    update_flag();
     return made.error();
   }
 };
 
-// Never destroyed: libcuda may have shut down by then.
+// The providers are never destroyed, since libcuda may have shut down by then.
 Providers& providers() {
   static auto* const instance = new Providers;
   return *instance;
@@ -145,7 +145,7 @@ Error not_overridden(const DeviceProvider& provider, std::string_view call) {
 
 }  // namespace
 
-constinit std::atomic<void* const*> device_alarm = &raised_alarm;
+constinit std::atomic<void* const*> device_flag = &set_flag;
 
 void look_for_devices() {
   Providers& all = providers();
@@ -256,7 +256,7 @@ Status unregister_device_provider(std::string_view name, Function<void()> on_don
     return fail(Errc::no_device, "there is no device provider {}; check its name", quote(name));
   }
   removed.splice(removed.end(), all.listed, listed);
-  all.set_alarm();
+  all.update_flag();
   lock.unlock();
   listed->owned->on_done = std::move(on_done);
   for (const auto& [ordinal, device] : listed->devices) {

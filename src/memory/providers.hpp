@@ -8,11 +8,11 @@
 namespace railyard {
 
 /// Points at a word that is null while all memory is sure to be the host's.
-[[gnu::visibility("hidden")]] extern std::atomic<void* const*> device_alarm;
+[[gnu::visibility("hidden")]] extern std::atomic<void* const*> device_flag;
 
-/// All that a program without devices pays.
+/// This test is all that a program without devices pays.
 inline bool may_have_devices() {
-  void* const* const word = device_alarm.load(std::memory_order_relaxed);
+  void* const* const word = device_flag.load(std::memory_order_relaxed);
   return __builtin_expect(reinterpret_cast<long>(__atomic_load_n(word, __ATOMIC_RELAXED)), 0) != 0;
 }
 /// Whether a payload that begins at `address` is sure to be the host's. It makes no store and no
@@ -20,7 +20,7 @@ inline bool may_have_devices() {
 inline bool is_known_host(const KnownHost& cache, const std::byte* address) {
   return !may_have_devices() || cache.holds(address);
 }
-/// Lowers the alarm, unless there is a provider or the program has loaded libcuda.
+/// Clears `device_flag`, unless there is a provider or the program has loaded libcuda.
 void look_for_devices();
 
 struct DeviceMemory {
@@ -31,7 +31,7 @@ struct DeviceMemory {
 /// Fails if `bytes` begins on a device and does not end there. Memory that is known to be the
 /// host's costs no lock and no question, and its range goes into `cache`.
 Result<DeviceMemory> find_device_memory(Bytes bytes, KnownHost* cache = nullptr);
-/// By a name such as `cuda:0`.
+/// Finds a device by a name such as `cuda:0`.
 Result<std::shared_ptr<Device>> find_device(std::string_view name);
 
 Status copy_and_wait(const std::shared_ptr<Device>& device, const DeviceCopy& copy);

@@ -12,9 +12,9 @@ constexpr auto review_interval = std::chrono::milliseconds(1);
 }  // namespace
 
 Revocation::~Revocation() {
-  for (const Debtor& debtor : debtors_) {
-    if (!*debtor.confirmation) {
-      debtor.gate->fence();
+  for (const PendingRevocation& pending : pending_) {
+    if (!*pending.confirmation) {
+      pending.gate->fence();
     }
   }
   if (on_done_) {
@@ -26,29 +26,29 @@ void Revocation::recall_from(const std::shared_ptr<Borrower>& borrower, pmd::Gro
   Confirmation confirmation;
   if (!borrower->gate()->withdraw(groups)) {
     confirmation = std::make_shared<std::atomic<bool>>(false);
-    debtors_.push_back({borrower->gate(), confirmation});
+    pending_.push_back({borrower->gate(), confirmation});
   }
   borrower->recall(groups, confirmation);
 }
 
 bool Revocation::confirmed() const {
-  return std::ranges::all_of(debtors_,
-                             [](const Debtor& debtor) { return debtor.confirmation->load(); });
+  return std::ranges::all_of(
+      pending_, [](const PendingRevocation& pending) { return pending.confirmation->load(); });
 }
 
 void Revoker::add(std::unique_ptr<Revocation> revocation) {
   if (revocation->confirmed()) {
     return;
   }
-  pending_.push_back({std::move(revocation), loop_.now() + patience_});
+  pending_.push_back({std::move(revocation), loop_.now() + timeout_});
   if (pending_.size() == 1) {
     review();
   }
 }
 
 void Revoker::review() {
-  pending_.remove_if([this](const Pending& pending) {
-    return pending.revocation->confirmed() || pending.give_up <= loop_.now();
+  pending_.remove_if([this](const Entry& pending) {
+    return pending.revocation->confirmed() || pending.deadline <= loop_.now();
   });
   if (!pending_.empty()) {
     timer_ = loop_.after(review_interval, [this] { review(); });

@@ -20,33 +20,33 @@ class Revocation : Immovable {
   [[nodiscard]] bool confirmed() const;
 
  private:
-  struct Debtor {
+  struct PendingRevocation {
     std::shared_ptr<pmd::Gate> gate;
     Confirmation confirmation;
   };
 
-  std::vector<Debtor> debtors_;
+  std::vector<PendingRevocation> pending_;
   Function<void()> on_done_;
 };
 
 /// Keeps revocations until they are confirmed or their time is up. The slow path owns it.
 class Revoker : Immovable {
  public:
-  Revoker(EventLoop& loop, Duration patience) : loop_(loop), patience_(patience) {}
+  Revoker(EventLoop& loop, Duration timeout) : loop_(loop), timeout_(timeout) {}
 
   void add(std::unique_ptr<Revocation> revocation);
 
  private:
-  struct Pending {
+  struct Entry {
     std::unique_ptr<Revocation> revocation;
-    Deadline give_up;
+    Deadline deadline;
   };
 
   void review();
 
   EventLoop& loop_;
-  Duration patience_;
-  std::list<Pending> pending_;
+  Duration timeout_;
+  std::list<Entry> pending_;
   Subscription timer_;
 };
 

@@ -15,7 +15,7 @@
 namespace railyard {
 namespace {
 
-// Debian, and most others, give those below this to services.
+// Debian and most other systems give the user ids below this to services.
 constexpr uid_t first_ordinary_user = 1000;
 
 std::string socket_name(uid_t user, std::string_view node_name) {
@@ -35,8 +35,8 @@ uid_t user_at(const Fd& socket) {
   return credentials ? credentials->uid : static_cast<uid_t>(-1);
 }
 
-/// The kernel's list only suggests them. Each is believed if its listener is the user that it
-/// names.
+/// The kernel's list of sockets only suggests which users have such a node. Each is believed if its
+/// listener is the user that it names.
 std::map<uid_t, Fd> nodes_of_all_users(std::string_view node_name) {
   constexpr std::string_view prefix = " @railyard/";
   std::map<uid_t, Fd> nodes;
@@ -76,7 +76,7 @@ Result<Fd> connect_as_root(std::string_view node_name) {
                 "several users have a node named {} ({}); ask as one of them, with sudo -u",
                 quote(node_name), join(users));
   }
-  // It must not pass for the host's service.
+  // An ordinary user's node must not pass for the host's service.
   static std::atomic<uid_t> last_user = 0;
   auto& [user, socket] = *nodes.begin();
   if (last_user.exchange(user) != user && user >= first_ordinary_user) {

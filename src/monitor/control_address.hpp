@@ -14,7 +14,8 @@ namespace railyard {
 Result<Fd> listen_for_control(std::string_view node_name);
 /// Whether the other end is this user, or root.
 bool is_trusted(const Fd& socket);
-/// To this user's node of that name. If root has none, to that of the one user who has.
+/// Connects to this user's node of that name. If root has none, it connects to that of the one user
+/// who has.
 Result<Fd> connect_for_control(std::string_view node_name);
 
 }  // namespace railyard

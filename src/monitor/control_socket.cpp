@@ -19,9 +19,9 @@ constexpr std::string_view config_request = "config";
 constexpr std::string_view change_request = "rails";
 constexpr std::size_t longest_request = 64 * kib;
 constexpr std::size_t most_clients = 32;
-constexpr auto patience_for_status = std::chrono::seconds(10);
+constexpr auto status_timeout = std::chrono::seconds(10);
 // A removal waits for the node's peer-timeout, and an addition for its regions to be registered.
-constexpr auto patience_for_rails = std::chrono::minutes(10);
+constexpr auto rails_timeout = std::chrono::minutes(10);
 
 Buffer encode(const RailChange& change) {
   return Encoder()
@@ -127,15 +127,15 @@ void ControlSocket::on_request(std::uint64_t client, Bytes request) {
 }
 
 Result<std::string> query_status(std::string_view name) {
-  return ask(name, as_bytes(status_request), patience_for_status);
+  return ask(name, as_bytes(status_request), status_timeout);
 }
 
 Result<std::string> query_config(std::string_view name) {
-  return ask(name, as_bytes(config_request), patience_for_status);
+  return ask(name, as_bytes(config_request), status_timeout);
 }
 
 Result<PathCacheReport> control_path_cache(std::string_view name, const PathCacheRequest& request) {
-  const auto answer = ask(name, path_cache::encode_request(request), patience_for_status);
+  const auto answer = ask(name, path_cache::encode_request(request), status_timeout);
   return answer ? path_cache::decode_report(as_bytes(*answer)) : answer.error();
 }
 
@@ -145,9 +145,9 @@ Status change_rails(std::string_view name, const RailChange& change) {
     return fail(Errc::too_large, "the rails are named in more than {}; make several changes",
                 format_size(longest_request));
   }
-  // First a question that a live node answers at once.
+  // A live node answers a status at once, so a stuck one is found before the long wait.
   auto answer = query_status(name);
-  answer = answer ? ask(name, request, patience_for_rails) : answer;
+  answer = answer ? ask(name, request, rails_timeout) : answer;
   if (!answer) {
     return answer.error();
   }

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t most_scrapers = 16;
 constexpr std::size_t longest_http_request = 16 * kib;
-constexpr auto patience_for_scraper = std::chrono::seconds(30);
+constexpr auto scraper_timeout = std::chrono::seconds(30);
 // A page is served for this many times as long as it took to make. So however fast anyone asks,
 // making pages takes a twentieth of the slow path at most.
 constexpr int page_lifetime_factor = 20;
@@ -48,7 +48,7 @@ SocketAddress MetricsEndpoint::address() const {
 
 void MetricsEndpoint::on_accept(Fd socket) {
   if (scrapers_.size() == most_scrapers) {
-    // One that has not even asked goes first, so that silent ones cannot cut a scrape short.
+    // A client that has not even asked goes first, so that silent ones cannot cut a scrape short.
     const auto silent =
         std::ranges::find_if(scrapers_, [](const auto& one) { return one.second.unsent.empty(); });
     scrapers_.erase(silent != scrapers_.end() ? silent : scrapers_.begin());
@@ -61,7 +61,7 @@ void MetricsEndpoint::on_accept(Fd socket) {
       scrapers_.erase(id);
     }
   });
-  scraper.timer = loop_.after(patience_for_scraper, [this, id] { scrapers_.erase(id); });
+  scraper.timer = loop_.after(scraper_timeout, [this, id] { scrapers_.erase(id); });
 }
 
 bool MetricsEndpoint::read(Scraper& scraper) {

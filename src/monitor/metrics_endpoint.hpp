@@ -24,7 +24,7 @@ class MetricsEndpoint : Immovable {
   [[nodiscard]] SocketAddress address() const;
 
  private:
-  /// Makes one request, and is then closed.
+  /// A client, which makes one request and is then closed.
   struct Scraper {
     Fd socket;
     std::string request;
@@ -35,7 +35,7 @@ class MetricsEndpoint : Immovable {
   };
 
   void on_accept(Fd socket);
-  /// These two give false once the scraper is done with.
+  /// `read` and `write` return false once the scraper should be closed.
   bool read(Scraper& scraper);
   static bool write(Scraper& scraper);
   std::shared_ptr<const std::string> respond(std::string_view method, std::string_view target);

@@ -65,7 +65,7 @@ Labels labels_of(const NodeStatus::Worker& worker) {
 
 Labels labels_of(const NodeStatus::Gpu& gpu) { return {{"gpu", gpu.name}, {"pci", gpu.pci}}; }
 
-/// A family for each figure, with a sample for each of `parts`.
+/// Adds a metric family for each figure, with a sample for each of `parts`.
 template <class Part>
 void add_scope(Families& families, std::string_view scope, std::span<const Part> parts) {
   const std::size_t first = families.size();

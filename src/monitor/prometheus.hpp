@@ -6,7 +6,7 @@
 
 namespace railyard {
 
-/// In Prometheus's text format, version 0.0.4.
+/// Writes a status in Prometheus's text format, version 0.0.4.
 std::string to_prometheus(const NodeStatus& status);
 
 }  // namespace railyard

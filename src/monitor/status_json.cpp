@@ -10,7 +10,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// As text, since many JSON readers round a number of 64 bits.
+/// An incarnation is written as text, since many JSON readers round a number of 64 bits.
 std::string hexadecimal(std::uint64_t incarnation) { return fmt::format("{:016x}", incarnation); }
 
 Json with_figures(const Figures& figures, Json json) {

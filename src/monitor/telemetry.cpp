@@ -28,7 +28,7 @@ constexpr auto add_number_to_list = rte_tel_data_add_array_u64;
 constexpr auto add_number_to_dict = rte_tel_data_add_dict_u64;
 #endif
 
-struct Roster {
+struct NodeList {
   struct Entry {
     const TelemetryEntry* owner;
     std::string name;
@@ -39,18 +39,18 @@ struct Roster {
   std::vector<Entry> entries;  ///< oldest first
 };
 
-// Never destroyed: telemetry's threads run until the process has gone.
-Roster& roster() {
-  static auto* const instance = new Roster;
+// The list is never destroyed, since telemetry's threads run until the process has gone.
+NodeList& node_list() {
+  static auto* const instance = new NodeList;
   return *instance;
 }
 
-/// Of the oldest node, if `name` is empty.
+/// The status of the named node, or of the oldest if `name` is empty.
 Result<NodeStatus> snapshot_of(std::string_view name) {
-  std::unique_lock lock(roster().mutex);
+  std::unique_lock lock(node_list().mutex);
   const auto found = std::ranges::find_if(
-      roster().entries, [&](const auto& entry) { return name.empty() || entry.name == name; });
-  if (found == roster().entries.end()) {
+      node_list().entries, [&](const auto& entry) { return name.empty() || entry.name == name; });
+  if (found == node_list().entries.end()) {
     return Error(Errc::unreachable);
   }
   const auto snapshot = found->snapshot;
@@ -58,7 +58,7 @@ Result<NodeStatus> snapshot_of(std::string_view name) {
   return (*snapshot)();
 }
 
-/// Those that are missing are empty.
+/// A command's parameters, of which those that are missing are empty.
 using Parameters = std::array<std::string_view, 2>;
 
 /// DPDK garbles every byte of a string that is not ASCII.
@@ -80,8 +80,8 @@ void fill_dict(rte_tel_data& answer, const nlohmann::ordered_json& fields) {
 
 bool list_nodes(const Parameters& /*none*/, rte_tel_data& answer) {
   rte_tel_data_start_array(&answer, RTE_TEL_STRING_VAL);
-  const std::lock_guard lock(roster().mutex);
-  for (const Roster::Entry& entry : roster().entries) {
+  const std::lock_guard lock(node_list().mutex);
+  for (const NodeList::Entry& entry : node_list().entries) {
     rte_tel_data_add_array_string(&answer, entry.name.c_str());
   }
   return true;
@@ -175,14 +175,14 @@ TelemetryEntry::TelemetryEntry(std::string node_name, Snapshot snapshot) {
   // DPDK has no way to take a command back.
   static std::once_flag registered;
   std::call_once(registered, register_commands);
-  const std::lock_guard lock(roster().mutex);
-  roster().entries.push_back(
+  const std::lock_guard lock(node_list().mutex);
+  node_list().entries.push_back(
       {this, std::move(node_name), std::make_shared<const Snapshot>(std::move(snapshot))});
 }
 
 TelemetryEntry::~TelemetryEntry() {
-  const std::lock_guard lock(roster().mutex);
-  std::erase_if(roster().entries, [this](const auto& entry) { return entry.owner == this; });
+  const std::lock_guard lock(node_list().mutex);
+  std::erase_if(node_list().entries, [this](const auto& entry) { return entry.owner == this; });
 }
 
 }  // namespace railyard

@@ -14,7 +14,7 @@
 namespace railyard {
 namespace {
 
-// After the deadline, for fences and last words.
+// A worker gets this long after the deadline to fence its lanes and tell its peers.
 constexpr auto time_to_stop = std::chrono::seconds(2);
 // A worker that has not read its mail by then, nor by the deadline, is not being polled.
 constexpr auto time_to_notice = std::chrono::milliseconds(500);
@@ -75,7 +75,7 @@ Status NodeCore::assemble(bool lcores_from_eal) {
     return slow_path.error();
   }
   slow_path_ = std::move(*slow_path);
-  link_ = slow_path_->link();
+  proxy_ = slow_path_->proxy();
   address_ = slow_path_->address();
   paths_ = Access::share<PathCache>(slow_path_->path_cache().directory());
 
@@ -83,8 +83,8 @@ Status NodeCore::assemble(bool lcores_from_eal) {
   if (!keys) {
     return keys.error();
   }
-  const auto await = [link = link_](std::unique_ptr<Revocation> revocation) {
-    link->post([revocation = std::move(revocation)](SlowPath& slow) mutable {
+  const auto await = [proxy = proxy_](std::unique_ptr<Revocation> revocation) {
+    proxy->post([revocation = std::move(revocation)](SlowPath& slow) mutable {
       slow.revoker().add(std::move(revocation));
     });
   };
@@ -96,14 +96,14 @@ Status NodeCore::assemble(bool lcores_from_eal) {
   std::vector<std::weak_ptr<SessionHost>> hosts;
   for (Lcore& lcore : lcores) {
     auto host = SessionHost::create(
-        {static_cast<unsigned>(workers_.size()), settings_.session, memory_, link_},
+        {static_cast<unsigned>(workers_.size()), settings_.session, memory_, proxy_},
         lcore.numa_node);
     if (!host) {
       return host.error();
     }
     hosts.push_back(*host);
     workers_.push_back(
-        std::make_shared<WorkerCore>(*host, std::move(lcore), settings_.idle, link_));
+        std::make_shared<WorkerCore>(*host, std::move(lcore), settings_.idle, proxy_));
     handles_.push_back(Access::share<Worker>(workers_.back()));
   }
   memory->on_region_lost = [hosts = std::move(hosts)] {
@@ -184,7 +184,7 @@ Status NodeCore::shutdown(Deadline deadline) {
   if (!slow_path_) {
     return {};
   }
-  link_->post([](SlowPath& slow) { slow.switchboard().refuse_new_sessions(); });
+  proxy_->post([](SlowPath& slow) { slow.connections().refuse_new_sessions(); });
   stop_workers(deadline);
   threads_.clear();
   slow_path_.reset();

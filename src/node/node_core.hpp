@@ -19,7 +19,7 @@ class NodeCore : Immovable {
   [[nodiscard]] std::uint64_t incarnation() const { return incarnation_; }
   [[nodiscard]] const std::vector<std::shared_ptr<WorkerCore>>& workers() const { return workers_; }
   [[nodiscard]] const std::shared_ptr<const MemoryDomain>& memory() const { return memory_; }
-  [[nodiscard]] SlowPathLink& link() const { return *link_; }
+  [[nodiscard]] SlowPathProxy& proxy() const { return *proxy_; }
   [[nodiscard]] const PathCache& paths() const { return *paths_; }
   [[nodiscard]] const Worker& handle(unsigned index) const { return handles_.at(index); }
   /// Whether the caller is inside one of the library's callbacks, where it must not wait.
@@ -31,7 +31,7 @@ class NodeCore : Immovable {
   Status shutdown(Deadline deadline);
 
   [[nodiscard]] Result<ClusterKeys> read_keys() const;
-  /// On the slow path, which alone reads them.
+  /// Must run on the slow path, which alone reads the keys.
   void use_keys(const ClusterKeys& keys) { settings_.discovery.keys = keys; }
 
  private:
@@ -43,7 +43,7 @@ class NodeCore : Immovable {
   std::uint64_t incarnation_;
   std::string address_;
   std::shared_ptr<const MemoryDomain> memory_;
-  std::shared_ptr<SlowPathLink> link_;
+  std::shared_ptr<SlowPathProxy> proxy_;
   std::optional<PathCache> paths_;
   std::vector<std::shared_ptr<WorkerCore>> workers_;
   std::vector<Worker> handles_;  ///< of `workers_`, so that giving one out allocates nothing

@@ -74,8 +74,8 @@ Result<std::unique_ptr<SlowPath>> SlowPath::create(const Settings& settings,
       ControlSocket::open(*self->loop_, settings.name,
                           {[&slow = *self] { return to_json(slow.status()); },
                            [&slow = *self] { return slow.config().to_yaml(); },
-                           [&slow = *self](const RailChange& change, RailKeeper::Done on_done) {
-                             slow.rail_keeper_.apply(change, std::move(on_done));
+                           [&slow = *self](const RailChange& change, RailManager::Done on_done) {
+                             slow.rail_manager_.apply(change, std::move(on_done));
                            },
                            [&slow = *self](const PathCacheRequest& request) {
                              return slow.path_cache_.control(request);
@@ -108,7 +108,7 @@ Status SlowPath::open_metrics() {
 
 Status SlowPath::open_rails() {
   Status status = rails_.open();
-  link_->table().set_homes(rails_.efa_homes());
+  proxy_->table().set_efa_prefixes(rails_.efa_prefixes());
   for (const auto& [id, rail] : rails_.all()) {
     const auto registrar = rail.driver->registrar();
     status = status && registrar ? registry_->add_rail(id, {registrar, rail.position.gpu_distances})
@@ -122,7 +122,7 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, unsigned
     : settings_(settings),
       incarnation_(incarnation),
       loop_(std::move(loop)),
-      link_(std::make_shared<SlowPathLink>(*this, loop_->inbox())),
+      proxy_(std::make_shared<SlowPathProxy>(*this, loop_->inbox())),
       address_(advertised_address(settings, SocketAddress::local_of(listener))),
       port_(SocketAddress::local_of(listener).port()),
       registry_(std::make_shared<Registry>(settings.gpu_memory, gpu_addresses(topology))),
@@ -132,7 +132,7 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, unsigned
               .discovery_address = SocketAddress::local_of(listener),
               .connect_timeout = settings.discovery.connect_timeout,
               .admit = [this](pmd::Rail& rail,
-                              Bytes ticket) { return switchboard_.admit(rail, ticket); },
+                              Bytes ticket) { return connections_.admit(rail, ticket); },
               .on_stream =
                   [this](Fd socket, std::string origin) {
                     discovery_.accept_stream(std::move(socket), std::move(origin));
@@ -146,21 +146,21 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, unsigned
               .path_records = path_cache_.directory().get(),
               .workers = workers},
              [this] {
-               link_->table().set_homes(rails_.efa_homes());
-               discovery_.announce_card();
-               switchboard_.on_rails_changed();
+               proxy_->table().set_efa_prefixes(rails_.efa_prefixes());
+               discovery_.announce_node_info();
+               connections_.on_rails_changed();
              }),
-      discovery_(*loop_, settings.discovery, link_->table(), std::move(listener),
-                 {[this](const pmd::Route& route) { return card(route); },
+      discovery_(*loop_, settings.discovery, proxy_->table(), std::move(listener),
+                 {[this](const pmd::Route& route) { return node_info(route); },
                   [this](Peer& peer, ControlType type, std::uint32_t session) {
-                    switchboard_.on_signal(peer, type, session);
+                    connections_.on_signal(peer, type, session);
                   },
-                  [this](Peer& peer, const Error& reason) { switchboard_.on_lost(peer, reason); },
+                  [this](Peer& peer, const Error& reason) { connections_.on_lost(peer, reason); },
                   [this](std::string_view magic, Fd socket) {
                     return rails_.adopt(magic, std::move(socket));
                   },
-                  [this](Peer& peer) { switchboard_.on_card(peer); },
-                  [this](Peer& peer) { switchboard_.on_silence(peer); },
+                  [this](Peer& peer) { connections_.on_node_info(peer); },
+                  [this](Peer& peer) { connections_.on_silence(peer); },
                   [this](const Nid& peer, Function<void(Result<Fd>)> on_done) {
                     return rails_.open_stream(peer, std::move(on_done));
                   },
@@ -169,8 +169,8 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, unsigned
                       rail.driver->on_note(key_of(peer), note);
                     }
                   }}),
-      switchboard_({*loop_, settings, rails_, discovery_, link_->table(), workers_}),
-      rail_keeper_({*loop_, settings, rails_, switchboard_, registry_}),
+      connections_({*loop_, settings, rails_, discovery_, proxy_->table(), workers_}),
+      rail_manager_({*loop_, settings, rails_, connections_, registry_}),
       revoker_(*loop_, settings.session.fence_timeout) {}
 
 Status SlowPath::start(std::vector<std::shared_ptr<WorkerCore>> workers, const CpuSet& cpus) {
@@ -187,33 +187,33 @@ Status SlowPath::start(std::vector<std::shared_ptr<WorkerCore>> workers, const C
     return thread.error();
   }
   thread_ = std::move(*thread);
-  telemetry_.emplace(settings_.name, [link = link_] {
-    return link->ask<NodeStatus>([](SlowPath& slow) { return slow.status(); });
+  telemetry_.emplace(settings_.name, [proxy = proxy_] {
+    return proxy->ask<NodeStatus>([](SlowPath& slow) { return slow.status(); });
   });
   return {};
 }
 
 SlowPath::~SlowPath() {
   if (thread_.joinable()) {
-    link_->post([](SlowPath& self) { self.stopping_ = true; });
+    proxy_->post([](SlowPath& self) { self.stopping_ = true; });
     thread_.join();
   }
-  link_->table().close();
+  proxy_->table().close();
   loop_->inbox()->close();
 }
 
-NodeCard SlowPath::card(const pmd::Route& route) {
-  NodeCard card{.incarnation = incarnation_,
-                .versions = settings_.discovery.versions,
-                .workers = static_cast<std::uint16_t>(workers_.size()),
-                .checksums = settings_.checksums,
-                .max_message_size = settings_.session.max_message_size,
-                .name = settings_.name,
-                .address = address_};
+NodeInfo SlowPath::node_info(const pmd::Route& route) {
+  NodeInfo node_info{.incarnation = incarnation_,
+                     .versions = settings_.discovery.versions,
+                     .workers = static_cast<std::uint16_t>(workers_.size()),
+                     .checksums = settings_.checksums,
+                     .max_message_size = settings_.session.max_message_size,
+                     .name = settings_.name,
+                     .address = address_};
   for (const LocalRail* const rail : rails_.visible(route)) {
-    card.rails.push_back(rail->describe());
+    node_info.rails.push_back(rail->describe());
   }
-  return card;
+  return node_info;
 }
 
 Config SlowPath::config() {
@@ -232,11 +232,11 @@ NodeStatus SlowPath::status() {
                     .peers = {},
                     .workers = {}};
   for (const auto& [id, rail] : rails_.all()) {
-    status.rails.push_back(RailSet::status_of(rail, switchboard_.health_of(rail)));
+    status.rails.push_back(RailSet::status_of(rail, connections_.health_of(rail)));
   }
   for (const auto& [key, peer] : discovery_.peers()) {
     if (peer->established()) {
-      status.peers.push_back(switchboard_.status_of(*peer));
+      status.peers.push_back(connections_.status_of(*peer));
     }
   }
   std::ranges::sort(status.peers, {}, &NodeStatus::Peer::address);
@@ -246,7 +246,7 @@ NodeStatus SlowPath::status() {
   for (const auto& use : registry_->gpus_in_use()) {
     status.gpus.push_back(status_of(*use, rails_));
   }
-  status.lanes = switchboard_.status_of_lanes();
+  status.lanes = connections_.status_of_lanes();
   status.metrics = metrics_ ? metrics_->address().to_string() : "";
   status.uptime_ns = static_cast<std::uint64_t>((Clock::now() - started_).count());
   return status;

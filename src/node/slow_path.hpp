@@ -2,18 +2,18 @@
 
 #include <thread>
 
-#include "connect/rail_keeper.hpp"
+#include "connect/rail_manager.hpp"
 #include "memory/revoker.hpp"
 #include "monitor/control_socket.hpp"
 #include "monitor/metrics_endpoint.hpp"
 #include "monitor/telemetry.hpp"
-#include "node/slow_path_link.hpp"
+#include "node/slow_path_proxy.hpp"
 #include "path_cache/cache.hpp"
 
 namespace railyard {
 
 /// The one thread for everything slow, and all that it owns. It is put together on the thread that
-/// starts the node; after `start`, only tasks from its link may touch it.
+/// starts the node. After `start`, only tasks from its proxy may touch it.
 class SlowPath : Immovable {
  public:
   static Result<std::unique_ptr<SlowPath>> create(const Settings& settings,
@@ -22,29 +22,29 @@ class SlowPath : Immovable {
            std::unique_ptr<EventLoop> loop, Fd listener);
   ~SlowPath();
 
-  [[nodiscard]] const std::shared_ptr<SlowPathLink>& link() const { return link_; }
+  [[nodiscard]] const std::shared_ptr<SlowPathProxy>& proxy() const { return proxy_; }
   [[nodiscard]] const std::string& address() const { return address_; }
   Status start(std::vector<std::shared_ptr<WorkerCore>> workers, const CpuSet& cpus);
   [[nodiscard]] std::thread::id thread_id() const { return thread_.get_id(); }
 
   [[nodiscard]] const std::shared_ptr<Registry>& registry() const { return registry_; }
-  RailKeeper& rail_keeper() { return rail_keeper_; }
+  RailManager& rail_manager() { return rail_manager_; }
   Discovery& discovery() { return discovery_; }
-  Switchboard& switchboard() { return switchboard_; }
+  ConnectionManager& connections() { return connections_; }
   Revoker& revoker() { return revoker_; }
   path_cache::Cache& path_cache() { return path_cache_; }
   NodeStatus status();
   Config config();
 
  private:
-  NodeCard card(const pmd::Route& route);
+  NodeInfo node_info(const pmd::Route& route);
   Status open_rails();
   Status open_metrics();
 
   const Settings& settings_;
   std::uint64_t incarnation_;
   std::unique_ptr<EventLoop> loop_;
-  std::shared_ptr<SlowPathLink> link_;
+  std::shared_ptr<SlowPathProxy> proxy_;
   std::string address_;
   std::uint16_t port_;
   std::vector<std::shared_ptr<WorkerCore>> workers_;
@@ -52,8 +52,8 @@ class SlowPath : Immovable {
   path_cache::Cache path_cache_;
   RailSet rails_;
   Discovery discovery_;
-  Switchboard switchboard_;
-  RailKeeper rail_keeper_;
+  ConnectionManager connections_;
+  RailManager rail_manager_;
   Revoker revoker_;
   std::unique_ptr<ControlSocket> control_socket_;
   std::unique_ptr<MetricsEndpoint> metrics_;

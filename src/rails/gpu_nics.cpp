@@ -70,7 +70,7 @@ NicPool nearest_nics(const Machine& machine, PartId gpu) {
   return pool;
 }
 
-/// Small pools first: they lie within the large ones, whose GPUs have more choice.
+/// Returns small pools first, since they lie within the large ones, whose GPUs have more choice.
 std::vector<NicPool> find_pools(const Machine& machine) {
   std::map<std::tuple<std::size_t, Route, std::vector<PartId>>, NicPool> by_order;
   for (std::size_t gpu = 0; gpu < machine.gpus.size(); ++gpu) {
@@ -88,9 +88,9 @@ std::vector<NicPool> find_pools(const Machine& machine) {
   return pools;
 }
 
-class NicDealer {
+class NicAssigner {
  public:
-  explicit NicDealer(const Machine& machine)
+  explicit NicAssigner(const Machine& machine)
       : machine_(machine), users_(machine.parts.size()), nics_of_(machine.gpus.size()) {}
 
   std::vector<std::vector<PartId>> deal() && {
@@ -110,8 +110,8 @@ class NicDealer {
   }
 
  private:
-  /// Each model on its own, so that no GPU gets only the slow ones, and in runs of addresses, so
-  /// that the ports of a card stay together.
+  /// Divides NICs among GPUs. Each model is divided on its own, so that no GPU gets only the slow
+  /// ones, and in runs of addresses, so that the ports of a card stay together.
   void divide(const std::vector<PartId>& nics, const std::vector<std::size_t>& gpus) {
     std::map<PciType, std::vector<PartId>> models;
     for (const PartId nic : nics) {
@@ -129,7 +129,7 @@ class NicDealer {
     }
   }
 
-  /// One NIC each, the least used first. Neighbours share.
+  /// Gives each of the pool's GPUs one NIC, the least used first. Neighbouring GPUs share.
   void share(const NicPool& pool) {
     std::vector<PartId> taken(pool.gpus.size());
     for (PartId& nic : taken) {
@@ -150,7 +150,7 @@ class NicDealer {
 }  // namespace
 
 std::vector<std::vector<PartId>> assign_nics(const Machine& machine) {
-  return NicDealer(machine).deal();
+  return NicAssigner(machine).deal();
 }
 
 }  // namespace topo

@@ -21,7 +21,7 @@ struct GpuNics {
   std::vector<Choice> choices;
 };
 
-/// `GPU=NIC+NIC,GPU=NIC`.
+/// Reads `GPU=NIC+NIC,GPU=NIC`.
 Result<GpuNics> parse_gpu_nics(std::string_view text);
 
 namespace topo {

@@ -13,13 +13,13 @@ constexpr unsigned cost_of_failure = 400;
 constexpr unsigned cost_of_failed_probe = 100;
 constexpr unsigned gain_of_answer = 50;
 constexpr unsigned degraded_below = 700;
-// To fail again within this of coming back is to flap.
+// A path flaps if it fails again within this time of coming back.
 constexpr Duration steady_after = 1s;
 constexpr unsigned most_halvings = 4;
 
 constexpr Duration least_probe_wait = 10ms;
 constexpr Duration most_probe_wait = 500ms;
-// For what has never worked, such as a peer's docker0.
+// After this long, a path that has never worked, such as to a peer's docker0, is probed rarely.
 constexpr Duration hopeless_after = 1min;
 constexpr Duration hopeless_probe_wait = 30s;
 

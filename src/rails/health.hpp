@@ -14,12 +14,12 @@ class Health {
   static constexpr Duration probe_interval = std::chrono::milliseconds(25);
 
   [[nodiscard]] unsigned score() const { return score_; }
-  /// It has not answered since it last failed.
+  /// Whether it has not answered since it last failed.
   [[nodiscard]] bool broken() const { return broken_; }
-  /// It has failed so often that it stays the last resort until its score is full.
+  /// Whether it has failed so often that it stays the last resort until its score is full.
   [[nodiscard]] bool damped() const { return flaps_ >= flaps_before_damping && degraded_; }
   [[nodiscard]] bool failed() const { return broken_ || damped(); }
-  /// From when the score falls below 700 until it is full again.
+  /// True from when the score falls below 700 until it is full again.
   [[nodiscard]] bool degraded() const { return degraded_; }
 
   /// Further failures before an answer are the same outage, and cost less.
@@ -27,7 +27,7 @@ class Health {
   void on_answer(Deadline now);
   void force(unsigned score);
 
-  /// While it is broken: how long to wait after a probe that is made now.
+  /// How long to wait after a probe that is made now, while it is broken.
   [[nodiscard]] Duration next_wait(Deadline now, std::uint64_t random);
 
  private:

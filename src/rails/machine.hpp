@@ -22,7 +22,7 @@ struct PciAddress {
   unsigned device = 0;
   unsigned function = 0;
 
-  /// `0000:53:00.0`, or `53:00.0` for domain 0.
+  /// Reads `0000:53:00.0`, or `53:00.0` for domain 0.
   static std::optional<PciAddress> parse(std::string_view text);
   [[nodiscard]] std::string to_string() const;
   auto operator<=>(const PciAddress&) const = default;
@@ -34,14 +34,14 @@ struct PciType {
   unsigned vendor = 0;
   unsigned device = 0;
 
-  /// Not so a management controller's display, integrated graphics or an NVSwitch.
+  /// A management controller's display, integrated graphics and an NVSwitch do not count.
   [[nodiscard]] bool is_gpu(const PciAddress& address) const;
   [[nodiscard]] bool is_nic() const;
   [[nodiscard]] bool is_rdma_hardware() const;
   auto operator<=>(const PciType&) const = default;
 };
 
-/// From the most to the least wanted for a GPU.
+/// The kinds of NIC, from the most to the least wanted for a GPU.
 enum class NicKind : std::uint8_t { rdma, rdma_without_driver, plain };
 
 struct Part {
@@ -72,7 +72,7 @@ struct Part {
   [[nodiscard]] NicKind nic_kind() const;
 };
 
-/// The scale of the firmware's table.
+/// Distances are on the scale of the firmware's table.
 inline constexpr unsigned local_numa_distance = 10;
 inline constexpr unsigned remote_numa_distance = 20;
 
@@ -81,7 +81,7 @@ struct Route {
   enum class Through : std::uint8_t { pci_switch, host_bridge, numa_node, package, machine };
 
   Through through = Through::machine;
-  /// Bridges up to the common switch; beyond a NUMA node, the NUMA distance.
+  /// The number of bridges up to the common switch or, beyond a NUMA node, the NUMA distance.
   unsigned length = 0;
 
   auto operator<=>(const Route&) const = default;
@@ -93,13 +93,13 @@ struct Machine {
   std::vector<PartId> numa_nodes;  ///< by number
   std::vector<PartId> gpus;        ///< by PCI address
   std::vector<PartId> nics;        ///< by PCI address
-  /// By the numbers of two nodes. Empty if the firmware gave none.
+  /// The distances, by the numbers of two NUMA nodes. Empty if the firmware gave none.
   std::map<int, std::map<int, unsigned>> numa_distances;
 
   /// Fills in the lists, and each part's NUMA node, once `parts` is complete.
   void index();
 
-  /// By the name of an interface or an RDMA device, or by PCI address.
+  /// Finds a NIC by the name of an interface or an RDMA device, or by its PCI address.
   [[nodiscard]] std::optional<PartId> find_nic(std::string_view name) const;
   [[nodiscard]] unsigned numa_distance(int from, int to) const;
   [[nodiscard]] Route route(PartId gpu, PartId nic) const;

@@ -31,7 +31,7 @@ class Attributes {
  public:
   explicit Attributes(const XML_Char** pairs) : pairs_(pairs) {}
 
-  /// Empty if absent.
+  /// An attribute that is absent is empty.
   std::string_view operator[](std::string_view name) const {
     for (const XML_Char** pair = pairs_; *pair != nullptr; pair += 2) {
       if (name == pair[0]) {
@@ -45,7 +45,7 @@ class Attributes {
   const XML_Char** pairs_;
 };
 
-/// From `0302 [10de:2330] [10de:16c1] a1`.
+/// Reads a type such as `0302 [10de:2330] [10de:16c1] a1`.
 std::optional<PciType> parse_pci_type(std::string_view text) {
   std::istringstream fields{std::string(text)};
   PciType type;
@@ -55,7 +55,7 @@ std::optional<PciType> parse_pci_type(std::string_view text) {
   return fields && bracket == '[' && colon == ':' ? std::optional(type) : std::nullopt;
 }
 
-/// From `0x0000ff0f` to `0-3,8-15`.
+/// Turns a mask such as `0x0000ff0f` into the list `0-3,8-15`.
 std::optional<std::string> parse_cpu_mask(std::string_view mask) {
   // hwloc asserts that no word is missing at either end.
   if (!mask.starts_with("0x") || mask.ends_with(',') || mask.size() > 4 * kib) {
@@ -210,7 +210,7 @@ class XmlReader {
     return Part{.kind = Part::Kind::group};
   }
 
-  /// From `0000:[44-54]` to `0000:44:00.0`.
+  /// Turns a range of buses such as `0000:[44-54]` into the address `0000:44:00.0`.
   static std::string first_address(std::string_view buses) {
     std::string address(buses.substr(0, buses.find('-')));
     std::erase(address, '[');
@@ -250,7 +250,7 @@ class XmlReader {
     return device;
   }
 
-  /// Names the PCI device above it, or else is a NIC of its own.
+  /// An OS device gives its name to the PCI device above it, or else is a NIC of its own.
   static std::optional<Part> read_os_device(const Attributes& attributes, Part& above) {
     const std::uint64_t type = parse_number(attributes["osdev_type"], 0, UINT32_MAX).value_or(0);
     // hwloc 3 made flags of the enumeration, and those of networks lie above its last value.

@@ -10,20 +10,21 @@ namespace railyard {
 namespace {
 
 /// What the lanes chosen so far serve.
-class Cover {
+class Coverage {
  public:
   void add(const Candidate& pair) {
     ++local_[pair.rails.local];
     ++remote_[pair.rails.remote];
-    corners_.insert(corner_of(pair));
+    classes_.insert(class_of(pair));
   }
   [[nodiscard]] bool has(NetType type) const {
-    return std::ranges::any_of(
-        corners_, [type](const Corner& corner) { return std::get<NetType>(corner) == type; });
+    return std::ranges::any_of(classes_, [type](const PairClass& pair_class) {
+      return std::get<NetType>(pair_class) == type;
+    });
   }
   [[nodiscard]] bool lacks(const Candidate& pair) const {
     return !local_.contains(pair.rails.local) || !remote_.contains(pair.rails.remote) ||
-           !corners_.contains(corner_of(pair));
+           !classes_.contains(class_of(pair));
   }
   [[nodiscard]] unsigned load(const Candidate& pair) const {
     return count(local_, pair.rails.local) + count(remote_, pair.rails.remote);
@@ -31,9 +32,9 @@ class Cover {
 
  private:
   using Counts = std::map<std::uint16_t, unsigned>;
-  using Corner = std::tuple<NetType, int, int>;
+  using PairClass = std::tuple<NetType, int, int>;
 
-  static Corner corner_of(const Candidate& pair) {
+  static PairClass class_of(const Candidate& pair) {
     return {pair.standing.type, pair.standing.local.numa_node, pair.standing.peer_numa_node};
   }
   static unsigned count(const Counts& counts, std::uint16_t rail) {
@@ -43,22 +44,22 @@ class Cover {
 
   Counts local_;
   Counts remote_;
-  std::set<Corner> corners_;
+  std::set<PairClass> classes_;
 };
 
 enum class Failures : bool { ignored, heeded };
 
 /// Turns redundant pairs into lanes, nearest and least loaded first, while any adds something.
-void extend_cover(Cover& cover, std::span<const Candidate> candidates, std::span<Use> uses,
-                  Failures failures) {
+void extend_coverage(Coverage& coverage, std::span<const Candidate> candidates, std::span<Use> uses,
+                     Failures failures) {
   using Order = std::tuple<unsigned, unsigned, unsigned, std::size_t>;
   const auto order_of = [&](std::size_t index) {
     const Candidate& pair = candidates[index];
-    return Order(pair.distance, pair.standing.priority, cover.load(pair), index);
+    return Order(pair.distance, pair.standing.priority, coverage.load(pair), index);
   };
   std::priority_queue<Order, std::vector<Order>, std::greater<>> queue;
   for (std::size_t index = 0; index < candidates.size(); ++index) {
-    if (uses[index] == Use::redundant && cover.lacks(candidates[index])) {
+    if (uses[index] == Use::redundant && coverage.lacks(candidates[index])) {
       queue.push(order_of(index));
     }
   }
@@ -67,7 +68,7 @@ void extend_cover(Cover& cover, std::span<const Candidate> candidates, std::span
     const Order known = queue.top();
     queue.pop();
     const std::size_t index = std::get<std::size_t>(known);
-    if (!cover.lacks(candidates[index])) {
+    if (!coverage.lacks(candidates[index])) {
       continue;
     }
     if (const Order now = order_of(index); now != known) {
@@ -76,7 +77,7 @@ void extend_cover(Cover& cover, std::span<const Candidate> candidates, std::span
     }
     uses[index] = Use::lane;
     if (failures == Failures::ignored || !candidates[index].standing.failed) {
-      cover.add(candidates[index]);
+      coverage.add(candidates[index]);
     }
   }
 }
@@ -98,17 +99,17 @@ void join_gpus(const Gpus& gpus, std::span<const Candidate> candidates, std::spa
       nearest.push_back(index);
     }
   }
-  Cover cover;
+  Coverage coverage;
   std::vector<Candidate> pairs;
   std::vector<Use> their_uses;
   for (const std::size_t index : nearest) {
     pairs.push_back(candidates[index]);
     their_uses.push_back(uses[index]);
     if (uses[index] == Use::lane) {
-      cover.add(candidates[index]);
+      coverage.add(candidates[index]);
     }
   }
-  extend_cover(cover, pairs, their_uses, Failures::ignored);
+  extend_coverage(coverage, pairs, their_uses, Failures::ignored);
   for (std::size_t place = 0; place < nearest.size(); ++place) {
     uses[nearest[place]] = their_uses[place];
   }
@@ -145,20 +146,21 @@ std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<con
     return uses;
   }
 
-  // First as if all worked, so that a failure does not shuffle the partners of the others.
+  // The first pass plans as if all pairs worked, so that a failure does not shuffle the partners of
+  // the others.
   std::vector<Use> uses = mark_detours(candidates);
-  Cover ideal;
-  extend_cover(ideal, candidates, uses, Failures::ignored);
+  Coverage ideal;
+  extend_coverage(ideal, candidates, uses, Failures::ignored);
   for (const Gpus& ends : gpus) {
     join_gpus(ends, candidates, uses, Failures::ignored);
   }
-  Cover working;
+  Coverage working;
   for (std::size_t index = 0; index < candidates.size(); ++index) {
     if (uses[index] == Use::lane && !candidates[index].standing.failed) {
       working.add(candidates[index]);
     }
   }
-  extend_cover(working, candidates, uses, Failures::heeded);
+  extend_coverage(working, candidates, uses, Failures::heeded);
 
   // Detours are for when a driver has nothing else left.
   for (std::size_t index = 0; index < candidates.size(); ++index) {
@@ -166,7 +168,7 @@ std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<con
       uses[index] = Use::redundant;
     }
   }
-  extend_cover(working, candidates, uses, Failures::heeded);
+  extend_coverage(working, candidates, uses, Failures::heeded);
   for (const Gpus& ends : gpus) {
     join_gpus(ends, candidates, uses, Failures::heeded);
   }

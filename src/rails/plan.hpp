@@ -31,9 +31,9 @@ enum class Use : std::uint8_t {
   not_needed  ///< the best pair is shared memory, which fails only with the peer
 };
 
-/// One for each candidate. Every rail of either side gets a lane with its nearest working partner,
-/// and so does every combination of NUMA nodes, and of the `gpus` that the session uses. A pair
-/// that fails stays in the plan, and takes no working pair out of it.
+/// Decides each candidate's use. Every rail of either side gets a lane with its nearest working
+/// partner, and so does every combination of NUMA nodes, and of the `gpus` that the session uses. A
+/// pair that fails stays in the plan, and takes no working pair out of it.
 std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<const Gpus> gpus = {});
 
 }  // namespace railyard

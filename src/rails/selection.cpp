@@ -20,7 +20,8 @@ unsigned distance_to(std::optional<unsigned> gpu, const std::vector<unsigned>& d
 Merit merit_of(const Standing& pair, const Placement& buffers) {
   const bool peer_known =
       pair.peer_numa_node != unknown_numa_node && buffers.peer_numa_node != unknown_numa_node;
-  // Counted from the NIC's own node. One on no node is as near as any, or it would never be used.
+  // The distance counts from the NIC's own node. A NIC on no node is as near as any, or it would
+  // never be used.
   const std::vector<unsigned>& distances = pair.local.numa_distances;
   const unsigned nearest = distance_at(distances, pair.local.numa_node, 0);
   return {

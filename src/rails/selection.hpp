@@ -40,8 +40,8 @@ struct Placement {
   bool operator==(const Placement&) const = default;
 };
 
-/// Less is better, and each field only breaks the ties of those before it. The worker breaks what
-/// ties are left: by each lane's backlog, and then in turn.
+/// How good a lane is for a transfer. Less is better, and each field only breaks the ties of those
+/// before it. The worker breaks what ties are left by each lane's backlog, and then in turn.
 struct Merit {
   bool failed = false;
   unsigned priority = 0;

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t max_stacked_devices = 256;
 
-/// Empty if hwloc fails.
+/// Returns the machine as hwloc's XML, or nothing if hwloc fails.
 std::string export_this_machine() {
   // hwloc uses libudev, whose globals are not safe to share between threads.
   static std::mutex one_at_a_time;
@@ -51,7 +51,8 @@ std::string export_this_machine() {
   return std::unique_ptr<char, decltype(release)>(buffer, release).get();
 }
 
-/// The last in the device's path: virtio and USB put levels of their own below it.
+/// Finds the last PCI function in the device's path, since virtio and USB put levels of their own
+/// below it.
 std::optional<PciAddress> pci_function_above(const fs::path& device) {
   std::error_code absent;
   std::optional<PciAddress> last;
@@ -82,7 +83,8 @@ std::vector<std::string> interfaces_below(const fs::path& device) {
 }  // namespace
 
 Machine read_this_machine() {
-  // By way of XML, so that a machine and its exported file cannot give different answers.
+  // Even this machine is read by way of XML, so that it and its exported file cannot give different
+  // answers.
   auto machine = parse_machine_xml(export_this_machine());
   if (machine) {
     return std::move(*machine);

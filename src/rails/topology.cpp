@@ -78,7 +78,7 @@ Position Topology::locate(std::string_view device) const {
   const auto aliases = aliases_of(device);
   const auto nics = find_nics(aliases);
   if (settings_.file.empty() && nics.size() < aliases.size()) {
-    // It was plugged in after the load. GPUs keep their indexes only if none came or went.
+    // The device was plugged in after the load. GPUs keep their indexes only if none came or went.
     const auto now = load(settings_);
     if (now && now->machine_.gpus.size() == machine_.gpus.size()) {
       return now->position_of(now->find_nics(aliases));

@@ -25,8 +25,8 @@ class Topology {
   /// Fails only for a bad `file` or `gpu_nics`.
   static Result<Topology> load(const TopologySettings& settings);
 
-  /// Of an interface, or an RDMA device with an optional `:PORT`. Anything else has an unknown
-  /// position. Reads sysfs, unless the topology is from a file.
+  /// Finds the position of an interface, or of an RDMA device with an optional `:PORT`. That of
+  /// anything else is unknown. It reads sysfs, unless the topology is from a file.
   [[nodiscard]] Position locate(std::string_view device) const;
 
   [[nodiscard]] const topo::Machine& machine() const { return machine_; }
@@ -50,8 +50,8 @@ class Topology {
   std::vector<std::vector<topo::PartId>> nics_of_;
 };
 
-/// Of the page at `address`; unknown if it is not in memory yet. One system call, which leaves the
-/// page as it is.
+/// The NUMA node of the page at `address`, which is unknown if the page is not in memory yet. It
+/// makes one system call, which leaves the page as it is.
 int numa_node_of(const void* address);
 
 }  // namespace railyard

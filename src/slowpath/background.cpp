@@ -18,7 +18,7 @@ struct Background {
   std::deque<Function<void()>> tasks;
 };
 
-// Never destroyed: a look-up may still be waiting when the process exits.
+// This is never destroyed, since a look-up may still be waiting when the process exits.
 Background& background() {
   static auto* const instance = new Background;
   return *instance;

@@ -4,8 +4,8 @@
 
 namespace railyard {
 
-/// For work that may sleep in the kernel for long: name look-ups and registration. Nothing waits
-/// for it, so the task must own whatever it uses.
+/// Runs work that may sleep in the kernel for long, such as a name look-up or a registration.
+/// Nothing waits for the task, so it must own whatever it uses.
 void run_in_background(Function<void()> task);
 
 }  // namespace railyard

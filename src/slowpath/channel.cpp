@@ -19,7 +19,7 @@ void drop_front(Buffer& buffer, std::size_t size) {
   if (size == 0) {
     return;
   }
-  // A new buffer, so that an idle channel holds no memory.
+  // The rest moves to a new buffer, so that an idle channel holds no memory.
   buffer = Buffer(buffer.begin() + static_cast<std::ptrdiff_t>(size), buffer.end());
 }
 
@@ -79,7 +79,7 @@ void Channel::abort() {
 }
 
 void Channel::on_ready(std::uint32_t events) {
-  // Reading first: a refusal often comes just before the peer closes.
+  // Reading comes first, since a refusal often arrives just before the peer closes.
   if ((events & (EPOLLIN | EPOLLERR | EPOLLHUP)) != 0) {
     read();
   }
@@ -143,7 +143,7 @@ void Channel::end_for_error(int number) {
 
 void Channel::end(const Error& reason) {
   output_.clear();
-  callbacks_.on_end(reason);  // first, so that it can choose to abort
+  callbacks_.on_end(reason);  // It runs before the close, so that it can choose to abort.
   close();
 }
 

@@ -19,7 +19,7 @@ class Channel : Immovable {
   Channel(EventLoop& loop, Fd socket, std::size_t longest_message, Callbacks callbacks);
   ~Channel() { close(); }
 
-  /// Bytes that go before the first message, with no length.
+  /// Sends bytes that go before the first message, with no length.
   void send_preamble(Bytes bytes);
   void send(Bytes message);
   void set_longest_message(std::size_t size) { longest_message_ = size; }

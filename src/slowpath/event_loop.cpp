@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 
 // One turn of the loop can count for no more than its planned wait and this much work.
 constexpr Duration longest_turn = 100ms;
-// With a timer pending, bounds how much of a stop can pass for waiting.
+// While a timer is pending, this bounds how much of a stop can pass for waiting.
 constexpr Duration longest_timed_wait = 250ms;
 
 }  // namespace
@@ -74,7 +74,7 @@ Subscription EventLoop::after(Duration wait, Function<void()> on_time) {
 }
 
 void EventLoop::remove(std::uint64_t id) {
-  // Extracted first: destroying the callback may end other subscriptions.
+  // The entry is extracted first, since destroying its callback may end other subscriptions.
   const auto node = entries_.extract(id);
   if (node.empty()) {
     return;

@@ -34,7 +34,7 @@ class EventLoop : Immovable {
     ~Subscription() { reset(); }
 
     void reset();
-    /// For a watch: waits for other events from now on.
+    /// Makes a watch wait for other events from now on.
     void change(std::uint32_t events);
 
    private:
@@ -49,14 +49,14 @@ class EventLoop : Immovable {
   EventLoop(Fd epoll, std::shared_ptr<Inbox> inbox);
   ~EventLoop();
 
-  /// Level-triggered. If the kernel refuses the watch, `on_ready` gets `EPOLLERR` once.
+  /// Watches a descriptor, level-triggered. If the kernel refuses, `on_ready` gets `EPOLLERR` once.
   [[nodiscard]] Subscription watch(int fd, std::uint32_t events,
                                    Function<void(std::uint32_t events)> on_ready);
-  /// Fires once.
+  /// Starts a timer that fires once.
   [[nodiscard]] Subscription after(Duration wait, Function<void()> on_time);
 
-  /// Stands still while the process is stopped or starved, so that such time counts against no
-  /// peer. Timers follow it.
+  /// The loop's clock, which timers follow. It stands still while the process is stopped or
+  /// starved, so that such time counts against no peer.
   [[nodiscard]] Deadline now() const { return now_; }
   [[nodiscard]] const std::shared_ptr<Inbox>& inbox() const { return inbox_; }
 
@@ -77,7 +77,7 @@ class EventLoop : Immovable {
 
   Fd epoll_;
   std::shared_ptr<Inbox> inbox_;
-  // Shared, so that a callback survives ending its own subscription.
+  // The entries are shared, so that a callback survives ending its own subscription.
   std::unordered_map<std::uint64_t, std::shared_ptr<Entry>> entries_;
   TimerQueue timers_;
   std::uint64_t last_id_ = 0;

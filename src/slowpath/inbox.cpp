@@ -17,7 +17,7 @@ constexpr int tasks_per_turn = 256;
 }  // namespace
 
 struct Inbox::Queue {
-  // The standard allocator, which the sanitizers can follow.
+  // The queue uses the standard allocator, which the sanitizers can follow.
   tbb::concurrent_queue<Function<void()>, std::allocator<Function<void()>>> tasks;
   std::atomic<bool> closed = false;
 };

@@ -17,11 +17,11 @@ class Inbox : Immovable {
   explicit Inbox(Fd signal);
   ~Inbox();
 
-  /// From any thread; tasks run in order. Once the inbox is closed a task is destroyed instead, so
-  /// let what it owns clean up by itself.
+  /// Any thread may post, and tasks run in order. Once the inbox is closed a task is destroyed
+  /// instead, so what it owns must clean up by itself.
   void post(Function<void()> task);
 
-  // For the loop.
+  // Only the loop calls these.
   [[nodiscard]] int fd() const { return signal_.get(); }
   void run();
   void close();

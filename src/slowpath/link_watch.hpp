@@ -15,7 +15,7 @@ class LinkWatch : Immovable, public std::enable_shared_from_this<LinkWatch> {
   /// Leaves the watch when destroyed.
   class Observer : public ListHook<> {
    public:
-    /// It may add and destroy observers.
+    /// The callee may add and destroy observers.
     virtual void on_links_changed() = 0;
 
    protected:
@@ -23,13 +23,13 @@ class LinkWatch : Immovable, public std::enable_shared_from_this<LinkWatch> {
     ~Observer() = default;
   };
 
-  /// The watch in `place`, up to date; a new one, if that has gone.
+  /// Returns the watch in `place`, brought up to date, or a new one if that has gone.
   static std::shared_ptr<LinkWatch> share(EventLoop& loop, std::weak_ptr<LinkWatch>& place);
   explicit LinkWatch(EventLoop& loop);
 
-  /// False where netlink is forbidden.
+  /// Whether it hears of changes, which it cannot where netlink is forbidden.
   [[nodiscard]] bool follows() const { return static_cast<bool>(socket_); }
-  /// Also those that are down.
+  /// All the interfaces, including those that are down.
   [[nodiscard]] const std::vector<Interface>& interfaces() const { return interfaces_; }
   void add(Observer& observer) { observers_.push_back(observer); }
 

@@ -13,7 +13,8 @@ constexpr auto nap = std::chrono::microseconds(500);
 Wait::Wait(const SessionHost* host) : host_(host) {}
 
 void Wait::finish() {
-  // All under the lock, since the waiter destroys this as soon as it can take it.
+  // Even the notification is under the lock, since the waiter destroys this as soon as it can take
+  // it.
   const std::lock_guard lock(mutex_);
   finished_ = true;
   changed_.notify_one();

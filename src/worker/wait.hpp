@@ -16,9 +16,9 @@ class Wait : Immovable {
   /// `host` is the worker on which the callback will run, if on any.
   explicit Wait(const SessionHost* host = nullptr);
 
-  /// From any thread.
+  /// Ends the wait. Any thread may call it.
   void finish();
-  /// False if `limit` came first.
+  /// Waits for `finish`, and returns false if `limit` comes first.
   bool until_finished(Deadline limit = no_deadline);
   /// One short step of waiting for something that gives no callback.
   void pause();

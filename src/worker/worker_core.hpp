@@ -13,13 +13,13 @@
 
 namespace railyard {
 
-class SlowPathLink;
+class SlowPathProxy;
 
 /// A `Worker`'s state: a session host, where it runs, and which thread runs it.
 class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
  public:
   WorkerCore(std::shared_ptr<SessionHost> host, Lcore lcore, IdlePolicy idle,
-             std::shared_ptr<SlowPathLink> slow_path)
+             std::shared_ptr<SlowPathProxy> slow_path)
       : host_(std::move(host)),
         idler_(idle),
         lcore_(std::move(lcore)),
@@ -29,7 +29,7 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
 
   [[nodiscard]] const std::shared_ptr<SessionHost>& host() const { return host_; }
   [[nodiscard]] const Lcore& lcore() const { return lcore_; }
-  [[nodiscard]] SlowPathLink& slow_path() const { return *slow_path_; }
+  [[nodiscard]] SlowPathProxy& slow_path() const { return *slow_path_; }
   [[nodiscard]] bool running() const { return state_ == State::running; }
   [[nodiscard]] bool stopped() const { return state_ == State::stopped; }
   /// Reserves an unused worker for a thread that will `attach` it.
@@ -92,7 +92,7 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   std::shared_ptr<SessionHost> host_;
   Idler idler_;
   Lcore lcore_;
-  std::shared_ptr<SlowPathLink> slow_path_;
+  std::shared_ptr<SlowPathProxy> slow_path_;
   std::atomic<State> state_ = State::unused;
   std::atomic<pid_t> thread_ = 0;  ///< that attached it last
   std::atomic<std::uint64_t> misuses_ = 0;

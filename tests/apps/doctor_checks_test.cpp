@@ -22,9 +22,9 @@ ib::PortAddress gid(const char* ip, ib::Fabric fabric, std::uint8_t index) {
 /// Two NUMA nodes, one InfiniBand port, one RoCE port, a GPU, and two workers on huge pages.
 Facts healthy() {
   Facts facts;
-  facts.wishes = {.eal = {.huge_pages = true, .needs_mount = true},
-                  .receive_credits = 2048,
-                  .send_credits = 512};
+  facts.requirements = {.eal = {.huge_pages = true, .needs_mount = true},
+                        .receive_credits = 2048,
+                        .send_credits = 512};
   facts.key = {.source = KeyFacts::Source::named_file, .path = "/k", .exists = true, .mode = 0640};
   facts.memory.pools = {{2 * mib, true, 200, 200, {{0, 100}, {1, 100}}, {{0, 100}, {1, 100}}},
                         {.page_size = gib}};
@@ -51,7 +51,7 @@ RdmaPort& ib_port(Facts& facts) { return ib_device(facts).ports.at(0); }
 RdmaPort& roce_port(Facts& facts) { return facts.rdma.devices.at(1).ports.at(0); }
 HugePool& pool(Facts& facts) { return facts.memory.pools.at(0); }
 void use_nets(Facts& facts, const char* nets) {
-  facts.wishes.nets = test::must(parse_net_spec(nets));
+  facts.requirements.nets = test::must(parse_net_spec(nets));
 }
 void unplug(RdmaPort& port, PhysicalState physical = PhysicalState::polling) {
   port.state = IBV_PORT_DOWN;
@@ -81,7 +81,7 @@ constexpr auto cases = std::to_array<Case>({
   {"Healthy", [](Facts&) {}},
   {"NoRdmaAndNoGpu", [](Facts& f) { f.rdma = {.rdma_cm_error = ENOENT}; f.gpu = {.cuda = Error(Errc::no_device)}; f.memory.lock_limit = 0; }},
 
-  {"BadConfig", [](Facts& f) { f.wishes.valid = Error(Errc::bad_config, "a.yaml:3: no setting 'nat'; did you mean 'net'?"); }, "config", failure, "a.yaml:3", "did you mean 'net'?"},
+  {"BadConfig", [](Facts& f) { f.requirements.valid = Error(Errc::bad_config, "a.yaml:3: no setting 'nat'; did you mean 'net'?"); }, "config", failure, "a.yaml:3", "did you mean 'net'?"},
   {"NoAuth", [](Facts& f) { f.key = {}; }, "key", warning, "whoever reaches", "drop --no-auth"},
   {"KeyForAll", [](Facts& f) { f.key.mode = 0644; }, "key", warning, "can read /k (mode 0644)", "chmod"},
   {"KeyThatAGroupWrites", [](Facts& f) { f.key.mode = 0660; }, "key", warning, "can change", "chmod"},
@@ -98,18 +98,18 @@ constexpr auto cases = std::to_array<Case>({
   {"WithinNumaRange", [](Facts& f) { f.layout.workers[1] = {{16}, 1}; f.layout.near_numa_nodes = {{1, 0}}; }},
   {"NicsPlaceUnknown", [](Facts& f) { f.layout.workers[1] = {{16}, 1}; f.layout.rails[0].numa_node = -1; }},
 
-  {"SmallEal", [](Facts& f) { f.wishes.eal = {.bytes = 64 * mib}; }, "eal-memory", failure, "need about 118.6 MiB", "-m 192"},
-  {"NoPagesNeeded", [](Facts& f) { f.wishes.eal = {.bytes = gib}; f.memory = {}; }},
+  {"SmallEal", [](Facts& f) { f.requirements.eal = {.bytes = 64 * mib}; }, "eal-memory", failure, "need about 118.6 MiB", "-m 192"},
+  {"NoPagesNeeded", [](Facts& f) { f.requirements.eal = {.bytes = gib}; f.memory = {}; }},
   {"KernelWithoutPages", [](Facts& f) { f.memory = {}; }, "huge-pages", failure, "kernel has none", "--no-huge"},
   {"NoneReserved", [](Facts& f) { pool(f) = {2 * mib, true}; }, "huge-pages", failure, "none are reserved", "vm.nr_hugepages=96`"},
   {"PagesTaken", [](Facts& f) { pool(f).available = 50; }, "huge-pages", failure, "100 MiB free", "vm.nr_hugepages=232`"},
-  {"MoreAskedFor", [](Facts& f) { f.wishes.eal.bytes = gib; }, "huge-pages", failure, "needs about 1 GiB", "vm.nr_hugepages"},
+  {"MoreAskedFor", [](Facts& f) { f.requirements.eal.bytes = gib; }, "huge-pages", failure, "needs about 1 GiB", "vm.nr_hugepages"},
   {"NoMount", [](Facts& f) { f.memory.mounts.clear(); }, "huge-pages", failure, "no hugetlbfs with pages of 2 MiB", "pagesize=2M"},
   {"MountOfAnotherSize", [](Facts& f) { f.memory.mounts[0].page_size = gib; }, "huge-pages", failure, "no hugetlbfs", "mount"},
   {"RootsMount", [](Facts& f) { f.memory.mounts[0].writable = false; }, "huge-pages", failure, "cannot write to '/dev/hugepages'", "--in-memory"},
-  {"InMemory", [](Facts& f) { f.memory.mounts.clear(); f.wishes.eal.needs_mount = false; }},
+  {"InMemory", [](Facts& f) { f.memory.mounts.clear(); f.requirements.eal.needs_mount = false; }},
   {"PagesOnTheOtherNode", [](Facts& f) { pool(f).free_by_numa_node[0] = 0; }, "huge-pages", warning, "NUMA node 0 has 0 B", "node0/hugepages/hugepages-2048kB"},
-  {"SocketMem", [](Facts& f) { f.wishes.eal.bytes_by_numa_node = {0, 256 * mib}; }, "huge-pages", failure, "NUMA node 1 has 200 MiB", "echo 164 "},
+  {"SocketMem", [](Facts& f) { f.requirements.eal.bytes_by_numa_node = {0, 256 * mib}; }, "huge-pages", failure, "NUMA node 1 has 200 MiB", "echo 164 "},
 
   {"Yama", [](Facts& f) { f.attach = {.error = EPERM, .yama_scope = 1, .seccomp = true}; }, "attach", warning, "ptrace_scope is 1", "sysctl"},
   {"YamaForGood", [](Facts& f) { f.attach = {.error = EPERM, .yama_scope = 3}; }, "attach", warning, "ptrace_scope is 3", "reboot"},
@@ -134,7 +134,7 @@ constexpr auto cases = std::to_array<Case>({
   {"RoceWithoutCm", [](Facts& f) { f.rdma.rdma_cm_error = ENOENT; use_nets(f, "o2ib(eth2)"); }, "devices", failure, "rdma_cm is missing", "rdma_ucm"},
   {"InfinibandWithoutCm", [](Facts& f) { f.rdma.rdma_cm_error = EACCES; use_nets(f, "o2ib(mlx5_0)"); }, "devices", warning, "rdma_cm", "chmod"},
   {"UmadIsRoots", [](Facts& f) { ib_port(f).umad_error = EACCES; }},
-  {"UmadToShare", [](Facts& f) { ib_port(f).umad_error = EACCES; f.wishes.share_paths = true; }, "devices", warning, "paths are not cached", "as root"},
+  {"UmadToShare", [](Facts& f) { ib_port(f).umad_error = EACCES; f.requirements.share_paths = true; }, "devices", warning, "paths are not cached", "as root"},
 
   {"SparePortDown", [](Facts& f) { unplug(ib_port(f)); }, "ports", warning, "polling", "cable"},
   {"NamedPortDown", [](Facts& f) { unplug(ib_port(f)); use_nets(f, "o2ib(mlx5_0,mlx5_1)"); }, "ports", failure, "polling", "cable"},
@@ -162,8 +162,8 @@ constexpr auto cases = std::to_array<Case>({
   {"NoCuda", [](Facts& f) { f.gpu = {.on_pci = 8, .cuda = Error(Errc::no_device, "no driver; install it")}; }, "gpudirect", warning, "no driver", "install it"},
   {"PeermemSuffices", [](Facts& f) { break_mappings(f); f.gpu.trials[0].peermem = {}; }},
   {"Staged", break_mappings, "gpudirect", warning, "(dma-buf: no dma-buf; peermem: Bad address)", "nvidia-peermem"},
-  {"MustNotBeStaged", [](Facts& f) { break_mappings(f); f.wishes.gpu_memory = GpuMemory::direct; }, "gpudirect", failure, "cannot move", "nvidia-peermem"},
-  {"MeantToBeStaged", [](Facts& f) { break_mappings(f); f.wishes.gpu_memory = GpuMemory::staged; }},
+  {"MustNotBeStaged", [](Facts& f) { break_mappings(f); f.requirements.gpu_memory = GpuMemory::direct; }, "gpudirect", failure, "cannot move", "nvidia-peermem"},
+  {"MeantToBeStaged", [](Facts& f) { break_mappings(f); f.requirements.gpu_memory = GpuMemory::staged; }},
   {"GpuWithoutRdmaSupport", [](Facts& f) { f.gpu.trials[0].nic_can_map = false; }, "gpudirect", warning, "no GPUDirect RDMA", "data-centre"},
   {"GpuWithoutNic", [](Facts& f) { f.gpu.trials[0] = {.gpu = "cuda:0"}; }},
 });

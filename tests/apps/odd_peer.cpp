@@ -14,18 +14,18 @@ int main(int argc, char** argv) try {
   }
   const VersionRange versions{wire::oldest_version, wire::newest_version};
   const DiscoverySettings settings{{}, versions, 1h, 1s, 1h, 1h, 1s, 1s, 1};
-  NodeCard card{.incarnation = 1,
-                .versions = versions,
-                .workers = 1,
-                .max_message_size = max_message_size,
-                .name = argv[2],
-                .address = argv[2]};
+  NodeInfo node_info{.incarnation = 1,
+                     .versions = versions,
+                     .workers = 1,
+                     .max_message_size = max_message_size,
+                     .name = argv[2],
+                     .address = argv[2]};
   const auto loop = EventLoop::create().value();
   std::optional<Discovery> discovery;
   PeerTable table([&](const std::shared_ptr<PeerEntry>& entry) { discovery->ping(entry); });
   discovery.emplace(*loop, settings, table,
                     listen_tcp(SocketAddress::parse("127.0.0.1").value()).value(),
-                    DiscoveryHooks{.own_card = [&](const pmd::Route&) { return card; },
+                    DiscoveryHooks{.own_node_info = [&](const pmd::Route&) { return node_info; },
                                    .on_signal = [](Peer&, ControlType, std::uint32_t) {},
                                    .on_lost = [](Peer&, const Error&) {},
                                    .adopt = [](std::string_view, Fd) { return false; }});

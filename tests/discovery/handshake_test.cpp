@@ -9,7 +9,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-NodeCard some_card() {
+NodeInfo some_node_info() {
   return {
       .incarnation = 9,
       .versions = {1, 1},
@@ -34,9 +34,10 @@ struct Exchange {
 TEST(Handshake, BothSidesProveThemselvesAndAgreeOnASecret) {
   Exchange exchange({std::byte{1}}, {2, 5});
   exchange.greet();
-  const NodeCard card = must(exchange.listener.on_proof(exchange.dialler.proof(some_card())));
-  EXPECT_EQ(card.encode(), some_card().encode());
-  EXPECT_THAT(exchange.dialler.on_proof(exchange.listener.proof(card)), Succeeds());
+  const NodeInfo node_info =
+      must(exchange.listener.on_proof(exchange.dialler.proof(some_node_info())));
+  EXPECT_EQ(node_info.encode(), some_node_info().encode());
+  EXPECT_THAT(exchange.dialler.on_proof(exchange.listener.proof(node_info)), Succeeds());
   EXPECT_EQ(exchange.dialler.secret(), exchange.listener.secret());
   EXPECT_EQ(exchange.dialler.version(), 3);
   EXPECT_EQ(exchange.listener.version(), 3);
@@ -50,8 +51,9 @@ TEST(Handshake, TheDiallerShowsItsFirstKeyAndTheListenerAcceptsAny) {
     Handshake listener(Side::listener, std::move(listeners), {1, 1});
     must(dialler.on_hello(listener.hello()));
     must(listener.on_hello(dialler.hello()));
-    return listener.on_proof(dialler.proof(some_card())) &&
-           dialler.on_proof(listener.proof(some_card())) && dialler.secret() == listener.secret();
+    return listener.on_proof(dialler.proof(some_node_info())) &&
+           dialler.on_proof(listener.proof(some_node_info())) &&
+           dialler.secret() == listener.secret();
   };
   EXPECT_TRUE(agree({old_key}, {new_key, old_key}));
   EXPECT_TRUE(agree({new_key, old_key}, {old_key, new_key}));
@@ -64,22 +66,22 @@ TEST(Handshake, NoVersionInCommonNamesBothRanges) {
               FailsWith(Errc::incompatible, "versions 4 to 5, and this node 1 to 3"));
 }
 
-TEST(Handshake, AProofIsGoodOnlyForItsKeyItsExchangeItsSideAndItsCard) {
+TEST(Handshake, AProofIsGoodOnlyForItsKeyItsExchangeItsSideAndItsNodeInfo) {
   Exchange ours;
   Exchange earlier;
   Exchange other_key({std::byte{2}});
   for (Exchange* const exchange : {&ours, &earlier, &other_key}) {
     exchange->greet();
   }
-  Buffer edited = ours.dialler.proof(some_card());
+  Buffer edited = ours.dialler.proof(some_node_info());
   edited.back() ^= std::byte{1};
   for (const Buffer& proof :
-       {earlier.dialler.proof(some_card()), ours.listener.proof(some_card()), edited}) {
+       {earlier.dialler.proof(some_node_info()), ours.listener.proof(some_node_info()), edited}) {
     EXPECT_THAT(ours.listener.on_proof(proof), FailsWith(Errc::auth_failed));
   }
-  EXPECT_THAT(other_key.listener.on_proof(other_key.dialler.proof(some_card())),
+  EXPECT_THAT(other_key.listener.on_proof(other_key.dialler.proof(some_node_info())),
               FailsWith(Errc::auth_failed));
-  EXPECT_THAT(other_key.dialler.on_proof(other_key.listener.proof(some_card())),
+  EXPECT_THAT(other_key.dialler.on_proof(other_key.listener.proof(some_node_info())),
               FailsWith(Errc::auth_failed));
 }
 
@@ -102,8 +104,8 @@ TEST(Handshake, AResumeIsGoodOnlyForItsExchangeAndItsLatestAttempt) {
   EXPECT_FALSE(ours.dialler.is_resume_answer({}));
 }
 
-TEST(Card, CarriesWhatTheNodeSaysOfEachRail) {
-  const pmd::RailInfo rail = must(NodeCard::decode(some_card().encode())).rails.at(0);
+TEST(NodeInfo, CarriesWhatTheNodeSaysOfEachRail) {
+  const pmd::RailInfo rail = must(NodeInfo::decode(some_node_info().encode())).rails.at(0);
   EXPECT_THAT(rail.gpu_distances, testing::ElementsAre(0, 3000));
   EXPECT_TRUE(rail.up);
   EXPECT_EQ(rail.id, 7);
@@ -112,15 +114,15 @@ TEST(Card, CarriesWhatTheNodeSaysOfEachRail) {
   EXPECT_TRUE(rail.leaving);
 }
 
-TEST(Card, EveryTruncationIsRefusedAndAdditionsAreSkipped) {
-  Buffer encoded = some_card().encode();
+TEST(NodeInfo, EveryTruncationIsRefusedAndAdditionsAreSkipped) {
+  Buffer encoded = some_node_info().encode();
   for (std::size_t size = 0; size < encoded.size(); ++size) {
-    EXPECT_THAT(NodeCard::decode(Bytes(encoded).first(size)), FailsWith(Errc::protocol)) << size;
+    EXPECT_THAT(NodeInfo::decode(Bytes(encoded).first(size)), FailsWith(Errc::protocol)) << size;
   }
   encoded.resize(encoded.size() + 10);
-  EXPECT_EQ(must(NodeCard::decode(encoded)).rails.size(), 1);
+  EXPECT_EQ(must(NodeInfo::decode(encoded)).rails.size(), 1);
   encoded.at(as_text(encoded).find("o2ib")) = std::byte{'x'};
-  EXPECT_TRUE(must(NodeCard::decode(encoded)).rails.empty());
+  EXPECT_TRUE(must(NodeInfo::decode(encoded)).rails.empty());
 }
 
 TEST(Ticket, IsTiedToOneExchangeAndOneDirection) {

@@ -16,7 +16,9 @@ class Table : public testing::Test {
     table.look_up({"host", port}, age,
                   [this](const auto&, const Status& found) { ++(found ? answered : failed); });
   }
-  static Sighting sighting(std::uint64_t incarnation) { return {{.incarnation = incarnation}, 0}; }
+  static DiscoveryResult result(std::uint64_t incarnation) {
+    return {{.incarnation = incarnation}, 0};
+  }
 
   std::mutex mutex;
   std::vector<std::shared_ptr<PeerEntry>> pings;
@@ -34,7 +36,7 @@ TEST_F(Table, ManyAskingAtOnceCauseOnePing) {
   threads.clear();
   ASSERT_EQ(pings.size(), 1);
   EXPECT_EQ(answered, 0);
-  PeerTable::settle(pings[0], sighting(1));
+  PeerTable::settle(pings[0], result(1));
   look_up(any);
   EXPECT_EQ(answered, 9);
   EXPECT_EQ(pings.size(), 1);
@@ -42,18 +44,18 @@ TEST_F(Table, ManyAskingAtOnceCauseOnePing) {
 
 TEST_F(Table, ALaterReplyUpdatesTheEntryInPlace) {
   look_up(any);
-  PeerTable::settle(pings[0], sighting(1));
+  PeerTable::settle(pings[0], result(1));
   EXPECT_FALSE(pings[0]->restarted_for(0, 1));
   look_up(fresh);
-  PeerTable::settle(pings.at(1), sighting(2));
-  EXPECT_EQ(pings[0]->sighting().value().card.incarnation, 2);
+  PeerTable::settle(pings.at(1), result(2));
+  EXPECT_EQ(pings[0]->result().value().node_info.incarnation, 2);
   EXPECT_TRUE(pings[0]->restarted_for(0, 2));
   EXPECT_FALSE(pings[0]->restarted_for(1, 2));
 }
 
 TEST_F(Table, AnEntryExpiresOnlyWhenUnheldAndUnasked) {
   look_up(any);
-  PeerTable::settle(pings[0], sighting(1));
+  PeerTable::settle(pings[0], result(1));
   std::shared_ptr<PeerEntry> held = pings[0];
   EXPECT_FALSE(table.expire(pings[0]));
   EXPECT_FALSE(table.expire(pings[0]));

@@ -20,19 +20,19 @@ struct Party : Immovable {
   Party(EventLoop& loop, const DiscoverySettings& settings, const SocketAddress& place) {
     Fd listener = must(listen_tcp(place));
     address = SocketAddress::local_of(listener);
-    card.incarnation = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
+    node_info.incarnation = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
     discovery = std::make_unique<Discovery>(
         loop, settings, table, std::move(listener),
-        DiscoveryHooks{.own_card =
+        DiscoveryHooks{.own_node_info =
                            [this](const pmd::Route&) {
-                             ++cards_shown;
-                             return card;
+                             ++infos_shown;
+                             return node_info;
                            },
                        .on_signal = [this](Peer&, ControlType,
                                            std::uint32_t session) { signals.push_back(session); },
                        .on_lost = [this](Peer&, const Error& reason) { lost = reason; },
                        .adopt = [](std::string_view, Fd) { return false; },
-                       .on_card = [this](Peer&) { ++later_cards; },
+                       .on_node_info = [this](Peer&) { ++later_infos; },
                        .on_silence =
                            [this](Peer& silent) {
                              ++silences;
@@ -48,10 +48,10 @@ struct Party : Immovable {
   }
 
   SocketAddress address;
-  NodeCard card{.versions = {1, 1}, .workers = 1, .max_message_size = max_message_size};
+  NodeInfo node_info{.versions = {1, 1}, .workers = 1, .max_message_size = max_message_size};
   bool rails_work = false;
-  unsigned cards_shown = 0;
-  unsigned later_cards = 0;
+  unsigned infos_shown = 0;
+  unsigned later_infos = 0;
   unsigned silences = 0;
   std::vector<std::uint32_t> signals;
   std::optional<Error> lost;
@@ -134,26 +134,26 @@ class TwoPeers : public testing::Test {
   std::optional<Relay> relay;
 };
 
-TEST_F(TwoPeers, AnAnnouncedCardReachesThePeerAndTheTable) {
+TEST_F(TwoPeers, AnnouncedNodeInfoReachesThePeerAndTheTable) {
   connect();
-  EXPECT_EQ(dialler->later_cards + listener->later_cards, 0);
+  EXPECT_EQ(dialler->later_infos + listener->later_infos, 0);
   for (Party* const party : {&*dialler, &*listener}) {
-    party->card.name = "changed";
-    party->discovery->announce_card();
+    party->node_info.name = "changed";
+    party->discovery->announce_node_info();
   }
-  until([this] { return dialler->later_cards == 1 && listener->later_cards == 1; });
-  EXPECT_EQ(listener->peer().card().name, "changed");
-  EXPECT_EQ(entry->sighting().value().card.name, "changed");
+  until([this] { return dialler->later_infos == 1 && listener->later_infos == 1; });
+  EXPECT_EQ(listener->peer().node_info().name, "changed");
+  EXPECT_EQ(entry->result().value().node_info.name, "changed");
 }
 
-TEST_F(TwoPeers, ACardThatChangesDuringTheHandshakeIsNotMissed) {
+TEST_F(TwoPeers, NodeInfoThatChangesDuringTheHandshakeIsNotMissed) {
   start();
   begin_ping(relay->address());
-  until([this] { return dialler->cards_shown == 1; });
-  dialler->card.name = "changed";
-  dialler->discovery->announce_card();
-  until([this] { return listener->later_cards == 1; });
-  EXPECT_EQ(listener->peer().card().name, "changed");
+  until([this] { return dialler->infos_shown == 1; });
+  dialler->node_info.name = "changed";
+  dialler->discovery->announce_node_info();
+  until([this] { return listener->later_infos == 1; });
+  EXPECT_EQ(listener->peer().node_info().name, "changed");
 }
 
 TEST_F(TwoPeers, OnlyARouteThroughAnotherAddressIsTranslated) {
@@ -183,7 +183,7 @@ TEST_F(TwoPeers, SilenceEverywhereEndsThePeerButNotBeforeItsTime) {
   EXPECT_GE(loop->now() - frozen_at, settings.peer_timeout);
   EXPECT_THAT(Status(*dialler->lost), FailsWith(Errc::peer_lost, "(peer-timeout)"));
   EXPECT_GT(dialler->silences, 1);
-  EXPECT_FALSE(entry->sighting());
+  EXPECT_FALSE(entry->result());
   until([this] { return listener->lost.has_value(); });
 }
 
@@ -200,23 +200,23 @@ TEST_P(TwoPeersCut, LifeOnTheRailsKeepsThePeerUntilTheChannelReturns) {
   let_pass(settings.peer_timeout + 200ms);
   restore();
   EXPECT_THAT(ping(), Succeeds());
-  EXPECT_EQ(entry->sighting().value().exchange, exchange);
+  EXPECT_EQ(entry->result().value().exchange, exchange);
   EXPECT_FALSE(dialler->lost || listener->lost);
 }
 
-TEST_P(TwoPeersCut, CardsAndSignalsFromTheCutArriveAfterIt) {
+TEST_P(TwoPeersCut, NodeInfoAndSignalsFromTheCutArriveAfterIt) {
   connect();
   dialler->rails_work = true;
   cut(GetParam());
   for (Party* const party : {&*dialler, &*listener}) {
-    party->card.name = "changed";
-    party->discovery->announce_card();
+    party->node_info.name = "changed";
+    party->discovery->announce_node_info();
     party->peer().signal(ControlType::closed, 7);
   }
   restore();
   until([this] { return !dialler->signals.empty() && !listener->signals.empty(); });
   for (const Party* const party : {&*dialler, &*listener}) {
-    EXPECT_EQ(party->peer().card().name, "changed");
+    EXPECT_EQ(party->peer().node_info().name, "changed");
     EXPECT_THAT(party->signals, ElementsAre(7));
   }
 }
@@ -227,7 +227,7 @@ TEST_P(TwoPeersCut, APingFailsInTimeAndLeavesThePeerAlone) {
   cut(GetParam());
   settings.connect_timeout = 30ms;
   EXPECT_THAT(ping(), FailsWith(Errc::unreachable, "no answer within 30 ms"));
-  EXPECT_TRUE(entry->sighting());
+  EXPECT_TRUE(entry->result());
   settings.connect_timeout = 1h;
   begin_ping(relay->address());
   restore();
@@ -251,7 +251,7 @@ TEST_F(TwoPeers, OnlyUnconfirmedSignalsAreSentAgain) {
   connect();
   dialler->peer().signal(ControlType::closed, 1);
   must(ping());
-  // The next thing that it sends is a probe, and the answer to that comes before the card.
+  // The next thing that it sends is a probe, and the answer to that comes before the node info.
   until([this, sent = relay->recording().size()] { return relay->recording().size() > sent; });
   must(ping());
   relay->set(State::frozen);
@@ -266,7 +266,7 @@ TEST_F(TwoPeers, AListenerThatNoticedNothingTakesTheNewChannel) {
   settings.keepalive = 1h;
   connect();
   relay->reset_dialler_only();
-  until([this] { return listener->later_cards == 1 && dialler->later_cards == 1; });
+  until([this] { return listener->later_infos == 1 && dialler->later_infos == 1; });
   EXPECT_THAT(ping(), Succeeds());
   EXPECT_EQ(relay->accepted(), 2);
   EXPECT_FALSE(dialler->lost || listener->lost);
@@ -276,7 +276,7 @@ TEST_F(TwoPeers, ARequestToResumeIsGoodOnlyOnce) {
   settings.keepalive = 1h;
   connect();
   relay->reset_dialler_only();
-  until([this] { return dialler->later_cards == 1; });
+  until([this] { return dialler->later_infos == 1; });
   std::optional<ControlType> reply;
   Channel again(
       *loop, must(connect_tcp(listener->address)), 1000,
@@ -333,7 +333,7 @@ TEST_F(TwoPeers, ARestartedListenerRefusesAndAPingFindsItsNewRun) {
   relay->set(State::open);
   EXPECT_THAT(ping(), Succeeds());
   EXPECT_THAT(dialler->lost.value().message(), HasSubstr("it has restarted"));
-  EXPECT_EQ(entry->sighting().value().card.incarnation, listener->card.incarnation);
+  EXPECT_EQ(entry->result().value().node_info.incarnation, listener->node_info.incarnation);
 }
 
 TEST(Liveness, AllowsThePeerTimeoutAndOneRound) {

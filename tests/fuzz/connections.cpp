@@ -56,7 +56,7 @@ class Caller {
 
 std::string socket_name() { return "railyard-fuzz-" + std::to_string(::getpid()); }
 
-NodeCard sample_card() {
+NodeInfo sample_node_info() {
   return {.incarnation = 9,
           .versions = {1, 1},
           .workers = 2,
@@ -65,12 +65,13 @@ NodeCard sample_card() {
           .rails = {{must(Nid::parse("10.0.0.5@o2ib1")), true, Buffer(3), 7, 2, 1, {0, 3}, true}}};
 }
 
-void check_card(const Peer& peer) {
-  const NodeCard& card = peer.card();
-  require(card.workers > 0 && card.max_message_size >= small_message_size &&
-          card.max_message_size <= max_message_size);
-  require(printable_ascii(card.name + card.address) == card.name + card.address);
-  require(must(NodeCard::decode(card.encode())).rails.size() == card.rails.size());
+void check_node_info(const Peer& peer) {
+  const NodeInfo& node_info = peer.node_info();
+  require(node_info.workers > 0 && node_info.max_message_size >= small_message_size &&
+          node_info.max_message_size <= max_message_size);
+  require(printable_ascii(node_info.name + node_info.address) ==
+          node_info.name + node_info.address);
+  require(must(NodeInfo::decode(node_info.encode())).rails.size() == node_info.rails.size());
 }
 
 /// With an odd first byte the caller proves itself, and the rest is its messages. Otherwise the
@@ -82,7 +83,7 @@ void visit_discovery(Bytes input) {
   PeerTable table([](const std::shared_ptr<PeerEntry>&) {});
   unsigned lost = 0;
   const Discovery node(*loop, settings, table, must(listen_local(socket_name(), SOCK_STREAM)),
-                       {.own_card = [](const pmd::Route&) { return sample_card(); },
+                       {.own_node_info = [](const pmd::Route&) { return sample_node_info(); },
                         .on_signal = [](Peer&, ControlType, std::uint32_t) {},
                         .on_lost =
                             [&](Peer&, const Error& reason) {
@@ -90,7 +91,7 @@ void visit_discovery(Bytes input) {
                               ++lost;
                             },
                         .adopt = [](std::string_view, Fd) { return false; },
-                        .on_card = check_card});
+                        .on_node_info = check_node_info});
   Caller caller(*loop, socket_name());
   Decoder decoder(input);
   const bool proves = decoder.get<std::uint8_t>() % 2 != 0;
@@ -99,7 +100,7 @@ void visit_discovery(Bytes input) {
     caller.write(as_bytes(discovery_magic));
     caller.say(handshake.hello());
     must(handshake.on_hello(Decoder(caller.read()).get_bytes()));
-    caller.say(handshake.proof(sample_card()));
+    caller.say(handshake.proof(sample_node_info()));
     for (const Buffer& message : parts_of(decoder.rest())) {
       caller.say(message);
     }
@@ -123,13 +124,15 @@ std::vector<Buffer> discovery_samples() {
   const Handshake stranger(Side::dialler, {Digest{}}, {1, 1});
   Buffer greeting = message(hello, Encoder().put(VersionRange{1, 1}).put('\1').bytes());
   greeting.resize(stranger.hello().size());
-  return {
-      proved(join_parts({message(ping), message(card, sample_card().encode())})),
-      proved(join_parts({message(probe, Buffer(8)), message(alive, Buffer(8)),
-                         message(reopen, Buffer(4)), message(note, Buffer(9)),
-                         encode_refusal({Errc::rejected, "no"})})),
-      unproved(discovery_magic).put_bytes(greeting).put_bytes(stranger.proof(sample_card())).take(),
-      unproved(resume_magic).put(ResumeRequest{1, 1}).take()};
+  return {proved(join_parts({message(ping), message(node_info, sample_node_info().encode())})),
+          proved(join_parts({message(probe, Buffer(8)), message(alive, Buffer(8)),
+                             message(reopen, Buffer(4)), message(note, Buffer(9)),
+                             encode_refusal({Errc::rejected, "no"})})),
+          unproved(discovery_magic)
+              .put_bytes(greeting)
+              .put_bytes(stranger.proof(sample_node_info()))
+              .take(),
+          unproved(resume_magic).put(ResumeRequest{1, 1}).take()};
 }
 
 /// As a node reads it, and as the tool would read it for the node's report.

@@ -6,21 +6,22 @@ namespace {
 
 Digest golden_key() { return must(parse_cluster_keys("0123456789abcdef", "")).at(0); }
 
-const std::string golden_card =
+const std::string golden_node_info =
     "0900000000000000 0100 0200 0300 01 0000100000000000"               // up to the largest message
     "01000000 6e  03000000 683a31  0100"                                // name, address, one rail
     "27000000  0d000000 312e322e332e34406f32696231  03  02000000 abcd"  // NID, flags, metadata
     "0700 02000000 ffffffff  02 0000 b80b"  // id, priority, NUMA node, GPU distances
     "03000000 653a32";                      // its end of the connection
 
-TEST(Golden, ACard) {
-  const NodeCard card = must(NodeCard::decode(from_hex(golden_card)));
-  EXPECT_TRUE(spells(card.encode(), golden_card));
-  EXPECT_EQ(std::tuple(card.incarnation, card.versions.oldest, card.versions.newest, card.workers,
-                       card.checksums, card.max_message_size),
+TEST(Golden, NodeInfo) {
+  const NodeInfo node_info = must(NodeInfo::decode(from_hex(golden_node_info)));
+  EXPECT_TRUE(spells(node_info.encode(), golden_node_info));
+  EXPECT_EQ(std::tuple(node_info.incarnation, node_info.versions.oldest, node_info.versions.newest,
+                       node_info.workers, node_info.checksums, node_info.max_message_size),
             std::tuple(9, 1, 2, 3, true, 1 << 20));
-  EXPECT_EQ(std::tuple(card.name, card.address, card.channel_end), std::tuple("n", "h:1", "e:2"));
-  const pmd::RailInfo& rail = card.rails.at(0);
+  EXPECT_EQ(std::tuple(node_info.name, node_info.address, node_info.channel_end),
+            std::tuple("n", "h:1", "e:2"));
+  const pmd::RailInfo& rail = node_info.rails.at(0);
   EXPECT_EQ(std::tuple(rail.nid.to_string(), rail.up, rail.leaving, rail.id, rail.priority,
                        rail.numa_node),
             std::tuple("1.2.3.4@o2ib1", true, true, 7, 2, -1));
@@ -38,9 +39,13 @@ TEST(Golden, AHandshakeAndItsResumption) {
   must(listener.on_hello(hello));
 
   const Digest secret = authenticate(golden_key(), "exchange", {hello, listener.hello()});
-  const Buffer card = from_hex(golden_card);
+  const Buffer node_info = from_hex(golden_node_info);
   const auto proof_by = [&](std::string_view side) {
-    return Encoder().put('\3').put(authenticate(secret, side, {card})).append(card).take();
+    return Encoder()
+        .put('\3')
+        .put(authenticate(secret, side, {node_info}))
+        .append(node_info)
+        .take();
   };
   EXPECT_EQ(listener.proof(must(listener.on_proof(proof_by("dialler")))), proof_by("listener"));
 
@@ -74,9 +79,9 @@ TEST(Golden, DiscoverysMagicsAndTypes) {
   using enum ControlType;
   EXPECT_EQ(discovery_magic, "RYDS");
   EXPECT_EQ(resume_magic, "RYRS");
-  EXPECT_TRUE(spells(
-      codes_of({refusal, hello, proof, ping, card, probe, alive, reopen, closed, resumed, note}),
-      "01 02 03 04 05 06 07 08 09 0a 0b"));
+  EXPECT_TRUE(spells(codes_of({refusal, hello, proof, ping, node_info, probe, alive, reopen, closed,
+                               resumed, note}),
+                     "01 02 03 04 05 06 07 08 09 0a 0b"));
   EXPECT_TRUE(spells(encode_refusal({Errc::peer_limit, "no"}), "01 0c 6e6f"));
 }
 

@@ -5,6 +5,7 @@
 
 #include "memory/providers.hpp"
 #include "node/rig.hpp"
+#include "rigs/cuda/control.hpp"
 
 namespace railyard::test {
 namespace {
@@ -42,6 +43,13 @@ TEST(HostOnly, NeverLoadsCudaAndNoticesWhenTheProgramDoes) {
   must(session.send(inbox, {reinterpret_cast<const std::byte*>(memory), 1}));
   must(session.flush_and_wait(after(patience)));
   EXPECT_EQ(as_text(end.received.back()), "x");
+
+  const auto count = cuda_stand_in::Control::find().value().count;
+  const std::uint64_t questions = count("cuPointerGetAttributes");
+  EXPECT_GT(questions, 0);
+  must(session.send_and_wait(inbox, region.bytes(), after(patience)));
+  must(session.send(inbox, as_bytes("a constant"), on_host));
+  EXPECT_EQ(count("cuPointerGetAttributes"), questions);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@ test(
   'device_provider',
   executable(
     'provider_test',
+    'host_payloads_test.cpp',
     'provider_test.cpp',
     dependencies: test_dep,
     link_with: node_rig,
@@ -54,6 +55,22 @@ test(
   ),
   env: cuda_env,
   depends: cuda_stand_in,
+)
+
+# A trial, which shows only that the benchmark runs.
+test(
+  'gpu_host_send_bench',
+  executable(
+    'host_send_bench',
+    'host_send_bench.cpp',
+    include_directories: ['..', private_headers],
+    dependencies: [railyard_dep, fmt],
+    build_by_default: false,
+  ),
+  args: '1',
+  env: cuda_env,
+  depends: cuda_stand_in,
+  suite: 'full',
 )
 
 # The library, the device and its options, each node's net, and the driver's conformance suite.

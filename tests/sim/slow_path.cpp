@@ -317,7 +317,7 @@ void SlowPath::reopen(SessionRef session) {
 }
 
 void SlowPath::on_peer_has_no_lane(Line& line) {
-  constexpr Duration crossing_time = 500ms;  // the switchboard's
+  constexpr Duration crossing_time = 500ms;  // the connection manager's
   if (!line.session) {
     return;
   }

@@ -7,8 +7,8 @@
 
 namespace railyard::sim {
 
-/// Stands in for a node's switchboard, with the real health and the real plan. It hears of things
-/// late, and its discovery channel is slow but never lost.
+/// Stands in for a node's connection manager, with the real health and the real plan. It hears of
+/// things late, and its discovery channel is slow but never lost.
 class SlowPath final : public SessionControl {
  public:
   SlowPath(World& world, Fabric& fabric, Process& process);

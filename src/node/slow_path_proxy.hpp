@@ -2,21 +2,23 @@
 
 #include <future>
 
-#include "connect/switchboard.hpp"
+#include "connect/connection_manager.hpp"
 
 namespace railyard {
 
 class SlowPath;
 
-/// How other threads reach a node's slow path. It outlives that, and then drops what it is given.
-class SlowPathLink final : public SessionControl,
-                           public std::enable_shared_from_this<SlowPathLink> {
+/// The way from other threads to a node's slow path. It outlives the slow path, and then drops what
+/// it is given.
+class SlowPathProxy final : public SessionControl,
+                            public std::enable_shared_from_this<SlowPathProxy> {
  public:
-  SlowPathLink(SlowPath& slow_path, std::shared_ptr<Inbox> inbox);
+  SlowPathProxy(SlowPath& slow_path, std::shared_ptr<Inbox> inbox);
 
   [[nodiscard]] PeerTable& table() { return table_; }
   void post(Function<void(SlowPath&)> task);
-  /// Waits for the slow path, which waits for no worker: so a callback may ask.
+  /// Waits for the slow path's answer. A worker's callback may ask, since the slow path waits for
+  /// no worker.
   template <class Answer>
   Result<Answer> ask(Function<Result<Answer>(SlowPath&)> question) {
     std::promise<Result<Answer>> promise;
@@ -40,6 +42,10 @@ class SlowPathLink final : public SessionControl,
   void forget(SessionRef session, bool tell_peer) override;
 
  private:
+  /// The task is dropped if the slow path has forgotten the session by then.
+  template <class Task>
+  void post_to_record(SessionRef session, Task task);
+
   SlowPath& slow_path_;  ///< valid in tasks, which do not run after it has gone
   std::shared_ptr<Inbox> inbox_;
   PeerTable table_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "files/helper.hpp"
+#include "files/io_thread.hpp"
 #include "files/memory.hpp"
 #include "files/packet.hpp"
 
@@ -14,14 +14,14 @@ struct Location {
 
 /// One end of a copy, with a thread for its disk work. The client's own end is the same as the
 /// daemon's, and trusts what it is sent as little.
-class End : Immovable {
+class CopyEnd : Immovable {
  public:
   using Locate = Function<Result<Location>(const Begin&)>;
   using OnReply = Function<void(Result<Packet>)>;
 
-  explicit End(Locate locate) : locate_(std::move(locate)) {}
+  explicit CopyEnd(Locate locate) : locate_(std::move(locate)) {}
   /// Blocks until the thread has ended.
-  ~End() { stop_.request_stop(); }
+  ~CopyEnd() { stop_.request_stop(); }
 
   /// Calls are carried out in order, and `on_reply` runs on the thread. A failure ends the copy.
   void call(HandlerId handler, Packet request, OnReply on_reply);
@@ -45,7 +45,7 @@ class End : Immovable {
   // At most one of the two.
   std::unique_ptr<Source> source_;
   std::unique_ptr<Sink> sink_;
-  Helper helper_;
+  IoThread io_thread_;
 };
 
 }  // namespace railyard::files

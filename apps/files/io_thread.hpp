@@ -12,7 +12,7 @@
 namespace railyard::files {
 
 /// A thread for what would block a worker. It may run on any CPU of the process.
-class Helper : Immovable {
+class IoThread : Immovable {
  public:
   using Job = Function<void()>;
 

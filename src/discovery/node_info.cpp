@@ -1,4 +1,4 @@
-#include "discovery/card.hpp"
+#include "discovery/node_info.hpp"
 
 #include <algorithm>
 #include <ranges>
@@ -14,7 +14,8 @@ constexpr unsigned rail_leaving = 2;
 constexpr std::size_t most_gpus = UINT8_MAX;
 constexpr std::size_t longest_peer_name = 260;  // a host's name, and a port
 
-/// Made plain here, once, so that no log, terminal, label or application gets anything else.
+/// Names are made printable here, once, so that no log, terminal, label or application gets
+/// anything else.
 std::string get_name(Decoder& decoder) {
   return printable_ascii(as_text(decoder.get_bytes()).substr(0, longest_peer_name));
 }
@@ -29,11 +30,11 @@ std::string list_nids(std::span<const pmd::RailInfo> rails) {
   return nids.empty() ? "none" : join(nids);
 }
 
-Buffer NodeCard::encode() const {
-  Encoder card;
-  card.put(incarnation).put(versions).put(workers).put(static_cast<std::uint8_t>(checksums));
-  card.put(max_message_size).put_text(name).put_text(address);
-  card.put(static_cast<std::uint16_t>(rails.size()));
+Buffer NodeInfo::encode() const {
+  Encoder node_info;
+  node_info.put(incarnation).put(versions).put(workers).put(static_cast<std::uint8_t>(checksums));
+  node_info.put(max_message_size).put_text(name).put_text(address);
+  node_info.put(static_cast<std::uint16_t>(rails.size()));
   for (const pmd::RailInfo& rail : rails) {
     Encoder entry;
     entry.put_text(rail.nid.to_string())
@@ -45,20 +46,20 @@ Buffer NodeCard::encode() const {
     for (const unsigned distance : rail.gpu_distances | std::views::take(most_gpus)) {
       entry.put(static_cast<std::uint16_t>(std::min<unsigned>(distance, UINT16_MAX)));
     }
-    card.put_bytes(entry.bytes());
+    node_info.put_bytes(entry.bytes());
   }
-  return card.put_text(channel_end).take();
+  return node_info.put_text(channel_end).take();
 }
 
-Result<NodeCard> NodeCard::decode(Bytes bytes) {
+Result<NodeInfo> NodeInfo::decode(Bytes bytes) {
   Decoder decoder(bytes);
-  NodeCard card{.incarnation = decoder.get<std::uint64_t>(),
-                .versions = decoder.get<VersionRange>(),
-                .workers = decoder.get<std::uint16_t>(),
-                .checksums = (decoder.get<std::uint8_t>() & 1U) != 0,
-                .max_message_size = decoder.get<std::uint64_t>(),
-                .name = get_name(decoder),
-                .address = get_name(decoder)};
+  NodeInfo node_info{.incarnation = decoder.get<std::uint64_t>(),
+                     .versions = decoder.get<VersionRange>(),
+                     .workers = decoder.get<std::uint16_t>(),
+                     .checksums = (decoder.get<std::uint8_t>() & 1U) != 0,
+                     .max_message_size = decoder.get<std::uint64_t>(),
+                     .name = get_name(decoder),
+                     .address = get_name(decoder)};
   bool whole = true;
   for (auto count = decoder.get<std::uint16_t>(); count > 0 && whole; --count) {
     Decoder entry(decoder.get_bytes());
@@ -72,23 +73,24 @@ Result<NodeCard> NodeCard::decode(Bytes bytes) {
     std::ranges::generate(gpu_distances, [&] { return entry.get<std::uint16_t>(); });
     whole = entry.ok();
     if (nid) {
-      card.rails.push_back({.nid = std::move(*nid),
-                            .up = (flags & rail_up) != 0,
-                            .metadata = {metadata.begin(), metadata.end()},
-                            .id = id,
-                            .priority = priority,
-                            .numa_node = std::max(numa_node, -1),
-                            .gpu_distances = std::move(gpu_distances),
-                            .leaving = (flags & rail_leaving) != 0});
+      node_info.rails.push_back({.nid = std::move(*nid),
+                                 .up = (flags & rail_up) != 0,
+                                 .metadata = {metadata.begin(), metadata.end()},
+                                 .id = id,
+                                 .priority = priority,
+                                 .numa_node = std::max(numa_node, -1),
+                                 .gpu_distances = std::move(gpu_distances),
+                                 .leaving = (flags & rail_leaving) != 0});
     }
   }
-  card.channel_end = decoder.get_text();
-  if (!whole || !decoder.ok() || card.workers == 0 || card.max_message_size < small_message_size) {
+  node_info.channel_end = decoder.get_text();
+  if (!whole || !decoder.ok() || node_info.workers == 0 ||
+      node_info.max_message_size < small_message_size) {
     return fail(Errc::protocol, "its description of itself is malformed");
   }
-  card.max_message_size =
-      std::min<std::uint64_t>(card.max_message_size, railyard::max_message_size);
-  return card;
+  node_info.max_message_size =
+      std::min<std::uint64_t>(node_info.max_message_size, railyard::max_message_size);
+  return node_info;
 }
 
 }  // namespace railyard

@@ -1,4 +1,4 @@
-#include "connect/rail_keeper.hpp"
+#include "connect/rail_manager.hpp"
 
 #include <algorithm>
 
@@ -42,7 +42,7 @@ Status check(const RailChange& change) {
 
 }  // namespace
 
-void RailKeeper::apply(const RailChange& change, Done on_done) {
+void RailManager::apply(const RailChange& change, Done on_done) {
   const Status valid = check(change);
   if (valid && change.kind == ChangeKind::add) {
     add(change.rails, std::move(on_done));
@@ -62,7 +62,7 @@ void RailKeeper::apply(const RailChange& change, Done on_done) {
   }
 }
 
-void RailKeeper::adjust(LocalRail& rail, const RailChange& change) {
+void RailManager::adjust(LocalRail& rail, const RailChange& change) {
   if (change.kind == ChangeKind::set_priority) {
     rail.priority = change.value;
     parts_.rails.note_edit();
@@ -84,7 +84,7 @@ void RailKeeper::adjust(LocalRail& rail, const RailChange& change) {
   }
 }
 
-Status RailKeeper::open_all(std::string_view text, std::vector<LocalRail*>& added) {
+Status RailManager::open_all(std::string_view text, std::vector<LocalRail*>& added) {
   const auto specs = parse_net_spec(text);
   if (!specs) {
     return specs.error();
@@ -107,8 +107,8 @@ Status RailKeeper::open_all(std::string_view text, std::vector<LocalRail*>& adde
   return {};
 }
 
-/// All or none. Peers hear of the new rails once every region is registered with them.
-void RailKeeper::add(std::string_view text, Done on_done) {
+/// Adds all the rails or none. Peers hear of them once every region is registered with them.
+void RailManager::add(std::string_view text, Done on_done) {
   std::vector<LocalRail*> added;
   if (const Status opened = open_all(text, added); !opened) {
     for (LocalRail* const rail : added) {
@@ -148,7 +148,7 @@ void RailKeeper::add(std::string_view text, Done on_done) {
   });
 }
 
-void RailKeeper::remove(std::span<LocalRail* const> rails, Done on_done) {
+void RailManager::remove(std::span<LocalRail* const> rails, Done on_done) {
   const auto is_serving = [](const LocalRail* rail) { return rail->stage == RailStage::serving; };
   const auto serving = std::ranges::count_if(
       parts_.rails.all(), [&](const auto& entry) { return is_serving(&entry.second); });
@@ -162,7 +162,7 @@ void RailKeeper::remove(std::span<LocalRail* const> rails, Done on_done) {
     return;
   }
   Removal& removal = removals_.emplace_back();
-  removal.patience_ends = parts_.loop.now() + parts_.settings.discovery.peer_timeout;
+  removal.deadline = parts_.loop.now() + parts_.settings.discovery.peer_timeout;
   removal.on_done = std::move(on_done);
   for (LocalRail* const rail : rails) {
     rail->stage = RailStage::draining;
@@ -173,11 +173,11 @@ void RailKeeper::remove(std::span<LocalRail* const> rails, Done on_done) {
   review_removals();
 }
 
-void RailKeeper::review_removals() {
+void RailManager::review_removals() {
   for (Removal& removal : removals_) {
     std::erase_if(removal.rails, [this](std::uint16_t id) {
       LocalRail& rail = *parts_.rails.find(id);
-      if (parts_.switchboard.has_lanes_on(rail)) {
+      if (parts_.connections.has_lanes_on(rail)) {
         return false;
       }
       parts_.rails.erase(rail);
@@ -186,7 +186,7 @@ void RailKeeper::review_removals() {
     });
     if (removal.rails.empty() && removal.on_done) {
       removal.on_done({});
-    } else if (removal.on_done && parts_.loop.now() >= removal.patience_ends) {
+    } else if (removal.on_done && parts_.loop.now() >= removal.deadline) {
       // What is on those lanes is replayed on others.
       for (const std::uint16_t id : removal.rails) {
         parts_.rails.find(id)->stage = RailStage::abandoned;

@@ -1,4 +1,4 @@
-#include "files/end.hpp"
+#include "files/copy_end.hpp"
 
 #include "files/disk_sink.hpp"
 
@@ -13,8 +13,8 @@ Error out_of_turn() { return fail(Errc::protocol, "no copy that takes this reque
 
 }  // namespace
 
-void End::call(HandlerId handler, Packet request, OnReply on_reply) {
-  helper_.submit([this, handler, request = std::move(request), on_reply = std::move(on_reply)] {
+void CopyEnd::call(HandlerId handler, Packet request, OnReply on_reply) {
+  io_thread_.submit([this, handler, request = std::move(request), on_reply = std::move(on_reply)] {
     auto reply = answer(handler, request.bytes);
     if (!reply) {
       close();
@@ -23,12 +23,12 @@ void End::call(HandlerId handler, Packet request, OnReply on_reply) {
   });
 }
 
-void End::abandon() {
+void CopyEnd::abandon() {
   stop_.request_stop();
-  helper_.submit([this] { close(); });
+  io_thread_.submit([this] { close(); });
 }
 
-Result<Packet> End::answer(HandlerId handler, Bytes packet) {
+Result<Packet> CopyEnd::answer(HandlerId handler, Bytes packet) {
   try {
     const auto body = unseal(packet);
     return body ? serve(handler, *body) : body.error();
@@ -37,7 +37,7 @@ Result<Packet> End::answer(HandlerId handler, Bytes packet) {
   }
 }
 
-Result<Packet> End::serve(HandlerId handler, Bytes request) {
+Result<Packet> CopyEnd::serve(HandlerId handler, Bytes request) {
   switch (handler) {
     case handler::begin:
       return source_ || sink_ ? out_of_turn() : begin(request);
@@ -58,7 +58,7 @@ Result<Packet> End::serve(HandlerId handler, Bytes request) {
   }
 }
 
-Result<Packet> End::begin(Bytes request) {
+Result<Packet> CopyEnd::begin(Bytes request) {
   const auto begin = decode_begin(request);
   const auto location = begin ? locate_(*begin) : begin.error();
   if (!location) {
@@ -83,13 +83,13 @@ Result<Packet> End::begin(Bytes request) {
   return seal(bytes_of(source_->totals()));
 }
 
-Result<Packet> End::offer(Bytes request) {
+Result<Packet> CopyEnd::offer(Bytes request) {
   auto page = decode_page(request);
   const auto held = page ? sink_->offer(std::move(*page)) : page.error();
   return held ? Result<Packet>(seal(std::as_bytes(std::span(*held)))) : held.error();
 }
 
-Result<Packet> End::digest(Bytes request) {
+Result<Packet> CopyEnd::digest(Bytes request) {
   Decoder decoder(request);
   const auto extents = decode_extents(decoder, source_ ? source_->page() : sink_->page());
   if (!extents) {
@@ -107,7 +107,7 @@ Result<Packet> End::digest(Bytes request) {
   return seal(checksums.bytes());
 }
 
-Result<Packet> End::read(Bytes request) {
+Result<Packet> CopyEnd::read(Bytes request) {
   Decoder decoder(request);
   const auto extents = decode_extents(decoder, source_->page());
   if (!extents) {
@@ -128,7 +128,7 @@ Result<Packet> End::read(Bytes request) {
   return seal_in_place(std::move(buffer), size);
 }
 
-Result<Packet> End::write(Bytes request) {
+Result<Packet> CopyEnd::write(Bytes request) {
   Decoder decoder(request);
   const auto extents = decode_extents(decoder, sink_->page());
   if (!extents || decoder.rest().size() < size_of(*extents)) {
@@ -141,13 +141,13 @@ Result<Packet> End::write(Bytes request) {
   return acknowledge(status);
 }
 
-Result<Packet> End::finish() {
+Result<Packet> CopyEnd::finish() {
   const Status status = sink_ ? sink_->finish() : Status();
   close();
   return acknowledge(status);
 }
 
-void End::close() {
+void CopyEnd::close() {
   source_.reset();
   sink_.reset();
   buffers_ = {};

@@ -1,4 +1,4 @@
-#include "files/helper.hpp"
+#include "files/io_thread.hpp"
 
 #include <pthread.h>
 
@@ -7,7 +7,7 @@
 
 namespace railyard::files {
 
-void Helper::submit(Job job) {
+void IoThread::submit(Job job) {
   {
     const std::lock_guard lock(mutex_);
     jobs_.push_back(std::move(job));
@@ -15,7 +15,7 @@ void Helper::submit(Job job) {
   submitted_.notify_one();
 }
 
-void Helper::run(const std::stop_token& stop) {
+void IoThread::run(const std::stop_token& stop) {
   ::pthread_setname_np(::pthread_self(), "ry-files");
   (void)CpuSet::of_process().pin_this_thread();  // a pinned worker may have started it
   while (const Job job = next(stop)) {
@@ -27,7 +27,7 @@ void Helper::run(const std::stop_token& stop) {
   }
 }
 
-Helper::Job Helper::next(const std::stop_token& stop) {
+IoThread::Job IoThread::next(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   submitted_.wait(lock, stop, [this] { return !jobs_.empty(); });
   if (stop.stop_requested()) {

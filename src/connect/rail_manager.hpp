@@ -2,25 +2,25 @@
 
 #include <railyard/rails.hpp>
 
-#include "connect/switchboard.hpp"
+#include "connect/connection_manager.hpp"
 
 namespace railyard {
 
 /// Makes the operator's changes to a running node's rails. The slow path owns it.
-class RailKeeper : Immovable {
+class RailManager : Immovable {
  public:
-  /// Dropped if the node shuts down first.
+  /// Gets the result of a change. It is dropped if the node shuts down first.
   using Done = Function<void(const Status&)>;
 
   struct Parts {
     EventLoop& loop;
     const Settings& settings;
     RailSet& rails;
-    Switchboard& switchboard;
+    ConnectionManager& connections;
     std::shared_ptr<Registry> registry;
   };
 
-  explicit RailKeeper(Parts parts) : parts_(std::move(parts)) {}
+  explicit RailManager(Parts parts) : parts_(std::move(parts)) {}
 
   /// `on_done` runs once, perhaps in this call.
   void apply(const RailChange& change, Done on_done);
@@ -28,7 +28,7 @@ class RailKeeper : Immovable {
  private:
   struct Removal {
     std::vector<std::uint16_t> rails;
-    Deadline patience_ends;
+    Deadline deadline;
     Done on_done;
   };
 

@@ -13,7 +13,7 @@ struct VersionRange {
 };
 
 /// What a node says about itself when it is pinged.
-struct NodeCard {
+struct NodeInfo {
   std::uint64_t incarnation = 0;
   VersionRange versions{};
   std::uint16_t workers = 0;
@@ -22,16 +22,16 @@ struct NodeCard {
   std::string name{};
   std::string address{};
   std::vector<pmd::RailInfo> rails{};
-  /// Its own end of the discovery connection, which reveals address translation. Discovery fills
-  /// it in.
+  /// The sender's own end of the discovery connection, which reveals address translation. Discovery
+  /// fills it in.
   std::string channel_end{};
 
   [[nodiscard]] Buffer encode() const;
   /// Skips what a later release may add: fields at the end, and rails on nets of a new kind.
-  static Result<NodeCard> decode(Bytes bytes);
+  static Result<NodeInfo> decode(Bytes bytes);
 };
 
-/// For messages: each NID, and whether it is down.
+/// Lists each rail's NID, and whether it is down, for an error message.
 std::string list_nids(std::span<const pmd::RailInfo> rails);
 
 }  // namespace railyard

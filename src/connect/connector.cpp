@@ -1,0 +1,289 @@
+#include "connect/connector.hpp"
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "base/log.hpp"
+#include "base/random.hpp"
+#include "base/text.hpp"
+#include "connect/session_record.hpp"
+
+namespace railyard {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A session's first lane waits at least this long for a better one. RDMA is slower to connect.
+constexpr Duration wait_for_better_rail = 2ms;
+constexpr Duration wait_for_better_driver = 100ms;
+// It also waits this many times as long as it took to connect itself.
+constexpr unsigned wait_in_connect_times = 4;
+// A kernel repeats a lost request ever more slowly, so a fresh attempt is quicker.
+constexpr Duration retry_after = 1s;
+constexpr Duration wait_after_shortage = 5s;
+// The kernel takes up to a second to report a link that has just been set up.
+constexpr Duration wait_for_link = 2s;
+
+/// Whether the peer itself said no, so that another rail would fare no better.
+bool is_final(const Error& error) {
+  const Errc code = error.code();
+  return code == Errc::invalid_argument || code == Errc::shut_down || code == Errc::closed;
+}
+
+/// Whether one of the nodes is short of something. Other sessions may be doing well on that path.
+bool is_shortage(const Error& error) {
+  const Errc code = error.code();
+  return code == Errc::no_memory || code == Errc::mapping_failed || code == Errc::peer_limit ||
+         code == Errc::too_large;
+}
+
+}  // namespace
+
+Connector::Connector(ConnectContext& context, SessionRecord& record,
+                     std::shared_ptr<PeerEntry> entry, RailPins pins)
+    : context_(context),
+      record_(record),
+      entry_(std::move(entry)),
+      pins_(std::move(pins)),
+      begun_(context.loop.now()) {}
+
+PeerPaths& Connector::paths() const { return record_.peer_state()->paths(); }
+
+std::vector<RailPair> Connector::wanted() const { return paths().wanted(pins_, refusals_, gpus_); }
+
+Merit Connector::best_between(const Gpus& gpus) const {
+  return paths().best_between(gpus, pins_, refusals_);
+}
+
+void Connector::begin() {
+  Peer* const peer = context_.discovery.find(
+      key_of(entry_->result().value_or(DiscoveryResult{}).exchange, Side::dialler));
+  if (peer == nullptr) {
+    rediscover_or_fail();
+    return;
+  }
+  if (const auto& state = PeerState::of(context_, *peer); state.get() != record_.peer_state()) {
+    record_.join(state, state->next_session_number());
+    refusals_.clear();
+  }
+  failures_.clear();
+  record_.review();
+}
+
+void Connector::keep_lanes(std::span<const RailPair> wanted) {
+  attempts_.remove_if([&](const ConnectAttempt& attempt) {
+    return std::ranges::count(wanted, attempt.rails) == 0;
+  });
+  Deadline next = hand_over_connected();
+  for (const RailPair rails : wanted) {
+    const auto serves = [rails](const auto& lane) {
+      return lane.second.rails == rails && lane.second.orders.duty == LaneOrders::Duty::serve;
+    };
+    if (std::ranges::none_of(record_.lanes(), serves)) {
+      next = std::min(next, start_if_due(rails));
+    }
+  }
+  timer_.reset();
+  if (!opened_ && attempts_.empty()) {
+    const auto is_down = [](const auto& entry) { return !entry.second.up(); };
+    next = begun_ + std::min(wait_for_link, context_.settings.discovery.connect_timeout);
+    if (context_.loop.now() >= next || std::ranges::none_of(paths().all(), is_down)) {
+      rediscover_or_fail();
+      return;
+    }
+  }
+  if (next != no_deadline) {
+    timer_ = context_.loop.after(next - context_.loop.now(), [this] { record_.review(); });
+  }
+}
+
+void Connector::cancel_attempts() {
+  attempts_.clear();
+  timer_.reset();
+}
+
+/// Returns when it should be called again for these rails.
+Deadline Connector::start_if_due(RailPair rails) {
+  PeerPaths::Pair& pair = *paths().find(rails);
+  const Deadline now = context_.loop.now();
+  std::vector<const ConnectAttempt*> pending;
+  for (const ConnectAttempt& attempt : attempts_) {
+    if (attempt.rails == rails) {
+      pending.push_back(&attempt);
+    }
+  }
+  const bool probes = opened_ && pair.health.broken() && !pair.connects;
+  const auto refused = refusals_.find(rails);
+  if (!opened_) {
+    if (!pending.empty() || failures_.contains(rails)) {
+      return no_deadline;
+    }
+  } else if (refused != refusals_.end() && now < refused->second) {
+    return refused->second;
+  } else if (probes) {
+    // The sessions with one peer share their probes.
+    if (now < pair.next_probe) {
+      return pair.next_probe;
+    }
+    pair.next_probe = now + pair.health.next_wait(now, random_value<std::uint64_t>());
+  } else if (!pending.empty() && now < pending.back()->begun + retry_after) {
+    return pending.back()->begun + retry_after;
+  }
+  // The oldest attempt stays, in case the path is only slow.
+  attempts_.remove_if(
+      [&](const ConnectAttempt& old) { return pending.size() > 1 && &old == pending.back(); });
+
+  ConnectAttempt& attempt = attempts_.emplace_back();
+  attempt.rails = rails;
+  attempt.ticket = {.acceptor_worker = record_.peer_worker(), .session = record_.number()};
+  const auto on_done = [this, &attempt](Result<pmd::Connection> connection) {
+    if (!connection) {
+      on_failed(attempt, connection.error());
+      return;
+    }
+    const Digest& secret = record_.peer_state()->peer()->handshake().secret();
+    const auto answer = Ticket::verify(connection->ticket, secret, Side::listener);
+    if (!answer || answer->epoch != attempt.ticket.epoch) {
+      on_failed(attempt, {Errc::auth_failed, "its ticket is not from this discovery"});
+      return;
+    }
+    record_.set_peer_worker(answer->acceptor_worker);
+    on_connected(attempt, std::move(connection->lane));
+  };
+  record_.peer_state()->start(attempt, record_.worker().host(), on_done);
+  return probes ? pair.next_probe : now + retry_after;
+}
+
+void Connector::on_connected(ConnectAttempt& attempt, std::unique_ptr<pmd::Lane> lane) {
+  const Deadline now = context_.loop.now();
+  record_.peer_state()->peer()->heard()->store(true);
+  attempts_.remove_if([&](const ConnectAttempt& other) {
+    return other.rails == attempt.rails && &other != &attempt;
+  });
+  attempt.lane = std::move(lane);
+  attempt.waits_until = now + wait_in_connect_times * (now - attempt.begun);
+  attempt.timer.reset();
+  attempt.in_driver.reset();
+  PeerPaths::Pair& pair = *paths().find(attempt.rails);
+  // The peer's other sessions need not wait for this one's workers to prove the lane.
+  if (!std::exchange(pair.connects, true) && pair.health.broken()) {
+    record_.peer_state()->review_sessions();
+  } else {
+    record_.review();
+  }
+}
+
+void Connector::on_failed(ConnectAttempt& attempt, const Error& cause) {
+  const RailPair rails = attempt.rails;
+  attempts_.remove_if([&](const ConnectAttempt& other) { return &other == &attempt; });
+  PeerPaths::Pair& pair = *paths().find(rails);
+  if (!opened_) {
+    failures_.insert_or_assign(
+        rails, fail(cause.code(), "{}: {}", pair.remote.nid.to_string(), cause.detail()));
+  }
+  if (is_shortage(cause)) {
+    if (!std::exchange(pair.last_refusal, cause)) {
+      log(LogLevel::warning, "cannot open a lane from {}: {}", pair.name(), cause.detail());
+    }
+    refusals_[rails] = context_.loop.now() + wait_after_shortage;
+    record_.review();
+  } else if (!is_final(cause)) {
+    record_.note_failure(pair, cause);
+  } else if (opened_) {
+    record_.on_peer_closed();
+  } else {
+    failures_ = {{rails, failures_.at(rails)}};
+    fail_session();
+  }
+}
+
+/// The first lane waits a moment while a better one is being connected, or the session's first
+/// messages would leave by the wrong rail. Returns when that wait ends.
+Deadline Connector::hand_over_connected() {
+  const auto merit = [this](const ConnectAttempt& attempt) {
+    return merit_of(paths().find(attempt.rails)->orders().standing, {});
+  };
+  attempts_.sort([&](const auto& one, const auto& other) { return merit(one) < merit(other); });
+  for (auto place = attempts_.begin(); place != attempts_.end();) {
+    if (!place->lane) {
+      ++place;
+      continue;
+    }
+    if (const Merit best = merit(attempts_.front()); !opened_ && best < merit(*place)) {
+      const Duration least =
+          best.type == merit(*place).type ? wait_for_better_rail : wait_for_better_driver;
+      if (const Deadline limit = std::max(place->waits_until, place->begun + least);
+          context_.loop.now() < limit) {
+        return limit;
+      }
+    }
+    opened_ = true;
+    failures_.clear();
+    refusals_.erase(place->rails);
+    record_.add_lane(place->ticket, place->rails, place->port, std::move(place->lane));
+    place = attempts_.erase(place);
+  }
+  return no_deadline;
+}
+
+void Connector::rediscover_or_fail() {
+  cancel_attempts();
+  if (awaits_ping_) {
+    return;
+  }
+  if (std::exchange(pinged_again_, true)) {
+    fail_session();
+    return;
+  }
+  // What the table knew may be out of date: the peer may have restarted, or a port come up.
+  awaits_ping_ = true;
+  context_.table.look_up(
+      entry_->endpoint(), PeerTable::Age::fresh,
+      [this, owner = record_.weak_from_this()](const auto&, const Status& found) {
+        if (owner.expired() || record_.ending() || opened_) {
+          return;
+        }
+        awaits_ping_ = false;
+        if (found) {
+          begin();
+        } else {
+          record_.end_soon(found.error(), {});
+        }
+      });
+}
+
+void Connector::fail_session() {
+  Errc code = Errc::peer_lost;
+  std::vector<std::string> causes;
+  for (const auto& [rails, failure] : failures_) {
+    code = failure.code();
+    causes.emplace_back(failure.detail());
+  }
+  const Peer* const peer = record_.peer_state() != nullptr ? record_.peer_state()->peer() : nullptr;
+  if (causes.empty() && peer != nullptr) {
+    for (const auto& [rails, pair] : paths().all()) {
+      if (!pair.up() && pins_.allow(pair.local.nid, pair.remote.nid)) {
+        code = Errc::unreachable;
+        causes.push_back(fmt::format("{} rail {} is down; check its link",
+                                     pair.local.up ? "the peer's" : "this node's",
+                                     (pair.local.up ? pair.remote : pair.local).nid.to_string()));
+      }
+    }
+  }
+  if (causes.empty() && peer != nullptr) {
+    std::vector<pmd::RailInfo> ours;
+    for (const LocalRail* const rail : context_.rails.visible(peer->route())) {
+      ours.push_back(rail->describe());
+    }
+    code = Errc::incompatible;
+    causes.push_back(
+        fmt::format("none of this node's rails ({}) can reach one of the peer's ({}){}",
+                    list_nids(ours), list_nids(peer->node_info().rails),
+                    pins_.local || pins_.remote ? " by the NIDs asked for; choose a pair from these"
+                                                : "; give both a net in common with --net"));
+  }
+  record_.abort(fail(code, "cannot connect to {}: {}", entry_->endpoint().to_string(),
+                     causes.empty() ? "it has gone; connect again" : join(causes, "; ")));
+}
+
+}  // namespace railyard

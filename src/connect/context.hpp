@@ -1,0 +1,29 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "connect/rail_set.hpp"
+#include "discovery/discovery.hpp"
+#include "worker/worker_core.hpp"
+
+namespace railyard {
+
+class PeerState;
+
+/// What the parts of connection management share. The slow path owns all of it.
+struct ConnectContext {
+  EventLoop& loop;
+  const Settings& settings;
+  RailSet& rails;
+  Discovery& discovery;
+  PeerTable& table;
+  const std::vector<std::shared_ptr<WorkerCore>>& workers;
+
+  /// The peers that have not been lost, by `key_of`. `PeerState::of` adds to them.
+  std::unordered_map<std::uint64_t, std::shared_ptr<PeerState>> peers{};
+  // `NodeStatus` numbers peers and lanes from 1, and never uses a number again.
+  std::uint64_t last_peer_id = 0;
+  std::uint64_t last_lane_id = 0;
+};
+
+}  // namespace railyard

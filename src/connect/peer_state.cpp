@@ -1,0 +1,114 @@
+#include "connect/peer_state.hpp"
+
+#include "base/errors.hpp"
+#include "connect/session_record.hpp"
+
+namespace railyard {
+
+const std::shared_ptr<PeerState>& PeerState::of(ConnectContext& context, Peer& peer) {
+  std::shared_ptr<PeerState>& state = context.peers[key_of(peer)];
+  if (!state) {
+    state = std::make_shared<PeerState>(context, peer);
+    state->refresh();
+  }
+  return state;
+}
+
+PeerState::PeerState(ConnectContext& context, Peer& peer)
+    : context_(context), peer_(&peer), id_(++context.last_peer_id) {}
+
+NodeStatus::Peer PeerState::status() const {
+  NodeStatus::Peer status;
+  counters_->read(status);
+  status.id = id_;
+  status.address = peer_->address();
+  status.name = peer_->node_info().name;
+  status.incarnation = peer_->node_info().incarnation;
+  status.sessions = static_cast<unsigned>(sessions_.size());
+  paths_.describe(peer_->node_info(), status);
+  return status;
+}
+
+void PeerState::start(ConnectAttempt& attempt, const std::shared_ptr<SessionHost>& worker,
+                      Function<void(Result<pmd::Connection>)> on_done) {
+  LocalRail& rail = *context_.rails.find(attempt.rails.local);
+  attempt.begun = context_.loop.now();
+  attempt.ticket.connector_worker = static_cast<std::uint16_t>(worker->index());
+  attempt.ticket.connector_rail = attempt.rails.local;
+  attempt.ticket.acceptor_rail = attempt.rails.remote;
+  attempt.ticket.exchange = peer_->handshake().exchange();
+  attempt.ticket.epoch = ++last_epoch_;
+
+  const auto finish = [done = std::make_shared<decltype(on_done)>(std::move(on_done))](
+                          Result<pmd::Connection> connection) {
+    // The callback may destroy this closure, so it is called through a copy of the pointer.
+    (*std::shared_ptr(done))(std::move(connection));
+  };
+  const auto port = context_.rails.port(rail, worker);
+  const Duration limit = context_.settings.discovery.connect_timeout;
+  const Error error =
+      port ? fail(Errc::unreachable, "no answer within {}", format_duration(limit)) : port.error();
+  attempt.timer =
+      context_.loop.after(port ? limit : Duration{}, [finish, error] { finish(error); });
+  if (port) {
+    pmd::RailInfo remote = paths_.find(attempt.rails)->remote;
+    remote.up = true;  // The attempt itself will show whether the peer's rail is up.
+    attempt.port = *port;
+    attempt.in_driver = rail.driver->connect(
+        port->port, remote, peer_->route(),
+        attempt.ticket.sign(peer_->handshake().secret(), Side::dialler), finish);
+  }
+}
+
+void PeerState::refresh() {
+  probes_.clear();
+  paths_.refresh(context_.rails.visible(peer_->route()), peer_->node_info(), peer_->route(),
+                 context_.loop.now());
+  review_sessions();
+}
+
+void PeerState::review_sessions() {
+  for (const auto& [number, record] : sessions_) {
+    record->review();
+  }
+}
+
+void PeerState::probe_liveness() {
+  if (peer_->side() != Side::dialler || sessions_.empty() ||
+      context_.loop.now() < no_probes_before_) {
+    return;
+  }
+  for (const auto& [number, record] : sessions_) {
+    record->ensure_lane(false);
+  }
+  const std::shared_ptr<SessionHost>& worker = sessions_.begin()->second->worker().host();
+  for (const RailPair rails : paths_.wanted({}, {})) {
+    // The oldest probe on the pair stays, in case the path is only slow.
+    probes_.remove_if([rails, seen = 0](const ConnectAttempt& probe) mutable {
+      return probe.rails == rails && seen++ != 0;
+    });
+    ConnectAttempt& probe = probes_.emplace_back();
+    probe.rails = rails;
+    start(probe, worker, [this, &probe](const Result<pmd::Connection>& answer) {
+      if (!answer && answer.error().code() == alive_refusal) {
+        peer_->heard()->store(true);
+        no_probes_before_ = context_.loop.now() + context_.settings.discovery.keepalive / 2;
+        probes_.clear();
+      } else {
+        probes_.remove_if([&probe](const ConnectAttempt& other) { return &other == &probe; });
+      }
+    });
+  }
+}
+
+void PeerState::on_lost(const Error& reason) {
+  const Error lost =
+      fail(Errc::peer_lost, "lost {}: {}; check that it is running, and connect again",
+           std::exchange(peer_, nullptr)->address(), reason.detail());
+  probes_.clear();
+  for (const auto& [number, record] : std::exchange(sessions_, {})) {
+    record->on_peer_lost(lost, reason.code() == Errc::peer_lost);
+  }
+}
+
+}  // namespace railyard

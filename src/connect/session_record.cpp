@@ -1,0 +1,338 @@
+#include "connect/session_record.hpp"
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "base/log.hpp"
+#include "base/random.hpp"
+#include "base/text.hpp"
+#include "monitor/figures.hpp"
+#include "session/session_core.hpp"
+
+namespace railyard {
+namespace {
+
+// A lane's last frames, and its own reason for ending, may be just behind the end of discovery.
+constexpr auto grace_for_lanes = std::chrono::milliseconds(200);
+// This is added to `peer-timeout` for one more probe, so that any shorter cut is survived.
+constexpr auto time_to_reconnect = std::chrono::seconds(1);
+// A peer's request for a lane may have crossed a lane that is newer than this.
+constexpr auto crossing_time = std::chrono::milliseconds(500);
+
+}  // namespace
+
+const WorkerCore& SessionRecord::worker() const {
+  return *context_.workers.at(session_->host().index());
+}
+
+NodeStatus::Lane SessionRecord::status_of(const Lane& lane) const {
+  const PeerPaths::Pair& pair = *peer_state_->paths().find(lane.rails);
+  const char* const serving = lane.first_answer ? "up" : "opening";
+  NodeStatus::Lane status;
+  railyard::add_lane(status, *lane.counters);
+  status.id = lane.id;
+  status.peer = peer_state_->id();
+  status.worker = session_->host().index();
+  status.local_nid = pair.local.nid.to_string();
+  status.peer_nid = pair.remote.nid.to_string();
+  status.driver = pair.local.nid.net.driver();
+  status.state = lane.orders.duty == LaneOrders::Duty::serve ? serving : "closing";
+  return status;
+}
+
+void SessionRecord::connect(std::shared_ptr<PeerEntry> entry, const RailPins& pins) {
+  connector_ = std::make_unique<Connector>(context_, *this, std::move(entry), pins);
+  connector_->begin();
+}
+
+void SessionRecord::join(std::shared_ptr<PeerState> peer_state, std::uint32_t number) {
+  peer_state_ = std::move(peer_state);
+  number_ = number;
+  peer_state_->sessions()[number] = this;
+}
+
+void SessionRecord::leave(bool tell_peer) {
+  if (!peer_state_) {
+    return;
+  }
+  if (tell_peer && peer_state_->peer() != nullptr) {
+    peer_state_->peer()->signal(ControlType::closed, number_);
+  }
+  peer_state_->sessions().erase(number_);
+  for (const auto& [id, lane] : std::exchange(lanes_, {})) {
+    --peer_state_->paths().find(lane.rails)->lanes;
+  }
+}
+
+void SessionRecord::add_lane(const Ticket& ticket, RailPair rails, const RailPort& port,
+                             std::unique_ptr<pmd::Lane> lane) {
+  const Peer& peer = *peer_state_->peer();
+  const NodeInfo& node_info = peer.node_info();
+  PeerPaths::Pair& pair = *peer_state_->paths().find(rails);
+  pair.tried = pair.revived = pair.remote.up = true;
+  pair.last_refusal.reset();
+  ++pair.lanes;
+  SessionHost& host = session_->host();
+  const auto counters = CounterSum::open_lane(
+      {context_.rails.find(rails.local)->counters, peer_state_->counters(), worker().counters()},
+      context_.loop.inbox());
+  lanes_[ticket.epoch] = {rails, pair.orders(), ++context_.last_lane_id, counters};
+  SessionInfo info{peer.address(),
+                   node_info.incarnation,
+                   peer_worker_,
+                   node_info.workers,
+                   pair.local.nid.to_string(),
+                   pair.remote.nid.to_string(),
+                   std::string(pair.local.nid.net.driver())};
+  LaneBinding binding{.id = ticket.epoch,
+                      .port = port,
+                      .lane = std::move(lane),
+                      .counters = counters,
+                      .orders = pair.orders(),
+                      .order = std::uint32_t{ticket.connector_rail} << 16U | ticket.acceptor_rail,
+                      .turn = static_cast<std::uint32_t>(ticket.exchange >> 48U) + ticket.session,
+                      .info = std::move(info),
+                      .checksums = node_info.checksums || context_.settings.checksums,
+                      .peer_restarted = connector_ && connector_->entry().restarted_for(
+                                                          host.index(), node_info.incarnation),
+                      .peer_max_message_size = node_info.max_message_size,
+                      .heard = peer.heard()};
+  host.loop().mailbox().post([session = session_, binding = std::move(binding)]() mutable {
+    session->attach(std::move(binding));
+  });
+}
+
+void SessionRecord::send_orders(LaneId id, const LaneOrders& orders) const {
+  session_->on_worker([id, orders](SessionCore& core) { core.give_orders(id, orders); });
+}
+
+void SessionRecord::review() {
+  if (ending() || !peer_state_ || peer_state_->peer() == nullptr) {
+    return;
+  }
+  const auto wanted = connector_ && !parked_ ? connector_->wanted() : std::vector<RailPair>();
+  const auto is_wanted = [&](const Lane& lane) {
+    return std::ranges::count(wanted, lane.rails) != 0;
+  };
+  // A lane that is no longer wanted stays until one that is wanted has answered.
+  const bool can_spare =
+      parked_ || std::ranges::any_of(lanes_, [&](const auto& entry) {
+        const Lane& lane = entry.second;
+        return is_wanted(lane) && lane.first_answer && lane.orders.duty == LaneOrders::Duty::serve;
+      });
+  for (auto& [id, lane] : lanes_) {
+    LaneOrders orders = peer_state_->paths().find(lane.rails)->orders();
+    orders.duty = std::max(
+        {orders.duty, lane.orders.duty,
+         can_spare && !is_wanted(lane) ? LaneOrders::Duty::drain : LaneOrders::Duty::serve});
+    if (std::exchange(lane.orders, orders) != orders) {
+      send_orders(id, orders);
+    }
+  }
+  if (connector_) {
+    connector_->keep_lanes(wanted);
+  }
+}
+
+void SessionRecord::ensure_lane(bool peer_asked) {
+  if (std::exchange(parked_, false)) {
+    review();
+  } else {
+    session_->on_worker([peer_asked](SessionCore& core) { core.check_lanes(peer_asked); });
+  }
+}
+
+void SessionRecord::note_failure(PeerPaths::Pair& pair, const Error& failure) {
+  const LaneOrders before = pair.orders();
+  const Deadline now = context_.loop.now();
+  const bool is_news = !pair.health.broken();
+  // A peer that exits closes its lanes, and most hosts advertise some interface that leads nowhere.
+  const bool usual =
+      failure.code() == Errc::peer_lost || (!pair.tried && pair.local.nid.net.type == NetType::tcp);
+  pair.health.on_failure(now);
+  pair.tried = true;
+  pair.last_failure = failure;
+  if (is_news) {
+    log(usual ? LogLevel::info : LogLevel::warning, "the path from {} ({}) has failed: {}",
+        pair.name(), peer_state_->peer()->address(), failure.detail());
+    pair.next_probe = now + pair.health.next_wait(now, random_value<std::uint64_t>());
+  }
+  if (std::exchange(pair.connects, false) || pair.orders() != before) {
+    peer_state_->review_sessions();
+  } else {
+    review();
+  }
+}
+
+void SessionRecord::on_answer(LaneId id) {
+  if (ending() || !lanes_.contains(id)) {
+    return;
+  }
+  need_ = Need::none;
+  end_timer_.reset();
+  Lane& lane = lanes_.at(id);
+  PeerPaths::Pair& pair = *peer_state_->paths().find(lane.rails);
+  const bool is_first = !lane.first_answer;
+  lane.first_answer = lane.first_answer.value_or(context_.loop.now());
+  const LaneOrders before = pair.orders();
+  const bool was_broken = pair.health.broken();
+  if (was_broken) {
+    log(LogLevel::info, "the path from {} works again", pair.name());
+  }
+  pair.health.on_answer(context_.loop.now());
+  if (was_broken || pair.orders() != before) {
+    peer_state_->review_sessions();
+  } else if (is_first) {
+    review();
+  }
+}
+
+void SessionRecord::on_closed(LaneId id, const std::optional<Error>& failure) {
+  if (!lanes_.contains(id)) {
+    return;
+  }
+  const Lane lane = std::move(lanes_.extract(id).mapped());
+  PeerPaths::Pair& pair = *peer_state_->paths().find(lane.rails);
+  --pair.lanes;
+  if (ending()) {
+    if (lanes_.empty()) {
+      end();
+    }
+    return;
+  }
+  // A lane that closes before it has answered must not be connected again without a pause.
+  const bool never_worked =
+      connector_ && !lane.first_answer && lane.orders.duty == LaneOrders::Duty::serve;
+  if (need_ == Need::overdue && lanes_.empty()) {
+    // If the lanes were only closed, the worker asks again, and the wait starts afresh.
+    need_ = Need::none;
+    if (failure) {
+      pair.last_failure = failure;
+      end_for_want_of_lanes();
+    }
+  }
+  if (failure || never_worked) {
+    note_failure(pair, failure.value_or(Errc::peer_lost));
+  } else {
+    review();
+  }
+}
+
+void SessionRecord::park() {
+  // Without the discovery connection, the peer could not ask for a lane again.
+  if (!ending() && !peer_state_->peer()->channel_silent()) {
+    parked_ = true;
+    review();
+  }
+}
+
+void SessionRecord::reopen() {
+  if (ending()) {
+    return;
+  }
+  if (need_ == Need::none) {
+    need_ = Need::waiting;
+    need_began_ = context_.loop.now();
+    const Duration limit = context_.settings.discovery.peer_timeout + time_to_reconnect;
+    end_timer_ = context_.loop.after(limit, [this] {
+      // A lane that has connected may only be waiting for the peer's worker to be polled.
+      need_ = Need::overdue;
+      if (lanes_.empty()) {
+        end_for_want_of_lanes();
+      }
+    });
+  }
+  if (connector_) {
+    parked_ = false;
+    review();
+  } else {
+    peer_state_->peer()->signal(ControlType::reopen, number_);
+  }
+}
+
+void SessionRecord::serve_gpus(const Gpus& gpus) {
+  if (ending()) {
+    return;
+  }
+  // With host memory at one end, every rail of the GPU has a partner already.
+  if (connector_ && gpus.local && gpus.peer) {
+    connector_->add_gpus(gpus);
+    review();
+  }
+  const Merit best =
+      connector_ ? connector_->best_between(gpus) : peer_state_->paths().best_between(gpus, {}, {});
+  session_->on_worker(
+      [gpus, best](SessionCore& core) { core.rma().initiator.gpu_lanes().on_best(gpus, best); });
+}
+
+/// Replaces the lanes that only this side still believes in, even if its worker is not polled.
+void SessionRecord::on_peer_has_no_lane() {
+  for (auto& [id, lane] : lanes_) {
+    if (lane.orders.duty == LaneOrders::Duty::serve && lane.orders.standing.type != NetType::shm &&
+        lane.first_answer && context_.loop.now() > *lane.first_answer + crossing_time) {
+      lane.orders.duty = LaneOrders::Duty::close;
+      send_orders(id, lane.orders);
+    }
+  }
+  ensure_lane(true);
+  review();
+}
+
+void SessionRecord::on_peer_closed() {
+  // Both sides may have waited for a lane in vain, and the peer have given up a moment sooner.
+  if (!ending() && need_ != Need::none && lanes_.empty() &&
+      context_.loop.now() >= need_began_ + context_.settings.discovery.peer_timeout) {
+    end_for_want_of_lanes();
+    return;
+  }
+  end_soon(
+      fail(Errc::closed, "{} ended the session; connect again", peer_state_->peer()->address()),
+      grace_for_lanes);
+}
+
+void SessionRecord::on_peer_lost(const Error& reason, bool timed_out) {
+  if (connector_ && connector_->may_rediscover() && !timed_out) {
+    connector_->rediscover_or_fail();  // Another run of the peer may have taken its place.
+  } else {
+    end_soon(reason, timed_out ? Duration{} : grace_for_lanes);
+  }
+}
+
+void SessionRecord::set_end_reason(const Error& reason) {
+  end_reason_ = reason;
+  if (connector_) {
+    connector_->cancel_attempts();
+  }
+}
+
+void SessionRecord::end() const {
+  session_->on_worker([reason = *end_reason_](SessionCore& core) { core.on_peer_gone(reason); });
+}
+
+void SessionRecord::end_soon(const Error& reason, Duration grace) {
+  if (!ending()) {
+    set_end_reason(reason);
+    end_timer_ = context_.loop.after(lanes_.empty() ? Duration{} : grace, [this] { end(); });
+  }
+}
+
+void SessionRecord::abort(const Error& reason) {
+  set_end_reason(reason);
+  session_->on_worker([reason](SessionCore& core) { core.abort(reason); });
+}
+
+void SessionRecord::end_for_want_of_lanes() {
+  std::vector<std::string> causes;
+  for (const NodeStatus::Path& path : peer_state_->status().paths) {
+    if (path.state == "failed") {
+      causes.push_back(fmt::format("{} to {}: {}", path.local_nid, path.peer_nid, path.reason));
+    }
+  }
+  abort(fail(Errc::peer_lost, "no rail has reached {} for {} (peer-timeout): {}",
+             peer_state_->peer()->address(),
+             format_duration(context_.settings.discovery.peer_timeout),
+             causes.empty() ? "they have no net in common; add one with `railyard net add`"
+                            : railyard::join(causes, "; ")));
+}
+
+}  // namespace railyard

@@ -1,0 +1,93 @@
+#pragma once
+
+#include "connect/connector.hpp"
+
+namespace railyard {
+
+/// The slow path's side of one session. It hands lanes to the session's worker, tells the worker
+/// what each is worth as the health of the paths changes, and ends a session that has none.
+class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immovable {
+ public:
+  struct Lane {
+    RailPair rails{};
+    LaneOrders orders{};
+    std::uint64_t id = 0;  ///< unique in the node, whereas a `LaneId` is unique for one peer
+    std::shared_ptr<LaneCounters> counters{};
+    std::optional<Deadline> first_answer{};
+  };
+
+  SessionRecord(ConnectContext& context, SessionRef session, std::uint16_t peer_worker)
+      : context_(context), session_(std::move(session)), peer_worker_(peer_worker) {}
+
+  [[nodiscard]] const SessionRef& session() const { return session_; }
+  [[nodiscard]] const WorkerCore& worker() const;
+  /// Null until the session has joined a peer.
+  [[nodiscard]] PeerState* peer_state() const { return peer_state_.get(); }
+  [[nodiscard]] std::uint32_t number() const { return number_; }
+  [[nodiscard]] std::uint16_t peer_worker() const { return peer_worker_; }
+  [[nodiscard]] const std::map<LaneId, Lane>& lanes() const { return lanes_; }
+  /// Whether the reason for the session's end has been decided.
+  [[nodiscard]] bool ending() const { return end_reason_.has_value(); }
+  [[nodiscard]] NodeStatus::Lane status_of(const Lane& lane) const;
+
+  /// Makes this side the one that connects the session's lanes.
+  void connect(std::shared_ptr<PeerEntry> entry, const RailPins& pins);
+  void join(std::shared_ptr<PeerState> peer_state, std::uint32_t number);
+  /// The session is down. With `tell_peer`, the peer may not know that yet.
+  void leave(bool tell_peer);
+  void set_peer_worker(std::uint16_t index) { peer_worker_ = index; }
+
+  /// Hands a connected lane to the session's worker.
+  void add_lane(const Ticket& ticket, RailPair rails, const RailPort& port,
+                std::unique_ptr<pmd::Lane> lane);
+  /// Brings the lanes into line with the health of the paths, and has missing ones connected.
+  void review();
+  /// Makes sure that a connector has a working lane, in case its peer has work for it.
+  void ensure_lane(bool peer_asked);
+  /// Lowers the pair's health, and reviews every session that this concerns.
+  void note_failure(PeerPaths::Pair& pair, const Error& failure);
+
+  // Reports from the session's worker, which `SessionControl` describes.
+
+  void on_answer(LaneId id);
+  void on_closed(LaneId id, const std::optional<Error>& failure);
+  void park();
+  void reopen();
+  void serve_gpus(const Gpus& gpus);
+
+  // Reports from discovery.
+
+  void on_peer_has_no_lane();
+  void on_peer_closed();
+  /// With `timed_out`, the peer fell silent. Otherwise it is known to have gone.
+  void on_peer_lost(const Error& reason, bool timed_out);
+
+  /// Ends the session once its lanes have closed, or else after `grace`.
+  void end_soon(const Error& reason, Duration grace);
+  /// Ends the session at once, although its peer may still be there.
+  void abort(const Error& reason);
+
+ private:
+  /// Whether the session has work and no lane that answers, and for longer than `peer-timeout`.
+  enum class Need : std::uint8_t { none, waiting, overdue };
+
+  void send_orders(LaneId id, const LaneOrders& orders) const;
+  void set_end_reason(const Error& reason);
+  void end() const;
+  void end_for_want_of_lanes();
+
+  ConnectContext& context_;
+  SessionRef session_;
+  std::shared_ptr<PeerState> peer_state_;
+  std::uint32_t number_ = 0;
+  std::uint16_t peer_worker_;
+  bool parked_ = false;  ///< the session is idle, and has given up its lanes
+  Need need_ = Need::none;
+  Deadline need_began_{};
+  std::map<LaneId, Lane> lanes_;
+  std::optional<Error> end_reason_;
+  Subscription end_timer_;
+  std::unique_ptr<Connector> connector_;  ///< null on the side that accepted the session
+};
+
+}  // namespace railyard
