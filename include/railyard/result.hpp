@@ -126,9 +126,13 @@ class ResultBase {
 
 }  // namespace detail
 
-// GCC loses track of whether there is a value, as it does for `std::optional`.
-#if defined(__GNUC__) && !defined(__clang__)
+// A constant such as 0 is no longer one when it is converted or compared in here. And GCC loses
+// track of whether there is a value, as it does for `std::optional`.
 #pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wconversion"
+#pragma GCC diagnostic ignored "-Wsign-compare"
+#pragma GCC diagnostic ignored "-Wsign-conversion"
+#ifndef __clang__
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 
@@ -248,9 +252,7 @@ class [[nodiscard]] Result : public detail::ResultBase<Result<T>> {
   };
 };
 
-#if defined(__GNUC__) && !defined(__clang__)
 #pragma GCC diagnostic pop
-#endif
 
 /// A success (true), `try_again()` or `failed()`, in one word.
 template <>

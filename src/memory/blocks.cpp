@@ -109,7 +109,7 @@ void BlockReleaser::operator()(Block* block) const {
       block->references.fetch_sub(1) != 1) {
     return;
   }
-  // Outlives the call below, since it may be what keeps the pool alive.
+  // The charge outlives the call below, since it may be what keeps the pool alive.
   const Charge charge = std::move(block->charge);
   block->pool->give(block);
 }

@@ -20,7 +20,7 @@ class BlockPool;
 
 /// The header in front of a buffer's bytes.
 struct alignas(cache_line) Block {
-  /// Of the bytes that `bytes` gave.
+  /// Finds the block whose `bytes` gave `all`.
   static Block& holding(Bytes all) {
     return *(reinterpret_cast<Block*>(const_cast<std::byte*>(all.data())) - 1);
   }
@@ -42,8 +42,8 @@ struct BlockReleaser {
 };
 using BlockPtr = std::unique_ptr<Block, BlockReleaser>;
 
-/// Small blocks come from pools, and large ones from the heap, through a cache. Any thread
-/// may take and release; in steady state neither allocates.
+/// Gives out blocks: small ones from pools, and large ones from the heap, through a cache. Any
+/// thread may take and release them, and in steady state neither allocates.
 class BlockPool : Immovable {
  public:
   static Result<std::shared_ptr<BlockPool>> create(std::size_t send_budget,
@@ -52,7 +52,7 @@ class BlockPool : Immovable {
       : sending{send_budget, send_allowance}, receiving{receive_budget, 0} {}
   ~BlockPool() { trim(); }
 
-  /// Null if the system is out of memory.
+  /// Takes a block that counts against `charge`. It is null if the system is out of memory.
   BlockPtr take(std::size_t size, Charge charge);
   BlockPtr take(std::size_t size) {
     constexpr std::size_t smallest = pooled_capacities.front();

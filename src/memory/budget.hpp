@@ -59,9 +59,10 @@ class Account : public std::enable_shared_from_this<Account> {
     return fits(size, budget_.used.load(std::memory_order_relaxed)) ||
            (used() == 0 && budget_.overdraft.load(std::memory_order_relaxed) == 0);
   }
-  /// Empty if there is no room. Only a session that holds nothing gets the overdraft.
+  /// Gives an empty charge if there is no room. Only a session that holds nothing gets the
+  /// overdraft.
   [[nodiscard]] Charge try_charge(std::size_t size, bool may_overdraw = true);
-  /// For bytes that are here already, whether or not there is room.
+  /// Charges for bytes that are here already, whether or not there is room.
   [[nodiscard]] Charge charge(std::size_t size);
 
  private:

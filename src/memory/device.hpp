@@ -20,8 +20,8 @@ class Device : public std::enable_shared_from_this<Device>, Immovable {
 
   Device(std::shared_ptr<DeviceProvider> owner, unsigned number, std::string pci_address);
 
-  /// Host memory of `bounce_size`: pinned while there is any, and then ordinary, which is only
-  /// slower. So no session waits for another. Null if the system is out of memory.
+  /// Takes a host buffer of `bounce_size`, or null if the system is out of memory. Once the pinned
+  /// ones run out it is ordinary memory, which is only slower, so no session waits for another.
   DeviceLease take_bounce();
   /// Returns when every copy that the library has started on it has ended.
   void drain();
@@ -51,8 +51,8 @@ class Device : public std::enable_shared_from_this<Device>, Immovable {
   unsigned pinned_bounces_ = 0;
 };
 
-/// One user's turn at a queue. It takes one at its first batch, and can move to another device
-/// whenever it is idle.
+/// One user's hold on one of a device's queues. It takes the queue at its first batch, and can move
+/// to another device whenever it is idle.
 class CopyLine : Immovable {
  public:
   ~CopyLine() { reset(); }
@@ -61,9 +61,9 @@ class CopyLine : Immovable {
   [[nodiscard]] bool accepts(const Device& device) const {
     return batches_ == 0 || device_.get() == &device;
   }
-  /// After an error, none of the batch is under way, and it is not counted.
+  /// Starts a batch. After an error, none of it is under way, and it is not counted.
   Status start(const std::shared_ptr<Device>& device, std::span<const DeviceCopy> batch);
-  /// "Try again" while the oldest batch is under way.
+  /// Says how the oldest batch ended, or "try again" while it is under way.
   Status take_oldest();
   void wait();
   /// Waits, forgets its batches, and gives the queue back.
@@ -79,7 +79,7 @@ class CopyLine : Immovable {
 class Bounces {
  public:
   [[nodiscard]] std::size_t room() const { return room_ != 0 ? room_ : Device::bounce_size; }
-  /// Null if the system is out of memory.
+  /// Takes a piece, which is null if the system is out of memory.
   DeviceLease take(Device& device, std::size_t size);
   void reset() { *this = {}; }
 

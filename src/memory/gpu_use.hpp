@@ -32,7 +32,7 @@ struct DevicePlace : DeviceMemory {
   std::shared_ptr<GpuUse> use{};
 
   explicit operator bool() const { return device != nullptr; }
-  /// The error, if staging is forbidden.
+  /// Fails if the setting `gpu-memory` forbids staging.
   [[nodiscard]] Status may_stage() const;
 };
 

@@ -16,7 +16,7 @@ struct KeyName {
   std::uint64_t id = 0;
   std::array<std::uint64_t, 2> secret{};
 
-  /// Without an early exit, so that timing tells nothing about a secret.
+  /// Compares without an early exit, so that timing tells nothing about a secret.
   bool operator==(const KeyName& other) const {
     return ((id ^ other.id) | (secret[0] ^ other.secret[0]) | (secret[1] ^ other.secret[1])) == 0;
   }
@@ -24,7 +24,8 @@ struct KeyName {
 
 /// What a key tells of its memory, as a hint for choosing the owner's rail and the way to it.
 struct DeviceHint {
-  /// 0: host memory. 1: a device that is not in the owner's topology. Else its GPU's index plus 2.
+  /// This is 0 for host memory, 1 for a device that is not in the owner's topology, and otherwise
+  /// the GPU's index plus 2.
   std::uint16_t code = 0;
 
   static DeviceHint of_gpu(std::optional<unsigned> index) {

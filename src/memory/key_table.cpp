@@ -41,7 +41,7 @@ Result<std::unique_ptr<KeyTable>> KeyTable::create(unsigned workers) {
   if (!rcu) {
     return rcu.error();
   }
-  // calloc, so that slots cost memory only once they are used.
+  // With calloc, slots cost memory only once they are used.
   auto table = std::make_unique<KeyTable>(std::move(*rcu), std::calloc(max_keys, sizeof(void*)));
   if (!table->slots_) {
     return Error(Errc::no_memory);

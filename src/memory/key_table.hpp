@@ -22,7 +22,8 @@ struct KeyEntry {
   /// Shared memory that peers may map, or -1. Such a key cannot be revoked.
   int shared_file = -1;
 
-  /// For a worker inside a `KeyTable::Reader`, the first time that a peer asks about the key.
+  /// Notes that a lane's peer has been told of the key. A worker calls it inside a
+  /// `KeyTable::Reader`, the first time that the peer asks.
   void lend_to(const std::shared_ptr<Borrower>& borrower);
 
   std::mutex borrowers_mutex{};
@@ -40,8 +41,9 @@ class KeyTable : Immovable {
   static constexpr unsigned slot_bits = 20;
   static constexpr std::size_t max_keys = std::size_t{1} << slot_bits;
 
-  /// While it lives, the keys that it finds stay live. It should span one copy, and never a call to
-  /// the application: a worker that is not being polled must hold no revocation up.
+  /// An RCU read section, in which the keys that it finds stay live. It should span one copy, and
+  /// never a call to the application, since a worker that is not being polled must hold no
+  /// revocation up.
   class Reader : Immovable {
    public:
     Reader(const KeyTable& table, unsigned worker) : table_(table), worker_(worker) {
@@ -53,7 +55,7 @@ class KeyTable : Immovable {
       KeyEntry* const entry = table_.slot(name.id).load(std::memory_order_acquire);
       return entry != nullptr && entry->name == name ? entry : nullptr;
     }
-    /// The range, if the key is live and allows it.
+    /// Finds a range of a key's memory, if the key is live and allows that access.
     [[nodiscard]] Result<KeyRange> open(const KeyName& name, std::uint64_t offset,
                                         std::uint64_t size, Rights needed) const;
 
@@ -68,7 +70,7 @@ class KeyTable : Immovable {
 
   /// Gives the entry its name, and makes it live. The caller keeps it until it is removed.
   Status add(KeyEntry& entry);
-  /// On return no worker is using any of them, or will.
+  /// Removes the entries. On return no worker is using any of them, or will.
   void remove(std::span<const std::unique_ptr<KeyEntry>> entries);
   /// Returns once every `Reader` that exists now has ended.
   void await_readers() const;

@@ -12,16 +12,16 @@ namespace railyard {
 
 struct MemoryDomain;
 
-/// Lets any thread take local memory back from the operations that use it, even while their worker
-/// is not polled. A worker touches such memory only inside a `KeyTable::Reader`, and only after it
-/// has seen there that the loan stands.
+/// Operations' permission to use local memory, which any thread can end, even while their worker is
+/// not polled. A worker touches the memory only inside a `KeyTable::Reader`, and only after it has
+/// seen there that the token is valid.
 class Loan : Immovable {
  public:
   [[nodiscard]] bool stands() const { return state_ != State::ended; }
-  /// A worker has taken an operation on. False if the loan has ended already.
+  /// Notes that a worker has taken an operation on. It fails if the token has ended already.
   [[nodiscard]] bool begin();
 
-  // For a worker, before it lets something else reach the memory.
+  // A worker calls these before it lets a lane or a device reach the memory.
 
   void share_with(const std::shared_ptr<pmd::Gate>& gate);
   void share_with(const std::shared_ptr<Device>& device);

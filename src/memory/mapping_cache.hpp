@@ -15,18 +15,21 @@ class MappingCache : Immovable {
   static constexpr std::size_t most_bytes = gib;
 
   void keep(std::shared_ptr<Pins> pins);
-  /// Null, unless one covers the range and is of the very same allocation.
+  /// Takes out registrations that cover the range and are of the very same allocation, or gives
+  /// null.
   std::shared_ptr<Pins> take(const Registry& owner, const Pins::Spec& wanted);
 
-  /// Those whose memory has been freed, and those of a node or a provider that has gone.
+  /// Drops the registrations of memory that has been freed, and of a node or a provider that has
+  /// gone.
   void drop_stale();
-  /// False if it had none.
+  /// Drops a device's registrations, and says whether there were any.
   bool drop_all_of(const Device& device);
 
  private:
   using Ranges = std::list<std::shared_ptr<Pins>>;
 
-  /// The caller destroys them, which may block, with no lock held.
+  /// Takes out the ranges that match, so that the caller can destroy them, which may block, with no
+  /// lock held.
   template <class Predicate>
   Ranges extract(const Predicate& matches);
 

@@ -86,7 +86,7 @@ Status Pins::add(unsigned rail, pmd::Registrar* registrar) {
   return status;
 }
 
-/// Null if it is to be staged.
+/// Gives no registration if the memory is to be staged.
 Result<std::unique_ptr<pmd::Registration>> Pins::map_device(unsigned rail,
                                                             pmd::Registrar& registrar) {
   GpuUse& use = *spec.place.use;
@@ -132,7 +132,8 @@ void Pins::release_all() {
   }
 }
 
-/// Without locking the pointer, whose release could destroy the registry under the cache's lock.
+/// This does not lock the weak pointer, whose release could destroy the registry under the cache's
+/// lock.
 bool Pins::belongs_to(const Registry& owner) const {
   const auto other = owner.weak_from_this();
   return !registry.owner_before(other) && !other.owner_before(registry);

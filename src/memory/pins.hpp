@@ -21,7 +21,7 @@ class Pins : public std::enable_shared_from_this<Pins>, Immovable {
     MutableBytes bytes{};
     Rights rights = Rights::none;
     DevicePlace place{};
-    /// A rail gets it only when a transfer wants that.
+    /// Whether a rail registers the range only once a transfer wants that.
     bool on_demand = false;
   };
 
@@ -32,19 +32,19 @@ class Pins : public std::enable_shared_from_this<Pins>, Immovable {
     const Pin* const pin = find(rail);
     return pin != nullptr ? pin->handle : std::nullopt;
   }
-  /// For a rail that has no handle. "Try again" while a helper thread registers it; an error if
-  /// that has failed for good; and success if the bytes must go in frames, or the handle has just
-  /// come.
+  /// Asks for a registration on a rail that has no handle. It says "try again" while a helper
+  /// thread makes one, and fails if that has failed for good. It succeeds if the handle has just
+  /// come, or if the bytes must go in frames.
   Status demand(unsigned rail);
 
-  /// May block. Several rails can be added at once.
+  /// Registers the range with a rail, which may block. Several rails can be added at once.
   Status add(unsigned rail, pmd::Registrar* registrar);
-  /// For a rail that has no lanes left, and whose id is never used again.
+  /// Deregisters the range from a rail that has no lanes left, and whose id is never used again.
   void release(unsigned rail);
   /// On return no NIC can touch the range, or will.
   void release_all();
 
-  /// A peer has been given a handle, and only deregistration is sure to stop it.
+  /// Notes that a peer has been given a handle, so that only deregistration is sure to stop it.
   void note_lent() { lent_ = true; }
   /// Whether another region of the same memory could take these over.
   [[nodiscard]] bool reusable() const;

@@ -18,7 +18,7 @@
 namespace railyard {
 namespace {
 
-// Not `self`, whose file is empty once the main thread has exited.
+// The file under `self` is empty once the main thread has exited.
 constexpr const char* maps_path = "/proc/thread-self/maps";
 
 struct Vma {

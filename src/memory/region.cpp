@@ -120,7 +120,7 @@ Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core, DeviceP
   return Access::make<Region>(core.get());
 }
 
-/// Ever more rarely, since it takes a system call and the answer may never come.
+/// It looks ever more rarely, since that takes a system call and the answer may never come.
 int RegionCore::look_for_numa_node() const {
   if (bytes_.empty() || place() || !std::has_single_bit(++numa_questions_)) {
     return unknown_numa_node;
@@ -238,7 +238,7 @@ void RegionCore::deregister() {
   }
 }
 
-/// Workers start them while they hold a key, and they outlast that.
+/// Workers start device copies while they hold a key, and the copies outlast that.
 void RegionCore::end_device_copies() const {
   if (place() && rights_ != Rights::none) {
     place().device->drain();

@@ -23,9 +23,10 @@ struct MemoryDomain {
   Function<void(std::unique_ptr<Revocation>)> await;
   std::shared_ptr<Registry> registry = std::make_shared<Registry>();
   Duration fence_timeout{};
-  /// Has every worker fail the transfers whose local region has been destroyed.
+  /// Makes every worker fail the transfers whose local region has been destroyed.
   Function<void()> on_region_lost{};
-  /// Spares a page list from looking at each of its regions before each slice.
+  /// Counts the access tokens that have ended, so that a page list need not look at each of its
+  /// regions before each slice.
   mutable std::atomic<std::uint64_t> ended_loans = 0;
 };
 
@@ -39,7 +40,7 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
                                  std::size_t size, Rights rights);
   static Result<Region> allocate_on(const std::shared_ptr<const MemoryDomain>& domain,
                                     std::string_view device, std::size_t size, Rights rights);
-  /// For a worker, which must not wait for a registration.
+  /// Makes a region that NICs register only when they need it, for a worker, which must not wait.
   static Result<Region> on_demand(const std::shared_ptr<const MemoryDomain>& domain,
                                   MutableBytes memory, Rights rights, DevicePlace place = {});
 
@@ -52,15 +53,15 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   [[nodiscard]] const Key& own_key() const { return own_key_; }
   /// Whether this process itself cannot write it.
   [[nodiscard]] bool read_only() const { return read_only_; }
-  /// Of its first page; unknown until that has been written.
+  /// The NUMA node of its first page, which is unknown until that has been written.
   [[nodiscard]] int numa_node() const {
     const int known = numa_node_.load(std::memory_order_relaxed);
     return known != unknown_numa_node ? known : look_for_numa_node();
   }
-  /// False for host memory.
+  /// The device that the memory lies on. It converts to false for host memory.
   [[nodiscard]] const DevicePlace& place() const { return pins_->spec.place; }
   [[nodiscard]] Pins& pins() const { return *pins_; }
-  /// To the puts and gets whose local region this is.
+  /// The token of the puts and gets whose local region this is.
   [[nodiscard]] Loan& loan() const { return loan_; }
 
   Result<Key> issue_key(std::size_t offset, std::size_t size, Rights rights);
@@ -87,7 +88,7 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   std::shared_ptr<Device> allocated_on_;
   DeviceLease allocation_;
   std::shared_ptr<Pins> pins_;
-  bool pins_kept_ = false;  ///< for the cache
+  bool pins_kept_ = false;  ///< whether they go to the mapping cache
   Key own_key_;
   std::shared_ptr<RegionCore> self_;  ///< the reference that the `Region` holds
   std::optional<HostRegionEntry> known_as_host_;

@@ -23,7 +23,7 @@ void keep_nearest(Nics& nics, std::optional<unsigned> gpu) {
   }
 }
 
-/// Each on a thread of its own, if one can be had.
+/// Registers with each NIC on a thread of its own, if one can be had.
 Status add_at_once(Pins& pins, const Nics& nics) {
   std::vector<Status> results(nics.size());
   std::vector<std::jthread> threads;

@@ -9,7 +9,8 @@
 
 namespace railyard {
 
-/// Any thread may use it. Its calls may block, save `add_rail` while there are no regions.
+/// A node's registered ranges, and the NICs that they are registered with. Any thread may use it.
+/// Its calls may block, except `add_rail` while there are no regions.
 class Registry : public std::enable_shared_from_this<Registry>, Immovable {
  public:
   struct Nic {
@@ -29,12 +30,12 @@ class Registry : public std::enable_shared_from_this<Registry>, Immovable {
   [[nodiscard]] bool ignores_devices() const { return mode_ == GpuMemory::off; }
   [[nodiscard]] std::vector<std::shared_ptr<GpuUse>> gpus_in_use();
 
-  /// With `on_demand`, it registers nothing yet.
+  /// Registers a range with the NICs or, with `on_demand`, only notes it for later.
   Result<std::shared_ptr<Pins>> pin(Pins::Spec spec);
-  /// After an error some regions are registered with it and some not: remove it.
+  /// Registers every range with a new rail. After an error only some are, so remove the rail.
   Status add_rail(unsigned rail, const Nic& nic);
   void remove_rail(unsigned rail);
-  /// Null if it has gone.
+  /// Null if the rail has gone.
   std::shared_ptr<pmd::Registrar> registrar_of(unsigned rail);
 
  private:

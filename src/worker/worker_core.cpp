@@ -42,7 +42,7 @@ class WorkerCore::Attached : Immovable {
   std::vector<std::shared_ptr<WorkerCore>> workers;
   /// A node with static storage is shut down after the main thread's list is destroyed.
   static thread_local inline bool gone = false;
-  /// For where making one is not safe.
+  /// The thread's list if it has one, for use where making one is not safe.
   static thread_local inline Attached* existing = nullptr;
 };
 
@@ -60,7 +60,8 @@ bool WorkerCore::in_callback() {
 
 void WorkerCore::watch_for_forks() {
   railyard::watch_for_forks();
-  // So that the fast path, which only an owner takes, needs no test of its own.
+  // The child's thread gives its workers up, so that the fast path, which only an owner takes,
+  // needs no test for a fork.
   [[maybe_unused]] static const int once = ::pthread_atfork(nullptr, nullptr, [] {
     if (Attached::existing != nullptr) {
       for (const auto& worker : Attached::existing->workers) {

@@ -38,7 +38,7 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   /// Lets other nodes have its CPU.
   void release_cpu() { lcore_.claim.reset(); }
   void request_refusal_of_calls();
-  /// It stops once its sessions are down.
+  /// Asks the worker to close its sessions, and to stop once they are down.
   void request_stop(Deadline deadline);
 
   // The slow path.
@@ -48,7 +48,7 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
 
   // The worker's thread.
 
-  /// The worker becomes unused again if the thread ends first.
+  /// Makes the calling thread the worker. It becomes unused again if the thread ends first.
   void attach();
   [[nodiscard]] bool may_poll() const { return host_->owner().may_transmit() && !host_->polling(); }
   /// `may_poll`, for the application's `call`, which is logged if it is a mistake.
@@ -72,7 +72,7 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
     return work;
   }
   std::size_t poll_or_sleep(Deadline deadline);
-  /// Until it is stopped.
+  /// Polls until the worker is stopped.
   void run();
 
   /// The workers that the calling thread has attached, and that have not stopped.
