@@ -55,7 +55,7 @@ struct Waiter {
   explicit Waiter(const SessionHost& host) : wait(&host) {}
 
   Wait wait;
-  Loan loan;
+  AccessToken token;
   std::optional<Result<Value>> result;
 };
 
@@ -74,12 +74,12 @@ Result<Value> and_wait(const SessionCore* core, Deadline deadline, const Start& 
   const SessionHost& host = core->host();
   const auto waiter = std::make_shared<Waiter<Value>>(host);
   const bool may_give_up = deadline < no_deadline - grace && !host.owner().is_caller();
-  const auto loan = may_give_up ? std::shared_ptr<Loan>(waiter, &waiter->loan) : nullptr;
+  const auto token = may_give_up ? std::shared_ptr<AccessToken>(waiter, &waiter->token) : nullptr;
   const auto finish = [waiter](Result<Value> outcome) {
     waiter->result.emplace(std::move(outcome));
     waiter->wait.finish();
   };
-  for (auto started = start(finish, loan); !started; started = start(finish, loan)) {
+  for (auto started = start(finish, token); !started; started = start(finish, token)) {
     if (started.failed()) {
       return started.error();
     }
@@ -92,7 +92,7 @@ Result<Value> and_wait(const SessionCore* core, Deadline deadline, const Start& 
                                               : no_deadline)) {
     return std::move(*waiter->result);
   }
-  const bool begun = loan->end(host.memory());
+  const bool begun = token->end(host.memory());
   return fail(Errc::timed_out,
               "the deadline passed while worker {} was not being polled; launch it, poll it, or "
               "wait on its own thread",
@@ -110,20 +110,20 @@ Result<Payload> take_over(const Message& reply) {
 }
 
 Status send_blocking(SessionCore* core, const SendRequest& request) {
-  return and_wait<void>(core, request.deadline, [&](const auto& finish, const auto& loan) {
+  return and_wait<void>(core, request.deadline, [&](const auto& finish, const auto& token) {
     Completion on_done = finish;
     SendRequest watched = request;
     watched.on_done = &on_done;
-    watched.loan = &loan;
+    watched.token = &token;
     return core->sender().submit(watched);
   });
 }
 
 Status transfer_blocking(SessionCore* core, Transfer::Direction direction,
                          std::span<const Range> ranges, Deadline deadline) {
-  return and_wait<void>(core, deadline, [&](const auto& finish, const auto& loan) {
+  return and_wait<void>(core, deadline, [&](const auto& finish, const auto& token) {
     TransferOptions options{finish, deadline};
-    return core->transfer(direction, ranges, options, loan);
+    return core->transfer(direction, ranges, options, token);
   });
 }
 
@@ -260,7 +260,7 @@ Status Session::send_and_wait(HandlerId handler, Bytes payload, Deadline deadlin
 }
 
 Result<Payload> Session::call_and_wait(HandlerId handler, Bytes request, Deadline deadline) const {
-  return and_wait<Payload>(core_, deadline, [&](const auto& finish, const auto& loan) {
+  return and_wait<Payload>(core_, deadline, [&](const auto& finish, const auto& token) {
     ReplyHandler keep = [finish](const Result<Message>& reply) {
       finish(reply ? take_over(*reply) : reply.error());
     };
@@ -270,7 +270,7 @@ Result<Payload> Session::call_and_wait(HandlerId handler, Bytes request, Deadlin
                                    .bytes = request,
                                    .on_reply = &keep,
                                    .deadline = deadline,
-                                   .loan = &loan});
+                                   .token = &token});
   });
 }
 

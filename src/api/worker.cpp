@@ -21,7 +21,7 @@ void set_handler(SessionHost& host, Arguments... arguments) {
   }
 }
 
-Result<std::optional<Nid>> parse_pin(std::string_view text) {
+Result<std::optional<Nid>> parse_nid(std::string_view text) {
   if (text.empty()) {
     return std::optional<Nid>();
   }
@@ -61,8 +61,8 @@ Result<Session> Worker::connect(std::string_view address, const ConnectOptions& 
   if (options.worker >= Ticket::any_worker) {
     return fail(Errc::invalid_argument, "no peer has a worker {}", *options.worker);
   }
-  const auto local = parse_pin(options.local_nid);
-  const auto remote = parse_pin(options.peer_nid);
+  const auto local = parse_nid(options.local_nid);
+  const auto remote = parse_nid(options.peer_nid);
   if (!local || !remote) {
     return (local ? remote : local).error();
   }

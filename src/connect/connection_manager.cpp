@@ -44,7 +44,7 @@ void ConnectionManager::connect(const SessionRef& session, const std::shared_ptr
     return;
   }
   add_record(session, static_cast<std::uint16_t>(destination.worker.value_or(Ticket::any_worker)))
-      .connect(entry, destination.pins);
+      .connect(entry, destination.filter);
 }
 
 Result<pmd::Admission> ConnectionManager::admit(pmd::Rail& entrance, Bytes signed_ticket) {

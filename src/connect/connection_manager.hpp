@@ -7,7 +7,7 @@ namespace railyard {
 /// What the application asked of a new session.
 struct Destination {
   std::optional<unsigned> worker{};
-  RailPins pins{};
+  RailFilter filter{};
 };
 
 /// Admits sessions and lanes, and keeps a `SessionRecord` for each session and a `PeerState` for

@@ -40,19 +40,21 @@ bool is_shortage(const Error& error) {
 }  // namespace
 
 Connector::Connector(ConnectContext& context, SessionRecord& record,
-                     std::shared_ptr<PeerEntry> entry, RailPins pins)
+                     std::shared_ptr<PeerEntry> entry, RailFilter filter)
     : context_(context),
       record_(record),
       entry_(std::move(entry)),
-      pins_(std::move(pins)),
+      filter_(std::move(filter)),
       begun_(context.loop.now()) {}
 
 PeerPaths& Connector::paths() const { return record_.peer_state()->paths(); }
 
-std::vector<RailPair> Connector::wanted() const { return paths().wanted(pins_, refusals_, gpus_); }
+std::vector<RailPair> Connector::wanted() const {
+  return paths().wanted(filter_, refusals_, gpus_);
+}
 
-Merit Connector::best_between(const Gpus& gpus) const {
-  return paths().best_between(gpus, pins_, refusals_);
+PathCost Connector::best_between(const Gpus& gpus) const {
+  return paths().best_between(gpus, filter_, refusals_);
 }
 
 void Connector::begin() {
@@ -77,7 +79,8 @@ void Connector::keep_lanes(std::span<const RailPair> wanted) {
   Deadline next = hand_over_connected();
   for (const RailPair rails : wanted) {
     const auto serves = [rails](const auto& lane) {
-      return lane.second.rails == rails && lane.second.orders.duty == LaneOrders::Duty::serve;
+      return lane.second.rails == rails &&
+             lane.second.config.admin_state == LaneConfig::AdminState::serve;
     };
     if (std::ranges::none_of(record_.lanes(), serves)) {
       next = std::min(next, start_if_due(rails));
@@ -200,18 +203,18 @@ void Connector::on_failed(ConnectAttempt& attempt, const Error& cause) {
 /// The first lane waits a moment while a better one is being connected, or the session's first
 /// messages would leave by the wrong rail. Returns when that wait ends.
 Deadline Connector::hand_over_connected() {
-  const auto merit = [this](const ConnectAttempt& attempt) {
-    return merit_of(paths().find(attempt.rails)->orders().standing, {});
+  const auto cost = [this](const ConnectAttempt& attempt) {
+    return cost_of(paths().find(attempt.rails)->config().attributes, {});
   };
-  attempts_.sort([&](const auto& one, const auto& other) { return merit(one) < merit(other); });
+  attempts_.sort([&](const auto& one, const auto& other) { return cost(one) < cost(other); });
   for (auto place = attempts_.begin(); place != attempts_.end();) {
     if (!place->lane) {
       ++place;
       continue;
     }
-    if (const Merit best = merit(attempts_.front()); !opened_ && best < merit(*place)) {
+    if (const PathCost best = cost(attempts_.front()); !opened_ && best < cost(*place)) {
       const Duration least =
-          best.type == merit(*place).type ? wait_for_better_rail : wait_for_better_driver;
+          best.type == cost(*place).type ? wait_for_better_rail : wait_for_better_driver;
       if (const Deadline limit = std::max(place->waits_until, place->begun + least);
           context_.loop.now() < limit) {
         return limit;
@@ -262,7 +265,7 @@ void Connector::fail_session() {
   const Peer* const peer = record_.peer_state() != nullptr ? record_.peer_state()->peer() : nullptr;
   if (causes.empty() && peer != nullptr) {
     for (const auto& [rails, pair] : paths().all()) {
-      if (!pair.up() && pins_.allow(pair.local.nid, pair.remote.nid)) {
+      if (!pair.up() && filter_.allow(pair.local.nid, pair.remote.nid)) {
         code = Errc::unreachable;
         causes.push_back(fmt::format("{} rail {} is down; check its link",
                                      pair.local.up ? "the peer's" : "this node's",
@@ -276,11 +279,11 @@ void Connector::fail_session() {
       ours.push_back(rail->describe());
     }
     code = Errc::incompatible;
-    causes.push_back(
-        fmt::format("none of this node's rails ({}) can reach one of the peer's ({}){}",
-                    list_nids(ours), list_nids(peer->node_info().rails),
-                    pins_.local || pins_.remote ? " by the NIDs asked for; choose a pair from these"
-                                                : "; give both a net in common with --net"));
+    causes.push_back(fmt::format(
+        "none of this node's rails ({}) can reach one of the peer's ({}){}", list_nids(ours),
+        list_nids(peer->node_info().rails),
+        filter_.local || filter_.remote ? " by the NIDs asked for; choose a pair from these"
+                                        : "; give both a net in common with --net"));
   }
   record_.abort(fail(code, "cannot connect to {}: {}", entry_->endpoint().to_string(),
                      causes.empty() ? "it has gone; connect again" : join(causes, "; ")));

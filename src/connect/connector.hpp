@@ -10,12 +10,12 @@ namespace railyard {
 class Connector : Immovable {
  public:
   Connector(ConnectContext& context, SessionRecord& record, std::shared_ptr<PeerEntry> entry,
-            RailPins pins);
+            RailFilter filter);
 
   [[nodiscard]] PeerEntry& entry() const { return *entry_; }
   /// The pairs of rails on which the session should have a lane.
   [[nodiscard]] std::vector<RailPair> wanted() const;
-  [[nodiscard]] Merit best_between(const Gpus& gpus) const;
+  [[nodiscard]] PathCost best_between(const Gpus& gpus) const;
   /// From now on, the session also wants lanes between the NICs of these GPUs.
   void add_gpus(const Gpus& gpus) { gpus_.push_back(gpus); }
 
@@ -41,7 +41,7 @@ class Connector : Immovable {
   ConnectContext& context_;
   SessionRecord& record_;
   std::shared_ptr<PeerEntry> entry_;
-  RailPins pins_;
+  RailFilter filter_;
   std::vector<Gpus> gpus_;
   Deadline begun_;
   bool opened_ = false;  ///< the session has had a lane

@@ -42,18 +42,18 @@ std::string why_failed(const PeerPaths::Pair& pair) {
 
 }  // namespace
 
-LaneOrders PeerPaths::Pair::orders() const {
-  using enum LaneOrders::Duty;
-  const LaneOrders::Duty duty = leaving() ? drain : serve;
-  return {.duty = up() ? duty : close,
-          .standing = {.failed = health.failed() || link_health.damped(),
-                       .priority =
-                           local.priority + std::min(remote.priority, UINT_MAX - local.priority),
-                       .type = local.nid.net.type,
-                       .degraded = health.degraded() || link_health.degraded(),
-                       .local = position,
-                       .peer_numa_node = remote.numa_node,
-                       .peer_gpu_distances = remote.gpu_distances},
+LaneConfig PeerPaths::Pair::config() const {
+  using enum LaneConfig::AdminState;
+  const LaneConfig::AdminState admin_state = leaving() ? drain : serve;
+  return {.admin_state = up() ? admin_state : close,
+          .attributes = {.failed = health.failed() || link_health.damped(),
+                         .priority =
+                             local.priority + std::min(remote.priority, UINT_MAX - local.priority),
+                         .type = local.nid.net.type,
+                         .degraded = health.degraded() || link_health.degraded(),
+                         .local = position,
+                         .peer_numa_node = remote.numa_node,
+                         .peer_gpu_distances = remote.gpu_distances},
           .recovering = health.score() != Health::full,
           .fault = fault};
 }
@@ -124,15 +124,15 @@ PeerPaths::Pair* PeerPaths::find(RailPair rails) {
   return found == pairs_.end() ? nullptr : &found->second;
 }
 
-std::map<RailPair, Use> PeerPaths::plan(const RailPins& pins, const Refusals& refusals,
+std::map<RailPair, Use> PeerPaths::plan(const RailFilter& filter, const Refusals& refusals,
                                         std::span<const Gpus> gpus) const {
   std::vector<Candidate> candidates;
   for (const auto& [ids, pair] : pairs_) {
-    if (pins.allow(pair.local.nid, pair.remote.nid) && pair.distance) {
+    if (filter.allow(pair.local.nid, pair.remote.nid) && pair.distance) {
       // A pair that is down takes part as a failed one, so that the others keep their partners.
-      Candidate& added = candidates.emplace_back(ids, *pair.distance, pair.orders().standing);
-      added.standing.failed =
-          added.standing.failed || !pair.up() || pair.leaving() || refusals.contains(ids);
+      Candidate& added = candidates.emplace_back(ids, *pair.distance, pair.config().attributes);
+      added.attributes.failed =
+          added.attributes.failed || !pair.up() || pair.leaving() || refusals.contains(ids);
     }
   }
   const std::vector<Use> uses = plan_lanes(candidates, gpus);
@@ -143,10 +143,10 @@ std::map<RailPair, Use> PeerPaths::plan(const RailPins& pins, const Refusals& re
   return by_pair;
 }
 
-std::vector<RailPair> PeerPaths::wanted(const RailPins& pins, const Refusals& refusals,
+std::vector<RailPair> PeerPaths::wanted(const RailFilter& filter, const Refusals& refusals,
                                         std::span<const Gpus> gpus) const {
   std::vector<RailPair> wanted;
-  for (const auto& [ids, use] : plan(pins, refusals, gpus)) {
+  for (const auto& [ids, use] : plan(filter, refusals, gpus)) {
     // A rail that the peer said was down is probed too, since word of its return may have no way to
     // come.
     const Pair& pair = pairs_.at(ids);
@@ -157,12 +157,12 @@ std::vector<RailPair> PeerPaths::wanted(const RailPins& pins, const Refusals& re
   return wanted;
 }
 
-Merit PeerPaths::best_between(const Gpus& gpus, const RailPins& pins,
-                              const Refusals& refusals) const {
-  Merit best{.failed = true, .priority = UINT_MAX};
-  for (const RailPair ids : wanted(pins, refusals, {&gpus, 1})) {
+PathCost PeerPaths::best_between(const Gpus& gpus, const RailFilter& filter,
+                                 const Refusals& refusals) const {
+  PathCost best{.failed = true, .priority = UINT_MAX};
+  for (const RailPair ids : wanted(filter, refusals, {&gpus, 1})) {
     if (const Pair& pair = pairs_.at(ids); pair.up() && !refusals.contains(ids)) {
-      best = std::min(best, merit_of(pair.orders().standing, {.gpus = gpus}));
+      best = std::min(best, cost_of(pair.config().attributes, {.gpus = gpus}));
     }
   }
   return best;
@@ -177,10 +177,10 @@ NodeStatus::Path PeerPaths::describe(const Pair& pair, std::optional<Use> use) c
       .reason = std::string(why_unused(use)),
       .health = pair.up() ? std::min(pair.health.score(), pair.link_health.score()) : 0,
       .lanes = pair.lanes};
-  const Merit merit = merit_of(pair.orders().standing, {});
+  const PathCost cost = cost_of(pair.config().attributes, {});
   // Nobody probes a fallback pair that is no longer wanted, so its last failure is old news.
   const bool dropped = pair.lanes == 0 && use.value_or(Use::lane) != Use::lane;
-  if (!pair.up() || (merit.failed && !dropped)) {
+  if (!pair.up() || (cost.failed && !dropped)) {
     path.state = "failed";
     path.reason = why_failed(pair);
   } else if (pair.leaving()) {
@@ -188,14 +188,14 @@ NodeStatus::Path PeerPaths::describe(const Pair& pair, std::optional<Use> use) c
   } else if (pair.lanes == 0 && pair.last_refusal) {
     path.reason = pair.last_refusal->detail();
   } else if (pair.lanes != 0) {
-    Merit best = merit;
+    PathCost best = cost;
     for (const auto& [ids, other] : pairs_) {
       if (other.lanes != 0 && other.up() && !other.leaving()) {
-        best = std::min(best, merit_of(other.orders().standing, {}));
+        best = std::min(best, cost_of(other.config().attributes, {}));
       }
     }
-    path.state = merit == best ? "active" : "standby";
-    path.reason = why_outranked(merit, best);
+    path.state = cost == best ? "active" : "standby";
+    path.reason = why_outranked(cost, best);
   }
   return path;
 }

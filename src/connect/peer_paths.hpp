@@ -9,7 +9,7 @@
 namespace railyard {
 
 /// The rails that a session must keep to. An empty side allows any rail.
-struct RailPins {
+struct RailFilter {
   [[nodiscard]] bool allow(const Nid& ours, const Nid& theirs) const {
     return local.value_or(ours) == ours && remote.value_or(theirs) == theirs;
   }
@@ -28,7 +28,7 @@ class PeerPaths {
  public:
   struct Pair {
     /// What its lanes should do, as far as the rails decide that.
-    [[nodiscard]] LaneOrders orders() const;
+    [[nodiscard]] LaneConfig config() const;
     [[nodiscard]] bool up() const { return local.up && remote.up; }
     [[nodiscard]] bool leaving() const { return local.leaving || remote.leaving; }
     [[nodiscard]] std::string name() const;
@@ -63,15 +63,15 @@ class PeerPaths {
   [[nodiscard]] const std::map<RailPair, Pair>& all() const { return pairs_; }
 
   /// The pairs on which a session that this node opens should have a lane.
-  [[nodiscard]] std::vector<RailPair> wanted(const RailPins& pins, const Refusals& refusals,
+  [[nodiscard]] std::vector<RailPair> wanted(const RailFilter& filter, const Refusals& refusals,
                                              std::span<const Gpus> gpus = {}) const;
   /// Ranks the best lane that such a session could have between these GPUs.
-  [[nodiscard]] Merit best_between(const Gpus& gpus, const RailPins& pins,
-                                   const Refusals& refusals) const;
+  [[nodiscard]] PathCost best_between(const Gpus& gpus, const RailFilter& filter,
+                                      const Refusals& refusals) const;
   void describe(const NodeInfo& node_info, NodeStatus::Peer& peer) const;
 
  private:
-  [[nodiscard]] std::map<RailPair, Use> plan(const RailPins& pins, const Refusals& refusals,
+  [[nodiscard]] std::map<RailPair, Use> plan(const RailFilter& filter, const Refusals& refusals,
                                              std::span<const Gpus> gpus = {}) const;
   [[nodiscard]] NodeStatus::Path describe(const Pair& pair, std::optional<Use> use) const;
 

@@ -299,7 +299,7 @@ void RailSet::warn_if_far(const SessionHost& worker) const {
     if (rail.position.numa_node == unknown_numa_node) {
       continue;
     }
-    if (merit_of({.local = rail.position}, {worker.numa_node()}).numa_distance == 0) {
+    if (cost_of({.local = rail.position}, {worker.numa_node()}).numa_distance == 0) {
       return;
     }
     far.push_back(fmt::format("{} is on node {}", rail.driver->device(), rail.position.numa_node));

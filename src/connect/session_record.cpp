@@ -36,12 +36,12 @@ NodeStatus::Lane SessionRecord::status_of(const Lane& lane) const {
   status.local_nid = pair.local.nid.to_string();
   status.peer_nid = pair.remote.nid.to_string();
   status.driver = pair.local.nid.net.driver();
-  status.state = lane.orders.duty == LaneOrders::Duty::serve ? serving : "closing";
+  status.state = lane.config.admin_state == LaneConfig::AdminState::serve ? serving : "closing";
   return status;
 }
 
-void SessionRecord::connect(std::shared_ptr<PeerEntry> entry, const RailPins& pins) {
-  connector_ = std::make_unique<Connector>(context_, *this, std::move(entry), pins);
+void SessionRecord::connect(std::shared_ptr<PeerEntry> entry, const RailFilter& filter) {
+  connector_ = std::make_unique<Connector>(context_, *this, std::move(entry), filter);
   connector_->begin();
 }
 
@@ -76,7 +76,7 @@ void SessionRecord::add_lane(const Ticket& ticket, RailPair rails, const RailPor
   const auto counters = CounterSum::open_lane(
       {context_.rails.find(rails.local)->counters, peer_state_->counters(), worker().counters()},
       context_.loop.inbox());
-  lanes_[ticket.epoch] = {rails, pair.orders(), ++context_.last_lane_id, counters};
+  lanes_[ticket.epoch] = {rails, pair.config(), ++context_.last_lane_id, counters};
   SessionInfo info{peer.address(),
                    node_info.incarnation,
                    peer_worker_,
@@ -88,7 +88,7 @@ void SessionRecord::add_lane(const Ticket& ticket, RailPair rails, const RailPor
                       .port = port,
                       .lane = std::move(lane),
                       .counters = counters,
-                      .orders = pair.orders(),
+                      .config = pair.config(),
                       .order = std::uint32_t{ticket.connector_rail} << 16U | ticket.acceptor_rail,
                       .turn = static_cast<std::uint32_t>(ticket.exchange >> 48U) + ticket.session,
                       .info = std::move(info),
@@ -102,8 +102,8 @@ void SessionRecord::add_lane(const Ticket& ticket, RailPair rails, const RailPor
   });
 }
 
-void SessionRecord::send_orders(LaneId id, const LaneOrders& orders) const {
-  session_->on_worker([id, orders](SessionCore& core) { core.give_orders(id, orders); });
+void SessionRecord::send_config(LaneId id, const LaneConfig& config) const {
+  session_->on_worker([id, config](SessionCore& core) { core.configure_lane(id, config); });
 }
 
 void SessionRecord::review() {
@@ -115,18 +115,18 @@ void SessionRecord::review() {
     return std::ranges::count(wanted, lane.rails) != 0;
   };
   // A lane that is no longer wanted stays until one that is wanted has answered.
-  const bool can_spare =
-      parked_ || std::ranges::any_of(lanes_, [&](const auto& entry) {
-        const Lane& lane = entry.second;
-        return is_wanted(lane) && lane.first_answer && lane.orders.duty == LaneOrders::Duty::serve;
-      });
+  const bool can_spare = parked_ || std::ranges::any_of(lanes_, [&](const auto& entry) {
+                           const Lane& lane = entry.second;
+                           return is_wanted(lane) && lane.first_answer &&
+                                  lane.config.admin_state == LaneConfig::AdminState::serve;
+                         });
   for (auto& [id, lane] : lanes_) {
-    LaneOrders orders = peer_state_->paths().find(lane.rails)->orders();
-    orders.duty = std::max(
-        {orders.duty, lane.orders.duty,
-         can_spare && !is_wanted(lane) ? LaneOrders::Duty::drain : LaneOrders::Duty::serve});
-    if (std::exchange(lane.orders, orders) != orders) {
-      send_orders(id, orders);
+    LaneConfig config = peer_state_->paths().find(lane.rails)->config();
+    config.admin_state = std::max({config.admin_state, lane.config.admin_state,
+                                   can_spare && !is_wanted(lane) ? LaneConfig::AdminState::drain
+                                                                 : LaneConfig::AdminState::serve});
+    if (std::exchange(lane.config, config) != config) {
+      send_config(id, config);
     }
   }
   if (connector_) {
@@ -143,7 +143,7 @@ void SessionRecord::ensure_lane(bool peer_asked) {
 }
 
 void SessionRecord::note_failure(PeerPaths::Pair& pair, const Error& failure) {
-  const LaneOrders before = pair.orders();
+  const LaneConfig before = pair.config();
   const Deadline now = context_.loop.now();
   const bool is_news = !pair.health.broken();
   // A peer that exits closes its lanes, and most hosts advertise some interface that leads nowhere.
@@ -157,7 +157,7 @@ void SessionRecord::note_failure(PeerPaths::Pair& pair, const Error& failure) {
         pair.name(), peer_state_->peer()->address(), failure.detail());
     pair.next_probe = now + pair.health.next_wait(now, random_value<std::uint64_t>());
   }
-  if (std::exchange(pair.connects, false) || pair.orders() != before) {
+  if (std::exchange(pair.connects, false) || pair.config() != before) {
     peer_state_->review_sessions();
   } else {
     review();
@@ -174,13 +174,13 @@ void SessionRecord::on_answer(LaneId id) {
   PeerPaths::Pair& pair = *peer_state_->paths().find(lane.rails);
   const bool is_first = !lane.first_answer;
   lane.first_answer = lane.first_answer.value_or(context_.loop.now());
-  const LaneOrders before = pair.orders();
+  const LaneConfig before = pair.config();
   const bool was_broken = pair.health.broken();
   if (was_broken) {
     log(LogLevel::info, "the path from {} works again", pair.name());
   }
   pair.health.on_answer(context_.loop.now());
-  if (was_broken || pair.orders() != before) {
+  if (was_broken || pair.config() != before) {
     peer_state_->review_sessions();
   } else if (is_first) {
     review();
@@ -202,7 +202,7 @@ void SessionRecord::on_closed(LaneId id, const std::optional<Error>& failure) {
   }
   // A lane that closes before it has answered must not be connected again without a pause.
   const bool never_worked =
-      connector_ && !lane.first_answer && lane.orders.duty == LaneOrders::Duty::serve;
+      connector_ && !lane.first_answer && lane.config.admin_state == LaneConfig::AdminState::serve;
   if (need_ == Need::overdue && lanes_.empty()) {
     // If the lanes were only closed, the worker asks again, and the wait starts afresh.
     need_ = Need::none;
@@ -259,7 +259,7 @@ void SessionRecord::serve_gpus(const Gpus& gpus) {
     connector_->add_gpus(gpus);
     review();
   }
-  const Merit best =
+  const PathCost best =
       connector_ ? connector_->best_between(gpus) : peer_state_->paths().best_between(gpus, {}, {});
   session_->on_worker(
       [gpus, best](SessionCore& core) { core.rma().initiator.gpu_lanes().on_best(gpus, best); });
@@ -268,10 +268,11 @@ void SessionRecord::serve_gpus(const Gpus& gpus) {
 /// Replaces the lanes that only this side still believes in, even if its worker is not polled.
 void SessionRecord::on_peer_has_no_lane() {
   for (auto& [id, lane] : lanes_) {
-    if (lane.orders.duty == LaneOrders::Duty::serve && lane.orders.standing.type != NetType::shm &&
-        lane.first_answer && context_.loop.now() > *lane.first_answer + crossing_time) {
-      lane.orders.duty = LaneOrders::Duty::close;
-      send_orders(id, lane.orders);
+    if (lane.config.admin_state == LaneConfig::AdminState::serve &&
+        lane.config.attributes.type != NetType::shm && lane.first_answer &&
+        context_.loop.now() > *lane.first_answer + crossing_time) {
+      lane.config.admin_state = LaneConfig::AdminState::close;
+      send_config(id, lane.config);
     }
   }
   ensure_lane(true);

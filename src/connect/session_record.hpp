@@ -10,7 +10,7 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
  public:
   struct Lane {
     RailPair rails{};
-    LaneOrders orders{};
+    LaneConfig config{};
     std::uint64_t id = 0;  ///< unique in the node, whereas a `LaneId` is unique for one peer
     std::shared_ptr<LaneCounters> counters{};
     std::optional<Deadline> first_answer{};
@@ -31,7 +31,7 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
   [[nodiscard]] NodeStatus::Lane status_of(const Lane& lane) const;
 
   /// Makes this side the one that connects the session's lanes.
-  void connect(std::shared_ptr<PeerEntry> entry, const RailPins& pins);
+  void connect(std::shared_ptr<PeerEntry> entry, const RailFilter& filter);
   void join(std::shared_ptr<PeerState> peer_state, std::uint32_t number);
   /// The session is down. With `tell_peer`, the peer may not know that yet.
   void leave(bool tell_peer);
@@ -71,7 +71,7 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
   /// Whether the session has work and no lane that answers, and for longer than `peer-timeout`.
   enum class Need : std::uint8_t { none, waiting, overdue };
 
-  void send_orders(LaneId id, const LaneOrders& orders) const;
+  void send_config(LaneId id, const LaneConfig& config) const;
   void set_end_reason(const Error& reason);
   void end() const;
   void end_for_want_of_lanes();

@@ -39,7 +39,7 @@ class Owner {
 };
 
 /// A count that any thread can change and read, at no locked instruction to the owner.
-class Tally {
+class SplitCounter {
  public:
   void add(std::int64_t amount, Caller caller) {
     if (caller == Caller::owner) {

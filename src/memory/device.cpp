@@ -72,7 +72,7 @@ Result<Device::Slot*> Device::take_slot() {
   return slots_.back().get();
 }
 
-Status CopyLine::start(const std::shared_ptr<Device>& device, std::span<const DeviceCopy> batch) {
+Status CopyQueue::start(const std::shared_ptr<Device>& device, std::span<const DeviceCopy> batch) {
   if (device_ != device) {
     reset();
     const auto slot = device->take_slot();
@@ -92,7 +92,7 @@ Status CopyLine::start(const std::shared_ptr<Device>& device, std::span<const De
   return started;
 }
 
-Status CopyLine::take_oldest() {
+Status CopyQueue::take_oldest() {
   const std::lock_guard turn(slot_->mutex);
   Status ended = slot_->queue->take_oldest();
   if (ended.failed()) {
@@ -102,14 +102,14 @@ Status CopyLine::take_oldest() {
   return ended;
 }
 
-void CopyLine::wait() {
+void CopyQueue::wait() {
   if (batches_ != 0) {
     const std::lock_guard turn(slot_->mutex);
     slot_->queue->wait();
   }
 }
 
-void CopyLine::reset() {
+void CopyQueue::reset() {
   if (!device_) {
     return;
   }
@@ -124,7 +124,7 @@ void CopyLine::reset() {
   device_.reset();
 }
 
-DeviceLease Bounces::take(Device& device, std::size_t size) {
+DeviceLease BounceAllocator::take(Device& device, std::size_t size) {
   if (size > room_) {
     buffer_ = device.take_bounce();
     room_ = buffer_ ? Device::bounce_size : 0;

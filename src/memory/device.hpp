@@ -35,7 +35,7 @@ class Device : public std::enable_shared_from_this<Device>, Immovable {
   std::atomic<bool> retired = false;  ///< its provider is being unregistered
 
  private:
-  friend class CopyLine;
+  friend class CopyQueue;
 
   struct Slot {
     std::mutex mutex;  ///< against `drain`
@@ -53,9 +53,9 @@ class Device : public std::enable_shared_from_this<Device>, Immovable {
 
 /// One user's hold on one of a device's queues. It takes the queue at its first batch, and can move
 /// to another device whenever it is idle.
-class CopyLine : Immovable {
+class CopyQueue : Immovable {
  public:
-  ~CopyLine() { reset(); }
+  ~CopyQueue() { reset(); }
 
   [[nodiscard]] unsigned batches() const { return batches_; }
   [[nodiscard]] bool accepts(const Device& device) const {
@@ -76,7 +76,7 @@ class CopyLine : Immovable {
 };
 
 /// Cuts a device's bounce buffers into pieces, which lie side by side so that their copies merge.
-class Bounces {
+class BounceAllocator {
  public:
   [[nodiscard]] std::size_t room() const { return room_ != 0 ? room_ : Device::bounce_size; }
   /// Takes a piece, which is null if the system is out of memory.

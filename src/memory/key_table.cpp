@@ -10,13 +10,13 @@
 
 namespace railyard {
 
-void KeyEntry::lend_to(const std::shared_ptr<Borrower>& borrower) {
-  const std::lock_guard lock(borrowers_mutex);
-  std::erase_if(borrowers, [&](const auto& known) {
+void KeyEntry::export_to(const std::shared_ptr<KeyImporter>& importer) {
+  const std::lock_guard lock(importers_mutex);
+  std::erase_if(importers, [&](const auto& known) {
     const auto alive = known.lock();
-    return !alive || alive == borrower;
+    return !alive || alive == importer;
   });
-  borrowers.push_back(borrower);
+  importers.push_back(importer);
 }
 
 Result<KeyRange> KeyTable::Reader::open(const KeyName& name, std::uint64_t offset,

@@ -7,8 +7,8 @@
 
 #include <rte_rcu_qsbr.h>
 
-#include "memory/borrower.hpp"
 #include "memory/key.hpp"
+#include "memory/key_importer.hpp"
 #include "rings/eal_memory.hpp"
 
 namespace railyard {
@@ -24,10 +24,10 @@ struct KeyEntry {
 
   /// Notes that a lane's peer has been told of the key. A worker calls it inside a
   /// `KeyTable::Reader`, the first time that the peer asks.
-  void lend_to(const std::shared_ptr<Borrower>& borrower);
+  void export_to(const std::shared_ptr<KeyImporter>& importer);
 
-  std::mutex borrowers_mutex{};
-  std::vector<std::weak_ptr<Borrower>> borrowers{};
+  std::mutex importers_mutex{};
+  std::vector<std::weak_ptr<KeyImporter>> importers{};
 };
 
 struct KeyRange {

@@ -19,26 +19,27 @@ MappingCache::Ranges MappingCache::extract(const Predicate& matches) {
   return matched;
 }
 
-void MappingCache::keep(std::shared_ptr<Pins> pins) {
-  if (pins->spec.bytes.size() > most_bytes) {
+void MappingCache::keep(std::shared_ptr<Registrations> registrations) {
+  if (registrations->spec.bytes.size() > most_bytes) {
     return;
   }
   {
     const std::lock_guard lock(mutex_);
-    ranges_.push_front(std::move(pins));
+    ranges_.push_front(std::move(registrations));
   }
   std::size_t count = 0;
   std::size_t bytes = 0;
-  extract([&](const Pins& range) {
+  extract([&](const Registrations& range) {
     bytes += range.spec.bytes.size();
     return ++count > most_ranges || bytes > most_bytes || range.spec.place.device->retired;
   });
 }
 
-std::shared_ptr<Pins> MappingCache::take(const Registry& owner, const Pins::Spec& wanted) {
+std::shared_ptr<Registrations> MappingCache::take(const Registry& owner,
+                                                  const Registrations::Spec& wanted) {
   bool found = false;
-  const Ranges taken = extract([&](const Pins& range) {
-    const Pins::Spec& have = range.spec;
+  const Ranges taken = extract([&](const Registrations& range) {
+    const Registrations::Spec& have = range.spec;
     // A peer could write to all that is registered, so with rights the range must be the same.
     const bool fits =
         wanted.rights == Rights::none
@@ -55,7 +56,7 @@ std::shared_ptr<Pins> MappingCache::take(const Registry& owner, const Pins::Spec
 }
 
 void MappingCache::drop_stale() {
-  extract([](const Pins& range) {
+  extract([](const Registrations& range) {
     const DevicePlace& place = range.spec.place;
     if (place.device->retired || range.registry.expired()) {
       return true;
@@ -66,7 +67,7 @@ void MappingCache::drop_stale() {
 }
 
 bool MappingCache::drop_all_of(const Device& device) {
-  return !extract([&](const Pins& range) {
+  return !extract([&](const Registrations& range) {
             return range.spec.place.device.get() == &device;
           }).empty();
 }

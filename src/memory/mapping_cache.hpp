@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "memory/pins.hpp"
+#include "memory/registrations.hpp"
 
 namespace railyard {
 
@@ -14,10 +14,10 @@ class MappingCache : Immovable {
   /// A mapping keeps memory that has been freed from being reused.
   static constexpr std::size_t most_bytes = gib;
 
-  void keep(std::shared_ptr<Pins> pins);
+  void keep(std::shared_ptr<Registrations> registrations);
   /// Takes out registrations that cover the range and are of the very same allocation, or gives
   /// null.
-  std::shared_ptr<Pins> take(const Registry& owner, const Pins::Spec& wanted);
+  std::shared_ptr<Registrations> take(const Registry& owner, const Registrations::Spec& wanted);
 
   /// Drops the registrations of memory that has been freed, and of a node or a provider that has
   /// gone.
@@ -26,7 +26,7 @@ class MappingCache : Immovable {
   bool drop_all_of(const Device& device);
 
  private:
-  using Ranges = std::list<std::shared_ptr<Pins>>;
+  using Ranges = std::list<std::shared_ptr<Registrations>>;
 
   /// Takes out the ranges that match, so that the caller can destroy them, which may block, with no
   /// lock held.

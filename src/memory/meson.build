@@ -1,16 +1,16 @@
 sources = files(
+  'access_token.cpp',
   'blocks.cpp',
   'budget.cpp',
   'device.cpp',
   'host_ranges.cpp',
   'key.cpp',
   'key_table.cpp',
-  'loan.cpp',
   'mapping_cache.cpp',
-  'pins.cpp',
   'protection.cpp',
   'providers.cpp',
   'region.cpp',
+  'registrations.cpp',
   'registry.cpp',
   'revoker.cpp',
 )

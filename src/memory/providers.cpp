@@ -202,12 +202,12 @@ Result<std::shared_ptr<Device>> find_device(std::string_view name) {
 }
 
 Status copy_and_wait(const std::shared_ptr<Device>& device, const DeviceCopy& copy) {
-  CopyLine line;
-  if (Status started = line.start(device, {&copy, 1}); !started) {
+  CopyQueue queue;
+  if (Status started = queue.start(device, {&copy, 1}); !started) {
     return started;
   }
-  line.wait();
-  const Status ended = line.take_oldest();
+  queue.wait();
+  const Status ended = queue.take_oldest();
   return ended.try_again()
              ? fail(Errc::mapping_failed, "cannot wait for a copy on {}", device->name)
              : ended;

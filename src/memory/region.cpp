@@ -101,12 +101,12 @@ Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core, DeviceP
   if (in_forked_child()) {
     return forked_child_error();
   }
-  auto pins =
-      core->domain_->registry->pin({core->bytes_, core->rights_, std::move(place), on_demand});
-  if (!pins) {
-    return pins.error();
+  auto registrations = core->domain_->registry->register_range(
+      {core->bytes_, core->rights_, std::move(place), on_demand});
+  if (!registrations) {
+    return registrations.error();
   }
-  core->pins_ = std::move(*pins);
+  core->registrations_ = std::move(*registrations);
 
   const auto key = core->publish(core->bytes_, core->rights_, core->shared_file_.get());
   if (!key) {
@@ -129,10 +129,10 @@ int RegionCore::look_for_numa_node() const {
 }
 
 RegionCore::~RegionCore() {
-  if (pins_kept_) {
-    mapping_cache().keep(std::move(pins_));
-  } else if (pins_) {
-    pins_->release_all();
+  if (cache_registrations_) {
+    mapping_cache().keep(std::move(registrations_));
+  } else if (registrations_) {
+    registrations_->release_all();
   }
   // A peer that still maps the file must not keep its pages in being.
   if (shared_file_) {
@@ -185,9 +185,9 @@ Status RegionCore::revoke(const Key& key, Function<void()> on_done) {
   domain_->keys->remove({&entry, 1});
   end_device_copies();
   auto revocation = std::make_unique<Revocation>(std::move(on_done));
-  for (const auto& known : entry->borrowers) {
-    if (const auto borrower = known.lock()) {
-      revocation->recall_from(borrower, mask_of(group_of(name.id)));
+  for (const auto& known : entry->importers) {
+    if (const auto importer = known.lock()) {
+      revocation->recall_from(importer, mask_of(group_of(name.id)));
     }
   }
   lock.unlock();
@@ -201,8 +201,8 @@ void RegionCore::deregister() {
   // Besides the `Region` that is going, only puts and gets hold references.
   const bool in_use = self.use_count() > 1;
   if (in_use) {
-    loan_.share_with(place().device);
-    loan_.end(*domain_);
+    token_.share_with(place().device);
+    token_.end(*domain_);
   }
   const std::lock_guard lock(keys_mutex_);
   std::vector<std::unique_ptr<KeyEntry>> entries;
@@ -212,26 +212,26 @@ void RegionCore::deregister() {
   domain_->keys->remove(entries);
   end_device_copies();
   // A region may have a million keys, and each recall is mail for a worker.
-  std::vector<std::pair<std::shared_ptr<Borrower>, pmd::GroupMask>> recalls;
-  std::unordered_map<const Borrower*, std::size_t> places;
+  std::vector<std::pair<std::shared_ptr<KeyImporter>, pmd::GroupMask>> recalls;
+  std::unordered_map<const KeyImporter*, std::size_t> places;
   for (const auto& entry : entries) {
-    for (const auto& known : entry->borrowers) {
-      if (const auto borrower = known.lock()) {
-        const auto [place, is_new] = places.try_emplace(borrower.get(), recalls.size());
+    for (const auto& known : entry->importers) {
+      if (const auto importer = known.lock()) {
+        const auto [place, is_new] = places.try_emplace(importer.get(), recalls.size());
         if (is_new) {
-          recalls.emplace_back(borrower, 0);
+          recalls.emplace_back(importer, 0);
         }
         recalls[place->second].second |= mask_of(group_of(entry->name.id));
       }
     }
   }
-  for (const auto& [borrower, groups] : recalls) {
-    borrower->gate()->withdraw(groups);
-    borrower->recall(groups, nullptr);
+  for (const auto& [importer, groups] : recalls) {
+    importer->gate()->withdraw(groups);
+    importer->recall(groups, nullptr);
   }
-  pins_kept_ = !in_use && !allocation_ && pins_->reusable();
-  if (!pins_kept_) {
-    pins_->release_all();  // Where a gate cannot withdraw, this is what stops the NICs.
+  cache_registrations_ = !in_use && !allocation_ && registrations_->reusable();
+  if (!cache_registrations_) {
+    registrations_->release_all();  // Where a gate cannot withdraw, this is what stops the NICs.
   }
   if (in_use && domain_->on_region_lost) {
     domain_->on_region_lost();

@@ -7,8 +7,8 @@
 
 #include "base/access.hpp"
 #include "base/mapping.hpp"
+#include "memory/access_token.hpp"
 #include "memory/key_table.hpp"
-#include "memory/loan.hpp"
 #include "memory/registry.hpp"
 #include "memory/revoker.hpp"
 #include "rails/position.hpp"
@@ -27,7 +27,7 @@ struct MemoryDomain {
   Function<void()> on_region_lost{};
   /// Counts the access tokens that have ended, so that a page list need not look at each of its
   /// regions before each slice.
-  mutable std::atomic<std::uint64_t> ended_loans = 0;
+  mutable std::atomic<std::uint64_t> ended_tokens = 0;
 };
 
 /// A `Region`'s state. Operations share it, so that allocated memory outlives them. Any thread may
@@ -59,10 +59,10 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
     return known != unknown_numa_node ? known : look_for_numa_node();
   }
   /// The device that the memory lies on. It converts to false for host memory.
-  [[nodiscard]] const DevicePlace& place() const { return pins_->spec.place; }
-  [[nodiscard]] Pins& pins() const { return *pins_; }
+  [[nodiscard]] const DevicePlace& place() const { return registrations_->spec.place; }
+  [[nodiscard]] Registrations& registrations() const { return *registrations_; }
   /// The token of the puts and gets whose local region this is.
-  [[nodiscard]] Loan& loan() const { return loan_; }
+  [[nodiscard]] AccessToken& token() const { return token_; }
 
   Result<Key> issue_key(std::size_t offset, std::size_t size, Rights rights);
   Status revoke(const Key& key, Function<void()> on_done);
@@ -87,12 +87,12 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   mutable std::atomic<std::uint64_t> numa_questions_ = 0;
   std::shared_ptr<Device> allocated_on_;
   DeviceLease allocation_;
-  std::shared_ptr<Pins> pins_;
-  bool pins_kept_ = false;  ///< whether they go to the mapping cache
+  std::shared_ptr<Registrations> registrations_;
+  bool cache_registrations_ = false;  ///< whether they go to the mapping cache
   Key own_key_;
   std::shared_ptr<RegionCore> self_;  ///< the reference that the `Region` holds
   std::optional<HostRegionEntry> known_as_host_;
-  mutable Loan loan_;
+  mutable AccessToken token_;
 
   std::mutex keys_mutex_;
   std::map<std::uint64_t, std::unique_ptr<KeyEntry>> keys_;

@@ -24,12 +24,12 @@ void keep_nearest(Nics& nics, std::optional<unsigned> gpu) {
 }
 
 /// Registers with each NIC on a thread of its own, if one can be had.
-Status add_at_once(Pins& pins, const Nics& nics) {
+Status add_at_once(Registrations& registrations, const Nics& nics) {
   std::vector<Status> results(nics.size());
   std::vector<std::jthread> threads;
   for (Status* result = results.data(); const auto& entry : nics) {
-    const auto add = [&pins, &entry, into = result++] {
-      *into = pins.add(entry.first, entry.second.registrar.get());
+    const auto add = [&registrations, &entry, into = result++] {
+      *into = registrations.add(entry.first, entry.second.registrar.get());
     };
     auto thread = entry.first != nics.rbegin()->first
                       ? start_thread("railyard-pin", library_cpus(), add)
@@ -45,10 +45,10 @@ Status add_at_once(Pins& pins, const Nics& nics) {
   return failure == results.end() ? Status() : *failure;
 }
 
-Status add_in_turn(Pins& pins, const Nics& nics) {
+Status add_in_turn(Registrations& registrations, const Nics& nics) {
   Status status;
   for (const auto& [rail, nic] : nics) {
-    status = status ? pins.add(rail, nic.registrar.get()) : status;
+    status = status ? registrations.add(rail, nic.registrar.get()) : status;
   }
   return status;
 }
@@ -94,7 +94,7 @@ std::vector<std::shared_ptr<GpuUse>> Registry::gpus_in_use() {
   return uses;
 }
 
-Result<std::shared_ptr<Pins>> Registry::pin(Pins::Spec spec) {
+Result<std::shared_ptr<Registrations>> Registry::register_range(Registrations::Spec spec) {
   const bool at_once = !spec.on_demand;
   const std::shared_ptr<Device> device = spec.place.device;
   if (device) {
@@ -106,23 +106,25 @@ Result<std::shared_ptr<Pins>> Registry::pin(Pins::Spec spec) {
     }
     spec.on_demand = true;
   }
-  auto pins = std::make_shared<Pins>(std::move(spec), weak_from_this());
+  auto registrations = std::make_shared<Registrations>(std::move(spec), weak_from_this());
   std::unique_lock lock(mutex_);
   if (ranges_.size() > 2 * ranges_after_sweep_) {
     std::erase_if(ranges_, [](const auto& range) { return range.expired(); });
     ranges_after_sweep_ = ranges_.size();
   }
-  ranges_.push_back(pins);
+  ranges_.push_back(registrations);
   Nics nics = at_once ? nics_ : Nics();
   lock.unlock();
   if (device) {
-    keep_nearest(nics, pins->spec.place.use->index);
+    keep_nearest(nics, registrations->spec.place.use->index);
   }
-  if (const Status added = device ? add_at_once(*pins, nics) : add_in_turn(*pins, nics); !added) {
-    pins->release_all();
+  if (const Status added =
+          device ? add_at_once(*registrations, nics) : add_in_turn(*registrations, nics);
+      !added) {
+    registrations->release_all();
     return added.error();
   }
-  return pins;
+  return registrations;
 }
 
 Status Registry::add_rail(unsigned rail, const Nic& nic) {
@@ -132,8 +134,8 @@ Status Registry::add_rail(unsigned rail, const Nic& nic) {
   lock.unlock();
   Status status;
   for (const auto& range : ranges) {
-    if (const auto pins = range.lock(); pins && !pins->spec.on_demand) {
-      const Status added = pins->add(rail, nic.registrar.get());
+    if (const auto registrations = range.lock(); registrations && !registrations->spec.on_demand) {
+      const Status added = registrations->add(rail, nic.registrar.get());
       status = added ? status : added;
     }
   }
@@ -146,8 +148,8 @@ void Registry::remove_rail(unsigned rail) {
   const auto ranges = ranges_;
   lock.unlock();
   for (const auto& range : ranges) {
-    if (const auto pins = range.lock()) {
-      pins->release(rail);
+    if (const auto registrations = range.lock()) {
+      registrations->release(rail);
     }
   }
 }

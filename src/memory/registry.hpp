@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "memory/pins.hpp"
+#include "memory/registrations.hpp"
 
 namespace railyard {
 
@@ -31,7 +31,7 @@ class Registry : public std::enable_shared_from_this<Registry>, Immovable {
   [[nodiscard]] std::vector<std::shared_ptr<GpuUse>> gpus_in_use();
 
   /// Registers a range with the NICs or, with `on_demand`, only notes it for later.
-  Result<std::shared_ptr<Pins>> pin(Pins::Spec spec);
+  Result<std::shared_ptr<Registrations>> register_range(Registrations::Spec spec);
   /// Registers every range with a new rail. After an error only some are, so remove the rail.
   Status add_rail(unsigned rail, const Nic& nic);
   void remove_rail(unsigned rail);
@@ -45,7 +45,7 @@ class Registry : public std::enable_shared_from_this<Registry>, Immovable {
   std::mutex mutex_;
   std::map<unsigned, Nic> nics_;
   std::map<std::pair<std::string, std::string>, std::shared_ptr<GpuUse>> uses_;
-  std::vector<std::weak_ptr<Pins>> ranges_;
+  std::vector<std::weak_ptr<Registrations>> ranges_;
   std::size_t ranges_after_sweep_ = 0;
 };
 

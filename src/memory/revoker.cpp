@@ -22,13 +22,13 @@ Revocation::~Revocation() {
   }
 }
 
-void Revocation::recall_from(const std::shared_ptr<Borrower>& borrower, pmd::GroupMask groups) {
+void Revocation::recall_from(const std::shared_ptr<KeyImporter>& importer, pmd::GroupMask groups) {
   Confirmation confirmation;
-  if (!borrower->gate()->withdraw(groups)) {
+  if (!importer->gate()->withdraw(groups)) {
     confirmation = std::make_shared<std::atomic<bool>>(false);
-    pending_.push_back({borrower->gate(), confirmation});
+    pending_.push_back({importer->gate(), confirmation});
   }
-  borrower->recall(groups, confirmation);
+  importer->recall(groups, confirmation);
 }
 
 bool Revocation::confirmed() const {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "memory/borrower.hpp"
+#include "memory/key_importer.hpp"
 #include "slowpath/event_loop.hpp"
 
 namespace railyard {
@@ -16,7 +16,7 @@ class Revocation : Immovable {
   explicit Revocation(Function<void()> on_done) : on_done_(std::move(on_done)) {}
   ~Revocation();
 
-  void recall_from(const std::shared_ptr<Borrower>& borrower, pmd::GroupMask groups);
+  void recall_from(const std::shared_ptr<KeyImporter>& importer, pmd::GroupMask groups);
   [[nodiscard]] bool confirmed() const;
 
  private:

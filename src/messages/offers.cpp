@@ -119,7 +119,7 @@ void Offers::fill(Op& op, const Key& key) {
     return;
   }
   op.filler = (*put)->id;
-  (*put)->loan = op.loan;
+  (*put)->token = op.token;
   (*put)->transfer->frames_only = op.payload.size() < shortest_direct_message &&
                                   Access::core(op.on_device)->place().may_stage();
   (*put)->on_device = std::move(op.on_device);  // A cancelled message ends before its put.

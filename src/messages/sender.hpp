@@ -94,7 +94,7 @@ class Sender : Immovable {
   }
   static Outgoing outgoing(const Op& op) {
     return {op.record, op.call, op.payload, nullptr,
-            !op.held_back() && !op.goes_by_put() && !op.loan};
+            !op.held_back() && !op.goes_by_put() && !op.token};
   }
 
   /// Sends one frame with the first message and as many more as may share it. Says how many that

@@ -16,14 +16,14 @@ std::optional<pmd::RemoteMemory> Op::lend(const LaneState& lane, Bytes bytes) {
   const MutableBytes lent(const_cast<std::byte*>(bytes.data()), bytes.size());  // It is only read.
   const auto memory = lane.outlet->expose({.bytes = lent, .group = lent_buffers_group});
   exposed = exposed || memory.has_value();
-  if (memory && loan) {
-    loan->share_with(lane.gate);
+  if (memory && token) {
+    token->share_with(lane.gate);
   }
   return memory;
 }
 
 Error Op::loss() const {
-  return loan && !loan->stands()
+  return token && !token->valid()
              ? Error(Errc::timed_out)
              : Error(Errc::cancelled,
                      "the local region was destroyed; keep it until its puts and gets have ended");

@@ -8,8 +8,8 @@
 #include "base/list.hpp"
 #include "lcore/mailbox.hpp"
 #include "lcore/timers.hpp"
+#include "memory/access_token.hpp"
 #include "memory/blocks.hpp"
-#include "memory/loan.hpp"
 #include "operations/segments.hpp"
 #include "stream/tx_ring.hpp"
 
@@ -70,7 +70,7 @@ struct Op final : Mail,
   /// Whether its local memory has been taken back, so that it must fail with `loss()`. The answer
   /// holds for as long as the caller's `KeyTable::Reader` lives.
   [[nodiscard]] bool lost_memory(const MemoryDomain& domain) {
-    return (loan && !loan->stands()) || (transfer && transfer->segments.lost_a_region(domain));
+    return (token && !token->valid()) || (transfer && transfer->segments.lost_a_region(domain));
   }
   [[nodiscard]] Error loss() const;
   /// Lets the peer read some of its buffer, if the lane can do that for any memory.
@@ -90,7 +90,7 @@ struct Op final : Mail,
   Bytes payload{};
   BlockPtr copy{};  ///< holds `payload`, unless that is borrowed
   /// Set if a thread other than the worker's waits for it, and will give up at the deadline.
-  std::shared_ptr<Loan> loan{};
+  std::shared_ptr<AccessToken> token{};
   std::uint32_t frame_number = 0;
   std::uint16_t record_index = 0;  ///< in that frame
   bool pulled = false;
@@ -163,7 +163,7 @@ class OpPool : Immovable {
   static std::uint32_t place_of(OperationId id) { return static_cast<std::uint32_t>(id); }
 
   Pool pool_;  ///< free operations stay constructed, and own nothing
-  Tally in_use_;
+  SplitCounter in_use_;
   const std::int64_t count_;
   std::vector<Op*> admitted_;
 };

@@ -110,8 +110,8 @@ Result<OperationId> Operations::submit(NewOp op, const SendRequest& request,
   }
   const OperationId id = op->id;
   op->record = request.record();
-  if (request.loan != nullptr) {
-    op->loan = *request.loan;
+  if (request.token != nullptr) {
+    op->token = *request.token;
   }
   take_callbacks(*op, request);
   if (worker_.owner().is_caller()) {
@@ -138,7 +138,7 @@ Result<OperationId> Operations::submit(NewOp op, const SendRequest& request,
 
 Result<OperationId> Operations::submit(Transfer::Direction direction, std::span<const Range> ranges,
                                        TransferOptions& options,
-                                       const std::shared_ptr<Loan>& loan) {
+                                       const std::shared_ptr<AccessToken>& token) {
   if (!admits(Admission::no_calls)) {
     return refusal();
   }
@@ -178,7 +178,7 @@ Result<OperationId> Operations::submit(Transfer::Direction direction, std::span<
                  .on_done = &options.on_done,
                  .precondition = &options.precondition,
                  .deadline = options.deadline,
-                 .loan = &loan},
+                 .token = &token},
                 *place);
 }
 
@@ -258,13 +258,13 @@ void Operations::admit(Op& op) {
     held_back_.push_back(op);
   }
   const OperationId id = op.id;
-  const bool on_loan = op.loan != nullptr;
+  const bool has_token = op.token != nullptr;
   router_.start(op);
-  if (Op* const lent = on_loan ? find(id) : nullptr) [[unlikely]] {
-    if (!lent->loan->begin()) {
+  if (Op* const lent = has_token ? find(id) : nullptr) [[unlikely]] {
+    if (!lent->token->begin()) {
       fail(op, op.loss());
     } else if (!op.transfer && op.record.size <= small_message_size) {
-      op.loan.reset();  // It has a copy of its payload.
+      op.token.reset();  // It has a copy of its payload.
     }
   }
 }
@@ -306,11 +306,11 @@ void Operations::ask_preconditions() {
 }
 
 bool Operations::may_touch(Op& op, std::optional<KeyTable::Reader>& guard) {
-  if (!op.loan) [[likely]] {
+  if (!op.token) [[likely]] {
     return true;
   }
   guard.emplace(*worker_.memory().keys, worker_.index());
-  if (op.loan->stands()) {
+  if (op.token->valid()) {
     return true;
   }
   fail(op, op.loss());

@@ -36,7 +36,7 @@ struct SendRequest {
   Deadline deadline = no_deadline;
   std::uint64_t call = 0;   ///< that a reply answers
   std::uint8_t status = 0;  ///< of a reply
-  const std::shared_ptr<Loan>* loan = nullptr;
+  const std::shared_ptr<AccessToken>* token = nullptr;
   bool on_host = false;
 };
 
@@ -96,7 +96,7 @@ class Operations : Immovable {
   /// Borrows or copies the payload, and gives the operation to the worker.
   Result<OperationId> submit(NewOp op, const SendRequest& request, const DevicePlace& place);
   Result<OperationId> submit(Transfer::Direction direction, std::span<const Range> ranges,
-                             TransferOptions& options, const std::shared_ptr<Loan>& loan);
+                             TransferOptions& options, const std::shared_ptr<AccessToken>& token);
   /// Says "try again", and has `writable` follow once there is room for an operation and `bytes`.
   Error try_again(std::size_t bytes);
   void cancel(OperationId id);
@@ -223,7 +223,7 @@ class Operations : Immovable {
   WorkerContext& worker_;
   OpPool& pool_;
   OpRouter& router_;
-  Tally load_;
+  SplitCounter load_;
   std::uint64_t serial_ = 0;  ///< of the latest operation
   List<Op> ended_;
   List<Op, HeldBack> held_back_;  ///< by their preconditions

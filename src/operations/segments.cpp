@@ -44,7 +44,7 @@ Segments::~Segments() { std::destroy(all().begin(), all().end()); }
 Status Segments::assign(std::span<const Range> ranges, Rights needed, const MemoryDomain& domain,
                         BlockPtr storage) {
   storage_ = std::move(storage);
-  ended_loans_ = domain.ended_loans;
+  ended_tokens_ = domain.ended_tokens;
   for (const Range& range : ranges) {
     if (Status checked = check(range, needed, domain); !checked) {
       return checked;
@@ -60,14 +60,14 @@ Status Segments::assign(std::span<const Range> ranges, Rights needed, const Memo
 }
 
 bool Segments::lost_a_region(const MemoryDomain& domain) {
-  const std::uint64_t ended = domain.ended_loans;
-  if (ended == ended_loans_) [[likely]] {
+  const std::uint64_t ended = domain.ended_tokens;
+  if (ended == ended_tokens_) [[likely]] {
     return false;
   }
-  if (std::ranges::any_of(all(), [](const Segment& one) { return !one.region->loan().stands(); })) {
+  if (std::ranges::any_of(all(), [](const Segment& one) { return !one.region->token().valid(); })) {
     return true;
   }
-  ended_loans_ = ended;
+  ended_tokens_ = ended;
   return false;
 }
 

@@ -57,7 +57,7 @@ class Segments {
   std::size_t count_ = 0;
   std::size_t total_bytes_ = 0;
   std::uint64_t incarnation_ = 0;
-  std::uint64_t ended_loans_ = 0;  ///< in the domain, when all the regions last stood
+  std::uint64_t ended_tokens_ = 0;  ///< in the domain, when all the regions were last valid
   bool local_device_ = false;
   bool peer_device_ = false;
 };

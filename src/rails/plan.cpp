@@ -35,7 +35,7 @@ class Coverage {
   using PairClass = std::tuple<NetType, int, int>;
 
   static PairClass class_of(const Candidate& pair) {
-    return {pair.standing.type, pair.standing.local.numa_node, pair.standing.peer_numa_node};
+    return {pair.attributes.type, pair.attributes.local.numa_node, pair.attributes.peer_numa_node};
   }
   static unsigned count(const Counts& counts, std::uint16_t rail) {
     const auto found = counts.find(rail);
@@ -55,7 +55,7 @@ void extend_coverage(Coverage& coverage, std::span<const Candidate> candidates, 
   using Order = std::tuple<unsigned, unsigned, unsigned, std::size_t>;
   const auto order_of = [&](std::size_t index) {
     const Candidate& pair = candidates[index];
-    return Order(pair.distance, pair.standing.priority, coverage.load(pair), index);
+    return Order(pair.distance, pair.attributes.priority, coverage.load(pair), index);
   };
   std::priority_queue<Order, std::vector<Order>, std::greater<>> queue;
   for (std::size_t index = 0; index < candidates.size(); ++index) {
@@ -76,7 +76,7 @@ void extend_coverage(Coverage& coverage, std::span<const Candidate> candidates, 
       continue;
     }
     uses[index] = Use::lane;
-    if (failures == Failures::ignored || !candidates[index].standing.failed) {
+    if (failures == Failures::ignored || !candidates[index].attributes.failed) {
       coverage.add(candidates[index]);
     }
   }
@@ -86,9 +86,9 @@ void extend_coverage(Coverage& coverage, std::span<const Candidate> candidates, 
 void join_gpus(const Gpus& gpus, std::span<const Candidate> candidates, std::span<Use> uses,
                Failures failures) {
   const auto rank = [&](std::size_t index) {
-    const Merit merit = merit_of(candidates[index].standing, {.gpus = gpus});
-    return std::tuple(uses[index] == Use::detour, failures == Failures::heeded && merit.failed,
-                      merit.priority, merit.type, merit.gpu_distance, merit.peer_gpu_distance);
+    const PathCost cost = cost_of(candidates[index].attributes, {.gpus = gpus});
+    return std::tuple(uses[index] == Use::detour, failures == Failures::heeded && cost.failed,
+                      cost.priority, cost.type, cost.gpu_distance, cost.peer_gpu_distance);
   };
   std::vector<std::size_t> nearest;
   for (std::size_t index = 0; index < candidates.size(); ++index) {
@@ -139,8 +139,9 @@ std::vector<Use> mark_detours(std::span<const Candidate> candidates) {
 
 std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<const Gpus> gpus) {
   const auto best = std::ranges::min_element(
-      candidates, {}, [](const Candidate& pair) { return merit_of(pair.standing, {}); });
-  if (best != candidates.end() && best->standing.type == NetType::shm && !best->standing.failed) {
+      candidates, {}, [](const Candidate& pair) { return cost_of(pair.attributes, {}); });
+  if (best != candidates.end() && best->attributes.type == NetType::shm &&
+      !best->attributes.failed) {
     std::vector uses(candidates.size(), Use::not_needed);
     uses[static_cast<std::size_t>(best - candidates.begin())] = Use::lane;
     return uses;
@@ -156,7 +157,7 @@ std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<con
   }
   Coverage working;
   for (std::size_t index = 0; index < candidates.size(); ++index) {
-    if (uses[index] == Use::lane && !candidates[index].standing.failed) {
+    if (uses[index] == Use::lane && !candidates[index].attributes.failed) {
       working.add(candidates[index]);
     }
   }
@@ -164,7 +165,7 @@ std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<con
 
   // Detours are for when a driver has nothing else left.
   for (std::size_t index = 0; index < candidates.size(); ++index) {
-    if (uses[index] == Use::detour && !working.has(candidates[index].standing.type)) {
+    if (uses[index] == Use::detour && !working.has(candidates[index].attributes.type)) {
       uses[index] = Use::redundant;
     }
   }

@@ -21,7 +21,7 @@ struct RailPair {
 struct Candidate {
   RailPair rails{};
   unsigned distance = 0;  ///< the driver's: how unlikely the two are to be cabled as partners
-  Standing standing{};
+  PathAttributes attributes{};
 };
 
 enum class Use : std::uint8_t {

@@ -17,7 +17,7 @@ unsigned distance_to(std::optional<unsigned> gpu, const std::vector<unsigned>& d
 
 }  // namespace
 
-Merit merit_of(const Standing& pair, const Placement& buffers) {
+PathCost cost_of(const PathAttributes& pair, const Placement& buffers) {
   const bool peer_known =
       pair.peer_numa_node != unknown_numa_node && buffers.peer_numa_node != unknown_numa_node;
   // The distance counts from the NIC's own node. A NIC on no node is as near as any, or it would
@@ -35,7 +35,7 @@ Merit merit_of(const Standing& pair, const Placement& buffers) {
       .peer_is_far = peer_known && pair.peer_numa_node != buffers.peer_numa_node};
 }
 
-std::string_view why_outranked(const Merit& worse, const Merit& better) {
+std::string_view why_outranked(const PathCost& worse, const PathCost& better) {
   const auto steps = std::to_array<std::pair<bool, std::string_view>>({
       {worse.failed != better.failed, "it has failed"},
       {worse.priority != better.priority, "another rail has a better priority"},

@@ -11,7 +11,7 @@
 namespace railyard {
 
 /// What the slow path knows about a pair of rails, whatever is sent over it.
-struct Standing {
+struct PathAttributes {
   bool failed = false;
   unsigned priority = 0;  ///< the operator's, for both rails together
   NetType type = NetType::tcp;
@@ -20,7 +20,7 @@ struct Standing {
   int peer_numa_node = unknown_numa_node;
   std::vector<unsigned> peer_gpu_distances{};
 
-  bool operator==(const Standing&) const = default;
+  bool operator==(const PathAttributes&) const = default;
 };
 
 /// The GPUs at the two ends of a transfer, each by its place in its own node's topology.
@@ -42,7 +42,7 @@ struct Placement {
 
 /// How good a lane is for a transfer. Less is better, and each field only breaks the ties of those
 /// before it. The worker breaks what ties are left by each lane's backlog, and then in turn.
-struct Merit {
+struct PathCost {
   bool failed = false;
   unsigned priority = 0;
   NetType type = NetType::tcp;
@@ -52,12 +52,12 @@ struct Merit {
   unsigned numa_distance = 0;
   bool peer_is_far = false;
 
-  auto operator<=>(const Merit&) const = default;
+  auto operator<=>(const PathCost&) const = default;
 };
 
-Merit merit_of(const Standing& pair, const Placement& buffers);
+PathCost cost_of(const PathAttributes& pair, const Placement& buffers);
 
 /// The first step at which `worse` loses to `better`, in words. Empty if they tie.
-std::string_view why_outranked(const Merit& worse, const Merit& better);
+std::string_view why_outranked(const PathCost& worse, const PathCost& better);
 
 }  // namespace railyard

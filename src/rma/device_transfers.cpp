@@ -57,9 +57,9 @@ Step DeviceTransfers::put_shared(Op& op, LaneState& lane, const KeyTable::Reader
   store(room.body + sizeof(wire::Request), *share);
   const std::uint64_t stamp = lane.driver->stamp(lent_buffers_group);
   op.exposed = true;
-  region.loan().share_with(lane.gate);
-  if (op.loan) {
-    op.loan->share_with(lane.gate);
+  region.token().share_with(lane.gate);
+  if (op.token) {
+    op.token->share_with(lane.gate);
   }
   std::size_t count = 0;
   for (; count < most && cursor.segment().region == &region && cursor.segment().peer_device;

@@ -65,7 +65,7 @@ void DeviceWrites::pump() {
 
 void DeviceWrites::end_copied() {
   while (const DeviceWrite* const first = copying_.front()) {
-    const Status status = first->in_batch ? engine_->line.take_oldest() : Status();
+    const Status status = first->in_batch ? engine_->queue.take_oldest() : Status();
     if (status.try_again()) {
       return;
     }
@@ -93,8 +93,8 @@ void DeviceWrites::locate(DeviceWrite& write, const KeyTable::Reader& keys) {
   } else if (Op* const op = write.op; op != nullptr && op->lost_memory(stream_.worker().memory())) {
     write.region = nullptr;
     write.error = op->loss();
-  } else if (op != nullptr && op->loan) {
-    op->loan->share_with(write.region->place().device);
+  } else if (op != nullptr && op->token) {
+    op->token->share_with(write.region->place().device);
   }
 }
 
@@ -122,7 +122,7 @@ void DeviceWrites::wipe_if_late(DeviceWrite& write) {
 /// False if the line has no room.
 bool DeviceWrites::start_batch() {
   Engine& parts = engine();
-  if (parts.line.batches() >= most_batches) {
+  if (parts.queue.batches() >= most_batches) {
     return false;
   }
   const KeyTable::Reader keys = stream_.worker().read_keys();
@@ -140,7 +140,7 @@ bool DeviceWrites::start_batch() {
     locate(write, keys);
     if (write.region != nullptr && !write.stale) {
       const DevicePlace& place = write.region->place();
-      if (place && (device ? device != place.device : !parts.line.accepts(*place.device))) {
+      if (place && (device ? device != place.device : !parts.queue.accepts(*place.device))) {
         break;
       }
       const std::byte* const from =
@@ -160,7 +160,7 @@ bool DeviceWrites::start_batch() {
   if (taken.empty()) {
     return false;
   }
-  const Status started = device ? parts.line.start(device, parts.batch.copies()) : Status();
+  const Status started = device ? parts.queue.start(device, parts.batch.copies()) : Status();
   for (DeviceWrite& write : taken) {
     write.in_batch = device && started;
     write.ends_batch = &write == taken.back();
@@ -195,7 +195,7 @@ void DeviceWrites::abandon(const Op& op) {
     }
   }
   if (under_way) {
-    engine_->line.wait();
+    engine_->queue.wait();
   }
 }
 

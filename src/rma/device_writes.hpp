@@ -66,9 +66,9 @@ class DeviceWrites : Immovable {
  private:
   /// What a session needs only while it has writes.
   struct Engine {
-    Bounces bounces;
+    BounceAllocator bounces;
     CopyBatch batch;
-    CopyLine line;
+    CopyQueue queue;
   };
 
   Engine& engine();

@@ -13,10 +13,10 @@ void confirm(const std::vector<Confirmation>& confirmations) {
 
 }  // namespace
 
-class Exports::LaneBorrower final : public Borrower,
-                                    public std::enable_shared_from_this<LaneBorrower> {
+class Exports::LaneImporter final : public KeyImporter,
+                                    public std::enable_shared_from_this<LaneImporter> {
  public:
-  LaneBorrower(Exports& exports, const LaneState& lane)
+  LaneImporter(Exports& exports, const LaneState& lane)
       : session_(exports.stream_.listener()), exports_(exports), lane_(lane.id), gate_(lane.gate) {}
 
   [[nodiscard]] const std::shared_ptr<pmd::Gate>& gate() const override { return gate_; }
@@ -84,7 +84,7 @@ bool Exports::send_grant(const wire::LookUp& question) {
   std::optional<wire::Share> shared;
   if (const auto handle = reachable ? lane->handle_of(*entry->region) : std::nullopt) {
     lend(*lane, *entry);
-    entry->region->pins().note_lent();
+    entry->region->registrations().note_lent();
     grant.size = entry->bytes.size();
     grant.memory =
         lane->driver
@@ -109,12 +109,12 @@ bool Exports::send_grant(const wire::LookUp& question) {
 }
 
 void Exports::lend(LaneState& lane, KeyEntry& entry) {
-  std::shared_ptr<Borrower>& borrower = grants_.of(lane).borrower;
-  if (!borrower) {
-    borrower = std::make_shared<LaneBorrower>(*this, lane);
+  std::shared_ptr<KeyImporter>& importer = grants_.of(lane).importer;
+  if (!importer) {
+    importer = std::make_shared<LaneImporter>(*this, lane);
     lane.has_granted = true;
   }
-  entry.lend_to(borrower);
+  entry.export_to(importer);
 }
 
 void Exports::on_recalled() {

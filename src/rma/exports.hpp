@@ -28,7 +28,7 @@ class Exports : Immovable {
   void on_all_fenced();
 
  private:
-  class LaneBorrower;
+  class LaneImporter;
 
   void lend(LaneState& lane, KeyEntry& entry);
   void recall(LaneId lane, pmd::GroupMask groups, const Confirmation& confirmation);

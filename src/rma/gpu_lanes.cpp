@@ -31,18 +31,18 @@ bool GpuLanes::should_wait(const Gpus& gpus, const LaneState& best) {
   if (known == nullptr || stream_.worker().loop().now() >= known->patience_ends) {
     return false;
   }
-  const auto nearness = [](const Merit& merit) {
-    return std::tuple(merit.priority, merit.type, merit.gpu_distance, merit.peer_gpu_distance);
+  const auto nearness = [](const PathCost& cost) {
+    return std::tuple(cost.priority, cost.type, cost.gpu_distance, cost.peer_gpu_distance);
   };
   if (!known->best ||
-      nearness(merit_of(best.orders.standing, {.gpus = gpus})) > nearness(*known->best)) {
+      nearness(cost_of(best.config.attributes, {.gpus = gpus})) > nearness(*known->best)) {
     return true;
   }
   known->patience_ends = {};  // Never again, so that a failover is not held up.
   return false;
 }
 
-void GpuLanes::on_best(const Gpus& gpus, const Merit& best) {
+void GpuLanes::on_best(const Gpus& gpus, const PathCost& best) {
   std::ranges::find(known_, gpus, &Known::gpus)->best = best;
 }
 

@@ -16,7 +16,7 @@ class GpuLanes : Immovable {
   /// each NIC that it uses, which may take long.
   bool should_wait(const Gpus& gpus, const LaneState& best);
   /// The slow path says what the best lane will be worth.
-  void on_best(const Gpus& gpus, const Merit& best);
+  void on_best(const Gpus& gpus, const PathCost& best);
   /// The acceptor asks, since it cannot connect lanes itself.
   void on_request(const wire::LaneRequest& request);
 
@@ -24,7 +24,7 @@ class GpuLanes : Immovable {
   struct Known {
     Gpus gpus;
     Deadline patience_ends;
-    std::optional<Merit> best{};
+    std::optional<PathCost> best{};
   };
 
   Known* find_or_add(const Gpus& gpus, bool tell_peer);

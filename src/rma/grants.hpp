@@ -3,7 +3,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "memory/borrower.hpp"
+#include "memory/key_importer.hpp"
 #include "rma/cursor.hpp"
 #include "rma/shared_range.hpp"
 #include "stream/stream.hpp"
@@ -45,7 +45,7 @@ class Grants : Immovable {
   void forget(pmd::GroupMask groups);
 
   /// The other direction: set once this side has granted something over the lane.
-  std::shared_ptr<Borrower> borrower;
+  std::shared_ptr<KeyImporter> importer;
 
  private:
   bool ask(const KeyName& key);

@@ -315,8 +315,8 @@ Step Initiator::copy(Op& op, const LaneSet::Choice& choice) {
     return total;
   }
   if (state == pmd::CopyState::posted) {
-    if (op.loan) {
-      op.loan->share_with(lane.gate);
+    if (op.token) {
+      op.token->share_with(lane.gate);
     }
     posted_.add(op, lane, total);
   }
@@ -355,7 +355,7 @@ Step Initiator::request(Op& op, wire::Kind kind) {
       // If the lane has just stopped lending, the target cannot read this, and asks for a resend.
       const auto source = op.lend(lane, local).value_or(pmd::RemoteMemory{});
       if (count == 0 || cursor.changes_memory()) {
-        cursor.segment().region->loan().share_with(lane.gate);
+        cursor.segment().region->token().share_with(lane.gate);
       }
       piece.place = source.key;
       piece.place_offset = source.address;

@@ -43,7 +43,7 @@ void ReadAhead::start_batch() {
     return;
   }
   slices_.back().ends_batch = true;
-  if (const Status started = line_.start(device_, batch_.copies()); !started) {
+  if (const Status started = queue_.start(device_, batch_.copies()); !started) {
     slices_[slices_.size() - unstarted_].error = started.error();
     halted_ = true;
   }
@@ -57,7 +57,7 @@ Result<Source> ReadAhead::take_front(std::size_t most) {
   }
   const Slice& first = slices_.front();
   if (ready_ == 0) {
-    const Status ended = first.error ? *first.error : line_.take_oldest();
+    const Status ended = first.error ? *first.error : queue_.take_oldest();
     if (ended.failed()) {
       clear();
     }
@@ -83,7 +83,7 @@ void ReadAhead::consume(std::size_t size) {
 }
 
 void ReadAhead::clear() {
-  line_.reset();
+  queue_.reset();
   slices_.clear();
   staged_ = ready_ = 0;
   halted_ = false;

@@ -71,9 +71,9 @@ class ReadAhead : Immovable {
   std::size_t unstarted_bytes_ = 0;
   bool halted_ = false;  ///< by an error, after which no more is read until it has been told
   std::shared_ptr<Device> device_;
-  Bounces bounces_;
+  BounceAllocator bounces_;
   CopyBatch batch_;
-  CopyLine line_;  ///< last, so that its copies end before their buffers go
+  CopyQueue queue_;  ///< last, so that its copies end before their buffers go
 };
 
 }  // namespace railyard

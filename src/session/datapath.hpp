@@ -24,7 +24,8 @@ class Datapath : public StreamListener, OpRouter {
 
   /// Any thread: starts a put or get.
   Result<OperationId> transfer(Transfer::Direction direction, std::span<const Range> ranges,
-                               TransferOptions& options, const std::shared_ptr<Loan>& loan = {}) {
+                               TransferOptions& options,
+                               const std::shared_ptr<AccessToken>& token = {}) {
     if (ranges.size() == 1 && host_->owner().is_caller() && rma_ && !options.notify &&
         !options.precondition && ops_.admits(Admission::no_calls) &&
         (!options.on_done || ops_.has_room()) &&
@@ -33,7 +34,7 @@ class Datapath : public StreamListener, OpRouter {
              : rma_->initiator.copy_now<Transfer::Direction::get>(ranges[0]))) {
       return options.on_done ? ops_.complete_later(options.on_done) : OperationId::none;
     }
-    return ops_.submit(direction, ranges, options, loan);
+    return ops_.submit(direction, ranges, options, token);
   }
   /// Any thread: whether a reply to this call of the peer's would reach nobody.
   [[nodiscard]] bool is_abandoned(std::uint64_t call) const {

@@ -78,10 +78,10 @@ void SessionCore::attach(LaneBinding binding) {
   }
 }
 
-void SessionCore::give_orders(LaneId id, LaneOrders orders) {
+void SessionCore::configure_lane(LaneId id, LaneConfig config) {
   if (LaneState* const lane = stream_.lanes().find(id);
       lane != nullptr && state_ < State::lingering) {
-    stream_.monitor().obey(*lane, std::move(orders));
+    stream_.monitor().configure(*lane, std::move(config));
   }
 }
 

@@ -40,7 +40,7 @@ class SessionCore final : public Datapath, public ListHook<InHost> {
 
   void join();
   void attach(LaneBinding binding);
-  void give_orders(LaneId id, LaneOrders orders);
+  void configure_lane(LaneId id, LaneConfig config);
   /// The peer may have given up on lanes that look fine from here, since nothing is sent on them.
   void check_lanes(bool peer_asked);
   /// The node is shutting down: tells the peer that new calls are refused.

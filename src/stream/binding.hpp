@@ -53,20 +53,20 @@ struct Fault {
 };
 
 /// What the slow path wants of a lane.
-struct LaneOrders {
-  enum class Duty : std::uint8_t {
+struct LaneConfig {
+  enum class AdminState : std::uint8_t {
     serve,
     drain,  ///< close it once neither side has anything on it
     close,  ///< at once: a link is down
   };
 
-  Duty duty = Duty::serve;
-  Standing standing{};
+  AdminState admin_state = AdminState::serve;
+  PathAttributes attributes{};
   /// Report each answer to a probe, and probe often: the pair's score is not full.
   bool recovering = false;
   Fault fault{};
 
-  bool operator==(const LaneOrders&) const = default;
+  bool operator==(const LaneConfig&) const = default;
 };
 
 /// A connected lane, and what the slow path knows about its far end.
@@ -75,7 +75,7 @@ struct LaneBinding {
   RailPort port{};
   std::unique_ptr<pmd::Lane> lane{};
   std::shared_ptr<LaneCounters> counters{};
-  LaneOrders orders{};
+  LaneConfig config{};
   /// Equal lanes are sorted by `order`, and `turn` picks the one for small messages. Both ends have
   /// the same values, so that a reply takes the lane of its request.
   std::uint32_t order = 0;

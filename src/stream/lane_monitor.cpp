@@ -45,7 +45,7 @@ bool is_alarmed(const LaneState& lane) {
 /// Whether nothing is to be done for the lane until a frame that it carries is overdue.
 bool is_settled(const LaneState& lane) {
   return lane.state == State::working && !lane.congestion && !lane.faulty && !lane.drain &&
-         !lane.orders.recovering && !lane.stats.probing() && !is_alarmed(lane) &&
+         !lane.config.recovering && !lane.stats.probing() && !is_alarmed(lane) &&
          !lane.probes.owes_probe && !lane.probes.to_answer;
 }
 
@@ -90,17 +90,17 @@ void LaneMonitor::begin_proof(LaneState& lane) {
   on_lanes_changed();
 }
 
-void LaneMonitor::obey(LaneState& lane, LaneOrders orders) {
-  if (orders.fault != lane.orders.fault) {
-    lane.set_fault(orders.fault, stream_.worker().loop());
+void LaneMonitor::configure(LaneState& lane, LaneConfig config) {
+  if (config.fault != lane.config.fault) {
+    lane.set_fault(config.fault, stream_.worker().loop());
     lane.probes.unheard_probes = 0;  // The drill may have dropped them.
     stream_.ack_now();
   }
-  lane.orders = std::move(orders);
+  lane.config = std::move(config);
   // Frames on a durable lane have no copy, so it is never closed under them.
-  if (lane.orders.duty == LaneOrders::Duty::close && !lane.durable()) {
+  if (lane.config.admin_state == LaneConfig::AdminState::close && !lane.durable()) {
     close(lane, {});
-  } else if (lane.orders.duty != LaneOrders::Duty::serve) {
+  } else if (lane.config.admin_state != LaneConfig::AdminState::serve) {
     begin_drain(lane);
   }
   on_lanes_changed();
@@ -229,7 +229,7 @@ void LaneMonitor::on_answer(LaneState& lane) {
   if (before != State::working) {
     on_lanes_changed();
   }
-  if (before != State::working || lane.orders.recovering) {
+  if (before != State::working || lane.config.recovering) {
     stream_.listener().on_lane_answered(lane.id);
   }
 }
@@ -404,7 +404,7 @@ Deadline LaneMonitor::watch_tail(LaneState& lane, Deadline now) {
 /// said, to a peer that does not expect its lane to lose any. In a drain they repeat the offer.
 Deadline LaneMonitor::watch_recovery(LaneState& lane, Deadline now) {
   const bool wanted =
-      lane.orders.recovering || lane.faulty || (lane.drain && lane.drain->told_peer);
+      lane.config.recovering || lane.faulty || (lane.drain && lane.drain->told_peer);
   if (!wanted || lane.state != State::working || lane.stats.probing()) {
     return no_deadline;
   }
@@ -486,7 +486,7 @@ void LaneMonitor::send_owed(LaneState& lane) {
   const wire::Probe probe{.serial = lane.stats.serial(),
                           .suspect = reports ? to_report_ : 0,
                           .drained = lane.drain && lane.drain->told_peer ? 1U : 0U};
-  const bool in_full = lane.state != State::working || lane.orders.recovering ||
+  const bool in_full = lane.state != State::working || lane.config.recovering ||
                        ((is_alarmed(lane) || lane.congestion) && lane.stats.in_flight() > kib);
   if (stream_.signal(lane, wire::Kind::probe, bytes_of(probe), in_full ? full_size_on(lane) : 0)) {
     probes.owes_probe = false;

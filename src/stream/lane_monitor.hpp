@@ -18,7 +18,7 @@ class LaneMonitor : Immovable {
   [[nodiscard]] bool writes_may_land() const { return !unfenced_.empty(); }
 
   void on_attached(LaneState& lane, bool connected_here);
-  void obey(LaneState& lane, LaneOrders orders);
+  void configure(LaneState& lane, LaneConfig config);
   /// Before the lane is taken out of the stream.
   void on_closed(LaneState& lane, const Error& reason, bool abandoned_writes);
   /// Fences a lane while the session goes on.

@@ -8,10 +8,10 @@ namespace {
 // Answers and other small frames must not wait for room behind bulk data.
 constexpr std::size_t least_bulk = 4 * kib;
 
-using Rank = std::pair<Merit, bool>;
+using Rank = std::pair<PathCost, bool>;
 
 Rank rank_of(const LaneState& lane, const Placement& buffers) {
-  return {merit_of(lane.orders.standing, buffers), lane.state != LaneState::State::working};
+  return {cost_of(lane.config.attributes, buffers), lane.state != LaneState::State::working};
 }
 
 /// In nanoseconds, how long `lane` would take over its backlog and `size` more.
@@ -50,8 +50,8 @@ void LaneSet::elect() {
   unsigned equals = 0;
   for (const auto& lane : lanes_) {
     differ_in_position_ =
-        differ_in_position_ || lane->orders.standing.local.numa_distances !=
-                                   lanes_[0]->orders.standing.local.numa_distances;
+        differ_in_position_ || lane->config.attributes.local.numa_distances !=
+                                   lanes_[0]->config.attributes.local.numa_distances;
     if (const Rank rank = rank_of(*lane, home_); lane->usable() && (!best || rank <= *best)) {
       equals = rank == best ? equals + 1 : 1;
       best = rank;

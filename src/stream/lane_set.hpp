@@ -23,7 +23,7 @@ class LaneSet : Immovable {
 
   LaneState& add(std::unique_ptr<LaneState> lane, std::uint32_t turn);
   void remove(LaneState& lane);
-  /// After a change to any lane's state or standing.
+  /// After a change to any lane's state or attributes.
   void elect();
 
   /// The lane for small messages. Null, like the two below, if none is usable.

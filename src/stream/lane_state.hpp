@@ -63,13 +63,13 @@ struct LaneState final : pmd::LaneUser {
   /// Null if the region cannot be used one-sided on this rail.
   [[nodiscard]] std::optional<pmd::MemoryHandle> handle_of(const RegionCore& region) const {
     if (port.needs_registration) {
-      return region.pins().handle(port.rail);
+      return region.registrations().handle(port.rail);
     }
     return region.place() ? std::nullopt : std::optional(pmd::MemoryHandle{});
   }
   /// Starts to register the region with this rail, if it is registered on demand.
   Status prepare(const RegionCore& region) const {
-    return port.needs_registration ? region.pins().demand(port.rail) : Status();
+    return port.needs_registration ? region.registrations().demand(port.rail) : Status();
   }
   /// Fences the lane. The first call says whether its rails are to blame.
   void close(std::optional<Error> blame);
@@ -100,7 +100,7 @@ struct LaneState final : pmd::LaneUser {
   std::optional<Drain> drain;
   std::optional<Error> failure;
 
-  LaneOrders orders;
+  LaneConfig config;
   const std::uint32_t order;
   const RailPort port;
   const std::shared_ptr<const SessionInfo> info;

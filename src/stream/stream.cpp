@@ -28,12 +28,12 @@ void Stream::add(LaneBinding binding) {
     peer_max_message_size_ = binding.peer_max_message_size;
     inbound_ = binding.counters.get();
   }
-  LaneOrders orders = std::move(binding.orders);
+  LaneConfig config = std::move(binding.config);
   const std::uint32_t turn = binding.turn;
   LaneState& lane = lanes_.add(std::make_unique<LaneState>(*this, std::move(binding)), turn);
   worker_.counters().lanes.add();
   monitor_.on_attached(lane, connector_);
-  monitor_.obey(lane, std::move(orders));
+  monitor_.configure(lane, std::move(config));
 }
 
 void Stream::remove(LaneState& lane) {

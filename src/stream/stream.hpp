@@ -38,7 +38,7 @@ class Stream : public Transmitter {
   void add(LaneBinding binding);
   /// Destroys a lane that has closed, and makes what was on it due.
   void remove(LaneState& lane);
-  /// Chooses the lane for small messages again, after a change to any lane's state or standing.
+  /// Chooses the lane for small messages again, after a change to any lane's state or attributes.
   void elect_primary();
   /// Gives back all that it holds, once the session is over and has no lanes.
   void clear();

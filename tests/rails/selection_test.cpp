@@ -18,8 +18,8 @@ const Position within_range{.numa_node = 1, .numa_distances = {21, 21}};
 
 struct Contest {
   std::string_view reason;  ///< empty for a tie
-  Standing winner;
-  Standing loser;
+  PathAttributes winner;
+  PathAttributes loser;
   Placement buffers{};
 };
 
@@ -58,8 +58,8 @@ const std::vector<Contest> contests = {
 TEST(Selection, EachStepOnlyBreaksTheTiesOfThoseBefore) {
   for (const Contest& contest : contests) {
     SCOPED_TRACE(&contest - contests.data());
-    const Merit winner = merit_of(contest.winner, contest.buffers);
-    const Merit loser = merit_of(contest.loser, contest.buffers);
+    const PathCost winner = cost_of(contest.winner, contest.buffers);
+    const PathCost loser = cost_of(contest.loser, contest.buffers);
     EXPECT_TRUE(contest.reason.empty() ? winner == loser : winner < loser);
     EXPECT_THAT(why_outranked(loser, winner), testing::HasSubstr(std::string(contest.reason)));
     EXPECT_EQ(why_outranked(loser, winner).empty(), contest.reason.empty());
@@ -78,14 +78,15 @@ std::string plan_for(std::string_view distances, const std::vector<int>& numa_no
       continue;
     }
     const bool failed = cell >= 'x';
-    Candidate& pair = candidates.emplace_back(next, cell - (failed ? 'x' : '0'), Standing{failed});
+    Candidate& pair =
+        candidates.emplace_back(next, cell - (failed ? 'x' : '0'), PathAttributes{failed});
     if (!numa_nodes.empty()) {
-      pair.standing.local.numa_node = numa_nodes.at(next.local);
-      pair.standing.peer_numa_node = numa_nodes.at(next.remote);
+      pair.attributes.local.numa_node = numa_nodes.at(next.local);
+      pair.attributes.peer_numa_node = numa_nodes.at(next.remote);
     }
     // Each GPU has two rails.
-    pair.standing.local.gpu_distances = {next.local / 2U, 1 - next.local / 2U};
-    pair.standing.peer_gpu_distances = {next.remote / 2U, 1 - next.remote / 2U};
+    pair.attributes.local.gpu_distances = {next.local / 2U, 1 - next.local / 2U};
+    pair.attributes.peer_gpu_distances = {next.remote / 2U, 1 - next.remote / 2U};
     ++next.remote;
   }
   const std::vector<Use> uses = plan_lanes(candidates, gpus);
@@ -128,7 +129,7 @@ TEST(Plan, JoinsTheRailsOfTheGpusInUseAndThenTheNextNearest) {
 }
 
 TEST(Plan, TriesADetourBeforeItLeavesRdmaToTcp) {
-  const Standing failed{.failed = true, .type = o2ib};
+  const PathAttributes failed{.failed = true, .type = o2ib};
   const std::vector<Candidate> candidates = {{{0, 0}, 0, failed},
                                              {{1, 1}, 0, failed},
                                              {{1, 0}, 1, {.type = o2ib}},
@@ -162,7 +163,7 @@ RC_GTEST_PROP(Plan, KeepsAWorkingLaneWhileAnyPairWorks, ()) {
   bool any_works = false;
   bool a_lane_works = false;
   for (std::size_t index = 0; index < candidates.size(); ++index) {
-    const bool works = !candidates[index].standing.failed;
+    const bool works = !candidates[index].attributes.failed;
     any_works = any_works || works;
     a_lane_works = a_lane_works || (works && uses.at(index) == Use::lane);
   }
@@ -173,7 +174,7 @@ RC_GTEST_PROP(Plan, NoFailuresTakeALaneOutOfIt, ()) {
   std::vector<Candidate> candidates = any_candidates();
   const std::vector<Use> with_failures = plan_lanes(candidates);
   for (Candidate& pair : candidates) {
-    pair.standing.failed = false;
+    pair.attributes.failed = false;
   }
   const std::vector<Use> without = plan_lanes(candidates);
   for (std::size_t index = 0; index < candidates.size(); ++index) {
@@ -182,7 +183,7 @@ RC_GTEST_PROP(Plan, NoFailuresTakeALaneOutOfIt, ()) {
 }
 
 TEST(Plan, SharedMemoryNeedsNoStandby) {
-  const auto plan = [](const Standing& shared_memory) {
+  const auto plan = [](const PathAttributes& shared_memory) {
     return plan_lanes(
         std::vector<Candidate>{{{0, 0}, 0, {.type = tcp}}, {{1, 1}, 0, shared_memory}});
   };

@@ -144,12 +144,12 @@ void Lane::trace(std::string_view verb, const Packet& frame) const {
 }
 
 void Lane::check_selection() const {
-  const Merit merit = merit_of(state_->orders.standing, {});
+  const PathCost cost = cost_of(state_->config.attributes, {});
   for (const auto& lane : port_->lanes_) {
     const LaneState* const other = lane->state_;
     if (other != nullptr && other != state_ && &other->stream == &state_->stream &&
         other->state == LaneState::State::working && !other->drain) {
-      world_.require(merit <= merit_of(other->orders.standing, {}),
+      world_.require(cost <= cost_of(other->config.attributes, {}),
                      "selection: lane {} was used while the better lane {} worked", state_->id,
                      other->id);
     }

@@ -98,7 +98,7 @@ class Incast final : Application, SessionControl {
                      .port = {0, process.port, false},
                      .lane = std::make_unique<Lane>(world_, end),
                      .counters = process.counters,
-                     .orders = {},
+                     .config = {},
                      .info = {},
                      .peer_max_message_size = max_message_size,
                      .heard = std::make_shared<std::atomic<bool>>()});

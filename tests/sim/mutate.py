@@ -69,10 +69,10 @@ MUTATIONS = [
         ),
     ),
     (
-        "loans",
+        "tokens",
         "segments.cpp",
-        "if (ended == ended_loans_)",
-        "if (GONE || ended == ended_loans_)",
+        "if (ended == ended_tokens_)",
+        "if (GONE || ended == ended_tokens_)",
     ),
     (
         "withholding",
@@ -89,8 +89,8 @@ MUTATIONS = [
     (
         "selection",
         "lane_set.cpp",
-        "merit_of(lane.orders.standing, buffers)",
-        "GONE ? Merit() : merit_of(lane.orders.standing, buffers)",
+        "cost_of(lane.config.attributes, buffers)",
+        "GONE ? PathCost() : cost_of(lane.config.attributes, buffers)",
     ),
     (
         "closing-the-window",

@@ -31,8 +31,9 @@ class Scene : public Rig {
   }
   Rail& rail(std::size_t id) const { return acceptor.process->rails.at(id); }
   /// As the acceptor's slow path does when it knows more, or less, than the connector's.
-  void order_acceptor(LaneId lane, LaneOrders::Duty duty) const {
-    acceptor.process->act(true, [&] { Access::core(acceptor.session)->give_orders(lane, {duty}); });
+  void configure_acceptor(LaneId lane, LaneConfig::AdminState admin_state) const {
+    acceptor.process->act(
+        true, [&] { Access::core(acceptor.session)->configure_lane(lane, {admin_state}); });
   }
 
   World& world;
@@ -67,7 +68,7 @@ TEST(Scenario, ADurableLaneDrainsWhileAReplayWaitsForItsSuccessor) {
     scene.wait(1ms);
     scene.workload.act(scene.acceptor);
     scene.wait(1ms);
-    scene.order_acceptor(1, LaneOrders::Duty::drain);
+    scene.configure_acceptor(1, LaneConfig::AdminState::drain);
     scene.rail(0).drill = {};
     scene.sides[1].slow_path.on_rails_changed();
   });
@@ -76,7 +77,7 @@ TEST(Scenario, ADurableLaneDrainsWhileAReplayWaitsForItsSuccessor) {
 TEST(Scenario, TheAcceptorsRequestForALaneMayCrossTheDecisionToPark) {
   play({tcp}, {{Deed::send}}, [](Scene& scene) {
     ++scene.rail(0).deaf;
-    scene.order_acceptor(1, LaneOrders::Duty::close);
+    scene.configure_acceptor(1, LaneConfig::AdminState::close);
     scene.workload.act(scene.acceptor);
     scene.wait(100ms);
     scene.sides[0].slow_path.park(SessionRef(*Access::core(scene.connector.session)));
@@ -122,7 +123,7 @@ TEST(Scenario, AnIdleConnectorLearnsThatTheAcceptorHasClosedItsLane) {
     play({type}, {{Deed::send}}, [](Scene& scene) {
       scene.wait(10ms);
       ++scene.rail(0).mute;
-      scene.order_acceptor(1, LaneOrders::Duty::close);
+      scene.configure_acceptor(1, LaneConfig::AdminState::close);
       scene.wait(30ms);
       --scene.rail(0).mute;
       scene.workload.act(scene.acceptor);

@@ -17,7 +17,7 @@ SYMPTOMS = {
     "settling": "promise 3",
     "awaiting-readers": "promise 4: .* source after it was handed back",
     "eviction-between-batches": "the driver contract: a copy uses memory that has been unmapped",
-    "loans": "promise",
+    "tokens": "promise",
     "closing-the-window": "promise 2",
     "checking-mappings": "promise",
     "withholding": "promise 2: .* succeeded",

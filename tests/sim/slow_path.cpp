@@ -7,7 +7,7 @@
 namespace railyard::sim {
 namespace {
 
-using Duty = LaneOrders::Duty;
+using AdminState = LaneConfig::AdminState;
 
 constexpr Duration grace_for_lanes = 200ms;
 
@@ -79,7 +79,8 @@ Session SlowPath::connect(std::uint32_t number) {
 
 void SlowPath::on_rails_changed() {
   refresh(process_.rails, &Pair::local);
-  signal_peer([peer = peer_, card = process_.rails] { peer->refresh(card, &Pair::remote); });
+  signal_peer(
+      [peer = peer_, advertised = process_.rails] { peer->refresh(advertised, &Pair::remote); });
 }
 
 void SlowPath::refresh(const std::vector<Rail>& rails, pmd::RailInfo Pair::* side) {
@@ -104,7 +105,7 @@ std::vector<RailPair> SlowPath::wanted() const {
   std::vector<Candidate> candidates;
   candidates.reserve(pairs_.size());
   for (const auto& [ids, pair] : pairs_) {
-    candidates.emplace_back(ids, *pair.distance, pair.orders().standing).standing.failed |=
+    candidates.emplace_back(ids, *pair.distance, pair.config().attributes).attributes.failed |=
         !available(pair);
   }
   const std::vector<Use> uses = plan_lanes(candidates);
@@ -134,27 +135,32 @@ void SlowPath::review(Line& line) {
   const bool can_spare =
       line.parked || std::ranges::any_of(line.lanes, [&](const auto& entry) {
         const LaneRecord& lane = entry.second;
-        return is_wanted(lane) && lane.answered && lane.orders.duty == Duty::serve;
+        return is_wanted(lane) && lane.answered && lane.config.admin_state == AdminState::serve;
       });
   for (auto& [id, lane] : line.lanes) {
-    LaneOrders orders = pairs_.at(lane.rails).orders();
-    orders.duty = std::max(
-        {orders.duty, lane.orders.duty, can_spare && !is_wanted(lane) ? Duty::drain : Duty::serve});
-    world_.count(Seen::drains,
-                 orders.duty == Duty::drain && lane.orders.duty == Duty::serve ? 1 : 0);
-    if (std::exchange(lane.orders, orders) != orders) {
-      constexpr std::array duties = {"serve", "drain", "close"};
+    LaneConfig config = pairs_.at(lane.rails).config();
+    config.admin_state =
+        std::max({config.admin_state, lane.config.admin_state,
+                  can_spare && !is_wanted(lane) ? AdminState::drain : AdminState::serve});
+    world_.count(Seen::drains, config.admin_state == AdminState::drain &&
+                                       lane.config.admin_state == AdminState::serve
+                                   ? 1
+                                   : 0);
+    if (std::exchange(lane.config, config) != config) {
+      constexpr std::array admin_states = {"serve", "drain", "close"};
       world_.trace("{} lane {} is told to {} (priority {}, failed {}, degraded {}, recovering {})",
-                   process_.name(), id, duties.at(static_cast<std::size_t>(orders.duty)),
-                   orders.standing.priority, orders.standing.failed, orders.standing.degraded,
-                   orders.recovering);
-      process_.post(
-          [session = *line.session, which = id, orders] { session->give_orders(which, orders); });
+                   process_.name(), id,
+                   admin_states.at(static_cast<std::size_t>(config.admin_state)),
+                   config.attributes.priority, config.attributes.failed, config.attributes.degraded,
+                   config.recovering);
+      process_.post([session = *line.session, which = id, config] {
+        session->configure_lane(which, config);
+      });
     }
   }
   for (const RailPair rails : plan) {
     const auto serves = [rails](const auto& lane) {
-      return lane.second.rails == rails && lane.second.orders.duty == Duty::serve;
+      return lane.second.rails == rails && lane.second.config.admin_state == AdminState::serve;
     };
     if (std::ranges::none_of(line.lanes, serves) && !line.dialling.contains(rails)) {
       dial_if_due(line, rails);
@@ -232,7 +238,7 @@ void SlowPath::hand_over(Line& line, RailPair rails, const std::shared_ptr<End>&
                end->id, rails.local, rails.remote);
   Pair& pair = pairs_.at(rails);
   pair.tried = true;
-  line.lanes[end->id] = {rails, pair.orders()};
+  line.lanes[end->id] = {rails, pair.config()};
   const RailPair dialled = line.dials ? rails : RailPair{rails.remote, rails.local};
   SessionInfo info;
   info.peer_incarnation = line.peer_incarnation;
@@ -240,7 +246,7 @@ void SlowPath::hand_over(Line& line, RailPair rails, const std::shared_ptr<End>&
                       .port = {rails.local, process_.port, end->rail.is(NetType::o2ib)},
                       .lane = std::move(lane),
                       .counters = process_.counters,
-                      .orders = pair.orders(),
+                      .config = pair.config(),
                       .order = std::uint32_t{dialled.local} << 16U | dialled.remote,
                       .turn = line.number,
                       .info = info,
@@ -267,13 +273,13 @@ void SlowPath::on_answer(SessionRef session, LaneId lane) {
     line.needs_lane = false;
     LaneRecord& record = line.lanes.at(lane);
     Pair& pair = pairs_.at(record.rails);
-    const LaneOrders before = pair.orders();
+    const LaneConfig before = pair.config();
     const bool was_broken = pair.health.broken();
     const bool is_first = !std::exchange(record.answered, true);
     record.first_answer = is_first ? world_.now() : record.first_answer;
     world_.count(Seen::recoveries, was_broken ? 1 : 0);
     pair.health.on_answer(world_.now());
-    if (is_first || was_broken || pair.orders() != before) {
+    if (is_first || was_broken || pair.config() != before) {
       review();
     }
   });
@@ -284,7 +290,8 @@ void SlowPath::on_closed(SessionRef session, LaneId lane, std::optional<Error> f
                failure ? failure->detail() : "no blame");
   hear(session, [this, lane, failed = failure.has_value()](Line& line) {
     const LaneRecord record = line.lanes.extract(lane).mapped();
-    const bool stillborn = line.dials && !record.answered && record.orders.duty == Duty::serve;
+    const bool stillborn =
+        line.dials && !record.answered && record.config.admin_state == AdminState::serve;
     if (!line.ending && (failed || stillborn)) {
       note_failure(pairs_.at(record.rails));
     }
@@ -322,11 +329,12 @@ void SlowPath::on_peer_has_no_lane(Line& line) {
     return;
   }
   for (auto& [id, lane] : line.lanes) {
-    if (lane.orders.duty == Duty::serve && lane.orders.standing.type != NetType::shm &&
-        lane.answered && world_.now() > lane.first_answer + crossing_time) {
-      lane.orders.duty = Duty::close;
-      process_.post([session = *line.session, which = id, orders = lane.orders] {
-        session->give_orders(which, orders);
+    if (lane.config.admin_state == AdminState::serve &&
+        lane.config.attributes.type != NetType::shm && lane.answered &&
+        world_.now() > lane.first_answer + crossing_time) {
+      lane.config.admin_state = AdminState::close;
+      process_.post([session = *line.session, which = id, config = lane.config] {
+        session->configure_lane(which, config);
       });
     }
   }
@@ -392,7 +400,7 @@ bool SlowPath::is_waiting() const {
 bool SlowPath::has_recovered() const {
   const auto works = [](const LaneState* path) {
     return path != nullptr && path->state == LaneState::State::working && !path->drain &&
-           !path->orders.standing.failed;
+           !path->config.attributes.failed;
   };
   const std::vector<RailPair> plan = wanted();
   return std::ranges::all_of(lines_, [&](const auto& entry) {

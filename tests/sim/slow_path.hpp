@@ -41,7 +41,7 @@ class SlowPath final : public SessionControl {
 
   struct LaneRecord {
     RailPair rails{};
-    LaneOrders orders{};
+    LaneConfig config{};
     bool answered = false;
     Deadline first_answer{};
   };

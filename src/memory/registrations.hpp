@@ -15,7 +15,7 @@ namespace railyard {
 class Registry;
 
 /// One range's registrations. Workers read the handles without a lock.
-class Pins : public std::enable_shared_from_this<Pins>, Immovable {
+class Registrations : public std::enable_shared_from_this<Registrations>, Immovable {
  public:
   struct Spec {
     MutableBytes bytes{};
@@ -25,12 +25,12 @@ class Pins : public std::enable_shared_from_this<Pins>, Immovable {
     bool on_demand = false;
   };
 
-  Pins(Spec given, std::weak_ptr<Registry> owner)
+  Registrations(Spec given, std::weak_ptr<Registry> owner)
       : spec(std::move(given)), registry(std::move(owner)) {}
 
   [[nodiscard]] std::optional<pmd::MemoryHandle> handle(unsigned rail) const {
-    const Pin* const pin = find(rail);
-    return pin != nullptr ? pin->handle : std::nullopt;
+    const Entry* const entry = find(rail);
+    return entry != nullptr ? entry->handle : std::nullopt;
   }
   /// Asks for a registration on a rail that has no handle. It says "try again" while a helper
   /// thread makes one, and fails if that has failed for good. It succeeds if the handle has just
@@ -54,30 +54,30 @@ class Pins : public std::enable_shared_from_this<Pins>, Immovable {
   const std::weak_ptr<Registry> registry;
 
  private:
-  struct Pin {
+  struct Entry {
     unsigned rail;
     std::optional<pmd::MemoryHandle> handle;
     Status status;
-    const Pin* older;
+    const Entry* older;
     std::unique_ptr<pmd::Registration> registration;
   };
 
-  [[nodiscard]] const Pin* find(unsigned rail) const {
-    const Pin* pin = newest_.load(std::memory_order_acquire);
-    while (pin != nullptr && pin->rail != rail) {
-      pin = pin->older;
+  [[nodiscard]] const Entry* find(unsigned rail) const {
+    const Entry* entry = newest_.load(std::memory_order_acquire);
+    while (entry != nullptr && entry->rail != rail) {
+      entry = entry->older;
     }
-    return pin;
+    return entry;
   }
   Result<std::unique_ptr<pmd::Registration>> map_device(unsigned rail, pmd::Registrar& registrar);
 
-  std::atomic<const Pin*> newest_ = nullptr;
+  std::atomic<const Entry*> newest_ = nullptr;
   std::atomic<bool> lent_ = false;
   std::atomic<bool> failed_ = false;
   std::shared_mutex adding_;  ///< for `released_`
   bool released_ = false;
   std::mutex mutex_;
-  std::forward_list<Pin> pins_;
+  std::forward_list<Entry> entries_;
   std::set<unsigned> demanded_;
 };
 

@@ -1,4 +1,4 @@
-#include "memory/pins.hpp"
+#include "memory/registrations.hpp"
 
 #include "base/errors.hpp"
 #include "base/fd.hpp"
@@ -17,7 +17,7 @@ struct Mapped {
   std::vector<std::string> causes{};
 };
 
-Mapped try_each_way(const Pins::Spec& spec, pmd::Registrar& registrar) {
+Mapped try_each_way(const Registrations::Spec& spec, pmd::Registrar& registrar) {
   const Device& device = *spec.place.device;
   Mapped mapped;
   const auto note = [&](GpuMapping way, std::string_view name, auto registration) {
@@ -52,9 +52,9 @@ Status DevicePlace::may_stage() const {
               use->name);
 }
 
-Status Pins::demand(unsigned rail) {
-  if (const Pin* const pin = find(rail); pin != nullptr || !spec.on_demand) {
-    return pin != nullptr ? pin->status : Status();
+Status Registrations::demand(unsigned rail) {
+  if (const Entry* const entry = find(rail); entry != nullptr || !spec.on_demand) {
+    return entry != nullptr ? entry->status : Status();
   }
   const std::lock_guard lock(mutex_);
   if (demanded_.insert(rail).second) {
@@ -66,7 +66,7 @@ Status Pins::demand(unsigned rail) {
   return Error(Errc::try_again);
 }
 
-Status Pins::add(unsigned rail, pmd::Registrar* registrar) {
+Status Registrations::add(unsigned rail, pmd::Registrar* registrar) {
   const std::shared_lock adding(adding_);
   Result<std::unique_ptr<pmd::Registration>> made = nullptr;
   if (!released_ && !spec.bytes.empty() && registrar != nullptr) {
@@ -81,14 +81,14 @@ Status Pins::add(unsigned rail, pmd::Registrar* registrar) {
     failed_ = true;
   }
   const std::lock_guard lock(mutex_);
-  pins_.push_front({rail, handle, status, newest_, std::move(registration)});
-  newest_.store(&pins_.front(), std::memory_order_release);
+  entries_.push_front({rail, handle, status, newest_, std::move(registration)});
+  newest_.store(&entries_.front(), std::memory_order_release);
   return status;
 }
 
 /// Gives no registration if the memory is to be staged.
-Result<std::unique_ptr<pmd::Registration>> Pins::map_device(unsigned rail,
-                                                            pmd::Registrar& registrar) {
+Result<std::unique_ptr<pmd::Registration>> Registrations::map_device(unsigned rail,
+                                                                     pmd::Registrar& registrar) {
   GpuUse& use = *spec.place.use;
   Mapped mapped;
   if (use.mode != GpuMemory::staged && spec.place.allocation.nic_can_map) {
@@ -115,31 +115,31 @@ Result<std::unique_ptr<pmd::Registration>> Pins::map_device(unsigned rail,
   return std::move(mapped.registration);
 }
 
-void Pins::release(unsigned rail) {
+void Registrations::release(unsigned rail) {
   const std::lock_guard lock(mutex_);
-  for (Pin& pin : pins_) {
-    if (pin.rail == rail) {
-      pin.registration.reset();
+  for (Entry& entry : entries_) {
+    if (entry.rail == rail) {
+      entry.registration.reset();
     }
   }
 }
 
-void Pins::release_all() {
+void Registrations::release_all() {
   const std::scoped_lock lock(adding_, mutex_);
   released_ = true;
-  for (Pin& pin : pins_) {
-    pin.registration.reset();
+  for (Entry& entry : entries_) {
+    entry.registration.reset();
   }
 }
 
 /// This does not lock the weak pointer, whose release could destroy the registry under the cache's
 /// lock.
-bool Pins::belongs_to(const Registry& owner) const {
+bool Registrations::belongs_to(const Registry& owner) const {
   const auto other = owner.weak_from_this();
   return !registry.owner_before(other) && !other.owner_before(registry);
 }
 
-bool Pins::reusable() const {
+bool Registrations::reusable() const {
   const DeviceAllocation& allocation = spec.place.allocation;
   return allocation.id != 0 && !allocation.extent.empty() && newest_ != nullptr && !lent_ &&
          !failed_;

@@ -12,9 +12,9 @@ using Confirmation = std::shared_ptr<std::atomic<bool>>;
 
 /// A lane whose peer has been told how to reach memory one-sided. It lives as long as the lane, and
 /// any thread may use it.
-class Borrower : Immovable {
+class KeyImporter : Immovable {
  public:
-  virtual ~Borrower() = default;
+  virtual ~KeyImporter() = default;
 
   [[nodiscard]] virtual const std::shared_ptr<pmd::Gate>& gate() const = 0;
   /// Asks the peer to forget what it knows of these groups. `confirmation` may be null.

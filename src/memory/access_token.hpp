@@ -15,9 +15,9 @@ struct MemoryDomain;
 /// Operations' permission to use local memory, which any thread can end, even while their worker is
 /// not polled. A worker touches the memory only inside a `KeyTable::Reader`, and only after it has
 /// seen there that the token is valid.
-class Loan : Immovable {
+class AccessToken : Immovable {
  public:
-  [[nodiscard]] bool stands() const { return state_ != State::ended; }
+  [[nodiscard]] bool valid() const { return state_ != State::ended; }
   /// Notes that a worker has taken an operation on. It fails if the token has ended already.
   [[nodiscard]] bool begin();
 

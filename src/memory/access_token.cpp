@@ -1,4 +1,4 @@
-#include "memory/loan.hpp"
+#include "memory/access_token.hpp"
 
 #include <algorithm>
 #include <thread>
@@ -31,24 +31,24 @@ void shut_out(pmd::Gate& gate, Deadline give_up) {
 
 }  // namespace
 
-bool Loan::begin() {
+bool AccessToken::begin() {
   State expected = State::offered;
   return state_.compare_exchange_strong(expected, State::begun) || expected == State::begun;
 }
 
-void Loan::share_with(const std::shared_ptr<pmd::Gate>& gate) {
+void AccessToken::share_with(const std::shared_ptr<pmd::Gate>& gate) {
   const std::lock_guard lock(mutex_);
   add_once(gates_, gate);
 }
 
-void Loan::share_with(const std::shared_ptr<Device>& device) {
+void AccessToken::share_with(const std::shared_ptr<Device>& device) {
   const std::lock_guard lock(mutex_);
   add_once(devices_, device);
 }
 
-bool Loan::end(const MemoryDomain& domain) {
+bool AccessToken::end(const MemoryDomain& domain) {
   const bool begun = state_.exchange(State::ended) == State::begun;
-  ++domain.ended_loans;
+  ++domain.ended_tokens;
   domain.keys->await_readers();
   const std::lock_guard lock(mutex_);
   const Deadline give_up = after(domain.fence_timeout);
