@@ -261,6 +261,7 @@ template <bool echoes>
   std::vector<Method> methods;
   methods.reserve(layouts.size());
   for (const auto& [shape, memory] : layouts) {
+    read_every_line(memory);  // A fork does not copy the page tables of shared memory.
     methods.push_back({shape.name(), [is_client, rings = Rings(shape, memory, is_client, payload)](
                                          std::uint64_t count) mutable {
                          Rings local = rings;  // The compiler can keep a local one in registers.
