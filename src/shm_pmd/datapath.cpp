@@ -33,7 +33,16 @@ std::byte* Lane::make_room(std::size_t size) {
   return ready_;
 }
 
-void Lane::copy_in(std::byte* to, Bytes payload) { payloads_.write(writer_, ready_, to, payload); }
+Lane::Bulk& Lane::bulk() {
+  if (!bulk_) [[unlikely]] {
+    bulk_ = std::make_unique<Bulk>();
+  }
+  return *bulk_;
+}
+
+void Lane::copy_in(std::byte* to, Bytes payload) {
+  bulk().payloads.write(writer_, ready_, to, payload);
+}
 
 void Lane::commit(std::size_t size, pmd::Flush flush) {
   ready_ = writer_.commit(ready_, size);
@@ -141,7 +150,7 @@ bool Lane::prefers_read(std::size_t size) const {
   if (size <= SharedRing::max_frame_size) {
     return true;  // It was offered for want of credits, which its chunks would need too.
   }
-  const Chooser<Fetch>& chooser = fetches_[size];
+  const Chooser<Fetch> chooser = bulk_ ? bulk_->fetches[size] : Chooser<Fetch>();
   return chooser.due().value_or(chooser.current()) == Fetch::read;
 }
 
@@ -149,7 +158,7 @@ void Lane::note_fetch(std::size_t size, bool by_read, Duration time) {
   if (size <= SharedRing::max_frame_size) {
     return;
   }
-  Chooser<Fetch>& chooser = fetches_[size];
+  Chooser<Fetch>& chooser = bulk().fetches[size];
   if (chooser.due() == (by_read ? Fetch::read : Fetch::frames)) {
     chooser.record(cost_of(time, size));
   } else {

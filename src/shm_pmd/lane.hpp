@@ -75,6 +75,13 @@ class Lane final : public pmd::Lane, public ListHook<> {
   /// side.
   enum class Fetch : bool { frames, read };
 
+  /// What a lane learns about long payloads. It is made at first use, so an idle lane stays small.
+  struct Bulk {
+    PayloadWriter payloads;
+    ChoosersBySize<Fetch, mib, 16 * mib> fetches;
+  };
+
+  Bulk& bulk();
   std::size_t deliver(Deadline now);
   void on_full();
   void on_hung_up();
@@ -95,8 +102,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   std::optional<Error> failure_;
   pmd::LaneUser* user_ = nullptr;
   Port* port_ = nullptr;
-  PayloadWriter payloads_;
-  ChoosersBySize<Fetch, mib, 16 * mib> fetches_;
+  std::unique_ptr<Bulk> bulk_;
   Copier copier_;
 };
 
