@@ -25,6 +25,8 @@ namespace {
 
 constexpr HandlerId handler = 1;
 constexpr std::size_t payload_size = 8;
+/// A sender that polls too rarely runs out of credits, and its messages queue.
+constexpr unsigned sends_per_poll = 32;
 constexpr auto run_length = std::chrono::milliseconds(20);
 
 double median(std::vector<double> values) {
@@ -65,15 +67,18 @@ class Bench {
  private:
   double rate(Bytes payload, auto... promise) {
     must(session_.flush_and_wait(after(std::chrono::minutes(1))));
-    return rate_of(run_length, 1024, [&] {
-      for (;; worker_.poll()) {
-        const Status sent = session_.send(handler, payload, promise...);
-        if (sent) [[likely]] {
-          return;
+    const auto send_some = [&] {
+      for (unsigned count = 0; count < sends_per_poll;) {
+        if (const Status sent = session_.send(handler, payload, promise...)) [[likely]] {
+          ++count;
+        } else {
+          must(sent.try_again() ? Status() : sent);
+          worker_.poll();
         }
-        must(sent.try_again() ? Status() : sent);
       }
-    });
+      worker_.poll();
+    };
+    return sends_per_poll * rate_of(run_length, 16, send_some);
   }
 
   Node receiver_;
