@@ -76,6 +76,7 @@ inline void Dispatcher::on_message(wire::Record record, const Message& message) 
 [[gnu::noinline, gnu::flatten]] const std::byte* Dispatcher::on_other(wire::Record record,
                                                                       const std::byte* place,
                                                                       const std::byte* end) {
+  stream_.schedule();
   const std::size_t length = record_length(record);
   if (length > static_cast<std::size_t>(end - place)) [[unlikely]] {
     stream_.listener().protocol_error("a message runs past the end of its frame");
@@ -164,6 +165,7 @@ void Dispatcher::on_withdrawn(const wire::Offer& offer, Errc reason) {
 }
 
 [[gnu::noinline]] void Dispatcher::on_unhandled(wire::Record record, Errc reason) {
+  stream_.schedule();
   if (reason == Errc::unknown_handler) {
     stream_.inbound().unhandled_messages.add();
     if (const std::uint64_t count = handlers_.count_miss(); std::has_single_bit(count)) {

@@ -45,6 +45,7 @@ void Receiver::on_offer(const Arrival& arrival) {
 
 /// Keeps the frame whose turn has just come.
 [[gnu::noinline]] Receiver::Held* Receiver::hold(Bytes bytes, unsigned credits) {
+  stream_.schedule();
   Held* const held = waiting_.add(*worker().blocks(), bytes);
   if (held == nullptr) {
     stream_.listener().abort(Errc::no_memory);

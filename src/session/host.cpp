@@ -66,7 +66,6 @@ std::size_t SessionHost::serve_sessions() {
   if (served > 1) {
     shared_at_ = loop().now();
   }
-  handlers_.release_replaced();
   return served;
 }
 

@@ -43,8 +43,11 @@ class SessionHost : public WorkerContext {
   std::size_t poll(Deadline now, unsigned tries = 1) {
     polling_ = true;
     std::size_t work = loop().poll(now, ready_.empty() ? tries : 1);
-    if (work != 0 || !ready_.empty()) {
+    if (!ready_.empty() || (work != 0 && !stalled_.empty())) {
       work += serve_sessions();
+    }
+    if (work != 0) {
+      handlers_.release_replaced();
     }
     polling_ = false;
     return work;

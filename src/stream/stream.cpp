@@ -76,7 +76,7 @@ void Stream::on_frame(LaneState& lane, Bytes frame, std::size_t tail_size) {
   const auto high = load<std::uint64_t>(frame.data() + sizeof low);
   const auto header = std::bit_cast<wire::Header>(std::array{low, high});
   if (header.kind != wire::Kind::messages || header.number != expected_ ||
-      (&lane != unread_lane_ && !may_defer_header(lane)) || !charge(1)) [[unlikely]] {
+      (&lane != unread_lane_ && !may_defer_header(lane, low, high)) || !charge(1)) [[unlikely]] {
     on_other_frame(lane, frame, tail_size);
     return;
   }
@@ -88,13 +88,21 @@ void Stream::on_frame(LaneState& lane, Bytes frame, std::size_t tail_size) {
 }
 
 /// Its caller may have to fall back, so it makes no call.
-inline bool Stream::may_defer_header(LaneState& lane) {
+inline bool Stream::may_defer_header(LaneState& lane, std::uint64_t low, std::uint64_t high) {
   if (unread_lane_ != nullptr || !early_.empty() || !fragments_.empty() || !has_credit()) {
     return false;
   }
-  unread_lane_ = &lane;
+  // A poll's only frame needs no service if its header repeats the last one, has no flags, and its
+  // acknowledgement can wait for the timer.
+  const bool is_routine = high == unread_header_[1] && (low ^ unread_header_[0]) >> 32U == 0 &&
+                          high >> 56U == 0 && &lane == heard_on_ && timer_.running() &&
+                          !is_high_water(owed_credits() + 1) &&
+                          std::exchange(routine_at_, worker_.loop().now()) != worker_.loop().now();
   note_traffic(lane);
-  schedule();
+  if (!is_routine) {
+    unread_lane_ = &lane;
+    schedule();
+  }
   return true;
 }
 
@@ -355,8 +363,7 @@ bool Stream::send_ack(LaneState& lane, const wire::Probe* answered, std::size_t 
 }
 
 inline bool Stream::must_ack() const {
-  return ack() == Ack::urgent || owes_bitmap_ ||
-         owed_credits() * 100 >= window_ * worker_.settings().credit_high_water_percent;
+  return ack() == Ack::urgent || owes_bitmap_ || is_high_water(owed_credits());
 }
 
 void Stream::acknowledge() {

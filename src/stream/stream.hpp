@@ -72,7 +72,7 @@ class Stream : public Transmitter {
  private:
   bool is_intact(LaneState& lane, Bytes frame, std::size_t tail_size);
   bool read_header(LaneState& lane, const wire::Header& header);
-  bool may_defer_header(LaneState& lane);
+  bool may_defer_header(LaneState& lane, std::uint64_t low, std::uint64_t high);
   void on_other_frame(LaneState& lane, Bytes frame, std::size_t tail_size);
   void on_signal(LaneState& lane, const Arrival& arrival, std::size_t tail_size);
   void on_fragment(LaneState& lane, const Arrival& piece);
@@ -91,6 +91,9 @@ class Stream : public Transmitter {
   }
   /// The acceptor's first data may overtake its `welcome`.
   [[nodiscard]] bool accepts_data() const { return is_open() || (!is_closed() && connector_); }
+  [[nodiscard]] bool is_high_water(unsigned owed) const {
+    return owed * 100 >= window_ * worker_.settings().credit_high_water_percent;
+  }
   [[nodiscard]] bool must_ack() const;
   void on_timer();
 
@@ -99,6 +102,7 @@ class Stream : public Transmitter {
   std::array<std::uint64_t, 2> unread_header_{};
   std::uint8_t unread_flags_ = 0;
   std::uint32_t last_received_ = 0;  ///< in the last header, which may have been overtaken
+  Deadline routine_at_{};            ///< the last poll that had a frame which needed no service
   LaneCounters* inbound_ = nullptr;
   LaneState* heard_on_ = nullptr;
   Phase phase_ = Phase::greeting;

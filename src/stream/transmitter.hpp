@@ -47,7 +47,7 @@ class Transmitter : public Scheduled, public Counts {
     close_window();
   }
   /// Only a frame of messages opens it again.
-  void close_window() { window_end_ = next_number(); }
+  void close_window() { window_end_ = next_number() - 1; }
   [[nodiscard]] bool fits_window(std::size_t size) const {
     return size <= short_body && wire::before(next_number(), window_end_) &&
            outlet_->is_ready_for(sizeof(wire::Header) + size);
@@ -158,10 +158,11 @@ class Transmitter : public Scheduled, public Counts {
   /// Sends a claimed body under a header of its own, whose `number` is not a new one.
   void send_again(LaneState& lane, std::byte* body, std::size_t size, std::uint32_t number,
                   wire::Kind kind, std::uint8_t flags);
-  /// Acknowledgements have brought credits, or room in the ring.
+  /// Acknowledgements have brought credits, or room in the ring. A window that has only been used
+  /// up ends at the next number, and a closed one before it.
   void extend_window() {
-    if (wire::before(next_number(), window_end_) &&
-        (window_flags_ != 0 || window_end_ - next_number() == 1)) {
+    if (!wire::before(window_end_, next_number()) &&
+        (window_flags_ != 0 || window_end_ - next_number() <= 1)) {
       open_window();
     }
   }
@@ -205,7 +206,7 @@ class Transmitter : public Scheduled, public Counts {
   void flush_lanes();
 
   // The window. Frames before `window_end_` may leave by `lane_`, which took the last new frame.
-  std::uint32_t window_end_ = 0;
+  std::uint32_t window_end_ = UINT32_MAX;
   std::uint8_t window_flags_ = 0;
   bool keeps_frames_ = false;
   bool may_send_ = false;
