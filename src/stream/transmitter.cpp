@@ -10,9 +10,6 @@ constexpr std::size_t shortest_tail = 16 * kib;
 // Short enough that the receiver copies one frame out while the sender copies the next in, and that
 // lanes of unequal speed end a transfer together.
 constexpr std::size_t short_slice = 64 * kib;
-// A ring with less room than for this many short frames wraps or grows before a window opens. They
-// fit the worker's smallest block, which is all that an occasional message should borrow.
-constexpr std::size_t fewest_in_window = 2;
 constexpr std::size_t short_entry =
     TxRing::length_of(wire::Kind::messages, Transmitter::short_body);
 
@@ -49,8 +46,8 @@ std::byte* Transmitter::make_room(wire::Kind kind, std::size_t size) {
   }
   const bool plain = kind == wire::Kind::messages && size <= short_body &&
                      lane == lanes_.primary() && lane->trailer_size == 0 && !lane->congestion;
-  std::byte* const body =
-      claim_for_new(*lane, kind, size, plain ? fewest_in_window * short_entry : size);
+  // The ring wraps or grows before a window opens, unless it has room for half of the credits.
+  std::byte* const body = claim_for_new(*lane, kind, size, plain ? peak_ / 2 * short_entry : size);
   // A lane that is falling behind shares its frames with the others, one by one.
   if (body != nullptr && plain &&
       (lanes_.size() == 1 || lane->stats.in_flight() < LaneSet::keeping_up)) {

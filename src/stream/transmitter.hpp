@@ -159,10 +159,11 @@ class Transmitter : public Scheduled, public Counts {
   void send_again(LaneState& lane, std::byte* body, std::size_t size, std::uint32_t number,
                   wire::Kind kind, std::uint8_t flags);
   /// Acknowledgements have brought credits, or room in the ring. A window that has only been used
-  /// up ends at the next number, and a closed one before it.
+  /// up ends at the next number, and a closed one before it. The next acknowledgement is usually
+  /// a quarter of the credits away.
   void extend_window() {
     if (!wire::before(window_end_, next_number()) &&
-        (window_flags_ != 0 || window_end_ - next_number() <= 1)) {
+        (window_flags_ != 0 || window_end_ - next_number() < peak_ / 4)) {
       open_window();
     }
   }

@@ -108,7 +108,6 @@ TEST_P(Conformance, OnlyWhatIsCommittedIsSent) {
   EXPECT_TRUE(far.frames.empty());
 }
 
-/// The function that `send_in_place` calls may send on another session of the same worker.
 TEST_P(Conformance, AClaimSurvivesASendOnAnotherLane) {
   const Link outer = rig.link();
   const Link inner = rig.link();
