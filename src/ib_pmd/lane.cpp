@@ -117,14 +117,14 @@ void Lane::start(SendPool& pool, List<Lane>& closing, pmd::LaneUser* user) {
 }
 
 void Lane::set_ready() {
-  claimed_wqe_ = true;
+  room_ = queue_.direct() ? Room::wqe : Room::staged;
   ready_ = wqe_.frame();
-  ready_end_ = ready_ + mlx5::InlineWqe::max_frame_size;
+  ready_end_ = ready_ + queue_.max_inline();
   queue_.keep_room_for(*this);
 }
 
 std::byte* Lane::make_room(std::size_t size) {
-  const bool fits_wqe = queue_.direct() && size <= mlx5::InlineWqe::max_frame_size;
+  const bool fits_wqe = size <= queue_.max_inline();
   const auto has_room = [&] {
     return stage_ == Stage::open && queue_.has_room(SendQueue::frame_slots) &&
            (fits_wqe || take_buffer());
@@ -140,9 +140,9 @@ std::byte* Lane::make_room(std::size_t size) {
     set_ready();
     return ready_;
   }
-  // If this claim is not committed, the next one must come here to set `claimed_wqe_` again.
+  // If this claim is not committed, the next one must come here to set `room_` again.
   clear_ready();
-  claimed_wqe_ = false;
+  room_ = Room::buffer;
   return claimed_->data();
 }
 
@@ -159,7 +159,7 @@ bool Lane::take_buffer() {
 }
 
 void Lane::commit(std::size_t size, pmd::Flush when) {
-  if (when == pmd::Flush::now && claimed_wqe_) [[likely]] {
+  if (when == pmd::Flush::now && room_ == Room::wqe) [[likely]] {
     queue_.send_inline(wqe_, size);
   } else {
     commit_general(size, when);
@@ -167,9 +167,15 @@ void Lane::commit(std::size_t size, pmd::Flush when) {
 }
 
 [[gnu::noinline]] void Lane::commit_general(std::size_t size, pmd::Flush when) {
-  if (claimed_wqe_) {
+  if (room_ == Room::wqe) {
     queue_.add_inline(wqe_, size);
+  } else if (room_ == Room::staged && (when == pmd::Flush::now || !take_buffer())) {
+    queue_.send_inline({ready_, size}, destination_);
+    return;
   } else {
+    if (room_ == Room::staged) {
+      std::memcpy(claimed_->data(), ready_, size);  // Verbs can hold back only what has a buffer.
+    }
     queue_.add_buffer(*std::exchange(claimed_, nullptr), size, destination_);
     if (stage_ == Stage::open && linked()) {
       set_ready();  // The queue still lists the lane, so it has kept room.

@@ -8,9 +8,9 @@
 
 namespace railyard::ib {
 
-/// Sends a lane's frames and copies, and closes it. Its `SrqGroup` receives for it. With direct
-/// queues, a short frame is built in the lane's own WQE, which is the ready room while the send
-/// queue can take it. The lane's hook lists it with that queue, and later with the closing lanes.
+/// Sends a lane's frames and copies, and closes it. Its `SrqGroup` receives for it. A short frame
+/// is built in the lane's own WQE, which is the ready room while the send queue can take it. The
+/// lane's hook lists it with that queue, and later with the closing lanes.
 ///
 /// On RC, closing a lane stops its queue pair. On XRC other lanes share that, so each side lets its
 /// copies finish and then sends a FIN. The queue pairs are stopped only if that takes too long.
@@ -58,6 +58,11 @@ class Lane final : public pmd::Lane, public ListHook<> {
 
  private:
   enum class Stage : std::uint8_t { unstarted, open, closing, ended };
+  enum class Room : std::uint8_t {
+    wqe,
+    staged,  ///< also in `wqe_`, from which verbs copies the frame
+    buffer,
+  };
 
   std::byte* make_room(std::size_t size) override;
   void set_ready();
@@ -72,7 +77,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   [[nodiscard]] Error closing_reason() const;
 
   SendQueue& queue_;
-  bool claimed_wqe_ = false;  ///< the last claim is in `wqe_`, and not in `claimed_`
+  Room room_ = Room::buffer;  ///< of the last claim
   bool delivering_ = false;
   Stage stage_ = Stage::unstarted;
   pmd::LaneUser* user_ = nullptr;

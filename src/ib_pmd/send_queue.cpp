@@ -79,6 +79,7 @@ void SendQueue::add_buffer(SendBuffer& buffer, std::size_t size, Destination des
     unposted_.back().request.next = &buffer.request;
   }
   unposted_.push_back(buffer);
+  keep_room();
 }
 
 void SendQueue::post_frames() {
@@ -126,6 +127,7 @@ bool SendQueue::send_copies(Lane& lane, Destination destination, bool write,
   signal_at_ = 0;
   if (!direct()) {
     post_copies(destination, write, copies);
+    keep_room();
     return true;
   }
   for (const pmd::Copy& one : copies) {
@@ -166,21 +168,40 @@ bool SendQueue::send_token(Destination destination) {
   if (!has_room(1)) {
     return false;
   }
-  last_ = issued_++;
   signal_at_ = 0;
-  if (direct()) {
-    ring_->add_send(last_, destination, {});
-    hold_back();
-    ring();
-    return true;
+  if (!direct()) {
+    return post_unbuffered({}, destination);
   }
+  last_ = issued_++;
+  ring_->add_send(last_, destination, {});
+  hold_back();
+  ring();
+  return true;
+}
+
+void SendQueue::send_inline(Bytes frame, Destination destination) {
+  post_frames();
+  if (!stopped_) [[likely]] {
+    post_unbuffered(frame, destination);
+  }
+}
+
+bool SendQueue::post_unbuffered(Bytes frame, Destination destination) {
+  ibv_sge sge{.addr = reinterpret_cast<std::uintptr_t>(frame.data()),
+              .length = static_cast<std::uint32_t>(frame.size()),
+              .lkey = 0};
   ibv_send_wr request{};
-  request.wr_id = issued_;
+  request.wr_id = ++issued_;
+  request.sg_list = &sge;
+  request.num_sge = frame.empty() ? 0 : 1;
   request.opcode = IBV_WR_SEND_WITH_IMM;
-  request.send_flags = take_signal() ? unsigned{IBV_SEND_SIGNALED} : 0U;
+  request.send_flags = (frame.empty() ? 0U : unsigned{IBV_SEND_INLINE}) |
+                       (take_signal() ? unsigned{IBV_SEND_SIGNALED} : 0U);
   request.imm_data = htobe32(destination.token);
   request.qp_type.xrc.remote_srqn = destination.srq;
-  return post(request) == 0;
+  const bool posted = post(request) == 0;
+  keep_room();
+  return posted;
 }
 
 void SendQueue::complete(const Completion& completion) {

@@ -25,12 +25,17 @@ class SendQueue : Immovable {
   void start(SendPool& pool, Function<void(int)> on_refusal);
 
   [[nodiscard]] bool direct() const { return ring_.has_value(); }
+  /// The longest frame that can be sent without a buffer.
+  [[nodiscard]] std::size_t max_inline() const {
+    constexpr std::size_t in_wqe = mlx5::InlineWqe::max_frame_size;
+    return direct() ? in_wqe : std::min<std::size_t>(in_wqe, inline_size_);
+  }
   [[nodiscard]] bool has_room(unsigned slots) { return issued_ + slots <= limit_ || borrow(slots); }
   /// From now on the queue keeps room for a frame, or else calls `Lane::clear_ready`. It must have
   /// that room now.
   void keep_room_for(Lane& lane);
 
-  // These three need room for a frame. The first two hold it back until `flush`.
+  // These four need room for a frame. The first two hold it back until `flush`.
 
   void add_buffer(SendBuffer& buffer, std::size_t size, Destination destination);
   void add_inline(mlx5::InlineWqe& wqe, std::size_t size) {
@@ -47,6 +52,8 @@ class SendQueue : Immovable {
       post_inline(wqe, size);
     }
   }
+  /// The same through verbs, for a frame of up to `max_inline` bytes.
+  void send_inline(Bytes frame, Destination destination);
 
   void flush() {
     if (!direct()) {
@@ -136,6 +143,7 @@ class SendQueue : Immovable {
     update_plain_until();
   }
   void post_frames();
+  bool post_unbuffered(Bytes frame, Destination destination);
   void post_copies(Destination destination, bool write, std::span<const pmd::Copy> copies);
   int post(ibv_send_wr& first);
   void give_back(SendBuffer& buffer);

@@ -70,7 +70,7 @@ TEST_P(Queues, AFailedCopyIsNamed) {
 }
 
 TEST(Mlx5ReadyRoom, StaysReadyAcrossSignalsAndLongFrames) {
-  for (const char* const settings : {"qp=rc", "qp=xrc"}) {
+  for (const char* const settings : {"qp=rc", "qp=xrc", "qp=rc;path=verbs", "qp=xrc;path=verbs"}) {
     Rig rig(mlx5(settings));
     const Link link = rig.link();
     expect_working(rig, link);
