@@ -243,7 +243,7 @@ TEST_F(Files, LetOneCopyAtATimeKeepAFinishedFile) {
   struct stat found{};
   ASSERT_EQ(::stat((top / "old").c_str(), &found), 0);
   Entry alike = file("", 10);
-  alike.modified = Stamp::of(found).modified;
+  alike.modified = FileStamp::of(found).modified;
   const auto held_of = [](Result<Payload> reply) {
     const Payload packet = must(std::move(reply));
     return Decoder(must(unseal(packet.bytes()))).get<std::uint64_t>();
@@ -306,7 +306,7 @@ TEST_F(Files, TellANewHardLinkFromAChange) {
   const auto change_time = [&] {
     struct stat found{};
     ::stat((top / "old").c_str(), &found);
-    return Stamp::of(found).inode.changed;
+    return FileStamp::of(found).inode.changed;
   };
   const auto rewrite_in_secret = [&] {
     // The clock of a file system can be coarse.
