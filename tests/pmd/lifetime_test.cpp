@@ -59,7 +59,7 @@ TEST_P(Conformance, RefusalCarriesItsCodeAndDetail) {
 
 TEST_P(Conformance, AttemptGivenUpAtOnceNeverEnds) {
   bool ended = false;
-  rig.begin_connect("given up", [&](Result<pmd::Connection>) { ended = true; }).reset();
+  rig.begin_connect("given up", [&](const Result<pmd::Connection>&) { ended = true; }).reset();
   EXPECT_TRUE(rig.connect());
   rig.idle_for(1s);
   EXPECT_FALSE(ended);
@@ -67,7 +67,8 @@ TEST_P(Conformance, AttemptGivenUpAtOnceNeverEnds) {
 
 TEST_P(Conformance, AttemptGivenUpAfterAdmissionLeavesNoLaneOpen) {
   bool ended = false;
-  auto attempt = rig.begin_connect("given up", [&](Result<pmd::Connection>) { ended = true; });
+  auto attempt =
+      rig.begin_connect("given up", [&](const Result<pmd::Connection>&) { ended = true; });
   std::weak_ptr<int> admission;
   End* far = nullptr;
   rig.acceptor.context.admit = [&](pmd::Rail&, Bytes) -> Result<pmd::Admission> {
