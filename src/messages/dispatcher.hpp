@@ -56,7 +56,7 @@ class Dispatcher : Immovable {
   Nacks nacks_{stream_};
   /// The first unwatched message that was not handled, for the next flush to report.
   std::optional<std::pair<HandlerId, Errc>> missed_;
-  // Where the record is that is being handled, for its nack.
+  // The place of the record that is being handled, which its nack would name.
   std::uint32_t frame_ = 0;
   std::uint16_t index_ = 0;
   bool refuses_calls_ = false;

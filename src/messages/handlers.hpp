@@ -17,7 +17,7 @@ class Handlers {
   void set(SessionHandler handler) { replace(session_, std::move(handler)); }
   void set(AcceptHandler handler) { replace(accept_, std::move(handler)); }
 
-  // Each is null if it is not set.
+  // Each of these returns null if the handler is not set.
   [[nodiscard]] const MessageHandler* message(HandlerId id) const {
     return id < messages_.size() ? messages_[id].get() : nullptr;
   }
@@ -30,7 +30,7 @@ class Handlers {
   /// Counts a message that found no handler, and says how many have.
   std::uint64_t count_miss() { return ++misses_; }
 
-  /// For when no callback is running.
+  /// Destroys the handlers that were replaced. No callback may be running.
   void release_replaced() {
     if (!replaced_.empty()) {
       std::exchange(replaced_, {}).clear();

@@ -23,12 +23,12 @@ class Offers : Immovable {
     return unfilled_ == 0 || (op.goes_by_put() && stream_.was_delivered(by_put_.front()));
   }
 
-  /// False if there is no room.
+  /// Sends the offer, or returns false if there is no room.
   bool send(Op& op);
   void send_endings();
   /// Sends what has been pulled. True if it stopped only to keep the poll short.
   bool send_chunks();
-  /// False if the peer asked for something that it cannot have been offered.
+  /// Returns false if the peer asked for something that it cannot have been offered.
   [[nodiscard]] bool on_pull(std::uint32_t number, Bytes key);
   /// The operation, which may be any message, is ending early.
   void abandon(Op& op);

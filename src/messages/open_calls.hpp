@@ -45,9 +45,9 @@ class OpenCalls : Immovable {
     running_.reset();
     return true;
   }
-  /// The caller has given up. False if the call has been answered already.
+  /// Notes that the caller has given up. Returns false if the call has been answered already.
   bool abandon(std::uint64_t call);
-  /// Any thread.
+  /// Any thread may ask.
   [[nodiscard]] bool is_abandoned(std::uint64_t call) const;
 
   /// Gives back the memory that a burst of calls has left behind.

@@ -6,7 +6,7 @@
 namespace railyard {
 namespace {
 
-// Enough pulls under way to cover a round trip.
+// This keeps enough pulls under way to cover a round trip.
 constexpr std::size_t bytes_pulled_ahead = 4 * mib;
 // Shorter waits for the budget are ordinary flow control.
 constexpr auto stall_worth_a_warning = std::chrono::milliseconds(100);

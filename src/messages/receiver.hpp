@@ -21,7 +21,7 @@ class Receiver : public ListHook<> {
  public:
   Receiver(Stream& stream, Dispatcher& dispatcher, ReceiveBudget& budget);
 
-  /// Any thread: what retained payloads are charged to.
+  /// The account that retained payloads are charged to. Any thread may ask.
   [[nodiscard]] Account& account() const { return *account_; }
 
   [[nodiscard]] bool idle() const { return waiting_.empty() && cleared_.empty(); }

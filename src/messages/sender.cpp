@@ -56,7 +56,7 @@ inline bool Sender::may_go_now(const SendRequest& request) const {
          (request.on_host || stream_.worker().is_on_host(request.bytes));
 }
 
-/// Nothing, if there is no room.
+/// Sends without queueing, or gives an empty result if there is no room.
 inline Sender::Sent Sender::send_at_once(const SendRequest& request) {
   const bool is_reply = request.type == wire::RecordType::reply;
   Operations::NewOp op = request.has_callback() ? ops_.make(is_reply) : nullptr;

@@ -12,7 +12,7 @@ class Sender : Immovable {
  public:
   Sender(Operations& ops, OpenCalls& calls) : stream_(ops.stream()), ops_(ops), calls_(calls) {}
 
-  // From any thread.
+  // Any thread may call these.
 
   /// Sends a short message that is known to be the host's, with no call but the one into the
   /// driver. False if it did nothing, because the window is closed.
@@ -37,7 +37,7 @@ class Sender : Immovable {
   /// Fails a call of the peer's for a reason that needs no words.
   void refuse_call(std::uint64_t call, Errc reason);
 
-  // For the worker.
+  // Only the worker may call these.
 
   [[nodiscard]] bool has_queue() const { return !queued_.empty() || offers_.blocks_queue(); }
   [[nodiscard]] bool has_backlog() const { return queued_.front() != queued_.back(); }
@@ -63,7 +63,7 @@ class Sender : Immovable {
   }
   /// Runs a call's reply handler. False if the call had been given up.
   bool on_reply(std::uint64_t call, const Result<Message>& reply);
-  /// False if it is about a frame that has not been sent.
+  /// Returns false if the nack is about a frame that has not been sent.
   [[nodiscard]] bool on_nack(const wire::Nack& nack);
   /// The peer has said goodbye, and handles nothing that had not reached it by then.
   void on_goodbye();

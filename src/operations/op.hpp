@@ -119,9 +119,9 @@ class OpPool : Immovable {
   static Result<std::unique_ptr<OpPool>> create(unsigned count, int numa_node);
   OpPool(Pool pool, unsigned count);
 
-  // From any thread.
+  // Any thread may call these.
 
-  /// Null if there is none left.
+  /// Returns null if the pool has no operation left.
   Op* make(Operations& table, Caller caller) {
     auto* const op = static_cast<Op*>(pool_.take(caller));
     if (op != nullptr) {
@@ -143,7 +143,7 @@ class OpPool : Immovable {
   }
   [[nodiscard]] std::int64_t free_count() const { return count_ - in_use_.get(); }
 
-  // For the worker.
+  // Only the worker may call these.
 
   void set_admitted(const Op& op, Op* value) {
     if (op.id != OperationId::none) {

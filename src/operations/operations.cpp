@@ -223,7 +223,7 @@ void Operations::Nudge::deliver() {
 }
 
 bool Operations::take_writable() {
-  // It waits for half the depth, so that the application has room for more than one.
+  // Waiting for half the depth gives the application room for more than one operation.
   const bool writable = has_room((worker_.settings().queue_depth + 1) / 2) &&
                         send_account_->has_room(wanted_bytes_.load(std::memory_order_relaxed));
   return writable && owes_writable_.exchange(false);
@@ -275,7 +275,7 @@ OperationId Operations::complete_later(Completion& on_done) {
   return op.id;
 }
 
-/// It asks a few in each poll, in turn.
+/// Asks a few preconditions in each poll, in turn, to keep the poll short.
 void Operations::ask_preconditions() {
   constexpr unsigned most_in_a_poll = 16;
   if (!held_back_.empty()) {
@@ -286,7 +286,7 @@ void Operations::ask_preconditions() {
     due.push_back(*held_back_.front());
   }
   while (Op* const op = due.front()) {
-    // This is the application's code, and may end its own operation.
+    // A precondition is the application's code, and may end its own operation.
     Precondition asked = std::move(op->precondition);
     Status met = Error(Errc::cancelled, "the operation's precondition threw");
     worker_.run([&] { met = asked(); });
@@ -400,7 +400,7 @@ void Operations::run_callback(Op& op) {
 }
 
 void Operations::run_callbacks() {
-  // It takes only those that have ended by now, since a callback may start one that ends at once.
+  // Only operations that have ended by now are due, since a callback may start and end another.
   List<Op> due;
   due.take_all(ended_);
   while (Op* const op = due.front()) {

@@ -72,7 +72,7 @@ class Operations : Immovable {
 
   [[nodiscard]] Stream& stream() const { return stream_; }
 
-  // From any thread.
+  // Any thread may call these.
 
   [[nodiscard]] bool admits(Admission least) const {
     return admission_.load(std::memory_order_relaxed) <= least;
@@ -85,7 +85,7 @@ class Operations : Immovable {
 
   /// A session may have as many operations as it leaves free, so stuck ones cannot use up the pool.
   [[nodiscard]] bool has_room() const { return has_room(worker_.settings().queue_depth); }
-  /// Null if there is no room. No limit holds back one that is `reserved`.
+  /// Returns null if there is no room. No limit holds back an operation that is `reserved`.
   NewOp make(bool reserved = false) {
     const Caller caller = worker_.owner().caller();
     Op* op = reserved ? &pool_.make_anyway(*this, caller) : nullptr;
@@ -101,7 +101,7 @@ class Operations : Immovable {
   Error try_again(std::size_t bytes);
   void cancel(OperationId id);
 
-  // For the worker.
+  // Only the worker may call these.
 
   /// Enters an operation in the table, with the request's callback and deadline. It is the caller's
   /// to carry out or complete.
@@ -127,10 +127,10 @@ class Operations : Immovable {
   bool may_touch(Op& op, std::optional<KeyTable::Reader>& guard);
   /// The operation is over, with `op.error` if that is set. It may be gone on return.
   void complete(Op& op);
-  /// Ends it early, wherever it is.
+  /// Ends the operation early, whatever stage it has reached.
   void fail(Op& op, const Error& reason);
   void on_deadline(Op& op);
-  /// Ends it with no word to the application.
+  /// Ends the operation without calling the application.
   void destroy(Op& op) {
     if (op.frames_in_ring != 0) [[unlikely]] {
       stream_.ring().withdraw(op);
@@ -167,7 +167,7 @@ class Operations : Immovable {
   [[nodiscard]] bool owes_writable() const {
     return owes_writable_.load(std::memory_order_relaxed);
   }
-  /// True once for each "try again", when there is room.
+  /// Returns true once for each "try again", when there is room.
   bool take_writable();
 
   /// Refuses all further operations. False if a reason had been given already.

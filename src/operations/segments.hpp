@@ -32,7 +32,7 @@ class Segments {
   Segments& operator=(Segments&& other) = delete;
   ~Segments();
 
-  /// It is called once. `needed` is the right that each key must have.
+  /// Sets the list, which can be done only once. Each key must have the `needed` right.
   Status assign(std::span<const Range> ranges, Rights needed, const MemoryDomain& domain,
                 BlockPtr storage);
   static std::size_t storage_for(std::size_t ranges) { return ranges * sizeof(Segment); }

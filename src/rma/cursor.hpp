@@ -33,7 +33,7 @@ class Cursor {
   [[nodiscard]] MutableBytes local(std::size_t most = SIZE_MAX) const {
     return segment().local.subspan(offset_, std::min(most, segment().local.size() - offset_));
   }
-  /// Up to `most` of the segments after this one.
+  /// Gives up to `most` of the segments after the current one.
   [[nodiscard]] std::span<const Segment> ahead(std::size_t most) const {
     return segments_.subspan(index_ + 1, std::min(most, segments_.size() - index_ - 1));
   }

@@ -18,7 +18,7 @@ class DeviceTransfers : Immovable {
   /// A host copy of the bytes at the cursor; "try again" while it is being made. The oldest
   /// transfer and the one that overtakes it each read ahead on their own.
   Result<Source> stage(const Op& op, const Cursor& cursor, bool oldest);
-  /// So many of the staged bytes have been sent.
+  /// Records that `size` of the staged bytes have been sent.
   void consume(std::size_t size, bool oldest) { ahead_.at(oldest ? 0 : 1)->consume(size); }
 
   /// Has the target copy from this side's device, since only its owner may write to its own.

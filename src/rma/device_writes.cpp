@@ -7,7 +7,7 @@ namespace {
 
 static_assert(Stream::slice_size <= Device::bounce_size);
 
-// These keep a poll short, and the wait of whoever takes memory back.
+// These limits keep a poll short, and also the wait of a thread that takes memory back.
 constexpr unsigned most_batches = 8;
 constexpr std::size_t most_writes_in_batch = 128;
 constexpr std::size_t most_bytes_in_batch = DeviceWrites::longest_shared;
@@ -119,7 +119,7 @@ void DeviceWrites::wipe_if_late(DeviceWrite& write) {
   }
 }
 
-/// False if the line has no room.
+/// Returns false if no batch could be started, for lack of room.
 bool DeviceWrites::start_batch() {
   Engine& parts = engine();
   if (parts.queue.batches() >= most_batches) {

@@ -24,7 +24,7 @@ struct DeviceWrite : FrameBuffer {
   KeyName key{};
   std::uint64_t offset = 0;
 
-  // The place of a get is known from the start.
+  // A get's destination is known from the start.
   Op* op = nullptr;
   const RegionCore* region = nullptr;
   std::byte* to = nullptr;
@@ -54,12 +54,12 @@ class DeviceWrites : Immovable {
 
   /// Where the bytes of a frame for `range` land: there, or if that is on a device, in a bounce.
   MutableBytes place(DataFrame& frame, const KeyRange& range);
-  /// The caller fills it in. Null, with the session aborted, if the system is out of memory.
+  /// Adds a blank write. If the system is out of memory, it aborts the session and returns null.
   DeviceWrite* add(std::size_t size);
 
-  /// Ends those that have been copied, and starts more.
+  /// Ends the writes that have been copied, and starts more.
   void pump();
-  /// On return the operation's buffers are left alone.
+  /// Once this returns, no write touches the operation's buffers.
   void abandon(const Op& op);
   void clear();
 

@@ -24,7 +24,7 @@ class Exports::LaneImporter final : public KeyImporter,
   void recall(pmd::GroupMask groups, Confirmation confirmation) override {
     const WorkerContext& worker = exports_.stream_.worker();
     if (worker.owner().is_caller()) {
-      // It is not mailed, so that it goes out ahead of whatever the application does next.
+      // The recall is not mailed, so that it goes out ahead of whatever the application does next.
       exports_.recall(lane_, groups, confirmation);
     } else {
       worker.loop().mailbox().post([self = shared_from_this(), groups, confirmation] {

@@ -16,7 +16,7 @@ class Exports : Immovable {
   /// Sends the recall that is due, if there is room.
   void pump();
 
-  /// False if it must be tried again.
+  /// Returns false if the grant could not be sent yet, and must be tried again.
   bool send_grant(const wire::LookUp& question);
   /// Lets the peer, which is on this host, read a key's device memory until it is recalled.
   std::optional<wire::Share> share(LaneState& lane, KeyEntry& entry);

@@ -8,7 +8,7 @@ constexpr auto time_to_connect = std::chrono::seconds(1);
 
 }  // namespace
 
-/// Null if the peer cannot be told now, or there are too many.
+/// Returns null if the peer cannot be told now, or too many pairs of GPUs are known.
 GpuLanes::Known* GpuLanes::find_or_add(const Gpus& gpus, bool tell_peer) {
   if (const auto found = std::ranges::find(known_, gpus, &Known::gpus); found != known_.end()) {
     return &*found;

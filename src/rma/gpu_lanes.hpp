@@ -17,7 +17,7 @@ class GpuLanes : Immovable {
   bool should_wait(const Gpus& gpus, const LaneState& best);
   /// The slow path says what the best lane will be worth.
   void on_best(const Gpus& gpus, const PathCost& best);
-  /// The acceptor asks, since it cannot connect lanes itself.
+  /// Takes the acceptor's request for lanes, since an acceptor cannot connect them itself.
   void on_request(const wire::LaneRequest& request);
 
  private:

@@ -21,7 +21,7 @@ void Grants::ask(const Cursor& cursor) {
   }
 }
 
-/// False if it sent nothing.
+/// Returns whether it sent a question.
 bool Grants::ask(const KeyName& key) {
   if (grants_.contains(key.id) ||
       !stream_.send(wire::Kind::look_up, bytes_of(wire::LookUp{key, lane_.id}))) {

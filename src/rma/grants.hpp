@@ -26,7 +26,7 @@ class Grants : Immovable {
 
   Grants(Stream& stream, const LaneState& lane) : stream_(stream), lane_(lane) {}
 
-  /// Null until the peer has answered, and while the lane is in doubt.
+  /// Returns null until the peer has answered, and while the lane is in doubt.
   [[nodiscard]] const Grant* find(const KeyName& key) {
     if (last_found_ == nullptr || last_found_->key.id != key.id) {
       look_for(key);
@@ -38,7 +38,7 @@ class Grants : Immovable {
   /// that `find` gave may still be in use.
   void ask(const Cursor& cursor);
 
-  /// False if it was not asked for.
+  /// Returns false if this side did not ask for the grant.
   [[nodiscard]] bool on_grant(const wire::Grant& answer, const wire::Share* share);
   /// Gives the same range for each use of a key, so that it is opened once.
   std::shared_ptr<SharedRange> shared(const wire::Share& share);

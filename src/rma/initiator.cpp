@@ -10,7 +10,7 @@ namespace {
 
 // Below this, a copy through a frame is quicker than a system call at the target.
 constexpr std::size_t shortest_read_by_target = 32 * kib;
-// Keeps the NIC busy, and keeps short the wait of an operation that is cancelled.
+// This many keep the NIC busy, without making a cancelled operation wait long.
 constexpr unsigned most_posted_copies = 4;
 // The longest batch of a transfer that several lanes share.
 constexpr std::size_t shared_batch = 256 * kib;

@@ -3,7 +3,7 @@
 namespace railyard {
 namespace {
 
-// The lane can start after one of these.
+// A device is read in batches, so that the lane can start as soon as the first is there.
 constexpr std::size_t read_batch = 256 * kib;
 constexpr std::size_t most_slices = 1024;
 

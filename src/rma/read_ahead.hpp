@@ -39,7 +39,7 @@ class ReadAhead : Immovable {
     }
     return take_front(first.bytes.size());
   }
-  /// So many bytes of what `front` gave have been sent.
+  /// Records that `size` bytes of what `front` gave have been sent.
   void consume(std::size_t size);
 
   [[nodiscard]] bool empty() const { return slices_.empty(); }

@@ -11,7 +11,7 @@ class SharedRange : Immovable {
   SharedRange(const DeviceHandle& handle, std::size_t size) : handle_(handle), size_(size) {}
 
   [[nodiscard]] std::size_t size() const { return size_; }
-  /// Null if this device cannot reach it.
+  /// Returns the range's address, or null if this device cannot reach it.
   const std::byte* open(const std::shared_ptr<Device>& device) {
     for (const Opened& opened : opened_) {
       if (opened.device == device) {

@@ -40,7 +40,7 @@ void Target::on_request(const Arrival& arrival) {
   if (job == nullptr) {
     return;
   }
-  // It is read from the copy, which the peer cannot change.
+  // The request is decoded from our copy, which the peer cannot change.
   Decoder decoder(job->bytes);
   if (job->kind == wire::Kind::look_up) {
     if (job->bytes.size() != sizeof(wire::LookUp)) {
@@ -229,7 +229,7 @@ bool Target::answer(Job& job) {
   return !job.last || say(Verdict::complete);
 }
 
-/// It reads ahead across requests, since each is too short to keep both device and lane busy.
+/// Reads ahead across requests, since each is too short to keep both device and lane busy.
 Result<Source> Target::stage(const KeyTable::Reader& keys, const ReadAhead::Run& first) {
   if (!ahead_) {
     ahead_ = std::make_unique<ReadAhead>();
@@ -262,7 +262,7 @@ void Target::on_shared_put(Job& job, Decoder body) {
     job.resend = true;
     return;
   }
-  // This is done now, so that a recall which follows this frame finds it.
+  // The range is entered now, so that a recall which follows this frame finds it.
   const std::shared_ptr<SharedRange> source = grants_.of(*lane).shared(share);
   while (!body.rest().empty()) {
     const auto piece = body.get<wire::Piece>();

@@ -73,7 +73,7 @@ class SessionHost : public WorkerContext {
   void note_cut_short() { cut_short_ = cut_short_ || loop().now() >= drain_deadline_; }
   [[nodiscard]] bool cut_short() const { return cut_short_; }
 
-  // For sessions.
+  // Sessions call these.
 
   void join(SessionCore& session);
   void leave(SessionCore& session);

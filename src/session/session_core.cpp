@@ -308,7 +308,7 @@ void SessionCore::on_close_timer() {
   }
 }
 
-/// The text follows our address in the peer's error.
+/// The peer puts our address in front of the reason's text.
 void SessionCore::say_goodbye(const Error& reason) {
   Encoder body;
   body.put(wire::Close{static_cast<std::uint32_t>(reason.code())})
@@ -415,7 +415,7 @@ void SessionCore::on_lane_closed(LaneState& lane, const Error& cause) {
 void SessionCore::retire() {
   clear(ops_.refusal());
   state_ = State::down;
-  stream_.set_scheduled(true);  // for good
+  stream_.set_scheduled(true);  // A retired session must never be scheduled again.
   host_->leave(*this);
   close_timer_.stop();
 

@@ -13,11 +13,11 @@ class SessionCore final : public Datapath, public ListHook<InHost> {
  public:
   enum class Role : std::uint8_t { connector, acceptor };
 
-  /// Any thread. The worker must then `join` it.
+  /// Any thread may create a session. The worker must then `join` it.
   static SessionRef create(std::shared_ptr<SessionHost> host, Role role, std::string peer,
                            Bytes greeting);
 
-  // From any thread.
+  // Any thread may call these.
 
   /// A handle is a reference that also keeps a connector's session open.
   void add_handle();
@@ -36,7 +36,7 @@ class SessionCore final : public Datapath, public ListHook<InHost> {
     }
   }
 
-  // For the worker.
+  // Only the worker may call these.
 
   void join();
   void attach(LaneBinding binding);
@@ -85,7 +85,7 @@ class SessionCore final : public Datapath, public ListHook<InHost> {
   void send_signal();
   void say_goodbye(const Error& reason);
   void set_reason(const Error& reason);
-  /// False if the session has gone.
+  /// Returns false if the session has ended.
   bool review_state();
   void retire();
   void start_ticking();

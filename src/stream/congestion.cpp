@@ -14,7 +14,7 @@ constexpr unsigned least_window = 2;
 constexpr unsigned queue_threshold = 3;
 constexpr std::uint32_t most_reordering = 64;
 
-constexpr Duration first_probe_wait = 2ms;  // until the round trip has been measured
+constexpr Duration first_probe_wait = 2ms;  // It holds until the round trip is measured.
 constexpr Duration least_probe_margin = 10us;
 constexpr unsigned most_doublings = 20;
 
@@ -102,7 +102,7 @@ void Congestion::on_probe(std::uint32_t serial, Deadline now) {
 void Congestion::on_answer(std::uint32_t serial, Deadline now) {
   if (timing_ == Timing::probe && serial == timed_serial_) {
     end_timing(now);
-    // This is all the acknowledgement that fragments get.
+    // A probe's answer is the only acknowledgement that fragments get.
     if (has_fragments()) {
       on_progress();
     }
@@ -117,7 +117,7 @@ void Congestion::on_progress() {
   probes_ = 0;
 }
 
-/// RFC 6298.
+/// Smooths the round trip and its variation as RFC 6298 does.
 void Congestion::end_timing(Deadline now) {
   timing_ = Timing::nothing;
   if (timed_since_ == unstamped || now <= timed_since_) {

@@ -31,7 +31,7 @@ class Congestion {
   /// Starts the clocks, and says when to probe if nothing is heard until then.
   Deadline stamp(Deadline now);
   void on_idle() { on_progress(); }
-  /// About once a second: forgets reordering that has ceased.
+  /// Runs each second, and forgets reordering that has ceased.
   void age() { reordering_ = std::max(reordering_ / 2, least_reordering); }
 
   [[nodiscard]] bool has_fragments() const { return fragments_ != 0; }

@@ -59,7 +59,7 @@ class Counts {
     return covered;
   }
 
-  /// Every message in a frame before `number` has been handled.
+  /// Records that every message in the frames before `number` has been handled.
   void set_delivered(std::uint32_t number) {
     delivered_ = withheld_from_ && wire::before(*withheld_from_, number) ? *withheld_from_ : number;
   }

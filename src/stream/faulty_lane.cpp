@@ -5,7 +5,7 @@
 namespace railyard {
 namespace {
 
-// Past this it drops, as a full switch would.
+// Frames that would be delayed beyond this many bytes are dropped, as by a full switch.
 constexpr std::size_t most_delayed_bytes = 16 * mib;
 constexpr auto wait_for_room = std::chrono::microseconds(100);
 

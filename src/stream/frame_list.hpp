@@ -19,7 +19,7 @@ class FrameList : public List<T> {
   FrameList() = default;
   ~FrameList() { clear(); }
 
-  /// Null if the system is out of memory.
+  /// Appends a copy of `bytes`, or returns null if the system is out of memory.
   T* add(BlockPool& pool, Bytes bytes) {
     T* const frame = add_blank(pool, bytes.size());
     if (frame != nullptr) {
@@ -27,7 +27,7 @@ class FrameList : public List<T> {
     }
     return frame;
   }
-  /// The caller fills its `room_of`.
+  /// Appends a frame whose `room_of` the caller fills.
   T* add_blank(BlockPool& pool, std::size_t size) {
     BlockPtr block = pool.take(sizeof(T) + size);
     if (!block) {

@@ -12,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 using State = LaneState::State;
 
-// Longer than a jumbo frame, so that a rail which drops full-size packets cannot answer it.
+// This exceeds a jumbo frame, so that a rail which drops full-size packets cannot answer it.
 constexpr std::size_t full_size_probe = 16 * kib;
 // How long a lane stays a suspect, in which TCP can repair one loss by itself. The lane's frames
 // have gone by other lanes meanwhile.
@@ -187,7 +187,7 @@ bool LaneMonitor::on_probe(LaneState& lane, Bytes body) {
     begin_drain(lane);
     lane.drain->peer_is_done = true;
   }
-  // This spares our own frames on that lane a timeout of their own.
+  // Taking the peer's word spares our frames on that lane a timeout of their own.
   if (LaneState* const other = stream_.lanes().find(probe.suspect);
       other != nullptr && other != &lane && other->usable() && lane.usable()) {
     suspect(*other);
@@ -285,7 +285,7 @@ void LaneMonitor::probe(LaneState& lane) {
 
 void LaneMonitor::probe_all() {
   for (const auto& lane : stream_.lanes()) {
-    // One that is alarmed already keeps its own pace.
+    // A lane that is alarmed already keeps its own pace.
     if (!is_alarmed(*lane)) {
       probe(*lane);
     }

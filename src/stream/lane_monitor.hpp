@@ -19,7 +19,7 @@ class LaneMonitor : Immovable {
 
   void on_attached(LaneState& lane, bool connected_here);
   void configure(LaneState& lane, LaneConfig config);
-  /// Before the lane is taken out of the stream.
+  /// Call it while the closed lane is still in the stream.
   void on_closed(LaneState& lane, const Error& reason, bool abandoned_writes);
   /// Fences a lane while the session goes on.
   void close(LaneState& lane, std::optional<Error> blame);
@@ -31,18 +31,18 @@ class LaneMonitor : Immovable {
     lane.probes.unheard_probes = 0;
     lane.stats.on_heard(now);
   }
-  // These give false if the frame is malformed.
+  // These return false if the frame is malformed.
   [[nodiscard]] bool on_probe(LaneState& lane, Bytes body);
   [[nodiscard]] bool on_ack(LaneState& lane, Bytes body);
   [[nodiscard]] bool on_fence(const wire::Fence& fence);
   void on_fenced(LaneId lane);
 
-  /// Sends the numbered frames that it owes.
+  /// Sends the numbered frames that the monitor owes the peer.
   void pump();
   /// Starts the clocks of what has been sent, and acts on those that have run out. It is called at
   /// the end of each service.
   void watch(Deadline now);
-  /// About once a second. A session in use probes its lanes, unless its traffic shows them to work.
+  /// Runs each second. A session in use probes its lanes, unless its traffic shows them to work.
   void on_tick(bool in_use, bool heard);
   void probe_all();
   void stop() { timer_.stop(); }
@@ -51,7 +51,7 @@ class LaneMonitor : Immovable {
   [[nodiscard]] Deadline now() const;
   void begin_proof(LaneState& lane);
   void on_answer(LaneState& lane);
-  /// A lane other than this one that has shown progress after `time`.
+  /// Finds another lane that has shown progress after `time`.
   [[nodiscard]] LaneState* other_live_lane(const LaneState& lane, Deadline time) const;
   void judge(LaneState& lane, Deadline now);
   void suspect(LaneState& lane);
@@ -60,7 +60,7 @@ class LaneMonitor : Immovable {
   void probe(LaneState& lane);
 
   void inspect(Deadline now);
-  // Each returns when it next needs to run.
+  // Each of these returns the time at which it next needs to run.
   Deadline watch_silence(LaneState& lane, Deadline now);
   Deadline watch_tail(LaneState& lane, Deadline now);
   Deadline watch_recovery(LaneState& lane, Deadline now);

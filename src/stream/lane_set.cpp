@@ -14,7 +14,7 @@ Rank rank_of(const LaneState& lane, const Placement& buffers) {
   return {cost_of(lane.config.attributes, buffers), lane.state != LaneState::State::working};
 }
 
-/// In nanoseconds, how long `lane` would take over its backlog and `size` more.
+/// How many nanoseconds `lane` would take to send its backlog and `size` bytes more.
 double finishing_time(const LaneState& lane, std::size_t size, double best_rate) {
   // A lane that gets little looks slow, and so gets less. The benefit of the doubt stops that, and
   // is worth at most 2 ms.
@@ -87,7 +87,7 @@ LaneSet::Choice LaneSet::for_slice(std::size_t size, const Placement& buffers) c
     if (lane->is_congested()) {
       continue;
     }
-    // What is small gains nothing from a second lane.
+    // A small amount gains nothing from a second lane.
     if (lane.get() == primary_ && lane->stats.in_flight() + size < keeping_up) {
       return {primary_, 1};
     }

@@ -18,15 +18,15 @@ class LaneSet : Immovable {
   [[nodiscard]] auto end() const { return lanes_.end(); }
   [[nodiscard]] std::size_t size() const { return lanes_.size(); }
   [[nodiscard]] bool empty() const { return lanes_.empty(); }
-  /// Null if it has gone, or has not come yet.
+  /// Returns null if the lane has gone, or has not come yet.
   [[nodiscard]] LaneState* find(std::uint64_t id) const;
 
   LaneState& add(std::unique_ptr<LaneState> lane, std::uint32_t turn);
   void remove(LaneState& lane);
-  /// After a change to any lane's state or attributes.
+  /// Chooses the lanes anew. Call it after any change to a lane's state or attributes.
   void elect();
 
-  /// The lane for small messages. Null, like the two below, if none is usable.
+  /// The lane for small messages. This and the next two give null if no lane is usable.
   [[nodiscard]] LaneState* primary() const { return primary_; }
   /// The lane for a frame that is built in the worker's own memory.
   [[nodiscard]] LaneState* for_frame(std::size_t size) const {

@@ -60,7 +60,7 @@ struct LaneState final : pmd::LaneUser {
   }
   [[nodiscard]] bool is_congested() const { return congestion && !congestion->is_open(); }
   void set_fault(const Fault& fault, PollLoop& loop);
-  /// Null if the region cannot be used one-sided on this rail.
+  /// Returns nothing if the region cannot be used one-sided on this rail.
   [[nodiscard]] std::optional<pmd::MemoryHandle> handle_of(const RegionCore& region) const {
     if (port.needs_registration) {
       return region.registrations().handle(port.rail);
@@ -79,7 +79,7 @@ struct LaneState final : pmd::LaneUser {
   void on_copied(std::uint64_t cookie) override;
   void on_closed(const Error& reason) override;
 
-  // What each message touches.
+  // The members that every message touches come first, to share cache lines.
   Stream& stream;
   pmd::Lane* outlet = nullptr;  ///< where frames go: `driver`, or `faulty`
   LaneCounters& counters;

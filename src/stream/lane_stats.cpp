@@ -7,7 +7,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Until the round trip, or with bulk data the rate, has been measured.
+// The timeout until the round trip, or with bulk data the rate, has been measured.
 constexpr Duration first_timeout = 100ms;
 constexpr Duration longest_timeout = 2s;
 constexpr Duration rate_sample_time = 2ms;

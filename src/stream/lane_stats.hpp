@@ -22,16 +22,16 @@ class LaneStats {
     largest_ = std::max(largest_, bytes);
     return on_short_sent(bytes);
   }
-  /// The same for a frame that is too short to bear on the timeout.
+  /// Acts as `on_sent` for a frame that is too short to bear on the timeout.
   std::uint32_t on_short_sent(std::size_t bytes) {
     in_flight_ += bytes;
     ++items_;
     return ++serial_;
   }
-  /// A serial number for nothing, which only later probes carry.
+  /// Uses up a serial number, so that later probes differ from earlier ones.
   std::uint32_t take_serial() { return ++serial_; }
   void on_arrived(std::uint32_t serial, std::size_t bytes, Deadline now);
-  /// What was sent will not arrive, or no longer matters.
+  /// Stops waiting for something that will not arrive, or no longer matters.
   void on_written_off(std::uint32_t serial, std::size_t bytes);
 
   /// The lane is to be probed. The wait begins even if it has no room for the probe.
@@ -44,7 +44,7 @@ class LaneStats {
       end_probe(now);
     }
   }
-  /// From now on nothing but an answer ends the wait.
+  /// Makes the probe's answer the only frame that ends the wait.
   void demand_answer() { needs_answer_ = true; }
 
   void stamp(Deadline now) {
@@ -60,7 +60,7 @@ class LaneStats {
   }
   /// The lane answered after it had been given up on.
   void on_false_alarm() { patience_ = 2 * timeout(); }
-  /// About once a second: forgets false alarms, and lets a lane that was found slow try again.
+  /// Runs each second. It forgets false alarms, and lets a lane that was found slow try again.
   void age();
 
   [[nodiscard]] std::size_t in_flight() const { return in_flight_; }
@@ -74,7 +74,7 @@ class LaneStats {
   [[nodiscard]] Duration timeout() const;
   /// Whether the lane has work for a round trip and a timeout. More would only delay a replay.
   [[nodiscard]] bool is_full() const;
-  /// In bytes per nanosecond; 0 if it has not been measured.
+  /// The lane's rate in bytes per nanosecond, or 0 if it has not been measured.
   [[nodiscard]] double rate() const { return rate_; }
 
  private:
@@ -97,7 +97,7 @@ class LaneStats {
   std::uint32_t probe_serial_ = 0;  ///< of the last item before the oldest unanswered probe
   unsigned ahead_of_probe_ = 0;
 
-  // Between signs of progress: a round trip on an empty lane, and much less on a full one.
+  // A wait between signs of progress is a round trip on an empty lane, and less on a full one.
   Deadline since_ = unstamped;
   Duration mean_gap_{};
   Duration gap_deviation_{};

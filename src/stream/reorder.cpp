@@ -5,7 +5,7 @@
 namespace railyard {
 
 EarlyFrames::Frame* EarlyFrames::at_or_before(std::uint32_t number) const {
-  // From the back, where most new ones belong.
+  // The search starts from the back, where most new frames belong.
   Frame* frame = frames_.back();
   while (frame != nullptr && wire::before(number, frame->arrival.number)) {
     frame = frames_.previous(*frame);

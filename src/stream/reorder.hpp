@@ -37,7 +37,7 @@ class EarlyFrames : Immovable {
 
   [[nodiscard]] bool empty() const { return frames_.empty(); }
   [[nodiscard]] bool has(std::uint32_t number) const;
-  /// False if the system is out of memory.
+  /// Keeps a copy of the frame. Returns false if the system is out of memory.
   [[nodiscard]] bool add(BlockPool& pool, const Arrival& arrival);
   /// The first frame, if it has this number. It stays until it is erased.
   [[nodiscard]] Frame* first_if(std::uint32_t number) const {

@@ -87,7 +87,7 @@ void Stream::on_frame(LaneState& lane, Bytes frame, std::size_t tail_size) {
   listener_.on_messages({frame.data() + sizeof header, size});
 }
 
-/// Its caller may have to fall back, so it makes no call.
+/// Calls no function, so that its caller can still fall back with its registers intact.
 inline bool Stream::may_defer_header(LaneState& lane, std::uint64_t low, std::uint64_t high) {
   if (unread_lane_ != nullptr || !early_.empty() || !fragments_.empty() || !has_credit()) {
     return false;
@@ -132,7 +132,7 @@ void Stream::read_unread_header() {
   return false;
 }
 
-/// False if the header broke the rules.
+/// Returns false if the header breaks the protocol.
 inline bool Stream::read_header(LaneState& lane, const wire::Header& header) {
   last_received_ = header.received;
   const std::uint32_t delivered = peer_delivered_;

@@ -89,7 +89,7 @@ class Stream : public Transmitter {
   [[nodiscard]] bool has(std::uint32_t number) const {
     return wire::before(number, expected_) || (!early_.empty() && early_.has(number));
   }
-  /// The acceptor's first data may overtake its `welcome`.
+  /// A connector accepts data early, since the acceptor's first may overtake its `welcome`.
   [[nodiscard]] bool accepts_data() const { return is_open() || (!is_closed() && connector_); }
   [[nodiscard]] bool is_high_water(unsigned owed) const {
     return owed * 100 >= window_ * worker_.settings().credit_high_water_percent;

@@ -46,7 +46,7 @@ class Transmitter : public Scheduled, public Counts {
     may_send_ = may;
     close_window();
   }
-  /// Only a frame of messages opens it again.
+  /// Sends later frames by the long way, until a frame of messages opens the window again.
   void close_window() { window_end_ = next_number() - 1; }
   [[nodiscard]] bool fits_window(std::size_t size) const {
     return size <= short_body && wire::before(next_number(), window_end_) &&
@@ -61,7 +61,7 @@ class Transmitter : public Scheduled, public Counts {
     return {make_room(kind, size), false};
   }
 
-  /// Copies a payload to a place in that room.
+  /// Copies a payload into the room that `begin` gave.
   void fill(std::byte* to, Bytes payload) const {
     if (payload.size() <= short_copy_size) {
       copy_short(to, payload);
@@ -153,7 +153,7 @@ class Transmitter : public Scheduled, public Counts {
         listener_(listener),
         lanes_(worker.numa_node()) {}
 
-  /// Room for a body on this lane, outside the window.
+  /// Claims room for a body on this lane, without using the window.
   std::byte* claim(LaneState& lane, std::size_t size);
   /// Sends a claimed body under a header of its own, whose `number` is not a new one.
   void send_again(LaneState& lane, std::byte* body, std::size_t size, std::uint32_t number,

@@ -5,7 +5,7 @@ namespace {
 
 using Entry = TxRing::Entry;
 
-/// By how many a frame must have been overtaken to count as lost.
+/// How many later frames must have overtaken a frame for it to count as lost.
 std::uint32_t reordering_on(const LaneState& lane) {
   constexpr std::uint32_t unmeasured = 16;
   if (lane.outlet->capabilities().ordered) {

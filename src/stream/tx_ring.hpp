@@ -61,7 +61,7 @@ class TxRing : Immovable {
   [[nodiscard]] bool reserve(BlockPool& pool, std::size_t length) {
     return length <= room() || wrap_or_grow(pool, length);
   }
-  /// The caller fills in the body and any source, and puts it on a lane.
+  /// Appends an entry. The caller fills in its body and any source, and puts it on a lane.
   Entry& push(std::uint32_t number, wire::Kind kind, std::size_t size, std::uint8_t flags) {
     auto* const entry = ::new (std::exchange(head_, head_ + length_of(kind, size))) Entry;
     entry->size = static_cast<std::uint32_t>(size);
@@ -73,13 +73,13 @@ class TxRing : Immovable {
   }
   static void put_on(LaneState& lane, Entry& entry);
 
-  /// Every frame before `received` has arrived.
+  /// Releases the frames before `received`, all of which have arrived.
   void on_received(std::uint32_t received, Deadline now);
-  /// So have those in the bitmap. Those that their own lane has passed over become due.
+  /// Marks the bitmap's frames as arrived. Those that their lane has passed over fall due.
   void on_selective(std::uint32_t received, Bytes bitmap, Deadline now);
-  /// All that is on this lane becomes due.
+  /// Makes every frame that is on this lane due for replay.
   void write_off(const LaneState& lane);
-  /// The owner's buffer must not be read again.
+  /// Makes sure that no replay reads the owner's buffer again.
   void withdraw(SourceOwner& owner);
   /// Forgets every frame, and gives the buffer back.
   void clear();

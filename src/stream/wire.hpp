@@ -14,9 +14,9 @@ inline constexpr std::uint16_t newest_version = 2;
 
 /// The body that one credit pays for. With a header and a checksum it fits any lane.
 inline constexpr std::size_t credit_size = pmd::standard_frame_size - 24;
-/// Each side has these when a session opens, and never has to give them back.
+/// Each side has this many credits when a session opens, and never has to give them back.
 inline constexpr unsigned base_credits = 8;
-/// Keeps the 16-bit credit counts unambiguous.
+/// This limit keeps the 16-bit credit counts unambiguous.
 inline constexpr unsigned max_credits = 16384;
 /// A `get` or `put_from` costs a credit for each this many bytes that it asks to have moved.
 inline constexpr std::size_t requested_bytes_per_credit = 32768;
@@ -29,7 +29,7 @@ constexpr unsigned surcharge(std::size_t requested_bytes) {
 inline constexpr unsigned max_open_calls = 8192;
 
 enum class Kind : std::uint8_t {
-  // Neither numbered nor paid for.
+  // These frames have no number, and cost no credit.
   ack = 1,       ///< nothing; or Ack, bitmap, padding
   close = 2,     ///< Close, text
   probe = 3,     ///< Probe, padding
@@ -44,7 +44,7 @@ enum class Kind : std::uint8_t {
   look_up = 21,     ///< LookUp
   put_shared = 22,  ///< Request, Share, Piece...
 
-  // The rest is dealt with on arrival.
+  // The remaining kinds are dealt with on arrival, whatever their order.
   hello = 32,  ///< the greeting
   welcome = 33,
   fence = 34,      ///< Fence
@@ -108,7 +108,7 @@ struct Ack {
   std::uint32_t bitmap_size;  ///< bit `n` says that frame `received + n` has arrived
 };
 
-/// A lane is closed here, so close it too.
+/// Tells the peer that a lane is closed here, so that it closes its end too.
 struct Fence {
   std::uint32_t lane;
   std::uint32_t excused;  ///< not 0 if its rails are not to blame
@@ -171,13 +171,13 @@ struct Offer {
 };
 static_assert(sizeof(Offer) == 48);
 
-/// An offer's tombstone.
+/// Stands in for the payload of an offer that its sender has withdrawn.
 struct Withdrawn {
   std::uint32_t number;
   std::uint32_t error;  ///< an `Errc`
 };
 
-/// Where bytes belong, so that they can come in any order and by any lane.
+/// Says where a frame's bytes belong, so that they can come in any order and by any lane.
 struct Data {
   std::uint64_t id;       ///< the initiator's operation, or the offer
   std::uint64_t offset;   ///< into the message, the key's range or the segment
