@@ -303,8 +303,8 @@ Result<Fd> connect_local(std::string_view name, int type) {
   }
   if (!with_local_name(socket, name, ::connect)) {
     const int number = errno;
-    return fail(Errc::unreachable, "cannot connect to the local socket {}: {}", quote(name),
-                errno_text(number));
+    return fail(number == EAGAIN ? Errc::try_again : Errc::unreachable,
+                "cannot connect to the local socket {}: {}", quote(name), errno_text(number));
   }
   return socket;
 }

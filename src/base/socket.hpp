@@ -86,7 +86,7 @@ Duration round_trip_time(const Fd& socket);
 
 /// Sockets in the abstract namespace, which leave nothing behind. `type` is a `SOCK_` constant.
 Result<Fd> listen_local(std::string_view name, int type);
-Result<Fd> connect_local(std::string_view name, int type);
+Result<Fd> connect_local(std::string_view name, int type);  ///< A full backlog is `try_again`.
 std::optional<ucred> peer_credentials(const Fd& socket);
 
 }  // namespace railyard

@@ -15,6 +15,8 @@ namespace {
 
 // The most connections that may wait to show a ticket. A further one replaces the oldest.
 constexpr std::size_t max_incoming = 128;
+// Thousands of attempts may be waiting for a full backlog, and must leave the CPU to its listener.
+constexpr Duration redial_pause = std::chrono::milliseconds(50);
 
 /// Returns nothing if no packet has come yet.
 std::optional<Result<Hello>> receive_hello(const Fd& socket) {
@@ -32,7 +34,15 @@ class Attempt final : public pmd::Attempt {
       : handshake_(std::move(handshake)), on_done_(std::move(on_done)) {}
 
   void start(EventLoop& loop, Bytes metadata, Bytes ticket) {
-    if (const Status dialled = dial(metadata, ticket); !dialled) {
+    const Status dialled = dial(metadata, ticket);
+    if (!dialled && dialled.error().code() == Errc::try_again) {
+      subscription_ = loop.after(
+          redial_pause,
+          [this, &loop, metadata = Buffer(metadata.begin(), metadata.end()),
+           ticket = Buffer(ticket.begin(), ticket.end())] { start(loop, metadata, ticket); });
+      return;
+    }
+    if (!dialled) {
       subscription_ = loop.after({}, [this, error = dialled.error()] { finish(error); });
       return;
     }

@@ -84,6 +84,29 @@ TEST_F(ShmRail, RailThatHasGoneIsUnreachable) {
   EXPECT_THAT(*result, FailsWith(Errc::unreachable));
 }
 
+TEST_F(ShmRail, AttemptWaitsForRoomInAFullBacklog) {
+  const shm::Address busy = shm::Address::generate();
+  const Fd listener = must(listen_local(busy.socket_name(), SOCK_SEQPACKET));
+  ASSERT_EQ(::listen(listener.get(), 0), 0);
+  const Fd ahead = must(connect_local(busy.socket_name(), SOCK_SEQPACKET));
+  ASSERT_THAT(connect_local(busy.socket_name(), SOCK_SEQPACKET), FailsWith(Errc::try_again));
+
+  pmd::RailInfo peer = rig.acceptor.rail->describe();
+  peer.metadata = busy.encode();
+  bool ended = false;
+  const auto attempt =
+      rig.connector.rail->connect(rig.connector.port, peer, rig.route(), as_bytes("ticket"),
+                                  [&](const auto&) { ended = true; });
+  const Fd first(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  rig.until("another call", [&] { return ended || is_readable(listener.get()); });
+  ASSERT_FALSE(ended);
+
+  const Fd second(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  Buffer buffer(shm::max_handshake_size);
+  const shm::Hello hello = must(shm::Hello::decode(shm::receive_packet(second, buffer)));
+  EXPECT_THAT(hello.ticket, testing::ElementsAreArray(as_bytes("ticket")));
+}
+
 TEST_F(ShmRail, PortCanConnectToItself) {
   rig.connector.port = rig.acceptor.port;
   const Link link = rig.link();
