@@ -15,3 +15,13 @@ test(
   env: {'PROGRAMS': meson.current_build_dir(), 'PYTHONPATH': meson.current_source_dir()},
   protocol: 'tap',
 )
+test(
+  'placement',
+  python,
+  args: [harness, 'placement_test'],
+  env: {
+    'PROGRAMS': meson.current_build_dir(),
+    'PYTHONPATH': [meson.current_source_dir(), meson.project_source_root() / 'tools/lib'],
+  },
+  protocol: 'tap',
+)

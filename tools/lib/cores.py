@@ -19,13 +19,16 @@ from contestants import best_methods
 
 SAMPLES = 60
 LEAST_CONTRAST = 2.5
-MOST_TRIES = 3
 # For one placement, so that a host that seldom offers it cannot prolong the comparison.
-MOST_SECONDS_LOST = 20
+MOST_SECONDS_LOST = 90
 # It gives way at once, also to a worker that yields.
 LOOP = "import os\nwhile True: os.sched_yield()"
 
 T = TypeVar("T")
+
+
+class PlacementLostError(Exception):
+    """The host would not keep the cores in a placement for long enough."""
 
 
 class Cores:
@@ -65,7 +68,7 @@ class Placement:
     def __init__(self, cores: Cores, name: str, low_ns: float = 0, high_ns: float = math.inf):
         self.cores, self.name, self.low_ns, self.high_ns = cores, name, low_ns, high_ns
         self.seconds_lost = 0.0
-        self.strays = 0  # runs that were not made in this placement
+        self.is_kept = False
         self.times_ns: list[float] = []
 
     def holds(self, line_ns: float) -> bool:
@@ -81,21 +84,16 @@ class Placement:
 
     def run(self, run_once: Callable[[], T]) -> tuple[T, float]:
         """With a line's time just after it. It is repeated if the cores moved meanwhile."""
-        for _ in range(MOST_TRIES):
-            placed = bool(self.times_ns and self.holds(self.times_ns[-1])) or self.seek()
+        while self.seconds_lost < MOST_SECONDS_LOST and (self.is_kept or self.seek()):
             start = time.monotonic()
             result = run_once()
-            self.times_ns.append(self.cores.line_ns())
-            if placed and self.holds(self.times_ns[-1]):
-                break
+            line_ns = self.cores.line_ns()
+            self.is_kept = self.holds(line_ns)
+            if self.is_kept:
+                self.times_ns.append(line_ns)
+                return result, line_ns
             self.seconds_lost += time.monotonic() - start
-            if self.seconds_lost >= MOST_SECONDS_LOST:
-                self.strays += 1
-                break
-        else:
-            self.strays += 1
-        return result, self.times_ns[-1]
+        raise PlacementLostError
 
     def summary(self) -> str:
-        strays = f" In {self.strays} runs they were not kept so." if self.strays else ""
-        return f"Cores {self.name}: a cache line took {median(self.times_ns):.0f} ns.{strays}"
+        return f"Cores {self.name}: a cache line took {median(self.times_ns):.0f} ns."
