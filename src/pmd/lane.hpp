@@ -53,7 +53,8 @@ class LaneUser : Immovable {
   virtual void on_frame(Bytes frame, std::size_t tail_size) = 0;
   /// More of the tail may have arrived: call `Lane::receive_tail` or `Lane::skip_tail`.
   virtual void on_tail() = 0;
-  /// A batch that `read` or `write` posted has completed. Batches complete in any order.
+  /// A batch that `read` or `write` posted has completed. Batches complete in any order. What was
+  /// written has reached the peer's memory, which a NIC's acknowledgement alone need not mean.
   virtual void on_copied(std::uint64_t cookie) = 0;
   /// The last call, made exactly once: after `Lane::close`, or when the lane has failed or the
   /// peer has closed it. Posted batches are abandoned, and neither the lane nor the peer will touch

@@ -2,6 +2,7 @@
 
 // The control half of the driver contract. The slow path owns rails, and no call on it blocks.
 
+#include <algorithm>
 #include <list>
 #include <memory>
 #include <optional>
@@ -27,12 +28,24 @@ inline constexpr std::size_t refusal_detail_size = 128;
 /// Room for a message of `small_message_size` and its headers.
 inline constexpr std::size_t standard_frame_size = 8192 + 64;
 
+/// The most lanes that a session opens on one pair of rails.
+inline constexpr unsigned max_lanes_per_pair = 16;
+
+/// One lane is one flow, which a switch or a bond keeps on one path, and which carries at most
+/// `lane_gbits`. `link_gbits` is the sum over a bond's `members`, or 0 if it is unknown.
+constexpr unsigned lanes_to_fill(unsigned link_gbits, unsigned lane_gbits, unsigned members) {
+  const unsigned flows = (link_gbits + lane_gbits - 1) / lane_gbits;
+  return std::clamp(std::max(flows, members), 1U, max_lanes_per_pair);
+}
+
 /// A rail as discovery describes it.
 struct RailInfo {
   Nid nid;
   bool up = true;
   /// The driver's own. A peer's is unchecked input, and may grow at the end in later releases.
   Buffer metadata;
+  /// How many lanes it takes to fill the link, by `lanes_to_fill`.
+  unsigned lanes = 1;
 
   // The node fills these in, not the driver.
 
@@ -56,6 +69,9 @@ struct Route {
   std::uint64_t peer = 0;
   unsigned local_workers = 1;
   unsigned remote_workers = 1;
+  /// For `Rail::connect`: which of the session's lanes on this pair of rails it is, from 0. Lanes
+  /// that differ in this should take different paths, and so must not share a queue pair.
+  unsigned lane_index = 0;
 };
 
 struct PortSpec {
@@ -150,6 +166,9 @@ class Rail : Immovable {
 
   [[nodiscard]] virtual RailInfo describe() const = 0;
   [[nodiscard]] virtual std::string device() const = 0;
+  /// Whether the device has been reset or removed, so that nothing opened on it will work again.
+  /// The rail calls `RailContext::on_change`, and the node opens another when the device is back.
+  [[nodiscard]] virtual bool is_defunct() const { return false; }
   [[nodiscard]] virtual PacketDrops packet_drops() const { return {}; }
   /// How likely `peer`, a rail on the same net, is to be the right partner: lower is better.
   /// Nothing, if it cannot be reached from here.
