@@ -23,7 +23,8 @@ RAILYARD_API Status copy_memory(MutableBytes to, Bytes from);
 namespace cuda {
 
 /// Makes an `Options::precondition` that waits for the work that is in a `CUstream` or
-/// `cudaStream_t` now.
+/// `cudaStream_t` now. The null, legacy and per-thread streams are those of the GPUs that hold the
+/// operation's buffers or, if none does, of every GPU that the process uses.
 RAILYARD_API Result<Precondition> after_stream(void* stream);
 /// Makes a precondition that waits for a `CUevent` or `cudaEvent_t`, which is borrowed until the
 /// operation ends.
@@ -38,10 +39,14 @@ struct DeviceAllocation {
   unsigned device = 0;
   /// The whole allocation. It is empty if that is not known, or not all of it is backed.
   MutableBytes extent{};
-  /// A number that no other allocation of this process ever has. With 0, or with no extent,
-  /// mappings of the allocation are not cached.
+  /// A number that no other allocation or chunk of this process ever has. With 0, or with neither
+  /// extent nor chunk, mappings of the allocation are not cached.
   std::uint64_t id = 0;
   bool nic_can_map = false;
+  /// Whether a NIC's writes can trail its completions until that NIC has read from the device.
+  bool needs_nic_flush = false;
+  /// If there is no extent: the part around the address that is backed for as long as `id` lives.
+  MutableBytes chunk{};
   detail::Reserved<2> reserved{};
 };
 
@@ -81,7 +86,8 @@ class DeviceQueue {
   virtual void wait() = 0;
 };
 
-/// One kind of accelerator. Any thread may call it, and several at once.
+/// One kind of accelerator. Any thread may call it, and several at once. No poll calls
+/// `allocate_pinned` or `open_shared`, or destroys a lease, so those may wait for running kernels.
 ///
 /// A later release adds its calls at the end of this class and of `DeviceQueue`, and makes them
 /// only if a new capability is set. So a provider that was built before them keeps working.

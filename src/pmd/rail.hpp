@@ -144,6 +144,9 @@ class Registrar : Immovable {
   /// The same for device memory that `exported` stands for.
   virtual Result<std::unique_ptr<Registration>> register_dma_buf(MutableBytes memory, Rights rights,
                                                                  const DmaBuf& exported) = 0;
+  /// Returns when all that the NIC has written to a device has arrived there. `address` is any on
+  /// that device that `handle` covers. Only the first call takes more than microseconds.
+  virtual void flush_writes(const std::byte* /*address*/, MemoryHandle /*handle*/) {}
 };
 
 /// What a rail that sees raw packets has dropped since it was opened.

@@ -64,7 +64,7 @@ TEST(Layout, OptionsAndProviderTablesGrowIntoTheirReserve) {
   EXPECT_LAYOUT(RailChange, 104, duration, 64);
   EXPECT_LAYOUT(PathCacheRequest, 48, with_records, 12);
   EXPECT_LAYOUT(Setting, 88, separator, 65);
-  EXPECT_LAYOUT(DeviceAllocation, 56, nic_can_map, 32);
+  EXPECT_LAYOUT(DeviceAllocation, 72, nic_can_map, 32);
   EXPECT_LAYOUT(DeviceProvider::Capabilities, 32, peer_memory, 7);
 }
 
