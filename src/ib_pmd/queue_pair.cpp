@@ -31,6 +31,13 @@ verbs::QueuePair create_pair(const Queues& queues, ibv_qp_cap& size) {
   wanted.recv_cq = queues.xrc ? nullptr : queues.completions.get();
   wanted.srq = queues.xrc ? nullptr : queues.receives.get();
   wanted.cap = size;
+  // Unless it is told what will be posted, libmlx5 gives each request room to bind a memory window.
+  // Some other providers refuse to be told.
+  if (mlx5dv_is_supported(queues.device->context()->device)) {
+    wanted.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    wanted.send_ops_flags =
+        IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ;
+  }
   verbs::QueuePair pair(ibv_create_qp_ex(queues.device->context(), &wanted));
   size = wanted.cap;
   return pair;
@@ -46,15 +53,18 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(std::shared_ptr<Queues> que
                 queues->max_lanes, queues->device->name());
   }
   const unsigned depth = queues->xrc ? shared_send_queue_depth : send_queue_depth;
+  // A ring needs twice the depth, since other lanes may send between a claim and its commit. It is
+  // asked for as requests of one block, which have nothing inline.
+  const unsigned ring_blocks = 2 * depth;
   verbs::QueuePair pair;
   ibv_qp_cap size{};
   // A device's inline limit cannot be asked for, only tried.
   for (const unsigned inline_size : {wanted_inline_size, wanted_inline_size / 4, 0U}) {
-    size = {.max_send_wr = depth + 1,
+    size = {.max_send_wr = queues->direct() ? ring_blocks : depth + 1,
             .max_recv_wr = 0,
             .max_send_sge = 1,
             .max_recv_sge = 0,
-            .max_inline_data = inline_size};
+            .max_inline_data = queues->direct() ? 0 : inline_size};
     if (pair = create_pair(*queues, size); pair) {
       break;
     }
@@ -64,8 +74,7 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(std::shared_ptr<Queues> que
   }
   std::optional<mlx5::SendRing> ring;
   if (queues->direct()) {
-    // The ring needs twice the depth, since other lanes may send between a claim and its commit.
-    const auto taken = mlx5::SendRing::take_over(*pair, 2 * depth, queues->blueflame_offset);
+    const auto taken = mlx5::SendRing::take_over(*pair, ring_blocks, queues->blueflame_offset);
     if (!taken) {
       return taken.error();
     }

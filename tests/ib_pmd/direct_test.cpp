@@ -21,6 +21,16 @@ TEST_P(Queues, AreWhatTheSettingsSay) {
   EXPECT_EQ(pair_of(link.near).is_shared(), has(driver.acceptor_net, "qp=xrc"));
 }
 
+TEST_P(Queues, PinNoRoomForRequestsThatAreNeverPosted) {
+  const ib::QueuePair& pair = pair_of(rig.link().near);
+  mlx5dv_qp layout{};
+  mlx5dv_obj objects{};
+  objects.qp = {.in = pair.get(), .out = &layout};
+  ASSERT_EQ(mlx5dv_init_obj(&objects, MLX5DV_OBJ_QP), 0);
+  const std::size_t direct_size = pair.is_shared() ? 128 * kib : 32 * kib;
+  EXPECT_EQ(layout.sq.wqe_cnt * layout.sq.stride, direct_size * (pair.sends().direct() ? 1 : 2));
+}
+
 /// Past every 16-bit counter, with requests of one, two and three blocks wrapping at every place.
 TEST_P(Queues, WrapAround) {
   constexpr std::size_t frames = 72'000;
