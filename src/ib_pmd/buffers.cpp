@@ -3,7 +3,10 @@
 namespace railyard::ib {
 
 SendPool::SendPool(const Queues& queues)
-    : buffers_(queues.send_buffers), reserve_(queues.send_buffers / 4) {
+    : buffers_(queues.send_buffers),
+      reserve_(queues.send_buffers / 4),
+      scratch_(queues.scratch()),
+      scratch_key_(queues.region->lkey) {
   for (unsigned index = queues.first_send_buffer(); SendBuffer & buffer : buffers_) {
     buffer.sge = queues.buffer(index++);
     buffer.request.opcode = IBV_WR_SEND_WITH_IMM;

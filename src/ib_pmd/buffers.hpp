@@ -66,6 +66,11 @@ class SendPool : Immovable {
   [[nodiscard]] bool room_returned() const { return room_returned_; }
   void forget_shortage() { wanted_ = room_returned_ = false; }
 
+  /// Makes the read that follows `write` to its last byte.
+  [[nodiscard]] pmd::Copy read_back(const pmd::Copy& write) const {
+    return {scratch_, scratch_key_, write.remote + write.size - 1, write.remote_key, 1};
+  }
+
   unsigned spare_entries = shared_entries;
 
  private:
@@ -73,6 +78,8 @@ class SendPool : Immovable {
   SendBuffer* free_ = nullptr;
   unsigned free_count_ = 0;
   unsigned reserve_;
+  std::byte* scratch_;
+  std::uint32_t scratch_key_;
   bool wanted_ = false;
   bool room_returned_ = false;
 };

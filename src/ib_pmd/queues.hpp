@@ -46,6 +46,10 @@ struct Queues : Immovable {
   /// Receive buffers come first, with one to spare.
   [[nodiscard]] ibv_sge buffer(unsigned index) const;
   [[nodiscard]] unsigned first_send_buffer() const { return receive_buffers + 1; }
+  /// A byte behind the buffers, for reads whose result nobody wants.
+  [[nodiscard]] std::byte* scratch() const {
+    return memory.get() + (first_send_buffer() + send_buffers) * pmd::standard_frame_size;
+  }
   /// Whether the driver writes and reads mlx5's queues itself.
   [[nodiscard]] bool direct() const { return completion_ring.has_value(); }
 

@@ -6,6 +6,20 @@
 #include "ib_pmd/lane.hpp"
 
 namespace railyard::ib {
+namespace {
+
+void describe(const pmd::Copy& copy, bool write, ibv_send_wr& request, ibv_sge& sge) {
+  sge = {.addr = reinterpret_cast<std::uintptr_t>(copy.local),
+         .length = static_cast<std::uint32_t>(copy.size),
+         .lkey = static_cast<std::uint32_t>(copy.local_key)};
+  request.sg_list = &sge;
+  request.num_sge = 1;
+  request.opcode = write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+  request.wr.rdma = {.remote_addr = copy.remote,
+                     .rkey = static_cast<std::uint32_t>(copy.remote_key)};
+}
+
+}  // namespace
 
 void SendQueue::start(SendPool& pool, Function<void(int)> on_refusal) {
   pool_ = &pool;
@@ -117,47 +131,59 @@ void SendQueue::give_back(SendBuffer& buffer) {
 
 bool SendQueue::send_copies(Lane& lane, Destination destination, bool write,
                             std::span<const pmd::Copy> copies, std::uint64_t cookie) {
+  // A NIC acknowledges a write that is still on its way to memory, but no read of that memory can
+  // overtake it. Each region is read back, since a GPU's lies on another way than the host's.
+  std::array<pmd::Copy, pmd::max_copies> read_backs;
+  std::size_t regions = 0;
+  for (std::size_t index = 0; write && index < copies.size(); ++index) {
+    if (index + 1 == copies.size() || copies[index + 1].remote_key != copies[index].remote_key) {
+      read_backs[regions++] = pool_->read_back(copies[index]);
+    }
+  }
+  const auto writes = write ? copies : std::span<const pmd::Copy>();
+  const auto reads = write ? std::span<const pmd::Copy>(read_backs.data(), regions) : copies;
+  const auto slots = static_cast<unsigned>(writes.size() + reads.size());
+
   flush();  // Verbs must be given requests in the order of their numbers.
-  if (batches_posted_ - batches_completed_ == batches_.size() ||
-      !has_room(static_cast<unsigned>(copies.size()))) {
+  if (batches_posted_ - batches_completed_ == batches_.size() || !has_room(slots)) {
     return false;
   }
   batches_[batches_posted_++ % batches_.size()] = {
-      .first = issued_ + 1, .last = issued_ + copies.size(), .cookie = cookie, .lane = &lane};
+      .first = issued_ + 1, .last = issued_ + slots, .cookie = cookie, .lane = &lane};
   signal_at_ = 0;
-  if (!direct()) {
-    post_copies(destination, write, copies);
+  if (direct()) {
+    add_copies(destination, true, writes);
+    add_copies(destination, false, reads);
+    ring();
+  } else {
+    post_copies(destination, writes, reads);
     keep_room();
-    return true;
   }
+  return true;
+}
+
+void SendQueue::add_copies(Destination destination, bool write, std::span<const pmd::Copy> copies) {
   for (const pmd::Copy& one : copies) {
     last_ = issued_++;
     ring_->add_copy(last_, destination, write, one);
     hold_back();
   }
-  ring();
-  return true;
 }
 
-void SendQueue::post_copies(Destination destination, bool write,
-                            std::span<const pmd::Copy> copies) {
-  std::array<ibv_send_wr, pmd::max_copies> requests;
-  std::array<ibv_sge, pmd::max_copies> sges;
-  for (std::size_t index = 0; index < copies.size(); ++index) {
-    const pmd::Copy& one = copies[index];
-    sges[index] = {.addr = reinterpret_cast<std::uintptr_t>(one.local),
-                   .length = static_cast<std::uint32_t>(one.size),
-                   .lkey = static_cast<std::uint32_t>(one.local_key)};
-    const bool last = index + 1 == copies.size();
+void SendQueue::post_copies(Destination destination, std::span<const pmd::Copy> writes,
+                            std::span<const pmd::Copy> reads) {
+  std::array<ibv_send_wr, 2 * pmd::max_copies> requests;
+  std::array<ibv_sge, 2 * pmd::max_copies> sges;
+  const std::size_t count = writes.size() + reads.size();
+  for (std::size_t index = 0; index < count; ++index) {
+    const bool write = index < writes.size();
+    const pmd::Copy& one = write ? writes[index] : reads[index - writes.size()];
+    const bool last = index + 1 == count;
     ibv_send_wr& request = requests[index];
+    describe(one, write, request, sges[index]);
     request.wr_id = ++issued_;
     request.next = last ? nullptr : &requests[index + 1];
-    request.sg_list = &sges[index];
-    request.num_sge = 1;
-    request.opcode = write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
     request.send_flags = last && take_signal() ? unsigned{IBV_SEND_SIGNALED} : 0U;
-    request.wr.rdma = {.remote_addr = one.remote,
-                       .rkey = static_cast<std::uint32_t>(one.remote_key)};
     request.qp_type.xrc.remote_srqn = destination.srq;
   }
   post(requests.front());

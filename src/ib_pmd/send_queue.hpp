@@ -144,7 +144,9 @@ class SendQueue : Immovable {
   }
   void post_frames();
   bool post_unbuffered(Bytes frame, Destination destination);
-  void post_copies(Destination destination, bool write, std::span<const pmd::Copy> copies);
+  void add_copies(Destination destination, bool write, std::span<const pmd::Copy> copies);
+  void post_copies(Destination destination, std::span<const pmd::Copy> writes,
+                   std::span<const pmd::Copy> reads);
   int post(ibv_send_wr& first);
   void give_back(SendBuffer& buffer);
   void on_failure(std::uint64_t number, ibv_wc_status status);

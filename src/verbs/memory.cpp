@@ -86,10 +86,14 @@ Error pinning_error(const Device& device, std::string_view action, std::size_t s
 
 Result<MemoryRegion> pin(const Device& device, MutableBytes memory, Rights rights,
                          const DmaBuf* exported) {
-  const bool peers_read = rights == Rights::read || rights == Rights::read_write;
   const bool peers_write = rights == Rights::write || rights == Rights::read_write;
-  const unsigned remote = (peers_read ? unsigned{IBV_ACCESS_REMOTE_READ} : 0U) |
+  // A writer reads a byte back to learn that its writes have landed, so the NIC must allow that.
+  const unsigned remote = (rights != Rights::none ? unsigned{IBV_ACCESS_REMOTE_READ} : 0U) |
                           (peers_write ? unsigned{IBV_ACCESS_REMOTE_WRITE} : 0U);
+  // On InfiniBand and RoCE nothing relies on the order in which writes land. Keeping it costs
+  // bandwidth on some CPUs, and some firmware refuses to.
+  const bool relaxed = device.context()->device->transport_type == IBV_TRANSPORT_IB;
+  const unsigned common = remote | (relaxed ? unsigned{IBV_ACCESS_RELAXED_ORDERING} : 0U);
   const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
   const auto register_with = [&](unsigned access) {
     return MemoryRegion(
@@ -98,9 +102,9 @@ Result<MemoryRegion> pin(const Device& device, MutableBytes memory, Rights right
                                 exported->fd, static_cast<int>(access))
             : ibv_reg_mr_iova2(device.domain(), memory.data(), memory.size(), address, access));
   };
-  MemoryRegion region = register_with(remote | IBV_ACCESS_LOCAL_WRITE);
+  MemoryRegion region = register_with(common | IBV_ACCESS_LOCAL_WRITE);
   if (!region && errno == EFAULT && !peers_write) {
-    region = register_with(remote);
+    region = register_with(common);
   }
   if (!region) {
     const int number = errno;

@@ -54,6 +54,7 @@ endforeach
 
 mlx5_nodes_test = executable(
   'mlx5_nodes_test',
+  'late_writes_test.cpp',
   'nodes_test.cpp',
   dependencies: test_dep,
   link_with: node_rig,

@@ -147,6 +147,30 @@ TEST_P(Conformance, WritesMappableMemory) {
   check_copies(rig, Rights::write, Memory::Kind::mappable);
 }
 
+/// A device model acknowledges a write long before it lands, and nothing steps the rig in between.
+TEST_P(Conformance, WrittenBytesAreInMemoryWhenTheirBatchCompletes) {
+  APPLIES_IF(features.writes_plain);
+  constexpr std::size_t size = 16 * kib;
+  constexpr std::size_t piece = 2 * size / pmd::max_copies;
+  const Link link = rig.link();
+  const Memory local(rig.connector, pattern(1, size));
+  for (const Rights rights : {Rights::read_write, Rights::write}) {
+    std::array remotes{Memory(rig.acceptor, pattern(2, size), rights),
+                       Memory(rig.acceptor, pattern(3, size), rights)};
+    const std::array imports{remotes[0].share(link, Memory::Kind::plain, Rights::write).value(),
+                             remotes[1].share(link, Memory::Kind::plain, Rights::write).value()};
+    std::vector<pmd::Copy> batch;
+    for (std::size_t offset = 0; offset < size; offset += piece) {
+      for (const pmd::Import& import : imports) {
+        batch.push_back(local.copy(offset, import, offset, piece));
+      }
+    }
+    ASSERT_TRUE(run(rig, link.near, Rights::write, batch));
+    EXPECT_TRUE(remotes[0].text() == local.text());
+    EXPECT_TRUE(remotes[1].text() == local.text());
+  }
+}
+
 TEST_P(Conformance, ExposureGrantsNoMoreThanWasAsked) {
   APPLIES_IF(features.writes_mappable);
   const Link link = rig.link();
