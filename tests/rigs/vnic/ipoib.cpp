@@ -50,7 +50,7 @@ void append_interfaces(ifaddrs& list) {
   ifaddrs* first = nullptr;
   for (auto i = static_cast<std::uint16_t>(host.devices().size()); i-- > 0;) {
     const DeviceState& device = host.devices()[i];
-    if (device.removed) {
+    if (device.removed()) {
       continue;
     }
     // Another thread may be reading these, so none of them passes through a wrong value.

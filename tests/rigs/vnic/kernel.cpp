@@ -6,10 +6,7 @@
 #include <charconv>
 #include <string_view>
 
-#include <rdma/ib_user_ioctl_cmds.h>
-
 #include "cm/manager.hpp"
-#include "core/method.hpp"
 #include "efa/context.hpp"
 #include "mlx5/context.hpp"
 
@@ -107,7 +104,13 @@ auto in_context(int fd, Action action) {
   return action(*process->contexts.at(fd));
 }
 
-ib_uverbs_reg_mr_resp reg_mr(int fd, const ib_uverbs_reg_mr& request, Pinned pinned) {
+ib_uverbs_reg_mr_resp reg_mr(int fd, const ib_uverbs_reg_mr& request,
+                             std::optional<int> dma_buf = {}) {
+  const auto [device, host] = in_context(fd, [](const Context& context) {
+    return std::pair(&context.device(), &context.machine().fabric.host_of(context.place()));
+  });
+  Pinned pinned = dma_buf ? pin_dma_buf(*dma_buf, request) : pin(request, device->hardware);
+  hand_over(pinned.pages, *device, *host);
   return in_context(fd,
                     [&](Context& context) { return context.reg_mr(request, std::move(pinned)); });
 }
@@ -119,8 +122,7 @@ void reg_dma_buf_mr(int fd, const Method& method) {
   request.hca_va = method.input<std::uint64_t>(UVERBS_ATTR_REG_DMABUF_MR_IOVA);
   request.pd_handle = method.input<std::uint32_t>(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE);
   request.access_flags = method.input<std::uint32_t>(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS);
-  const auto response =
-      reg_mr(fd, request, pin_dma_buf(method.input<int>(UVERBS_ATTR_REG_DMABUF_MR_FD), request));
+  const auto response = reg_mr(fd, request, method.input<int>(UVERBS_ATTR_REG_DMABUF_MR_FD));
   method.output_handle(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, response.mr_handle);
   method.output(UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, response.lkey);
   method.output(UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, response.rkey);
@@ -157,7 +159,7 @@ int open_device(unsigned device) {
     const Engine::Lock lock(machine.engine);
     const Place place{machine.fabric.settings().host, static_cast<std::uint16_t>(device)};
     const DeviceState* state = machine.fabric.find(place);
-    require(device < max_devices && state && !state->removed, ENOENT);
+    require(device < max_devices && state && !state->removed(), ENOENT);
     // A real file, so that the provider's mmap calls need no help.
     Fd file(memfd_create("vnic", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create");
     checked(ftruncate(file.get(), Context::file_size), "ftruncate");
@@ -191,8 +193,7 @@ ssize_t execute(int fd, Bytes written) {
     require(role_of(fd) == Role::device, EACCES);
     const Command command(written);
     if (command.opcode() == IB_USER_VERBS_CMD_REG_MR) {
-      const auto request = command.request<ib_uverbs_reg_mr>();
-      command.respond(reg_mr(fd, request, pin(request)));
+      command.respond(reg_mr(fd, command.request<ib_uverbs_reg_mr>()));
     } else {
       in_context(fd, [&](Context& context) { context.execute(command); });
     }
@@ -202,10 +203,16 @@ ssize_t execute(int fd, Bytes written) {
 
 int invoke(int fd, void* argument) {
   return as_system_call([&] {
-    // For all else the library falls back to write, as on a kernel without ioctls.
     const Method method(argument);
-    require(method.is(UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR), ENOTTY);
-    reg_dma_buf_mr(fd, method);
+    if (method.is(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT)) {
+      in_context(fd, [&](Context& context) { context.get_context(method); });
+    } else if (method.is(UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC)) {
+      in_context(fd, [&](Context& context) { context.open_async_events(method); });
+    } else {
+      // For all else the library falls back to write, as on a kernel without ioctls.
+      require(method.is(UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR), ENOTTY);
+      reg_dma_buf_mr(fd, method);
+    }
     return 0;
   });
 }

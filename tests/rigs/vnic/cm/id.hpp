@@ -136,6 +136,7 @@ struct Id {
 
   /// None while it is bound to every device.
   std::optional<Place> device;
+  std::uint32_t device_life = 0;
   sa_family_t family = AF_INET;
   std::uint16_t port = 0;
   std::vector<Claims::Claim> claims;

@@ -22,7 +22,8 @@ bool Manager::step() {
   if (now >= next_round_) {
     next_round_ = now + round_time / 2;
     for (auto& [number, id] : ids_) {
-      if (id.device && id.state != State::removed && fabric_.find(*id.device)->removed) {
+      if (id.device && id.state != State::removed &&
+          fabric_.find(*id.device)->life != id.device_life) {
         settle(id, State::removed);
         post(id, Event::device_removal);
       } else if (id.due && now >= *id.due) {
@@ -97,6 +98,8 @@ void Manager::count(Id& id, Place device, Resource resource) {
 void Manager::attach(Id& id, Place device) {
   count(id, device, Resource::cm_id);
   id.device = device;
+  id.device_life =
+      fabric_.find(device)->life & ~1U;  // if it has just been removed, the life before
 }
 
 void Manager::bind(Id& id, std::optional<Place> device, std::uint16_t port) {
@@ -142,7 +145,7 @@ std::vector<Place> Manager::devices_of(std::optional<Place> device) const {
 bool Manager::has_address(Place place) const {
   const DeviceState* device = fabric_.find(place);
   return device != nullptr && device->hardware.model == Model::mlx5 && device->hardware.ip &&
-         !device->removed;
+         !device->removed();
 }
 
 std::atomic<std::uint32_t>& Manager::listener_at(Place place, bool sidr, std::uint16_t port) const {

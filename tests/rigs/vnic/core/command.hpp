@@ -53,12 +53,6 @@ class Command {
   }
 
  private:
-  static void fill(std::span<std::byte> room, Bytes content) {
-    const auto rest =
-        std::copy_n(content.begin(), std::min(room.size(), content.size()), room.begin());
-    std::fill(rest, room.end(), std::byte{});
-  }
-
   std::uint32_t opcode_;
   Bytes request_;
   std::span<std::byte> response_;

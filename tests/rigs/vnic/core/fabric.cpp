@@ -56,7 +56,13 @@ bool Fabric::connected(Place one, Place other) {
     const DeviceState* device = find(place);
     return device && !device->cut && device->port_up();
   };
-  return plugged_in(one) && plugged_in(other);
+  return plugged_in(one) && plugged_in(other) &&
+         find(one)->hardware.switch_number == find(other)->hardware.switch_number;
+}
+
+bool Fabric::paused(Place one, Place other) {
+  return std::max(find(one)->paused_until.load(), find(other)->paused_until.load()) >
+         std::chrono::steady_clock::now();
 }
 
 }  // namespace vnic

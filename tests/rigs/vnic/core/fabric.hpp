@@ -34,6 +34,8 @@ class Fabric {
   /// Of a host that find() has found.
   [[nodiscard]] HostState& host_of(Place place) const { return hosts_.at(place.host).state(); }
   bool connected(Place one, Place other);
+  /// Of two that are connected: whether their traffic must wait.
+  bool paused(Place one, Place other);
 
  private:
   Settings settings_;

@@ -11,6 +11,13 @@ off_t table_of(std::uint32_t device, Resource resource) {
   return (off_t{device} * 256 + static_cast<off_t>(resource)) * table_size;
 }
 
+constexpr off_t share_size = off_t{most_pages} + 1;
+constexpr off_t shares_per_device = off_t{1} << 21;
+
+off_t share_of(std::uint32_t device, std::uint32_t process) {
+  return (((1 + off_t{device}) * shares_per_device) + process % shares_per_device) * share_size;
+}
+
 struct flock byte_range(short type, off_t begin, off_t length) {
   return {.l_type = type, .l_whence = SEEK_SET, .l_start = begin, .l_len = length, .l_pid = 0};
 }
@@ -122,6 +129,38 @@ Claims::Claim::~Claim() {
 std::uint64_t Claims::held_by_others(std::uint32_t device, Resource resource) const {
   const off_t table = table_of(device, resource);
   return locked_between(table, table + table_size);
+}
+
+Claims::Pages::Pages(Claims& claims, off_t share, std::uint64_t count)
+    : claims_(&claims), share_(share), count_(static_cast<off_t>(count)) {
+  auto lock = byte_range(F_WRLCK, share_, claims_->own_pages_[share_] += count_);
+  fcntl(claims_->file_.get(), F_SETLK, &lock);
+}
+
+Claims::Pages::~Pages() {
+  if (count_ > 0) {
+    auto lock = byte_range(F_UNLCK, share_ + (claims_->own_pages_[share_] -= count_), count_);
+    fcntl(claims_->file_.get(), F_SETLK, &lock);
+  }
+}
+
+// They are taken before the others' are counted, so two processes cannot both take the last.
+std::optional<Claims::Pages> Claims::take_pages(std::uint32_t device, std::uint32_t process,
+                                                std::uint64_t count, std::uint32_t limit) {
+  const off_t share = share_of(device, process);
+  const std::uint64_t own = static_cast<std::uint64_t>(own_pages_[share]) + count;
+  if (own > limit) {
+    return std::nullopt;
+  }
+  Pages pages(*this, share, count);
+  if (own + pages_of_others(device) > limit) {
+    return std::nullopt;
+  }
+  return pages;
+}
+
+std::uint64_t Claims::pages_of_others(std::uint32_t device) const {
+  return locked_between(share_of(device, 0), share_of(device + 1, 0));
 }
 
 // The kernel names any one lock in a range, not the first.

@@ -1,6 +1,7 @@
 // A simulated host: a folder of the fabric, and the state that its processes share.
 #pragma once
 
+#include <chrono>
 #include <compare>
 #include <filesystem>
 #include <map>
@@ -21,10 +22,13 @@ inline constexpr std::uint32_t max_ib_devices = 8;
 inline constexpr std::uint32_t max_ib_hosts = (0xbfff >> lmc) / max_ib_devices;
 inline constexpr std::uint32_t most_ahs = 0xffff;  // the last number means "unknown"
 inline constexpr std::uint32_t most_mrs = 1 << 16;
+inline constexpr std::uint32_t most_pages = 0xffff'ffff;
 inline constexpr unsigned uverbs_major = 231;
 inline constexpr unsigned first_uverbs_minor = 192;
 
 using Gid = std::array<std::uint8_t, 16>;
+/// All processes of a fabric share this clock.
+using Moment = std::chrono::steady_clock::time_point;
 
 /// Names a device in the fabric.
 struct Place {
@@ -54,7 +58,18 @@ struct Hardware {
   std::uint32_t max_ah = 4096;
   std::uint32_t max_mr = most_mrs;
   std::uint32_t max_qp = 4096;
+  std::uint64_t max_mr_size = ~std::uint64_t{0};
+  std::uint32_t max_pages = most_pages;
+  std::uint32_t max_writable_pages = most_pages;  // of one registration
+  std::uint32_t mr_time_us = 0;
+  std::uint32_t page_time_ns = 0;
+  std::uint32_t late_writes_ms = 0;
+  std::uint32_t switch_number = 0;
+  bool absent_at_first = false;
+  bool touches_pages = true;
+  bool relaxed_only = false;
   bool checks_qkeys = true;
+  bool checks_rdma_qkeys = true;
   bool ip = true;
   bool xrc = true;
   bool blueflame = true;
@@ -73,7 +88,9 @@ struct Counters {
   Counter sends, receives, reads, writes, bytes;
   Counter rnrs, reordered, wrong_qkeys, events;
   Counter ahs_peak, ahs_refused, mrs_refused;
-  Counter qps_peak, doorbells, blueflames, inline_sends, scattered_to_cqe;
+  Counter late_writes, relaxed_registrations;
+  Counter pages_registered, registration_ns, registrations_at_once;
+  Counter qps_created, qps_peak, doorbells, blueflames, inline_sends, scattered_to_cqe;
   Counter cm_requests, sidr_requests, sidr_repeats, routes_resolved;
   std::array<Counter, 3> registrations;  // by Pinned::Kind
   std::array<Counter, 32> errors;        // by vendor code or syndrome
@@ -98,11 +115,15 @@ struct RecentPaths {
 };
 
 struct DeviceState {
-  [[nodiscard]] bool port_up() const { return port_changes % 2 == 0 && !removed; }
+  [[nodiscard]] bool port_up() const { return port_changes % 2 == 0 && !removed(); }
+  [[nodiscard]] bool removed() const { return life % 2 != 0; }
 
   Hardware hardware;
   std::atomic<bool> cut;
-  std::atomic<bool> removed;
+  /// Counts its removals and returns. What was made in an earlier life stays dead.
+  std::atomic<std::uint32_t> life;
+  std::atomic<Moment> paused_until;
+  std::atomic<Moment> registering_until;
   std::atomic<std::uint32_t> port_changes;
   Counters counters;
   RecentPaths paths;
@@ -136,6 +157,7 @@ class Host {
 };
 
 enum class Resource : std::uint8_t {
+  context,
   qp,
   ah,
   mr,
@@ -173,13 +195,32 @@ class Claims {
     std::uint32_t number_;
   };
 
+  /// Entries in a device's table of pages.
+  class Pages {
+   public:
+    Pages(Claims& claims, off_t share, std::uint64_t count);
+    Pages(Pages&& other) noexcept
+        : claims_(other.claims_), share_(other.share_), count_(std::exchange(other.count_, 0)) {}
+    Pages& operator=(Pages&&) = delete;
+    ~Pages();
+
+   private:
+    Claims* claims_;
+    off_t share_;
+    off_t count_;
+  };
+
   explicit Claims(const std::filesystem::path& host_folder);
 
   /// The lowest free number below `limit`.
   std::optional<Claim> take(std::uint32_t device, Resource resource, std::uint32_t limit);
   std::optional<Claim> take_number(std::uint32_t device, Resource resource, std::uint32_t number);
+  /// None if all the host's processes together would hold more than `limit`.
+  std::optional<Pages> take_pages(std::uint32_t device, std::uint32_t process, std::uint64_t count,
+                                  std::uint32_t limit);
 
   [[nodiscard]] std::uint64_t held_by_others(std::uint32_t device, Resource resource) const;
+  [[nodiscard]] std::uint64_t pages_of_others(std::uint32_t device) const;
 
  private:
   [[nodiscard]] std::uint64_t locked_between(off_t begin, off_t end) const;
@@ -187,6 +228,8 @@ class Claims {
   Fd file_;
   /// By table. The kernel would grant a process its own lock again.
   std::map<off_t, std::vector<bool>> own_;
+  /// Each process locks as many bytes as it holds pages, in a share of the file for each device.
+  std::map<off_t, off_t> own_pages_;
 };
 
 }  // namespace vnic

@@ -1,13 +1,13 @@
 // A method that libibverbs invokes by ioctl on its device file.
 #pragma once
 
+#include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 
 #include "core/system.hpp"
 
 namespace vnic {
 
-/// Serves only attributes of up to 8 bytes, whose input is in the attribute itself.
 class Method {
  public:
   explicit Method(void* argument) : header_(*static_cast<ib_uverbs_ioctl_hdr*>(argument)) {}
@@ -16,15 +16,19 @@ class Method {
     return header_.object_id == object && header_.method_id == method;
   }
 
+  /// What the program's version of T lacks is zero. Up to 8 bytes are in the attribute itself.
   template <class T>
   [[nodiscard]] T input(std::uint16_t id) const {
-    return read_as<T>(bytes_of(attribute(id).data));
+    const ib_uverbs_attr& given = attribute(id);
+    return read_as<T>(given.len <= sizeof given.data
+                          ? bytes_of(given.data)
+                          : Bytes(reinterpret_cast<const std::byte*>(given.data), given.len));
   }
 
-  void output(std::uint16_t id, std::uint32_t value) const {
+  template <class T>
+  void output(std::uint16_t id, const T& value) const {
     ib_uverbs_attr& room = attribute(id);
-    require(room.len == sizeof value);
-    std::memcpy(reinterpret_cast<void*>(room.data), &value, sizeof value);
+    fill({reinterpret_cast<std::byte*>(room.data), room.len}, bytes_of(value));
     room.flags |= UVERBS_ATTR_F_VALID_OUTPUT;
   }
 

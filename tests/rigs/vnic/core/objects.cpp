@@ -32,9 +32,13 @@ void Pd::store(std::span<std::byte> memory, Bytes bytes) const {
   std::ranges::copy(bytes, memory.begin());
 }
 
-Mr::Mr(std::shared_ptr<Pd> pd, Claims::Claim claim, std::uint32_t key,
+Mr::Mr(std::shared_ptr<Pd> pd, Claims::Claim claim, Claims::Pages pages, std::uint32_t key,
        const ib_uverbs_reg_mr& request, std::unique_ptr<PeerMapping> peer)
-    : pd_(std::move(pd)), claim_(std::move(claim)), key_(key), peer_(std::move(peer)) {
+    : pd_(std::move(pd)),
+      claim_(std::move(claim)),
+      pages_(std::move(pages)),
+      key_(key),
+      peer_(std::move(peer)) {
   pd_->grants_[key] = {
       .memory = peer_ ? peer_->data() : reinterpret_cast<std::byte*>(request.start),
       .address = request.hca_va,
@@ -55,14 +59,14 @@ Mr::~Mr() {
 
 Channel::Channel(Fd writer, std::size_t event_size)
     : writer_(std::move(writer)),
-      reader_(open(writer_.path().c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC), "channel"),
+      reader_(open(writer_->path().c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC), "channel"),
       event_size_(event_size) {
-  checked(fcntl(writer_.get(), F_SETFL, O_NONBLOCK), "fcntl");
+  checked(fcntl(writer_->get(), F_SETFL, O_NONBLOCK), "fcntl");
 }
 
 bool Channel::post(std::uint64_t object, std::uint32_t type) {
   const ib_uverbs_async_event_desc event{.element = object, .event_type = type, .reserved = 0};
-  return write(writer_.get(), &event, event_size_) > 0;
+  return writer_ && write(writer_->get(), &event, event_size_) > 0;
 }
 
 std::uint32_t Channel::withdraw(std::uint64_t object) {
@@ -72,8 +76,9 @@ std::uint32_t Channel::withdraw(std::uint64_t object) {
   }
   const auto withdrawn =
       std::erase_if(unread, [object](const auto& event) { return event.element == object; });
+  const Fd writer(open(reader_.path().c_str(), O_WRONLY | O_CLOEXEC), "channel");  // if it hung up
   for (const auto& event : unread) {
-    post(event.element, event.event_type);
+    checked(write(writer.get(), &event, event_size_), "channel");
   }
   return static_cast<std::uint32_t>(withdrawn);
 }

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/ib_user_verbs.h>
 
 #include "core/host.hpp"
@@ -30,6 +31,11 @@ class Pd : public Object {
                                                               std::uint32_t rights) const;
   /// Every write to such memory goes through here, since a GPU may not see it at once.
   void store(std::span<std::byte> memory, Bytes bytes) const;
+  // Of a key that grants something.
+  [[nodiscard]] bool is_relaxed(std::uint32_t key) const {
+    return (grants_.at(key).rights & IB_UVERBS_ACCESS_RELAXED_ORDERING) != 0;
+  }
+  [[nodiscard]] bool is_on_gpu(std::uint32_t key) const { return grants_.at(key).peer != nullptr; }
 
  private:
   friend Mr;
@@ -49,13 +55,14 @@ class Pd : public Object {
 
 class Mr : public Object {
  public:
-  Mr(std::shared_ptr<Pd> pd, Claims::Claim claim, std::uint32_t key,
+  Mr(std::shared_ptr<Pd> pd, Claims::Claim claim, Claims::Pages pages, std::uint32_t key,
      const ib_uverbs_reg_mr& request, std::unique_ptr<PeerMapping> peer);
   ~Mr() override;
 
  private:
   std::shared_ptr<Pd> pd_;
   Claims::Claim claim_;
+  Claims::Pages pages_;
   std::uint32_t key_;
   std::unique_ptr<PeerMapping> peer_;
 };
@@ -72,9 +79,11 @@ class Channel {
   bool post(std::uint64_t object, std::uint32_t type = 0);
   /// Takes back the events of an object that the program has not read, and counts them.
   std::uint32_t withdraw(std::uint64_t object);
+  /// From now on the program's descriptor is always ready, and gives no more than it holds.
+  void hang_up() { writer_.reset(); }
 
  private:
-  Fd writer_;
+  std::optional<Fd> writer_;
   Fd reader_;  // opened anew, so that it does not share the program's O_NONBLOCK
   std::size_t event_size_;
 };

@@ -35,6 +35,13 @@ T read_as(Bytes bytes) {
   return value;
 }
 
+/// Copies as much as fits, and zeroes the rest of the room.
+inline void fill(std::span<std::byte> room, Bytes content) {
+  const auto rest =
+      std::copy_n(content.begin(), std::min(room.size(), content.size()), room.begin());
+  std::fill(rest, room.end(), std::byte{});
+}
+
 /// Refuses the command in progress, which then fails with this errno.
 inline void require(bool condition, int error = EINVAL) {
   if (!condition) {

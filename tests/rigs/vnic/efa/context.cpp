@@ -18,6 +18,12 @@ std::uint32_t capabilities_of(Generation generation) {
          (generation == Generation::write ? rdma_write_capability : 0);
 }
 
+/// The driver answers these from what it learnt at the start, without asking the device.
+bool is_query(std::uint32_t opcode) {
+  return opcode == IB_USER_VERBS_CMD_QUERY_PORT || opcode == IB_USER_VERBS_CMD_QUERY_DEVICE ||
+         opcode == (Command::extended | IB_USER_VERBS_EX_CMD_QUERY_DEVICE);
+}
+
 void query_port(const Command& command) {
   require(command.request<ib_uverbs_query_port>().port_num == 1);
   ib_uverbs_query_port_resp port{};
@@ -36,10 +42,10 @@ void query_port(const Command& command) {
 }  // namespace
 
 void EfaContext::execute(const Command& command) {
+  if (!is_query(command.opcode())) {
+    require_device(command);
+  }
   switch (command.opcode()) {
-    case IB_USER_VERBS_CMD_GET_CONTEXT:
-      get_context(command);
-      break;
     case IB_USER_VERBS_CMD_QUERY_DEVICE:
       command.respond(attributes());
       break;
@@ -91,7 +97,7 @@ std::uint32_t EfaContext::max_sends() const {
   return generation() == Generation::send ? 512 : 4096;
 }
 
-void EfaContext::get_context(const Command& command) {
+void EfaContext::describe_context(const Method& method) {
   efa_ibv_alloc_ucontext_resp driver{};
   driver.cmds_supp_udata_mask =
       EFA_USER_CMDS_SUPP_UDATA_QUERY_DEVICE | EFA_USER_CMDS_SUPP_UDATA_CREATE_AH;
@@ -99,7 +105,7 @@ void EfaContext::get_context(const Command& command) {
   driver.inline_buf_size = max_inline;
   driver.max_llq_size = max_sends() * std::uint32_t{sizeof(SendWqe)};
   driver.min_sq_wr = 16;
-  respond_with_context(command, bytes_of(driver));
+  method.output(UVERBS_ATTR_UHW_OUT, driver);
 }
 
 ib_uverbs_query_device_resp EfaContext::attributes() const {
@@ -107,7 +113,7 @@ ib_uverbs_query_device_resp EfaContext::attributes() const {
   ib_uverbs_query_device_resp device{};
   device.vendor_id = hardware.vendor();
   device.vendor_part_id = hardware.part();
-  device.max_mr_size = std::uint64_t{1} << 40;
+  device.max_mr_size = hardware.max_mr_size;
   device.page_size_cap = 0xffff'f000;
   device.max_qp = max_qps;
   device.max_qp_wr = max_sends();

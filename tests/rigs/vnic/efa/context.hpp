@@ -14,11 +14,12 @@ class EfaContext : public Context {
 
  private:
   [[nodiscard]] std::uint32_t supported_rights() const override;
+  [[nodiscard]] int error_when_lost() const override { return ENODEV; }
   [[nodiscard]] Generation generation() const { return device().hardware.generation; }
   [[nodiscard]] std::uint32_t max_sends() const;
   [[nodiscard]] ib_uverbs_query_device_resp attributes() const;
 
-  void get_context(const Command& command);
+  void describe_context(const Method& method) override;
   void query_device(const Command& command) const;
   void alloc_pd(const Command& command);
   void create_cq(const Command& command);

@@ -114,6 +114,7 @@ Qp::Qp(Context& context, Srd& srd, Shape wanted, Claims::Claim claim)
     : shape(std::move(wanted)),
       place(context.place()),
       device(context.device()),
+      posted_writes(context.posted_writes()),
       send_ring(context.allocate(shape.send_slots * sizeof(SendWqe))),
       receive_ring(context.allocate(shape.receive_slots * sizeof(ReceiveDescriptor))),
       send_doorbell(context.allocate(sizeof(std::uint32_t))),
@@ -123,10 +124,14 @@ Qp::Qp(Context& context, Srd& srd, Shape wanted, Claims::Claim claim)
       rnr_retry(device.hardware.generation == Generation::send ? 0 : endless_retries),
       srd_(srd),
       claim_(std::move(claim)) {
+  ++device.counters.qps_created;
   srd_.attach(*this);
 }
 
-Qp::~Qp() { srd_.detach(*this); }
+Qp::~Qp() {
+  posted_writes.flush(number());
+  srd_.detach(*this);
+}
 
 void Qp::modify(const ib_uverbs_modify_qp& request) {
   const auto has = [&](std::uint32_t attribute) { return (request.attr_mask & attribute) != 0; };
@@ -145,6 +150,7 @@ void Qp::modify(const ib_uverbs_modify_qp& request) {
   qkey = has(IBV_QP_QKEY) ? request.qkey : qkey;
   sq_psn = has(IBV_QP_SQ_PSN) ? request.sq_psn : sq_psn;
   state = next;
+  posted_writes.flush(number());
   if (state == IBV_QPS_ERR) {
     fail();
   } else if (state == IBV_QPS_RESET) {
@@ -211,10 +217,14 @@ void Qp::complete_receive(const Receive& receive, Status status, Cqe entry) {
   entry.request_id = receive.request_id;
   entry.status = status;
   entry.queue = Queue::receive;
+  posted_writes.flush(number());
   report(*shape.receive_cq, entry);
 }
 
 void Qp::report(Cq& cq, Cqe entry) const {
+  if (device.removed()) {
+    return;
+  }
   if (entry.status != Status::ok) {
     ++device.counters.errors.at(static_cast<std::size_t>(entry.status));
   }

@@ -115,6 +115,7 @@ class Qp : public Object {
   const Shape shape;
   const Place place;
   DeviceState& device;
+  PostedWrites& posted_writes;
   const Region send_ring;
   const Region receive_ring;
   const Region send_doorbell;

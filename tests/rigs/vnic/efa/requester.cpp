@@ -10,6 +10,7 @@ constexpr std::size_t pieces_in_flight = 4;
 constexpr auto first_rnr_pause = 100us;
 constexpr unsigned most_rnr_doublings = 6;
 constexpr auto cut_check_period = 10ms;
+constexpr auto pause_check_period = 1ms;
 
 std::optional<std::span<std::byte>> local_memory(const Qp& qp, const SendWqe& wqe,
                                                  const Buffer& buffer) {
@@ -109,12 +110,17 @@ void Srd::transmit(Work& work, Packet::Kind kind, std::uint32_t offset) {
   if (work.unanswered == 0) {
     return;  // another piece has failed
   }
+  const auto again = [=, this](Work& resumed) { transmit(resumed, kind, offset); };
   if (!connected(work)) {
     if (qp.shape.reliable) {
-      work.stalled.emplace_back([=, this](Work& resumed) { transmit(resumed, kind, offset); });
+      work.stalled.emplace_back(again);
     } else {
       finish(work, Status::ok);
     }
+    return;
+  }
+  if (fabric_.paused(qp.place, work.route->to)) {
+    later(work, pause_check_period, again);
     return;
   }
   const Packet request{.work = work.id,

@@ -78,7 +78,9 @@ Qp* Srd::addressee(const Packet& request) {
   if (!qp.can_receive() || qp.shape.reliable != request.reliable) {
     return nullptr;
   }
-  if (qp.qkey != request.qkey && qp.device.hardware.checks_qkeys) {
+  const Hardware& hardware = qp.device.hardware;
+  if (qp.qkey != request.qkey && hardware.checks_qkeys &&
+      (request.kind == Packet::Kind::send || hardware.checks_rdma_qkeys)) {
     ++qp.device.counters.wrong_qkeys;
     return nullptr;
   }
@@ -98,9 +100,13 @@ void Srd::serve_rdma(Qp& qp, LinkId link, const Packet& request, Bytes payload) 
   } else if (!memory) {
     answer(link, request, Status::bad_remote_address);
   } else if (reads) {
+    if (request.length > 0) {
+      qp.posted_writes.flush_for_read(*qp.shape.pd, remote.key);
+    }
     answer(link, request, Status::ok, memory->subspan(request.offset, request.length));
   } else {
-    qp.shape.pd->store(memory->subspan(request.offset), payload);
+    qp.posted_writes.post(
+        qp.number(), {qp.shape.pd.get(), remote.key, remote.address + request.offset}, payload);
     answer(link, request, Status::ok);
   }
 }

@@ -34,13 +34,9 @@ fs::path interface_of(const fs::path& sys, Place place) {
   return sys / "class/net" / ("ib" + std::to_string(place.device));
 }
 
-void put_port_state(const fs::path& sys, Place place, const Hardware& hardware, bool up) {
-  put(sys / "class/infiniband" / hardware.name.data() / "ports/1/state",
-      up ? "4: ACTIVE" : "1: DOWN");
-  if (hardware.ip) {
-    put(interface_of(sys, place) / "carrier", up ? "1" : "0");
-    put(interface_of(sys, place) / "operstate", up ? "up" : "down");
-  }
+fs::path pci_function_of(const fs::path& sys, const Hardware& hardware) {
+  const std::string address = hardware.pci.data();
+  return sys / "devices" / ("pci" + address.substr(0, 7)) / address;
 }
 
 void add_ipoib(const fs::path& sys, Place place, const fs::path& pci) {
@@ -58,6 +54,7 @@ void add_ipoib(const fs::path& sys, Place place, const fs::path& pci) {
 
 /// So that a listing of the folder still shows them.
 void link_real_interfaces(const fs::path& sys) {
+  create_directories(sys / "class/net");
   std::error_code ignored;
   for (const auto& real : fs::directory_iterator("/sys/class/net", ignored)) {
     if (const fs::path name = real.path().filename(); !name.native().starts_with("ib")) {
@@ -66,21 +63,36 @@ void link_real_interfaces(const fs::path& sys) {
   }
 }
 
-void add_to_sysfs(const fs::path& sys, Place place, const Hardware& hardware) {
-  const std::string name = hardware.name.data();
-  const std::string address = hardware.pci.data();
-  const fs::path pci = sys / "devices" / ("pci" + address.substr(0, 7)) / address;
+void add_pci_function(const fs::path& sys, const Hardware& hardware) {
+  const fs::path pci = pci_function_of(sys, hardware);
   put(pci / "vendor", printed("0x%04x", hardware.vendor()));
   put(pci / "device", printed("0x%04x", hardware.part()));
   put(pci / "numa_node", "0");
   put(pci / "modalias", printed("pci:v%08Xd%08Xsv%08Xsd%08Xbc02sc00i00", hardware.vendor(),
                                 hardware.part(), hardware.vendor(), hardware.part()));
-  const bool efa = hardware.model == Model::efa;
-  const fs::path driver = sys / "bus/pci/drivers" / (efa ? "efa" : "mlx5_core");
+  const fs::path driver =
+      sys / "bus/pci/drivers" / (hardware.model == Model::efa ? "efa" : "mlx5_core");
   create_directories(driver);
   link(pci / "driver", driver);
-  link(sys / "bus/pci/devices" / address, pci);
+  link(sys / "bus/pci/devices" / hardware.pci.data(), pci);
+}
 
+}  // namespace
+
+void show_port(const fs::path& sys, Place place, const Hardware& hardware, bool up) {
+  put(sys / "class/infiniband" / hardware.name.data() / "ports/1/state",
+      up ? "4: ACTIVE" : "1: DOWN");
+  if (hardware.ip) {
+    put(interface_of(sys, place) / "carrier", up ? "1" : "0");
+    put(interface_of(sys, place) / "operstate", up ? "up" : "down");
+  }
+}
+
+void show_device(const fs::path& sys, Place place, const Hardware& hardware) {
+  const std::string name = hardware.name.data();
+  const std::string address = hardware.pci.data();
+  const fs::path pci = pci_function_of(sys, hardware);
+  const bool efa = hardware.model == Model::efa;
   const fs::path device = pci / "infiniband" / name;
   const Gid gid = place.gid();
   put(device / "node_type", efa ? "7: unspecified" : "1: CA");
@@ -97,20 +109,25 @@ void add_to_sysfs(const fs::path& sys, Place place, const Hardware& hardware) {
   put(verbs / "abi_version", "1");
   put(verbs / "dev", printed("%u:%u", uverbs_major, first_uverbs_minor + place.device));
   create_directory_symlink("../../../" + address, verbs / "device");
-  link(sys / "class/infiniband_verbs" / file, verbs);
 
   if (!efa) {
-    put(sys / "class/misc/rdma_cm/abi_version", "4");
     put(device / "ports/1/link_layer", "InfiniBand");
     put(device / "ports/1/lid", printed("0x%x", place.lid()));
-    put_port_state(sys, place, hardware, true);
+    show_port(sys, place, hardware, true);
     if (hardware.ip) {
       add_ipoib(sys, place, pci);
     }
   }
+  link(sys / "class/infiniband_verbs" / file, verbs);  // last, since libibverbs begins there
 }
 
-}  // namespace
+void hide_device(const fs::path& sys, Place place, const Hardware& hardware) {
+  remove(sys / "class/infiniband_verbs" / ("uverbs" + std::to_string(place.device)));
+  remove(sys / "class/infiniband" / hardware.name.data());
+  remove_all(pci_function_of(sys, hardware) / "infiniband_verbs");
+  remove_all(pci_function_of(sys, hardware) / "infiniband");
+  remove_all(interface_of(sys, place));
+}
 
 std::string to_text(std::span<const std::uint8_t> gid_or_guid) {
   std::string text;
@@ -130,28 +147,27 @@ void create_host(const Settings& settings, const std::vector<Hardware>& devices)
   put(draft / "state", "");
   resize_file(draft / "state", sizeof(HostState));
   put(draft / "sys/class/infiniband_verbs/abi_version", "6");
+  if (devices.front().model == Model::mlx5) {
+    put(draft / "sys/class/misc/rdma_cm/abi_version", "4");
+  }
 
   const Host host(draft);
   host.state().device_count = static_cast<std::uint32_t>(devices.size());
   for (std::uint16_t i = 0; const Hardware& hardware : devices) {
     host.devices()[i].hardware = hardware;
-    add_to_sysfs(draft / "sys", {settings.host, i++}, hardware);
+    host.devices()[i].life = hardware.absent_at_first ? 1 : 0;
+    add_pci_function(draft / "sys", hardware);
+    if (!hardware.absent_at_first) {
+      show_device(draft / "sys", {settings.host, i}, hardware);
+    }
+    ++i;
   }
-  link_real_interfaces(draft / "sys");
+  if (devices.front().model == Model::mlx5 && devices.front().ip) {
+    link_real_interfaces(draft / "sys");
+  }
   std::error_code lost_the_race;
   rename(draft, Host::folder(settings.fabric, settings.host), lost_the_race);
   remove_all(draft);
-}
-
-void show_port(const Settings& settings, Place place, const DeviceState& device) {
-  const fs::path sys = Host::folder(settings.fabric, settings.host) / "sys";
-  if (device.removed) {
-    remove(sys / "class/infiniband_verbs" / ("uverbs" + std::to_string(place.device)));
-    remove(sys / "class/infiniband" / device.hardware.name.data());
-    remove_all(interface_of(sys, place));
-  } else {
-    put_port_state(sys, place, device.hardware, device.port_up());
-  }
 }
 
 fs::path sysfs_of(const Settings& settings) {

@@ -8,8 +8,10 @@ namespace vnic {
 /// The folder appears whole or not at all. If another process makes it first, that one stays.
 void create_host(const Settings& settings, const std::vector<Hardware>& devices);
 
-/// Brings sysfs up to date with a port's state, and takes a device that was removed out of it.
-void show_port(const Settings& settings, Place place, const DeviceState& device);
+// Each changes the sysfs tree `sys`. A device that is hidden keeps its PCI function.
+void show_device(const std::filesystem::path& sys, Place place, const Hardware& hardware);
+void hide_device(const std::filesystem::path& sys, Place place, const Hardware& hardware);
+void show_port(const std::filesystem::path& sys, Place place, const Hardware& hardware, bool up);
 
 /// A path to the host's sysfs that is short enough for libibverbs.
 std::filesystem::path sysfs_of(const Settings& settings);

@@ -1,8 +1,8 @@
 // What tools/vnic runs once it has found the model.
 #include <iostream>
 
+#include "launcher/actions.hpp"
 #include "launcher/folder.hpp"
-#include "launcher/options.hpp"
 
 namespace vnic {
 namespace {
@@ -59,39 +59,6 @@ int run(const Options& options) {
   return error == ENOENT ? not_found : cannot_run;
 }
 
-void change_device(const Options& options, Place place, DeviceState& device) {
-  using Action = Options::Action;
-  if (options.action == Action::cut || options.action == Action::restore) {
-    device.cut = options.action == Action::cut;
-    return;
-  }
-  if (device.hardware.model == Model::efa) {
-    throw std::runtime_error("an efa device raises no events; use --cut");
-  }
-  if (options.action == Action::remove) {
-    device.removed = true;
-  } else if (device.removed) {
-    throw std::runtime_error(options.target + " has been removed; use a new host");
-  } else if (device.port_up() != (options.action == Action::port_up)) {
-    ++device.port_changes;
-  }
-  show_port(options.settings, place, device);
-}
-
-void change_target(const Options& options) {
-  const Host host(existing_folder(options.settings));
-  std::string names;
-  for (std::uint16_t i = 0; DeviceState & device : host.devices()) {
-    if (device.hardware.name.data() == options.target) {
-      change_device(options, {options.settings.host, i}, device);
-      return;
-    }
-    names += std::string(" ") + device.hardware.name.data();
-    ++i;
-  }
-  throw std::runtime_error("the host has no device '" + options.target + "'; it has" + names);
-}
-
 void print_figures(std::initializer_list<std::pair<const char*, std::uint64_t>> figures) {
   for (const auto& [name, value] : figures) {
     std::cout << ", \"" << name << "\": " << value;
@@ -119,7 +86,8 @@ void print_device(const DeviceState& device, Place place, const Claims& claims) 
     return claims.held_by_others(place.device, resource);
   };
   std::cout << std::boolalpha << "  \"" << device.hardware.name.data() << R"(": {"gid": ")"
-            << to_text(place.gid()) << R"(", "cut": )" << device.cut;
+            << to_text(place.gid()) << R"(", "cut": )" << device.cut << R"(, "removed": )"
+            << device.removed();
   print_figures({{"sends", counters.sends},
                  {"receives", counters.receives},
                  {"reads", counters.reads},
@@ -129,6 +97,13 @@ void print_device(const DeviceState& device, Place place, const Claims& claims) 
                  {"wrong_qkeys", counters.wrong_qkeys},
                  {"events", counters.events},
                  {"qps", held(Resource::qp)},
+                 {"qps_created", counters.qps_created},
+                 {"late_writes", counters.late_writes},
+                 {"pages", claims.pages_of_others(place.device)},
+                 {"pages_registered", counters.pages_registered},
+                 {"registration_us", counters.registration_ns / 1000},
+                 {"registrations_at_once", counters.registrations_at_once},
+                 {"relaxed_registrations", counters.relaxed_registrations},
                  {"mrs", held(Resource::mr)},
                  {"mrs_refused", counters.mrs_refused},
                  {"host_registrations", counters.registrations[0]},
@@ -140,7 +115,7 @@ void print_device(const DeviceState& device, Place place, const Claims& claims) 
                    {"ahs_peak", counters.ahs_peak},
                    {"ahs_refused", counters.ahs_refused}});
   } else {
-    std::cout << R"(, "port_up": )" << device.port_up() << R"(, "removed": )" << device.removed;
+    std::cout << R"(, "port_up": )" << device.port_up();
     print_figures({{"lid", place.lid()},
                    {"qps_peak", counters.qps_peak},
                    {"rc_qps", held(Resource::rc_qp)},
@@ -189,19 +164,14 @@ int main(int count, char** words) try {
   switch (options.action) {
     case Action::run:
       return vnic::run(options);
-    case Action::cut:
-    case Action::restore:
-    case Action::port_down:
-    case Action::port_up:
-    case Action::remove:
-      vnic::change_target(options);
-      break;
     case Action::stats:
       vnic::print_stats(options.settings);
       break;
     case Action::help:
       std::cout << vnic::Options::usage;
       break;
+    default:
+      vnic::change_target(options, vnic::existing_folder(options.settings));
   }
   return 0;
 } catch (const std::exception& error) {

@@ -1,38 +1,21 @@
 #include "launcher/options.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <sstream>
 
 namespace vnic {
 namespace {
 
 constexpr unsigned first_devfn = 79;
-constexpr std::array<std::string_view, 4> missing_features{"--no-ip", "--no-xrc", "--no-blueflame",
-                                                           "--no-thread-domains"};
 constexpr auto device_actions = std::to_array<std::pair<std::string_view, Options::Action>>({
     {"--cut", Options::Action::cut},
+    {"--pause", Options::Action::pause},
     {"--restore", Options::Action::restore},
     {"--port-down", Options::Action::port_down},
     {"--port-up", Options::Action::port_up},
     {"--remove", Options::Action::remove},
+    {"--add", Options::Action::add},
 });
-
-void expect(bool condition, const std::string& complaint) {
-  if (!condition) {
-    throw std::invalid_argument(complaint);
-  }
-}
-
-template <class T>
-T number_in(std::string_view option, std::string_view text, T least, T most) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  expect(error == std::errc() && end == text.end() && value >= least && value <= most,
-         std::string(option) + " takes a number from " + std::to_string(least) + " to " +
-             std::to_string(most) + ", not '" + std::string(text) + "'");
-  return value;
-}
 
 std::vector<std::string> split(const std::string& list) {
   std::vector<std::string> items;
@@ -80,28 +63,44 @@ void assign(std::array<char, size>& field, const std::string& text) {
 
 const char* const Options::usage =
     R"(usage: tools/vnic --fabric DIR --host N --device MODEL[:COUNT] [OPTION]... -- COMMAND...
-       tools/vnic --fabric DIR --host N --cut DEVICE | --restore DEVICE | --stats
-       tools/vnic --fabric DIR --host N --port-down DEVICE | --port-up DEVICE | --remove DEVICE
+       tools/vnic --fabric DIR --host N ACTION DEVICE|all
+       tools/vnic --fabric DIR --host N --stats
 
 Runs a command on a simulated host, whose RDMA devices reach those of the other hosts in DIR.
 
 The host's hardware, fixed by the first command that runs on it:
   --device efa|mlx5[:COUNT]     one device, or up to 256 of efa or 8 of mlx5
-  --max-mr N                    registrations for each device (65536)
   --name NAME,...               one for each device (efa_0, efa_1, ...)
   --pci [DOMAIN:]BUS:DEV.FN,... one for each device (00:09.7, 00:0a.0, ...)
+  --absent NAME,...             devices that appear only with --add
+Its devices. A value holds for all of them, and a list has one for each:
+  --switch N                    only devices on the same switch reach each other (0)
+  --late-writes MS              how long after its acknowledgement a write reaches memory (0)
+  --max-mr N                    registrations (65536)
+  --max-mr-size BYTES           the longest of them (efa: 1 TiB)
+  --max-pages N                 pages in all registrations (efa: 25165824)
+  --max-writable-pages N        pages in one that peers may write (efa: 1048576)
+  --mr-time US, --page-time NS  what a registration takes, and each of its pages (0)
+  --untouched                   do not fault registered pages in
 Of efa:
-  --generation send|read|write  the most that the devices can do (write)
-  --max-ah N                    address handles for each device (4096)
+  --generation send|read|write  the most that a device can do (write)
+  --max-ah N                    address handles (4096)
   --ignore-qkeys                serve packets whatever their qkey
+  --ignore-rdma-qkeys           do so only for RDMA
 Of mlx5:
-  --max-qp N                    queue pairs for each device (4096)
+  --max-qp N                    queue pairs (4096)
+  --relaxed-only                refuse a registration without relaxed ordering
   --no-ip, --no-xrc, --no-blueflame, --no-thread-domains
 For this command and its children:
   --seed N                      seeds the reordering (1)
   --in-order                    turns it off
   --timeout MS                  how long work waits for a device that is cut (500)
   --cm-loss PERCENT             how many of its rdma_cm messages are lost (0)
+Actions:
+  --cut, --pause, --restore     lose a device's traffic; hold it back; end either
+  --for MS                      with --pause: end it after so long
+  --port-down, --port-up        of mlx5
+  --remove, --add               take a device from the host; bring it back
 )";
 
 Options::Options(int count, char** words) {
@@ -118,7 +117,10 @@ Options::Options(int count, char** words) {
       settings.in_order = true;
     } else if (option == "--stats") {
       choose(Action::stats);
-    } else if (std::ranges::count(missing_features, option) == 0 && option != "--ignore-qkeys") {
+    } else if (const auto* described = HardwareOption::find(option)) {
+      hardware_.emplace_back(described,
+                             split(described->takes_value && ++i < count ? words[i] : ""));
+    } else {
       set(option, i + 1 < count ? words[i + 1] : "");
       ++i;
     }
@@ -127,6 +129,7 @@ Options::Options(int count, char** words) {
          "--fabric DIR and --host N are required; see --help");
   expect((action == Action::run) == (command != nullptr && *command != nullptr),
          "give either a command after --, or an action such as --cut or --stats");
+  expect(!pause_time || action == Action::pause, "--for goes only with --pause");
 }
 
 void Options::choose(Action chosen) {
@@ -159,17 +162,10 @@ void Options::set(std::string_view option, const std::string& value) {
     device_count_ = name == value ? 1
                                   : number_in(name + ":COUNT", value.substr(name.size() + 1), 1U,
                                               model_ == Model::efa ? max_devices : max_ib_devices);
-  } else if (option == "--max-qp") {
-    max_qp_ = number_in(option, value, 1U, most_qps);
-  } else if (option == "--generation") {
-    const auto* found = std::ranges::find(generation_names, value);
-    expect(found != generation_names.end(),
-           "there is no generation '" + value + "'; use send, read or write");
-    generation_ = static_cast<Generation>(found - generation_names.begin());
-  } else if (option == "--max-ah") {
-    max_ah_ = number_in(option, value, 1U, most_ahs);
-  } else if (option == "--max-mr") {
-    max_mr_ = number_in(option, value, 1U, most_mrs);
+  } else if (option == "--for") {
+    pause_time = std::chrono::milliseconds(number_in(option, value, 1, 3'600'000));
+  } else if (option == "--absent") {
+    absent_ = split(value);
   } else if (option == "--name") {
     names_ = split(value);
     expect(std::ranges::all_of(names_, is_device_name) &&
@@ -186,20 +182,14 @@ void Options::set(std::string_view option, const std::string& value) {
 }
 
 void Options::check_model(Model model) const {
-  const auto refuse = [&](std::string_view option) {
-    expect(!given_.contains(option), std::string(option) + " is not an option of " +
-                                         std::string(name_of(model)) + "; see --help");
-  };
-  if (model == Model::efa) {
-    refuse("--max-qp");
-    std::ranges::for_each(missing_features, refuse);
-  } else {
-    refuse("--generation");
-    refuse("--max-ah");
-    refuse("--ignore-qkeys");
-    expect(settings.host < max_ib_hosts, "a subnet has LIDs for " + std::to_string(max_ib_hosts) +
-                                             " mlx5 hosts; use a lower --host");
+  for (const auto& [option, values] : hardware_) {
+    expect(option->only_for.value_or(model) == model,
+           std::string(option->name) + " is not an option of " + std::string(name_of(model)) +
+               "; see --help");
   }
+  expect(
+      model == Model::efa || settings.host < max_ib_hosts,
+      "a subnet has LIDs for " + std::to_string(max_ib_hosts) + " mlx5 hosts; use a lower --host");
 }
 
 std::vector<Hardware> Options::apply_to(std::vector<Hardware> devices) const {
@@ -211,22 +201,19 @@ std::vector<Hardware> Options::apply_to(std::vector<Hardware> devices) const {
              (addresses_.empty() || addresses_.size() == count),
          "--name and --pci take one item for each of the " + std::to_string(count) + " devices");
   for (auto i = static_cast<unsigned>(devices.size()); i < count; ++i) {
-    Hardware& added = devices.emplace_back();
+    Hardware& added = devices.emplace_back(plain_device(model));
     assign(added.name, std::string(name_of(model)) + "_" + std::to_string(i));
     assign(added.pci, pci_address(0, (first_devfn + i) / 256, (first_devfn + i) % 256));
   }
   devices.resize(count);
   for (std::size_t i = 0; Hardware & device : devices) {
     device.model = model;
-    device.max_qp = max_qp_.value_or(device.max_qp);
-    device.checks_qkeys &= !given_.contains("--ignore-qkeys");
-    device.ip &= !given_.contains("--no-ip");
-    device.xrc &= !given_.contains("--no-xrc");
-    device.blueflame &= !given_.contains("--no-blueflame");
-    device.thread_domains &= !given_.contains("--no-thread-domains");
-    device.generation = generation_.value_or(device.generation);
-    device.max_ah = max_ah_.value_or(device.max_ah);
-    device.max_mr = max_mr_.value_or(device.max_mr);
+    for (const auto& [option, values] : hardware_) {
+      expect(values.size() == 1 || values.size() == count,
+             std::string(option->name) + " takes one value, or one for each of the " +
+                 std::to_string(count) + " devices");
+      option->set(device, option->name, values[i % values.size()]);
+    }
     if (!names_.empty()) {
       assign(device.name, names_[i]);
     }
@@ -234,6 +221,12 @@ std::vector<Hardware> Options::apply_to(std::vector<Hardware> devices) const {
       assign(device.pci, addresses_[i]);
     }
     ++i;
+  }
+  for (const std::string& name : absent_) {
+    const auto named = std::ranges::find_if(
+        devices, [&](const Hardware& device) { return name == device.name.data(); });
+    expect(named != devices.end(), "--absent names '" + name + "', which the host does not have");
+    named->absent_at_first = true;
   }
   return devices;
 }

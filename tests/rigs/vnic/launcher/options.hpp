@@ -4,11 +4,23 @@
 #include <set>
 
 #include "core/fabric.hpp"
+#include "launcher/hardware.hpp"
 
 namespace vnic {
 
 struct Options {
-  enum class Action : std::uint8_t { run, cut, restore, port_down, port_up, remove, stats, help };
+  enum class Action : std::uint8_t {
+    run,
+    cut,
+    pause,
+    restore,
+    port_down,
+    port_up,
+    remove,
+    add,
+    stats,
+    help
+  };
 
   static const char* const usage;
 
@@ -20,7 +32,8 @@ struct Options {
 
   Action action = Action::run;
   Settings settings;
-  std::string target;  // the device that the action is for
+  std::string target;  // the device that the action is for, or "all"
+  std::optional<std::chrono::milliseconds> pause_time;
   char** command = nullptr;
 
  private:
@@ -31,16 +44,14 @@ struct Options {
   std::set<std::string_view> given_;
   std::optional<Model> model_;
   std::optional<std::uint32_t> device_count_;
-  std::optional<Generation> generation_;
-  std::optional<std::uint32_t> max_ah_;
-  std::optional<std::uint32_t> max_mr_;
-  std::optional<std::uint32_t> max_qp_;
+  /// Each with one value for all devices, or one for each.
+  std::vector<std::pair<const HardwareOption*, std::vector<std::string>>> hardware_;
+  std::vector<std::string> absent_;
   std::vector<std::string> names_;
   std::vector<std::string> addresses_;
 };
 
 inline constexpr std::array<std::string_view, 2> model_names{"efa", "mlx5"};
-inline constexpr std::array<std::string_view, 3> generation_names{"send", "read", "write"};
 
 inline std::string_view name_of(Model model) {
   return model_names.at(static_cast<std::size_t>(model));

@@ -12,7 +12,7 @@ bool Adapters::step() {
   for (Mlx5Context* context : contexts_) {
     worked |= context->poll();
   }
-  std::erase_if(failed_, [](Qp* qp) { return qp->state() != IBV_QPS_ERR || qp->device.removed; });
+  std::erase_if(failed_, [](Qp* qp) { return qp->state() != IBV_QPS_ERR || qp->is_lost(); });
   for (Qp* qp : failed_) {
     worked |= qp->flush_receives();
   }
@@ -50,7 +50,7 @@ void Adapters::watch_receives(Qp& qp) {
 
 Qp* Adapters::find_qp(const Number& number) const {
   const auto found = qps_.find(number);
-  return found == qps_.end() ? nullptr : found->second;
+  return found == qps_.end() || found->second->is_lost() ? nullptr : found->second;
 }
 
 Srq* Adapters::find_srq(Place place, std::uint32_t number) const {
@@ -106,7 +106,9 @@ void Adapters::on_packet(LinkId link, Bytes packet) {
 
 void Adapters::on_hangup(LinkId link) {
   for (const auto& [number, qp] : qps_) {
-    qp->on_hangup(link);
+    if (!qp->is_lost()) {
+      qp->on_hangup(link);
+    }
   }
 }
 

@@ -39,6 +39,7 @@ class Adapters : public Transport, private Wire::Receiver {
 
   void on_packet(LinkId link, Bytes packet) override;
   void on_hangup(LinkId link) override;
+  /// Null also for one that is lost.
   [[nodiscard]] Qp* find_qp(const Number& number) const;
 
   Engine& engine_;

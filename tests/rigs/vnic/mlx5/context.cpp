@@ -23,13 +23,6 @@ constexpr std::uint32_t dynamic_pages = 256;
 
 std::size_t page_size() { return static_cast<std::size_t>(getpagesize()); }
 
-bool gives_back(std::uint32_t opcode) {
-  constexpr auto opcodes = std::to_array<std::uint32_t>(
-      {IB_USER_VERBS_CMD_DESTROY_QP, IB_USER_VERBS_CMD_DESTROY_SRQ, IB_USER_VERBS_CMD_DESTROY_CQ,
-       IB_USER_VERBS_CMD_DEREG_MR, IB_USER_VERBS_CMD_DEALLOC_PD, IB_USER_VERBS_CMD_CLOSE_XRCD});
-  return std::ranges::count(opcodes, opcode) > 0;
-}
-
 }  // namespace
 
 Mlx5Context::Mlx5Context(Machine& machine, Place place, int file, Adapters& adapters)
@@ -45,7 +38,7 @@ Mlx5Context::~Mlx5Context() { adapters_.detach(*this); }
 
 bool Mlx5Context::poll() {
   report_port();
-  if (removed_) {
+  if (has_lost_device()) {
     return false;
   }
   bool worked = false;
@@ -62,24 +55,23 @@ bool Mlx5Context::poll() {
 }
 
 void Mlx5Context::report_port() {
-  if (!async_events() || removed_) {
+  if (!async_events() || removal_reported_) {
+    return;
+  }
+  if (has_lost_device()) {
+    removal_reported_ = true;
+    async_events()->post(0, IBV_EVENT_DEVICE_FATAL);
+    hang_up_channels();
     return;
   }
   while (port_changes_ != device().port_changes) {
     async_events()->post(1, ++port_changes_ % 2 == 0 ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
   }
-  if (device().removed) {
-    removed_ = true;
-    async_events()->post(0, IBV_EVENT_DEVICE_FATAL);
-  }
 }
 
 void Mlx5Context::execute(const Command& command) {
-  require(!device().removed || gives_back(command.opcode()), EIO);
+  require_device(command);
   switch (command.opcode()) {
-    case IB_USER_VERBS_CMD_GET_CONTEXT:
-      get_context(command);
-      break;
     case IB_USER_VERBS_CMD_QUERY_DEVICE:
       command.respond(attributes());
       break;
@@ -151,8 +143,8 @@ std::uint32_t Mlx5Context::supported_rights() const {
          IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB;
 }
 
-void Mlx5Context::get_context(const Command& command) {
-  const auto wish = command.driver_request<ib_uverbs_get_context, mlx5_ib_alloc_ucontext_req_v2>();
+void Mlx5Context::describe_context(const Method& method) {
+  const auto wish = method.input<mlx5_ib_alloc_ucontext_req_v2>(UVERBS_ATTR_UHW_IN);
   require((wish.flags & MLX5_IB_ALLOC_UCTX_DEVX) == 0, EOPNOTSUPP);
   require(wish.total_num_bfregs >= registers_per_page);
   shared_registers_ = wish.total_num_bfregs;
@@ -173,7 +165,7 @@ void Mlx5Context::get_context(const Command& command) {
   driver.log_uar_size = static_cast<std::uint32_t>(std::countr_zero(page_size()));
   driver.num_uars_per_page = 1;
   driver.num_dyn_bfregs = (dynamic_pages - 1) * registers_per_page;  // the library takes one more
-  respond_with_context(command, bytes_of(driver));
+  method.output(UVERBS_ATTR_UHW_OUT, driver);
 }
 
 ib_uverbs_query_device_resp Mlx5Context::attributes() const {
@@ -186,7 +178,7 @@ ib_uverbs_query_device_resp Mlx5Context::attributes() const {
   device.vendor_part_id = hardware.part();
   device.device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_RC_RNR_NAK_GEN |
                             (hardware.xrc ? IBV_DEVICE_XRC : 0);
-  device.max_mr_size = ~std::uint64_t{0};
+  device.max_mr_size = hardware.max_mr_size;
   device.page_size_cap = 0xffff'f000;
   device.max_qp = hardware.max_qp;
   device.max_qp_wr = max_send_blocks;

@@ -18,10 +18,11 @@ class Mlx5Context : public Context {
 
  private:
   [[nodiscard]] std::uint32_t supported_rights() const override;
+  [[nodiscard]] int error_when_lost() const override { return EIO; }
   [[nodiscard]] ib_uverbs_query_device_resp attributes() const;
   void report_port();
 
-  void get_context(const Command& command);
+  void describe_context(const Method& method) override;
   void query_device(const Command& command) const;
   void query_port(const Command& command) const;
   void open_xrcd(const Command& command);
@@ -44,7 +45,7 @@ class Mlx5Context : public Context {
   std::uint32_t shared_registers_ = 0;
   std::uint32_t last_register_ = 0;
   std::uint32_t port_changes_;
-  bool removed_ = false;
+  bool removal_reported_ = false;
 };
 
 }  // namespace vnic::mlx5

@@ -76,16 +76,22 @@ Qp::Qp(Context& context, Adapters& adapters, Shape wanted)
       events(context.async_events(), shape.address),
       machine_(context.machine()),
       adapters_(adapters),
+      posted_writes_(context.posted_writes()),
+      device_life_(context.device_life()),
       claim_(claim_one(context, Resource::qp, device.hardware.max_qp)),
       claim_of_type_(claim_for(context, shape.type)),
       chance_(machine_.fabric.settings(), place, number()),
       receives_(shape.receives) {
   // Numbers are the lowest free, so all below this one are in use.
   raise_to(device.counters.qps_peak, claim_.number() + 1);
+  ++device.counters.qps_created;
   adapters_.attach(*this);
 }
 
-Qp::~Qp() { adapters_.detach(*this); }
+Qp::~Qp() {
+  posted_writes_.flush(number());
+  adapters_.detach(*this);
+}
 
 void Qp::check(const ib_uverbs_modify_qp& request, ibv_qp_state next, std::uint32_t mask) const {
   const auto allows = [&](const Transition& rule) {
@@ -147,6 +153,7 @@ void Qp::modify(const ib_uverbs_modify_qp& request) {
   const std::uint32_t mask = request.attr_mask & ~(IBV_QP_STATE | ignored_by(shape.type));
   check(request, next, mask);
   store(request, mask);
+  posted_writes_.flush(number());
   if ((mask & IBV_QP_AV) != 0 && !machine_.cm_psns.contains(request.rq_psn)) {
     device.paths.add(
         {.dlid = request.dest.dlid,
@@ -173,6 +180,7 @@ void Qp::reset() {
   answered_ = packets_in_flight_ = bytes_in_flight_ = silences_ = refusals_ = 0;
   attempt_ = 0;
   paused_ = heard_ = false;
+  held_since_.reset();
   receives_.reset();
   filling_.reset();
 }
@@ -182,6 +190,7 @@ void Qp::enter_error() {
     return;
   }
   attempt_ = 0;
+  posted_writes_.flush(number());
   fetch_recorded();
   start();
   fail_filling(Syndrome::flushed);

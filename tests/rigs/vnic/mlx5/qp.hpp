@@ -37,6 +37,8 @@ class Qp : public Object {
   [[nodiscard]] std::uint32_t number() const { return first_qp + claim_.number(); }
   [[nodiscard]] ibv_qp_state state() const { return state_; }
   [[nodiscard]] const ib_uverbs_modify_qp& attributes() const { return attributes_; }
+  /// Its device has been removed since it was made.
+  [[nodiscard]] bool is_lost() const { return device.life != device_life_; }
   void modify(const ib_uverbs_modify_qp& request);
 
   // For its doorbell. Each returns how many WQEs it fetched.
@@ -111,6 +113,8 @@ class Qp : public Object {
   /// False if it must wait, or has failed.
   bool transmit(const Work& work);
   void send_datagram(const Work& work);
+  /// Whether the path of a packet is paused. If so, it tries again soon, or has given up.
+  bool is_held_back(LinkId link, const Packet& packet);
   void on_accepted(const Packet& answer, Bytes payload);
   void on_silence();
   void on_not_ready(std::uint8_t timer);
@@ -133,6 +137,8 @@ class Qp : public Object {
 
   Machine& machine_;
   Adapters& adapters_;
+  PostedWrites& posted_writes_;
+  std::uint32_t device_life_;
   Claims::Claim claim_;
   std::optional<Claims::Claim> claim_of_type_;
   Chance chance_;
@@ -150,6 +156,7 @@ class Qp : public Object {
   /// Changes whenever it goes back, so that older answers and timers are known.
   std::uint64_t attempt_ = 0;
   bool paused_ = false;
+  std::optional<Engine::Clock::time_point> held_since_;
   unsigned silences_ = 0;
   unsigned refusals_ = 0;
   LinkId link_ = 0;

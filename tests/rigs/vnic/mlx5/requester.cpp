@@ -8,6 +8,11 @@ constexpr std::uint32_t most_packets_in_flight = 64;
 constexpr std::uint32_t most_bytes_in_flight = 256 << 10;
 constexpr std::uint32_t datagram_mtu = 4096;
 constexpr std::uint8_t endless_rnr_retries = 7;
+constexpr std::chrono::milliseconds pause_check_period{1};
+
+std::chrono::nanoseconds ack_time(std::uint8_t code) {
+  return std::chrono::nanoseconds(std::int64_t{4096} << code);
+}
 
 /// InfiniBand's table: 10, 20, 30, 40, 60, 80, 120 µs and so on, with 0 as the longest.
 std::chrono::microseconds rnr_time(std::uint8_t code) {
@@ -34,7 +39,7 @@ void Qp::start() {
 }
 
 void Qp::pump() {
-  while (state_ == IBV_QPS_RTS && !paused_ && !device.removed && next_.work < works_.size()) {
+  while (state_ == IBV_QPS_RTS && !paused_ && !is_lost() && next_.work < works_.size()) {
     const Work& work = works_[next_.work];
     const Syndrome fault = fault_in(work);
     const bool local = fault != Syndrome::none || work.opcode == MLX5_OPCODE_NOP;
@@ -130,6 +135,9 @@ bool Qp::transmit(const Work& work) {
     on_silence();
     return false;
   }
+  if (is_held_back(link, packet)) {
+    return false;
+  }
   link_ = link;
   adapters_.send(link, packet, *payload);
   ++packets_in_flight_;
@@ -151,11 +159,33 @@ void Qp::send_datagram(const Work& work) {
   packet.global = (be32toh(path.grh_gid_fl) >> 30 & 1) != 0;
   if (const auto payload = payload_of(work, packet)) {
     const LinkId link = adapters_.route(packet, std::to_array(path.rgid));
-    adapters_.send(link, packet, *payload);
-    complete(Syndrome::none);
+    if (!is_held_back(link, packet)) {
+      adapters_.send(link, packet, *payload);
+      complete(Syndrome::none);
+    }
   } else {
     fail(Syndrome::protection);
   }
+}
+
+// A pause loses nothing, but the timer that waits for an acknowledgement does not know of it.
+bool Qp::is_held_back(LinkId link, const Packet& packet) {
+  if (link == 0 || !machine_.fabric.paused(place, packet.to)) {
+    held_since_.reset();
+    return false;
+  }
+  if (packets_in_flight_ > 0) {
+    return true;  // their answers lead here again
+  }
+  const auto now = machine_.engine.now();
+  held_since_ = held_since_.value_or(now);
+  if (attributes_.timeout != 0 &&
+      now - *held_since_ > (attributes_.retry_cnt + 1) * ack_time(attributes_.timeout)) {
+    fail(Syndrome::no_answer);
+  } else {
+    pause(pause_check_period);
+  }
+  return true;
 }
 
 void Qp::on_answer(const Packet& answer, Bytes payload) {
@@ -202,10 +232,9 @@ void Qp::on_hangup(LinkId link) {
 
 void Qp::on_silence() {
   const std::chrono::nanoseconds cap = machine_.fabric.settings().timeout;
-  const std::chrono::nanoseconds own(std::int64_t{4096} << attributes_.timeout);
   const auto share = cap / (attributes_.retry_cnt + 1);
   ++silences_;
-  pause(attributes_.timeout == 0 ? share : std::min(own, share));
+  pause(attributes_.timeout == 0 ? share : std::min(ack_time(attributes_.timeout), share));
 }
 
 void Qp::on_not_ready(std::uint8_t timer) {
@@ -227,7 +256,7 @@ void Qp::pause(Engine::Clock::duration time) {
 }
 
 void Qp::on_timer(std::uint64_t attempt) {
-  if (attempt != attempt_ || device.removed) {
+  if (attempt != attempt_) {
     return;
   }
   paused_ = false;

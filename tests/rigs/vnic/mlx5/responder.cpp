@@ -71,9 +71,11 @@ Syndrome Qp::serve(const Packet& request, Bytes payload, Bytes& response) {
   if (!memory) {
     return refuse(Syndrome::remote_access);
   }
-  const auto piece = memory->subspan(request.offset, request.piece);
   if (request.is_read()) {
-    response = piece;
+    response = memory->subspan(request.offset, request.piece);
+    if (!response.empty()) {
+      posted_writes_.flush_for_read(*target->pd, request.key);
+    }
     return Syndrome::none;
   }
   std::optional<Receive> receive;
@@ -83,7 +85,8 @@ Syndrome Qp::serve(const Packet& request, Bytes payload, Bytes& response) {
       return Syndrome::not_ready;
     }
   }
-  target->pd->store(piece, payload);
+  posted_writes_.post(number(), {target->pd, request.key, request.address + request.offset},
+                      payload);
   if (receive) {
     deliver(*target, *receive, request, {});
   }
@@ -171,6 +174,7 @@ void Qp::deliver(const Target& target, const Receive& receive, const Packet& req
     opcode = request.is_send() ? MLX5_CQE_RESP_SEND_IMM : MLX5_CQE_RESP_WR_IMM;
   }
   ++device.counters.receives;
+  posted_writes_.flush(number());
   target.cq->push(entry, opcode, request.solicited, scattered);
 }
 

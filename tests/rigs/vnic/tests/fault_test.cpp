@@ -1,4 +1,8 @@
 // Other processes, their deaths, and cuts.
+#include <poll.h>
+
+#include <thread>
+
 #include "tests/fixture.hpp"
 
 namespace vnic::test {
@@ -7,6 +11,7 @@ namespace {
 using Processes = Pair;
 using Cuts = Pair;
 using LongTimeout = Pair;
+using Switches = Pair;
 
 constexpr auto other_host = "--host 1 --device efa";
 
@@ -110,6 +115,44 @@ TEST_F(LongTimeout, AShorterCutLosesAndRepeatsNothing) {
   }
   EXPECT_EQ(figure(1, "receives"), 1000);
   EXPECT_TRUE(has_pattern(near, near.memory.size()));
+}
+
+TEST_F(Cuts, APauseOutlastsTheTimeoutAndLosesNothing) {
+  tool("--pause efa_1");
+  far.receive();
+  near.post(IBV_WR_SEND, near.part(0, 8));
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  EXPECT_FALSE(far.poll());
+  tool("--restore efa_1");
+  EXPECT_EQ(near.next().error, 0);
+  EXPECT_EQ(far.next().length, 8);
+}
+
+TEST(Removal, AnEfaGoesWithoutAnEventAndComesBackOnceItIsClosed) {
+  auto old = std::make_unique<Endpoint>(test::Setup{.device = 1});
+  old->aim_at(old->address());
+  tool("--remove efa_1");
+  EXPECT_THROW(Endpoint({.device = 1}), std::runtime_error);
+  EXPECT_EQ(ibv_alloc_pd(old->context.get()), nullptr);
+  EXPECT_EQ(errno, ENODEV);
+  std::jthread adding([] { tool("--add efa_1"); });
+  old->post(IBV_WR_SEND, old->part(0, 8));
+  std::this_thread::sleep_for(std::chrono::milliseconds(150));
+  EXPECT_FALSE(old->poll());
+  pollfd events{old->context->async_fd, POLLIN, 0};
+  EXPECT_EQ(poll(&events, 1, 0), 0);
+  EXPECT_THROW(Endpoint({.device = 1}), std::runtime_error);
+  old.reset();
+  adding.join();
+  Endpoint fresh({.device = 1});
+  fresh.aim_at(fresh.address());
+  EXPECT_EQ(fresh.outcome(IBV_WR_RDMA_READ), 0);
+}
+
+TEST_F(Switches, DoNotReachEachOther) {
+  EXPECT_EQ(near.outcome(IBV_WR_RDMA_READ), 15);
+  near.aim_at(near.address());
+  EXPECT_EQ(near.outcome(IBV_WR_RDMA_READ), 0);
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ vnic_test = executable(
   'endpoint.cpp',
   'fault_test.cpp',
   'fixture.cpp',
+  'registration_test.cpp',
   'tool.cpp',
   'transfer_test.cpp',
   dependencies: [vnic_test_dep, gtest],
@@ -23,21 +24,32 @@ vnic_test = executable(
 )
 vnic_test_env = vnic_env + {'PEER': vnic_peer.full_path()}
 
-# Each needs a host of its own: the options, and the cases that run there.
-foreach name, host : {
-  'vnic': [
-    ['--max-ah', '4', '--max-mr', '8', '--timeout', '50'],
-    '-Events.*:InOrder.*:LongTimeout.*:*Generation.*:Writes.*',
-  ],
+# Each needs a host of its own: the options, and the suites that run there.
+vnic_hosts = {
   'vnic-events': [[], 'Events.*'],
   'vnic-in-order': [['--in-order'], 'InOrder.*'],
-  'vnic-long-timeout': [['--timeout', '600000'], 'LongTimeout.*'],
+  'vnic-late-writes': [['--late-writes', '600000'], 'LateWrites.*'],
+  'vnic-long-timeout': [['--timeout', '600000', '--ignore-rdma-qkeys'], 'LongTimeout.*:RdmaQkeys.*'],
+  'vnic-pages': [['--untouched'], 'Pages.*'],
   'vnic-read': [['--generation', 'read'], 'ReadGeneration.*'],
   'vnic-send': [['--generation', 'send'], 'SendGeneration.*'],
-  'vnic-write': [['--timeout', '50'], 'Writes.*'],
+  'vnic-slow-registration': [
+    ['--mr-time', '20000', '--page-time', '1000', '--max-mr-size', '1048576'],
+    'SlowRegistration.*',
+  ],
+  'vnic-switches': [['--switch', '0,1', '--timeout', '50'], 'Switches.*:Removal.*'],
+  'vnic-write': [['--timeout', '50', '--late-writes', '0'], 'Writes.*'],
 }
+vnic_others = []
+foreach name, host : vnic_hosts
+  vnic_others += host[1]
+endforeach
+vnic_hosts += {
+  'vnic': [['--max-ah', '4', '--max-mr', '8', '--timeout', '50'], '-' + ':'.join(vnic_others)],
+}
+foreach name, host : vnic_hosts
   # rdma-core 44 has no RDMA write.
-  library = name == 'vnic-write' ? 'current' : 'system'
+  library = name.contains('write') ? 'current' : 'system'
   test(
     name,
     on_model,
@@ -54,20 +66,30 @@ vnic_mlx5_test = executable(
   'mlx5/cm_test.cpp',
   'mlx5/direct_test.cpp',
   'mlx5/end.cpp',
+  'mlx5/ordering_test.cpp',
+  'mlx5/outage_test.cpp',
   'mlx5/verbs_test.cpp',
   'tool.cpp',
   dependencies: [vnic_test_dep, gtest, rdmacm, dependency('libmlx5', include_type: 'system')],
   build_by_default: false,
 )
-foreach name, host : {
-  'vnic-mlx5': [['--in-order', '--timeout', '80'], '-Disordered.*:Lossy.*:Lacking.*:Removal.*'],
+vnic_hosts = {
+  'vnic-mlx5-late-writes': [['--late-writes', '600000'], 'LateWrites.*'],
   'vnic-mlx5-lossy': [['--cm-loss', '20', '--timeout', '80'], 'Disordered.*:Lossy.*'],
   'vnic-mlx5-lacking': [
     ['--max-qp', '4', '--no-ip', '--no-xrc', '--no-blueflame', '--no-thread-domains'],
     'Lacking.*',
   ],
   'vnic-mlx5-removal': [[], 'Removal.*'],
+  'vnic-mlx5-relaxed-only': [['--relaxed-only'], 'RelaxedOnly.*'],
+  'vnic-mlx5-reset': [['--absent', 'mlx5_1', '--timeout', '80'], 'Reset.*'],
 }
+vnic_others = []
+foreach name, host : vnic_hosts
+  vnic_others += host[1]
+endforeach
+vnic_hosts += {'vnic-mlx5': [['--in-order', '--timeout', '80'], '-' + ':'.join(vnic_others)]}
+foreach name, host : vnic_hosts
   test(
     name,
     on_model,

@@ -15,6 +15,9 @@ class Writes : public Pair {
   void SetUp() override { ASSERT_TRUE(near.can_write()) << "this needs rdma-core 46 or later"; }
 };
 
+using LateWrites = Writes;
+using RdmaQkeys = Pair;
+
 TEST_F(Sends, EverySizeArrivesWholeAndAlone) {
   for (const std::size_t size : {0U, 1U, 4097U, 8928U}) {
     std::ranges::fill(far.memory, 0);
@@ -304,6 +307,24 @@ TEST_F(Writes, NeedAHandleAKeyAndAQp) {
   EXPECT_EQ(near.outcome(IBV_WR_RDMA_WRITE), 7);
   far.qp.reset();
   EXPECT_EQ(near.outcome(IBV_WR_RDMA_WRITE), 9);
+}
+
+TEST_F(LateWrites, LandBeforeALaterReadOrReceive) {
+  far.receive();
+  for (const auto opcode : {IBV_WR_RDMA_READ, IBV_WR_SEND}) {
+    far.memory[100] = 0;
+    EXPECT_EQ(near.outcome(IBV_WR_RDMA_WRITE, 101), 0);
+    EXPECT_EQ(far.memory[100], 0);
+    EXPECT_EQ(near.outcome(opcode, 1), 0);
+    EXPECT_EQ(far.memory[100], pattern(100));
+  }
+}
+
+TEST_F(RdmaQkeys, AreIgnoredWhileThoseOfSendsAreNot) {
+  ++near.peer.qkey;
+  far.receive();
+  EXPECT_EQ(near.outcome(IBV_WR_RDMA_READ), 0);
+  EXPECT_EQ(near.outcome(IBV_WR_SEND), 9);
 }
 
 }  // namespace

@@ -9,6 +9,16 @@ namespace {
 constexpr int all_rights =
     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
 
+std::vector<std::uint8_t> patterned(int device) {
+  std::vector<std::uint8_t> memory(1 << 19);
+  for (auto i = static_cast<std::size_t>(device); std::uint8_t& byte : memory) {
+    byte = static_cast<std::uint8_t>(1 + i++ % 251);
+  }
+  return memory;
+}
+
+}  // namespace
+
 Owned<ibv_context> open_device(int device) {
   int count = 0;
   const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(ibv_get_device_list(&count),
@@ -20,16 +30,6 @@ Owned<ibv_context> open_device(int device) {
   }
   throw std::system_error(ENODEV, std::generic_category());
 }
-
-std::vector<std::uint8_t> patterned(int device) {
-  std::vector<std::uint8_t> memory(1 << 19);
-  for (auto i = static_cast<std::size_t>(device); std::uint8_t& byte : memory) {
-    byte = static_cast<std::uint8_t>(1 + i++ % 251);
-  }
-  return memory;
-}
-
-}  // namespace
 
 bool readable(int fd) {
   pollfd descriptor{fd, POLLIN, 0};

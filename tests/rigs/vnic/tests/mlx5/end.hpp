@@ -36,6 +36,7 @@ void await(Condition condition) {
   }
 }
 
+Owned<ibv_context> open_device(int device);
 bool readable(int fd);
 
 /// Has --cut or --port-down in force while it lives.
