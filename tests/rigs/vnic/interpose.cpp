@@ -13,7 +13,7 @@
 #include <rdma/rdma_user_ioctl_cmds.h>
 
 #include "core/host.hpp"
-#include "ipoib.hpp"
+#include "interfaces.hpp"
 #include "kernel.hpp"
 
 #define INTERPOSES(name) __asm__(#name) __attribute__((visibility("default")))
@@ -38,6 +38,8 @@ DIR* on_opendir(const char* path) INTERPOSES(opendir);
 std::FILE* on_fopen(const char* path, const char* mode) INTERPOSES(fopen);
 std::FILE* on_fopen64(const char* path, const char* mode) INTERPOSES(fopen64);
 int on_getifaddrs(ifaddrs** list) INTERPOSES(getifaddrs);
+unsigned on_if_nametoindex(const char* name) INTERPOSES(if_nametoindex);
+char* on_if_indextoname(unsigned index, char* name) INTERPOSES(if_indextoname);
 int on_stat(const char* path, struct stat* status) INTERPOSES(stat);
 int on_stat64(const char* path, struct stat* status) INTERPOSES(stat64);
 int on_fstat(int fd, struct stat* status) INTERPOSES(fstat);
@@ -66,7 +68,7 @@ int open_with(decltype(on_open)* next, const char* path, int flags, std::va_list
   if (kernel::is_cm(path)) {
     return kernel::open_cm();
   }
-  return next(ipoib::SysfsPath(path).get(), flags, mode_in(flags, rest));
+  return next(interfaces::SysfsPath(path).get(), flags, mode_in(flags, rest));
 }
 
 bool describe(std::optional<unsigned> device, struct stat* status) {
@@ -108,39 +110,52 @@ int on_openat(int folder, const char* path, int flags, ...) {
   va_start(rest, flags);
   const mode_t mode = mode_in(flags, rest);
   va_end(rest);
-  return NEXT(openat, on_openat)(folder, ipoib::SysfsPath(path).get(), flags, mode);
+  return NEXT(openat, on_openat)(folder, interfaces::SysfsPath(path).get(), flags, mode);
 }
 
 DIR* on_opendir(const char* path) {
-  return NEXT(opendir, on_opendir)(ipoib::SysfsPath(path).get());
+  return NEXT(opendir, on_opendir)(interfaces::SysfsPath(path).get());
 }
 
 std::FILE* on_fopen(const char* path, const char* mode) {
-  return NEXT(fopen, on_fopen)(ipoib::SysfsPath(path).get(), mode);
+  return NEXT(fopen, on_fopen)(interfaces::SysfsPath(path).get(), mode);
 }
 
 std::FILE* on_fopen64(const char* path, const char* mode) {
-  return NEXT(fopen64, on_fopen)(ipoib::SysfsPath(path).get(), mode);
+  return NEXT(fopen64, on_fopen)(interfaces::SysfsPath(path).get(), mode);
 }
 
 int on_getifaddrs(ifaddrs** list) {
   const int result = NEXT(getifaddrs, on_getifaddrs)(list);
   if (result == 0 && *list) {
-    ipoib::append_interfaces(**list);
+    interfaces::append_to(**list);
   }
   return result;
+}
+
+unsigned on_if_nametoindex(const char* name) {
+  const auto index = interfaces::index_of(name);
+  return index ? *index : NEXT(if_nametoindex, on_if_nametoindex)(name);
+}
+
+char* on_if_indextoname(unsigned index, char* name) {
+  if (const auto modelled = interfaces::name_of(index)) {
+    name[modelled->copy(name, modelled->size())] = '\0';
+    return name;
+  }
+  return NEXT(if_indextoname, on_if_indextoname)(index, name);
 }
 
 int on_stat(const char* path, struct stat* status) {
   return describe(kernel::device_at(path), status)
              ? 0
-             : NEXT(stat, on_stat)(ipoib::SysfsPath(path).get(), status);
+             : NEXT(stat, on_stat)(interfaces::SysfsPath(path).get(), status);
 }
 
 int on_stat64(const char* path, struct stat* status) {
   return describe(kernel::device_at(path), status)
              ? 0
-             : NEXT(stat64, on_stat)(ipoib::SysfsPath(path).get(), status);
+             : NEXT(stat64, on_stat)(interfaces::SysfsPath(path).get(), status);
 }
 
 int on_fstat(int fd, struct stat* status) {
@@ -158,7 +173,8 @@ int on_xstat(int /*version*/, const char* path, struct stat* status) {
 int on_fxstat(int /*version*/, int fd, struct stat* status) { return on_fstat(fd, status); }
 
 int on_access(const char* path, int mode) {
-  return kernel::device_at(path) ? 0 : NEXT(access, on_access)(ipoib::SysfsPath(path).get(), mode);
+  return kernel::device_at(path) ? 0
+                                 : NEXT(access, on_access)(interfaces::SysfsPath(path).get(), mode);
 }
 
 ssize_t on_write(int fd, const void* data, std::size_t size) {

@@ -5,6 +5,7 @@
 
 #include <charconv>
 #include <string_view>
+#include <thread>
 
 #include "cm/manager.hpp"
 #include "efa/context.hpp"
@@ -104,6 +105,17 @@ auto in_context(int fd, Action action) {
   return action(*process->contexts.at(fd));
 }
 
+// A command times out when it seeks a neighbour in vain. That takes a second, without the lock.
+void execute_verb(int fd, const Command& command) try {
+  in_context(fd, [&](Context& context) { context.execute(command); });
+} catch (const std::system_error& refusal) {
+  if (refusal.code().value() == ETIMEDOUT) {
+    std::this_thread::sleep_for(std::min<std::chrono::milliseconds>(
+        std::chrono::seconds(1), process->machine.fabric.settings().timeout));
+  }
+  throw;
+}
+
 ib_uverbs_reg_mr_resp reg_mr(int fd, const ib_uverbs_reg_mr& request,
                              std::optional<int> dma_buf = {}) {
   const auto [device, host] = in_context(fd, [](const Context& context) {
@@ -195,7 +207,7 @@ ssize_t execute(int fd, Bytes written) {
     if (command.opcode() == IB_USER_VERBS_CMD_REG_MR) {
       command.respond(reg_mr(fd, command.request<ib_uverbs_reg_mr>()));
     } else {
-      in_context(fd, [&](Context& context) { context.execute(command); });
+      execute_verb(fd, command);
     }
     return std::ssize(written);
   });

@@ -42,20 +42,20 @@ rdma_ucm_query_route_resp describe(const Id& id) {
   if (!id.device) {
     return response;
   }
-  const Gid gid = id.device->gid();
-  response.node_guid = read_as<std::uint64_t>(bytes_of(gid).last(8));
+  response.node_guid = id.own_port().node_guid();
   response.port_num = 1;
   ib_user_path_rec& path = response.ib_route[0];
-  std::ranges::copy(gid, path.sgid);
+  std::ranges::copy(Port::gid_of(id.place(), id.framing()), path.sgid);
   path.pkey = 0xffff;
   if (id.peer_ip != 0) {
     response.dst_addr = socket_address(AF_INET, id.peer_ip, id.peer_port);
-    std::ranges::copy(id.peer.gid(), path.dgid);
+    std::ranges::copy(Port::gid_of(id.peer, id.framing()), path.dgid);
   }
   if (id.route) {
     response.num_paths = 1;
-    path.dlid = htons(id.route->dlid);
-    path.slid = htons(id.route->slid);
+    path.dlid = id.hardware->roce ? 0 : htons(id.route->dlid);
+    path.slid = id.hardware->roce ? 0 : htons(id.route->slid);
+    path.hop_limit = address_vector(id).grh.hop_limit;
     path.pkey = htons(id.route->pkey);
     path.sl = id.route->sl;
     path.mtu = id.route->mtu;
@@ -89,7 +89,7 @@ ib_uverbs_qp_attr qp_attributes(const Id& id, std::uint32_t state) {
   if (state == IBV_QPS_RTR) {
     attributes.qp_attr_mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
                               IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-    attributes.ah_attr = address_vector(route);
+    attributes.ah_attr = address_vector(id);
     attributes.path_mtu = route.mtu;
     attributes.dest_qp_num = id.theirs.qp;
     attributes.rq_psn = id.own.psn;
@@ -126,11 +126,20 @@ Terms terms_in(const rdma_ucm_conn_param& parameters, const Id& id) {
 
 }  // namespace
 
-ib_uverbs_ah_attr address_vector(const Route& route) {
+ib_uverbs_ah_attr address_vector(const Id& id) {
+  const Route route = id.route.value_or(Route{});
   ib_uverbs_ah_attr vector{};
-  vector.dlid = route.dlid;
+  if (!id.hardware->roce) {
+    vector.dlid = route.dlid;
+    vector.src_path_bits = route.slid & ((1 << lmc) - 1);
+  }
+  if (route.global) {
+    vector.is_global = 1;
+    std::ranges::copy(Port::gid_of(id.peer, id.framing()), vector.grh.dgid);
+    vector.grh.sgid_index = static_cast<std::uint8_t>(id.own_port().cm_gid_index());
+    vector.grh.hop_limit = 64;
+  }
   vector.sl = route.sl;
-  vector.src_path_bits = route.slid & ((1 << lmc) - 1);
   vector.static_rate = route.rate;
   vector.port_num = 1;
   return vector;
@@ -262,9 +271,12 @@ void Manager::resolve_address(Id& id, const rdma_ucm_resolve_ip& request) {
   require(id.state == State::idle || id.state == State::bound);
   const std::uint32_t ip = ip_in(request.dst_addr);
   const auto peer = Place::of_ip(ip);
-  // Without a source, the subnet chooses the device.
-  const Place own =
-      id.device.value_or(Place{fabric_.settings().host, peer.value_or(Place{}).device});
+  // Without a source, the first route to the subnet chooses the device.
+  Place own{fabric_.settings().host, 0};
+  if (!fabric_.find(own)->hardware.one_ip_subnet) {
+    own.device = peer.value_or(Place{}).device;
+  }
+  own = id.device.value_or(own);
   if (!peer || !has_address(own)) {
     post(id, Event::address_error, -ENODEV);
     return;
@@ -330,7 +342,8 @@ void Manager::set_path(Id& id, Bytes value) {
               .sl = static_cast<std::uint8_t>(ntohs(path.qosclass_sl) & 0xf),
               .mtu = without_selector(path.mtu),
               .rate = without_selector(path.rate),
-              .lifetime = without_selector(path.packetlifetime)};
+              .lifetime = without_selector(path.packetlifetime),
+              .global = (ntohl(path.flowlabel_hoplimit) & 0xff) > 0};
   id.route_given = true;
   id.state = State::route_resolved;
   post(id, Event::route_resolved);
@@ -340,6 +353,7 @@ void Manager::connect(Id& id, const rdma_ucm_conn_param& parameters) {
   require(id.state == State::route_resolved && parameters.valid != 0);
   const Route route = id.route.value_or(Route{});
   require((route.pkey & default_partition) == default_partition);
+  require(route.global || !id.hardware->grh_required);
   id.own = terms_in(parameters, id);
   Message request = message_from(id, id.sidr() ? Kind::sidr_request : Kind::request);
   put_data(request, parameters.private_data, parameters.private_data_len,

@@ -43,7 +43,7 @@ inline constexpr std::uint8_t sidr_rejected = 2;
 
 inline constexpr std::uint32_t udp_qkey = 0x0123'4567;
 
-/// A path, as one end sees it.
+/// A path, as one end sees it. On RoCE too it has the LIDs, which the program is not shown.
 struct Route {
   std::uint16_t dlid;
   std::uint16_t slid;
@@ -52,6 +52,7 @@ struct Route {
   std::uint8_t mtu;
   std::uint8_t rate;
   std::uint8_t lifetime;
+  bool global;
 };
 
 /// What one end asks for.
@@ -125,6 +126,11 @@ struct Id {
   }
   /// Once it has a device.
   [[nodiscard]] Place place() const { return device.value_or(Place{}); }
+  [[nodiscard]] Port own_port() const { return {place(), *hardware}; }
+  /// Of the GIDs that stand for its addresses.
+  [[nodiscard]] Framing framing() const {
+    return hardware->roce ? Framing::v2_ipv4 : Framing::infiniband;
+  }
 
   std::uint32_t number = 0;
   int channel = -1;
@@ -136,6 +142,7 @@ struct Id {
 
   /// None while it is bound to every device.
   std::optional<Place> device;
+  const Hardware* hardware = nullptr;
   std::uint32_t device_life = 0;
   sa_family_t family = AF_INET;
   std::uint16_t port = 0;

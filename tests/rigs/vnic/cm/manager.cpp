@@ -98,6 +98,7 @@ void Manager::count(Id& id, Place device, Resource resource) {
 void Manager::attach(Id& id, Place device) {
   count(id, device, Resource::cm_id);
   id.device = device;
+  id.hardware = &fabric_.find(device)->hardware;
   id.device_life =
       fabric_.find(device)->life & ~1U;  // if it has just been removed, the life before
 }

@@ -1,4 +1,4 @@
-// The kernel's rdma_cm for one process, over InfiniBand. manager.cpp keeps the ids and their
+// The kernel's rdma_cm for one process. manager.cpp keeps the ids and their
 // events, commands.cpp answers librdmacm, and protocol.cpp talks to the peers.
 #pragma once
 
@@ -109,6 +109,6 @@ class Manager : public Transport, private Wire::Receiver {
 };
 
 /// Leads from an id's port to its peer.
-ib_uverbs_ah_attr address_vector(const Route& route);
+ib_uverbs_ah_attr address_vector(const Id& id);
 
 }  // namespace vnic::cm

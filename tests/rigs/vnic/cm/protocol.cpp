@@ -22,6 +22,22 @@ void describe(rdma_ucm_conn_param& parameters, const Message& message, std::uint
   std::copy_n(message.data.begin(), room, parameters.private_data);
 }
 
+// A subnet administrator knows both ports. RoCE has none, so there the requester's port decides.
+Route route_between(const Port& own, const Port& peer) {
+  constexpr auto rates =
+      std::to_array<std::uint8_t>({IBV_RATE_100_GBPS, IBV_RATE_200_GBPS, IBV_RATE_400_GBPS});
+  const Port& other = own.hardware.roce ? own : peer;
+  return {.dlid = peer.place.lid(),
+          .slid = own.place.lid(),
+          .pkey = 0xffff,
+          .sl = 0,
+          .mtu = std::min(own.mtu_code(), other.mtu_code()),
+          .rate = rates.at(
+              static_cast<std::size_t>(std::min(own.hardware.speed, other.hardware.speed))),
+          .lifetime = packet_lifetime,
+          .global = own.hardware.roce || own.hardware.grh_required || peer.hardware.grh_required};
+}
+
 void adopt_terms(Id& id, const Message& message) {
   id.peer_id = message.from_id;
   id.theirs = message.terms;
@@ -65,8 +81,7 @@ void Manager::try_resolving(Id& id) {
   }
   if (!address) {
     ++counters_of(id).routes_resolved;
-    id.route = {id.peer.lid(), id.place().lid(),  0xffff,         0,
-                IBV_MTU_4096,  IBV_RATE_100_GBPS, packet_lifetime};
+    id.route = route_between(id.own_port(), fabric_.port_at(id.peer));
   }
   settle(id, address ? State::address_resolved : State::route_resolved);
   post(id, address ? Event::address_resolved : Event::route_resolved);
@@ -248,9 +263,11 @@ void Manager::on_request(LinkId link, const Message& request) {
     turn_back(link, request, refusal, sidr ? sidr_no_listener : no_listener);
     return;
   }
-  if (std::cmp_greater_equal(
-          std::ranges::count(channels_.at(listener->channel), listener->number, &Pending::owner),
-          listener->backlog)) {
+  // In one subnet, the first port answers ARP for all, and has the route back.
+  const bool astray = request.to.device != 0 && fabric_.find(request.to)->hardware.one_ip_subnet;
+  if (astray || std::cmp_greater_equal(std::ranges::count(channels_.at(listener->channel),
+                                                          listener->number, &Pending::owner),
+                                       listener->backlog)) {
     turn_back(link, request, refusal, sidr ? sidr_rejected : by_consumer);
     return;
   }
@@ -338,7 +355,7 @@ void Manager::on_sidr_reply(Id& id, const Message& reply) {
   if (reply.status == 0) {
     parameters.qp_num = reply.terms.qp;
     parameters.qkey = reply.terms.qkey;
-    parameters.ah_attr = address_vector(id.route.value_or(Route{}));
+    parameters.ah_attr = address_vector(id);
   }
   post(id, event);
 }

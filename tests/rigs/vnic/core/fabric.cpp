@@ -56,8 +56,11 @@ bool Fabric::connected(Place one, Place other) {
     const DeviceState* device = find(place);
     return device && !device->cut && device->port_up();
   };
-  return plugged_in(one) && plugged_in(other) &&
-         find(one)->hardware.switch_number == find(other)->hardware.switch_number;
+  const auto network_of = [this](Place place) {
+    const Hardware& hardware = find(place)->hardware;
+    return std::pair(hardware.switch_number, hardware.roce);
+  };
+  return plugged_in(one) && plugged_in(other) && network_of(one) == network_of(other);
 }
 
 bool Fabric::paused(Place one, Place other) {

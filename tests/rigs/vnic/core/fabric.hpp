@@ -3,7 +3,7 @@
 
 #include <chrono>
 
-#include "core/host.hpp"
+#include "core/port.hpp"
 
 namespace vnic {
 
@@ -33,6 +33,8 @@ class Fabric {
   DeviceState* find(Place place);
   /// Of a host that find() has found.
   [[nodiscard]] HostState& host_of(Place place) const { return hosts_.at(place.host).state(); }
+  /// Of a device that there is.
+  Port port_at(Place place) { return {place, find(place)->hardware}; }
   bool connected(Place one, Place other);
   /// Of two that are connected: whether their traffic must wait.
   bool paused(Place one, Place other);

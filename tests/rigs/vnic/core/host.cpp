@@ -67,7 +67,7 @@ std::optional<Place> Place::of_ip(std::uint32_t ip) {
 
 std::uint32_t Hardware::part() const {
   if (model == Model::mlx5) {
-    return 0x1017;  // ConnectX-5
+    return virtual_function ? 0x1018 : 0x1017;  // ConnectX-5
   }
   return generation == Generation::write ? 0xefa1 : 0xefa0;
 }

@@ -41,13 +41,14 @@ struct Place {
   /// The first of an InfiniBand port's LIDs.
   [[nodiscard]] std::uint16_t lid() const;
   static std::optional<Place> of_lid(std::uint16_t lid);
-  /// Its IPoIB address, in host order.
+  /// Its interface's address, in host order.
   [[nodiscard]] std::uint32_t ip() const;
   static std::optional<Place> of_ip(std::uint32_t ip);
 };
 
 enum class Model : std::uint8_t { efa, mlx5 };
 enum class Generation : std::uint8_t { send, read, write };
+enum class Speed : std::uint8_t { edr, hdr, ndr };
 
 /// Fixed when the host is made.
 struct Hardware {
@@ -65,6 +66,14 @@ struct Hardware {
   std::uint32_t page_time_ns = 0;
   std::uint32_t late_writes_ms = 0;
   std::uint32_t switch_number = 0;
+  std::optional<std::uint32_t> mtu;
+  std::uint32_t gid_holes = 0;
+  std::uint32_t bond_members = 0;
+  Speed speed = Speed::edr;
+  bool roce = false;
+  bool one_ip_subnet = false;
+  bool virtual_function = false;
+  bool grh_required = false;
   bool absent_at_first = false;
   bool touches_pages = true;
   bool relaxed_only = false;

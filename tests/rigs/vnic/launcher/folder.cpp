@@ -30,8 +30,24 @@ void link(const fs::path& name, const fs::path& target) {
   create_directory_symlink(target.lexically_relative(name.parent_path()), name);
 }
 
-fs::path interface_of(const fs::path& sys, Place place) {
-  return sys / "class/net" / ("ib" + std::to_string(place.device));
+fs::path interface_of(const fs::path& sys, const Port& port) {
+  return sys / "class/net" / port.interface();
+}
+
+std::vector<fs::path> bond_members_of(const fs::path& sys, const Port& port) {
+  std::vector<fs::path> members(port.hardware.bond_members);
+  for (unsigned i = 0; fs::path & member : members) {
+    member = sys / "class/net" / printed("roce%up%u", port.place.device, i++);
+  }
+  return members;
+}
+
+std::vector<fs::path> interfaces_of(const fs::path& sys, const Port& port) {
+  auto all = bond_members_of(sys, port);
+  if (port.has_interface()) {
+    all.push_back(interface_of(sys, port));
+  }
+  return all;
 }
 
 fs::path pci_function_of(const fs::path& sys, const Hardware& hardware) {
@@ -39,17 +55,78 @@ fs::path pci_function_of(const fs::path& sys, const Hardware& hardware) {
   return sys / "devices" / ("pci" + address.substr(0, 7)) / address;
 }
 
-void add_ipoib(const fs::path& sys, Place place, const fs::path& pci) {
-  const fs::path interface = interface_of(sys, place);
+void add_ipoib(const fs::path& sys, const Port& port) {
+  const fs::path interface = interface_of(sys, port);
   std::string address = "00:00:00:48";  // flags and a QP number
-  for (const std::uint8_t byte : place.gid()) {
+  for (const std::uint8_t byte : port.place.gid()) {
     address += printed(":%02x", byte);
   }
   put(interface / "address", address);
   put(interface / "pkey", "0xffff");
   put(interface / "type", "32");
-  put(interface / "mtu", "4092");
-  link(interface / "device", pci);
+  put(interface / "mtu", std::to_string(port.mtu() - 4));
+  link(interface / "device", pci_function_of(sys, port.hardware));
+}
+
+void describe_ethernet(const fs::path& interface, const Port& port, std::size_t links) {
+  const Gid gid = port.place.gid();
+  put(interface / "address",
+      printed("02:76:%02x:%02x:%02x:%02x", gid[10], gid[13], gid[14], gid[15]));
+  put(interface / "type", "1");
+  put(interface / "mtu", std::to_string(port.mtu() + 476));  // 1500 for the usual 1024
+  put(interface / "speed", std::to_string(links * port.gigabits() * 1000));
+}
+
+void add_ethernet(const fs::path& sys, const Port& port) {
+  const fs::path interface = interface_of(sys, port);
+  const fs::path pci = pci_function_of(sys, port.hardware);
+  const auto members = bond_members_of(sys, port);
+  describe_ethernet(interface, port, std::max<std::size_t>(1, members.size()));
+  if (members.empty()) {
+    link(interface / "device", pci);
+    return;
+  }
+  std::string names;
+  for (const fs::path& member : members) {
+    describe_ethernet(member, port, 1);
+    link(member / "device", pci);
+    link(member / "master", interface);
+    link(interface / ("lower_" + member.filename().string()), member);
+    names += " " + member.filename().string();
+  }
+  put(interface / "bonding/slaves", names.substr(1));
+  put(interface / "bonding/mode", "802.3ad 4");
+  put(interface / "bonding/ad_num_ports", std::to_string(members.size()));
+}
+
+// The kernel refuses to read an empty entry's type, which libibverbs takes for version 1.
+void add_roce_gids(const fs::path& folder, const Port& port) {
+  for (std::uint32_t i = 0; i < port.gid_count(); ++i) {
+    const std::string index = std::to_string(i);
+    const auto framing = port.framing_at(i);
+    put(folder / "gids" / index, to_text(framing ? Port::gid_of(port.place, *framing) : Gid()));
+    put(folder / "gid_attrs/types" / index, framing && is_v2(*framing) ? "RoCE v2" : "IB/RoCE v1");
+    if (framing) {
+      put(folder / "gid_attrs/ndevs" / index, port.interface());
+    }
+  }
+}
+
+void add_mlx5_port(const fs::path& sys, const fs::path& folder, const Port& port) {
+  constexpr std::array speeds{"EDR", "HDR", "NDR"};
+  put(folder / "link_layer", port.hardware.roce ? "Ethernet" : "InfiniBand");
+  put(folder / "lid", printed("0x%x", port.lid()));
+  put(folder / "rate", printed("%u Gb/sec (4X %s)", port.gigabits(),
+                               speeds.at(static_cast<std::size_t>(port.hardware.speed))));
+  if (port.hardware.roce) {
+    add_roce_gids(folder, port);
+    add_ethernet(sys, port);
+  } else if (port.hardware.ip) {
+    add_ipoib(sys, port);
+  }
+  if (port.has_interface()) {
+    put(interface_of(sys, port) / "ifindex", std::to_string(port.interface_index()));
+  }
 }
 
 /// So that a listing of the folder still shows them.
@@ -57,7 +134,8 @@ void link_real_interfaces(const fs::path& sys) {
   create_directories(sys / "class/net");
   std::error_code ignored;
   for (const auto& real : fs::directory_iterator("/sys/class/net", ignored)) {
-    if (const fs::path name = real.path().filename(); !name.native().starts_with("ib")) {
+    if (const fs::path name = real.path().filename();
+        !name.native().starts_with("ib") && !name.native().starts_with("bond")) {
       create_directory_symlink(real, sys / "class/net" / name, ignored);
     }
   }
@@ -82,9 +160,9 @@ void add_pci_function(const fs::path& sys, const Hardware& hardware) {
 void show_port(const fs::path& sys, Place place, const Hardware& hardware, bool up) {
   put(sys / "class/infiniband" / hardware.name.data() / "ports/1/state",
       up ? "4: ACTIVE" : "1: DOWN");
-  if (hardware.ip) {
-    put(interface_of(sys, place) / "carrier", up ? "1" : "0");
-    put(interface_of(sys, place) / "operstate", up ? "up" : "down");
+  for (const fs::path& interface : interfaces_of(sys, {place, hardware})) {
+    put(interface / "carrier", up ? "1" : "0");
+    put(interface / "operstate", up ? "up" : "down");
   }
 }
 
@@ -94,10 +172,10 @@ void show_device(const fs::path& sys, Place place, const Hardware& hardware) {
   const fs::path pci = pci_function_of(sys, hardware);
   const bool efa = hardware.model == Model::efa;
   const fs::path device = pci / "infiniband" / name;
-  const Gid gid = place.gid();
+  const Port port{place, hardware};
   put(device / "node_type", efa ? "7: unspecified" : "1: CA");
-  put(device / "node_guid", to_text(std::span(gid).last(8)));
-  put(device / "ports/1/gids/0", to_text(gid));
+  put(device / "node_guid", to_text(std::bit_cast<std::array<std::uint8_t, 8>>(port.node_guid())));
+  put(device / "ports/1/gids/0", to_text(place.gid()));
   put(device / "ports/1/pkeys/0", "0xffff");
   // The kernel's link ends in the PCI address, and programs read it from there.
   create_directory_symlink("../../../" + address, device / "device");
@@ -111,12 +189,8 @@ void show_device(const fs::path& sys, Place place, const Hardware& hardware) {
   create_directory_symlink("../../../" + address, verbs / "device");
 
   if (!efa) {
-    put(device / "ports/1/link_layer", "InfiniBand");
-    put(device / "ports/1/lid", printed("0x%x", place.lid()));
+    add_mlx5_port(sys, device / "ports/1", port);
     show_port(sys, place, hardware, true);
-    if (hardware.ip) {
-      add_ipoib(sys, place, pci);
-    }
   }
   link(sys / "class/infiniband_verbs" / file, verbs);  // last, since libibverbs begins there
 }
@@ -126,7 +200,9 @@ void hide_device(const fs::path& sys, Place place, const Hardware& hardware) {
   remove(sys / "class/infiniband" / hardware.name.data());
   remove_all(pci_function_of(sys, hardware) / "infiniband_verbs");
   remove_all(pci_function_of(sys, hardware) / "infiniband");
-  remove_all(interface_of(sys, place));
+  for (const fs::path& interface : interfaces_of(sys, {place, hardware})) {
+    remove_all(interface);
+  }
 }
 
 std::string to_text(std::span<const std::uint8_t> gid_or_guid) {
@@ -162,7 +238,7 @@ void create_host(const Settings& settings, const std::vector<Hardware>& devices)
     }
     ++i;
   }
-  if (devices.front().model == Model::mlx5 && devices.front().ip) {
+  if (devices.front().model == Model::mlx5 && Port{{}, devices.front()}.has_interface()) {
     link_real_interfaces(draft / "sys");
   }
   std::error_code lost_the_race;

@@ -1,5 +1,7 @@
 #include "launcher/hardware.hpp"
 
+#include "core/port.hpp"
+
 namespace vnic {
 namespace {
 
@@ -36,6 +38,12 @@ constexpr HardwareOption choice(std::string_view name, std::optional<Model> only
 }
 
 constexpr std::array<std::string_view, 3> generations{"send", "read", "write"};
+constexpr std::array<std::string_view, 3> speeds{"edr", "hdr", "ndr"};
+
+void set_mtu(Hardware& device, std::string_view option, std::string_view text) {
+  device.mtu = number_in(option, text, 256U, 4096U);
+  expect(std::has_single_bit(*device.mtu), "--mtu takes 256, 512, 1024, 2048 or 4096");
+}
 
 constexpr std::array hardware_options{
     number<&Hardware::switch_number, 0, 255>("--switch"),
@@ -59,6 +67,14 @@ constexpr std::array hardware_options{
     flag<&Hardware::blueflame, false>("--no-blueflame", Model::mlx5),
     flag<&Hardware::thread_domains, false>("--no-thread-domains", Model::mlx5),
     flag<&Hardware::relaxed_only, true>("--relaxed-only", Model::mlx5),
+    choice<&Hardware::speed, speeds>("--speed", Model::mlx5),
+    HardwareOption{"--mtu", true, Model::mlx5, set_mtu},
+    flag<&Hardware::grh_required, true>("--grh-required", Model::mlx5),
+    flag<&Hardware::virtual_function, true>("--virtual-function", Model::mlx5),
+    flag<&Hardware::one_ip_subnet, true>("--one-ip-subnet", Model::mlx5),
+    flag<&Hardware::roce, true>("--roce", Model::mlx5),
+    number<&Hardware::gid_holes, 0, Port::most_gid_holes>("--gid-holes", Model::mlx5),
+    number<&Hardware::bond_members, 0, 8>("--bond", Model::mlx5),
 };
 
 }  // namespace

@@ -116,7 +116,7 @@ void print_device(const DeviceState& device, Place place, const Claims& claims) 
                    {"ahs_refused", counters.ahs_refused}});
   } else {
     std::cout << R"(, "port_up": )" << device.port_up();
-    print_figures({{"lid", place.lid()},
+    print_figures({{"lid", Port{place, device.hardware}.lid()},
                    {"qps_peak", counters.qps_peak},
                    {"rc_qps", held(Resource::rc_qp)},
                    {"xrc_send_qps", held(Resource::xrc_send_qp)},

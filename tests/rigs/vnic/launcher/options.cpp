@@ -90,6 +90,14 @@ Of efa:
 Of mlx5:
   --max-qp N                    queue pairs (4096)
   --relaxed-only                refuse a registration without relaxed ordering
+  --speed edr|hdr|ndr           100, 200 or 400 Gb/s (edr)
+  --mtu BYTES                   the active MTU (4096, or with --roce 1024)
+  --grh-required                the port needs a global routing header
+  --virtual-function            its node GUID is 0
+  --one-ip-subnet               rdma_cm accepts only on the first device
+  --roce                        the link layer is Ethernet
+  --gid-holes N                 with --roce: empty GIDs before those for IPv4 (0)
+  --bond N                      with --roce: the interface is a bond of N members (0)
   --no-ip, --no-xrc, --no-blueflame, --no-thread-domains
 For this command and its children:
   --seed N                      seeds the reordering (1)
@@ -202,7 +210,6 @@ std::vector<Hardware> Options::apply_to(std::vector<Hardware> devices) const {
          "--name and --pci take one item for each of the " + std::to_string(count) + " devices");
   for (auto i = static_cast<unsigned>(devices.size()); i < count; ++i) {
     Hardware& added = devices.emplace_back(plain_device(model));
-    assign(added.name, std::string(name_of(model)) + "_" + std::to_string(i));
     assign(added.pci, pci_address(0, (first_devfn + i) / 256, (first_devfn + i) % 256));
   }
   devices.resize(count);
@@ -216,7 +223,12 @@ std::vector<Hardware> Options::apply_to(std::vector<Hardware> devices) const {
     }
     if (!names_.empty()) {
       assign(device.name, names_[i]);
+    } else if (device.name.front() == '\0') {
+      assign(device.name, std::string(name_of(model)) + (device.bond_members > 0 ? "_bond_" : "_") +
+                              std::to_string(i));
     }
+    expect(device.roce || (device.gid_holes == 0 && device.bond_members == 0),
+           "--gid-holes and --bond need --roce");
     if (!addresses_.empty()) {
       assign(device.pci, addresses_[i]);
     }

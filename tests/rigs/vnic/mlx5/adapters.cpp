@@ -67,10 +67,16 @@ void Adapters::wake_after(Engine::Clock::duration time, const Qp& qp, std::uint6
 }
 
 LinkId Adapters::route(Packet& packet, const Gid& dgid) {
-  const auto to = Place::of_lid(packet.dlid);
+  const auto to = packet.framing == Framing::infiniband ? Place::of_lid(packet.dlid)
+                                                        : Port::named_by(dgid, packet.framing);
   const std::uint32_t index = packet.to_qp - first_qp;
-  if (!to || index >= most_qps || !fabric_.connected(packet.from, *to) ||
-      (packet.global && dgid != to->gid())) {
+  if (!to || index >= most_qps || !fabric_.connected(packet.from, *to)) {
+    return 0;
+  }
+  const Port far = fabric_.port_at(*to);
+  if ((packet.global ? dgid != Port::gid_of(*to, packet.framing) : far.hardware.grh_required) ||
+      std::min(packet.piece, packet.mtu) >
+          std::min(fabric_.port_at(packet.from).mtu(), far.mtu())) {
     return 0;
   }
   packet.to = *to;

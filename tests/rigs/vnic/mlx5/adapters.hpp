@@ -29,7 +29,7 @@ class Adapters : public Transport, private Wire::Receiver {
   void wake_after(Engine::Clock::duration time, const Qp& qp, std::uint64_t attempt);
   /// Room for one payload.
   std::span<std::byte> outbox() { return outbox_; }
-  /// Sets `packet.to` from its dlid. Zero if it cannot arrive.
+  /// Sets `packet.to` from its dlid, or on RoCE from `dgid`. Zero if it cannot arrive.
   LinkId route(Packet& packet, const Gid& dgid);
   void send(LinkId link, const Packet& packet, Bytes payload);
   void answer(LinkId link, Packet request, Syndrome syndrome, Bytes payload = {});

@@ -170,10 +170,11 @@ void Mlx5Context::describe_context(const Method& method) {
 
 ib_uverbs_query_device_resp Mlx5Context::attributes() const {
   const Hardware& hardware = device().hardware;
-  const Gid gid = place().gid();
+  const Port port{place(), hardware};
   ib_uverbs_query_device_resp device{};
   device.fw_ver = std::uint64_t{16} << 32 | 35 << 16 | 1000;
-  device.node_guid = device.sys_image_guid = read_as<std::uint64_t>(bytes_of(gid).last(8));
+  device.node_guid = port.node_guid();
+  device.sys_image_guid = port.guid();
   device.vendor_id = 0x02c9;
   device.vendor_part_id = hardware.part();
   device.device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_RC_RNR_NAK_GEN |
@@ -209,21 +210,30 @@ void Mlx5Context::query_device(const Command& command) const {
 
 void Mlx5Context::query_port(const Command& command) const {
   require(command.request<ib_uverbs_query_port>().port_num == 1);
+  const Port port{place(), device().hardware};
   const bool up = device().port_up();
   ib_uverbs_query_port_resp response{};
   response.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
   response.phys_state = up ? 5 : 2;  // link up, or polling
   response.max_msg_sz = max_message;
-  response.max_mtu = response.active_mtu = IBV_MTU_4096;
-  response.gid_tbl_len = response.pkey_tbl_len = 1;
-  response.lid = place().lid();
-  response.lmc = lmc;
-  response.sm_lid = 1;
-  response.subnet_timeout = 18;
+  response.max_mtu = IBV_MTU_4096;
+  response.active_mtu = port.mtu_code();
+  response.gid_tbl_len = port.gid_count();
+  response.pkey_tbl_len = 1;
   response.max_vl_num = 3;
-  response.active_width = 2;   // 4 lanes
-  response.active_speed = 32;  // of 25 Gb/s
-  response.link_layer = IBV_LINK_LAYER_INFINIBAND;
+  response.active_width = 2;  // 4 lanes
+  response.active_speed = static_cast<std::uint8_t>(32 * port.gigabits() / 100);
+  response.flags = port.hardware.grh_required ? IBV_QPF_GRH_REQUIRED : 0;
+  if (port.hardware.roce) {
+    response.link_layer = IBV_LINK_LAYER_ETHERNET;
+    response.port_cap_flags = IBV_PORT_IP_BASED_GIDS;
+  } else {
+    response.link_layer = IBV_LINK_LAYER_INFINIBAND;
+    response.lid = port.lid();
+    response.lmc = lmc;
+    response.sm_lid = 1;
+    response.subnet_timeout = 18;
+  }
   command.respond(response);
 }
 
@@ -348,7 +358,7 @@ void Mlx5Context::create_qp(const Command& command) {
   const auto request = command.request<ib_uverbs_create_qp>();
   const auto wish = command.driver_request<ib_uverbs_create_qp, mlx5_ib_create_qp>();
   const bool rc = request.qp_type == IBV_QPT_RC;
-  const bool receives = rc || request.qp_type == IBV_QPT_UD;
+  const bool receives = rc || (request.qp_type == IBV_QPT_UD && !device().hardware.roce);
   const bool xrc = request.qp_type == IBV_QPT_XRC_SEND || request.qp_type == IBV_QPT_XRC_RECV;
   require(receives || (xrc && device().hardware.xrc), EOPNOTSUPP);
   require((wish.flags & MLX5_QP_FLAG_SIGNATURE) == 0, EOPNOTSUPP);

@@ -21,6 +21,7 @@ struct Packet {
   std::uint32_t length;
   std::uint32_t offset;
   std::uint32_t piece;
+  std::uint32_t mtu;  // a piece stands for packets of this size
   std::uint32_t psn;
   std::uint32_t srq;
   std::uint32_t immediate;
@@ -38,6 +39,8 @@ struct Packet {
   bool is_answer;
   bool solicited;
   bool global;
+  Framing framing;
+  std::array<std::uint8_t, 3> padding;
 };
 static_assert(std::has_unique_object_representations_v<Packet> &&
               sizeof(Packet) <= Wire::max_header);

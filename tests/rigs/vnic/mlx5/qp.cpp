@@ -107,11 +107,8 @@ void Qp::check(const ib_uverbs_modify_qp& request, ibv_qp_state next, std::uint3
   const auto limit = [mask](std::uint32_t attribute, bool holds) {
     require((mask & attribute) == 0 || holds);
   };
-  const ib_uverbs_qp_dest& path = request.dest;
   limit(IBV_QP_PORT, request.port_num == 1);
   limit(IBV_QP_PKEY_INDEX, request.pkey_index == 0);
-  limit(IBV_QP_AV,
-        path.port_num == 1 && path.sl < 16 && (path.is_global == 0 || path.sgid_index == 0));
   limit(IBV_QP_PATH_MTU, request.path_mtu >= IBV_MTU_256 && request.path_mtu <= IBV_MTU_4096);
   limit(IBV_QP_MAX_DEST_RD_ATOMIC, request.max_dest_rd_atomic <= max_reads);
   limit(IBV_QP_MAX_QP_RD_ATOMIC, request.max_rd_atomic <= max_reads);
@@ -119,6 +116,42 @@ void Qp::check(const ib_uverbs_modify_qp& request, ibv_qp_state next, std::uint3
   limit(IBV_QP_TIMEOUT, request.timeout < 32);
   limit(IBV_QP_RETRY_CNT, request.retry_cnt < 8);
   limit(IBV_QP_RNR_RETRY, request.rnr_retry < 8);
+  if ((mask & IBV_QP_AV) != 0) {
+    check_path(request.dest);
+  }
+}
+
+void Qp::check_path(const ib_uverbs_qp_dest& path) const {
+  const Port own{place, device.hardware};
+  require(path.port_num == 1 && path.sl < 16);
+  if (path.is_global == 0) {
+    require(!own.hardware.roce && !own.hardware.grh_required);
+    return;
+  }
+  require(path.sgid_index < own.gid_count());
+  const auto framing = own.framing_at(path.sgid_index);
+  require(framing.has_value(), ENODATA);
+  if (own.hardware.roce) {
+    const Gid dgid = std::to_array(path.dgid);
+    require(has_ipv4(*framing) == Port::holds_ipv4(dgid));
+    // The kernel asks the neighbour for its MAC address, unless it can read that from the GID.
+    const auto peer = Port::named_by(dgid, *framing);
+    require(framing == Framing::v1_link_local ||
+                (peer && machine_.fabric.connected(place, *peer) &&
+                 (!has_ipv4(*framing) || machine_.fabric.find(*peer)->hardware.ip)),
+            ETIMEDOUT);
+  }
+}
+
+Framing Qp::framing() const {
+  return Port{place, device.hardware}
+      .framing_at(attributes_.dest.sgid_index)
+      .value_or(Framing::infiniband);
+}
+
+std::uint32_t Qp::mtu() const {
+  return shape.type == IBV_QPT_UD ? Port{place, device.hardware}.mtu()
+                                  : 128U << attributes_.path_mtu;
 }
 
 void Qp::store(const ib_uverbs_modify_qp& request, std::uint32_t mask) {
@@ -155,12 +188,12 @@ void Qp::modify(const ib_uverbs_modify_qp& request) {
   store(request, mask);
   posted_writes_.flush(number());
   if ((mask & IBV_QP_AV) != 0 && !machine_.cm_psns.contains(request.rq_psn)) {
-    device.paths.add(
-        {.dlid = request.dest.dlid,
-         .slid = static_cast<std::uint16_t>(place.lid() | attributes_.dest.src_path_bits),
-         .sl = request.dest.sl,
-         .source = Path::Source::manual,
-         .sidr = false});
+    device.paths.add({.dlid = request.dest.dlid,
+                      .slid = static_cast<std::uint16_t>(Port{place, device.hardware}.lid() |
+                                                         attributes_.dest.src_path_bits),
+                      .sl = request.dest.sl,
+                      .source = Path::Source::manual,
+                      .sidr = false});
   }
   if (next == IBV_QPS_ERR) {
     enter_error();

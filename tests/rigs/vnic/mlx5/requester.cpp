@@ -6,7 +6,6 @@ namespace {
 
 constexpr std::uint32_t most_packets_in_flight = 64;
 constexpr std::uint32_t most_bytes_in_flight = 256 << 10;
-constexpr std::uint32_t datagram_mtu = 4096;
 constexpr std::uint8_t endless_rnr_retries = 7;
 constexpr std::chrono::milliseconds pause_check_period{1};
 
@@ -62,7 +61,7 @@ void Qp::pump() {
 
 Syndrome Qp::fault_in(const Work& work) const {
   const bool reliable = shape.type != IBV_QPT_UD;
-  if (work.length > (reliable ? max_message : datagram_mtu)) {
+  if (work.length > (reliable ? max_message : mtu())) {
     return Syndrome::length;
   }
   switch (work.opcode) {
@@ -89,19 +88,21 @@ Packet Qp::packet_for(const Work& work, std::uint32_t offset) const {
   packet.length = static_cast<std::uint32_t>(work.length);
   packet.offset = offset;
   packet.piece = std::min<std::uint32_t>(packet.length - offset, Wire::max_payload);
+  packet.mtu = mtu();
   packet.psn = (attributes_.sq_psn + packets_in_flight_) & mask_24;
   packet.srq = work.srq;
   packet.immediate = work.immediate;
   packet.from_qp = number();
   packet.to_qp = attributes_.dest_qp_num;
   packet.from = place;
-  packet.slid = place.lid() | attributes_.dest.src_path_bits;
+  packet.slid = Port{place, device.hardware}.lid() | attributes_.dest.src_path_bits;
   packet.dlid = attributes_.dest.dlid;
   packet.type = static_cast<std::uint8_t>(shape.type);
   packet.opcode = work.opcode;
   packet.sl = attributes_.dest.sl;
   packet.solicited = (work.flags & MLX5_WQE_CTRL_SOLICITED) != 0;
   packet.global = attributes_.dest.is_global != 0;
+  packet.framing = framing();
   return packet;
 }
 

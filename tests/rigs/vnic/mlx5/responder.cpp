@@ -32,9 +32,12 @@ void Qp::on_request(LinkId link, const Packet& request, Bytes payload) {
 }
 
 bool Qp::expects(const Packet& request) const {
+  const auto peer = device.hardware.roce
+                        ? Port::named_by(std::to_array(attributes_.dest.dgid), framing())
+                        : Place::of_lid(attributes_.dest.dlid);
   return shape.type == (request.type == IBV_QPT_RC ? IBV_QPT_RC : IBV_QPT_XRC_RECV) &&
-         attributes_.dest_qp_num == request.from_qp &&
-         Place::of_lid(attributes_.dest.dlid) == request.from;
+         attributes_.dest_qp_num == request.from_qp && peer == request.from &&
+         framing() == request.framing;
 }
 
 std::optional<Qp::Target> Qp::target_of(std::uint32_t srq) const {
@@ -54,7 +57,7 @@ std::optional<Receive> Qp::take_receive(const Target& target) {
 
 Syndrome Qp::serve(const Packet& request, Bytes payload, Bytes& response) {
   const auto target = target_of(request.srq);
-  if (!target) {
+  if (!target || (request.mtu != mtu() && request.length > std::min(request.mtu, mtu()))) {
     return refuse(Syndrome::remote_request);
   }
   if (request.is_send()) {

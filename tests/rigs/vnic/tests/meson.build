@@ -68,6 +68,7 @@ vnic_mlx5_test = executable(
   'mlx5/end.cpp',
   'mlx5/ordering_test.cpp',
   'mlx5/outage_test.cpp',
+  'mlx5/port_test.cpp',
   'mlx5/verbs_test.cpp',
   'tool.cpp',
   dependencies: [vnic_test_dep, gtest, rdmacm, dependency('libmlx5', include_type: 'system')],
@@ -82,6 +83,15 @@ vnic_hosts = {
   ],
   'vnic-mlx5-removal': [[], 'Removal.*'],
   'vnic-mlx5-relaxed-only': [['--relaxed-only'], 'RelaxedOnly.*'],
+  'vnic-mlx5-roce': [
+    [
+      ['--roce', '--gid-holes', '2', '--mtu', '4096,1024', '--bond', '2', '--speed', 'hdr,ndr'],
+      ['--name', 'mlx5_0,mlx5_1', '--timeout', '80'],
+    ],
+    'Roce.*:RoceCm.*',
+  ],
+  'vnic-mlx5-virtual': [['--virtual-function', '--grh-required'], 'VirtualFunction.*'],
+  'vnic-mlx5-one-subnet': [['--one-ip-subnet'], 'OneIpSubnet.*'],
   'vnic-mlx5-reset': [['--absent', 'mlx5_1', '--timeout', '80'], 'Reset.*'],
 }
 vnic_others = []

@@ -92,6 +92,8 @@ class Tool(FabricTest):
             "--host 4 --device mlx5:9 -- true": "from 1 to 8",
             "--host 2000 --device mlx5 -- true": "use a lower --host",
             "--host 4 --device mlx5 --max-ah 1 -- true": "not an option of mlx5",
+            "--host 4 --device mlx5 --bond 2 -- true": "need --roce",
+            "--host 4 --device mlx5 --mtu 1500 -- true": "1024, 2048 or 4096",
             "--no-xrc -- true": "not an option of efa",
             "--device mlx5 -- true": "exists with other hardware",
             "--cm-loss 101 -- true": "from 0 to 100",

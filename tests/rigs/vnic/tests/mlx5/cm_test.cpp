@@ -35,8 +35,8 @@ struct Side {
     rdma_cm_id* id;
   };
 
-  explicit Side(rdma_port_space space)
-      : channel(rdma_create_event_channel(), rdma_destroy_event_channel) {
+  explicit Side(rdma_port_space space, int device = 1)
+      : listening_device(device), channel(rdma_create_event_channel(), rdma_destroy_event_channel) {
     rdma_cm_id* made = nullptr;
     rdma_create_id(channel.get(), &made, nullptr, space);
     id = own(made, rdma_destroy_id);
@@ -62,7 +62,7 @@ struct Side {
   }
 
   [[nodiscard]] int bind() const {
-    sockaddr_in address = address_of(1, service);
+    sockaddr_in address = address_of(listening_device, service);
     return rdma_bind_addr(id.get(), reinterpret_cast<sockaddr*>(&address)) == 0 ? 0 : errno;
   }
 
@@ -73,7 +73,7 @@ struct Side {
 
   void resolve_address() const {
     sockaddr_in from = address_of(0, 0);
-    sockaddr_in to = address_of(1, service);
+    sockaddr_in to = address_of(listening_device, service);
     ASSERT_EQ(rdma_resolve_addr(id.get(), reinterpret_cast<sockaddr*>(&from),
                                 reinterpret_cast<sockaddr*>(&to), 1000),
               0);
@@ -98,6 +98,7 @@ struct Side {
     return own(listener.next(RDMA_CM_EVENT_CONNECT_REQUEST).id, rdma_destroy_id);
   }
 
+  int listening_device;
   std::unique_ptr<rdma_event_channel, void (*)(rdma_event_channel*)> channel;
   Owned<rdma_cm_id> id{nullptr, nullptr};
 };
@@ -299,6 +300,45 @@ TEST(Lossy, EachConnectionIsStillMadeOnce) {
 }
 
 TEST(Lacking, APortHasNoAddress) { EXPECT_EQ(Side(RDMA_PS_TCP).bind(), EADDRNOTAVAIL); }
+
+TEST(RoceCm, BothEndsGetTheRequestersMtuAndTheirGidsForIpv4) {
+  const Side server(RDMA_PS_TCP);
+  server.listen();
+  const Side client(RDMA_PS_TCP);
+  const auto passive = client.request(server);
+  ASSERT_EQ(accept(*passive, offer(0)), 0);
+  client.expect(RDMA_CM_EVENT_CONNECT_RESPONSE);
+  for (std::uint8_t peer = 65; rdma_cm_id * id : {client.id.get(), passive.get()}) {
+    ibv_qp_attr path{};
+    path.qp_state = IBV_QPS_RTR;
+    int mask = 0;
+    ASSERT_EQ(rdma_init_qp_attr(id, &path, &mask), 0);
+    const ibv_global_route& header = path.ah_attr.grh;
+    EXPECT_EQ(std::tuple(path.path_mtu, path.ah_attr.dlid, header.sgid_index, header.dgid.raw[13]),
+              std::tuple(IBV_MTU_4096, 0, 5, peer--));
+  }
+}
+
+TEST(VirtualFunction, LeavesAnIdWithoutADevice) {
+  const Side server(RDMA_PS_TCP);
+  EXPECT_EQ(server.bind(), 0);
+  EXPECT_EQ(server.id->verbs, nullptr);
+}
+
+TEST(OneIpSubnet, OnlyTheFirstPortAccepts) {
+  for (const int device : {0, 1}) {
+    const Side server(RDMA_PS_TCP, device);
+    server.listen();
+    const Side client(RDMA_PS_TCP, device);
+    if (device == 0) {
+      EXPECT_NE(client.request(server), nullptr);
+    } else {
+      client.resolve();
+      ASSERT_EQ(client.connect(offer(0)), 0);
+      client.expect(RDMA_CM_EVENT_REJECTED, 28);
+    }
+  }
+}
 
 TEST(Removal, ItsUsersAreToldAndItsPeersAreNot) {
   const End near({.device = 0});
