@@ -4,9 +4,11 @@
 #include <string>
 #include <vector>
 
+#include "lcore/eal_plan.hpp"
+
 namespace railyard::doctor {
 
-/// What EAL arguments ask of the machine's memory.
+/// What EAL will ask of the machine's memory.
 struct EalMemory {
   bool huge_pages = false;
   bool needs_mount = false;
@@ -16,12 +18,8 @@ struct EalMemory {
   std::vector<std::size_t> bytes_by_numa_node{};
 };
 
-struct EalArguments {
-  EalMemory memory;
-  /// The same lcores and the same mistakes, but no huge page, device or file.
-  std::vector<std::string> harmless;
-};
-
-EalArguments read_eal_arguments(std::span<const std::string> arguments);
+EalMemory eal_memory_for(std::span<const std::string> arguments, const EalNeeds& needs);
+/// Keeps the lcores and the mistakes, but asks for no huge page, device or file.
+std::vector<std::string> harmless_eal_arguments(std::span<const std::string> arguments);
 
 }  // namespace railyard::doctor

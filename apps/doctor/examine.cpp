@@ -18,7 +18,7 @@ constexpr Duration default_patience = std::chrono::seconds(2);
 
 Requirements requirements_of(const Config& config, const Settings& settings) {
   return {.nets = settings.nets,
-          .eal = read_eal_arguments(config.eal_arguments()).memory,
+          .eal = eal_memory_for(config.eal_arguments(), settings.eal_needs()),
           .workers = settings.workers,
           .receive_credits = settings.session.credit_pool,
           .send_credits = settings.send_credits,

@@ -15,6 +15,9 @@ namespace {
 
 // With the default settings: its pool of operations, and its rings.
 constexpr std::size_t memory_per_worker = 18 * mib;
+// The packets of a DPDK port, for each worker, if they fit the smallest buffer and if they do not.
+constexpr std::size_t memory_per_port = 11 * mib;
+constexpr std::size_t memory_per_jumbo_port = 47 * mib;
 // As the drivers size their receive queues.
 constexpr unsigned spare_receives = 64;
 constexpr unsigned most_efa_receives = 576;
@@ -37,8 +40,19 @@ std::size_t rdma_buffers(const Facts& facts) {
   return worker_count(facts) * buffers * pmd::standard_frame_size;
 }
 
-std::size_t eal_memory_needed(const Facts& facts) {
-  return worker_count(facts) * memory_per_worker + rdma_buffers(facts);
+std::size_t packet_buffers(const Facts& facts) {
+  std::size_t bytes = 0;
+  for (const RailSpec& spec : facts.requirements.nets) {
+    if (spec.net.type == NetType::dpdk) {
+      const bool is_jumbo = spec.number("mtu", 0, 0, UINT16_MAX).value_or(0) > 2000;
+      bytes += is_jumbo ? memory_per_jumbo_port : memory_per_port;
+    }
+  }
+  return worker_count(facts) * bytes;
+}
+
+std::size_t huge_pages_needed(const Facts& facts) {
+  return worker_count(facts) * memory_per_worker + rdma_buffers(facts) + packet_buffers(facts);
 }
 
 std::size_t available_in(std::span<const HugePool> pools) {
@@ -125,7 +139,7 @@ void judge_numa_nodes(std::span<const HugePool> pools, const Facts& facts, Findi
   }
   std::map<int, std::size_t> needs;
   for (const WorkerPlace& worker : facts.layout.workers) {
-    needs[worker.numa_node] += eal_memory_needed(facts) / worker_count(facts);
+    needs[worker.numa_node] += huge_pages_needed(facts) / worker_count(facts);
   }
   needs.erase(unknown_numa_node);
   for (const auto& [node, need] : needs) {
@@ -143,16 +157,18 @@ Findings check_eal_memory(const Facts& facts) {
   if (eal.huge_pages) {
     return not_applicable("it comes from huge pages");
   }
-  const std::size_t need = eal_memory_needed(facts);
-  const std::string summary = fmt::format("{}, of which the workers need about {}",
+  const std::size_t need = packet_buffers(facts);
+  if (need == 0) {
+    return fine("it follows the workers and rails");
+  }
+  const std::string summary = fmt::format("{}, of which the DPDK ports need about {}",
                                           format_size(eal.bytes), format_size(need));
   if (need <= eal.bytes) {
     return fine(summary);
   }
   return Finding{
       Verdict::failure, summary,
-      fmt::format("give the EAL arguments `--no-huge -m {}`, or use fewer workers or rails",
-                  with_headroom(need) / mib)};
+      fmt::format("give the EAL argument `-m {}`, or leave -m out", with_headroom(need) / mib)};
 }
 
 Findings check_huge_pages(const Facts& facts) {
@@ -173,7 +189,7 @@ Findings check_huge_pages(const Facts& facts) {
           eal.needs_mount && available_in(pools) != 0 ? keep_mounted(pools, facts) : std::nullopt) {
     return *unmounted;
   }
-  const std::size_t need = std::max(eal.bytes, eal_memory_needed(facts));
+  const std::size_t need = std::max(eal.bytes, huge_pages_needed(facts));
   if (available_in(pools) < need) {
     const bool none = std::ranges::all_of(pools, [](auto& pool) { return pool.total == 0; });
     return Finding{Verdict::failure,

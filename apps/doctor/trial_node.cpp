@@ -1,9 +1,6 @@
 #include "doctor/trial_node.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
 #include <map>
 
@@ -11,8 +8,6 @@
 
 #include <railyard/log.hpp>
 
-#include "base/fd.hpp"
-#include "base/immovable.hpp"
 #include "base/net_spec.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
@@ -26,21 +21,6 @@ namespace {
 /// What only one node of a host can have, and the file that has been read already.
 constexpr auto settings_left_out =
     std::to_array<std::string_view>({"advertise", "config", "metrics", "share-paths"});
-
-/// EAL prints its usage there when it meets an unknown argument.
-class MutedStandardOutput : Immovable {
- public:
-  MutedStandardOutput() : saved_(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)) {
-    ::dup2(Fd(::open("/dev/null", O_WRONLY | O_CLOEXEC)).get(), STDOUT_FILENO);
-  }
-  ~MutedStandardOutput() {
-    (void)std::fflush(stdout);
-    ::dup2(saved_.get(), STDOUT_FILENO);
-  }
-
- private:
-  Fd saved_;
-};
 
 /// With free ports, and without what would take a DPDK port from its owner.
 std::string trial_net(const std::string& given, std::vector<std::string>& warnings) {
@@ -85,14 +65,13 @@ Result<Config> trial_config(const Config& given, const TrialPlan& plan,
       return set.error();
     }
   }
-  config.set_eal_arguments(read_eal_arguments(given.eal_arguments()).harmless);
+  config.set_eal_arguments(harmless_eal_arguments(given.eal_arguments()));
   return config;
 }
 
 Status start_eal_without_trace(const Config& config) {
   // EAL makes a folder there even when it has nothing to put in it, and does without if it cannot.
   ::setenv("RUNTIME_DIRECTORY", "/dev/null", 1);
-  const MutedStandardOutput muted;
   return start_eal(config.eal_arguments());
 }
 
@@ -115,8 +94,10 @@ Result<Node> start_trial_node(const Config& config, const TrialPlan& plan,
 
 NodeStatus intended_workers(const Config& config, unsigned count) {
   NodeStatus status;
-  if (start_eal()) {  // which repeats the outcome of the one attempt
-    for (const Lcore& lcore : config.eal_arguments().empty() ? free_lcores(count) : eal_lcores()) {
+  const std::vector<std::string> eal = harmless_eal_arguments(config.eal_arguments());
+  if (start_eal(eal)) {  // which repeats the outcome of the trial's attempt
+    for (const Lcore& lcore :
+         EalArguments(eal).chooses_lcores() ? eal_lcores() : free_lcores(count)) {
       NodeStatus::Worker& worker = status.workers.emplace_back();
       worker.cpus = lcore.cpus.list();
       worker.numa = lcore.numa_node;

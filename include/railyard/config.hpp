@@ -63,8 +63,8 @@ class RAILYARD_API Config {
   /// secret, and for bytes that YAML cannot hold.
   [[nodiscard]] std::string to_yaml() const;
 
-  /// Sets `eal` word by word, without the program's name. With any EAL arguments, the node has one
-  /// worker per EAL lcore.
+  /// Sets `eal` word by word, without the program's name. If the arguments choose lcores, the node
+  /// has one worker on each.
   void set_eal_arguments(const std::vector<std::string>& arguments);
   [[nodiscard]] std::vector<std::string> eal_arguments() const;
 

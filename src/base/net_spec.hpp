@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,8 @@ struct RailSpec {
   std::string device;     ///< empty: every usable device of this kind
   unsigned priority = 0;  ///< lower is preferred
   std::map<std::string, std::string, std::less<>> settings;
+  /// With no `device`: those that are not to be opened, by the names that their rails would have.
+  std::set<std::string> except{};
 
   /// Writes the rail as `parse_net_spec` reads it.
   [[nodiscard]] std::string to_string() const;

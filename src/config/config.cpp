@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
 #include <iomanip>
 #include <map>
@@ -22,9 +21,9 @@ namespace {
 
 constexpr std::string_view variable_prefix = "RAILYARD_";
 
-/// Pairs of settings that say one thing. A source that gives either hides both in lesser sources.
-constexpr auto alternatives =
-    std::to_array<std::array<std::string_view, 2>>({{"key", "key-file"}, {"eal", "workers"}});
+bool chooses_lcores(const Config& config) {
+  return EalArguments(config.eal_arguments()).chooses_lcores();
+}
 
 /// Turns a name such as `Peer_Timeout` into `peer-timeout`.
 std::string canonical(std::string_view name) {
@@ -187,11 +186,15 @@ std::string Config::origin(std::string_view name) const {
 }
 
 void Config::fill_from(Config lesser) {
-  for (const auto& [one, other] : alternatives) {
-    if (is_set(one) || is_set(other)) {
-      lesser.unset(one);
-      lesser.unset(other);
-    }
+  // Of two settings that say one thing, a source that gives either hides both in lesser sources.
+  if (is_set("key") || is_set("key-file")) {
+    lesser.unset("key");
+    lesser.unset("key-file");
+  }
+  if (chooses_lcores(*this)) {
+    lesser.unset("workers");
+  } else if (is_set("workers") && chooses_lcores(lesser)) {
+    lesser.unset("eal");
   }
   state().values.merge(lesser.state().values);
 }
@@ -260,7 +263,7 @@ std::string Config::to_yaml() const {
   std::string remarks;
   for (const Setting& setting : settings()) {
     const std::string text = get(setting.name);
-    const bool overruled = setting.name == "workers" && is_set("eal");
+    const bool overruled = setting.name == "workers" && chooses_lcores(*this);
     if (text.empty() || overruled || setting.name == "config") {
       continue;
     }

@@ -151,7 +151,7 @@ constexpr auto rules = std::to_array<SettingRule>({
    [](Settings&, Value v) { return check_exports(v); }, anchor_exports},
   {{"eal", "ARGUMENTS", "", "The EAL arguments, if they are not given before '--'", Setting::Use::any, ' '},
    any_text},
-  {{"workers", "N", "1", "How many workers, when there are no EAL arguments"},
+  {{"workers", "N", "1", "How many workers, unless EAL arguments choose lcores"},
    [](Settings& s, Value v) { return assign(s.workers, parse_number(v, 1, most_workers)); }},
   {{"idle", "adaptive|spin", "adaptive", "Whether a worker sleeps after 50 ms with no work"},
    [](Settings& s, Value v) { return assign(s.idle, one_of(v, {"adaptive", "spin"})); }},
@@ -243,9 +243,10 @@ Status check_together(const Settings& settings) {
     const Error error = fail(Errc::bad_config, "{}", complaint);
     return settings.blame(settings.given.origin(one).empty() ? other : one, error);
   };
-  if (settings.given.is_set("workers") && !settings.given.eal_arguments().empty()) {
+  if (settings.given.is_set("workers") &&
+      EalArguments(settings.given.eal_arguments()).chooses_lcores()) {
     return clash("workers", "eal",
-                 "with EAL arguments there is one worker per lcore; drop --workers, and use -l");
+                 "EAL arguments choose lcores, and there is one worker per lcore; drop --workers");
   }
   if (settings.given.is_set("key") && settings.given.is_set("key-file")) {
     return clash("key", "key-file", "both key and key-file are given; remove one");
@@ -278,6 +279,16 @@ std::span<const SettingRule> setting_rules() { return rules; }
 Error Settings::blame(std::string_view setting, const Error& error) const {
   const std::string origin = given.origin(setting);
   return origin.empty() ? error : fail(error.code(), "{}: {}", origin, error.detail());
+}
+
+EalNeeds Settings::eal_needs() const {
+  EalNeeds needs{.workers = workers};
+  for (const RailSpec& spec : nets) {
+    if (spec.net.type == NetType::dpdk) {
+      needs.ports.push_back(spec.device);
+    }
+  }
+  return needs;
 }
 
 Result<Settings> apply_settings(const Config& config) {

@@ -10,6 +10,7 @@
 
 #include "base/net_spec.hpp"
 #include "discovery/peer.hpp"
+#include "lcore/eal_plan.hpp"
 #include "lcore/idler.hpp"
 #include "memory/gpu_use.hpp"
 #include "path_cache/settings.hpp"
@@ -22,6 +23,8 @@ namespace railyard {
 struct Settings {
   /// Says where a setting was given, in front of an error that its value caused.
   [[nodiscard]] Error blame(std::string_view setting, const Error& error) const;
+  /// It leaves the file prefix to the node.
+  [[nodiscard]] EalNeeds eal_needs() const;
 
   Config given;  ///< with absolute paths
   Endpoint listen;

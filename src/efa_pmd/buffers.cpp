@@ -7,7 +7,7 @@ namespace railyard::efa {
 Result<std::unique_ptr<Buffers>> Buffers::create(std::shared_ptr<const Nic> nic,
                                                  const Shape& shape) {
   const std::size_t total = (shape.sends + shape.receives) * shape.size;
-  auto memory = allocate_eal_memory(total, shape.numa_node, "an EFA queue pair's buffers");
+  auto memory = allocate_numa_memory(total, shape.numa_node, "an EFA queue pair's buffers");
   auto region = memory ? pin(*nic, {memory->get(), total}, Rights::none) : memory.error();
   if (!region) {
     return region.error();

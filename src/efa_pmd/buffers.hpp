@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "efa_pmd/srd.hpp"
-#include "rings/eal_memory.hpp"
+#include "rings/numa_memory.hpp"
 
 namespace railyard::efa {
 
@@ -56,7 +56,7 @@ class Buffers : Immovable {
   }
 
   std::shared_ptr<const Nic> nic_;
-  EalMemory memory_;
+  NumaMemory memory_;
   verbs::MemoryRegion region_;
   std::uint32_t lkey_ = 0;
   std::size_t size_ = 0;

@@ -4,7 +4,7 @@
 
 #include "efa_pmd/address_handles.hpp"
 #include "efa_pmd/srd.hpp"
-#include "rings/eal_memory.hpp"
+#include "rings/numa_memory.hpp"
 
 namespace railyard::efa {
 
@@ -12,7 +12,7 @@ bool ignores_qkeys(const std::shared_ptr<const Nic>& nic) {
   // A device may refuse by silence. One that serves the read does so in microseconds.
   constexpr auto timeout = std::chrono::milliseconds(20);
   constexpr std::size_t size = 8;
-  const auto memory = allocate_eal_memory(2 * size, -1, "a test of an EFA device");
+  const auto memory = allocate_numa_memory(2 * size, -1, "a test of an EFA device");
   const auto region = memory ? pin(*nic, {memory->get(), 2 * size}, Rights::read) : memory.error();
   const AddressHandle self = create_handle(*nic, nic->gid).value_or(AddressHandle());
   const auto queue = Srd::create(nic, {.copies = true});

@@ -10,7 +10,7 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "lcore/eal.hpp"
-#include "rings/eal_memory.hpp"
+#include "rings/numa_memory.hpp"
 
 namespace railyard::eth {
 namespace {

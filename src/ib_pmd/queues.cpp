@@ -25,7 +25,7 @@ Error creation_error(const Queues& queues, std::string_view action, std::size_t 
 Status create_buffers(Queues& queues, int numa_node) {
   const std::size_t size =
       (queues.first_send_buffer() + queues.send_buffers) * pmd::standard_frame_size + cache_line;
-  auto memory = allocate_eal_memory(size, numa_node, "an RDMA port's buffers");
+  auto memory = allocate_numa_memory(size, numa_node, "an RDMA port's buffers");
   if (!memory) {
     return memory.error();
   }

@@ -8,7 +8,7 @@
 #include "ib_pmd/settings.hpp"
 #include "ib_pmd/waker.hpp"
 #include "pmd/rail.hpp"
-#include "rings/eal_memory.hpp"
+#include "rings/numa_memory.hpp"
 #include "verbs/device.hpp"
 
 namespace railyard::ib {
@@ -60,7 +60,7 @@ struct Queues : Immovable {
   unsigned send_buffers = 0;
   unsigned max_lanes = 0;
   std::atomic<unsigned> lanes = 0;
-  EalMemory memory;
+  NumaMemory memory;
   verbs::MemoryRegion region;
   verbs::CompletionChannel channel;
   verbs::CompletionQueue completions;

@@ -8,9 +8,11 @@
 
 namespace railyard {
 
-CpuSet CpuSet::only(unsigned cpu) {
+CpuSet CpuSet::of(const std::vector<unsigned>& cpus) {
   CpuSet result;
-  CPU_SET(cpu, &result.set_);
+  for (const unsigned cpu : cpus) {
+    CPU_SET(cpu, &result.set_);
+  }
   return result;
 }
 

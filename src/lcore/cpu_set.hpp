@@ -11,7 +11,8 @@ class CpuSet {
  public:
   CpuSet() = default;
   explicit CpuSet(const cpu_set_t& set) : set_(set) {}
-  static CpuSet only(unsigned cpu);
+  static CpuSet of(const std::vector<unsigned>& cpus);
+  static CpuSet only(unsigned cpu) { return of({cpu}); }
   /// What the process's threads were allowed between them when this was first asked, before the
   /// library pinned any.
   static CpuSet of_process();

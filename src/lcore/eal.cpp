@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdio>
 #include <mutex>
+#include <numeric>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -19,17 +20,16 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "lcore/cpu_set.hpp"
+#include "lcore/muted_output.hpp"
 #include "lcore/telemetry_socket.hpp"
 #include "lcore/thread.hpp"
 
 namespace railyard {
 namespace {
 
-// Address space only: pages are touched as they are used.
-constexpr std::string_view default_megabytes = "1024";
 constexpr std::size_t complaints_kept = 4;
 
-std::atomic<bool> eal_is_ours = false;  // NOLINT(*-non-const-global-variables)
+std::atomic<bool> started_by_us = false;  // NOLINT(*-non-const-global-variables)
 
 /// EAL allows one attempt per process.
 struct Attempt {
@@ -58,12 +58,6 @@ ssize_t take_eal_line(void* /*cookie*/, const char* text, std::size_t size) {
   return static_cast<ssize_t>(size);
 }
 
-bool has_option(std::span<const std::string> arguments, std::string_view name) {
-  return std::ranges::any_of(arguments, [&](const std::string& argument) {
-    return argument == name || argument.starts_with(std::string(name) + "=");
-  });
-}
-
 bool offers_telemetry(std::string_view file_prefix) {
   if (file_prefix == shared_file_prefix) {
     return false;
@@ -76,25 +70,43 @@ bool offers_telemetry(std::string_view file_prefix) {
   return prepared.has_value();
 }
 
-std::vector<std::string> command_line(std::span<const std::string> arguments,
-                                      std::string_view file_prefix) {
-  std::vector<std::string> line = {"railyard"};
-  if (arguments.empty()) {
-    line.insert(line.end(),
-                {"--no-huge", "--no-pci", "--no-shconf", "-m", std::string(default_megabytes),
-                 "--lcores", fmt::format("0@({})", CpuSet::of_process().to_string())});
-    if (!offers_telemetry(file_prefix)) {
-      line.emplace_back("--no-telemetry");
-    }
-  }
-  line.insert(line.end(), arguments.begin(), arguments.end());
-  if (!has_option(arguments, "--file-prefix")) {
-    line.insert(line.end(), {"--file-prefix", std::string(file_prefix)});
-  }
-  return line;
+/// The CPUs that a thread can be moved to, which a cgroup may keep fewer than the machine's.
+CpuSet permitted_cpus() {
+  const CpuSet before = CpuSet::of_this_thread();
+  std::vector<unsigned> all(CPU_SETSIZE);
+  std::iota(all.begin(), all.end(), 0U);
+  std::ignore = CpuSet::of(all).pin_this_thread();
+  const CpuSet permitted = CpuSet::of_this_thread();
+  std::ignore = before.pin_this_thread();
+  return permitted;
 }
 
-Status initialise(std::vector<std::string> line, std::string& first_complaints) {
+Error refusal(const EalPlan& plan, int error, std::string_view cause) {
+  if (error == EINVAL && !plan.arguments.options().empty()) {
+    return fail(Errc::bad_config, "EAL did not start ({}); correct its arguments", cause);
+  }
+  if (plan.uses_huge_pages() && (error == EACCES || error == ENOMEM)) {
+    return fail(Errc::system,
+                "EAL did not start ({}); {} calls for huge pages, so reserve them as `railyard "
+                "doctor` suggests, or {}",
+                cause, plan.huge_pages_for,
+                plan.arguments.find(EalArguments::Topic::needs_huge_pages) != nullptr
+                    ? "remove it"
+                    : "add --no-huge");
+  }
+  return fail(Errc::system, "EAL did not start ({}); {}", cause,
+              plan.arguments.options().empty()
+                  ? "check `ulimit -v`, and that DPDK's libraries are all of one release"
+                  : "check its arguments, or give none");
+}
+
+Status initialise(const EalPlan& plan, std::string& first_complaints) {
+  std::vector<std::string> line = plan.command_line();
+  line.insert(line.begin(), "railyard");
+  if (plan.arguments.find(EalArguments::Topic::telemetry) == nullptr &&
+      !offers_telemetry(plan.file_prefix)) {
+    line.emplace_back("--no-telemetry");
+  }
   std::vector<char*> pointers;
   pointers.reserve(line.size() + 1);
   for (std::string& argument : line) {
@@ -107,7 +119,14 @@ Status initialise(std::vector<std::string> line, std::string& first_complaints) 
   rte_openlog_stream(stream);
   std::vector<std::string> heard;
   complaints = &heard;
-  const int used = rte_eal_init(static_cast<int>(line.size()), pointers.data());
+  // EAL prints its usage when it refuses a value.
+  std::optional<MutedOutput> muted;
+  if (!plan.arguments.options().empty()) {
+    muted.emplace();
+  }
+  const bool started = rte_eal_init(static_cast<int>(line.size()), pointers.data()) >= 0;
+  const int error = rte_errno;
+  muted.reset();
   complaints = nullptr;
 
   for (const std::string& complaint : heard) {
@@ -115,44 +134,38 @@ Status initialise(std::vector<std::string> line, std::string& first_complaints) 
   }
   heard.resize(std::min(heard.size(), complaints_kept));
   first_complaints = join(heard, "; ");
-  if (used < 0) {
-    return fail(rte_errno == EINVAL ? Errc::bad_config : Errc::system,
-                "EAL did not start ({}); check the arguments before '--', add --no-huge if there "
-                "are no huge pages, or give none for defaults that need neither them nor root",
-                heard.empty() ? errno_text(rte_errno) : first_complaints);
-  }
-  if (static_cast<std::size_t>(used) + 1 < line.size()) {
-    return fail(Errc::bad_config, "{} is not an EAL argument; move it after '--'",
-                quote(pointers[static_cast<std::size_t>(used) + 1]));
-  }
-  return {};
+  return started ? Status()
+                 : refusal(plan, error, heard.empty() ? errno_text(error) : first_complaints);
 }
 
 }  // namespace
 
-Status start_eal(std::span<const std::string> arguments, std::string_view file_prefix) {
+Status start_eal(std::span<const std::string> arguments, const EalNeeds& needs) {
   Attempt& attempt = only_attempt();
   const std::lock_guard lock(attempt.mutex);
   if (attempt.outcome || rte_lcore_count() > 0) {
     return attempt.outcome.value_or(Status());
   }
-  if (has_option(arguments, "--help") || has_option(arguments, "-h")) {
-    return fail(Errc::bad_config, "EAL would print its help and exit; see `dpdk-testpmd --help`");
-  }
-  eal_is_ours = true;
+  const EalPlan plan{EalArguments(arguments), needs};
   // On a thread of its own, because EAL pins its caller and makes it the main lcore.
   Status result;
   auto thread = start_thread("eal-init", CpuSet::of_process(), [&] {
-    guard_telemetry_sockets(
-        [&] { result = initialise(command_line(arguments, file_prefix), attempt.complaints); });
+    if (const Status checked = plan.check(permitted_cpus()); !checked) {
+      result = fail(Errc::bad_config, "EAL did not start: {}", checked.error().detail());
+      return;
+    }
+    started_by_us = true;
+    guard_telemetry_sockets([&] { result = initialise(plan, attempt.complaints); });
+    attempt.outcome = result;
   });
   if (!thread) {
     return thread.error();
   }
   thread->join();
-  attempt.outcome = result;
   return result;
 }
+
+bool eal_is_ours() { return started_by_us; }
 
 std::string eal_complaints() {
   Attempt& attempt = only_attempt();
@@ -162,7 +175,7 @@ std::string eal_complaints() {
 
 CpuSet library_cpus() {
   CpuSet spare = CpuSet::of_process();
-  for (unsigned id = 0; !eal_is_ours && id < RTE_MAX_LCORE; ++id) {
+  for (unsigned id = 0; !started_by_us && id < RTE_MAX_LCORE; ++id) {
     spare = rte_lcore_is_enabled(id) != 0 ? spare.without(CpuSet(rte_lcore_cpuset(id))) : spare;
   }
   return spare.empty() ? CpuSet::of_process() : spare;

@@ -2,21 +2,18 @@
 
 #include <span>
 #include <string>
-#include <string_view>
 
 #include <railyard/result.hpp>
 
-#include "lcore/cpu_set.hpp"
+#include "lcore/eal_plan.hpp"
 
 namespace railyard {
 
-inline constexpr std::string_view shared_file_prefix = "railyard";
-
-/// Initialises EAL, unless this process already has; nothing ever cleans it up. With no arguments
-/// it needs neither root nor huge pages. `file_prefix` is used unless the arguments give one.
-/// With no arguments, only a prefix other than the shared one gets a telemetry socket.
-Status start_eal(std::span<const std::string> arguments = {},
-                 std::string_view file_prefix = shared_file_prefix);
+/// Initialises EAL as `EalPlan` says, unless this process already has; nothing ever cleans it up.
+/// Arguments that are refused before they reach EAL can be corrected, and tried again.
+Status start_eal(std::span<const std::string> arguments = {}, const EalNeeds& needs = {});
+/// False if the application started EAL itself.
+bool eal_is_ours();
 /// The first errors that EAL logged while `start_eal` ran. It starts even if a device fails to.
 std::string eal_complaints();
 

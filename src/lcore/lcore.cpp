@@ -80,13 +80,14 @@ std::vector<Lcore> eal_lcores() {
 
 std::vector<Lcore> free_lcores(unsigned count) {
   std::vector<Lcore> lcores;
-  for (const Cpu& cpu : allowed_cpus_in_order()) {
+  const std::vector<Cpu> cpus = allowed_cpus_in_order();
+  for (const Cpu& cpu : cpus) {
     if (Fd claim = lcores.size() < count ? claim_cpu(cpu.number) : Fd()) {
       lcores.push_back({CpuSet::only(cpu.number), cpu.numa_node, {}, std::move(claim)});
     }
   }
   while (lcores.size() < count) {
-    lcores.push_back({.cpus = library_cpus()});
+    lcores.push_back({library_cpus(), cpus.at(lcores.size() % cpus.size()).numa_node});
   }
   return lcores;
 }

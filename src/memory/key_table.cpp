@@ -37,7 +37,8 @@ Result<KeyRange> KeyTable::Reader::open(const KeyName& name, std::uint64_t offse
 void KeyTable::Free::operator()(KeyEntry** slots) const { std::free(static_cast<void*>(slots)); }
 
 Result<std::unique_ptr<KeyTable>> KeyTable::create(unsigned workers) {
-  auto rcu = allocate_eal_memory(rte_rcu_qsbr_get_memsize(workers), SOCKET_ID_ANY, "the key table");
+  auto rcu =
+      allocate_numa_memory(rte_rcu_qsbr_get_memsize(workers), SOCKET_ID_ANY, "the key table");
   if (!rcu) {
     return rcu.error();
   }

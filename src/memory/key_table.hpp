@@ -9,7 +9,7 @@
 
 #include "memory/key.hpp"
 #include "memory/key_importer.hpp"
-#include "rings/eal_memory.hpp"
+#include "rings/numa_memory.hpp"
 
 namespace railyard {
 
@@ -65,7 +65,7 @@ class KeyTable : Immovable {
   };
 
   static Result<std::unique_ptr<KeyTable>> create(unsigned workers);
-  KeyTable(EalMemory rcu, void* slots)
+  KeyTable(NumaMemory rcu, void* slots)
       : rcu_(std::move(rcu)), slots_(static_cast<KeyEntry**>(slots)) {}
 
   /// Gives the entry its name, and makes it live. The caller keeps it until it is removed.
@@ -85,7 +85,7 @@ class KeyTable : Immovable {
     return std::atomic_ref(slots_.get()[id % max_keys]);
   }
 
-  EalMemory rcu_;
+  NumaMemory rcu_;
   std::unique_ptr<KeyEntry*, Free> slots_;
   std::mutex mutex_;
   std::vector<std::uint64_t> free_slots_;

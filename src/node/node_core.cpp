@@ -46,14 +46,19 @@ Result<std::unique_ptr<NodeCore>> NodeCore::start(const Config& config) {
   auto self = std::make_unique<NodeCore>(std::move(*settings));
   const Config& given = self->settings_.given;
   const std::vector<std::string> eal = given.eal_arguments();
+  EalNeeds needs = self->settings_.eal_needs();
   // EAL keeps a folder for each prefix, so nodes with no name share one.
-  const bool shares_prefix = !given.is_set("name") && eal.empty();
-  if (const Status started = start_eal(eal, shares_prefix ? shared_file_prefix : self->name());
-      !started) {
+  if (given.is_set("name") || !eal.empty()) {
+    needs.file_prefix = self->name();
+  }
+  if (const Status started = start_eal(eal, needs); !started) {
     return self->settings_.blame("eal", started.error());
   }
   WorkerCore::watch_for_forks();
-  if (const Status assembled = self->assemble(!eal.empty()); !assembled) {
+  // Any `eal` setting asks for the lcores of an application that has started EAL itself.
+  const bool lcores_from_eal =
+      eal_is_ours() ? EalArguments(eal).chooses_lcores() : !eal.empty() && !given.is_set("workers");
+  if (const Status assembled = self->assemble(lcores_from_eal); !assembled) {
     return assembled.error();
   }
   return self;

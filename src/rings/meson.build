@@ -1,1 +1,1 @@
-sources = files('eal_memory.cpp', 'pool.cpp', 'ring.cpp', 'shared_ring.cpp')
+sources = files('numa_memory.cpp', 'pool.cpp', 'ring.cpp', 'shared_ring.cpp')

@@ -9,7 +9,7 @@ namespace railyard {
 Result<Pool> Pool::create(unsigned count, std::size_t size, int numa_node) {
   Pool pool;
   pool.stride_ = round_up(size, cache_line);
-  auto memory = allocate_eal_memory(count * pool.stride_, numa_node, "a pool");
+  auto memory = allocate_numa_memory(count * pool.stride_, numa_node, "a pool");
   if (!memory) {
     return memory.error();
   }

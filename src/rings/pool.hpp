@@ -10,14 +10,14 @@
 #include <railyard/result.hpp>
 
 #include "base/cpu.hpp"
-#include "rings/eal_memory.hpp"
+#include "rings/numa_memory.hpp"
 
 namespace railyard {
 
 /// Which thread asks a pool: its owner has a cache, and the others go straight to the shared stack.
 enum class Caller : bool { other, owner };
 
-/// A fixed number of equal, cache-aligned pieces of EAL memory. Any thread may take and give.
+/// A fixed number of equal, cache-aligned pieces of memory. Any thread may take and give.
 ///
 /// Application threads can be preempted anywhere. In an `rte_mempool`'s ring that makes all the
 /// others spin, the worker included, so the free pieces are kept on a lock-free stack instead.
@@ -75,7 +75,7 @@ class Pool {
   std::size_t pop(std::span<void*> items);
   void push(std::span<void* const> items);
 
-  EalMemory memory_;
+  NumaMemory memory_;
   std::size_t stride_ = 0;
   std::unique_ptr<Stack> stack_;
 

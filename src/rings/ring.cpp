@@ -2,22 +2,16 @@
 
 #include <bit>
 
-#include "rings/eal_memory.hpp"
-
 namespace railyard {
 
-void RingDeleter::operator()(rte_ring* ring) const {
-  EalMemoryDeleter()(reinterpret_cast<std::byte*>(ring));
-}
-
 Result<RawRing> create_raw_ring(unsigned capacity, Consumers consumers, int numa_node) {
-  // From the heap, not rte_ring_create: EAL has only a few thousand named memory zones.
+  // rte_ring_create would take one of EAL's named memory zones, which are only a few thousand.
   const auto size = static_cast<std::size_t>(rte_ring_get_memsize(std::bit_ceil(capacity + 1)));
-  auto memory = allocate_eal_memory(size, numa_node, "a ring");
+  auto memory = allocate_numa_memory(size, numa_node, "a ring");
   if (!memory) {
     return memory.error();
   }
-  RawRing ring(reinterpret_cast<rte_ring*>(memory->release()));
+  RawRing ring(reinterpret_cast<rte_ring*>(memory->release()), memory->get_deleter());
   // By default each thread spins until those before it have finished, for whole time slices if one
   // has been preempted. In relaxed tail sync the last to finish moves the tail for all, and with no
   // limit on how far the head runs ahead, nobody waits.

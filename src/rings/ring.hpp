@@ -7,18 +7,17 @@
 
 #include <railyard/result.hpp>
 
+#include "rings/numa_memory.hpp"
+
 namespace railyard {
 
 enum class Consumers : bool { one, many };
 
-struct RingDeleter {
-  void operator()(rte_ring* ring) const;
-};
-using RawRing = std::unique_ptr<rte_ring, RingDeleter>;
+using RawRing = std::unique_ptr<rte_ring, NumaMemoryDeleter>;
 
 Result<RawRing> create_raw_ring(unsigned capacity, Consumers consumers, int numa_node);
 
-/// A lock-free queue of pointers, in EAL memory. Any thread may push. It does not own the items.
+/// A lock-free queue of pointers. Any thread may push. It does not own the items.
 template <class T>
 class Ring {
  public:

@@ -98,7 +98,8 @@ constexpr auto cases = std::to_array<Case>({
   {"WithinNumaRange", [](Facts& f) { f.layout.workers[1] = {{16}, 1}; f.layout.near_numa_nodes = {{1, 0}}; }},
   {"NicsPlaceUnknown", [](Facts& f) { f.layout.workers[1] = {{16}, 1}; f.layout.rails[0].numa_node = -1; }},
 
-  {"SmallEal", [](Facts& f) { f.requirements.eal = {.bytes = 64 * mib}; }, "eal-memory", failure, "need about 118.6 MiB", "-m 192"},
+  {"SmallEal", [](Facts& f) { f.requirements.eal = {.bytes = 64 * mib}; }},
+  {"EalTooSmallForPorts", [](Facts& f) { f.requirements.eal = {.bytes = 64 * mib}; use_nets(f, "o2ib0,dpdk0(;mtu=9000)"); }, "eal-memory", failure, "need about 94 MiB", "-m 128"},
   {"NoPagesNeeded", [](Facts& f) { f.requirements.eal = {.bytes = gib}; f.memory = {}; }},
   {"KernelWithoutPages", [](Facts& f) { f.memory = {}; }, "huge-pages", failure, "kernel has none", "--no-huge"},
   {"NoneReserved", [](Facts& f) { pool(f) = {2 * mib, true}; }, "huge-pages", failure, "none are reserved", "vm.nr_hugepages=96`"},
@@ -200,29 +201,28 @@ TEST(Doctor, SaysOnceWhatIsTrueOfManyDevices) {
   EXPECT_THAT(findings.all().front().subjects, ElementsAre("mlx5_0", "mlx5_1"));
 }
 
-EalArguments eal(const std::vector<std::string>& words) { return read_eal_arguments(words); }
-
 TEST(EalArguments, TheTrialGetsTheLcoresButNoPageDeviceOrFile) {
-  const EalArguments read = eal({"-l", "2-5", "--socket-mem=64,128", "-a", "43:00.0", "-b53:00.0",
-                                 "--vdev", "net_tap0", "--huge-dir", "/mnt/h", "--huge-unlink",
-                                 "--file-prefix", "x", "--main-lcore=3", "--bogus"});
-  EXPECT_THAT(read.harmless,
-              ElementsAre("--no-huge", "-m", "4096", "--no-pci", "--no-shconf", "--no-telemetry",
-                          "-l", "2-5", "--main-lcore=3", "--bogus"));
-  EXPECT_TRUE(read.memory.huge_pages && read.memory.needs_mount);
-  EXPECT_EQ(read.memory.huge_dir, "/mnt/h");
-  EXPECT_EQ(read.memory.bytes, 192 * mib);
-  EXPECT_THAT(read.memory.bytes_by_numa_node, ElementsAre(64 * mib, 128 * mib));
+  const std::vector<std::string> words = {
+      "-l",     "2-5",           "--socket-mem=64,128", "-a",     "43:00.0",       "-b53:00.0",
+      "--vdev", "net_tap0",      "--huge-dir",          "/mnt/h", "--huge-unlink", "--file-prefix",
+      "x",      "--main-lcore=3"};
+  EXPECT_THAT(harmless_eal_arguments(words),
+              ElementsAre("--no-telemetry", "-l", "2-5", "--main-lcore", "3"));
+  const EalMemory memory = eal_memory_for(words, {});
+  EXPECT_TRUE(memory.huge_pages && memory.needs_mount);
+  EXPECT_EQ(memory.huge_dir, "/mnt/h");
+  EXPECT_EQ(memory.bytes, 192 * mib);
+  EXPECT_THAT(memory.bytes_by_numa_node, ElementsAre(64 * mib, 128 * mib));
 }
 
-TEST(EalArguments, WithoutHugePagesMemoryOptionsStay) {
-  const EalArguments read = eal({"--no-huge", "--no-pci", "-m256", "--in-memory"});
-  EXPECT_THAT(read.harmless, ElementsAre("--no-shconf", "--no-telemetry", "--no-huge", "--no-pci",
-                                         "-m256", "--in-memory"));
-  EXPECT_FALSE(read.memory.huge_pages);
-  EXPECT_EQ(read.memory.bytes, 256 * mib);
-  EXPECT_EQ(eal({"--no-huge"}).memory.bytes, 64 * mib);
-  EXPECT_THAT(eal({}).harmless, IsEmpty());
+TEST(EalArguments, WithoutHugePagesTheSizeStaysAndSoDoMistakes) {
+  const std::vector<std::string> words = {"-m256"};
+  EXPECT_THAT(harmless_eal_arguments(words), ElementsAre("--no-telemetry", "-m", "256"));
+  EXPECT_FALSE(eal_memory_for(words, {}).huge_pages);
+  EXPECT_EQ(eal_memory_for(words, {}).bytes, 256 * mib);
+  const std::vector<std::string> mistaken = {"--no-huge", "--in-memory"};
+  EXPECT_EQ(harmless_eal_arguments(mistaken), mistaken);
+  EXPECT_THAT(harmless_eal_arguments({}), IsEmpty());
 }
 
 }  // namespace

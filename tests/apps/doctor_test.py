@@ -83,11 +83,14 @@ class ThisMachine(DoctorTest):
         self.finds("node", "failure", "no InfiniBand or RoCE device 'mlx5_99'")
         self.examine(eal="--no-huge --bogus", status=1)
         self.finds("node", "failure", "EAL did not start")
-        self.examine(eal=f"--no-huge -m 32 --lcores (0-3)@{CPUS[0]}", status=1)
-        self.finds("node", "failure", "no room")
+        self.examine("--net", "o2ib0(mlx5_99)", eal=f"--lcores (0-3)@{CPUS[0]}", status=1)
         self.finds("lcores", "warning", f"worker 0, .*worker 3: take turns on CPU {CPUS[0]}")
+
+    def test_too_little_memory_for_a_dpdk_port(self) -> None:
+        words = ("--net", "dpdk0(net_null0;ip=192.0.2.1/24)", "--workers", "4")
+        self.examine(*words, eal="--vdev net_null0 -m 32", status=1)
         advice = self.finds("eal-memory", "failure")["fix"].split("`")[1]
-        self.examine(eal=f"{advice} --lcores (0-3)@{CPUS[0]}")
+        self.examine(*words, eal=f"--vdev net_null0 {advice}")
 
     def test_more_huge_pages_than_any_machine_has(self) -> None:
         self.examine(eal=f"-l {CPUS[0]} --in-memory -m 1000000000", status=1)

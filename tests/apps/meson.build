@@ -51,6 +51,7 @@ endif
 subjects = {
   'daemon': {'apart': {'Lifetime.test_it_is_small_when_idle': 'optimised'}},
   'settings': {},
+  'eal': {'apart': {'LargeNode': 'full'}, 'needs': gpu_programs, 'env': gpu_env},
   'tool': {},
   'topo': {},
   'examples': {'needs': [kv_service, event_loop]},

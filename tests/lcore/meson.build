@@ -2,6 +2,7 @@ test(
   'lcore',
   executable(
     'lcore_test',
+    'eal_test.cpp',
     'loop_test.cpp',
     dependencies: test_dep,
     build_by_default: false,

@@ -118,6 +118,18 @@ TEST(Config, OneOfTwoAlternativesHidesBothInALesserSource) {
   EXPECT_FALSE(config.is_set("eal") || config.is_set("key") || config.is_set("export"));
 }
 
+TEST(Config, EalArgumentsThatChooseNoLcoresGoWithWorkers) {
+  const Scratch scratch;
+  for (const auto& [flag, line] :
+       {std::pair("--workers=3", "eal: -m 256"), std::pair("--eal=-m 256", "workers: 3")}) {
+    Config config = must(parse({flag}));
+    must(config.load(scratch.file_with(line)));
+    EXPECT_EQ(must(apply_settings(config)).workers, 3U);
+    EXPECT_EQ(config.get("eal"), "-m 256");
+    EXPECT_THAT(config.to_yaml(), testing::HasSubstr("workers: 3"));
+  }
+}
+
 TEST(Config, APathInAFileStartsFromItsFolderOrFromHome) {
   const Scratch scratch;
   Config config;

@@ -7,9 +7,8 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <set>
-
-#include <rte_malloc.h>
 
 #include "base/fd.hpp"
 #include "base/log.hpp"
@@ -22,10 +21,14 @@ std::ptrdiff_t entries_in(const char* folder) {
   return std::distance(std::filesystem::directory_iterator(folder), {});
 }
 
-std::size_t eal_memory_in_use() {
-  rte_malloc_socket_stats stats{};
-  rte_malloc_get_socket_stats(0, &stats);
-  return stats.heap_allocsz_bytes;
+/// Each ring, pool and set of buffers is a shared mapping of no file.
+std::size_t mappings_in_use() {
+  std::ifstream maps("/proc/self/maps");
+  std::size_t count = 0;
+  for (std::string line; std::getline(maps, line);) {
+    count += line.ends_with("/dev/zero (deleted)") ? 1U : 0U;
+  }
+  return count;
 }
 
 /// Whether the child ended by itself, with success.
@@ -200,11 +203,12 @@ TEST_P(Embedded, StartingAndStoppingAgainLeavesNothingBehind) {
     address = server->node.address();
     connect();
     EXPECT_EQ(must(session.call_and_wait(echo, as_bytes("again"))).text(), "again");
+    EXPECT_GT(mappings_in_use(), 0U);
     session = {};
     server.reset();
     client.reset();
   };
-  const auto held = [] { return std::pair(entries_in("/proc/self/fd"), eal_memory_in_use()); };
+  const auto held = [] { return std::pair(entries_in("/proc/self/fd"), mappings_in_use()); };
   cycle();
   const auto before = held();
   const auto threads = entries_in("/proc/self/task");
