@@ -9,42 +9,41 @@
 namespace railyard {
 namespace {
 
-/// What the lanes chosen so far serve.
+/// What the lanes chosen so far serve. Each rail should reach each NUMA node of the other side, or
+/// a transfer between two NUMA nodes could not use all of their NICs.
 class Coverage {
  public:
   void add(const Candidate& pair) {
-    ++local_[pair.rails.local];
-    ++remote_[pair.rails.remote];
-    classes_.insert(class_of(pair));
+    ++local_[local_reach(pair)];
+    ++remote_[remote_reach(pair)];
+    types_.insert(pair.attributes.type);
   }
-  [[nodiscard]] bool has(NetType type) const {
-    return std::ranges::any_of(classes_, [type](const PairClass& pair_class) {
-      return std::get<NetType>(pair_class) == type;
-    });
-  }
+  [[nodiscard]] bool has(NetType type) const { return types_.contains(type); }
   [[nodiscard]] bool lacks(const Candidate& pair) const {
-    return !local_.contains(pair.rails.local) || !remote_.contains(pair.rails.remote) ||
-           !classes_.contains(class_of(pair));
+    return !local_.contains(local_reach(pair)) || !remote_.contains(remote_reach(pair));
   }
   [[nodiscard]] unsigned load(const Candidate& pair) const {
-    return count(local_, pair.rails.local) + count(remote_, pair.rails.remote);
+    return count(local_, local_reach(pair)) + count(remote_, remote_reach(pair));
   }
 
  private:
-  using Counts = std::map<std::uint16_t, unsigned>;
-  using PairClass = std::tuple<NetType, int, int>;
+  using Reach = std::pair<std::uint16_t, int>;  ///< a rail, and a NUMA node of the other side
+  using Counts = std::map<Reach, unsigned>;
 
-  static PairClass class_of(const Candidate& pair) {
-    return {pair.attributes.type, pair.attributes.local.numa_node, pair.attributes.peer_numa_node};
+  static Reach local_reach(const Candidate& pair) {
+    return {pair.rails.local, pair.attributes.peer_numa_node};
   }
-  static unsigned count(const Counts& counts, std::uint16_t rail) {
-    const auto found = counts.find(rail);
+  static Reach remote_reach(const Candidate& pair) {
+    return {pair.rails.remote, pair.attributes.local.numa_node};
+  }
+  static unsigned count(const Counts& counts, const Reach& reach) {
+    const auto found = counts.find(reach);
     return found == counts.end() ? 0 : found->second;
   }
 
   Counts local_;
   Counts remote_;
-  std::set<PairClass> classes_;
+  std::set<NetType> types_;
 };
 
 enum class Failures : bool { ignored, heeded };

@@ -32,7 +32,7 @@ enum class Use : std::uint8_t {
 };
 
 /// Decides each candidate's use. Every rail of either side gets a lane with its nearest working
-/// partner, and so does every combination of NUMA nodes, and of the `gpus` that the session uses. A
+/// partner on each NUMA node of the other side, and the NICs of the session's `gpus` are joined. A
 /// pair that fails stays in the plan, and takes no working pair out of it.
 std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<const Gpus> gpus = {});
 

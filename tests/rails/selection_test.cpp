@@ -121,6 +121,11 @@ TEST(Plan, ReachesEachOfThePeersNumaNodesFromEachOfOurs) {
   EXPECT_EQ(plan_for("01 10", {0, 1}), "Ld dL");
 }
 
+TEST(Plan, UsesAllTheRailsOfTwoNumaNodesBetweenThem) {
+  EXPECT_EQ(plan_for("0000 0000 0000 0000", {0, 0, 1, 1}), "L.L. .L.L L.L. .L.L");
+  EXPECT_EQ(plan_for("000 000 000", {0, 0, 1}), "L.L .LL LLL");
+}
+
 TEST(Plan, JoinsTheRailsOfTheGpusInUseAndThenTheNextNearest) {
   EXPECT_EQ(plan_for("0000 0000 0000 0000", {}, {{0, 0}}), "L... .L.. ..L. ...L");
   EXPECT_EQ(plan_for("0000 0000 0000 0000", {}, {{0, 1}}), "L.L. .L.L ..L. ...L");
