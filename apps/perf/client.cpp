@@ -16,13 +16,15 @@ std::vector<Row::Rail> rails_used(const NodeStatus& before, const NodeStatus& af
   std::vector<Row::Rail> used;
   for (const NodeStatus::Rail& rail : after.rails) {
     std::uint64_t bytes = total(rail);
+    std::uint64_t replayed = rail.replayed_frames;
     const auto earlier = std::ranges::find(before.rails, rail.nid, &NodeStatus::Rail::nid);
     // A rail that was removed and added again counts from zero.
     if (earlier != before.rails.end() && total(*earlier) <= bytes) {
       bytes -= total(*earlier);
+      replayed -= std::min(replayed, earlier->replayed_frames);
     }
     if (bytes > 0) {
-      used.push_back({rail.nid, rail.driver, bytes});
+      used.push_back({rail.nid, rail.driver, bytes, replayed});
     }
   }
   return used;

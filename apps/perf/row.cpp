@@ -69,8 +69,10 @@ std::string to_json(const Row& row) {
   std::vector<Json> rails;
   rails.reserve(row.rails.size());
   for (const Row::Rail& rail : row.rails) {
-    rails.push_back(
-        Json::object({{"nid", rail.nid}, {"driver", rail.driver}, {"bytes", rail.bytes}}));
+    rails.push_back(Json::object({{"nid", rail.nid},
+                                  {"driver", rail.driver},
+                                  {"bytes", rail.bytes},
+                                  {"replayed_frames", rail.replayed_frames}}));
   }
   std::vector<Json::Field> fields = {
       {"test", name_of(row.plan.test)},

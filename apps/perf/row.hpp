@@ -42,6 +42,7 @@ struct Row {
     std::string nid;
     std::string driver;
     std::uint64_t bytes = 0;
+    std::uint64_t replayed_frames = 0;
   };
 
   Plan plan;
