@@ -36,7 +36,8 @@ Result<std::vector<RailChange>> priorities_in(std::string_view text) {
   std::vector<RailChange> changes;
   for (const RailSpec& spec : *specs) {
     // A priority that is left out parses as 0, so count the settings.
-    if (!spec.settings.empty() || std::ranges::count(text, ';') != std::ssize(*specs)) {
+    if (!spec.settings.empty() || spec.lanes != 0 ||
+        std::ranges::count(text, ';') != std::ssize(*specs)) {
       return fail(Errc::bad_config,
                   "give each device in {} a priority and nothing else; other settings need net del "
                   "and net add",

@@ -29,11 +29,14 @@ Result<RailSpec> parse_device(Net net, std::string_view text) {
     }
   }
   const auto priority = rail.number("priority", 0, 0, UINT16_MAX);
-  if (!priority) {
-    return priority.error();
+  const auto lanes = rail.number("lanes", 0, 1, max_lanes_per_pair);
+  if (!priority || !lanes) {
+    return (priority ? lanes : priority).error();
   }
   rail.priority = static_cast<unsigned>(*priority);
+  rail.lanes = static_cast<unsigned>(*lanes);
   rail.settings.erase("priority");
+  rail.settings.erase("lanes");
   return rail;
 }
 
@@ -69,6 +72,7 @@ std::string RailSpec::to_string() const {
   for (const auto& [name, value] : settings) {
     inside += fmt::format(";{}={}", name, value);
   }
+  inside += lanes == 0 ? "" : fmt::format(";lanes={}", lanes);
   inside += priority == 0 ? "" : fmt::format(";priority={}", priority);
   return inside.empty() ? net.to_string() : fmt::format("{}({})", net.to_string(), inside);
 }
@@ -77,7 +81,7 @@ Status RailSpec::allow_only(std::initializer_list<std::string_view> known) const
   for (const auto& [name, value] : settings) {
     if (std::ranges::find(known, name) == known.end()) {
       std::vector<std::string> names(known.begin(), known.end());
-      names.emplace_back("priority");
+      names.insert(names.end(), {"lanes", "priority"});
       const std::vector<std::string_view> spellings(names.begin(), names.end());
       return fail(Errc::bad_config, "{} has no setting {}; it has {}{}", net.to_string(),
                   quote(name), join(names), did_you_mean(name, spellings));

@@ -12,11 +12,15 @@
 
 namespace railyard {
 
+/// The most lanes that a session opens on one pair of rails.
+inline constexpr unsigned max_lanes_per_pair = 16;
+
 /// One device of `--net`, as in `o2ib0(mlx5_0:1;sl=3)`.
 struct RailSpec {
   Net net;
   std::string device;     ///< empty: every usable device of this kind
   unsigned priority = 0;  ///< lower is preferred
+  unsigned lanes = 0;     ///< on each pair of rails; 0 leaves it to the link's speed
   std::map<std::string, std::string, std::less<>> settings;
   /// With no `device`: those that are not to be opened, by the names that their rails would have.
   std::set<std::string> except{};

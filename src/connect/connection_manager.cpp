@@ -163,6 +163,8 @@ void ConnectionManager::on_signal(Peer& peer, ControlType type, std::uint32_t nu
     std::ignore = type == ControlType::closed && state.use_session_number(number);
   } else if (type == ControlType::closed) {
     found->second->on_peer_closed();
+  } else if (type == ControlType::stalled) {
+    found->second->ensure_lane(true);
   } else {
     found->second->on_peer_has_no_lane();
   }

@@ -1,6 +1,7 @@
 #include "connect/connector.hpp"
 
 #include <algorithm>
+#include <bitset>
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
@@ -20,9 +21,14 @@ constexpr Duration wait_for_better_driver = 100ms;
 constexpr unsigned wait_in_connect_times = 4;
 // A kernel repeats a lost request ever more slowly, so a fresh attempt is quicker.
 constexpr Duration retry_after = 1s;
+// An attempt between two separate fabrics takes seconds to fail, so other partners are tried
+// sooner.
+constexpr Duration try_other_partners_after = 300ms;
 constexpr Duration wait_after_shortage = 5s;
 // The kernel takes up to a second to report a link that has just been set up.
 constexpr Duration wait_for_link = 2s;
+// Starting a DPDK port makes it negotiate its link anew.
+constexpr Duration wait_for_dpdk_link = 9s;
 
 /// Whether the peer itself said no, so that another rail would fare no better.
 bool is_final(const Error& error) {
@@ -35,6 +41,18 @@ bool is_shortage(const Error& error) {
   const Errc code = error.code();
   return code == Errc::no_memory || code == Errc::mapping_failed || code == Errc::peer_limit ||
          code == Errc::too_large;
+}
+
+/// How long the links that are down may take to come up.
+Duration time_for_links(const PeerPaths& paths) {
+  Duration time{};
+  for (const auto& [rails, pair] : paths.all()) {
+    if (!pair.up()) {
+      const bool dpdk = pair.local.nid.net.type == NetType::dpdk;
+      time = std::max(time, dpdk ? wait_for_dpdk_link : wait_for_link);
+    }
+  }
+  return time;
 }
 
 }  // namespace
@@ -69,7 +87,21 @@ void Connector::begin() {
     refusals_.clear();
   }
   failures_.clear();
+  partner_timer_ = context_.loop.after(try_other_partners_after, [this] { try_other_partners(); });
   record_.review();
+}
+
+/// This happens only once, or a peer that is slow because of a crowd would be dialled ever more.
+void Connector::try_other_partners() {
+  const std::size_t known = refusals_.size();
+  for (const ConnectAttempt& attempt : attempts_) {
+    if (paths().find(attempt.rails)->reached_at == Deadline{}) {
+      refusals_.try_emplace(attempt.rails);
+    }
+  }
+  if (refusals_.size() != known) {
+    record_.review();
+  }
 }
 
 void Connector::keep_lanes(std::span<const RailPair> wanted) {
@@ -79,18 +111,18 @@ void Connector::keep_lanes(std::span<const RailPair> wanted) {
   Deadline next = hand_over_connected();
   for (const RailPair rails : wanted) {
     const auto serves = [rails](const auto& lane) {
-      return lane.second.rails == rails &&
-             lane.second.config.admin_state == LaneConfig::AdminState::serve;
+      return lane.second.rails == rails && lane.second.serves();
     };
     if (std::ranges::none_of(record_.lanes(), serves)) {
-      next = std::min(next, start_if_due(rails));
+      next = std::min(next, start_first_lane(rails));
+    } else if (has_proven_lane(rails)) {
+      next = std::min(next, start_further_lanes(rails));
     }
   }
   timer_.reset();
   if (!opened_ && attempts_.empty()) {
-    const auto is_down = [](const auto& entry) { return !entry.second.up(); };
-    next = begun_ + std::min(wait_for_link, context_.settings.discovery.connect_timeout);
-    if (context_.loop.now() >= next || std::ranges::none_of(paths().all(), is_down)) {
+    next = begun_ + std::min(time_for_links(paths()), context_.settings.discovery.connect_timeout);
+    if (context_.loop.now() >= next) {
       rediscover_or_fail();
       return;
     }
@@ -105,13 +137,18 @@ void Connector::cancel_attempts() {
   timer_.reset();
 }
 
-/// Returns when it should be called again for these rails.
-Deadline Connector::start_if_due(RailPair rails) {
+bool Connector::has_proven_lane(RailPair rails) const {
+  return std::ranges::any_of(record_.lanes(), [rails](const auto& lane) {
+    return lane.second.rails == rails && lane.second.serves() && lane.second.first_answer;
+  });
+}
+
+Deadline Connector::start_first_lane(RailPair rails) {
   PeerPaths::Pair& pair = *paths().find(rails);
   const Deadline now = context_.loop.now();
   std::vector<const ConnectAttempt*> pending;
   for (const ConnectAttempt& attempt : attempts_) {
-    if (attempt.rails == rails) {
+    if (attempt.rails == rails && attempt.ticket.lane_index == 0) {
       pending.push_back(&attempt);
     }
   }
@@ -135,10 +172,37 @@ Deadline Connector::start_if_due(RailPair rails) {
   // The oldest attempt stays, in case the path is only slow.
   attempts_.remove_if(
       [&](const ConnectAttempt& old) { return pending.size() > 1 && &old == pending.back(); });
+  start(rails, 0);
+  return probes ? pair.next_probe : now + retry_after;
+}
 
+/// These wait for a proven lane on their rails, so that a dead path is not dialled many times over.
+Deadline Connector::start_further_lanes(RailPair rails) {
+  const unsigned width = paths().find(rails)->width(busy_.contains(rails));
+  std::bitset<max_lanes_per_pair> taken;
+  for (const auto& [id, lane] : record_.lanes()) {
+    taken[lane.index] = taken[lane.index] || (lane.rails == rails && lane.serves());
+  }
+  for (const ConnectAttempt& attempt : attempts_) {
+    taken[attempt.ticket.lane_index] = taken[attempt.ticket.lane_index] || attempt.rails == rails;
+  }
+  for (unsigned index = 0; index < width && taken.count() < width; ++index) {
+    if (!taken[index]) {
+      if (context_.loop.now() < next_further_lanes_) {
+        return next_further_lanes_;
+      }
+      taken[index] = true;
+      start(rails, index);
+    }
+  }
+  return no_deadline;
+}
+
+void Connector::start(RailPair rails, unsigned index) {
   ConnectAttempt& attempt = attempts_.emplace_back();
   attempt.rails = rails;
   attempt.ticket = {.acceptor_worker = record_.peer_worker(), .session = record_.number()};
+  attempt.ticket.lane_index = index % max_lanes_per_pair;
   const auto on_done = [this, &attempt](Result<pmd::Connection> connection) {
     if (!connection) {
       on_failed(attempt, connection.error());
@@ -154,14 +218,15 @@ Deadline Connector::start_if_due(RailPair rails) {
     on_connected(attempt, std::move(connection->lane));
   };
   record_.peer_state()->start(attempt, record_.worker().host(), on_done);
-  return probes ? pair.next_probe : now + retry_after;
 }
 
 void Connector::on_connected(ConnectAttempt& attempt, std::unique_ptr<pmd::Lane> lane) {
   const Deadline now = context_.loop.now();
   record_.peer_state()->peer()->heard()->store(true);
+  record_.peer_state()->on_path_reached(attempt.rails);
   attempts_.remove_if([&](const ConnectAttempt& other) {
-    return other.rails == attempt.rails && &other != &attempt;
+    return other.rails == attempt.rails && other.ticket.lane_index == attempt.ticket.lane_index &&
+           &other != &attempt;
   });
   attempt.lane = std::move(lane);
   attempt.waits_until = now + wait_in_connect_times * (now - attempt.begun);
@@ -178,8 +243,16 @@ void Connector::on_connected(ConnectAttempt& attempt, std::unique_ptr<pmd::Lane>
 
 void Connector::on_failed(ConnectAttempt& attempt, const Error& cause) {
   const RailPair rails = attempt.rails;
-  attempts_.remove_if([&](const ConnectAttempt& other) { return &other == &attempt; });
+  const Deadline now = context_.loop.now();
   PeerPaths::Pair& pair = *paths().find(rails);
+  const bool outrun = now >= attempt.begun + retry_after && pair.reached_at > attempt.begun;
+  attempts_.remove_if([&](const ConnectAttempt& other) { return &other == &attempt; });
+  // The path is not at fault if it carries another lane, or has let later attempts through.
+  if (const bool further = has_proven_lane(rails); (further || outrun) && !is_final(cause)) {
+    next_further_lanes_ = further ? now + wait_after_shortage : next_further_lanes_;
+    record_.review();
+    return;
+  }
   if (!opened_) {
     failures_.insert_or_assign(
         rails, fail(cause.code(), "{}: {}", pair.remote.nid.to_string(), cause.detail()));
@@ -188,10 +261,11 @@ void Connector::on_failed(ConnectAttempt& attempt, const Error& cause) {
     if (!std::exchange(pair.last_refusal, cause)) {
       log(LogLevel::warning, "cannot open a lane from {}: {}", pair.name(), cause.detail());
     }
-    refusals_[rails] = context_.loop.now() + wait_after_shortage;
+    refusals_[rails] = now + wait_after_shortage;
     record_.review();
   } else if (!is_final(cause)) {
-    record_.note_failure(pair, cause);
+    record_.peer_state()->note_failure(pair, cause);
+    record_.review();
   } else if (opened_) {
     record_.on_peer_closed();
   } else {

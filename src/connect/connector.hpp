@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "connect/peer_state.hpp"
 
 namespace railyard {
@@ -18,6 +20,9 @@ class Connector : Immovable {
   [[nodiscard]] PathCost best_between(const Gpus& gpus) const;
   /// From now on, the session also wants lanes between the NICs of these GPUs.
   void add_gpus(const Gpus& gpus) { gpus_.push_back(gpus); }
+  /// From now on, the session wants as many lanes on these rails as it takes to fill them.
+  void widen(RailPair rails) { busy_.insert(rails); }
+  void narrow() { busy_.clear(); }
 
   /// Joins the peer that discovery last found at the session's address, and starts connecting.
   void begin();
@@ -32,7 +37,13 @@ class Connector : Immovable {
 
  private:
   [[nodiscard]] PeerPaths& paths() const;
-  Deadline start_if_due(RailPair rails);
+  /// Whether the session has a lane on these rails that has answered.
+  [[nodiscard]] bool has_proven_lane(RailPair rails) const;
+  // Each of these returns when it should be called again.
+  Deadline start_first_lane(RailPair rails);
+  Deadline start_further_lanes(RailPair rails);
+  void start(RailPair rails, unsigned index);
+  void try_other_partners();
   void on_connected(ConnectAttempt& attempt, std::unique_ptr<pmd::Lane> lane);
   void on_failed(ConnectAttempt& attempt, const Error& cause);
   Deadline hand_over_connected();
@@ -43,6 +54,8 @@ class Connector : Immovable {
   std::shared_ptr<PeerEntry> entry_;
   RailFilter filter_;
   std::vector<Gpus> gpus_;
+  std::set<RailPair> busy_;
+  Deadline next_further_lanes_{};
   Deadline begun_;
   bool opened_ = false;  ///< the session has had a lane
   bool pinged_again_ = false;
@@ -51,6 +64,7 @@ class Connector : Immovable {
   Refusals refusals_;
   std::list<ConnectAttempt> attempts_;
   Subscription timer_;
+  Subscription partner_timer_;
 };
 
 }  // namespace railyard

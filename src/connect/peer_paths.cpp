@@ -55,7 +55,20 @@ LaneConfig PeerPaths::Pair::config() const {
                          .peer_numa_node = remote.numa_node,
                          .peer_gpu_distances = remote.gpu_distances},
           .recovering = health.score() != Health::full,
+          .may_widen = width(true) > width(false),
           .fault = fault};
+}
+
+unsigned PeerPaths::Pair::width(bool busy) const {
+  const auto [fewer, more] = std::minmax(local.lanes, remote.lanes);
+  if (local.nid.net.type == NetType::shm) {
+    return 1;
+  }
+  if (local.lanes_are_set != remote.lanes_are_set) {
+    return (local.lanes_are_set ? local : remote).lanes;
+  }
+  // A slow link cannot fill a fast one, but a bond at either end needs more than one lane.
+  return local.lanes_are_set ? fewer : busy ? std::min(more, 2 * fewer) : 1;
 }
 
 std::string PeerPaths::Pair::name() const {

@@ -18,8 +18,8 @@ struct RailFilter {
   std::optional<Nid> remote{};
 };
 
-/// The pairs on which one session was refused for want of memory or queues, and when it may ask
-/// again. Such a refusal says nothing about the rails.
+/// The pairs that one session plans around although they have not failed, and when it may dial them
+/// again. It was refused there for want of memory or queues, or is still waiting for an answer.
 using Refusals = std::map<RailPair, Deadline>;
 
 /// Every pair of a local rail and a rail of one peer on the same net, and how each has fared. All
@@ -32,6 +32,8 @@ class PeerPaths {
     [[nodiscard]] bool up() const { return local.up && remote.up; }
     [[nodiscard]] bool leaving() const { return local.leaving || remote.leaving; }
     [[nodiscard]] std::string name() const;
+    /// How many lanes a session should have on it: from the start, or else once one is busy.
+    [[nodiscard]] unsigned width(bool busy) const;
 
     pmd::RailInfo local{};
     pmd::RailInfo remote{};
@@ -48,6 +50,8 @@ class PeerPaths {
     std::optional<Error> last_failure{};
     Deadline next_probe{};
     bool connects = false;  ///< a lane has been connected since the last failure
+    Deadline reached_at{};  ///< when the peer's host last answered an attempt
+    Deadline proven_at{};   ///< when a lane last answered a full-size probe
     std::optional<Error> last_refusal{};
     unsigned lanes = 0;
   };

@@ -1,9 +1,18 @@
 #include "connect/peer_state.hpp"
 
 #include "base/errors.hpp"
+#include "base/log.hpp"
+#include "base/random.hpp"
+#include "connect/path_check.hpp"
 #include "connect/session_record.hpp"
 
 namespace railyard {
+namespace {
+
+// A congested path always has some lane that is stalled, and is checked no more often than this.
+constexpr Duration check_interval = std::chrono::milliseconds(500);
+
+}  // namespace
 
 const std::shared_ptr<PeerState>& PeerState::of(ConnectContext& context, Peer& peer) {
   std::shared_ptr<PeerState>& state = context.peers[key_of(peer)];
@@ -16,6 +25,8 @@ const std::shared_ptr<PeerState>& PeerState::of(ConnectContext& context, Peer& p
 
 PeerState::PeerState(ConnectContext& context, Peer& peer)
     : context_(context), peer_(&peer), id_(++context.last_peer_id) {}
+
+PeerState::~PeerState() = default;
 
 NodeStatus::Peer PeerState::status() const {
   NodeStatus::Peer status;
@@ -33,7 +44,7 @@ void PeerState::start(ConnectAttempt& attempt, const std::shared_ptr<SessionHost
                       Function<void(Result<pmd::Connection>)> on_done) {
   LocalRail& rail = *context_.rails.find(attempt.rails.local);
   attempt.begun = context_.loop.now();
-  attempt.ticket.connector_worker = static_cast<std::uint16_t>(worker->index());
+  attempt.ticket.connector_worker = worker->index() & 0xfffU;
   attempt.ticket.connector_rail = attempt.rails.local;
   attempt.ticket.acceptor_rail = attempt.rails.remote;
   attempt.ticket.exchange = peer_->handshake().exchange();
@@ -54,14 +65,17 @@ void PeerState::start(ConnectAttempt& attempt, const std::shared_ptr<SessionHost
     pmd::RailInfo remote = paths_.find(attempt.rails)->remote;
     remote.up = true;  // The attempt itself will show whether the peer's rail is up.
     attempt.port = *port;
+    pmd::Route route = peer_->route();
+    route.lane_index = attempt.ticket.lane_index;
     attempt.in_driver = rail.driver->connect(
-        port->port, remote, peer_->route(),
-        attempt.ticket.sign(peer_->handshake().secret(), Side::dialler), finish);
+        port->port, remote, route, attempt.ticket.sign(peer_->handshake().secret(), Side::dialler),
+        finish);
   }
 }
 
 void PeerState::refresh() {
   probes_.clear();
+  checks_.clear();
   paths_.refresh(context_.rails.visible(peer_->route()), peer_->node_info(), peer_->route(),
                  context_.loop.now());
   review_sessions();
@@ -92,6 +106,7 @@ void PeerState::probe_liveness() {
     start(probe, worker, [this, &probe](const Result<pmd::Connection>& answer) {
       if (!answer && answer.error().code() == alive_refusal) {
         peer_->heard()->store(true);
+        on_path_reached(probe.rails);
         no_probes_before_ = context_.loop.now() + context_.settings.discovery.keepalive / 2;
         probes_.clear();
       } else {
@@ -101,11 +116,55 @@ void PeerState::probe_liveness() {
   }
 }
 
+void PeerState::note_failure(PeerPaths::Pair& pair, const Error& failure) {
+  const LaneConfig before = pair.config();
+  const Deadline now = context_.loop.now();
+  const bool is_news = !pair.health.broken();
+  // A peer that exits closes its lanes, and most hosts advertise some interface that leads nowhere.
+  const bool usual =
+      failure.code() == Errc::peer_lost || (!pair.tried && pair.local.nid.net.type == NetType::tcp);
+  pair.health.on_failure(now);
+  pair.tried = true;
+  pair.last_failure = failure;
+  if (is_news) {
+    log(usual ? LogLevel::info : LogLevel::warning, "the path from {} ({}) has failed: {}",
+        pair.name(), peer_->address(), failure.detail());
+    pair.next_probe = now + pair.health.next_wait(now, random_value<std::uint64_t>());
+  }
+  if (std::exchange(pair.connects, false) || pair.config() != before) {
+    review_sessions();
+  }
+}
+
+bool PeerState::is_cut(RailPair rails, const std::shared_ptr<SessionHost>& worker,
+                       Duration silence) {
+  const Deadline now = context_.loop.now();
+  if (const auto found = checks_.find(rails); found != checks_.end()) {
+    const PathCheck& check = *found->second;
+    if (!check.has_failed() || check.begun() >= now - silence) {
+      return check.has_failed();
+    }
+  }
+  if (context_.rails.find(rails.local) != nullptr &&
+      now >= paths_.find(rails)->reached_at + check_interval) {
+    checks_[rails] = std::make_unique<PathCheck>(context_, *this, rails, worker, silence);
+  }
+  return false;
+}
+
+void PeerState::on_path_reached(RailPair rails) {
+  paths_.find(rails)->reached_at = context_.loop.now();
+  end_check(rails);
+}
+
+void PeerState::end_check(RailPair rails) { checks_.erase(rails); }
+
 void PeerState::on_lost(const Error& reason) {
   const Error lost =
       fail(Errc::peer_lost, "lost {}: {}; check that it is running, and connect again",
            std::exchange(peer_, nullptr)->address(), reason.detail());
   probes_.clear();
+  checks_.clear();
   for (const auto& [number, record] : std::exchange(sessions_, {})) {
     record->on_peer_lost(lost, reason.code() == Errc::peer_lost);
   }

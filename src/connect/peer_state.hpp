@@ -8,6 +8,7 @@
 
 namespace railyard {
 
+class PathCheck;
 class SessionRecord;
 
 /// The code with which a slow path answers a liveness probe, which is a ticket for no session.
@@ -33,6 +34,7 @@ class PeerState : Immovable {
   /// Finds the peer's state, or makes it.
   static const std::shared_ptr<PeerState>& of(ConnectContext& context, Peer& peer);
   PeerState(ConnectContext& context, Peer& peer);
+  ~PeerState();
 
   /// Null once the peer is lost.
   [[nodiscard]] Peer* peer() const { return peer_; }
@@ -60,6 +62,15 @@ class PeerState : Immovable {
   void probe_liveness();
   void on_lost(const Error& reason);
 
+  /// Lowers the pair's health, and reviews the sessions if that changes anything for them.
+  void note_failure(PeerPaths::Pair& pair, const Error& failure);
+  /// Whether a `PathCheck` has failed within a lane's `silence`. If not, it may start one.
+  [[nodiscard]] bool is_cut(RailPair rails, const std::shared_ptr<SessionHost>& worker,
+                            Duration silence);
+  /// The peer's host has answered over these rails. This ends their check.
+  void on_path_reached(RailPair rails);
+  void end_check(RailPair rails);
+
  private:
   ConnectContext& context_;
   Peer* peer_;
@@ -73,6 +84,7 @@ class PeerState : Immovable {
   EpochWindow used_sessions_;
   std::list<ConnectAttempt> probes_;
   Deadline no_probes_before_{};
+  std::map<RailPair, std::unique_ptr<PathCheck>> checks_;
 };
 
 }  // namespace railyard

@@ -44,6 +44,8 @@ pmd::RailInfo LocalRail::describe() const {
   info.up = info.up && !failed_by_drill && stage != Stage::abandoned;
   info.id = id;
   info.priority = priority;
+  info.lanes_are_set = spec.lanes != 0;
+  info.lanes = info.lanes_are_set ? spec.lanes : info.lanes;
   info.numa_node = position.numa_node;
   info.gpu_distances = position.gpu_distances;
   info.leaving = stage >= Stage::draining;

@@ -4,7 +4,6 @@
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
-#include "base/random.hpp"
 #include "base/text.hpp"
 #include "monitor/figures.hpp"
 #include "session/session_core.hpp"
@@ -18,6 +17,9 @@ constexpr auto grace_for_lanes = std::chrono::milliseconds(200);
 constexpr auto time_to_reconnect = std::chrono::seconds(1);
 // A peer's request for a lane may have crossed a lane that is newer than this.
 constexpr auto crossing_time = std::chrono::milliseconds(500);
+// A lane that has worked for this long is not flapping, so it may be connected again at once.
+constexpr auto steady_time = std::chrono::seconds(1);
+constexpr auto stall_signal_interval = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -36,7 +38,7 @@ NodeStatus::Lane SessionRecord::status_of(const Lane& lane) const {
   status.local_nid = pair.local.nid.to_string();
   status.peer_nid = pair.remote.nid.to_string();
   status.driver = pair.local.nid.net.driver();
-  status.state = lane.config.admin_state == LaneConfig::AdminState::serve ? serving : "closing";
+  status.state = lane.serves() ? serving : "closing";
   return status;
 }
 
@@ -76,7 +78,8 @@ void SessionRecord::add_lane(const Ticket& ticket, RailPair rails, const RailPor
   const auto counters = CounterSum::open_lane(
       {context_.rails.find(rails.local)->counters, peer_state_->counters(), worker().counters()},
       context_.loop.inbox());
-  lanes_[ticket.epoch] = {rails, pair.config(), ++context_.last_lane_id, counters};
+  lanes_[ticket.epoch] = {rails,    ticket.lane_index,  pair.config(), ++context_.last_lane_id,
+                          counters, context_.loop.now()};
   SessionInfo info{peer.address(),
                    node_info.incarnation,
                    peer_worker_,
@@ -89,7 +92,7 @@ void SessionRecord::add_lane(const Ticket& ticket, RailPair rails, const RailPor
                       .lane = std::move(lane),
                       .counters = counters,
                       .config = pair.config(),
-                      .order = std::uint32_t{ticket.connector_rail} << 16U | ticket.acceptor_rail,
+                      .place = {ticket.connector_rail, ticket.acceptor_rail, ticket.lane_index},
                       .turn = static_cast<std::uint32_t>(ticket.exchange >> 48U) + ticket.session,
                       .info = std::move(info),
                       .checksums = node_info.checksums || context_.settings.checksums,
@@ -106,6 +109,13 @@ void SessionRecord::send_config(LaneId id, const LaneConfig& config) const {
   session_->on_worker([id, config](SessionCore& core) { core.configure_lane(id, config); });
 }
 
+void SessionRecord::close_lane(LaneId id) {
+  Lane& lane = lanes_.at(id);
+  lane.config.admin_state = LaneConfig::AdminState::close;
+  lane.config.attributes.failed = lane.config.attributes.failed || lane.failure;
+  send_config(id, lane.config);
+}
+
 void SessionRecord::review() {
   if (ending() || !peer_state_ || peer_state_->peer() == nullptr) {
     return;
@@ -117,8 +127,7 @@ void SessionRecord::review() {
   // A lane that is no longer wanted stays until one that is wanted has answered.
   const bool can_spare = parked_ || std::ranges::any_of(lanes_, [&](const auto& entry) {
                            const Lane& lane = entry.second;
-                           return is_wanted(lane) && lane.first_answer &&
-                                  lane.config.admin_state == LaneConfig::AdminState::serve;
+                           return is_wanted(lane) && lane.first_answer && lane.serves();
                          });
   for (auto& [id, lane] : lanes_) {
     LaneConfig config = peer_state_->paths().find(lane.rails)->config();
@@ -142,28 +151,6 @@ void SessionRecord::ensure_lane(bool peer_asked) {
   }
 }
 
-void SessionRecord::note_failure(PeerPaths::Pair& pair, const Error& failure) {
-  const LaneConfig before = pair.config();
-  const Deadline now = context_.loop.now();
-  const bool is_news = !pair.health.broken();
-  // A peer that exits closes its lanes, and most hosts advertise some interface that leads nowhere.
-  const bool usual =
-      failure.code() == Errc::peer_lost || (!pair.tried && pair.local.nid.net.type == NetType::tcp);
-  pair.health.on_failure(now);
-  pair.tried = true;
-  pair.last_failure = failure;
-  if (is_news) {
-    log(usual ? LogLevel::info : LogLevel::warning, "the path from {} ({}) has failed: {}",
-        pair.name(), peer_state_->peer()->address(), failure.detail());
-    pair.next_probe = now + pair.health.next_wait(now, random_value<std::uint64_t>());
-  }
-  if (std::exchange(pair.connects, false) || pair.config() != before) {
-    peer_state_->review_sessions();
-  } else {
-    review();
-  }
-}
-
 void SessionRecord::on_answer(LaneId id) {
   if (ending() || !lanes_.contains(id)) {
     return;
@@ -180,6 +167,8 @@ void SessionRecord::on_answer(LaneId id) {
     log(LogLevel::info, "the path from {} works again", pair.name());
   }
   pair.health.on_answer(context_.loop.now());
+  pair.proven_at = context_.loop.now();
+  peer_state_->end_check(lane.rails);
   if (was_broken || pair.config() != before) {
     peer_state_->review_sessions();
   } else if (is_first) {
@@ -187,12 +176,46 @@ void SessionRecord::on_answer(LaneId id) {
   }
 }
 
-void SessionRecord::on_closed(LaneId id, const std::optional<Error>& failure) {
+void SessionRecord::on_stalled(LaneId id, Duration silence) {
+  if (ending() || !lanes_.contains(id) ||
+      lanes_.at(id).config.admin_state == LaneConfig::AdminState::close) {
+    return;
+  }
+  Lane& lane = lanes_.at(id);
+  PeerPaths::Pair& pair = *peer_state_->paths().find(lane.rails);
+  const Deadline now = context_.loop.now();
+  if (connector_ && peer_state_->is_cut(lane.rails, worker().host(), silence)) {
+    lane.failure = fail(Errc::unreachable, "{} answers no probe; check the cable and the switch",
+                        pair.remote.nid.to_string());
+  } else if (silence < context_.settings.discovery.peer_timeout && need_ != Need::overdue) {
+    // Only the connector can check a path. Once it probes the lane, that stalls at its end too.
+    if (!connector_ && now >= told_of_stall_at_ + stall_signal_interval) {
+      told_of_stall_at_ = now;
+      peer_state_->peer()->signal(ControlType::stalled, number_);
+    }
+    return;
+  } else if (!lane.first_answer && pair.proven_at < lane.opened_at) {
+    lane.failure = fail(Errc::unreachable, "{} gets no full-size packet; check the MTU on the way",
+                        pair.remote.nid.to_string());
+  }
+  // With no failure, only this flow may be in trouble, and its successor will tell.
+  close_lane(id);
+}
+
+void SessionRecord::on_busy(LaneId id) {
+  if (connector_ && lanes_.contains(id)) {
+    connector_->widen(lanes_.at(id).rails);
+    review();
+  }
+}
+
+void SessionRecord::on_closed(LaneId id, const std::optional<Error>& reported) {
   if (!lanes_.contains(id)) {
     return;
   }
   const Lane lane = std::move(lanes_.extract(id).mapped());
   PeerPaths::Pair& pair = *peer_state_->paths().find(lane.rails);
+  const std::optional<Error>& failure = lane.failure ? lane.failure : reported;
   --pair.lanes;
   if (ending()) {
     if (lanes_.empty()) {
@@ -201,8 +224,10 @@ void SessionRecord::on_closed(LaneId id, const std::optional<Error>& failure) {
     return;
   }
   // A lane that closes before it has answered must not be connected again without a pause.
-  const bool never_worked =
-      connector_ && !lane.first_answer && lane.config.admin_state == LaneConfig::AdminState::serve;
+  const bool never_worked = connector_ && !lane.first_answer && lane.serves();
+  // If the peer hung up, word of that came over the path. The next attempt shows whether it works.
+  const bool hung_up = failure && failure->code() == Errc::peer_lost && lane.first_answer &&
+                       context_.loop.now() > *lane.first_answer + steady_time;
   if (need_ == Need::overdue && lanes_.empty()) {
     // If the lanes were only closed, the worker asks again, and the wait starts afresh.
     need_ = Need::none;
@@ -211,17 +236,19 @@ void SessionRecord::on_closed(LaneId id, const std::optional<Error>& failure) {
       end_for_want_of_lanes();
     }
   }
-  if (failure || never_worked) {
-    note_failure(pair, failure.value_or(Errc::peer_lost));
-  } else {
-    review();
+  if ((failure && !hung_up) || never_worked) {
+    peer_state_->note_failure(pair, failure.value_or(Errc::peer_lost));
   }
+  review();
 }
 
 void SessionRecord::park() {
   // Without the discovery connection, the peer could not ask for a lane again.
   if (!ending() && !peer_state_->peer()->channel_silent()) {
     parked_ = true;
+    if (connector_) {
+      connector_->narrow();
+    }
     review();
   }
 }
@@ -268,11 +295,9 @@ void SessionRecord::serve_gpus(const Gpus& gpus) {
 /// Replaces the lanes that only this side still believes in, even if its worker is not polled.
 void SessionRecord::on_peer_has_no_lane() {
   for (auto& [id, lane] : lanes_) {
-    if (lane.config.admin_state == LaneConfig::AdminState::serve &&
-        lane.config.attributes.type != NetType::shm && lane.first_answer &&
+    if (lane.serves() && lane.config.attributes.type != NetType::shm && lane.first_answer &&
         context_.loop.now() > *lane.first_answer + crossing_time) {
-      lane.config.admin_state = LaneConfig::AdminState::close;
-      send_config(id, lane.config);
+      close_lane(id);
     }
   }
   ensure_lane(true);

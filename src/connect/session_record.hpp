@@ -9,11 +9,18 @@ namespace railyard {
 class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immovable {
  public:
   struct Lane {
+    [[nodiscard]] bool serves() const {
+      return config.admin_state == LaneConfig::AdminState::serve;
+    }
+
     RailPair rails{};
+    unsigned index = 0;  ///< among the session's lanes on these rails
     LaneConfig config{};
     std::uint64_t id = 0;  ///< unique in the node, whereas a `LaneId` is unique for one peer
     std::shared_ptr<LaneCounters> counters{};
+    Deadline opened_at{};
     std::optional<Deadline> first_answer{};
+    std::optional<Error> failure{};  ///< if the slow path is closing it, and its rails are to blame
   };
 
   SessionRecord(ConnectContext& context, SessionRef session, std::uint16_t peer_worker)
@@ -44,13 +51,13 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
   void review();
   /// Makes sure that a connector has a working lane, in case its peer has work for it.
   void ensure_lane(bool peer_asked);
-  /// Lowers the pair's health, and reviews every session that this concerns.
-  void note_failure(PeerPaths::Pair& pair, const Error& failure);
 
   // Reports from the session's worker, which `SessionControl` describes.
 
   void on_answer(LaneId id);
-  void on_closed(LaneId id, const std::optional<Error>& failure);
+  void on_stalled(LaneId id, Duration silence);
+  void on_busy(LaneId id);
+  void on_closed(LaneId id, const std::optional<Error>& reported);
   void park();
   void reopen();
   void serve_gpus(const Gpus& gpus);
@@ -72,6 +79,7 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
   enum class Need : std::uint8_t { none, waiting, overdue };
 
   void send_config(LaneId id, const LaneConfig& config) const;
+  void close_lane(LaneId id);
   void set_end_reason(const Error& reason);
   void end() const;
   void end_for_want_of_lanes();
@@ -84,6 +92,7 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
   bool parked_ = false;  ///< the session is idle, and has given up its lanes
   Need need_ = Need::none;
   Deadline need_began_{};
+  Deadline told_of_stall_at_{};
   std::map<LaneId, Lane> lanes_;
   std::optional<Error> end_reason_;
   Subscription end_timer_;

@@ -24,6 +24,7 @@ enum class ControlType : std::uint8_t {
   closed,   ///< a session's number: it has ended with no lane to say so on
   resumed,  ///< a MAC: the listener's answer to a `ResumeRequest`
   note,     ///< from one driver to another
+  stalled,  ///< a session's number: a lane of its acceptor gets nothing through
 };
 
 Buffer encode_refusal(const Error& reason);

@@ -11,6 +11,9 @@ namespace {
 
 constexpr unsigned rail_up = 1;
 constexpr unsigned rail_leaving = 2;
+constexpr unsigned rail_lanes_set = 4;
+constexpr unsigned rail_lanes_shift = 4;  // the upper half of the flags is the lanes, less one
+static_assert(max_lanes_per_pair == 1U << (8 - rail_lanes_shift));
 constexpr std::size_t most_gpus = UINT8_MAX;
 constexpr std::size_t longest_peer_name = 260;  // a host's name, and a port
 
@@ -37,10 +40,11 @@ Buffer NodeInfo::encode() const {
   node_info.put(static_cast<std::uint16_t>(rails.size()));
   for (const pmd::RailInfo& rail : rails) {
     Encoder entry;
-    entry.put_text(rail.nid.to_string())
-        .put(static_cast<std::uint8_t>((rail.up ? rail_up : 0U) |
-                                       (rail.leaving ? rail_leaving : 0U)))
-        .put_bytes(rail.metadata);
+    const unsigned flags = (rail.up ? rail_up : 0U) | (rail.leaving ? rail_leaving : 0U) |
+                           (rail.lanes_are_set ? rail_lanes_set : 0U) |
+                           (rail.lanes - 1) << rail_lanes_shift;
+    entry.put_text(rail.nid.to_string()).put(static_cast<std::uint8_t>(flags));
+    entry.put_bytes(rail.metadata);
     entry.put(rail.id).put<std::uint32_t>(rail.priority).put<std::int32_t>(rail.numa_node);
     entry.put(static_cast<std::uint8_t>(std::min(rail.gpu_distances.size(), most_gpus)));
     for (const unsigned distance : rail.gpu_distances | std::views::take(most_gpus)) {
@@ -76,8 +80,10 @@ Result<NodeInfo> NodeInfo::decode(Bytes bytes) {
       node_info.rails.push_back({.nid = std::move(*nid),
                                  .up = (flags & rail_up) != 0,
                                  .metadata = {metadata.begin(), metadata.end()},
+                                 .lanes = (flags >> rail_lanes_shift) + 1,
                                  .id = id,
                                  .priority = priority,
+                                 .lanes_are_set = (flags & rail_lanes_set) != 0,
                                  .numa_node = std::max(numa_node, -1),
                                  .gpu_distances = std::move(gpu_distances),
                                  .leaving = (flags & rail_leaving) != 0});

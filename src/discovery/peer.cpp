@@ -81,7 +81,8 @@ void Peer::on_control(ControlType type, Decoder fields) {
     take_node_info(std::move(*node_info));
   } else if (type == ControlType::note) {
     observer_.on_note(*this, fields.rest());
-  } else if (type == ControlType::reopen || type == ControlType::closed) {
+  } else if (type == ControlType::reopen || type == ControlType::closed ||
+             type == ControlType::stalled) {
     observer_.on_signal(*this, type, fields.get<std::uint32_t>());
   }
 }

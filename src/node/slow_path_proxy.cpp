@@ -45,6 +45,15 @@ void SlowPathProxy::on_answer(SessionRef session, LaneId lane) {
   post_to_record(std::move(session), [lane](SessionRecord& record) { record.on_answer(lane); });
 }
 
+void SlowPathProxy::on_stalled(SessionRef session, LaneId lane, Duration silence) {
+  post_to_record(std::move(session),
+                 [lane, silence](SessionRecord& record) { record.on_stalled(lane, silence); });
+}
+
+void SlowPathProxy::on_busy(SessionRef session, LaneId lane) {
+  post_to_record(std::move(session), [lane](SessionRecord& record) { record.on_busy(lane); });
+}
+
 void SlowPathProxy::on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) {
   post_to_record(std::move(session), [lane, failure = std::move(failure)](SessionRecord& record) {
     record.on_closed(lane, failure);

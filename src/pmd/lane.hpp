@@ -29,6 +29,8 @@ struct Capabilities {
   std::size_t packet_size = 0;
   bool ordered = false;
   bool lossless = false;
+  /// Whether it waits twice as long after each loss, so that congestion can silence it for seconds.
+  bool backs_off = false;
   /// Whether it can fail only with its peer. Then frames need not be kept for replay.
   bool durable = false;
   /// Whether the link checks its bytes from end to end. If not, frames always carry a checksum.
@@ -136,7 +138,8 @@ class Lane : Immovable {
   /// Null if the lane exposes nothing.
   virtual std::shared_ptr<Gate> gate() { return {}; }
 
-  /// Whether the driver has retried in vain for so long that a new lane would recover sooner. Asked
+  /// Whether the driver has retried in vain, for longer than congestion or a pause explains. If the
+  /// lane `backs_off`, two retries are enough, and its path is then checked by other means. Asked
   /// only of a lane that has been silent for a while, so it may make a system call.
   virtual bool is_cut() { return false; }
 

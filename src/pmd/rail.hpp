@@ -28,8 +28,7 @@ inline constexpr std::size_t refusal_detail_size = 128;
 /// Room for a message of `small_message_size` and its headers.
 inline constexpr std::size_t standard_frame_size = 8192 + 64;
 
-/// The most lanes that a session opens on one pair of rails.
-inline constexpr unsigned max_lanes_per_pair = 16;
+using railyard::max_lanes_per_pair;
 
 /// One lane is one flow, which a switch or a bond keeps on one path, and which carries at most
 /// `lane_gbits`. `link_gbits` is the sum over a bond's `members`, or 0 if it is unknown.
@@ -51,6 +50,7 @@ struct RailInfo {
 
   std::uint16_t id = 0;  ///< stays the same for the rail's life
   unsigned priority = 0;
+  bool lanes_are_set = false;  ///< `lanes` is the operator's number, and not the driver's
   int numa_node = -1;
   std::vector<unsigned> gpu_distances{};
   bool leaving = false;  ///< it is being removed, so drain it
@@ -160,6 +160,8 @@ struct PacketDrops {
 class Attempt : Immovable {
  public:
   virtual ~Attempt() = default;
+  /// Whether the peer's kernel has answered, which shows that the path works if its node is busy.
+  [[nodiscard]] virtual bool has_reached_host() const { return false; }
 };
 
 /// One local network interface. It accepts lanes from when it is opened.

@@ -273,7 +273,10 @@ Step Initiator::copy(Op& op, const LaneSet::Choice& choice) {
   // Without a NIC, this worker makes the copy.
   const std::size_t longest = lane.port.needs_registration ? Stream::slice_size : Stream::quantum;
   const std::size_t most = choice.equals > 1 ? shared_batch : longest;
-  if (owes_recalled_ || transfer.posted_copies >= most_posted_copies * choice.equals) {
+  // Copies that wait on a silent lane must not hold up the rest, or the transfers behind it.
+  const unsigned most_posted = most_posted_copies * choice.equals;
+  if (owes_recalled_ || (transfer.posted_copies >= most_posted &&
+                         transfer.posted_copies >= most_posted + posted_.stranded(op))) {
     return std::nullopt;
   }
   std::array<pmd::Copy, pmd::max_copies> copies;
@@ -602,11 +605,7 @@ void Initiator::on_readers_gone() {
 void Initiator::fence(const Op& op) {
   for (const PostedCopies::Batch& batch : posted_.all()) {
     if (batch.op == &op) {
-      stream_.monitor().close(
-          *batch.lane,
-          fail(Errc::timed_out,
-               "a failed transfer to {} did not end within fence-timeout; check the link",
-               batch.lane->info->peer_nid));
+      stream_.monitor().close(*batch.lane, {});
     }
   }
 }

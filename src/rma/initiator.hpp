@@ -51,7 +51,8 @@ class Initiator : Immovable {
   void abandon(Op& op);
   /// Fails the transfers whose local region has been destroyed.
   void fail_lost();
-  /// Closes the lanes whose NICs have held on to a failed operation's buffers for too long.
+  /// Closes the lanes whose NICs have held on to a failed operation's buffers for too long. That
+  /// may be only congestion, so it costs no health.
   void fence(const Op& op);
   /// A NIC that fails a copy is to blame, unless that was to reach a device.
   [[nodiscard]] Error explain(const LaneState& lane, const Error& reason) const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "operations/op.hpp"
@@ -45,6 +46,11 @@ class PostedCopies : Immovable {
     return batch;
   }
 
+  /// How many of the operation's batches are on lanes that traffic has left.
+  [[nodiscard]] unsigned stranded(const Op& op) const {
+    return static_cast<unsigned>(std::ranges::count_if(
+        batches_, [&op](const Batch& batch) { return batch.op == &op && !batch.lane->usable(); }));
+  }
   /// The cookie of the lane's oldest batch.
   [[nodiscard]] std::optional<std::size_t> oldest_on(const LaneState& lane) const {
     std::optional<std::size_t> oldest;

@@ -17,6 +17,10 @@ class SessionControl : Immovable {
 
   /// A lane that is new, or recovering, has answered a probe.
   virtual void on_answer(SessionRef session, LaneId lane) = 0;
+  /// A lane that backs off has been silent for so long. The slow path decides whether it is cut.
+  virtual void on_stalled(SessionRef session, LaneId lane, Duration silence) = 0;
+  /// A lane carries so much that its rails should have more.
+  virtual void on_busy(SessionRef session, LaneId lane) = 0;
   /// A lane has closed, with a `failure` if its rails are to blame.
   virtual void on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) = 0;
   /// The session has been idle for `idle-timeout`, and can do without lanes.

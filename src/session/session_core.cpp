@@ -98,6 +98,12 @@ void SessionCore::on_lane_answered(LaneId lane) {
   host_->control().on_answer(SessionRef(*this), lane);
 }
 
+void SessionCore::on_lane_stalled(LaneId lane, Duration silence) {
+  host_->control().on_stalled(SessionRef(*this), lane, silence);
+}
+
+void SessionCore::on_lane_busy(LaneId lane) { host_->control().on_busy(SessionRef(*this), lane); }
+
 void SessionCore::request_lanes(const Gpus& gpus) {
   host_->control().serve_gpus(SessionRef(*this), gpus);
 }

@@ -64,9 +64,23 @@ struct LaneConfig {
   PathAttributes attributes{};
   /// Report each answer to a probe, and probe often: the pair's score is not full.
   bool recovering = false;
+  /// Report the lane once it is busy: its rails can carry more than one lane does.
+  bool may_widen = false;
   Fault fault{};
 
   bool operator==(const LaneConfig&) const = default;
+};
+
+/// Where a lane lies among those of its session. A lane that replaces another has its place.
+struct LanePlace {
+  std::uint16_t connector_rail = 0;
+  std::uint16_t acceptor_rail = 0;
+  std::uint16_t index = 0;  ///< among the lanes on these rails
+
+  [[nodiscard]] bool shares_rails_with(const LanePlace& other) const {
+    return connector_rail == other.connector_rail && acceptor_rail == other.acceptor_rail;
+  }
+  auto operator<=>(const LanePlace&) const = default;
 };
 
 /// A connected lane, and what the slow path knows about its far end.
@@ -76,9 +90,9 @@ struct LaneBinding {
   std::unique_ptr<pmd::Lane> lane{};
   std::shared_ptr<LaneCounters> counters{};
   LaneConfig config{};
-  /// Equal lanes are sorted by `order`, and `turn` picks the one for small messages. Both ends have
+  /// Equal lanes are sorted by `place`, and `turn` picks the one for small messages. Both ends have
   /// the same values, so that a reply takes the lane of its request.
-  std::uint32_t order = 0;
+  LanePlace place{};
   std::uint32_t turn = 0;
   SessionInfo info{};
   bool checksums = false;

@@ -13,24 +13,22 @@ using namespace std::chrono_literals;
 using State = LaneState::State;
 
 // This exceeds a jumbo frame, so that a rail which drops full-size packets cannot answer it.
-constexpr std::size_t full_size_probe = 16 * kib;
-// How long a lane stays a suspect, in which TCP can repair one loss by itself. The lane's frames
-// have gone by other lanes meanwhile.
-constexpr Duration suspect_time = 300ms;
-// Posted copies can be replayed only after a fence, so the wait is short.
-constexpr Duration least_suspect_time_with_copies = 20ms;
+constexpr std::size_t full_size_probe = 10 * kib;
+// A lossless fabric may pause a link for hundreds of milliseconds, but its switches discard what
+// they have held for about a second. So a longer silence is no pause.
+constexpr Duration longest_fabric_pause = 1s;
 constexpr Duration ask_driver_after = 200ms;
-constexpr Duration longest_pause = 500ms;
+constexpr Duration longest_probe_gap = 500ms;
 // A lane that loses nothing delivers every probe in the end. More would only fill the receive queue
 // of a worker that is not being polled, and on a shared queue pair that holds up its neighbours.
 constexpr unsigned most_unheard_probes = 4;
 constexpr unsigned then_one_probe_in = 64;
 constexpr std::size_t most_fences = 4096;
 
-/// The pause between probes grows with the silence, which may only be a worker that is not being
+/// The gap between probes grows with the silence, which may only be a worker that is not being
 /// polled.
-Duration pause_after(Duration silence, Duration least) {
-  return std::max(least, std::min(silence / 4, longest_pause));
+Duration gap_after(Duration silence, Duration least) {
+  return std::max(least, std::min(silence / 4, longest_probe_gap));
 }
 
 std::size_t full_size_on(const LaneState& lane) {
@@ -49,9 +47,32 @@ bool is_settled(const LaneState& lane) {
          !lane.probes.owes_probe && !lane.probes.to_answer;
 }
 
-Duration time_as_suspect(const LaneState& lane) {
-  const Duration least = lane.posted_copies != 0 ? least_suspect_time_with_copies : suspect_time;
-  return std::max(least, 2 * lane.stats.timeout());
+/// Whether a probe can arrive only after all that was sent before it.
+bool keeps_order(const LaneState& lane) {
+  return lane.outlet->capabilities().ordered && lane.outlet->capabilities().lossless;
+}
+
+/// Whether a probe must show that the lane carries full-size frames.
+bool needs_full_probe(const LaneState& lane) {
+  if (lane.state == State::unproven || lane.config.recovering) {
+    return true;
+  }
+  return !keeps_order(lane) &&
+         (lane.state == State::suspect ||
+          ((is_alarmed(lane) || lane.congestion) && lane.stats.in_flight() > kib));
+}
+
+/// If a lane is only congested, its frames still arrive, and their replay adds to the congestion.
+/// So if the `other` lane has been slow too, a replay waits until it costs little beside the
+/// silence.
+bool is_worth_replaying(const LaneState& lane, const LaneState& other, Duration silence) {
+  constexpr double share_of_silence = 1.0 / 8;
+  constexpr double unmeasured_rate = 0.0003;  // about 2 Mbit/s
+  const double rate = std::max(lane.stats.rate(), other.stats.rate());
+  const double affordable = (rate != 0 ? rate : unmeasured_rate) * share_of_silence *
+                            static_cast<double>(silence.count());
+  return !other.stats.is_delayed() || lane.stats.in_flight() <= full_size_probe ||
+         static_cast<double>(lane.stats.in_flight()) <= affordable;
 }
 
 Error silence_on(const LaneState& lane, Duration silence) {
@@ -82,7 +103,7 @@ void LaneMonitor::begin_proof(LaneState& lane) {
   probe(lane);
   // This closes an earlier attempt that the peer gave up, over a link too broken to say so.
   for (const auto& other : stream_.lanes()) {
-    if (other->state == State::unheard && !other->durable() && other->order == lane.order &&
+    if (other->state == State::unheard && !other->durable() && other->place == lane.place &&
         other->id < lane.id) {
       close(*other, {});
     }
@@ -144,7 +165,8 @@ void LaneMonitor::on_closed(LaneState& lane, const Error& reason, bool abandoned
   const bool blameless = excused || lane.drain || lane.state == State::unheard;
   close(lane, blameless ? std::nullopt : std::optional(reason));
   if (!drained) {
-    to_ask_.push_back({lane.id, excused ? 1U : 0U});
+    const bool blamed = lane.failure || (!excused && lane.config.attributes.failed);
+    to_ask_.push_back({lane.id, blamed ? 0U : 1U});
   }
   if (abandoned_writes) {
     unfenced_.push_back(lane.id);
@@ -187,9 +209,13 @@ bool LaneMonitor::on_probe(LaneState& lane, Bytes body) {
     begin_drain(lane);
     lane.drain->peer_is_done = true;
   }
+  if (probe.busy != 0) {
+    note_busy(lane);
+  }
   // Taking the peer's word spares our frames on that lane a timeout of their own.
   if (LaneState* const other = stream_.lanes().find(probe.suspect);
-      other != nullptr && other != &lane && other->usable() && lane.usable()) {
+      other != nullptr && other != &lane && other->usable() && lane.usable() &&
+      is_worth_replaying(*other, lane, LaneStats::least_timeout)) {
     suspect(*other);
   }
   return true;
@@ -213,7 +239,8 @@ bool LaneMonitor::on_ack(LaneState& lane, Bytes body) {
   }
   stream_.on_selective_ack(bitmap);
   // A lane that is in doubt must show that it carries full-size frames.
-  if (ack.answers != 0 && (lane.state == State::working || !decoder.rest().empty())) {
+  if (ack.answers != 0 && (lane.state == State::working || !decoder.rest().empty() ||
+                           (lane.state == State::suspect && keeps_order(lane)))) {
     on_answer(lane);
   }
   return true;
@@ -242,21 +269,25 @@ LaneState* LaneMonitor::other_live_lane(const LaneState& lane, Deadline time) co
   return found == stream_.lanes().end() ? nullptr : found->get();
 }
 
-/// Decides whether an overdue lane is at fault. The peer may be interrupted between its answers on
-/// two lanes, so that takes two answers on another lane, some time apart.
+/// Decides whether traffic should leave an overdue lane. The peer may be interrupted between its
+/// answers on two lanes, so that takes two answers on another lane, some time apart.
 void LaneMonitor::judge(LaneState& lane, Deadline now) {
   LaneState::ProbeState& probes = lane.probes;
-  if (lane.state == State::suspect) {
-    if (!lane.durable() &&
-        other_live_lane(lane, probes.suspect_since + time_as_suspect(lane)) != nullptr) {
-      close(lane, silence_on(lane, now - lane.stats.silent_since()));
-    }
-  } else if (probes.verdict_after == Deadline{}) {
+  if (probes.verdict_after == Deadline{}) {
     if (other_live_lane(lane, probes.alarm_at) != nullptr) {
       probes.verdict_after = probes.next_probe = now + lane.stats.timeout() / 2;
     }
-  } else if (LaneState* const other = other_live_lane(lane, probes.verdict_after)) {
+  } else if (LaneState* const other = other_live_lane(lane, probes.verdict_after);
+             other != nullptr &&
+             is_worth_replaying(lane, *other, now - lane.stats.silent_since())) {
     suspect(lane);
+    // Or its frames would be replayed on lanes that the same cut has silenced.
+    for (const auto& sibling : stream_.lanes()) {
+      if (sibling->usable() && sibling->place.shares_rails_with(lane.place) &&
+          sibling->stats.last_progress() <= probes.alarm_at) {
+        suspect(*sibling);
+      }
+    }
     to_report_ = lane.id;
     probe(*other);
   }
@@ -267,12 +298,35 @@ void LaneMonitor::suspect(LaneState& lane) {
     lane.counters.failovers.add();
   }
   lane.state = State::suspect;
-  lane.probes.suspect_since = now();
   stream_.ring().write_off(lane);
   lane.stats.demand_answer();
   probe(lane);
   stream_.ack_now();
   on_lanes_changed();
+}
+
+/// Copies that a NIC holds can be made again only after a fence, so `fence-timeout` may cut the
+/// wait short.
+Duration LaneMonitor::time_as_suspect(const LaneState& lane) const {
+  const Duration time = std::max(longest_fabric_pause, 2 * lane.stats.timeout());
+  return lane.posted_copies != 0 ? std::min(time, stream_.worker().settings().fence_timeout) : time;
+}
+
+bool LaneMonitor::is_overdue_suspect(const LaneState& lane) const {
+  return lane.state == State::suspect && !lane.durable() &&
+         other_live_lane(lane, lane.stats.silent_since() + time_as_suspect(lane)) != nullptr;
+}
+
+/// Only the connector can open lanes, so the acceptor says it in a probe.
+void LaneMonitor::note_busy(LaneState& lane) {
+  if (!lane.config.may_widen || std::exchange(lane.is_busy, true)) {
+    return;
+  }
+  if (stream_.is_connector()) {
+    stream_.listener().on_lane_busy(lane.id);
+  } else {
+    probe(lane);
+  }
 }
 
 void LaneMonitor::probe(LaneState& lane) {
@@ -327,6 +381,9 @@ void LaneMonitor::watch(Deadline now) {
   for (const auto& lane : stream_.lanes()) {
     if (lane->state != State::closing) {
       lane->stats.stamp(now);
+      if (lane->stats.has_been_busy()) {
+        note_busy(*lane);
+      }
       next = std::min({next, watch_recovery(*lane, now), watch_silence(*lane, now)});
     }
   }
@@ -371,16 +428,30 @@ Deadline LaneMonitor::watch_silence(LaneState& lane, Deadline now) {
     probes.alarm_at = probes.next_probe = now;
     probes.verdict_after = {};
   }
-  judge(lane, now);
-  if (lane.state != State::closing && now >= probes.next_probe) {
-    if (silence >= ask_driver_after && lane.driver->is_cut()) {
-      close(lane, silence_on(lane, silence));
+  if (lane.state != State::suspect) {
+    judge(lane, now);
+  }
+  const bool due = now >= probes.next_probe;
+  const bool is_cut = due && silence >= ask_driver_after && lane.driver->is_cut();
+  if (lane.outlet->capabilities().backs_off) {
+    if (is_cut || (due && is_overdue_suspect(lane))) {
+      stream_.listener().on_lane_stalled(lane.id, silence);
     }
+  } else if (is_cut || is_overdue_suspect(lane)) {
+    const bool proven = is_cut || silence >= longest_fabric_pause;
+    close(lane, proven ? std::optional(silence_on(lane, silence)) : std::nullopt);
+    return no_deadline;
+  }
+  if (due) {
     probe_all();
     probe(lane);
-    probes.next_probe = now + pause_after(silence, lane.stats.timeout() / 2);
+    probes.next_probe = now + gap_after(silence, lane.stats.timeout() / 2);
+    // The other lanes' answers must be there when a suspect's time is up.
+    if (const Duration left = time_as_suspect(lane) - silence; left > Duration{}) {
+      probes.next_probe = std::min(probes.next_probe, now + left);
+    }
   }
-  return lane.state != State::closing ? probes.next_probe : no_deadline;
+  return probes.next_probe;
 }
 
 /// Nothing overtakes the last frames of a burst, so only a probe can show that they are lost. Where
@@ -436,7 +507,7 @@ Deadline LaneMonitor::watch_for_lost_ack(Deadline now) {
     if (std::ranges::none_of(stream_.lanes(), watched)) {
       probe_all();
     }
-    next_reminder_ = now + pause_after(now - ack_awaited_since_, timeout);
+    next_reminder_ = now + gap_after(now - ack_awaited_since_, timeout);
   }
   return next_reminder_;
 }
@@ -476,7 +547,9 @@ void LaneMonitor::send_owed(LaneState& lane) {
   if (!probes.owes_probe) {
     return;
   }
-  if (lane.outlet->capabilities().lossless && probes.unheard_probes >= most_unheard_probes &&
+  const bool in_full = needs_full_probe(lane);
+  const unsigned most_unheard = in_full && keeps_order(lane) ? 1 : most_unheard_probes;
+  if (lane.outlet->capabilities().lossless && probes.unheard_probes >= most_unheard &&
       probes.unheard_probes % then_one_probe_in != 0) {
     ++probes.unheard_probes;
     probes.owes_probe = false;
@@ -485,9 +558,8 @@ void LaneMonitor::send_owed(LaneState& lane) {
   const bool reports = lane.state == State::working;
   const wire::Probe probe{.serial = lane.stats.serial(),
                           .suspect = reports ? to_report_ : 0,
-                          .drained = lane.drain && lane.drain->told_peer ? 1U : 0U};
-  const bool in_full = lane.state != State::working || lane.config.recovering ||
-                       ((is_alarmed(lane) || lane.congestion) && lane.stats.in_flight() > kib);
+                          .drained = lane.drain && lane.drain->told_peer,
+                          .busy = lane.is_busy};
   if (stream_.signal(lane, wire::Kind::probe, bytes_of(probe), in_full ? full_size_on(lane) : 0)) {
     probes.owes_probe = false;
     ++probes.unheard_probes;

@@ -6,9 +6,10 @@
 
 namespace railyard {
 
-/// Watches a session's lanes: proves new ones, probes silent ones, gives up on one that stays
-/// silent while another answers, drains those that are no longer wanted, and has the peer fence the
-/// dead. Silence on every lane proves nothing, since the peer's worker may be busy.
+/// Watches a session's lanes: proves new ones, probes silent ones, drains those that are no longer
+/// wanted, and has the peer fence the dead. Traffic leaves a lane within milliseconds if it is
+/// silent while another answers, but the lane is closed only on evidence that congestion cannot
+/// give. Silence on every lane proves nothing, since the peer's worker may be busy.
 class LaneMonitor : Immovable {
  public:
   explicit LaneMonitor(Stream& stream) : stream_(stream) {}
@@ -55,6 +56,9 @@ class LaneMonitor : Immovable {
   [[nodiscard]] LaneState* other_live_lane(const LaneState& lane, Deadline time) const;
   void judge(LaneState& lane, Deadline now);
   void suspect(LaneState& lane);
+  [[nodiscard]] Duration time_as_suspect(const LaneState& lane) const;
+  [[nodiscard]] bool is_overdue_suspect(const LaneState& lane) const;
+  void note_busy(LaneState& lane);
   void begin_drain(LaneState& lane);
   void on_lanes_changed();
   void probe(LaneState& lane);

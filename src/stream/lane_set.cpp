@@ -8,10 +8,11 @@ namespace {
 // Answers and other small frames must not wait for room behind bulk data.
 constexpr std::size_t least_bulk = 4 * kib;
 
-using Rank = std::pair<PathCost, bool>;
+/// A lane that has yet to be proven may lead nowhere, so it comes after every lane that works.
+using Rank = std::pair<bool, PathCost>;
 
 Rank rank_of(const LaneState& lane, const Placement& buffers) {
-  return {cost_of(lane.config.attributes, buffers), lane.state != LaneState::State::working};
+  return {lane.state != LaneState::State::working, cost_of(lane.config.attributes, buffers)};
 }
 
 /// How many nanoseconds `lane` would take to send its backlog and `size` bytes more.
@@ -34,7 +35,7 @@ LaneState* LaneSet::find(std::uint64_t id) const {
 
 LaneState& LaneSet::add(std::unique_ptr<LaneState> lane, std::uint32_t turn) {
   turn_ = turn;
-  const auto place = std::ranges::upper_bound(lanes_, lane->order, {}, &LaneState::order);
+  const auto place = std::ranges::upper_bound(lanes_, lane->place, {}, &LaneState::place);
   return **lanes_.insert(place, std::move(lane));
 }
 

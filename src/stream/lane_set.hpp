@@ -59,7 +59,7 @@ class LaneSet : Immovable {
 
  private:
   LaneState* primary_ = nullptr;
-  std::vector<std::unique_ptr<LaneState>> lanes_;  ///< by `order`
+  std::vector<std::unique_ptr<LaneState>> lanes_;  ///< by `place`
   Placement home_;
   std::uint32_t turn_ = 0;
   bool differ_in_position_ = false;

@@ -8,7 +8,7 @@ LaneState::LaneState(Stream& owner, LaneBinding&& binding)
     : stream(owner),
       counters(*binding.counters),
       id(binding.id),
-      order(binding.order),
+      place(binding.place),
       port(std::move(binding.port)),
       info(std::make_shared<SessionInfo>(std::move(binding.info))),
       shared_counters(std::move(binding.counters)) {

@@ -28,7 +28,6 @@ struct LaneState final : pmd::LaneUser {
     Deadline next_probe{};
     Deadline alarm_at{};
     Deadline verdict_after{};  ///< set once another lane has shown life
-    Deadline suspect_since{};
     Deadline answered_at{};
     bool owes_probe = false;
     unsigned unheard_probes = 0;  ///< since anything last came by this lane
@@ -101,12 +100,13 @@ struct LaneState final : pmd::LaneUser {
   std::optional<Error> failure;
 
   LaneConfig config;
-  const std::uint32_t order;
+  const LanePlace place;
   const RailPort port;
   const std::shared_ptr<const SessionInfo> info;
   const std::shared_ptr<LaneCounters> shared_counters;
   std::unique_ptr<FaultyLane> faulty;
   std::shared_ptr<pmd::Gate> gate;
+  bool is_busy = false;      ///< either end has found it so
   bool has_granted = false;  ///< the peer has been told how to reach some memory through it
 };
 

@@ -12,6 +12,8 @@ constexpr Duration first_timeout = 100ms;
 constexpr Duration longest_timeout = 2s;
 constexpr Duration rate_sample_time = 2ms;
 constexpr std::size_t least_backlog = 256 * kib;
+// 400 Mbit/s. Below this a path is congested rather than capped, and more flows would only harm.
+constexpr double fast_rate = 0.05;
 
 }  // namespace
 
@@ -88,6 +90,7 @@ void LaneStats::measure_rate(std::size_t bytes, Deadline now) {
     const double sample = static_cast<double>(busy_bytes_) / static_cast<double>(busy_for_.count());
     rate_ = rate_ == 0 ? sample : rate_ + (sample - rate_) / 4;
     rate_is_fresh_ = true;
+    fast_bytes_ += sample >= fast_rate ? busy_bytes_ : 0;
     busy_for_ = {};
     busy_bytes_ = 0;
   }

@@ -74,8 +74,14 @@ class LaneStats {
   [[nodiscard]] Duration timeout() const;
   /// Whether the lane has work for a round trip and a timeout. More would only delay a replay.
   [[nodiscard]] bool is_full() const;
+  /// Whether its progress has lately come far more slowly than its round trip explains.
+  [[nodiscard]] bool is_delayed() const {
+    return mean_gap_ + 4 * gap_deviation_ > least_round_trip_ + 4 * least_timeout;
+  }
   /// The lane's rate in bytes per nanosecond, or 0 if it has not been measured.
   [[nodiscard]] double rate() const { return rate_; }
+  /// Whether it has moved so much, so fast, that the limit of one flow may be holding it back.
+  [[nodiscard]] bool has_been_busy() const { return fast_bytes_ >= 16 * mib; }
 
  private:
   static constexpr Deadline unstamped{};
@@ -111,6 +117,7 @@ class LaneStats {
   Deadline busy_since_ = unstamped;
   Duration busy_for_{};
   std::size_t busy_bytes_ = 0;
+  std::uint64_t fast_bytes_ = 0;
 };
 
 }  // namespace railyard

@@ -25,6 +25,11 @@ class StreamListener : public RefCounted {
   virtual void on_copied(LaneState& lane, std::uint64_t cookie) = 0;
   /// A lane that is new, or recovering, has answered a probe.
   virtual void on_lane_answered(LaneId lane) = 0;
+  /// A lane that backs off has been silent for long, which congestion could explain. This is
+  /// repeated for as long as it lasts.
+  virtual void on_lane_stalled(LaneId lane, Duration silence) = 0;
+  /// A lane whose rails could have more lanes has been busy. Only the connector is told, once.
+  virtual void on_lane_busy(LaneId lane) = 0;
   /// A lane's state has changed, and perhaps the choice of the primary one.
   virtual void on_lanes_changed() = 0;
   /// Asks for lanes between the rails of these GPUs.

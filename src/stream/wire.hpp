@@ -99,7 +99,8 @@ using Trailer = std::uint32_t;
 struct Probe {
   std::uint32_t serial = 0;   ///< to be echoed
   std::uint32_t suspect = 0;  ///< another lane, which the sender has stopped using; or 0
-  std::uint32_t drained = 0;  ///< 1: the sender is done with this lane; close it when you are
+  std::uint16_t drained = 0;  ///< 1: the sender is done with this lane; close it when you are
+  std::uint16_t busy = 0;     ///< 1: it carries so much that its rails should have more lanes
 };
 
 struct Ack {

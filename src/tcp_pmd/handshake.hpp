@@ -35,6 +35,10 @@ class Connector final : public pmd::Attempt {
   /// An attempt that ends with `error`.
   Connector(EventLoop& loop, Error error, Callback on_done);
 
+  [[nodiscard]] bool has_reached_host() const override {
+    return SocketAddress::remote_of(socket_).family() != AF_UNSPEC;
+  }
+
  private:
   void fail_later(Error error);
   void on_connected();

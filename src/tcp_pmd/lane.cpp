@@ -13,6 +13,7 @@ Lane::Lane(Fd socket)
                  .tail_size = max_tail_size,
                  .ordered = true,
                  .lossless = true,
+                 .backs_off = true,
                  .checked = true}),
       socket_(std::move(socket)),
       peer_(SocketAddress::remote_of(socket_)) {

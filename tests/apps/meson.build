@@ -28,6 +28,7 @@ test(
   executable('top_test', 'top_test.cpp', dependencies: [top_dep, test_dep], build_by_default: false),
 )
 
+fan_in = executable('fan_in', 'fan_in.cpp', dependencies: apps_dep, build_by_default: false)
 idle_peer = executable('idle_peer', 'idle_peer.cpp', dependencies: core_dep, build_by_default: false)
 odd_peer = executable('odd_peer', 'odd_peer.cpp', dependencies: core_dep, build_by_default: false)
 programs_env = vnic_env + ethernet_env + {
@@ -78,6 +79,13 @@ subjects = {
       'Changes': 'optimised',
     },
   },
+  'congestion': {
+    'suite': 'optimised',
+    'apart': {'Bottleneck': 'full'},
+    'needs': fan_in,
+    'env': {'FAN_IN': fan_in.full_path()},
+  },
+  'lanes': {'suite': 'optimised'},
   'containers': {'suite': 'optimised'},
   'cluster': {'suite': 'full'},
   'efa': {

@@ -118,7 +118,7 @@ class Cuts(CutTest):
         self.cut_in_turn("full-size", [Load("rate", "send", 4096, 32), *LARGE[:4], *LARGE[5:]])
 
     def test_a_rail_that_drops_full_size_packets_stays_out_of_use(self) -> None:
-        self.serve()
+        self.serve("--peer-timeout", "2s")  # for which each of two lanes in turn is waited
         for load in (PUTS, Load("bw", "get", MIB + 3, 4)):
             (client,) = self.traffic(load)
             client.wait_for_bytes(self.nids[0])
@@ -195,7 +195,10 @@ class Outages(RigTest):
     def test_a_short_one_loses_nothing(self) -> None:
         self.serve("--peer-timeout", "1m", discovery=0)
         clients = self.traffic(*SMALL[:2], *LARGE[:4], LARGE[5])
-        time.sleep(0.3)  # past the warm-up, in which stalls are not timed
+        # The warm-up, whose stalls are not timed, ends with the first progress after 200 ms.
+        time.sleep(0.2)
+        for _ in range(2):
+            each(clients, Traffic.wait_for_bytes)
         self.cut_all()
         time.sleep(1.5)
         self.rig.restore(1)
@@ -269,10 +272,15 @@ class Choice(RigTest):
     def test_large_operations_use_both_rails(self) -> None:
         self.serve()
         for load in LARGE:
+            replays = -total(self.far_tool("status"), "replayed_frames")
             (row,), _ = self.perf(*load.words, "--net", nets(0, 1), "--seconds", "0.2", "--verify")
             self.assertEqual([rail["nid"] for rail in row["rails"]], self.nids, row)
             payload = row["messages"] * row["size"] * row["pages"]
-            self.assertAlmostEqual(sum(rail["bytes"] for rail in row["rails"]) / payload, 1, 1)
+            carried = sum(rail["bytes"] for rail in row["rails"])
+            # A lane whose bytes the kernel holds up for a moment has them replayed on the other.
+            replays += total(self.far_tool("status"), "replayed_frames")
+            replays += sum(rail["replayed_frames"] for rail in row["rails"])
+            self.assertTrue(payload <= carried < 1.05 * payload + replays * MIB, (row, replays))
 
     def test_small_messages_stay_on_one_rail(self) -> None:
         self.serve()

@@ -10,13 +10,21 @@ namespace {
 using namespace std::chrono_literals;
 
 NodeInfo some_node_info() {
-  return {
-      .incarnation = 9,
-      .versions = {1, 1},
-      .workers = 2,
-      .max_message_size = max_message_size,
-      .name = "n",
-      .rails = {{must(Nid::parse("10.0.0.5@o2ib1")), true, Buffer(3), 7, 2, 1, {0, 3000}, true}}};
+  return {.incarnation = 9,
+          .versions = {1, 1},
+          .workers = 2,
+          .max_message_size = max_message_size,
+          .name = "n",
+          .rails = {{must(Nid::parse("10.0.0.5@o2ib1")),
+                     true,
+                     Buffer(3),
+                     16,
+                     7,
+                     2,
+                     true,
+                     1,
+                     {0, 3000},
+                     true}}};
 }
 
 struct Exchange {
@@ -37,6 +45,8 @@ TEST(Handshake, BothSidesProveThemselvesAndAgreeOnASecret) {
   const NodeInfo node_info =
       must(exchange.listener.on_proof(exchange.dialler.proof(some_node_info())));
   EXPECT_EQ(node_info.encode(), some_node_info().encode());
+  EXPECT_EQ(node_info.rails.at(0).lanes, 16);
+  EXPECT_TRUE(node_info.rails.at(0).lanes_are_set);
   EXPECT_THAT(exchange.dialler.on_proof(exchange.listener.proof(node_info)), Succeeds());
   EXPECT_EQ(exchange.dialler.secret(), exchange.listener.secret());
   EXPECT_EQ(exchange.dialler.version(), 3);

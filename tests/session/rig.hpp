@@ -209,6 +209,8 @@ class ScriptedSession : Immovable {
     void on_answer(SessionRef /*session*/, LaneId /*lane*/) override {}
     void on_closed(SessionRef /*session*/, LaneId /*lane*/,
                    std::optional<Error> /*failure*/) override {}
+    void on_stalled(SessionRef /*session*/, LaneId /*lane*/, Duration /*silence*/) override {}
+    void on_busy(SessionRef /*session*/, LaneId /*lane*/) override {}
     void park(SessionRef /*session*/) override {}
     void reopen(SessionRef /*session*/) override {}
     void serve_gpus(SessionRef /*session*/, const Gpus& /*gpus*/) override {}

@@ -77,8 +77,8 @@ Director::Director(World& world, Equipment& equipment)
       turns_left_(random_.between(10, 80)) {
   using enum Mishap;
   mishaps_.assign(theme_ == Theme::none ? 1 : 6, random_.one_of({cut, one_way, link_down}));
-  for (const Mishap mishap : {cut, one_way, narrow, noise, slowness, link_down, removal, priority,
-                              Mishap::drill, pause}) {
+  for (const Mishap mishap : {cut, one_way, narrow, noise, slowness, flow_control, link_down,
+                              removal, priority, Mishap::drill, pause}) {
     mishaps_.insert(mishaps_.end(), random_.one_of({0U, 0U, 2U}), mishap);
   }
   for (const Mishap mishap : {Mishap::close, Mishap::shutdown, death, Mishap::restart}) {
@@ -164,6 +164,13 @@ void Director::strike() {
       break;
     case Mishap::slowness:
       impair(side, rail, "slow", {&Rail::slow}, false);
+      break;
+    case Mishap::flow_control:
+      if (!rail.is(NetType::shm)) {
+        const Duration time = random_.scale(100us, longest_mishap_);
+        world_.trace("{} rail {} is paused for {} us", side.process.name(), rail.id, time / 1us);
+        rail.paused_until = std::max(rail.paused_until, world_.now() + time);
+      }
       break;
     case Mishap::link_down:
       impair(side, rail, "down", {&Rail::down}, true);

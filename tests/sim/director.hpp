@@ -22,6 +22,7 @@ class Director : Immovable {
     narrow,
     noise,
     slowness,
+    flow_control,
     link_down,
     removal,
     priority,

@@ -58,6 +58,7 @@ pmd::Capabilities draw_capabilities(Random& random, NetType type) {
     lane.frame_size = std::max(lane.frame_size, lane.packet_size);
   } else {
     lane.frame_size = 64 * kib;
+    lane.backs_off = true;
     lane.tail_size = random.one_of({32 * kib, 256 * kib, mib});
   }
   return lane;
@@ -76,7 +77,8 @@ Rail Rail::draw(Random& random, NetType type, std::uint16_t id) {
           .bytes_per_microsecond = random.scale(30, 20'000),
           .room = random.one_of({kib, 32 * kib, 256 * kib, 4 * mib}),
           .loss_percent = draw_loss_percent(random, type),
-          .switch_queue = random.one_of({16 * kib, 128 * kib, mib})};
+          .switch_queue = random.one_of({16 * kib, 128 * kib, mib}),
+          .lanes = random.one_of({1U, 1U, 1U, 1U, 2U, 3U})};
 }
 
 bool passes(const Rail& from, const Rail& to, std::size_t size) {
@@ -205,10 +207,10 @@ void End::release(std::list<Packet>& list) {
 
 void End::advance() {
   const Deadline now = world_.now();
-  while (!unacknowledged_.empty() && unacknowledged_.front().due <= now) {
+  while (due_of(unacknowledged_) <= now) {
     acknowledge();
   }
-  while (!flying_.empty() && flying_.front().due <= now) {
+  while (due_of(flying_) <= now) {
     arrive();
   }
   if (stops_at_ <= now) {
@@ -220,10 +222,12 @@ void End::advance() {
   plan();
 }
 
-void End::plan() {
-  due_ = std::min({stops_at_, flying_.empty() ? no_deadline : flying_.front().due,
-                   unacknowledged_.empty() ? no_deadline : unacknowledged_.front().due});
+Deadline End::due_of(const std::list<Packet>& list) const {
+  return list.empty() ? no_deadline
+                      : std::max({list.front().due, rail.paused_until, peer->rail.paused_until});
 }
+
+void End::plan() { due_ = std::min({stops_at_, due_of(flying_), due_of(unacknowledged_)}); }
 
 void End::arrive() {
   Packet& packet = flying_.front();

@@ -37,6 +37,7 @@ struct Rail {
   /// The bytes that may wait in the switch for this rail, from all senders. More are dropped.
   std::size_t switch_queue = 0;
   Deadline switch_busy_until{};
+  unsigned lanes = 1;  ///< as its operator would set them
 
   // Faults may overlap, so each is a count.
   unsigned mute = 0;
@@ -48,6 +49,7 @@ struct Rail {
   unsigned removed = 0;
   unsigned priority = 0;
   Fault drill{};
+  Deadline paused_until{};  ///< as by flow control: nothing is lost, and nothing arrives
 };
 
 struct Packet {
@@ -130,6 +132,7 @@ class End final : public pmd::Gate {
   void offer_room();
   void cut_off();
   void land_writes_at(Deadline time);
+  [[nodiscard]] Deadline due_of(const std::list<Packet>& list) const;
   void plan();
 
   World& world_;

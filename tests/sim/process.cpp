@@ -26,6 +26,10 @@ class Forwarder final : public SessionControl {
   void on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) override {
     to_->on_closed(std::move(session), lane, std::move(failure));
   }
+  void on_stalled(SessionRef session, LaneId lane, Duration silence) override {
+    to_->on_stalled(std::move(session), lane, silence);
+  }
+  void on_busy(SessionRef session, LaneId lane) override { to_->on_busy(std::move(session), lane); }
   void park(SessionRef session) override { to_->park(std::move(session)); }
   void reopen(SessionRef session) override { to_->reopen(std::move(session)); }
   void serve_gpus(SessionRef session, const Gpus& gpus) override {

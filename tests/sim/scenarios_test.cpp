@@ -29,6 +29,17 @@ class Scene : public Rig {
     world.after(time, [&over] { over = true; });
     run_until([&over] { return over; });
   }
+  /// Starts some work on each side, and lets it get under way.
+  void load(unsigned operations) {
+    for (unsigned count = 0; count < operations; ++count) {
+      workload.act(count % 2 == 0 ? connector : acceptor);
+    }
+    wait(20us);
+  }
+  [[nodiscard]] Duration fence_timeout() const {
+    return std::min(connector.process->host().settings().fence_timeout,
+                    acceptor.process->host().settings().fence_timeout);
+  }
   Rail& rail(std::size_t id) const { return acceptor.process->rails.at(id); }
   /// As the acceptor's slow path does when it knows more, or less, than the connector's.
   void configure_acceptor(LaneId lane, LaneConfig::AdminState admin_state) const {
@@ -129,6 +140,33 @@ TEST(Scenario, AnIdleConnectorLearnsThatTheAcceptorHasClosedItsLane) {
       scene.workload.act(scene.acceptor);
     });
   }
+}
+
+TEST(Scenario, APauseThatLosesNothingCostsNoHealthAndNoLane) {
+  for (const NetType type : {o2ib, efa, tcp}) {
+    play({type, type}, {{Deed::send, Deed::put, Deed::get}, 300 * kib}, [](Scene& scene) {
+      const auto [lanes, failures] = scene.sides[0].slow_path.lanes_and_failures();
+      const Duration pause = scene.world.random.one_of({10ms, 50ms, 500ms});
+      scene.load(8);
+      scene.rail(0).paused_until = scene.world.now() + pause;
+      scene.load(8);
+      scene.wait(pause);
+      scene.await_calm();
+      EXPECT_EQ(scene.sides[0].slow_path.lanes_and_failures().second, failures);
+      if (scene.fence_timeout() >= 1s) {
+        EXPECT_EQ(scene.sides[0].slow_path.lanes_and_failures().first, lanes);
+      }
+    });
+  }
+}
+
+TEST(Scenario, NewWorkLeavesAPausedRailLongBeforeThePauseEnds) {
+  play({o2ib, o2ib}, {{Deed::call}}, [](Scene& scene) {
+    scene.rail(0).paused_until = scene.world.now() + 500ms;
+    scene.load(4);
+    scene.run_until([&] { return scene.ledger.first_open() == nullptr; });
+    EXPECT_LT(scene.world.now(), scene.rail(0).paused_until - 250ms);
+  });
 }
 
 TEST(Scenario, APutThatLandedInPartAndIsRefusedOnReplayHasAnUnknownOutcome) {

@@ -10,6 +10,7 @@ namespace {
 using AdminState = LaneConfig::AdminState;
 
 constexpr Duration grace_for_lanes = 200ms;
+constexpr Duration peer_timeout = 5s;
 
 }  // namespace
 
@@ -90,6 +91,8 @@ void SlowPath::refresh(const std::vector<Rail>& rails, pmd::RailInfo Pair::* sid
     info.up = rails[info.id].down == 0;
     info.leaving = rails[info.id].removed != 0;
     info.priority = rails[info.id].priority;
+    info.lanes = rails[info.id].lanes;
+    info.lanes_are_set = true;
     pair.fault = process_.rails[ids.local].drill;
     if (was_up && !pair.up() && pair.tried) {
       pair.health.on_failure(world_.now());
@@ -159,21 +162,23 @@ void SlowPath::review(Line& line) {
     }
   }
   for (const RailPair rails : plan) {
-    const auto serves = [rails](const auto& lane) {
-      return lane.second.rails == rails && lane.second.config.admin_state == AdminState::serve;
-    };
-    if (std::ranges::none_of(line.lanes, serves) && !line.dialling.contains(rails)) {
-      dial_if_due(line, rails);
+    for (Slot slot{rails}; slot.index < pairs_.at(rails).width(false); ++slot.index) {
+      const auto serves = [slot](const auto& lane) {
+        return Slot{lane.second.rails, lane.second.index} == slot &&
+               lane.second.config.admin_state == AdminState::serve;
+      };
+      if (std::ranges::none_of(line.lanes, serves) && !line.dialling.contains(slot)) {
+        dial_if_due(line, slot);
+      }
     }
   }
 }
 
-void SlowPath::dial_if_due(Line& line, RailPair rails) {
-  const Pair& pair = pairs_.at(rails);
+void SlowPath::dial_if_due(Line& line, Slot slot) {
+  const Pair& pair = pairs_.at(slot.rails);
   if (!pair.health.broken() || pair.next_probe <= world_.now()) {
-    line.dialling.insert(rails);
-    world_.after(world_.random.scale(10us, 4 * delay_),
-                 [this, &line, rails] { knock(line, rails); });
+    line.dialling.insert(slot);
+    world_.after(world_.random.scale(10us, 4 * delay_), [this, &line, slot] { knock(line, slot); });
   } else if (pair.next_probe < line.next_review) {
     line.next_review = pair.next_probe;
     world_.at(pair.next_probe, [this, &line] {
@@ -186,12 +191,13 @@ void SlowPath::dial_if_due(Line& line, RailPair rails) {
 }
 
 /// The request for a lane reaches the peer, or does not. Either end may be handed over first.
-void SlowPath::knock(Line& line, RailPair rails) {
+void SlowPath::knock(Line& line, Slot slot) {
+  const RailPair rails = slot.rails;
   Rail& ours = process_.rails[rails.local];
   Rail& theirs = peer_->process_.rails[rails.remote];
   Line& far = peer_->line_of(line.number);
   if (!passes(ours, theirs) || theirs.down + theirs.removed != 0 || far.ending) {
-    on_dial_failed(line, rails, world_.random.scale(1ms, 300ms));
+    on_dial_failed(line, slot, world_.random.scale(1ms, 300ms));
     return;
   }
   if (!far.session) {
@@ -203,24 +209,25 @@ void SlowPath::knock(Line& line, RailPair rails) {
   const auto far_end = std::make_shared<End>(world_, peer_->process_.nic, theirs, last_lane_);
   fabric_.connect(near_end, far_end);
   world_.after(ours.is(NetType::o2ib) ? world_.random.up_to(peer_->delay_) : Duration{},
-               [peer = peer_, &far, rails, far_end] {
-                 peer->hand_over(far, {rails.remote, rails.local}, far_end);
+               [peer = peer_, &far, slot, far_end] {
+                 peer->hand_over(far, {{slot.rails.remote, slot.rails.local}, slot.index}, far_end);
                });
-  world_.after(world_.random.up_to(delay_), [this, &line, rails, near_end] {
+  world_.after(world_.random.up_to(delay_), [this, &line, slot, near_end] {
     if (passes(near_end->peer->rail, near_end->rail)) {
-      line.dialling.erase(rails);
-      hand_over(line, rails, near_end);
+      line.dialling.erase(slot);
+      hand_over(line, slot, near_end);
       review(line);
     } else {
       near_end->stop(Errc::closed);
-      on_dial_failed(line, rails, world_.random.scale(1ms, 300ms));
+      on_dial_failed(line, slot, world_.random.scale(1ms, 300ms));
     }
   });
 }
 
-void SlowPath::on_dial_failed(Line& line, RailPair rails, Duration wait) {
-  world_.after(wait, [this, &line, rails] {
-    line.dialling.erase(rails);
+void SlowPath::on_dial_failed(Line& line, Slot slot, Duration wait) {
+  world_.after(wait, [this, &line, slot] {
+    const RailPair rails = slot.rails;
+    line.dialling.erase(slot);
     if (!line.ending) {
       world_.trace("{} cannot connect rail {} to {}", process_.name(), rails.local, rails.remote);
       note_failure(pairs_.at(rails));
@@ -229,7 +236,8 @@ void SlowPath::on_dial_failed(Line& line, RailPair rails, Duration wait) {
   });
 }
 
-void SlowPath::hand_over(Line& line, RailPair rails, const std::shared_ptr<End>& end) {
+void SlowPath::hand_over(Line& line, Slot slot, const std::shared_ptr<End>& end) {
+  const RailPair rails = slot.rails;
   auto lane = std::make_unique<Lane>(world_, end);
   if (line.ending) {
     return;
@@ -238,7 +246,8 @@ void SlowPath::hand_over(Line& line, RailPair rails, const std::shared_ptr<End>&
                end->id, rails.local, rails.remote);
   Pair& pair = pairs_.at(rails);
   pair.tried = true;
-  line.lanes[end->id] = {rails, pair.config()};
+  line.lanes[end->id] = {rails, slot.index, pair.config()};
+  ++lanes_opened_;
   const RailPair dialled = line.dials ? rails : RailPair{rails.remote, rails.local};
   SessionInfo info;
   info.peer_incarnation = line.peer_incarnation;
@@ -247,7 +256,7 @@ void SlowPath::hand_over(Line& line, RailPair rails, const std::shared_ptr<End>&
                       .lane = std::move(lane),
                       .counters = process_.counters,
                       .config = pair.config(),
-                      .order = std::uint32_t{dialled.local} << 16U | dialled.remote,
+                      .place = {dialled.local, dialled.remote, slot.index},
                       .turn = line.number,
                       .info = info,
                       .checksums = checksums_ || peer_->checksums_,
@@ -259,7 +268,14 @@ void SlowPath::hand_over(Line& line, RailPair rails, const std::shared_ptr<End>&
   });
 }
 
+void SlowPath::close_lane(const Line& line, LaneId id, LaneRecord& lane) {
+  lane.config.admin_state = AdminState::close;
+  process_.post(
+      [session = *line.session, id, config = lane.config] { session->configure_lane(id, config); });
+}
+
 void SlowPath::note_failure(Pair& pair) {
+  ++failures_;
   pair.tried = true;
   pair.health.on_failure(world_.now());
   pair.next_probe = world_.now() + pair.health.next_wait(world_.now(), world_.random.next());
@@ -281,6 +297,34 @@ void SlowPath::on_answer(SessionRef session, LaneId lane) {
     pair.health.on_answer(world_.now());
     if (is_first || was_broken || pair.config() != before) {
       review();
+    }
+  });
+}
+
+/// The path check is taken to be right, and to need half a second.
+void SlowPath::on_stalled(SessionRef session, LaneId lane, Duration silence) {
+  hear(session, [this, lane, silence](Line& line) {
+    const auto found = line.lanes.find(lane);
+    if (line.ending || found == line.lanes.end()) {
+      return;
+    }
+    const RailPair rails = found->second.rails;
+    const Rail& ours = process_.rails[rails.local];
+    const Rail& theirs = peer_->process_.rails[rails.remote];
+    const bool is_cut =
+        line.dials && silence >= 700ms && !(passes(ours, theirs) && passes(theirs, ours));
+    if (is_cut) {
+      note_failure(pairs_.at(rails));
+    }
+    if (is_cut || silence >= peer_timeout) {
+      close_lane(line, lane, found->second);
+      review();
+    } else if (!line.dials) {
+      signal_peer([peer = peer_, &far = peer_->line_of(line.number)] {
+        if (far.session) {
+          peer->process_.post([session = *far.session] { session->check_lanes(true); });
+        }
+      });
     }
   });
 }
@@ -332,10 +376,7 @@ void SlowPath::on_peer_has_no_lane(Line& line) {
     if (lane.config.admin_state == AdminState::serve &&
         lane.config.attributes.type != NetType::shm && lane.answered &&
         world_.now() > lane.first_answer + crossing_time) {
-      lane.config.admin_state = AdminState::close;
-      process_.post([session = *line.session, which = id, config = lane.config] {
-        session->configure_lane(which, config);
-      });
+      close_lane(line, id, lane);
     }
   }
   if (!std::exchange(line.parked, false)) {
@@ -406,10 +447,11 @@ bool SlowPath::has_recovered() const {
   return std::ranges::all_of(lines_, [&](const auto& entry) {
     const Line& line = entry.second;
     const auto is_served = [&](RailPair rails) {
-      return std::ranges::any_of(line.lanes, [&](const auto& lane) {
-        return lane.second.rails == rails && works(process_.port->find(lane.first)) &&
-               works(peer_->process_.port->find(lane.first));
-      });
+      return pairs_.at(rails).width(false) ==
+             std::ranges::count_if(line.lanes, [&](const auto& lane) {
+               return lane.second.rails == rails && works(process_.port->find(lane.first)) &&
+                      works(peer_->process_.port->find(lane.first));
+             });
     };
     return !line.dials || line.ending || line.parked || std::ranges::all_of(plan, is_served);
   });

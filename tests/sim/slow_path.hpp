@@ -28,8 +28,14 @@ class SlowPath final : public SessionControl {
   [[nodiscard]] bool is_waiting() const;
   /// Whether every lane of the plan works at both ends, and its rails are trusted again.
   [[nodiscard]] bool has_recovered() const;
+  /// How many lanes it has been given, and how often it has blamed a path.
+  [[nodiscard]] std::pair<unsigned, unsigned> lanes_and_failures() const {
+    return {lanes_opened_, failures_};
+  }
 
   void on_answer(SessionRef session, LaneId lane) override;
+  void on_stalled(SessionRef session, LaneId lane, Duration silence) override;
+  void on_busy(SessionRef /*session*/, LaneId /*lane*/) override {}
   void on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) override;
   void park(SessionRef session) override;
   void reopen(SessionRef session) override;
@@ -39,8 +45,16 @@ class SlowPath final : public SessionControl {
  private:
   using Pair = PeerPaths::Pair;
 
+  struct Slot {
+    RailPair rails{};
+    std::uint16_t index = 0;
+
+    auto operator<=>(const Slot&) const = default;
+  };
+
   struct LaneRecord {
     RailPair rails{};
+    std::uint16_t index = 0;
     LaneConfig config{};
     bool answered = false;
     Deadline first_answer{};
@@ -56,7 +70,7 @@ class SlowPath final : public SessionControl {
     bool silenced = false;
     std::uint64_t peer_incarnation = 0;
     std::map<LaneId, LaneRecord> lanes{};
-    std::set<RailPair> dialling{};
+    std::set<Slot> dialling{};
     Deadline next_review = no_deadline;
   };
 
@@ -71,10 +85,11 @@ class SlowPath final : public SessionControl {
   void review();
   void review(Line& line);
   void on_peer_has_no_lane(Line& line);
-  void dial_if_due(Line& line, RailPair rails);
-  void knock(Line& line, RailPair rails);
-  void on_dial_failed(Line& line, RailPair rails, Duration wait);
-  void hand_over(Line& line, RailPair rails, const std::shared_ptr<End>& end);
+  void dial_if_due(Line& line, Slot slot);
+  void knock(Line& line, Slot slot);
+  void on_dial_failed(Line& line, Slot slot, Duration wait);
+  void hand_over(Line& line, Slot slot, const std::shared_ptr<End>& end);
+  void close_lane(const Line& line, LaneId id, LaneRecord& lane);
   void note_failure(Pair& pair);
   void end(Line& line, Errc reason, Duration grace);
   void await(std::unique_ptr<Revocation> revocation, Deadline give_up);
@@ -90,6 +105,8 @@ class SlowPath final : public SessionControl {
   std::map<std::uint32_t, Line> lines_;
   LaneId last_lane_;
   unsigned revocations_ = 0;
+  unsigned lanes_opened_ = 0;
+  unsigned failures_ = 0;
   bool checksums_;
 };
 
