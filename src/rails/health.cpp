@@ -13,8 +13,8 @@ constexpr unsigned cost_of_failure = 400;
 constexpr unsigned cost_of_failed_probe = 100;
 constexpr unsigned gain_of_answer = 50;
 constexpr unsigned degraded_below = 700;
-// A path flaps if it fails again within this time of coming back.
-constexpr Duration steady_after = 1s;
+// A path flaps if it fails again within this time of coming back. Proving a cut takes up to 2 s.
+constexpr Duration steady_after = 3s;
 constexpr unsigned most_halvings = 4;
 
 constexpr Duration least_probe_wait = 10ms;

@@ -249,7 +249,7 @@ bool LaneMonitor::on_ack(LaneState& lane, Bytes body) {
 void LaneMonitor::on_answer(LaneState& lane) {
   const State before = std::exchange(lane.state, State::working);
   if (before == State::suspect) {
-    lane.stats.on_false_alarm();
+    lane.stats.on_false_alarm(now());
   }
   lane.stats.on_answer(now());
   lane.probes.answered_at = now();

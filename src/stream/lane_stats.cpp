@@ -98,6 +98,13 @@ void LaneStats::measure_rate(std::size_t bytes, Deadline now) {
   busy_bytes_ += bytes;
 }
 
+void LaneStats::on_false_alarm(Deadline now) {
+  // After a much longer silence it was right to leave, and the next one should be left as quickly.
+  if (now - since_ < 8 * timeout()) {
+    patience_ = 2 * timeout();
+  }
+}
+
 void LaneStats::age() {
   patience_ /= 2;
   if (!std::exchange(rate_is_fresh_, false) && empty()) {

@@ -58,8 +58,8 @@ class LaneStats {
       busy_since_ = now;
     }
   }
-  /// The lane answered after it had been given up on.
-  void on_false_alarm() { patience_ = 2 * timeout(); }
+  /// The lane answers after traffic has left it.
+  void on_false_alarm(Deadline now);
   /// Runs each second. It forgets false alarms, and lets a lane that was found slow try again.
   void age();
 

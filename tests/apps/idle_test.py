@@ -61,7 +61,7 @@ class Idle(RigTest):
             time.sleep(0.5)  # until neither has anything to acknowledge
             self.rig.cut(0)
             acceptor.say("late")
-            acceptor.wait_for_lanes(0)
+            connector.wait_for_lanes(0)
             self.rig.restore(0)
             self.assertEqual(connector.hear(), "late")
 
