@@ -9,6 +9,7 @@ sources = files(
   'guarded.cpp',
   'library_watch.cpp',
   'line_queue.cpp',
+  'locked_memory.cpp',
   'log.cpp',
   'mapping.cpp',
   'net_spec.cpp',

@@ -161,6 +161,8 @@ constexpr auto rules = std::to_array<SettingRule>({
    [](Settings& s, Value v) { return assign(s.topology.gpu_nics, parse_gpu_nics(v)); }},
   {{"gpu-memory", "auto|direct|staged|off", "auto", "How GPU memory moves: staged where a NIC cannot map it; never staged; always; or it is not looked for"},
    [](Settings& s, Value v) { return assign(s.gpu_memory, one_of(v, {"auto", "direct", "staged", "off"})); }},
+  {{"gpu-mapping", "auto|dma-buf|peermem", "auto", "How a NIC maps GPU memory: by dma-buf or else peermem; or only by the one named"},
+   [](Settings& s, Value v) { return assign(s.gpu_mapping, one_of(v, {"auto", "dma-buf", "peermem"})); }},
   {{"numa-range", "N", "0", "NUMA distances up to this count as equal when a rail is chosen"},
    [](Settings& s, Value v) { return assign(s.topology.numa_range, parse_number(v, 0, UINT16_MAX)); }},
   {{"log-level", "LEVEL", "", "For the whole process: debug, info, warning (to begin with) or error"},

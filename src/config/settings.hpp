@@ -38,6 +38,7 @@ struct Settings {
   IdlePolicy idle = IdlePolicy::adaptive;
   std::optional<LogLevel> log_level;
   GpuMemory gpu_memory = GpuMemory::automatic;
+  AllowedMapping gpu_mapping = AllowedMapping::any;
   bool checksums = false;
   unsigned max_sessions = 0;
   unsigned send_credits = 0;

@@ -119,7 +119,7 @@ void RailManager::add(std::string_view text, Done on_done) {
   }
   std::map<std::uint16_t, Registry::Nic> nics;
   for (const LocalRail* const rail : added) {
-    nics[rail->id] = {rail->driver->registrar(), rail->position.gpu_distances};
+    nics[rail->id] = {rail->driver->registrar(), rail->position};
   }
   run_in_background([this, nics, registry = parts_.registry, inbox = parts_.loop.inbox(),
                      on_done = std::move(on_done)]() mutable {

@@ -1,6 +1,7 @@
 #include "efa_pmd/buffers.hpp"
 
 #include "base/errors.hpp"
+#include "verbs/memory.hpp"
 
 namespace railyard::efa {
 
@@ -8,7 +9,8 @@ Result<std::unique_ptr<Buffers>> Buffers::create(std::shared_ptr<const Nic> nic,
                                                  const Shape& shape) {
   const std::size_t total = (shape.sends + shape.receives) * shape.size;
   auto memory = allocate_numa_memory(total, shape.numa_node, "an EFA queue pair's buffers");
-  auto region = memory ? pin(*nic, {memory->get(), total}, Rights::none) : memory.error();
+  auto region =
+      memory ? verbs::pin(*nic->device, {memory->get(), total}, Rights::none) : memory.error();
   if (!region) {
     return region.error();
   }

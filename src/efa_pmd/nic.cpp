@@ -8,7 +8,6 @@
 #include <infiniband/efadv.h>
 
 #include "base/errors.hpp"
-#include "base/units.hpp"
 #include "verbs/memory.hpp"
 
 namespace railyard::efa {
@@ -22,6 +21,9 @@ static_assert(can_write == EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE);
 #endif
 
 constexpr std::uint16_t first_part = 0xefa0;
+
+// Some devices refuse a longer registration that peers may write, and do not advertise the limit.
+constexpr std::size_t max_pages_per_registration = std::size_t{1} << 20U;
 
 std::optional<std::array<std::uint8_t, 2>> slot_of(const verbs::Device& device) {
   const std::filesystem::path folder =
@@ -99,6 +101,11 @@ class Registrar final : public pmd::Registrar {
  public:
   explicit Registrar(std::shared_ptr<const Nic> nic) : nic_(std::move(nic)) {}
 
+  /// Both limits count pages, and an unaligned range touches one more.
+  [[nodiscard]] std::size_t max_size(std::size_t page_size) const override {
+    const std::size_t advertised = nic_->device->limits().max_mr_size;
+    return std::min(advertised, max_pages_per_registration * page_size) - page_size;
+  }
   Result<std::unique_ptr<pmd::Registration>> register_memory(MutableBytes memory,
                                                              Rights rights) override {
     return add(memory, rights, nullptr);
@@ -115,7 +122,8 @@ class Registrar final : public pmd::Registrar {
     // it has no operation for.
     const bool peers_write = rights == Rights::write || rights == Rights::read_write;
     const bool by_nic = peers_write && nic_->caps.writes != 0;
-    auto region = pin(*nic_, memory, by_nic ? Rights::read_write : Rights::read, exported);
+    auto region =
+        verbs::pin(*nic_->device, memory, by_nic ? Rights::read_write : Rights::read, exported);
     if (!region) {
       return region.error();
     }
@@ -140,18 +148,6 @@ FoundNics find_nics() {
     }
   }
   return found;
-}
-
-Result<verbs::MemoryRegion> pin(const Nic& nic, MutableBytes memory, Rights rights,
-                                const DmaBuf* exported) {
-  auto region = verbs::pin(*nic.device, memory, rights, exported);
-  if (!region && region.error().code() == Errc::mapping_failed && errno == ENOMEM) {
-    return fail(Errc::no_memory,
-                "cannot register {} on {}: the device holds {} registrations, for all processes "
-                "together; register fewer, larger regions",
-                format_size(memory.size()), nic.name, nic.device->limits().max_mr);
-  }
-  return region;
 }
 
 std::shared_ptr<pmd::Registrar> make_registrar(std::shared_ptr<const Nic> nic) {

@@ -34,8 +34,6 @@ struct FoundNics {
 
 FoundNics find_nics();
 
-Result<verbs::MemoryRegion> pin(const Nic& nic, MutableBytes memory, Rights rights,
-                                const DmaBuf* exported = nullptr);
 /// Null if the device has no RDMA.
 std::shared_ptr<pmd::Registrar> make_registrar(std::shared_ptr<const Nic> nic);
 

@@ -5,6 +5,7 @@
 #include "efa_pmd/address_handles.hpp"
 #include "efa_pmd/srd.hpp"
 #include "rings/numa_memory.hpp"
+#include "verbs/memory.hpp"
 
 namespace railyard::efa {
 
@@ -13,7 +14,8 @@ bool ignores_qkeys(const std::shared_ptr<const Nic>& nic) {
   constexpr auto timeout = std::chrono::milliseconds(20);
   constexpr std::size_t size = 8;
   const auto memory = allocate_numa_memory(2 * size, -1, "a test of an EFA device");
-  const auto region = memory ? pin(*nic, {memory->get(), 2 * size}, Rights::read) : memory.error();
+  const auto region =
+      memory ? verbs::pin(*nic->device, {memory->get(), 2 * size}, Rights::read) : memory.error();
   const AddressHandle self = create_handle(*nic, nic->gid).value_or(AddressHandle());
   const auto queue = Srd::create(nic, {.copies = true});
   if (!region || !self || !queue) {

@@ -9,6 +9,9 @@ namespace railyard {
 /// The setting `gpu-memory`.
 enum class GpuMemory : std::uint8_t { automatic, direct, staged, off };
 
+/// The setting `gpu-mapping`.
+enum class AllowedMapping : std::uint8_t { any, dma_buf, peer_memory };
+
 /// How a NIC reaches a device's memory.
 enum class GpuMapping : std::uint8_t { staged, dma_buf, peer_memory };
 
@@ -19,6 +22,7 @@ struct GpuUse {
   /// Its place among the topology's GPUs, if it is there.
   const std::optional<unsigned> index;
   const GpuMemory mode;
+  const AllowedMapping allowed;
 
   std::atomic<std::uint64_t> staged_bytes = 0;
   std::atomic<std::uint64_t> ipc_bytes = 0;

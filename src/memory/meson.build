@@ -7,10 +7,12 @@ sources = files(
   'key.cpp',
   'key_table.cpp',
   'mapping_cache.cpp',
+  'pinning_threads.cpp',
   'protection.cpp',
   'providers.cpp',
   'region.cpp',
   'registrations.cpp',
   'registry.cpp',
   'revoker.cpp',
+  'shared_pages.cpp',
 )

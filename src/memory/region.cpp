@@ -1,6 +1,5 @@
 #include "memory/region.hpp"
 
-#include <fcntl.h>
 #include <sys/sysinfo.h>
 
 #include <bit>
@@ -81,17 +80,13 @@ Result<Region> RegionCore::allocate(const std::shared_ptr<const MemoryDomain>& d
     return fail(Errc::no_memory, "cannot allocate {}: the machine has {}", format_size(size),
                 format_size(system.totalram * system.mem_unit));
   }
-  auto file = create_shared_memory("railyard-region", size);
-  if (!file) {
-    return file.error();
+  // A NIC holds a fixed number of pages. Without one, the pool of huge pages is left to others.
+  auto pages = SharedPages::allocate(size, domain->registry->has_nics());
+  if (!pages) {
+    return pages.error();
   }
-  auto mapping = Mapping::of(*file, size);
-  if (!mapping) {
-    return mapping.error();
-  }
-  core->shared_file_ = std::move(*file);
-  core->mapping_ = std::move(*mapping);
-  core->bytes_ = core->mapping_.bytes();
+  core->pages_ = std::move(*pages);
+  core->bytes_ = core->pages_->mapping().bytes();
   core->bytes_.front() = {};  // A page is on no NUMA node until it is touched.
   return open(core);
 }
@@ -101,14 +96,17 @@ Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core, DeviceP
   if (in_forked_child()) {
     return forked_child_error();
   }
+  const SharedPages* const pages = core->pages_.get();
   auto registrations = core->domain_->registry->register_range(
-      {core->bytes_, core->rights_, std::move(place), on_demand});
+      {pages != nullptr ? pages->mapping().pages() : core->bytes_, core->rights_, std::move(place),
+       on_demand});
   if (!registrations) {
     return registrations.error();
   }
   core->registrations_ = std::move(*registrations);
 
-  const auto key = core->publish(core->bytes_, core->rights_, core->shared_file_.get());
+  const auto key =
+      core->publish(core->bytes_, core->rights_, pages != nullptr ? pages->file() : -1);
   if (!key) {
     return key.error();
   }
@@ -133,11 +131,6 @@ RegionCore::~RegionCore() {
     mapping_cache().keep(std::move(registrations_));
   } else if (registrations_) {
     registrations_->release_all();
-  }
-  // A peer that still maps the file must not keep its pages in being.
-  if (shared_file_) {
-    ::fallocate(shared_file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
-                static_cast<off_t>(bytes_.size()));
   }
 }
 

@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "base/access.hpp"
-#include "base/mapping.hpp"
 #include "memory/access_token.hpp"
 #include "memory/key_table.hpp"
 #include "memory/registry.hpp"
 #include "memory/revoker.hpp"
+#include "memory/shared_pages.hpp"
 #include "rails/position.hpp"
 
 namespace railyard {
@@ -81,8 +81,7 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   MutableBytes bytes_;
   Rights rights_;
   bool read_only_ = false;
-  Fd shared_file_;
-  Mapping mapping_;
+  std::unique_ptr<SharedPages> pages_;  ///< null unless `allocate` made the region
   mutable std::atomic<int> numa_node_ = unknown_numa_node;
   mutable std::atomic<std::uint64_t> numa_questions_ = 0;
   std::shared_ptr<Device> allocated_on_;

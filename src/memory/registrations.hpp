@@ -1,11 +1,12 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <forward_list>
 #include <mutex>
-#include <optional>
 #include <set>
 #include <shared_mutex>
+#include <vector>
 
 #include "memory/gpu_use.hpp"
 #include "pmd/rail.hpp"
@@ -13,6 +14,14 @@
 namespace railyard {
 
 class Registry;
+
+/// The registrations that hold one range on one NIC. There are several if the range is longer than
+/// the NIC takes at once, and then no copy may cross from one piece into the next.
+struct Pieces {
+  /// The length of each but the last, which is a power of two.
+  std::size_t size = 0;
+  std::vector<std::unique_ptr<pmd::Registration>> registrations{};
+};
 
 /// One range's registrations. Workers read the handles without a lock.
 class Registrations : public std::enable_shared_from_this<Registrations>, Immovable {
@@ -28,16 +37,31 @@ class Registrations : public std::enable_shared_from_this<Registrations>, Immova
   Registrations(Spec given, std::weak_ptr<Registry> owner)
       : spec(std::move(given)), registry(std::move(owner)) {}
 
-  [[nodiscard]] std::optional<pmd::MemoryHandle> handle(unsigned rail) const {
+  /// A rail's handle for an address, and how many bytes from there on it could cover.
+  struct Piece {
+    pmd::MemoryHandle handle{};
+    std::size_t reach = SIZE_MAX;
+  };
+
+  [[nodiscard]] bool is_registered_with(unsigned rail) const {
     const Entry* const entry = find(rail);
-    return entry != nullptr ? entry->handle : std::nullopt;
+    return entry != nullptr && !entry->handles.empty();
+  }
+  /// The range must be registered with the rail, and hold the address.
+  [[nodiscard]] Piece piece_at(unsigned rail, const std::byte* address) const {
+    const Entry& entry = *find(rail);
+    const auto offset = static_cast<std::size_t>(address - spec.bytes.data());
+    const std::size_t size = entry.pieces.size;
+    return {entry.handles[offset >> static_cast<unsigned>(std::countr_zero(size))],
+            size - (offset & (size - 1))};
   }
   /// Asks for a registration on a rail that has no handle. It says "try again" while a helper
   /// thread makes one, and fails if that has failed for good. It succeeds if the handle has just
   /// come, or if the bytes must go in frames.
   Status demand(unsigned rail);
 
-  /// Registers the range with a rail, which may block. Several rails can be added at once.
+  /// Registers the range with a rail, which may block. Several rails can be added at once. Host
+  /// memory that a rail has refused goes in frames there.
   Status add(unsigned rail, pmd::Registrar* registrar);
   /// Deregisters the range from a rail that has no lanes left, and whose id is never used again.
   void release(unsigned rail);
@@ -56,10 +80,10 @@ class Registrations : public std::enable_shared_from_this<Registrations>, Immova
  private:
   struct Entry {
     unsigned rail;
-    std::optional<pmd::MemoryHandle> handle;
+    std::vector<pmd::MemoryHandle> handles;  ///< they outlast the pieces
     Status status;
     const Entry* older;
-    std::unique_ptr<pmd::Registration> registration;
+    Pieces pieces;
   };
 
   [[nodiscard]] const Entry* find(unsigned rail) const {
@@ -69,7 +93,8 @@ class Registrations : public std::enable_shared_from_this<Registrations>, Immova
     }
     return entry;
   }
-  Result<std::unique_ptr<pmd::Registration>> map_device(unsigned rail, pmd::Registrar& registrar);
+  Status register_with(unsigned rail, pmd::Registrar* registrar);
+  Result<Pieces> map_device(unsigned rail, pmd::Registrar& registrar);
 
   std::atomic<const Entry*> newest_ = nullptr;
   std::atomic<bool> lent_ = false;

@@ -1,56 +1,74 @@
 #include "memory/registry.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <climits>
 
-#include "lcore/eal.hpp"
-#include "lcore/thread.hpp"
+#include "base/locked_memory.hpp"
+#include "base/log.hpp"
 #include "memory/mapping_cache.hpp"
+#include "memory/pinning_threads.hpp"
+#include "rails/topology.hpp"
 
 namespace railyard {
 namespace {
 
-using Nics = std::map<unsigned, Registry::Nic>;
+/// One NIC's part in registering a range.
+struct Candidate {
+  unsigned rail;
+  pmd::Registrar* registrar;
+  unsigned distance;
+  Status status{};
+};
 
-void keep_nearest(Nics& nics, std::optional<unsigned> gpu) {
-  const auto distance = [gpu](const Nics::value_type& entry) {
-    const std::vector<unsigned>& distances = entry.second.gpu_distances;
-    return gpu && *gpu < distances.size() ? distances[*gpu] : UINT_MAX;
-  };
-  if (!nics.empty()) {
-    const unsigned least = distance(*std::ranges::min_element(nics, {}, distance));
-    std::erase_if(nics, [&](const auto& entry) { return distance(entry) != least; });
+/// An untouched page will be placed on the caller's node.
+unsigned likely_numa_node(Bytes bytes) {
+  if (const int known = numa_node_of(bytes.data()); known != unknown_numa_node) {
+    return static_cast<unsigned>(known);
   }
+  unsigned own = 0;
+  ::getcpu(nullptr, &own);
+  return own;
 }
 
-/// Registers with each NIC on a thread of its own, if one can be had.
-Status add_at_once(Registrations& registrations, const Nics& nics) {
-  std::vector<Status> results(nics.size());
-  std::vector<std::jthread> threads;
-  for (Status* result = results.data(); const auto& entry : nics) {
-    const auto add = [&registrations, &entry, into = result++] {
-      *into = registrations.add(entry.first, entry.second.registrar.get());
-    };
-    auto thread = entry.first != nics.rbegin()->first
-                      ? start_thread("railyard-pin", library_cpus(), add)
-                      : Error(Errc::try_again);
-    if (thread) {
-      threads.push_back(std::move(*thread));
-    } else {
-      add();
-    }
-  }
-  threads.clear();
-  const auto failure = std::ranges::find_if(results, &Status::failed);
-  return failure == results.end() ? Status() : *failure;
-}
-
-Status add_in_turn(Registrations& registrations, const Nics& nics) {
-  Status status;
+/// The NICs that should hold a range, nearest first.
+std::vector<Candidate> candidates_for(const Registrations::Spec& spec,
+                                      const std::map<unsigned, Registry::Nic>& nics) {
+  const unsigned place =
+      spec.place ? spec.place.use->index.value_or(UINT_MAX) : likely_numa_node(spec.bytes);
+  std::vector<Candidate> candidates;
   for (const auto& [rail, nic] : nics) {
-    status = status ? registrations.add(rail, nic.registrar.get()) : status;
+    const auto& distances = spec.place ? nic.position.gpu_distances : nic.position.numa_distances;
+    candidates.push_back(
+        {rail, nic.registrar.get(), place < distances.size() ? distances[place] : UINT_MAX});
   }
-  return status;
+  std::ranges::stable_sort(candidates, {}, &Candidate::distance);
+  if (spec.place) {
+    std::erase_if(candidates, [least = candidates.front().distance](const Candidate& candidate) {
+      return candidate.distance != least;
+    });
+  }
+  return candidates;
+}
+
+void try_all(Registrations& registrations, std::span<Candidate> candidates) {
+  const Registrations::Spec& spec = registrations.spec;
+  const auto add = [&registrations](Candidate& candidate) {
+    candidate.status = registrations.add(candidate.rail, candidate.registrar);
+  };
+  if (!spec.place && !is_worth_threads(spec.bytes.size(), candidates.size())) {
+    std::ranges::for_each(candidates, add);
+    return;
+  }
+  // Each NIC counts against the locked-memory limit. If that has room for only some, the nearest
+  // must have it before the others ask.
+  const auto locked = spec.place || spec.bytes.empty() ? std::nullopt : locked_memory();
+  const std::size_t first =
+      std::min(candidates.size(), locked ? locked->room() / spec.bytes.size() : SIZE_MAX);
+  for (const std::span wave : {candidates.first(first), candidates.subspan(first)}) {
+    run_on_pinning_threads(wave.size(), [&](std::size_t index) { add(wave[index]); });
+  }
 }
 
 }  // namespace
@@ -78,8 +96,9 @@ Result<DevicePlace> Registry::locate(Bytes bytes, KnownHost* cache) {
   std::shared_ptr<GpuUse>& use = uses_[{device.name, device.pci}];
   if (!use) {
     const auto index = static_cast<unsigned>(std::ranges::find(gpus_, device.pci) - gpus_.begin());
-    use = std::make_shared<GpuUse>(
-        device.name, device.pci, index < gpus_.size() ? std::optional(index) : std::nullopt, mode_);
+    use = std::make_shared<GpuUse>(device.name, device.pci,
+                                   index < gpus_.size() ? std::optional(index) : std::nullopt,
+                                   mode_, allowed_);
   }
   return DevicePlace{std::move(*found), use};
 }
@@ -113,18 +132,36 @@ Result<std::shared_ptr<Registrations>> Registry::register_range(Registrations::S
     ranges_after_sweep_ = ranges_.size();
   }
   ranges_.push_back(registrations);
-  Nics nics = at_once ? nics_ : Nics();
+  const auto nics = at_once ? nics_ : decltype(nics_)();
   lock.unlock();
-  if (device) {
-    keep_nearest(nics, registrations->spec.place.use->index);
-  }
-  if (const Status added =
-          device ? add_at_once(*registrations, nics) : add_in_turn(*registrations, nics);
-      !added) {
+  if (const Status added = nics.empty() ? Status() : register_with(*registrations, nics); !added) {
     registrations->release_all();
     return added.error();
   }
   return registrations;
+}
+
+Status Registry::register_with(Registrations& registrations, const std::map<unsigned, Nic>& nics) {
+  std::vector<Candidate> refused = candidates_for(registrations.spec, nics);
+  try_all(registrations, refused);
+  const std::size_t served =
+      std::erase_if(refused, [](const Candidate& candidate) { return !candidate.status.failed(); });
+  // A NIC that has gone is about to lose its rail, and gets the range when it is back.
+  std::erase_if(refused, [](const Candidate& candidate) {
+    return candidate.status.error().code() == Errc::no_device;
+  });
+  // Device memory is refused only where it may not be staged, so there it has no other way.
+  if (!refused.empty() && (served == 0 || registrations.spec.place)) {
+    return refused.front().status;
+  }
+  const std::lock_guard lock(mutex_);
+  for (const Candidate& candidate : refused) {
+    if (reported_.insert(candidate.rail).second) {
+      log(LogLevel::warning, "a region's puts and gets go in frames on one rail: {}",
+          candidate.status.error().detail());
+    }
+  }
+  return {};
 }
 
 Status Registry::add_rail(unsigned rail, const Nic& nic) {
@@ -152,6 +189,11 @@ void Registry::remove_rail(unsigned rail) {
       registrations->release(rail);
     }
   }
+}
+
+bool Registry::has_nics() {
+  const std::lock_guard lock(mutex_);
+  return !nics_.empty();
 }
 
 std::shared_ptr<pmd::Registrar> Registry::registrar_of(unsigned rail) {

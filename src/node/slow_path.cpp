@@ -111,8 +111,7 @@ Status SlowPath::open_rails() {
   proxy_->table().set_efa_prefixes(rails_.efa_prefixes());
   for (const auto& [id, rail] : rails_.all()) {
     const auto registrar = rail.driver->registrar();
-    status = status && registrar ? registry_->add_rail(id, {registrar, rail.position.gpu_distances})
-                                 : status;
+    status = status && registrar ? registry_->add_rail(id, {registrar, rail.position}) : status;
   }
   return status;
 }
@@ -125,7 +124,8 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, unsigned
       proxy_(std::make_shared<SlowPathProxy>(*this, loop_->inbox())),
       address_(advertised_address(settings, SocketAddress::local_of(listener))),
       port_(SocketAddress::local_of(listener).port()),
-      registry_(std::make_shared<Registry>(settings.gpu_memory, gpu_addresses(topology))),
+      registry_(std::make_shared<Registry>(settings.gpu_memory, settings.gpu_mapping,
+                                           gpu_addresses(topology))),
       path_cache_(*loop_, settings.paths),
       rails_(settings, std::move(topology),
              {.loop = *loop_,

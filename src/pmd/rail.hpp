@@ -138,6 +138,9 @@ class Registration : Immovable {
 class Registrar : Immovable {
  public:
   virtual ~Registrar() = default;
+  /// The longest range, at any alignment, that one registration can hold if its pages are this
+  /// long. The node registers a longer one in pieces.
+  [[nodiscard]] virtual std::size_t max_size(std::size_t /*page_size*/) const { return SIZE_MAX; }
   /// `memory` is not empty. `rights` are the peers'; local copies need none.
   virtual Result<std::unique_ptr<Registration>> register_memory(MutableBytes memory,
                                                                 Rights rights) = 0;

@@ -11,6 +11,30 @@ void confirm(const std::vector<Confirmation>& confirmations) {
   }
 }
 
+/// What follows a grant whose memory the lane's NIC holds in several registrations, or nothing.
+Buffer describe_pieces(const LaneState& lane, const KeyEntry& entry) {
+  const Bytes bytes = entry.bytes;
+  const std::size_t first_size = lane.piece_at(*entry.region, bytes.data()).reach;
+  if (first_size >= bytes.size()) {
+    return {};
+  }
+  const std::size_t size = lane.piece_at(*entry.region, &bytes[first_size]).reach;
+  Encoder fields;
+  fields.put(wire::GrantPieces{first_size, size});
+  for (std::size_t offset = first_size, count = 0;
+       offset < bytes.size() && count < wire::GrantPieces::most_keys; offset += size, ++count) {
+    const MutableBytes piece = entry.bytes.subspan(offset, std::min(size, bytes.size() - offset));
+    const pmd::MemoryHandle handle = lane.piece_at(*entry.region, piece.data()).handle;
+    const auto exposed =
+        lane.driver->expose({piece, entry.rights, group_of(entry.name.id), &handle});
+    if (!exposed) {
+      break;
+    }
+    fields.put(exposed->key);
+  }
+  return fields.take();
+}
+
 }  // namespace
 
 class Exports::LaneImporter final : public KeyImporter,
@@ -73,22 +97,26 @@ bool Exports::send_grant(const wire::LookUp& question) {
     stream_.poll_again();
     return false;
   }
+  const bool one_sided = reachable && lane->reaches(*entry->region);
+  const Buffer pieces = one_sided ? describe_pieces(*lane, *entry) : Buffer();
   // Room comes first: an exposure may pass a descriptor, which the peer must then hear about.
-  const Stream::Room room =
-      stream_.begin(wire::Kind::grant, sizeof(wire::Grant) + sizeof(wire::Share));
+  const Stream::Room room = stream_.begin(
+      wire::Kind::grant, sizeof(wire::Grant) + std::max(sizeof(wire::Share), pieces.size()));
   if (!room) {
     return false;
   }
   wire::Grant grant{
       .key_id = key.id, .size = 0, .memory = {}, .lane = static_cast<LaneId>(question.lane)};
   std::optional<wire::Share> shared;
-  if (const auto handle = reachable ? lane->handle_of(*entry->region) : std::nullopt) {
+  if (one_sided) {
+    const auto first = lane->piece_at(*entry->region, entry->bytes.data());
     lend(*lane, *entry);
     entry->region->registrations().note_lent();
     grant.size = entry->bytes.size();
     grant.memory =
         lane->driver
-            ->expose({entry->bytes, entry->rights, group_of(key.id), &*handle, entry->shared_file})
+            ->expose({entry->bytes.first(std::min(first.reach, entry->bytes.size())), entry->rights,
+                      group_of(key.id), &first.handle, entry->shared_file})
             .value_or(pmd::RemoteMemory{});
     if (const auto& device = entry->region->place().device; device && device->needs_flush) {
       note_nic_writes_to(device);
@@ -101,10 +129,11 @@ bool Exports::send_grant(const wire::LookUp& question) {
     shared = share(*lane, *entry);
   }
   store(room.body, grant);
-  if (shared) {
-    store(room.body + sizeof grant, *shared);
-  }
-  stream_.commit(room, wire::Kind::grant, sizeof grant + (shared ? sizeof *shared : 0));
+  const Bytes rest = shared                     ? bytes_of(*shared)
+                     : grant.memory.rights != 0 ? Bytes(pieces)
+                                                : Bytes();
+  copy_bytes(room.body + sizeof grant, rest);
+  stream_.commit(room, wire::Kind::grant, sizeof grant + rest.size());
   return true;
 }
 

@@ -34,7 +34,7 @@ bool Grants::ask(const KeyName& key) {
   return true;
 }
 
-bool Grants::on_grant(const wire::Grant& answer, const wire::Share* share) {
+bool Grants::on_grant(const wire::Grant& answer, const wire::Share* share, Bytes pieces) {
   const auto found = grants_.find(answer.key_id);
   if (found == grants_.end() || found->second.answered) {
     return false;
@@ -49,8 +49,22 @@ bool Grants::on_grant(const wire::Grant& answer, const wire::Share* share) {
     grant.stamp = answer.memory.key;
   } else if (answer.memory.rights != 0) {
     grant.import = lane_.driver->import(answer.memory, answer.size).value_or(pmd::Import{});
+    if (!pieces.empty()) {
+      take_pieces(grant, Decoder(pieces));
+    }
   }
   return true;
+}
+
+/// The grant ends where its keys do, so that no offset within it lacks one.
+void Grants::take_pieces(Grant& grant, Decoder fields) {
+  grant.pieces = fields.get<wire::GrantPieces>();
+  std::uint64_t covered = std::min(grant.size, grant.pieces.first_size);
+  while (fields.rest().size() >= sizeof(std::uint64_t)) {
+    grant.further_keys.push_back(fields.get<std::uint64_t>());
+    covered += std::min(grant.size - covered, grant.pieces.size);
+  }
+  grant.size = covered;
 }
 
 std::shared_ptr<SharedRange> Grants::shared(const wire::Share& share) {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <unordered_map>
+#include <vector>
 
 #include "memory/key_importer.hpp"
 #include "rma/cursor.hpp"
@@ -15,10 +16,27 @@ namespace railyard {
 class Grants : Immovable {
  public:
   struct Grant {
+    /// The driver's key for an offset, and how many bytes from there on it could cover.
+    struct Piece {
+      std::uint64_t key;
+      std::size_t reach;
+    };
+
+    /// `offset` is less than `size`.
+    [[nodiscard]] Piece piece_at(std::uint64_t offset) const {
+      if (offset < pieces.first_size) [[likely]] {
+        return {import.memory.key, pieces.first_size - offset};
+      }
+      offset -= pieces.first_size;
+      return {further_keys[offset / pieces.size], pieces.size - offset % pieces.size};
+    }
+
     KeyName key{};
     bool answered = false;
     std::uint64_t size = 0;
     pmd::Import import{};  ///< with no rights if the key can be used only through frames
+    wire::GrantPieces pieces{.first_size = UINT64_MAX, .size = 0};
+    std::vector<std::uint64_t> further_keys{};
     bool needs_flush = false;
     std::shared_ptr<SharedRange> shared{};
     std::uint64_t stamp = 0;
@@ -39,7 +57,7 @@ class Grants : Immovable {
   void ask(const Cursor& cursor);
 
   /// Returns false if this side did not ask for the grant.
-  [[nodiscard]] bool on_grant(const wire::Grant& answer, const wire::Share* share);
+  [[nodiscard]] bool on_grant(const wire::Grant& answer, const wire::Share* share, Bytes pieces);
   /// Gives the same range for each use of a key, so that it is opened once.
   std::shared_ptr<SharedRange> shared(const wire::Share& share);
   void forget(pmd::GroupMask groups);
@@ -50,6 +68,7 @@ class Grants : Immovable {
  private:
   bool ask(const KeyName& key);
   void look_for(const KeyName& key);
+  static void take_pieces(Grant& grant, Decoder fields);
 
   Stream& stream_;
   const LaneState& lane_;

@@ -254,8 +254,7 @@ const Grants::Grant* Initiator::usable_grant(const LaneState& lane, const Transf
   const bool worth_writing =
       transfer.segments.total_bytes() >= can.shortest_write || transfer.segments.touch_devices();
   const bool offered = is_put(transfer) ? can.writes && worth_writing : can.reads;
-  if (transfer.frames_only || segment.local.empty() || !offered ||
-      !lane.handle_of(*segment.region)) {
+  if (transfer.frames_only || segment.local.empty() || !offered || !lane.reaches(*segment.region)) {
     return nullptr;
   }
   const Grants::Grant* const grant = grants_.of(lane).find(segment.key);
@@ -291,10 +290,12 @@ Step Initiator::copy(Op& op, const LaneSet::Choice& choice) {
         (count != 0 && placement_of(cursor.segment(), stream_.lanes()) != buffers)) {
       break;
     }
-    const MutableBytes local = cursor.local(most - total);
-    const pmd::RemoteMemory& remote = grant->import.memory;
-    copies[count++] = {local.data(), lane.handle_of(*cursor.segment().region)->local,
-                       remote.address + cursor.remote_offset(), remote.key, local.size()};
+    const auto here = lane.piece_at(*cursor.segment().region, cursor.local().data());
+    const auto there = grant->piece_at(cursor.remote_offset());
+    const MutableBytes local = cursor.local(std::min({most - total, here.reach, there.reach}));
+    copies[count++] = {local.data(), here.handle.local,
+                       grant->import.memory.address + cursor.remote_offset(), there.key,
+                       local.size()};
     transfer.owes_flush = transfer.owes_flush || (grant->needs_flush && is_put(transfer));
     groups |= mask_of(group_of(grant->key.id));
     total += local.size();
@@ -492,10 +493,10 @@ void Initiator::on_done(const wire::Done& done) {
   }
 }
 
-void Initiator::on_grant(const wire::Grant& grant, const wire::Share* share) {
+void Initiator::on_grant(const wire::Grant& grant, const wire::Share* share, Bytes pieces) {
   LaneState* const lane = stream_.lanes().find(grant.lane);
   if (lane != nullptr && lane->state != LaneState::State::closing &&
-      !grants_.of(*lane).on_grant(grant, share)) {
+      !grants_.of(*lane).on_grant(grant, share, pieces)) {
     stream_.listener().protocol_error("a key was described that was not asked about");
   }
 }

@@ -43,7 +43,7 @@ class Initiator : Immovable {
   void on_data(const DataFrame& frame);
   void on_written(const DeviceWrite& write);
   void on_done(const wire::Done& done);
-  void on_grant(const wire::Grant& grant, const wire::Share* share);
+  void on_grant(const wire::Grant& grant, const wire::Share* share, Bytes pieces);
   void on_recall(pmd::GroupMask groups);
   void on_copied(LaneState& lane, std::uint64_t cookie);
 

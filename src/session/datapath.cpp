@@ -104,9 +104,9 @@ bool Datapath::on_answer(wire::Kind kind, Decoder& body) {
       return true;
     case wire::Kind::grant: {
       const auto grant = body.get<wire::Grant>();
-      const bool shares = !body.rest().empty();
+      const bool shares = grant.memory.rights == 0 && !body.rest().empty();
       const auto share = shares ? body.get<wire::Share>() : wire::Share{};
-      rma().initiator.on_grant(grant, shares ? &share : nullptr);
+      rma().initiator.on_grant(grant, shares ? &share : nullptr, body.rest());
       return true;
     }
     case wire::Kind::recall:

@@ -59,12 +59,16 @@ struct LaneState final : pmd::LaneUser {
   }
   [[nodiscard]] bool is_congested() const { return congestion && !congestion->is_open(); }
   void set_fault(const Fault& fault, PollLoop& loop);
-  /// Returns nothing if the region cannot be used one-sided on this rail.
-  [[nodiscard]] std::optional<pmd::MemoryHandle> handle_of(const RegionCore& region) const {
-    if (port.needs_registration) {
-      return region.registrations().handle(port.rail);
-    }
-    return region.place() ? std::nullopt : std::optional(pmd::MemoryHandle{});
+  /// Whether the region can be used one-sided on this rail.
+  [[nodiscard]] bool reaches(const RegionCore& region) const {
+    return port.needs_registration ? region.registrations().is_registered_with(port.rail)
+                                   : !region.place();
+  }
+  /// The registration that holds an address of a region that the lane `reaches`.
+  [[nodiscard]] Registrations::Piece piece_at(const RegionCore& region,
+                                              const std::byte* address) const {
+    return port.needs_registration ? region.registrations().piece_at(port.rail, address)
+                                   : Registrations::Piece{};
   }
   /// Starts to register the region with this rail, if it is registered on demand.
   Status prepare(const RegionCore& region) const {

@@ -234,6 +234,16 @@ struct Grant {
   std::uint32_t needs_flush = 0;
 };
 
+/// Follows a `Grant` that has rights, if the NIC holds the key's memory in several registrations.
+/// The grant's own `key` is that of the first piece, and a `u64` for each further one follows this.
+struct GrantPieces {
+  /// So many fit in a frame of one credit. Memory beyond them is reached through frames.
+  static constexpr std::size_t most_keys = 1000;
+
+  std::uint64_t first_size;
+  std::uint64_t size;
+};
+
 /// How another process on the host can read the device memory of a key.
 struct Share {
   std::uint64_t key_id;

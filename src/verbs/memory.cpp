@@ -1,27 +1,15 @@
 #include "verbs/memory.hpp"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include <fstream>
 #include <string>
 
 #include "base/errors.hpp"
+#include "base/locked_memory.hpp"
 #include "base/units.hpp"
 
 namespace railyard::verbs {
 namespace {
-
-std::size_t pinned_bytes() {
-  std::ifstream status("/proc/self/status");
-  std::size_t kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmPin:" && status >> kibibytes) {
-      break;
-    }
-  }
-  return kibibytes * kib;
-}
 
 class Registration final : public pmd::Registration {
  public:
@@ -41,6 +29,9 @@ class Registrar final : public pmd::Registrar {
  public:
   explicit Registrar(std::shared_ptr<Device> device) : device_(std::move(device)) {}
 
+  [[nodiscard]] std::size_t max_size(std::size_t /*page_size*/) const override {
+    return device_->limits().max_mr_size;
+  }
   Result<std::unique_ptr<pmd::Registration>> register_memory(MutableBytes memory,
                                                              Rights rights) override {
     return own(pin(*device_, memory, rights));
@@ -65,18 +56,17 @@ class Registrar final : public pmd::Registrar {
 
 Error pinning_error(const Device& device, std::string_view action, std::size_t size, int number,
                     Errc otherwise) {
-  rlimit limit{};
   // The kernel says EPERM when the limit is 0.
-  if ((number == ENOMEM || number == EPERM) && ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
+  if (const auto locked = number == ENOMEM || number == EPERM ? locked_memory() : std::nullopt) {
     // The kernel counts whole pages, and an unaligned range touches one more.
     const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
-    const std::size_t need = pinned_bytes() + round_up(size, page) + page;
-    if (need > limit.rlim_cur) {
+    const std::size_t need = locked->pinned + round_up(size, page) + page;
+    if (need > locked->limit) {
       return fail(Errc::no_memory,
                   "cannot {} on {}: the locked-memory limit is {} and this process needs at least "
                   "{}; raise it with 'ulimit -l unlimited' (systemd: LimitMEMLOCK=infinity, "
                   "Docker: --ulimit memlock=-1)",
-                  action, device.name(), format_size(limit.rlim_cur), format_size(need));
+                  action, device.name(), format_size(locked->limit), format_size(need));
     }
   }
   return fail(
@@ -106,12 +96,23 @@ Result<MemoryRegion> pin(const Device& device, MutableBytes memory, Rights right
   if (!region && errno == EFAULT && !peers_write) {
     region = register_with(common);
   }
-  if (!region) {
-    const int number = errno;
-    return pinning_error(device, "register " + format_size(memory.size()), memory.size(), number,
-                         Errc::mapping_failed);
+  if (region) {
+    return region;
   }
-  return region;
+  const int number = errno;
+  const std::string action = "register " + format_size(memory.size());
+  const bool has_gone = number == EIO || number == ENODEV;
+  Error failure = pinning_error(device, action, memory.size(), number,
+                                has_gone ? Errc::no_device : Errc::mapping_failed);
+  if (number != ENOMEM || failure.code() == Errc::no_memory) {
+    return failure;
+  }
+  // The device does not say which of its two tables is full.
+  return fail(Errc::no_memory,
+              "cannot {} on {}: the device holds {} registrations and a fixed number of pages, for "
+              "all processes together; register less memory, use huge pages, or make fewer, "
+              "larger regions",
+              action, device.name(), device.limits().max_mr);
 }
 
 std::shared_ptr<pmd::Registrar> make_registrar(std::shared_ptr<Device> device) {

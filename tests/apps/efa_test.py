@@ -125,7 +125,7 @@ class Mixtures(EfaTest):
     def test_too_many_registrations(self) -> None:
         host = self.on(0, "--max-mr", 2)
         run = self.start("railyard-perf", "bw", "--op", "put", "--net", EFA, wrapper=host)
-        self.assertRegex(self.finish(run, 1)[1], "holds 2 registrations.*fewer, larger regions")
+        self.assertRegex(self.finish(run, 1)[1], "holds 2 registrations.*pages.*huge pages")
 
 
 class CutsByRead(EfaTest):

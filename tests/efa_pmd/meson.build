@@ -49,11 +49,12 @@ test(
 efa_nodes_test = executable(
   'efa_nodes_test',
   'nodes_test.cpp',
+  'registration_test.cpp',
   dependencies: test_dep,
   link_with: node_rig,
   build_by_default: false,
 )
-foreach name, run : {'efa_nodes': ['-Efa/Crowd.*', []], 'efa_crowd': ['Efa/Crowd.*', 'full']}
+foreach name, run : {'efa_nodes': ['-Efa/Crowd.*:Limits.*', []], 'efa_crowd': ['Efa/Crowd.*', 'full']}
   test(
     name,
     on_model,
@@ -68,3 +69,35 @@ foreach name, run : {'efa_nodes': ['-Efa/Crowd.*', []], 'efa_crowd': ['Efa/Crowd
     timeout: 600,
   )
 endforeach
+
+test(
+  'efa_limits',
+  on_model,
+  args: [
+    ['current', '--device', 'efa:4', '--untouched', '--max-pages', '9999999,9999999,9999999,4096'],
+    ['--', efa_nodes_test, '--gtest_filter=Limits.*'],
+  ],
+  env: vnic_env,
+  depends: vnic_model,
+  timeout: 300,
+)
+
+# A trial, which shows only that the benchmark runs.
+test(
+  'efa_registration_bench',
+  on_model,
+  args: [
+    ['current', '--device', 'efa:32', '--untouched', '--'],
+    executable(
+      'registration_bench',
+      'registration_bench.cpp',
+      include_directories: '..',
+      dependencies: core_dep,
+      build_by_default: false,
+    ),
+  ],
+  env: vnic_env,
+  depends: vnic_model,
+  suite: 'full',
+  timeout: 300,
+)

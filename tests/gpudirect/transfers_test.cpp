@@ -219,6 +219,17 @@ TEST_P(GpuTransfers, RegistrationTriesDmaBufThenPeermemThenStaging) {
   }
 }
 
+TEST_P(GpuTransfers, AChosenMappingIsTheOnlyOneTried) {
+  APPLIES_IF(has_gpudirect());
+  start_and_connect({{"gpu-mapping", "peermem"}});
+  for (const char* const mapping : {"peermem", "staged"}) {
+    Ends ends(*this, Kind::plain, Kind::plain, 100 * kib);
+    expect_round_trip(ends);
+    EXPECT_EQ(gpu_of(*client).rails.at(0).mapping, mapping);
+    stand_in()->set("peermem", "0");
+  }
+}
+
 TEST_P(GpuTransfers, StagingCanBeMadeAnErrorAtEitherEnd) {
   start({{"gpu-memory", "direct"}}, {{"gpu-memory", "direct"}});
   connect();
