@@ -1,5 +1,6 @@
 #include "efa_pmd/buffers.hpp"
 
+#include "base/cpu.hpp"
 #include "base/errors.hpp"
 #include "verbs/memory.hpp"
 
@@ -7,7 +8,7 @@ namespace railyard::efa {
 
 Result<std::unique_ptr<Buffers>> Buffers::create(std::shared_ptr<const Nic> nic,
                                                  const Shape& shape) {
-  const std::size_t total = (shape.sends + shape.receives) * shape.size;
+  const std::size_t total = (shape.sends + shape.receives) * shape.size + cache_line;
   auto memory = allocate_numa_memory(total, shape.numa_node, "an EFA queue pair's buffers");
   auto region =
       memory ? verbs::pin(*nic->device, {memory->get(), total}, Rights::none) : memory.error();
@@ -20,6 +21,7 @@ Result<std::unique_ptr<Buffers>> Buffers::create(std::shared_ptr<const Nic> nic,
   self->region_ = std::move(*region);
   self->lkey_ = self->region_->lkey;
   self->size_ = shape.size;
+  self->scratch_ = self->memory_.get() + total - cache_line;
   self->receives_.resize(shape.receives);
   for (const std::byte* place = self->memory_.get(); Receive & receive : self->receives_) {
     receive.sge = {.addr = reinterpret_cast<std::uintptr_t>(place),

@@ -26,6 +26,9 @@ class Buffers : Immovable {
     return memory_.get() + (receives_.size() + index) * size_;
   }
 
+  /// Where a byte can be read to that no one wants.
+  [[nodiscard]] std::byte* scratch() const { return scratch_; }
+
   /// The bytes that a receive brought. They are empty for a failure, and for a write with immediate
   /// data, whose length is not the buffer's.
   [[nodiscard]] Bytes received(const Completion& completion) const {
@@ -60,6 +63,7 @@ class Buffers : Immovable {
   verbs::MemoryRegion region_;
   std::uint32_t lkey_ = 0;
   std::size_t size_ = 0;
+  std::byte* scratch_ = nullptr;
   std::vector<Receive> receives_;
   ibv_recv_wr* unposted_ = nullptr;
 };

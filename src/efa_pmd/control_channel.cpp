@@ -145,6 +145,12 @@ void ControlChannel::on_probe_answer(const ControlHeader& packet) {
   }
 }
 
+void ControlChannel::on_completion(VendorError error) {
+  if (stage_ != Stage::ended && user_ != nullptr) {
+    user_->on_completion(error);
+  }
+}
+
 void ControlChannel::on_failure(const Error& reason) {
   if (stage_ != Stage::ended && (!timeout_disabled_ || reason.code() == Errc::peer_lost)) {
     end(reason);
@@ -187,11 +193,20 @@ ControlChannels::ControlChannels(
       manager_qp_(loop, std::move(nic), handles, std::move(queue),
                   {[this](const ControlHeader& packet, Bytes body) { on_packet(packet, body); },
                    [this](std::uint64_t theirs, const Error& reason) {
-                     if (const auto found = channels_.find(at_other_end(theirs));
-                         found != channels_.end()) {
-                       std::shared_ptr(found->second)->on_failure(reason);
+                     if (const auto channel = find_ours(theirs)) {
+                       channel->on_failure(reason);
+                     }
+                   },
+                   [this](std::uint64_t theirs, VendorError error) {
+                     if (const auto channel = find_ours(theirs)) {
+                       channel->on_completion(error);
                      }
                    }}) {}
+
+std::shared_ptr<ControlChannel> ControlChannels::find_ours(std::uint64_t theirs) const {
+  const auto found = channels_.find(at_other_end(theirs));
+  return found != channels_.end() ? found->second : nullptr;
+}
 
 ControlChannel::Ref ControlChannels::begin(const Metadata& peer, ControlChannel::User& user) {
   const std::uint64_t id = random_value<std::uint64_t>() << 1U;
@@ -205,6 +220,16 @@ ControlChannel::Ref ControlChannels::begin(const Metadata& peer, ControlChannel:
 bool ControlChannels::busy() const {
   return std::ranges::any_of(channels_,
                              [](const auto& entry) { return !entry.second->outgoing_.empty(); });
+}
+
+void ControlChannels::end_all(const Error& reason) {
+  // Ending one removes it, and may end others.
+  const auto all = channels_;
+  for (const auto& [id, channel] : all) {
+    if (channel->stage_ != ControlChannel::Stage::ended) {
+      channel->end(reason);
+    }
+  }
 }
 
 void ControlChannels::on_packet(const ControlHeader& packet, Bytes body) {

@@ -19,6 +19,8 @@ class ControlChannel : Immovable {
     virtual void on_message(MessageType type, Decoder fields) = 0;
     /// The probe was answered, or a message acknowledged, and nothing more is waiting.
     virtual void on_idle() {}
+    /// The device has delivered one of the channel's packets, or failed to.
+    virtual void on_completion(VendorError /*error*/) {}
     /// The channel has ended, and makes no call after this one.
     virtual void on_end(const Error& reason) = 0;
 
@@ -37,6 +39,7 @@ class ControlChannel : Immovable {
       : all_(all), id_(id), peer_(peer), version_(version) {}
 
   [[nodiscard]] const ManagerAddress& peer() const { return peer_.manager; }
+  [[nodiscard]] const Metadata& peer_metadata() const { return peer_; }
   [[nodiscard]] bool idle() const { return stage_ == Stage::open && outgoing_.empty(); }
   [[nodiscard]] std::size_t backlog() const { return outgoing_.size(); }
   void report_to(User& user) { user_ = &user; }
@@ -55,6 +58,7 @@ class ControlChannel : Immovable {
   void post(PacketKind kind, Bytes body = {});
   void on_packet(const ControlHeader& packet, Bytes body);
   void on_probe_answer(const ControlHeader& packet);
+  void on_completion(VendorError error);
   void on_failure(const Error& reason);
   void proceed();
   void end(const Error& reason);
@@ -92,11 +96,14 @@ class ControlChannels : Immovable {
   ControlChannel::Ref begin(const Metadata& peer, ControlChannel::User& user);
   /// Whether any channel has something left to deliver.
   [[nodiscard]] bool busy() const;
+  void end_all(const Error& reason);
 
  private:
   friend class ControlChannel;
 
   void on_packet(const ControlHeader& packet, Bytes body);
+  /// Finds a channel by its number at the peer.
+  [[nodiscard]] std::shared_ptr<ControlChannel> find_ours(std::uint64_t theirs) const;
   void accept(const ControlHeader& packet, Bytes body);
   void answer(const ControlHeader& question, PacketKind kind);
   [[nodiscard]] ControlHeader header(PacketKind kind, std::uint8_t version) const;

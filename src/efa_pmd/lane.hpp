@@ -82,6 +82,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   };
 
   static constexpr unsigned max_batches = 64;
+  static constexpr std::uint64_t bit_of(unsigned batch) { return std::uint64_t{1} << batch; }
   /// The batches in flight: one set for the lane's own copies, and one for its reads for the peer.
   struct Batches {
     std::uint64_t busy = 0;  ///< a bit for each batch
@@ -92,6 +93,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
     Batches for_peer;
     std::array<std::uint64_t, max_batches> cookies{};
     std::uint64_t sent_as_requests = 0;  ///< the bits of `own` that are emulated writes
+    std::uint64_t nic_writes = 0;        ///< the bits of `own` that are RDMA writes
     std::uint64_t to_confirm = 0;        ///< the bits of `for_peer` that await confirming
   };
 
@@ -112,22 +114,27 @@ class Lane final : public pmd::Lane, public ListHook<> {
   Deadline advance_close(Deadline now, bool caught_up);
   [[nodiscard]] Error error_of(VendorError error) const;
 
-  // One-sided copies.
+  // One-sided copies, in lane_copies.cpp.
   Copying& copying();
   pmd::CopyState copy(CopyRequest::Kind kind, std::span<const pmd::Copy> copies,
                       std::uint64_t cookie);
-  pmd::CopyState send_read_request(std::span<const pmd::Copy> copies, std::uint64_t cookie);
   void queue_copy(const CopyOrder& order);
-  void queue_read_request(SendBuffer& frame, ReadRequest read_request, std::size_t body_size);
   unsigned begin_batch(std::size_t copies, std::uint64_t cookie);
+  void read_back(unsigned batch);
   void end_batch(unsigned batch);
-  void read_for_peer(unsigned batch, Decoder segments);
-  void confirm_reads();
   void post_copies();
+  void post_or_schedule_copies();
   void on_copy_failed(CopyRequest& request, VendorError error);
   void on_copy_cancelled(const CopyRequest& request);
   void fail_for_copy(const CopyOrder& copy, VendorError error);
   void on_rdma_qp(QueueAddress rdma_qp);
+
+  // Writes where the device has none, in emulated_writes.cpp.
+  void allow_reads_into(const pmd::LocalMemory& memory);
+  pmd::CopyState send_read_request(std::span<const pmd::Copy> copies, std::uint64_t cookie);
+  void queue_read_request(SendBuffer& frame, ReadRequest read_request, std::size_t body_size);
+  void read_for_peer(unsigned batch, Decoder segments);
+  void confirm_reads();
 
   // Every frame touches these members.
   Port* port_ = nullptr;
@@ -155,6 +162,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   QueueAddress peer_rdma_qp_{};
   std::unique_ptr<Copying> copying_;  ///< made on first use
   List<CopyRequest> waiting_copies_;
+  List<CopyRequest> to_read_back_;  ///< they wait for the other writes of their batch
   unsigned copies_in_flight_ = 0;
   /// A copy that the peer refused. That is final only if its RDMA queue pair is still the same.
   std::optional<std::pair<CopyOrder, VendorError>> refusal_;

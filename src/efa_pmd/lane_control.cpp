@@ -7,8 +7,12 @@
 namespace railyard::efa {
 namespace {
 
-// A peer that takes longer to answer a recall finds that its copies are refused, and asks again.
-constexpr auto peer_releases_within = std::chrono::milliseconds(40);
+// A peer that takes longer to answer a recall finds that its copies are refused, which costs a
+// write its lane. So this outlasts a pause of the network.
+constexpr auto peer_releases_within = std::chrono::seconds(1);
+// A lane that has made no copy for this long forgets the peer's RDMA queue pair, so that the peer
+// need not keep the number reserved once it has replaced that.
+constexpr auto forget_rdma_qp_after = std::chrono::seconds(10);
 constexpr std::size_t max_backlog = 16;
 constexpr std::size_t max_refusal_size = 1024;
 
@@ -87,6 +91,7 @@ std::unique_ptr<pmd::Lane> LaneControl::make_lane(const LaneOffer& offer, const 
   shared_ = std::make_shared<LaneShared>(token_, port.inbox(), port.rdma_qp(), parts_.loop.inbox(),
                                          weak_from_this());
   shared_->last_use = Clock::now();
+  peer_token_ = offer.token;
   shared_->post_to_lane({.kind = LaneEvent::Kind::created});
   own_claim_.take_if_ready();
   return std::make_unique<Lane>(shared_, channel_->peer().gid, offer,
@@ -101,14 +106,14 @@ void LaneControl::on_message(MessageType type, Decoder fields) {
   } else if (type == MessageType::hold) {
     on_hold();
   } else if (type == MessageType::released) {
-    recall_timer_.reset();
-    claim_for_peer_.release();
+    on_released();
   } else if (type == MessageType::held && std::exchange(awaits_rdma_qp_, false)) {
     has_rdma_qp_ = true;
     shared_->post_to_lane(
         {.kind = LaneEvent::Kind::rdma_qp, .rdma_qp = fields.get<QueueAddress>()});
-  } else if (type == MessageType::recall && std::exchange(has_rdma_qp_, false)) {
-    shared_->post_to_lane({.kind = LaneEvent::Kind::rdma_qp_recalled});
+    recall_from_lane_once_idle();
+  } else if (type == MessageType::recall) {
+    recall_from_lane();
   } else if (type == MessageType::closed) {
     on_fin(fields.get<Fin>());
   }
@@ -141,27 +146,50 @@ void LaneControl::on_hold() {
     on_end({Errc::protocol, "the peer asks for more than it listens to"});
     return;
   }
-  recall_timer_.reset();
-  claim_for_peer_.release();
+  on_released();
   if (!fin_sent_ && claim_for_peer_.request()) {
     on_handle_for_peer({});
   }
 }
 
 void LaneControl::on_handle_for_peer(const Status& answer) {
-  const auto address = answer ? shared_->rdma_qp->advertise(shared_->rdma_use) : answer.error();
-  if (address) {
+  auto advertised = answer ? shared_->rdma_qp->advertise(shared_->rdma_use) : answer.error();
+  if (advertised) {
     lent_at_ = Clock::now();
-    channel_->send(MessageType::held, bytes_of(*address));
-  } else if (address.error().code() != Errc::closed) {
-    send_fin({address.error().code()});
-    on_end(address.error());
+    reservation_ = std::move(advertised->reservation);
+    channel_->send(MessageType::held, bytes_of(advertised->address));
+  } else if (advertised.error().code() != Errc::closed) {
+    send_fin({advertised.error().code()});
+    on_end(advertised.error());
   }
 }
 
 void LaneControl::recall_from_peer() {
   channel_->send(MessageType::recall);
   recall_timer_ = parts_.loop.after(peer_releases_within, [this] { claim_for_peer_.release(); });
+}
+
+/// The peer has no copy under way, and starts none before it has asked again.
+void LaneControl::on_released() {
+  recall_timer_.reset();
+  claim_for_peer_.release();
+  reservation_.reset();
+}
+
+void LaneControl::recall_from_lane() {
+  if (std::exchange(has_rdma_qp_, false)) {
+    shared_->post_to_lane({.kind = LaneEvent::Kind::rdma_qp_recalled});
+  }
+}
+
+void LaneControl::recall_from_lane_once_idle() {
+  idle_timer_ = parts_.loop.after(forget_rdma_qp_after, [this] {
+    if (shared_->has_copied.exchange(false, std::memory_order_relaxed)) {
+      recall_from_lane_once_idle();
+    } else {
+      recall_from_lane();
+    }
+  });
 }
 
 void LaneControl::check_peer() {
@@ -178,8 +206,18 @@ void LaneControl::send_fin(Fin fin) {
   }
 }
 
+void LaneControl::on_lane_gone() {
+  if (reservation_) {
+    parts_.quarantine.add(channel_->peer_metadata(), peer_token_, std::move(reservation_));
+  }
+  parts_.forget(token_);
+}
+
 void LaneControl::on_fin(Fin fin) {
   claim_for_peer_.release();
+  if (fin.quiet == 1) {
+    reservation_.reset();
+  }
   if (!std::exchange(ended_, true)) {
     const Errc code = errc_from_wire(static_cast<unsigned>(fin.code));
     const bool memory = code == Errc::bad_key || code == Errc::mapping_failed;

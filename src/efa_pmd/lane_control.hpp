@@ -1,7 +1,7 @@
 #pragma once
 
-#include "efa_pmd/control_channel.hpp"
 #include "efa_pmd/lane_shared.hpp"
+#include "efa_pmd/quarantine.hpp"
 
 namespace railyard::efa {
 
@@ -16,6 +16,7 @@ class LaneControl final : public ControlChannel::User,
     EventLoop& loop;
     const Nic& nic;
     AddressHandleTable& handles;
+    Quarantine& quarantine;
     /// Destroys the `LaneControl` that has this token.
     Function<void(std::uint32_t)> forget;
   };
@@ -40,7 +41,7 @@ class LaneControl final : public ControlChannel::User,
   void check_peer();
   /// Only the first call has an effect.
   void send_fin(Fin fin);
-  void on_lane_gone() { parts_.forget(token_); }
+  void on_lane_gone();
 
  private:
   void on_message(MessageType type, Decoder fields) override;
@@ -53,6 +54,9 @@ class LaneControl final : public ControlChannel::User,
   void on_hold();
   void on_handle_for_peer(const Status& answer);
   void recall_from_peer();
+  void on_released();
+  void recall_from_lane();
+  void recall_from_lane_once_idle();
   void on_fin(Fin fin);
 
   const Parts& parts_;
@@ -64,6 +68,8 @@ class LaneControl final : public ControlChannel::User,
   std::shared_ptr<Port> port_;
   Function<void(Result<pmd::Connection>)> on_done_;
 
+  std::uint32_t peer_token_ = 0;
+  Reservation reservation_;  ///< of the number at which the peer may aim its copies
   Deadline lent_at_{};
   // These flags keep a peer from filling the port's inbox with answers that nobody asked for.
   bool awaits_rdma_qp_ = false;
@@ -71,6 +77,7 @@ class LaneControl final : public ControlChannel::User,
   bool fin_sent_ = false;
   bool ended_ = false;
   Subscription recall_timer_;
+  Subscription idle_timer_;
   AddressHandleTable::Claim own_claim_;
   /// A device serves RDMA only to peers for which it has an address handle.
   AddressHandleTable::Claim claim_for_peer_;

@@ -33,6 +33,7 @@ class LaneShared final : public pmd::Gate {
   const std::shared_ptr<RdmaQp> rdma_qp;
   RdmaQp::LaneUse rdma_use;
   std::atomic<Deadline> last_use{};
+  std::atomic<bool> has_copied = false;  ///< since the slow path last looked
 
  private:
   void fence(bool both_ways);

@@ -33,16 +33,23 @@ Manager::Manager(pmd::RailContext& context, std::shared_ptr<const Nic> nic, Mess
                 [this](ControlChannel::Ref channel, MessageType type, Decoder fields) {
                   on_incoming(std::move(channel), type, fields);
                 }),
-      control_parts_{context.loop, *nic_, handles_,
+      quarantine_(context.loop, channels_),
+      control_parts_{context.loop, *nic_, handles_, quarantine_,
                      [this](std::uint32_t token) { controls_.erase(token); }} {}
 
 void Manager::retire(std::shared_ptr<Manager> self) {
   Manager& manager = *self;
   manager.rail_ = nullptr;
+  manager.quarantine_.stop();
   if (!manager.controls_.empty() || !manager.tunnels_.empty() || manager.channels_.busy()) {
     manager.context_.leftovers.push_back(std::move(self));
     manager.leave_when_done();
   }
+}
+
+void Manager::abandon() {
+  quarantine_.stop();
+  channels_.end_all(defunct_error(*nic_));
 }
 
 void Manager::leave_when_done() {
@@ -84,7 +91,10 @@ void Manager::open_stream(const ManagerAddress& peer, Function<void(Result<Fd>)>
 }
 
 void Manager::on_incoming(ControlChannel::Ref channel, MessageType type, Decoder fields) {
-  if (type != MessageType::stream) {
+  if (type == MessageType::lane_query) {
+    const bool present = controls_.contains(fields.get<std::uint32_t>());
+    channel->send(present ? MessageType::lane_present : MessageType::lane_absent);
+  } else if (type != MessageType::stream) {
     admit(std::move(channel), type == MessageType::request ? fields : Decoder({}));
   } else if (rail_ == nullptr || !context_.on_stream) {
     channel->send(MessageType::end);

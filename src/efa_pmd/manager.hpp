@@ -16,6 +16,8 @@ class Manager : Immovable {
   void serve(pmd::Rail& rail) { rail_ = &rail; }
   /// Call it when the rail goes. The context keeps the manager until its lanes have gone too.
   static void retire(std::shared_ptr<Manager> self);
+  /// Ends every lane and attempt, since the device is defunct.
+  void abandon();
 
   std::unique_ptr<pmd::Attempt> connect(const Metadata& peer, std::shared_ptr<Port> port,
                                         Bytes ticket,
@@ -35,6 +37,7 @@ class Manager : Immovable {
   std::shared_ptr<const Nic> nic_;
   AddressHandleTable handles_;
   ControlChannels channels_;
+  Quarantine quarantine_;
   LaneControl::Parts control_parts_;
   std::unordered_map<std::uint32_t, std::shared_ptr<LaneControl>> controls_;  ///< by token
   std::unordered_map<const Tunnel*, std::unique_ptr<Tunnel>> tunnels_;

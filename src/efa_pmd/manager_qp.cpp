@@ -47,7 +47,7 @@ ManagerQp::ManagerQp(EventLoop& loop, std::shared_ptr<const Nic> nic, AddressHan
 }
 
 void ManagerQp::send(const ManagerAddress& to, const ControlHeader& packet, Bytes body) {
-  if (packets_ == max_queued_packets) {
+  if (packets_ == max_queued_packets || nic_->defunct) {
     return;
   }
   Outbox& outbox = outboxes_[to.gid];
@@ -132,9 +132,16 @@ void ManagerQp::post_first(const Gid& gid, Outbox& outbox) {
 
 void ManagerQp::poll() {
   queue_.srd->arm();
+  if (nic_->defunct) {
+    watch_.reset();
+    return;
+  }
   Completions room;
   const auto completions = queue_.srd->poll(room);
   for (const Completion& completion : completions) {
+    if (is_local(completion.error) && !queue_.srd->works()) {
+      nic_->defunct = true;
+    }
     if ((completion.id & receive_flag) != 0) {
       on_received(queue_.buffers->received(completion));
       queue_.buffers->give_back(completion);
@@ -158,6 +165,7 @@ void ManagerQp::on_sent(const Completion& completion) {
   free_slots_.push_back(&slot);
   --outboxes_.at(slot.gid).in_flight;
   post_soon();
+  callbacks_.on_completion(slot.channel, completion.error);
   if (completion.error != VendorError::none && completion.error != VendorError::not_ready) {
     callbacks_.on_failure(slot.channel, explain(completion.error, *nic_, slot.gid));
   }

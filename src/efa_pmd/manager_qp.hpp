@@ -11,11 +11,13 @@ namespace railyard::efa {
 /// it.
 class ManagerQp : Immovable {
  public:
-  /// Both are called from the loop, never from inside `send`.
+  /// They are called from the loop, never from inside `send`.
   struct Callbacks {
     Function<void(const ControlHeader&, Bytes body)> on_packet;
     /// The device has given up on a packet that had this `channel`.
     Function<void(std::uint64_t channel, const Error&)> on_failure;
+    /// Any packet's verdict, before `on_failure`.
+    Function<void(std::uint64_t channel, VendorError)> on_completion;
   };
 
   static Result<MessageQueue> open_queue(const std::shared_ptr<const Nic>& nic);

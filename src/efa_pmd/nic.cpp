@@ -67,19 +67,19 @@ Result<std::shared_ptr<const Nic>> open_nic(const std::string& name) {
   };
   const bool copies =
       has(EFADV_DEVICE_ATTR_CAPS_RDMA_READ) && limits.max_rdma_size >= pmd::max_copy_size;
-  return std::make_shared<const Nic>(
-      Nic{.device = *device,
-          .name = name,
-          .gid = std::bit_cast<Gid>(gid),
-          .caps = {.reads = static_cast<std::uint8_t>(copies),
-                   .writes = static_cast<std::uint8_t>(copies && has(can_write)),
-                   .part = static_cast<std::uint16_t>((*device)->limits().vendor_part_id)},
-          .retries_rnr = has(EFADV_DEVICE_ATTR_CAPS_RNR_RETRY),
-          .inline_size = limits.inline_buf_size,
-          .max_sends = limits.max_sq_wr,
-          .max_receives = limits.max_rq_wr,
-          .max_send_size = port->max_msg_sz,
-          .slot = slot_of(**device)});
+  return std::shared_ptr<const Nic>(
+      new Nic{.device = *device,
+              .name = name,
+              .gid = std::bit_cast<Gid>(gid),
+              .caps = {.reads = static_cast<std::uint8_t>(copies),
+                       .writes = static_cast<std::uint8_t>(copies && has(can_write)),
+                       .part = static_cast<std::uint16_t>((*device)->limits().vendor_part_id)},
+              .retries_rnr = has(EFADV_DEVICE_ATTR_CAPS_RNR_RETRY),
+              .inline_size = limits.inline_buf_size,
+              .max_sends = limits.max_sq_wr,
+              .max_receives = limits.max_rq_wr,
+              .max_send_size = port->max_msg_sz,
+              .slot = slot_of(**device)});
 }
 
 class Registration final : public pmd::Registration {
@@ -148,6 +148,10 @@ FoundNics find_nics() {
     }
   }
   return found;
+}
+
+Error defunct_error(const Nic& nic) {
+  return fail(Errc::no_device, "{} has failed, or was reset or removed; see `dmesg`", nic.name);
 }
 
 std::shared_ptr<pmd::Registrar> make_registrar(std::shared_ptr<const Nic> nic) {

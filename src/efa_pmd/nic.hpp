@@ -1,9 +1,11 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "efa_pmd/reserved_numbers.hpp"
 #include "efa_pmd/wire.hpp"
 #include "pmd/rail.hpp"
 #include "verbs/device.hpp"
@@ -23,7 +25,14 @@ struct Nic {
   std::size_t max_send_size = 0;
   /// The PCI bus and devfn, if sysfs shows them.
   std::optional<std::array<std::uint8_t, 2>> slot{};
+
+  mutable ReservedNumbers reserved_numbers{};
+  /// Set by whoever first finds that the device, or a queue pair that cannot be replaced, is dead.
+  mutable std::atomic<bool> defunct = false;
 };
+
+/// What the users of a defunct device are told.
+Error defunct_error(const Nic& nic);
 
 struct FoundNics {
   /// The EFAs, sorted by name.

@@ -69,6 +69,7 @@ struct CopyOrder {
   std::uint32_t size = 0;
   std::uint8_t batch = 0;
   Kind kind{};
+  bool read_back = false;  ///< for a write: whether its last byte is read to flush its batch
 };
 
 /// A copy that waits in its lane, or is in flight in its port.

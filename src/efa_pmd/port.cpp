@@ -68,7 +68,11 @@ bool Port::prepare_wait() {
   inbox_->prepare_wait(timed ? std::optional(service_at_ - last_poll_) : std::nullopt);
   // Only later completions raise an event, so look once more after asking for it.
   queue_.srd->arm();
-  fetched_ = queue_.srd->poll(completions_);
+  if (nic_->defunct) [[unlikely]] {
+    give_up(defunct_error(*nic_));
+  } else {
+    fetched_ = queue_.srd->poll(completions_);
+  }
   const RdmaQp::Access access(*rdma_qp_);
   catch_up(access);
   if (access.srd() != nullptr) {
@@ -211,12 +215,21 @@ std::size_t Port::service_lanes(Deadline now, bool caught_up) {
 }
 
 /// It is not documented whether a local failure stops the queue pair, so ask the device. Only a
-/// fault of the device or of this driver gets here, and the worker then does without this rail.
+/// fault of the device or of this driver gets here, and the node then opens the rail anew.
 void Port::check_queue(const Error& failure) {
-  if (broken_ || queue_.srd->works()) {
+  if (!broken_ && !queue_.srd->works()) {
+    nic_->defunct = true;
+    give_up(failure);
+  }
+}
+
+void Port::give_up(const Error& failure) {
+  if (broken_) {
     return;
   }
   broken_ = failure;
+  inbox_->forget(queue_.srd->fd());
+  rdma_qp_->shut();
   for (const auto& [token, entry] : lanes_) {
     if (entry.lane) {
       entry.lane->fail(failure);

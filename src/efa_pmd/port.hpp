@@ -60,8 +60,10 @@ class Port final : public pmd::Port {
   void receive_unusual(const Completion& completion);
   std::size_t handle_events();
   std::size_t service_lanes(Deadline now, bool caught_up);
-  /// Fails every lane if a request's local failure has stopped the queue pair for frames.
+  /// Gives up if a request's local failure has stopped the queue pair for frames.
   void check_queue(const Error& failure);
+  /// Fails every lane, now and from now on.
+  void give_up(const Error& failure);
 
   /// Requeues the copies in flight if another thread has replaced the RDMA queue pair.
   void catch_up(const RdmaQp::Access& access);

@@ -5,10 +5,10 @@
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "efa_pmd/device_watch.hpp"
 #include "efa_pmd/manager.hpp"
 #include "efa_pmd/nids.hpp"
 #include "efa_pmd/port.hpp"
-#include "efa_pmd/qkey_check.hpp"
 #include "efa_pmd/settings.hpp"
 
 namespace railyard::efa {
@@ -35,21 +35,30 @@ class Refusal final : public pmd::Attempt {
 
 class Rail final : public pmd::Rail {
  public:
-  Rail(EventLoop& event_loop, std::shared_ptr<const Nic> nic, Nid nid,
+  Rail(pmd::RailContext& context, std::shared_ptr<const Nic> nic, Nid nid,
        std::optional<SocketAddress> host, std::shared_ptr<Manager> rail_manager)
-      : loop(event_loop),
+      : loop(context.loop),
         host_address(host),
         manager(std::move(rail_manager)),
         nic_(std::move(nic)),
-        nid_(std::move(nid)) {
+        nid_(std::move(nid)),
+        watch_(loop, nic_, [this, &context] {
+          manager->abandon();
+          if (context.on_change) {
+            context.on_change();
+          }
+        }) {
     manager->serve(*this);
   }
   ~Rail() override { Manager::retire(std::move(manager)); }
 
-  /// The rail is always up, since an EFA's port is active whatever happens to it.
+  /// An EFA's port is active whatever happens to its link. One lane fills it, since SRD spreads a
+  /// queue pair's packets over many paths, and further lanes would share the queue pairs anyway.
   [[nodiscard]] pmd::RailInfo describe() const override {
-    return {.nid = nid_, .metadata = Encoder().put(manager->metadata()).take()};
+    return {
+        .nid = nid_, .up = !is_defunct(), .metadata = Encoder().put(manager->metadata()).take()};
   }
+  [[nodiscard]] bool is_defunct() const override { return nic_->defunct; }
   [[nodiscard]] std::string device() const override { return nic_->name; }
   /// The fabric is flat, so every peer is equally near.
   [[nodiscard]] std::optional<unsigned> distance_to(const pmd::RailInfo& peer,
@@ -58,13 +67,16 @@ class Rail final : public pmd::Rail {
   }
 
   Result<std::shared_ptr<pmd::Port>> open_port(const pmd::PortSpec& spec) override {
-    return Port::open(nic_, spec);
+    return is_defunct() ? defunct_error(*nic_) : Port::open(nic_, spec);
   }
 
   std::unique_ptr<pmd::Attempt> connect(const std::shared_ptr<pmd::Port>& port,
                                         const pmd::RailInfo& peer, const pmd::Route& /*route*/,
                                         Bytes ticket,
                                         Function<void(Result<pmd::Connection>)> on_done) override {
+    if (is_defunct()) {
+      return std::make_unique<Refusal>(loop, defunct_error(*nic_), std::move(on_done));
+    }
     if (const auto metadata = metadata_of(peer)) {
       return manager->connect(*metadata, std::static_pointer_cast<Port>(port), ticket,
                               std::move(on_done));
@@ -83,6 +95,7 @@ class Rail final : public pmd::Rail {
  private:
   std::shared_ptr<const Nic> nic_;
   Nid nid_;
+  DeviceWatch watch_;
 };
 
 /// Tries one rail after another, without giving up on the earlier ones.
@@ -165,7 +178,7 @@ Result<Nid> name_rail(Net net, const Nic& nic, const ManagerAddress& address,
               nic.name, to_string(nic.gid));
 }
 
-Result<std::unique_ptr<pmd::Rail>> open_rail(Net net, std::shared_ptr<const Nic> nic,
+Result<std::unique_ptr<pmd::Rail>> open_rail(Net net, const std::shared_ptr<const Nic>& nic,
                                              const FoundNics& found, const Settings& settings,
                                              pmd::RailContext& context) {
   if (nic->max_send_size < pmd::standard_frame_size) {
@@ -178,16 +191,8 @@ Result<std::unique_ptr<pmd::Rail>> open_rail(Net net, std::shared_ptr<const Nic>
   if (!nid) {
     return nid.error();
   }
-  if (nic->caps.reads != 0 && ignores_qkeys(nic)) {
-    log(LogLevel::warning,
-        "{} does not check qkeys, so its RDMA could not be fenced; puts and gets go in frames",
-        nic->name);
-    Nic limited = *nic;
-    limited.caps.reads = limited.caps.writes = 0;
-    nic = std::make_shared<const Nic>(std::move(limited));
-  }
   return std::make_unique<Rail>(
-      context.loop, nic, std::move(*nid), settings.host_address,
+      context, nic, std::move(*nid), settings.host_address,
       std::make_shared<Manager>(context, nic, std::move(*queue), settings.max_handles));
 }
 

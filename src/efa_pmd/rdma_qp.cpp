@@ -14,13 +14,13 @@ RdmaQp::RdmaQp(std::shared_ptr<const Nic> nic, std::shared_ptr<PortInbox> inbox)
       inbox_(std::move(inbox)),
       depth_(std::min(wanted_rdma_qp_depth, nic_->max_sends)) {}
 
-Result<QueueAddress> RdmaQp::advertise(LaneUse& rdma_use) {
+Result<RdmaQp::Advertisement> RdmaQp::advertise(LaneUse& rdma_use) {
   const std::scoped_lock lock(mutex_);
   if (const Status opened = rdma_use.revoked ? Error(Errc::closed) : open(); !opened) {
     return opened.error();
   }
   rdma_use.advertised = generation_;
-  return srd_->address();
+  return Advertisement{srd_->address(), nic_->reserved_numbers.reserve(srd_->address().number)};
 }
 
 bool RdmaQp::revoke(LaneUse& rdma_use) {
@@ -59,18 +59,16 @@ Status RdmaQp::open() {
 }
 
 void RdmaQp::replace() {
-  // The old queue pair is destroyed last, or the new one would get its number. If there is no room
-  // for both, the next use tries again.
-  const auto old = retire();
-  std::ignore = open();
+  retire();
+  std::ignore = open();  // If this fails, the next use tries again.
 }
 
-std::unique_ptr<Srd> RdmaQp::retire() {
+void RdmaQp::retire() {
   ++generation_;
   if (srd_) {
     inbox_->forget(srd_->fd());
   }
-  return std::move(srd_);
+  srd_.reset();
 }
 
 }  // namespace railyard::efa

@@ -9,7 +9,8 @@ namespace railyard::efa {
 
 /// The queue pair through which all of a port's RDMA passes, in both directions. SRD has no
 /// connection to break, so the only way to stop a copy is to replace this queue pair with one of
-/// another number and qkey. Frames have their own, and never notice. Any thread may use it.
+/// another number, and to keep the old number from being used again. Frames have their own, and
+/// never notice. Any thread may use it.
 class RdmaQp : Immovable {
  public:
   /// Which generations of the queue pair one lane has used. They count from 1. Only `RdmaQp`, or
@@ -41,8 +42,14 @@ class RdmaQp : Immovable {
 
   [[nodiscard]] unsigned depth() const { return depth_; }
 
-  /// Returns the address for the peer's copies, or `Errc::closed` if the lane's use is revoked.
-  Result<QueueAddress> advertise(LaneUse& rdma_use);
+  struct Advertisement {
+    QueueAddress address;
+    /// It must be kept for as long as the peer may aim a copy at the address.
+    Reservation reservation;
+  };
+
+  /// Says where the peer's copies go, or gives `Errc::closed` if the lane's use is revoked.
+  Result<Advertisement> advertise(LaneUse& rdma_use);
   /// Revokes the lane's use, and says whether the peer knows the present queue pair.
   bool revoke(LaneUse& rdma_use);
   /// Revokes the lane's use, and replaces the queue pair if the peer could still reach it. With
@@ -54,7 +61,7 @@ class RdmaQp : Immovable {
  private:
   Status open();
   void replace();
-  std::unique_ptr<Srd> retire();
+  void retire();
 
   std::shared_ptr<const Nic> nic_;
   std::shared_ptr<PortInbox> inbox_;

@@ -1,5 +1,7 @@
 #include "efa_pmd/srd.hpp"
 
+#include <vector>
+
 #include <infiniband/efadv.h>
 
 #include "base/errors.hpp"
@@ -68,12 +70,25 @@ Status Srd::create_pair(const Shape& shape) {
   }
   efadv_qp_init_attr kind{};
   kind.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD;
-  pair_.reset(efadv_create_qp_ex(nic_->device->context(), &wanted, &kind, sizeof kind));
+  // The device chooses the number. One that is reserved is held, in a state that serves no one,
+  // until the device has offered another.
+  const auto create = [&] {
+    return verbs::QueuePair(
+        efadv_create_qp_ex(nic_->device->context(), &wanted, &kind, sizeof kind));
+  };
+  std::vector<verbs::QueuePair> passed_over;
+  for (pair_ = create(); pair_ && nic_->reserved_numbers.contains(pair_->qp_num);
+       pair_ = create()) {
+    passed_over.push_back(std::move(pair_));
+  }
   if (!pair_ && errno == ENOMEM) {
     return fail(Errc::no_memory,
                 "cannot create a queue pair on {}: it has {} for all processes together, and a "
-                "worker takes two; run fewer workers, or give each process its own devices",
-                nic_->name, nic_->device->limits().max_qp);
+                "worker takes two; run fewer workers, or give each process its own devices{}",
+                nic_->name, nic_->device->limits().max_qp,
+                passed_over.empty() ? ""
+                                    : "; some numbers also wait for peers that were fenced while "
+                                      "stopped, so continue or end those");
   }
   if (!pair_) {
     return system_error("create an SRD queue pair on " + nic_->name);
@@ -118,8 +133,12 @@ void Srd::arm() {
   }
   ibv_cq* queue = nullptr;
   void* context = nullptr;
+  errno = 0;
   while (ibv_get_cq_event(channel_.get(), &queue, &context) == 0) {
     ibv_ack_cq_events(queue, 1);
+  }
+  if (errno == EIO) {
+    nic_->defunct = true;
   }
   ibv_req_notify_cq(ibv_cq_ex_to_cq(completions_.get()), 0);
 }

@@ -37,8 +37,7 @@ class Srd : Immovable {
     unsigned sends = 1;
     unsigned receives = 1;
     bool copies = false;
-    /// The qkey is random unless given, so that what was meant for an earlier owner of the queue
-    /// pair's number is refused.
+    /// The qkey is random unless given, so that a peer can tell two owners of one number apart.
     std::optional<std::uint32_t> qkey{};
   };
 
@@ -84,7 +83,8 @@ class Srd : Immovable {
 
   /// Readable once something has completed after `arm`; -1 if the device cannot tell.
   [[nodiscard]] int fd() const { return channel_ ? channel_->fd : -1; }
-  /// Asks for an event at the next completion. Poll once more afterwards.
+  /// Asks for an event at the next completion. Poll once more afterwards. It may find that the
+  /// device is defunct, and then `fd` stays readable.
   void arm();
 
  private:

@@ -81,6 +81,10 @@ void Tunnel::on_message(MessageType type, Decoder fields) {
 }
 
 void Tunnel::on_end(const Error& reason) {
+  // The end of the socket would say that the peer has gone. If this device has, it falls silent.
+  if (!on_open_ && reason.code() == Errc::no_device) {
+    return;
+  }
   const auto on_open = std::move(on_open_);
   finish();
   if (on_open) {

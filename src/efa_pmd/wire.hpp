@@ -95,6 +95,10 @@ enum class MessageType : std::uint8_t {
   stream = 32,  ///< begins a byte stream
   bytes = 33,
   end = 34,
+
+  lane_query = 48,  ///< begins a question: has the receiver still a lane with this `u32` token?
+  lane_present = 49,
+  lane_absent = 50,
 };
 
 /// What a device, and the library above it, can do.

@@ -40,7 +40,8 @@ class VerifiedByRead(EfaTest):
             return set()
         if op == "get":
             return {"client reads"}
-        return {"client writes" if self.generation == "write" else "server reads"}
+        # Each batch of writes is read back.
+        return {"client writes", "client reads"} if self.generation == "write" else {"server reads"}
 
     def copies(self) -> dict[str, int]:
         return {
@@ -57,8 +58,7 @@ class VerifiedByRead(EfaTest):
                 before = self.copies()
                 self.verify_every_size(peer, op)
                 now = self.copies()
-                # Beyond the one read with which a node tries each device.
-                grown = {name for name in now if now[name] > before[name] + self.devices}
+                grown = {name for name in now if now[name] > before[name]}
                 self.assertEqual(grown, self.moved_by(op))
         self.assertGreater(self.total(0, "reordered") + self.total(1, "reordered"), 0)
 
@@ -94,12 +94,10 @@ class Mixtures(EfaTest):
         for host in (0, 1):
             self.assertNotIn("18", json.loads(self.control(host, "--stats"))["efa_0"]["errors"])
 
-    def test_a_device_that_ignores_qkeys_gets_no_rdma(self) -> None:
+    def test_a_device_that_ignores_qkeys_keeps_its_rdma(self) -> None:
         daemon = self.daemon("--net", EFA, wrapper=self.on(1, "--ignore-qkeys"))
         self.verify(daemon.address, "bw", "--op", "get", "--size", MIB, "--iters", 20)
-        self.assertGreater(self.total(1, "sends"), 20 * MIB // 8900)
-        daemon.process.terminate()
-        self.assertRegex(self.finish(daemon.process)[1], "efa_0 does not check qkeys")
+        self.assertGreaterEqual(self.total(0, "reads"), 20)
 
     def test_devices_are_found_by_default_whatever_their_names(self) -> None:
         self.devices = 2

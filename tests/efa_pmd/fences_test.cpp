@@ -17,8 +17,9 @@ constexpr std::size_t page = 4 * kib;
 
 /// Where a peer would be told to aim its copies now.
 efa::QueueAddress rdma_qp_of(const Host& host) {
-  efa::RdmaQp::LaneUse use;
-  return must(static_cast<efa::Port&>(*host.port).rdma_qp()->advertise(use));
+  efa::RdmaQp::Access access(*static_cast<efa::Port&>(*host.port).rdma_qp());
+  must(access.open());
+  return access.srd()->address();
 }
 
 /// The parameter is the direction of the copies.
@@ -75,20 +76,39 @@ TEST_P(Copies, UseTheBestOperationThatTheDeviceHas) {
   EXPECT_EQ(counter(device, operation), before + 1);
 }
 
-TEST_P(Copies, AFenceStopsAPeerThatKnowsTheWayEvenOnceItsNumberIsReused) {
+TEST_P(Copies, AFenceStopsAPeerThatKnowsTheWayHoweverLateItActs) {
   const Used used(rig, page);
   const efa::QueueAddress known = rdma_qp_of(rig.acceptor);
-  rig.acceptor.mode = Host::Mode::stopped;
   // As a paused peer would, it acts before it reads its mail.
   rig.connector.mode = Host::Mode::stopped;
   used.link.far.lane->gate()->fence();
-  EXPECT_NE(rdma_qp_of(rig.acceptor).number, known.number);
+  const Deadline packets_have_gone = after(2500ms);
+  rig.until("the lane to be long gone",
+            [&] { return used.link.far.closed && Clock::now() > packets_have_gone; });
+  // The model gives out the lowest free number, to queue pairs of either kind.
   efa::RdmaQp::Access(*static_cast<efa::Port&>(*rig.acceptor.port).rdma_qp()).replace();
-  ASSERT_EQ(rdma_qp_of(rig.acceptor).number, known.number);
+  const auto other = must(rig.acceptor.rail->open_port({.receive_credits = 1, .send_credits = 1}));
+  if (GetParam() == Rights::read || generation() == "write") {
+    EXPECT_NE(rdma_qp_of(rig.acceptor).number, known.number);
+    EXPECT_NE(static_cast<efa::Port&>(*other).address().number, known.number);
+  }
   ASSERT_EQ(used.post(7), pmd::CopyState::posted);
   rig.connector.mode = rig.acceptor.mode = Host::Mode::polling;
   rig.until("both ends to close", [&] { return used.link.near.closed && used.link.far.closed; });
   EXPECT_TRUE(used.link.near.cookies.empty());
+  EXPECT_TRUE(used.untouched());
+}
+
+TEST_P(Copies, AFenceStopsAPeerThatKnowsOnlyAnEarlierQueuePair) {
+  const Used used(rig, page);
+  rig.connector.mode = Host::Mode::stopped;
+  efa::RdmaQp& rdma_qp = *static_cast<efa::Port&>(*rig.acceptor.port).rdma_qp();
+  efa::RdmaQp::Access(rdma_qp).replace();
+  efa::RdmaQp::Access(rdma_qp).replace();
+  used.link.far.lane->gate()->fence();
+  ASSERT_EQ(used.post(7), pmd::CopyState::posted);
+  rig.connector.mode = Host::Mode::polling;
+  rig.until("both ends to close", [&] { return used.link.near.closed && used.link.far.closed; });
   EXPECT_TRUE(used.untouched());
 }
 

@@ -149,10 +149,10 @@ TEST_F(Managers, DropPacketsThatAreNotWhatTheyClaim) {
   const auto own = nic(3);
   efa::AddressHandleTable own_handles(loop, own, UINT_MAX);
   std::vector<efa::ControlHeader> answers;
-  efa::ManagerQp raw(
-      loop, own, own_handles, must(efa::ManagerQp::open_queue(own)),
-      {[&](const efa::ControlHeader& packet, Bytes) { answers.push_back(packet); },
-       [](std::uint64_t, const Error& reason) { ADD_FAILURE() << reason.message(); }});
+  efa::ManagerQp raw(loop, own, own_handles, must(efa::ManagerQp::open_queue(own)),
+                     {[&](const efa::ControlHeader& packet, Bytes) { answers.push_back(packet); },
+                      [](std::uint64_t, const Error& reason) { ADD_FAILURE() << reason.message(); },
+                      [](std::uint64_t, efa::VendorError) {}});
   const efa::Metadata target = manager.channels.metadata();
   const efa::ControlHeader first{.version = 1,
                                  .kind = efa::PacketKind::message,

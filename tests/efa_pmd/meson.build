@@ -1,6 +1,7 @@
 efa_test = executable(
   'efa_pmd_test',
   'conformance_test.cpp',
+  'faults_test.cpp',
   'fences_test.cpp',
   'handles_test.cpp',
   'manager_test.cpp',
@@ -12,11 +13,12 @@ efa_nets = {'RAILYARD_TEST_CLIENT_NET': 'efa0(efa_0)', 'RAILYARD_TEST_SERVER_NET
 
 # rdma-core 44 has no RDMA write, so the newest devices get a current one.
 foreach generation, library : {'send': 'system', 'read': 'system', 'write': 'current'}
-  host = [library, '--device', 'efa:8', '--generation', generation, '--max-ah', '32', '--']
+  host = [library, '--device', 'efa:8', '--generation', generation, '--max-ah', '32']
+  host += ['--late-writes', '200', '--']
   test(
     'efa_pmd_' + generation,
     on_model,
-    args: [host, efa_test, '--gtest_filter=-EndlessSilence.*'],
+    args: [host, efa_test, '--gtest_filter=-EndlessSilence.*:Lingering.*'],
     env: vnic_env + {'RAILYARD_TEST_EFA_GENERATION': generation},
     depends: vnic_model,
     suite: generation == 'send' ? 'full' : [],
@@ -31,6 +33,21 @@ foreach generation, library : {'send': 'system', 'read': 'system', 'write': 'cur
     suite: generation == 'read' ? [] : 'full',
     priority: 1,
     timeout: 600,
+  )
+endforeach
+
+foreach name, run : {
+  'no_qkeys': [['--ignore-qkeys'], 'Efa/Copies.*Fence*:Frames.*', []],
+  'lingering': [[], 'Lingering.*', 'full'],
+}
+  test(
+    'efa_pmd_' + name,
+    on_model,
+    args: ['current', '--device', 'efa:8', run[0], '--', efa_test, '--gtest_filter=' + run[1]],
+    env: vnic_env + {'RAILYARD_TEST_EFA_GENERATION': 'write'},
+    depends: vnic_model,
+    suite: run[2],
+    timeout: 300,
   )
 endforeach
 
