@@ -10,6 +10,7 @@
 
 #include <cstdarg>
 
+#include <infiniband/verbs.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 
 #include "core/host.hpp"
@@ -52,6 +53,7 @@ ssize_t on_write(int fd, const void* data, std::size_t size) INTERPOSES(write);
 int on_ioctl(int fd, unsigned long request, ...) INTERPOSES(ioctl);
 int on_close(int fd) INTERPOSES(close);
 int on_socket(int domain, int type, int protocol) INTERPOSES(socket);
+int on_get_device_index(ibv_device* device) INTERPOSES(ibv_get_device_index);
 // NOLINTEND(misc-use-internal-linkage)
 
 namespace {
@@ -211,5 +213,8 @@ int on_socket(int domain, int type, int protocol) {
   }
   return NEXT(socket, on_socket)(domain, type, protocol);
 }
+
+// Without netlink, librdmacm could not tell a device that has come back from its dead self.
+int on_get_device_index(ibv_device* device) { return kernel::index_of(device->dev_name); }
 
 }  // namespace vnic

@@ -164,6 +164,17 @@ unsigned device_of(int fd) {
   return process->contexts.at(fd)->place().device;
 }
 
+int index_of(const std::string& file) {
+  const Unseen unseen;
+  const auto device = device_at(("/dev/infiniband/" + file).c_str());
+  if (!device) {
+    return -1;
+  }
+  const auto settings = *Settings::from_environment();
+  const Host host(Host::folder(settings.fabric, settings.host));
+  return static_cast<int>(kernel_index(*device, host.state().devices.at(*device).life));
+}
+
 int open_device(unsigned device) {
   return as_system_call([device] {
     Process& self = this_process();

@@ -16,6 +16,8 @@ bool present();
 /// The number of the device that a path names, if it is a verbs device file.
 std::optional<unsigned> device_at(const char* path);
 unsigned device_of(int fd);
+/// What netlink would tell of the device with this file name, such as uverbs0.
+int index_of(const std::string& file);
 
 bool is_cm(const char* path);
 

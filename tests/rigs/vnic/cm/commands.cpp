@@ -34,7 +34,7 @@ sockaddr_in6 socket_address(sa_family_t family, std::uint32_t ip, std::uint16_t 
 
 rdma_ucm_query_route_resp describe(const Id& id) {
   rdma_ucm_query_route_resp response{};
-  response.ibdev_index = ~0U;  // so the library goes by the GUID
+  response.ibdev_index = ~0U;
   if (id.state == Id::State::idle) {
     return response;
   }
@@ -43,6 +43,7 @@ rdma_ucm_query_route_resp describe(const Id& id) {
     return response;
   }
   response.node_guid = id.own_port().node_guid();
+  response.ibdev_index = kernel_index(id.device->device, id.device_life);
   response.port_num = 1;
   ib_user_path_rec& path = response.ib_route[0];
   std::ranges::copy(Port::gid_of(id.place(), id.framing()), path.sgid);

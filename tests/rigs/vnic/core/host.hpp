@@ -46,6 +46,11 @@ struct Place {
   static std::optional<Place> of_ip(std::uint32_t ip);
 };
 
+/// The kernel's number for a device, which gets a new one when it comes back.
+inline std::uint32_t kernel_index(std::uint32_t device, std::uint32_t life) {
+  return life / 2 * max_devices + device;
+}
+
 enum class Model : std::uint8_t { efa, mlx5 };
 enum class Generation : std::uint8_t { send, read, write };
 enum class Speed : std::uint8_t { edr, hdr, ndr };

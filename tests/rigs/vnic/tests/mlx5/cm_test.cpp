@@ -354,6 +354,11 @@ TEST(Removal, ItsUsersAreToldAndItsPeersAreNot) {
   near.post(near.request(IBV_WR_RDMA_WRITE, far), 8);
   EXPECT_EQ(near.next().status, IBV_WC_RETRY_EXC_ERR);
   EXPECT_EQ(ibv_destroy_qp(far.qp.release()), 0);
+
+  tool("--add mlx5_1");
+  const Side successor(RDMA_PS_UDP);
+  successor.listen();
+  EXPECT_NE(successor.id->verbs, server.id->verbs);
 }
 
 }  // namespace
