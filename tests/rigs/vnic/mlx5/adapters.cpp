@@ -66,6 +66,26 @@ void Adapters::wake_after(Engine::Clock::duration time, const Qp& qp, std::uint6
   });
 }
 
+void Adapters::check_path(Place from, bool global, std::uint8_t sgid_index, const Gid& dgid) const {
+  const Port own = fabric_.port_at(from);
+  if (!global) {
+    require(!own.hardware.roce && !own.hardware.grh_required);
+    return;
+  }
+  require(sgid_index < own.gid_count());
+  const auto framing = own.framing_at(sgid_index);
+  require(framing.has_value(), ENODATA);
+  if (own.hardware.roce) {
+    require(has_ipv4(*framing) == Port::holds_ipv4(dgid));
+    // The kernel asks the neighbour for its MAC address, unless it can read that from the GID.
+    const auto peer = Port::named_by(dgid, *framing);
+    require(framing == Framing::v1_link_local ||
+                (peer && fabric_.connected(from, *peer) &&
+                 (!has_ipv4(*framing) || fabric_.find(*peer)->hardware.ip)),
+            ETIMEDOUT);
+  }
+}
+
 LinkId Adapters::route(Packet& packet, const Gid& dgid) {
   const auto to = packet.framing == Framing::infiniband ? Place::of_lid(packet.dlid)
                                                         : Port::named_by(dgid, packet.framing);

@@ -29,6 +29,8 @@ class Adapters : public Transport, private Wire::Receiver {
   void wake_after(Engine::Clock::duration time, const Qp& qp, std::uint64_t attempt);
   /// Room for one payload.
   std::span<std::byte> outbox() { return outbox_; }
+  /// Refuses what the kernel would refuse as the path of a QP or an address handle.
+  void check_path(Place from, bool global, std::uint8_t sgid_index, const Gid& dgid) const;
   /// Sets `packet.to` from its dlid, or on RoCE from `dgid`. Zero if it cannot arrive.
   LinkId route(Packet& packet, const Gid& dgid);
   void send(LinkId link, const Packet& packet, Bytes payload);

@@ -21,6 +21,12 @@ constexpr std::uint32_t numbers_per_page = 4;
 constexpr std::size_t first_dynamic_page = MLX5_IB_MMAP_ALLOC_WC << 8;
 constexpr std::uint32_t dynamic_pages = 256;
 
+struct Ah : Object {
+  explicit Ah(std::shared_ptr<Pd> owner) : pd(std::move(owner)) {}
+
+  std::shared_ptr<Pd> pd;
+};
+
 std::size_t page_size() { return static_cast<std::size_t>(getpagesize()); }
 
 }  // namespace
@@ -133,6 +139,12 @@ void Mlx5Context::execute(const Command& command) {
       command.respond(ib_uverbs_destroy_qp_resp{
           remove<Qp>(command.request<ib_uverbs_destroy_qp>().qp_handle)->events.retire()});
       break;
+    case IB_USER_VERBS_CMD_CREATE_AH:
+      create_ah(command);
+      break;
+    case IB_USER_VERBS_CMD_DESTROY_AH:
+      remove<Ah>(command.request<ib_uverbs_destroy_ah>().ah_handle);
+      break;
     default:
       Context::execute(command);
   }
@@ -161,7 +173,7 @@ void Mlx5Context::describe_context(const Method& method) {
   driver.num_ports = 1;
   driver.response_length = sizeof driver;
   driver.cqe_version = 1;
-  driver.cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE;
+  driver.cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH;
   driver.log_uar_size = static_cast<std::uint32_t>(std::countr_zero(page_size()));
   driver.num_uars_per_page = 1;
   driver.num_dyn_bfregs = (dynamic_pages - 1) * registers_per_page;  // the library takes one more
@@ -406,6 +418,19 @@ void Mlx5Context::create_qp(const Command& command) {
   core.max_recv_sge = request.max_recv_sge;
   core.max_inline_data = request.max_inline_data;
   command.respond(core, bytes_of(driver));
+}
+
+// The library asks only on RoCE. It would otherwise seek the neighbour on the machine's own
+// network.
+void Mlx5Context::create_ah(const Command& command) {
+  const auto request = command.request<ib_uverbs_create_ah>();
+  const ib_uverbs_ah_attr& path = request.attr;
+  require(path.port_num == 1);
+  adapters_.check_path(place(), path.is_global != 0, path.grh.sgid_index,
+                       std::to_array(path.grh.dgid));
+  ib_uverbs_create_ah_resp core{};
+  core.ah_handle = add(std::make_shared<Ah>(find<Pd>(request.pd_handle)));
+  command.respond(core);
 }
 
 void Mlx5Context::query_qp(const Command& command) const {

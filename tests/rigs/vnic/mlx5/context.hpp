@@ -34,6 +34,7 @@ class Mlx5Context : public Context {
   void modify_srq(const Command& command) const;
   void query_srq(const Command& command) const;
   void create_qp(const Command& command);
+  void create_ah(const Command& command);
   void query_qp(const Command& command) const;
   [[nodiscard]] std::shared_ptr<Cq> cq_in_use(std::uint32_t handle) const;
   std::shared_ptr<Doorbell> doorbell_for(const mlx5_ib_create_qp& wish, std::uint32_t& index);

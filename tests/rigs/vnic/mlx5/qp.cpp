@@ -117,29 +117,9 @@ void Qp::check(const ib_uverbs_modify_qp& request, ibv_qp_state next, std::uint3
   limit(IBV_QP_RETRY_CNT, request.retry_cnt < 8);
   limit(IBV_QP_RNR_RETRY, request.rnr_retry < 8);
   if ((mask & IBV_QP_AV) != 0) {
-    check_path(request.dest);
-  }
-}
-
-void Qp::check_path(const ib_uverbs_qp_dest& path) const {
-  const Port own{place, device.hardware};
-  require(path.port_num == 1 && path.sl < 16);
-  if (path.is_global == 0) {
-    require(!own.hardware.roce && !own.hardware.grh_required);
-    return;
-  }
-  require(path.sgid_index < own.gid_count());
-  const auto framing = own.framing_at(path.sgid_index);
-  require(framing.has_value(), ENODATA);
-  if (own.hardware.roce) {
-    const Gid dgid = std::to_array(path.dgid);
-    require(has_ipv4(*framing) == Port::holds_ipv4(dgid));
-    // The kernel asks the neighbour for its MAC address, unless it can read that from the GID.
-    const auto peer = Port::named_by(dgid, *framing);
-    require(framing == Framing::v1_link_local ||
-                (peer && machine_.fabric.connected(place, *peer) &&
-                 (!has_ipv4(*framing) || machine_.fabric.find(*peer)->hardware.ip)),
-            ETIMEDOUT);
+    const ib_uverbs_qp_dest& path = request.dest;
+    require(path.port_num == 1 && path.sl < 16);
+    adapters_.check_path(place, path.is_global != 0, path.sgid_index, std::to_array(path.dgid));
   }
 }
 

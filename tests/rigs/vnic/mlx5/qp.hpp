@@ -96,7 +96,6 @@ class Qp : public Object {
   };
 
   void check(const ib_uverbs_modify_qp& request, ibv_qp_state next, std::uint32_t mask) const;
-  void check_path(const ib_uverbs_qp_dest& path) const;
   [[nodiscard]] Framing framing() const;
   [[nodiscard]] std::uint32_t mtu() const;
   void store(const ib_uverbs_modify_qp& request, std::uint32_t mask);

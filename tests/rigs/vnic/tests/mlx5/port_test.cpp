@@ -77,8 +77,12 @@ TEST_F(Roce, APathNeedsGidsOfOneFamilyAndANeighbour) {
   EXPECT_EQ(refusal_of(near, path), ENODATA);
   path.ah_attr.grh.sgid_index = 1;
   EXPECT_EQ(refusal_of(near, path), EINVAL);
+  path = routed(far, 5);
+  own(ibv_create_ah(near.pd.get(), &path.ah_attr), ibv_destroy_ah);
   const Outage cut("--cut mlx5_1", "--restore mlx5_1");
-  EXPECT_EQ(refusal_of(near, routed(far, 5)), ETIMEDOUT);
+  EXPECT_EQ(refusal_of(near, path), ETIMEDOUT);
+  EXPECT_EQ(ibv_create_ah(near.pd.get(), &path.ah_attr), nullptr);
+  EXPECT_EQ(errno, ETIMEDOUT);
 }
 
 TEST_F(Roce, BothEndsMustUseOneVersion) {
