@@ -6,6 +6,7 @@ import os
 import time
 from typing import Any
 
+from fabric import LOADS, ModelTest
 from harness import MIB, ProgramTest
 from namespaces import Switch, UnavailableError, nets
 from rails_test import PUTS, RigTest, each
@@ -57,6 +58,39 @@ class Loss(RigTest):
         client.wait_until(is_replaced, "the lane is replaced")
         client.wait_for_bytes()
         client.finish()
+
+
+class PausesOnRc(ModelTest):
+    """Flow control holds up one of two devices, and loses nothing."""
+
+    model = "mlx5"
+    driver = "ib"
+    net = "o2ib0(;qp=rc)"
+    devices = 2
+
+    def test_they_cost_no_lane_and_no_health(self) -> None:
+        daemon = self.daemon("--net", self.net, wrapper=self.on(1))
+        for load in (LOADS[0], *LOADS[2:]):
+            client = Traffic(self, load, daemon.address, "--net", self.net, wrapper=self.on(0))
+            client.wait_until(lambda status: len(status["lanes"]) == self.devices, "all lanes open")
+            client.wait_for_bytes()
+            before = lanes_of(client.status())
+            for turn, milliseconds in enumerate((10, 50, 500, 500)):
+                device = f"{self.model}_{turn % 2}"
+                self.control(turn % 2, "--pause", device, "--for", milliseconds)
+                time.sleep(milliseconds / 1000)
+                client.wait_for_bytes()
+                status = client.status()
+                self.assertEqual((lanes_of(status), healths_of(status)), (before, {1000}))
+            client.finish()
+
+
+class PausesOnXrc(PausesOnRc):
+    net = "o2ib0(;qp=xrc)"
+
+
+class PausesOnEfa(PausesOnRc):
+    model = driver = net = "efa"
 
 
 class Bottleneck(ProgramTest):

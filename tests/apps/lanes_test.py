@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from harness import MIB
+from fabric import ModelTest
+from harness import MIB, Word
 from namespaces import nets
 from rails_test import PUTS, RigTest
-from traffic import Traffic
+from traffic import Load, Traffic
 
 
 def wait_for_busy_lanes(client: Traffic, nid: str, count: int) -> None:
@@ -42,3 +43,18 @@ class Lanes(RigTest):
     def test_a_number_out_of_range_is_refused(self) -> None:
         for lanes in (0, 17):
             self.fails(2, "lanes on tcp.*1 to 16", "railyardd", "--net", f"tcp(lo;lanes={lanes})")
+
+
+class FastLink(ModelTest):
+    model = "mlx5"
+
+    def hardware(self) -> list[Word]:
+        return ["--speed", "ndr"]
+
+    def test_only_a_busy_session_gets_a_second_lane(self) -> None:
+        peer = self.daemon("--net", "o2ib0", wrapper=self.on(1)).address
+        for load, count in ((Load("rate", "call", 200, 1), 1), (Load("bw", "put", 8 * MIB, 4), 2)):
+            client = Traffic(self, load, peer, "--net", "o2ib0", wrapper=self.on(0))
+            client.wait_for_bytes()
+            wait_for_busy_lanes(client, client.status()["rails"][0]["nid"], count)
+            client.finish()

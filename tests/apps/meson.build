@@ -81,11 +81,11 @@ subjects = {
   },
   'congestion': {
     'suite': 'optimised',
-    'apart': {'Bottleneck': 'full'},
-    'needs': fan_in,
+    'apart': {'PausesOnXrc': 'full', 'PausesOnEfa': 'full', 'Bottleneck': 'full'},
+    'needs': [fan_in, vnic_model],
     'env': {'FAN_IN': fan_in.full_path()},
   },
-  'lanes': {'suite': 'optimised'},
+  'lanes': {'suite': 'optimised', 'needs': vnic_model},
   'containers': {'suite': 'optimised'},
   'cluster': {'suite': 'full'},
   'efa': {

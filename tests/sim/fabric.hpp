@@ -37,7 +37,8 @@ struct Rail {
   /// The bytes that may wait in the switch for this rail, from all senders. More are dropped.
   std::size_t switch_queue = 0;
   Deadline switch_busy_until{};
-  unsigned lanes = 1;  ///< as its operator would set them
+  unsigned lanes = 1;
+  bool lanes_are_set = true;
 
   // Faults may overlap, so each is a count.
   unsigned mute = 0;

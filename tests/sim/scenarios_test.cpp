@@ -169,6 +169,43 @@ TEST(Scenario, NewWorkLeavesAPausedRailLongBeforeThePauseEnds) {
   });
 }
 
+/// How many lanes a session has after one side has sent 24 MiB over a link that asks for three.
+unsigned lanes_after_bulk(std::size_t bytes_per_microsecond, Party& (*sender)(Scene&)) {
+  static Equipment equipment;
+  Coverage coverage;
+  World world(1, false, coverage);
+  Rail rail = Rail::draw(world.random, tcp, 0);
+  rail.latency = 5us;
+  rail.room = 4 * mib;
+  rail.bytes_per_microsecond = bytes_per_microsecond;
+  rail.lanes = 3;
+  rail.lanes_are_set = false;
+  Scene scene(world, equipment, {rail}, {.largest = mib});
+  Party& party = sender(scene);
+  const Buffer message(mib);
+  for (unsigned count = 0; count < 24; ++count) {
+    bool done = false;
+    party.process->act(true, [&] {
+      std::ignore = party.session.send(most_operations, message,
+                                       {.on_done = [&done](const Status&) { done = true; }});
+    });
+    EXPECT_TRUE(scene.run_until([&done] { return done; }));
+  }
+  scene.wait(50ms);
+  const unsigned lanes = scene.sides[0].slow_path.lanes_and_failures().first;
+  scene.clear_up();
+  EXPECT_EQ(world.broken().value_or(""), "");
+  return lanes;
+}
+
+TEST(Scenario, ALaneThatEitherSideKeepsBusyGetsSiblingsUnlessItIsSlow) {
+  const auto connector = [](Scene& scene) -> Party& { return scene.connector; };
+  const auto acceptor = [](Scene& scene) -> Party& { return scene.acceptor; };
+  EXPECT_EQ(lanes_after_bulk(600, connector), 3);
+  EXPECT_EQ(lanes_after_bulk(600, acceptor), 3);
+  EXPECT_EQ(lanes_after_bulk(12, connector), 1);
+}
+
 TEST(Scenario, APutThatLandedInPartAndIsRefusedOnReplayHasAnUnknownOutcome) {
   unsigned cut_short = 0;
   play({tcp, tcp}, {{Deed::put}, 50 * kib}, [&cut_short](Scene& scene) {

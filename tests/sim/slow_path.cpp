@@ -92,7 +92,7 @@ void SlowPath::refresh(const std::vector<Rail>& rails, pmd::RailInfo Pair::* sid
     info.leaving = rails[info.id].removed != 0;
     info.priority = rails[info.id].priority;
     info.lanes = rails[info.id].lanes;
-    info.lanes_are_set = true;
+    info.lanes_are_set = rails[info.id].lanes_are_set;
     pair.fault = process_.rails[ids.local].drill;
     if (was_up && !pair.up() && pair.tried) {
       pair.health.on_failure(world_.now());
@@ -162,7 +162,7 @@ void SlowPath::review(Line& line) {
     }
   }
   for (const RailPair rails : plan) {
-    for (Slot slot{rails}; slot.index < pairs_.at(rails).width(false); ++slot.index) {
+    for (Slot slot{rails}; slot.index < pairs_.at(rails).width(line.busy); ++slot.index) {
       const auto serves = [slot](const auto& lane) {
         return Slot{lane.second.rails, lane.second.index} == slot &&
                lane.second.config.admin_state == AdminState::serve;
@@ -329,6 +329,13 @@ void SlowPath::on_stalled(SessionRef session, LaneId lane, Duration silence) {
   });
 }
 
+void SlowPath::on_busy(SessionRef session, LaneId /*lane*/) {
+  hear(session, [this](Line& line) {
+    line.busy = true;
+    review(line);
+  });
+}
+
 void SlowPath::on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) {
   world_.trace("{} lane {} is given up: {}", process_.name(), lane,
                failure ? failure->detail() : "no blame");
@@ -447,7 +454,7 @@ bool SlowPath::has_recovered() const {
   return std::ranges::all_of(lines_, [&](const auto& entry) {
     const Line& line = entry.second;
     const auto is_served = [&](RailPair rails) {
-      return pairs_.at(rails).width(false) ==
+      return pairs_.at(rails).width(line.busy) ==
              std::ranges::count_if(line.lanes, [&](const auto& lane) {
                return lane.second.rails == rails && works(process_.port->find(lane.first)) &&
                       works(peer_->process_.port->find(lane.first));

@@ -35,7 +35,7 @@ class SlowPath final : public SessionControl {
 
   void on_answer(SessionRef session, LaneId lane) override;
   void on_stalled(SessionRef session, LaneId lane, Duration silence) override;
-  void on_busy(SessionRef /*session*/, LaneId /*lane*/) override {}
+  void on_busy(SessionRef session, LaneId lane) override;
   void on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) override;
   void park(SessionRef session) override;
   void reopen(SessionRef session) override;
@@ -65,6 +65,7 @@ class SlowPath final : public SessionControl {
     std::optional<SessionRef> session{};
     bool dials = false;
     bool parked = false;
+    bool busy = false;
     bool needs_lane = false;
     bool ending = false;
     bool silenced = false;
