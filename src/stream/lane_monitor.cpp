@@ -269,28 +269,36 @@ LaneState* LaneMonitor::other_live_lane(const LaneState& lane, Deadline time) co
   return found == stream_.lanes().end() ? nullptr : found->get();
 }
 
-/// Decides whether traffic should leave an overdue lane. The peer may be interrupted between its
-/// answers on two lanes, so that takes two answers on another lane, some time apart.
-void LaneMonitor::judge(LaneState& lane, Deadline now) {
+/// Finds a lane that has answered twice since `time` while this one has not, `gap` apart. Once
+/// would not do, since the peer may be interrupted between its answers on two lanes.
+LaneState* LaneMonitor::outliving_lane(LaneState& lane, Deadline time, Duration gap) {
   LaneState::ProbeState& probes = lane.probes;
-  if (probes.verdict_after == Deadline{}) {
-    if (other_live_lane(lane, probes.alarm_at) != nullptr) {
-      probes.verdict_after = probes.next_probe = now + lane.stats.timeout() / 2;
-    }
-  } else if (LaneState* const other = other_live_lane(lane, probes.verdict_after);
-             other != nullptr &&
-             is_worth_replaying(lane, *other, now - lane.stats.silent_since())) {
-    suspect(lane);
-    // Or its frames would be replayed on lanes that the same cut has silenced.
-    for (const auto& sibling : stream_.lanes()) {
-      if (sibling->usable() && sibling->place.shares_rails_with(lane.place) &&
-          sibling->stats.last_progress() <= probes.alarm_at) {
-        suspect(*sibling);
-      }
-    }
-    to_report_ = lane.id;
-    probe(*other);
+  if (probes.verdict_after != Deadline{}) {
+    return other_live_lane(lane, probes.verdict_after);
   }
+  if (other_live_lane(lane, time) != nullptr) {
+    probes.verdict_after = probes.next_probe = now() + gap;
+  }
+  return nullptr;
+}
+
+/// Decides whether traffic should leave an overdue lane.
+void LaneMonitor::judge(LaneState& lane, Duration silence) {
+  const Deadline alarm_at = lane.probes.alarm_at;
+  LaneState* const other = outliving_lane(lane, alarm_at, lane.stats.timeout() / 2);
+  if (other == nullptr || !is_worth_replaying(lane, *other, silence)) {
+    return;
+  }
+  suspect(lane);
+  // Or its frames would be replayed on lanes that the same cut has silenced.
+  for (const auto& sibling : stream_.lanes()) {
+    if (sibling->usable() && sibling->place.shares_rails_with(lane.place) &&
+        sibling->stats.last_progress() <= alarm_at) {
+      suspect(*sibling);
+    }
+  }
+  to_report_ = lane.id;
+  probe(*other);
 }
 
 void LaneMonitor::suspect(LaneState& lane) {
@@ -298,6 +306,7 @@ void LaneMonitor::suspect(LaneState& lane) {
     lane.counters.failovers.add();
   }
   lane.state = State::suspect;
+  lane.probes.verdict_after = {};
   stream_.ring().write_off(lane);
   lane.stats.demand_answer();
   probe(lane);
@@ -312,9 +321,10 @@ Duration LaneMonitor::time_as_suspect(const LaneState& lane) const {
   return lane.posted_copies != 0 ? std::min(time, stream_.worker().settings().fence_timeout) : time;
 }
 
-bool LaneMonitor::is_overdue_suspect(const LaneState& lane) const {
+bool LaneMonitor::is_overdue_suspect(LaneState& lane) {
+  const Duration time = time_as_suspect(lane);
   return lane.state == State::suspect && !lane.durable() &&
-         other_live_lane(lane, lane.stats.silent_since() + time_as_suspect(lane)) != nullptr;
+         outliving_lane(lane, lane.stats.silent_since() + time, time / 16) != nullptr;
 }
 
 /// Only the connector can open lanes, so the acceptor says it in a probe.
@@ -429,15 +439,16 @@ Deadline LaneMonitor::watch_silence(LaneState& lane, Deadline now) {
     probes.verdict_after = {};
   }
   if (lane.state != State::suspect) {
-    judge(lane, now);
+    judge(lane, silence);
   }
+  const bool is_overdue = is_overdue_suspect(lane);
   const bool due = now >= probes.next_probe;
   const bool is_cut = due && silence >= ask_driver_after && lane.driver->is_cut();
   if (lane.outlet->capabilities().backs_off) {
-    if (is_cut || (due && is_overdue_suspect(lane))) {
+    if (is_cut || (due && is_overdue)) {
       stream_.listener().on_lane_stalled(lane.id, silence);
     }
-  } else if (is_cut || is_overdue_suspect(lane)) {
+  } else if (is_cut || is_overdue) {
     const bool proven = is_cut || silence >= longest_fabric_pause;
     close(lane, proven ? std::optional(silence_on(lane, silence)) : std::nullopt);
     return no_deadline;

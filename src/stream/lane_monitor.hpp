@@ -54,10 +54,11 @@ class LaneMonitor : Immovable {
   void on_answer(LaneState& lane);
   /// Finds another lane that has shown progress after `time`.
   [[nodiscard]] LaneState* other_live_lane(const LaneState& lane, Deadline time) const;
-  void judge(LaneState& lane, Deadline now);
+  [[nodiscard]] LaneState* outliving_lane(LaneState& lane, Deadline time, Duration gap);
+  void judge(LaneState& lane, Duration silence);
   void suspect(LaneState& lane);
   [[nodiscard]] Duration time_as_suspect(const LaneState& lane) const;
-  [[nodiscard]] bool is_overdue_suspect(const LaneState& lane) const;
+  [[nodiscard]] bool is_overdue_suspect(LaneState& lane);
   void note_busy(LaneState& lane);
   void begin_drain(LaneState& lane);
   void on_lanes_changed();

@@ -160,6 +160,18 @@ TEST(Scenario, APauseThatLosesNothingCostsNoHealthAndNoLane) {
   }
 }
 
+TEST(Scenario, ASuspectIsNotBlamedForThePeersPause) {
+  play({o2ib, o2ib}, {{Deed::call}}, [](Scene& scene) {
+    scene.rail(0).paused_until = scene.world.now() + 300ms;
+    scene.load(4);
+    scene.wait(250ms);
+    scene.acceptor.process->pause(2s);
+    scene.wait(2500ms);
+    EXPECT_EQ(scene.sides[0].slow_path.lanes_and_failures().second, 0);
+    EXPECT_EQ(scene.sides[1].slow_path.lanes_and_failures().second, 0);
+  });
+}
+
 TEST(Scenario, NewWorkLeavesAPausedRailLongBeforeThePauseEnds) {
   play({o2ib, o2ib}, {{Deed::call}}, [](Scene& scene) {
     scene.rail(0).paused_until = scene.world.now() + 500ms;
