@@ -53,14 +53,14 @@ const KindNote& note_on(wire::Kind kind) {
 
 class Registration final : public pmd::Registration {
  public:
-  explicit Registration(Nic& nic) : nic_(nic), key_(nic.registered.size()) {
-    nic.registered.push_back(true);
+  explicit Registration(Rail& rail) : rail_(rail), key_(rail.registered.size()) {
+    rail.registered.push_back(true);
   }
-  ~Registration() override { nic_.registered[key_] = false; }
+  ~Registration() override { rail_.registered[key_] = false; }
   [[nodiscard]] pmd::MemoryHandle handle() const override { return {key_, key_}; }
 
  private:
-  Nic& nic_;
+  Rail& rail_;
   std::size_t key_;
 };
 
@@ -68,7 +68,7 @@ class Registration final : public pmd::Registration {
 
 Result<std::unique_ptr<pmd::Registration>> Registrar::register_memory(MutableBytes /*memory*/,
                                                                       Rights /*rights*/) {
-  return std::make_unique<Registration>(nic_);
+  return std::make_unique<Registration>(rail_);
 }
 
 std::byte* Lane::make_room(std::size_t size) {

@@ -84,7 +84,7 @@ class Port final : public pmd::Port {
 
 class Registrar final : public pmd::Registrar {
  public:
-  explicit Registrar(Nic& nic) : nic_(nic) {}
+  explicit Registrar(Rail& rail) : rail_(rail) {}
   Result<std::unique_ptr<pmd::Registration>> register_memory(MutableBytes memory,
                                                              Rights rights) override;
   Result<std::unique_ptr<pmd::Registration>> register_dma_buf(MutableBytes memory, Rights rights,
@@ -93,7 +93,7 @@ class Registrar final : public pmd::Registrar {
   }
 
  private:
-  Nic& nic_;
+  Rail& rail_;
 };
 
 }  // namespace railyard::sim

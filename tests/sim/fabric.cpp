@@ -283,7 +283,7 @@ void End::arrive() {
 
 /// A NIC fails a copy whose local region has been deregistered. The copy is the first of `from`.
 bool End::has_local_memory(const std::list<Packet>& from) {
-  if (nic.registered[from.front().copy.local_key]) {
+  if (rail.registered[from.front().copy.local_key]) {
     return true;
   }
   if (!reason) {
@@ -300,7 +300,7 @@ bool End::has_local_memory(const std::list<Packet>& from) {
 /// A write reads its source at the last moment, so that a buffer which was handed back shows.
 bool End::touch_memory(Packet& packet) {
   const pmd::Copy& copy = packet.copy;
-  if (!peer->nic.registered[copy.remote_key]) {
+  if (!peer->rail.registered[copy.remote_key]) {
     stop({Errc::bad_key, "the peer's NIC refused a copy"});
     peer->stop({Errc::bad_key, "the peer used a key after deregistration"});
     return false;
@@ -391,7 +391,7 @@ void End::cut_off() {
     flying_.resize(random.between(0, flying_.size()));
   }
   const auto has_no_source = [this](const Packet& packet) {
-    return packet.type == Packet::Type::write && !nic.registered[packet.copy.local_key];
+    return packet.type == Packet::Type::write && !rail.registered[packet.copy.local_key];
   };
   flying_.erase(std::ranges::find_if(flying_, has_no_source), flying_.end());
   for (Packet& packet : flying_) {

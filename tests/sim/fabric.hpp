@@ -33,6 +33,8 @@ struct Rail {
   std::size_t bytes_per_microsecond = 0;
   std::size_t room = 0;  ///< of each lane, in bytes
   unsigned loss_percent = 0;
+  /// By key. Each rail has its own, since a large region is registered with all of them at once.
+  std::vector<bool> registered{};
   Deadline busy_until{};
   /// The bytes that may wait in the switch for this rail, from all senders. More are dropped.
   std::size_t switch_queue = 0;
@@ -74,8 +76,7 @@ struct Packet {
 struct Nic {
   char name = '?';
   bool has_work = false;
-  unsigned corrupt_frames = 0;     ///< that were sent to it
-  std::vector<bool> registered{};  ///< by key
+  unsigned corrupt_frames = 0;  ///< that were sent to it
   /// Called in the middle of a read of a lent buffer, where the process may be frozen.
   Function<void(const std::byte* source)> in_mid_read{};
 };

@@ -82,9 +82,9 @@ Process::Process(World& world, char name, Worker& its_worker, std::vector<Rail> 
   worker.memory->incarnation = static_cast<std::uint64_t>(name) << 8U;
   worker.memory->registry = std::make_shared<Registry>();
   worker.memory->on_region_lost = [this] { post([this] { host().fail_lost_transfers(); }); };
-  for (const Rail& rail : rails) {
+  for (Rail& rail : rails) {
     if (rail.is(NetType::o2ib)) {
-      std::ignore = worker.memory->registry->add_rail(rail.id, {std::make_shared<Registrar>(nic)});
+      std::ignore = worker.memory->registry->add_rail(rail.id, {std::make_shared<Registrar>(rail)});
     }
   }
   host().loop().add(port);
