@@ -85,6 +85,21 @@ TEST_F(Nic, WhatItWritesShowsAfterAFlushOfThatGpu) {
   EXPECT_CU(cuDevicePrimaryCtxRelease(1));
 }
 
+using LateWrites = Nic;
+
+TEST_F(LateWrites, ArePushedByAReadOfTheGpuAndNotByOneOfTheHost) {
+  const CUdeviceptr memory = filled(length, 0);
+  const auto mr = by_peermem(1, memory);
+  const Bytes sent = host_bytes(0);
+  ASSERT_EQ(link.transfer(IBV_WR_RDMA_WRITE, on_host(0), {memory, length, mr->rkey}), Outcome::ok);
+  ASSERT_EQ(link.transfer(IBV_WR_RDMA_READ, on_host(0, 1), on_host(1, 1)), Outcome::ok);
+  flush();
+  EXPECT_EQ(contents(memory, length), Bytes(length, 0));
+  ASSERT_EQ(link.transfer(IBV_WR_RDMA_READ, on_host(0, 1), {memory, 1, mr->rkey}), Outcome::ok);
+  flush();
+  EXPECT_EQ(contents(memory, length), sent);
+}
+
 TEST_F(Nic, AnOrderedGpuNeedsNoFlush) {
   const CUdeviceptr memory = filled(length, 0);
   const auto mr = by_peermem(0, memory);

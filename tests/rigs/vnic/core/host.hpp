@@ -69,7 +69,7 @@ struct Hardware {
   std::uint32_t max_writable_pages = most_pages;  // of one registration
   std::uint32_t mr_time_us = 0;
   std::uint32_t page_time_ns = 0;
-  std::uint32_t late_writes_ms = 0;
+  std::uint32_t late_writes_ms = 5;
   std::uint32_t switch_number = 0;
   std::optional<std::uint32_t> mtu;
   std::uint32_t gid_holes = 0;

@@ -75,7 +75,7 @@ The host's hardware, fixed by the first command that runs on it:
   --absent NAME,...             devices that appear only with --add
 Its devices. A value holds for all of them, and a list has one for each:
   --switch N                    only devices on the same switch reach each other (0)
-  --late-writes MS              how long after its acknowledgement a write reaches memory (0)
+  --late-writes MS              how long after its acknowledgement a write reaches memory (5)
   --max-mr N                    registrations (65536)
   --max-mr-size BYTES           the longest of them (efa: 1 TiB)
   --max-pages N                 pages in all registrations (efa: 25165824)

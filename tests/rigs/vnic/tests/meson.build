@@ -76,7 +76,7 @@ vnic_mlx5_test = executable(
 )
 vnic_hosts = {
   'vnic-mlx5-late-writes': [['--late-writes', '600000'], 'LateWrites.*'],
-  'vnic-mlx5-lossy': [['--cm-loss', '20', '--timeout', '80'], 'Disordered.*:Lossy.*'],
+  'vnic-mlx5-lossy': [['--cm-loss', '20', '--timeout', '80'], 'Disordered.*:Lossy.*:Writes.*'],
   'vnic-mlx5-lacking': [
     ['--max-qp', '4', '--no-ip', '--no-xrc', '--no-blueflame', '--no-thread-domains'],
     'Lacking.*',
@@ -98,7 +98,9 @@ vnic_others = []
 foreach name, host : vnic_hosts
   vnic_others += host[1]
 endforeach
-vnic_hosts += {'vnic-mlx5': [['--in-order', '--timeout', '80'], '-' + ':'.join(vnic_others)]}
+vnic_hosts += {
+  'vnic-mlx5': [['--in-order', '--late-writes', '0', '--timeout', '80'], '-' + ':'.join(vnic_others)],
+}
 foreach name, host : vnic_hosts
   test(
     name,

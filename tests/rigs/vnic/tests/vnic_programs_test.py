@@ -42,7 +42,8 @@ class OneHost(DebianTest):
         for packed in copy.glob("*.gz"):
             packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
         self.env["PYTHONPATH"] = str(self.scratch)
-        host = self.on(0, "--device", device)
+        # They look at the target's memory as soon as a write has completed.
+        host = self.on(0, "--device", device, "--late-writes", 0)
         run = self.start("python3", copy / "run_tests.py", *modules, wrapper=host)
         report = self.finish(run)[1]
         summary = re.search(r"Ran (\d+) tests .*\n\nOK(?: \(skipped=(\d+)\))?\n", report)

@@ -1,4 +1,4 @@
-// Writes that reach memory after their acknowledgement. Here they wait for ten minutes.
+// Writes that reach memory after their acknowledgement.
 #include "tests/mlx5/end.hpp"
 
 namespace vnic::test {
@@ -6,6 +6,7 @@ namespace {
 
 constexpr std::size_t watched = 100;
 
+/// On this host a write waits for ten minutes.
 struct LateWrites : testing::Test {
   LateWrites() {
     join(near, far);
@@ -75,6 +76,17 @@ TEST_F(LateWrites, KeepTheirOrderUnlessTheRegionIsRelaxed) {
                  IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_RELAXED_ORDERING),
       ibv_dereg_mr);
   await([&] { return !ends_in_order(); });
+}
+
+TEST(Writes, LandByThemselvesAfterAWhile) {
+  const End near({.device = 0});
+  const End far({.device = 1});
+  join(near, far);
+  const auto before = figure(1, "late_writes");
+  near.post(near.request(IBV_WR_RDMA_WRITE, far), watched + 1);
+  ASSERT_EQ(near.next().status, IBV_WC_SUCCESS);
+  EXPECT_EQ(figure(1, "late_writes"), before + 1);
+  await([&] { return far.idle() && far.memory[watched] == near.memory[watched]; });
 }
 
 TEST(RelaxedOnly, FirmwareRefusesStrictOrder) {
