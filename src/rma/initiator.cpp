@@ -10,8 +10,8 @@ namespace {
 
 // Below this, a copy through a frame is quicker than a system call at the target.
 constexpr std::size_t shortest_read_by_target = 32 * kib;
-// This many keep the NIC busy, without making a cancelled operation wait long.
-constexpr unsigned most_posted_copies = 4;
+// This many keep the NIC busy while a batch is read back, and a cancelled operation waits little.
+constexpr unsigned most_posted_copies = 8;
 // The longest batch of a transfer that several lanes share.
 constexpr std::size_t shared_batch = 256 * kib;
 // No cache holds the pages of a list that is this long.
