@@ -11,6 +11,30 @@ namespace {
 
 constexpr std::size_t longest_spec = 16 * kib;
 
+/// Names what has been pasted from LNet's configuration, and has no meaning here.
+Status refuse_lnet_extras(std::string_view text) {
+  if (const std::size_t equals = text.find("networks="); equals < text.find('(')) {
+    return fail(Errc::bad_config, "this is LNet's module option; give only what follows networks=");
+  }
+  // An IPv6 address in square brackets has colons.
+  for (std::size_t open = text.find('['); open != std::string_view::npos;
+       open = text.find('[', open + 1)) {
+    const std::size_t close = text.find_first_not_of("0123456789,-/* ", open + 1);
+    if (open != 0 && text[open - 1] != '.' && close != std::string_view::npos &&
+        text[close] == ']') {
+      return fail(Errc::bad_config,
+                  "{} lists LNet's CPU partitions, which Railyard does not have; remove it, and "
+                  "choose the workers' CPUs with the EAL argument -l",
+                  quote(text.substr(open, close + 1 - open)));
+    }
+  }
+  if (text.find(".*") != std::string_view::npos || text.find(".[") != std::string_view::npos) {
+    return fail(Errc::bad_config,
+                "LNet's ip2nets patterns are not supported; name the devices, as in tcp0(eth0)");
+  }
+  return {};
+}
+
 Result<RailSpec> parse_device(Net net, std::string_view text) {
   const auto fields = split(text, ';');
   RailSpec rail{.net = net, .device = std::string(fields.front()), .settings = {}};
@@ -51,9 +75,15 @@ Status parse_item(std::string_view item, std::vector<RailSpec>& rails) {
     rails.push_back({.net = *net, .device = {}, .settings = {}});
     return {};
   }
-  if (item.find_first_of("()", open + 1) != item.size() - 1 || item.back() != ')') {
+  const std::size_t close = item.find_first_of("()", open + 1);
+  if (close == std::string_view::npos ||
+      std::ranges::count(item, '(') != std::ranges::count(item, ')') || item[close] != ')') {
     return fail(Errc::bad_config, "unbalanced brackets in {}; write it like tcp0(eth0,eth1)",
                 quote(item));
+  }
+  if (close != item.size() - 1) {
+    return fail(Errc::bad_config, "{} follows {}; separate nets with commas, and add nothing else",
+                quote(trim(item.substr(close + 1))), quote(item.substr(0, close + 1)));
   }
   for (const std::string_view device : split(item.substr(open + 1, item.size() - open - 2), ',')) {
     auto rail = parse_device(*net, device);
@@ -106,6 +136,9 @@ Result<std::uint64_t> RailSpec::number(std::string_view name, std::uint64_t if_a
 Result<std::vector<RailSpec>> parse_net_spec(std::string_view text) {
   if (text.size() > longest_spec) {
     return fail(Errc::bad_config, "the list of nets is longer than {}", format_size(longest_spec));
+  }
+  if (const Status own = refuse_lnet_extras(text); !own) {
+    return own.error();
   }
   std::vector<RailSpec> rails;
   std::size_t start = 0;

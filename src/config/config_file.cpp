@@ -1,5 +1,7 @@
 #include "config/config_file.hpp"
 
+#include <algorithm>
+#include <array>
 #include <map>
 #include <sstream>
 
@@ -55,8 +57,9 @@ class EntryReader final : public YAML::EventHandler {
   }
 
   void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/,
-                       YAML::anchor_t /*anchor*/, YAML::EmitterStyle::value /*style*/) override {
+                       YAML::anchor_t /*anchor*/, YAML::EmitterStyle::value style) override {
     require(place_ == Place::value, mark, place_ == Place::list ? not_plain : not_a_map);
+    in_brackets_ = style == YAML::EmitterStyle::Flow;
     entries.back().is_list = true;
     place_ = Place::list;
   }
@@ -64,8 +67,9 @@ class EntryReader final : public YAML::EventHandler {
 
   void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
                   YAML::EmitterStyle::value /*style*/) override {
-    require(place_ != Place::list, mark, "a list holds plain values only; is its `]` missing?");
-    require(place_ == Place::outside, mark, not_plain);
+    require(place_ != Place::list || !in_brackets_, mark,
+            "a list holds plain values only; is its `]` missing?");
+    require(place_ == Place::outside, mark, is_lnetctl_section() ? from_lnetctl : not_plain);
     require(entries.empty(), mark, "more than one YAML document; remove the `---` between them");
     place_ = Place::name;
   }
@@ -81,6 +85,15 @@ class EntryReader final : public YAML::EventHandler {
   static constexpr const char* not_a_map = "expected lines like `peer-timeout: 10s`";
   static constexpr const char* not_plain =
       "settings are not nested; give each one plain value, as in `peer-timeout: 10s`";
+  static constexpr const char* from_lnetctl =
+      "settings are not nested, so a file of lnetctl's cannot be used; give its nets as in "
+      "`net: tcp0(eth0),o2ib0(ib0)`, and leave out the rest";
+
+  [[nodiscard]] bool is_lnetctl_section() const {
+    constexpr auto sections = std::to_array<std::string_view>(
+        {"net", "ip2nets", "peer", "route", "routing", "buffers", "global", "numa", "udsp"});
+    return !entries.empty() && std::ranges::count(sections, entries.back().name) != 0;
+  }
 
   static void require(bool condition, const YAML::Mark& mark, const char* complaint) {
     if (!condition) {
@@ -89,6 +102,7 @@ class EntryReader final : public YAML::EventHandler {
   }
 
   Place place_ = Place::outside;
+  bool in_brackets_ = false;  ///< of the latest list
   int documents_ = 0;
   std::size_t size_ = 0;
   std::map<YAML::anchor_t, std::string> anchored_;
@@ -103,6 +117,22 @@ std::string with_line_feeds(std::string text) {
     }
   }
   return text;
+}
+
+/// Looks for what a copy from a web page brings along, and the parser's message would not name.
+Status check_for_pasting(std::string_view text, const std::string& path) {
+  for (int number = 1; const std::string_view line : split(text, '\n')) {
+    if (line.starts_with("```")) {
+      return fail(Errc::bad_config, "{}:{}: this is a Markdown fence; remove it", printable(path),
+                  number);
+    }
+    if (line.find("\u00a0") < line.find('#')) {
+      return fail(Errc::bad_config, "{}:{}: this line has a no-break space; type a plain one",
+                  printable(path), number);
+    }
+    ++number;
+  }
+  return {};
 }
 
 Result<std::vector<ConfigEntry>> parse_entries(const std::string& text, const std::string& path) {
@@ -138,7 +168,11 @@ Result<std::vector<ConfigEntry>> read_config_file(const std::string& path) {
   if (!text) {
     return fail(Errc::bad_config, "config: {}; check the path", text.error().detail());
   }
-  return parse_entries(*text, path);
+  auto entries = parse_entries(*text, path);
+  if (const Status typed = entries ? Status() : check_for_pasting(*text, path); !typed) {
+    return typed.error();
+  }
+  return entries;
 }
 
 bool survives_formatting(const ConfigEntry& entry) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <memory>
 #include <set>
 #include <sstream>
@@ -25,6 +26,7 @@ constexpr std::size_t max_parts = 8192;
 constexpr std::size_t max_gpus = 256;
 constexpr unsigned max_numa_nodes = 1024;  // as in Linux
 constexpr unsigned max_numa_distance = 255;
+constexpr unsigned newest_format = 3;
 constexpr std::string_view export_advice = "make the file with `lstopo FILE.xml`";
 
 class Attributes {
@@ -44,6 +46,13 @@ class Attributes {
  private:
   const XML_Char** pairs_;
 };
+
+/// Gives 0 for what is no number.
+double decimal(std::string_view text) {
+  double value = 0;
+  std::from_chars(text.begin(), text.end(), value);
+  return std::isfinite(value) ? value : 0;
+}
 
 /// Reads a type such as `0302 [10de:2330] [10de:16c1] a1`.
 std::optional<PciType> parse_pci_type(std::string_view text) {
@@ -100,15 +109,21 @@ class XmlReader {
     if (!fault_.empty()) {
       return Error(Errc::invalid_argument, fault_);
     }
+    read_latencies();
     machine_.index();
     return std::move(machine_);
   }
 
  private:
-  enum class Role : std::uint8_t { ignored, part, distances, indexes, values };
+  enum class Role : std::uint8_t { ignored, part, distances, indexes, values, latencies };
   struct Element {
     Role role = Role::ignored;
     PartId part = 0;  ///< the innermost that is open
+  };
+  /// A table of the first format, whose values are multiples of `base`.
+  struct LatencyTable {
+    double base = 0;
+    std::vector<double> values{};
   };
 
   void refuse(std::string_view reason) {
@@ -123,6 +138,8 @@ class XmlReader {
     Element element{.part = outer.part};
     if (open_.empty() && name != "topology") {
       refuse(fmt::format("not an hwloc topology: it starts with the element {}", quote(name)));
+    } else if (open_.empty()) {
+      read_format(attributes["version"]);
     } else if (open_.size() == max_xml_depth) {
       refuse(fmt::format("elements nest more than {} deep", max_xml_depth));
     } else if (name == "object") {
@@ -135,8 +152,25 @@ class XmlReader {
       element.role = Role::distances;
     } else if (outer.role == Role::distances && (name == "indexes" || name == "u64values")) {
       element.role = name == "indexes" ? Role::indexes : Role::values;
+    } else if (name == "distances" && format_ == 1) {
+      element.role = Role::latencies;
+      latency_tables_.push_back({decimal(attributes["latency_base"])});
+    } else if (name == "latency" && outer.role == Role::latencies) {
+      latency_tables_.back().values.push_back(decimal(attributes["value"]));
     }
     open_.push_back(element);
+  }
+
+  /// The first format has no version.
+  void read_format(std::string_view version) {
+    const auto major = version.empty()
+                           ? Result<std::uint64_t>(1U)
+                           : parse_number(version.substr(0, version.find('.')), 1, newest_format);
+    format_ = major.value_or(1);
+    if (!major) {
+      refuse(fmt::format("its format is version {}, and only 1 to {} can be read", quote(version),
+                         newest_format));
+    }
   }
 
   void add_text(std::string_view text) {
@@ -178,33 +212,35 @@ class XmlReader {
   }
 
   std::optional<Part> read_object(const Attributes& attributes, PartId parent) {
-    const std::string_view type = attributes["type"];
-    if (type == "Machine" || type == "System") {
+    const std::string name(attributes["type"]);
+    hwloc_obj_type_t type = HWLOC_OBJ_GROUP;  // A type that is newer than this hwloc stays that.
+    ::hwloc_type_sscanf(name.c_str(), &type, nullptr, 0);
+    if (type == HWLOC_OBJ_MACHINE || name == "System") {
       return Part{.kind = machine_.parts.empty() ? Part::Kind::machine : Part::Kind::group};
     }
-    if (type == "Package" || type == "Socket") {
+    if (type == HWLOC_OBJ_PACKAGE) {
       const auto number = parse_number(attributes["os_index"], 0, INT32_MAX);
       return Part{.kind = Part::Kind::package, .number = number ? static_cast<int>(*number) : -1};
     }
-    if (type == "NUMANode") {
+    if (type == HWLOC_OBJ_NUMANODE) {
       return read_numa_node(attributes);
     }
-    if (type == "Bridge") {
+    if (type == HWLOC_OBJ_BRIDGE) {
       const bool host = attributes["bridge_type"].starts_with('0');
       return Part{.kind = host ? Part::Kind::host_bridge : Part::Kind::bridge,
                   .pci = PciAddress::parse(host ? first_address(attributes["bridge_pci"])
                                                 : std::string(attributes["pci_busid"]))};
     }
-    if (type == "PCIDev") {
+    if (type == HWLOC_OBJ_PCI_DEVICE) {
       return read_pci_device(attributes);
     }
-    if (type == "OSDev" && !machine_.parts.empty()) {
+    if (type == HWLOC_OBJ_OS_DEVICE && !machine_.parts.empty()) {
       return read_os_device(attributes, machine_.parts[parent]);
     }
-    if (type == "MemCache" && parent != 0) {
+    if (type == HWLOC_OBJ_MEMCACHE && parent != 0) {
       return std::nullopt;  // its NUMA node serves the CPUs above it
     }
-    if (type.empty()) {
+    if (name.empty()) {
       refuse("an object has no type");
     }
     return Part{.kind = Part::Kind::group};
@@ -235,8 +271,7 @@ class XmlReader {
     const auto address = PciAddress::parse(attributes["pci_busid"]);
     const auto type = parse_pci_type(attributes["pci_type"]);
     Part device{.kind = Part::Kind::other_device, .pci = address, .type = type.value_or(PciType{})};
-    const std::string_view speed = attributes["pci_link_speed"];
-    std::from_chars(speed.begin(), speed.end(), device.link_gb_per_s);
+    device.link_gb_per_s = decimal(attributes["pci_link_speed"]);
     if (!address) {
       refuse(fmt::format("pci_busid {} is not a PCI address", quote(attributes["pci_busid"])));
     } else if (!type) {
@@ -251,12 +286,13 @@ class XmlReader {
   }
 
   /// An OS device gives its name to the PCI device above it, or else is a NIC of its own.
-  static std::optional<Part> read_os_device(const Attributes& attributes, Part& above) {
+  std::optional<Part> read_os_device(const Attributes& attributes, Part& above) const {
     const std::uint64_t type = parse_number(attributes["osdev_type"], 0, UINT32_MAX).value_or(0);
-    // hwloc 3 made flags of the enumeration, and those of networks lie above its last value.
-    const bool flags = type > 5;
-    const bool rdma = flags ? (type & 32U) != 0 : type == 3;
-    const bool network = flags ? (type & 16U) != 0 : type == 2;
+    // The third format made flags of an enumeration. The earlier ones list Atos's BXI as an RDMA
+    // device, which it is not.
+    const bool rdma =
+        format_ >= 3 ? (type & 32U) != 0 : type == 3 && attributes["subtype"] != "BXI";
+    const bool network = format_ >= 3 ? (type & 16U) != 0 : type == 2 || type == 3;
     if (!rdma && !network) {
       return std::nullopt;
     }
@@ -297,14 +333,36 @@ class XmlReader {
     }
   }
 
+  /// The first format does not say what a table is of. As in hwloc, one of the right size is taken
+  /// for that of the NUMA nodes, in the order of the file.
+  void read_latencies() {
+    std::vector<int> nodes;
+    for (const Part& part : machine_.parts) {
+      if (part.kind == Part::Kind::numa_node) {
+        nodes.push_back(part.number);
+      }
+    }
+    const auto table = std::ranges::find(latency_tables_, nodes.size() * nodes.size(),
+                                         [](const LatencyTable& one) { return one.values.size(); });
+    for (std::size_t cell = 0; table != latency_tables_.end() && cell < table->values.size();
+         ++cell) {
+      const double distance =
+          std::clamp<double>(table->values[cell] * table->base, 0, max_numa_distance);
+      machine_.numa_distances[nodes[cell / nodes.size()]][nodes[cell % nodes.size()]] =
+          static_cast<unsigned>(std::lround(distance));
+    }
+  }
+
   std::unique_ptr<XML_ParserStruct, decltype(&XML_ParserFree)> parser_{XML_ParserCreate(nullptr),
                                                                        XML_ParserFree};
   Machine machine_;
+  std::uint64_t format_ = 1;
   std::vector<Element> open_;
   std::set<int> numa_numbers_;
   std::size_t gpus_ = 0;
   std::stringstream indexes_;
   std::stringstream values_;
+  std::vector<LatencyTable> latency_tables_;
   std::string fault_;
 };
 

@@ -58,6 +58,20 @@ TEST(NetSpec, RefusesWhatItCannotRead) {
   }
 }
 
+TEST(NetSpec, NamesThePartsOfLnetsSyntaxThatItLacks) {
+  for (const char* const text : {"tcp0(lo)[0,1]", "tcp0(eth0[0],eth1[1])", "o2ib[0-3]",
+                                 "tcp0(eth0[0,1]),o2ib1(ib0) [2, 3]"}) {
+    EXPECT_THAT(parse_net_spec(text), FailsWith(Errc::bad_config, "CPU partitions")) << text;
+  }
+  for (const char* const text : {"tcp0(eth0) 192.168.0.[2,4]", "o2ib 10.0.*.*"}) {
+    EXPECT_THAT(parse_net_spec(text), FailsWith(Errc::bad_config, "ip2nets")) << text;
+  }
+  EXPECT_THAT(parse_net_spec("options lnet networks=tcp0(eth0)"),
+              FailsWith(Errc::bad_config, "module option"));
+  EXPECT_THAT(parse_net_spec("tcp0(a) tcp1(b)"), FailsWith(Errc::bad_config, "with commas"));
+  EXPECT_THAT(parse_net_spec("tcp0([::1])"), Succeeds());
+}
+
 TEST(Text, ForeignBytesStayText) {
   EXPECT_EQ(printable("naïve \x1b[2J\n\xff\xc2\x9b"), R"(naïve \x1b[2J\x0a\xff\xc2\x9b)");
   // An override of direction and its end, a line separator, a space of no width, and a tag.

@@ -58,6 +58,21 @@ TEST(Config, AFileFillsInWhatIsNotSet) {
   EXPECT_EQ(config.get("net"), "shm,tcp0(lo)");
 }
 
+TEST(Config, AFileOfAnotherKindIsRefusedAsWhatItIs) {
+  const Scratch scratch;
+  for (const auto& [text, words] : {
+           std::pair("net:\n  - net type: tcp\n    local NI(s):\n      - nid: a\n", "lnetctl"),
+           std::pair("global:\n  numa_range: 0\n", "lnetctl"),
+           std::pair("export:\n  - models: /srv\n", "not nested; give each"),
+           std::pair("net: [shm,\nlisten: 127.0.0.1\n", "`]` missing"),
+           std::pair("```yaml\nidle: spin\n```\n", ":1: this is a Markdown fence"),
+           std::pair("idle: spin\nname:\u00a0a\nworkers: 2\n",
+                     ":2: this line has a no-break space"),
+       }) {
+    EXPECT_THAT(Config().load(scratch.file_with(text)), FailsWith(Errc::bad_config, words)) << text;
+  }
+}
+
 TEST(Config, EveryKindOfLineEndEndsAComment) {
   const Scratch scratch;
   for (const std::string end : {"\n", "\r\n", "\r"}) {

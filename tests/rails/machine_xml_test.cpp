@@ -24,6 +24,10 @@ std::string repeated(const std::string& text, int times) {
   return all;
 }
 
+std::string in_format(std::string_view version, std::string xml) {
+  return xml.replace(0, xml.find('>'), fmt::format("<topology {}", version));
+}
+
 auto is_refused(const char* reason) { return FailsWith(Errc::invalid_argument, reason); }
 
 TEST(MachineXml, ItMayHaveBeenThroughAnEditor) {
@@ -54,7 +58,43 @@ TEST(MachineXml, Hwloc3HasFlagsForDeviceTypes) {
   const auto nic = [](const char* bus, int flags) {
     return pci(bus, "0200 [14e4:1760]", object("OSDev", fmt::format("osdev_type='{}'", flags)));
   };
-  EXPECT_EQ(assignment(must(load(machine(gpu("10") + nic("01", 16) + nic("02", 48))))), "10>02");
+  const std::string xml = machine(gpu("10") + nic("01", 16) + nic("02", 48));
+  EXPECT_EQ(assignment(must(load(in_format("version='3.0'", xml)))), "10>02");
+}
+
+TEST(MachineXml, TheVersionSaysWhatADeviceTypeMeans) {
+  const auto kind_of = [](const char* version, const char* attributes) -> std::string {
+    const std::string xml = machine(object("OSDev", fmt::format("name='x' {}", attributes)));
+    const topo::Machine read = must(load(in_format(version, xml))).machine();
+    if (read.nics.empty()) {
+      return "none";
+    }
+    return read.parts[read.nics[0]].rdma_devices.empty() ? "network" : "rdma";
+  };
+  EXPECT_EQ(kind_of("", "osdev_type='2'"), "network");
+  EXPECT_EQ(kind_of("version='2.0'", "osdev_type='3'"), "rdma");
+  EXPECT_EQ(kind_of("version='2.0'", "osdev_type='3' subtype='BXI'"), "network");
+  EXPECT_EQ(kind_of("version='2.0'", "osdev_type='16'"), "none");
+  EXPECT_EQ(kind_of("version='3.0'", "osdev_type='2'"), "none");  // memory
+  EXPECT_EQ(kind_of("version='3.0'", "osdev_type='3'"), "none");  // memory that is also storage
+  EXPECT_EQ(kind_of("version='3.1'", "osdev_type='16'"), "network");
+  EXPECT_THAT(load(in_format("version='4.0'", sample())), is_refused("version '4.0'"));
+}
+
+TEST(MachineXml, TypesAreSpeltAsHwlocAllows) {
+  const std::string node = object("node", "os_index='3'");
+  const std::string xml = machine(object("socket", "", node + ib("01")) + package(numa_node(0)));
+  EXPECT_EQ(must(load(xml)).locate("ib01").numa_node, 3);
+}
+
+TEST(MachineXml, Hwloc1HasRelativeLatencies) {
+  const std::string table =
+      "<distances nbobjs='2' relative_depth='1' latency_base='10.0'><latency value='1.0'/>"
+      "<latency value='2.1'/><latency value='3.2'/><latency value='1.0'/></distances>";
+  const std::string xml = in_format("", machine(table + numa_node(4) + numa_node(2)));
+  const topo::Machine read = must(load(xml)).machine();
+  EXPECT_EQ(read.numa_distance(4, 2), 21U);
+  EXPECT_EQ(read.numa_distance(2, 4), 32U);
 }
 
 TEST(MachineXml, WhatIsNoTopologyIsRefused) {
