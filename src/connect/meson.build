@@ -1,6 +1,7 @@
 sources = files(
   'connection_manager.cpp',
   'connector.cpp',
+  'hotplug.cpp',
   'path_check.cpp',
   'peer_paths.cpp',
   'peer_state.cpp',

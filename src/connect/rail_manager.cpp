@@ -119,7 +119,7 @@ void RailManager::add(std::string_view text, Done on_done) {
   }
   std::map<std::uint16_t, Registry::Nic> nics;
   for (const LocalRail* const rail : added) {
-    nics[rail->id] = {rail->driver->registrar(), rail->position};
+    nics[rail->id] = rail->nic();
   }
   run_in_background([this, nics, registry = parts_.registry, inbox = parts_.loop.inbox(),
                      on_done = std::move(on_done)]() mutable {
@@ -136,7 +136,8 @@ void RailManager::add(std::string_view text, Done on_done) {
       for (const auto& [id, nic] : nics) {
         LocalRail& rail = *parts_.rails.find(id);
         if (status) {
-          rail.stage = RailStage::serving;
+          serve(rail);
+          parts_.rails.note_net(rail.spec);
           parts_.rails.note_edit();
         } else {
           parts_.rails.erase(rail);
@@ -148,15 +149,30 @@ void RailManager::add(std::string_view text, Done on_done) {
   });
 }
 
+void RailManager::serve(LocalRail& rail) {
+  rail.stage = RailStage::serving;
+  LocalRail* const old = parts_.rails.predecessor_of(rail);
+  if (old == nullptr) {
+    return;
+  }
+  rail.priority = old->spec.priority == rail.spec.priority ? old->priority : rail.priority;
+  rail.counters = old->counters;
+  // A device that is reset again and again is damped like a link that flaps.
+  rail.health = old->health;
+  rail.link_up = old->link_up;
+  old->stage = RailStage::abandoned;
+  removals_.push_back({.rails = {old->id}, .deadline = no_deadline, .on_done = {}});
+  review_removals();
+}
+
 void RailManager::remove(std::span<LocalRail* const> rails, Done on_done) {
-  const auto is_serving = [](const LocalRail* rail) { return rail->stage == RailStage::serving; };
-  const auto serving = std::ranges::count_if(
-      parts_.rails.all(), [&](const auto& entry) { return is_serving(&entry.second); });
-  if (!std::ranges::all_of(rails, is_serving)) {
+  const auto settled = std::ranges::count_if(
+      parts_.rails.all(), [](const auto& entry) { return entry.second.is_settled(); });
+  if (!std::ranges::all_of(rails, &LocalRail::is_settled)) {
     on_done(fail(Errc::in_use, "that rail is still being added or removed; try again later"));
     return;
   }
-  if (serving == std::ssize(rails)) {
+  if (settled == std::ssize(rails)) {
     on_done(
         fail(Errc::invalid_argument, "that would leave the node with no rail; add another first"));
     return;
@@ -166,6 +182,7 @@ void RailManager::remove(std::span<LocalRail* const> rails, Done on_done) {
   removal.on_done = std::move(on_done);
   for (LocalRail* const rail : rails) {
     rail->stage = RailStage::draining;
+    parts_.rails.leave_out(*rail);
     removal.rails.push_back(rail->id);
   }
   parts_.rails.note_edit();

@@ -24,6 +24,8 @@ class RailManager : Immovable {
 
   /// `on_done` runs once, perhaps in this call.
   void apply(const RailChange& change, Done on_done);
+  /// Puts a joining rail to use, in place of the missing rail that it stands for, if there is one.
+  void serve(LocalRail& rail);
 
  private:
   struct Removal {

@@ -21,6 +21,46 @@ constexpr std::size_t most_rails = 256;
 constexpr std::array<pmd::OpenRails*, 5> drivers = {
     shm::open_rails, ib::open_rails, efa::open_rails, eth::open_rails, tcp::open_rails};
 
+/// Stands in for the driver of a rail whose device has gone.
+class ClosedRail final : public pmd::Rail {
+ public:
+  explicit ClosedRail(const pmd::Rail& gone) : info_(gone.describe()), device_(gone.device()) {}
+
+  [[nodiscard]] pmd::RailInfo describe() const override { return info_; }
+  [[nodiscard]] std::string device() const override { return device_; }
+  [[nodiscard]] bool is_defunct() const override { return true; }
+  [[nodiscard]] std::optional<unsigned> distance_to(const pmd::RailInfo& /*peer*/,
+                                                    const pmd::Route& /*route*/) const override {
+    return {};
+  }
+  Result<std::shared_ptr<pmd::Port>> open_port(const pmd::PortSpec& /*spec*/) override {
+    return fail(Errc::unreachable, "{} has been reset or removed; see the kernel's log", device_);
+  }
+  /// Nothing calls this, since it needs a port.
+  std::unique_ptr<pmd::Attempt> connect(
+      const std::shared_ptr<pmd::Port>& /*port*/, const pmd::RailInfo& /*peer*/,
+      const pmd::Route& /*route*/, Bytes /*ticket*/,
+      Function<void(Result<pmd::Connection>)> /*on_done*/) override {
+    return {};
+  }
+
+ private:
+  pmd::RailInfo info_;
+  std::string device_;
+};
+
+/// Whether the rail's driver is of this type, and not a stand-in.
+bool is_open_as(const LocalRail& rail, NetType type) {
+  return rail.spec.net.type == type && !rail.driver->is_defunct();
+}
+
+void drop_ports(LocalRail& rail) {
+  for (const auto& [worker, port] : std::exchange(rail.ports, {})) {
+    worker->loop().mailbox().post(
+        [&loop = worker->loop(), gone = port.port] { loop.remove(gone); });
+  }
+}
+
 bool is_named(const LocalRail& rail, std::string_view name) {
   const std::string device = rail.driver->device();
   return name == device || name == device.substr(0, device.find(':')) ||
@@ -41,7 +81,7 @@ std::string describe_fault(const LocalRail& rail) {
 
 pmd::RailInfo LocalRail::describe() const {
   pmd::RailInfo info = driver->describe();
-  info.up = info.up && !failed_by_drill && stage != Stage::abandoned;
+  info.up = info.up && !driver->is_defunct() && !failed_by_drill && stage != Stage::abandoned;
   info.id = id;
   info.priority = priority;
   info.lanes_are_set = spec.lanes != 0;
@@ -69,6 +109,7 @@ Status RailSet::open() {
     if (!opened) {
       return opened.error();
     }
+    note_net(spec);
     if (opened->empty()) {
       log(LogLevel::warning, "found no further device for net {}", spec.net.to_string());
     }
@@ -80,9 +121,10 @@ Status RailSet::open() {
                           : Status();
   }
   for (const NetType type : {NetType::shm, NetType::o2ib, NetType::efa}) {
-    const Net net{type};
-    if (const auto opened = open({.net = net, .device = {}, .settings = {}}); !opened) {
-      log(LogLevel::warning, "not using {}: {}", net.to_string(), opened.error().detail());
+    const RailSpec spec{.net = {type}, .device = {}, .settings = {}};
+    note_net(spec);
+    if (const auto opened = open(spec); !opened) {
+      log(LogLevel::warning, "not using {}: {}", spec.to_string(), opened.error().detail());
     }
   }
   if (!context_.discovery_address.is_wildcard()) {
@@ -107,7 +149,7 @@ Result<std::vector<LocalRail*>> RailSet::open(const RailSpec& spec) {
       const pmd::Rail& other = *entry.second.driver;
       // A large EFA NID changes each time that its device is opened.
       const Nid nid = other.describe().nid;
-      return other.device() == driver->device() &&
+      return !other.is_defunct() && other.device() == driver->device() &&
              (nid == driver->describe().nid ||
               (nid.net == spec.net && spec.net.type == NetType::efa));
     };
@@ -115,10 +157,89 @@ Result<std::vector<LocalRail*>> RailSet::open(const RailSpec& spec) {
       added.push_back(&add(std::move(driver), spec));
     }
   }
-  for (LocalRail* const rail : added) {
-    rail->opened_together = std::ssize(added);
-  }
   return added;
+}
+
+std::vector<LocalRail*> RailSet::open_missing(NetType type) {
+  std::map<std::string, RailSpec> specs;
+  for (const RailSpec& net : whole_nets_) {
+    specs.emplace(net.to_string(), net);
+  }
+  const auto whole = specs;
+  for (const auto& [id, rail] : rails_) {
+    if (rail.is_missing()) {
+      specs.emplace(rail.spec.to_string(), rail.spec);
+    }
+  }
+  std::erase_if(specs, [type](const auto& entry) { return entry.second.net.type != type; });
+
+  std::vector<LocalRail*> joining;
+  for (auto& [text, spec] : specs) {
+    for (const auto& [id, rail] : rails_) {
+      const bool is_sought = rail.is_missing() && rail.spec.to_string() == text;
+      if (spec.device.empty() && rail.spec.net == spec.net && !is_sought) {
+        spec.except.insert(rail.driver->device());
+      }
+    }
+    const auto opened = open(spec);
+    if (!opened) {
+      const Errc code = opened.error().code();
+      const bool is_early =
+          code == Errc::no_device || code == Errc::try_again || code == Errc::in_use;
+      log(is_early ? LogLevel::info : LogLevel::warning, "cannot open {} yet: {}", text,
+          opened.error().detail());
+      continue;
+    }
+    for (LocalRail* const rail : *opened) {
+      rail->stage = LocalRail::Stage::joining;
+      if (!spec.except.contains(rail->driver->device()) &&
+          (whole.contains(text) || predecessor_of(*rail) != nullptr)) {
+        joining.push_back(rail);
+      } else {
+        rails_.erase(std::uint16_t{rail->id});
+      }
+    }
+  }
+  return joining;
+}
+
+LocalRail* RailSet::predecessor_of(const LocalRail& rail) {
+  for (auto& [id, old] : rails_) {
+    // An interface can have several addresses, and an address can move to another interface.
+    const bool by_spec = old.spec.net.type == NetType::tcp && !old.spec.device.empty();
+    if (old.is_missing() && old.spec.net == rail.spec.net &&
+        (by_spec ? old.spec.device == rail.spec.device
+                 : old.driver->device() == rail.driver->device())) {
+      return &old;
+    }
+  }
+  return nullptr;
+}
+
+void RailSet::note_net(const RailSpec& spec) {
+  if (spec.device.empty()) {
+    std::erase_if(whole_nets_, [&](const RailSpec& other) { return other.net == spec.net; });
+    whole_nets_.push_back(spec);
+  }
+}
+
+void RailSet::leave_out(const LocalRail& rail) {
+  const auto whole = std::ranges::find(whole_nets_, rail.spec.net, &RailSpec::net);
+  if (whole == whole_nets_.end()) {
+    return;
+  }
+  whole->except.insert(rail.driver->device());
+  if (std::ranges::none_of(rails_, [&](const auto& entry) {
+        return entry.second.spec.net == whole->net && entry.second.is_settled();
+      })) {
+    whole_nets_.erase(whole);
+  }
+}
+
+bool RailSet::is_whole(const RailSpec& spec) const {
+  return std::ranges::any_of(whole_nets_, [&](const RailSpec& net) {
+    return net.except.empty() && net.to_string() == spec.to_string();
+  });
 }
 
 LocalRail& RailSet::add(std::unique_ptr<pmd::Rail> driver, RailSpec spec) {
@@ -126,17 +247,21 @@ LocalRail& RailSet::add(std::unique_ptr<pmd::Rail> driver, RailSpec spec) {
   rail.id = next_id_++;
   rail.priority = spec.priority;
   rail.spec = std::move(spec);
+  rail.spec.except.clear();
   rail.position = topology_.locate(driver->device());
   rail.link_up = driver->describe().up;
   rail.driver = std::move(driver);
   return rail;
 }
 
+void RailSet::close(LocalRail& rail) {
+  drop_ports(rail);
+  rail.driver = std::make_unique<ClosedRail>(*rail.driver);
+  rail.stage = LocalRail::Stage::closed;
+}
+
 void RailSet::erase(LocalRail& rail) {
-  for (const auto& [worker, port] : rail.ports) {
-    worker->loop().mailbox().post(
-        [&loop = worker->loop(), gone = port.port] { loop.remove(gone); });
-  }
+  drop_ports(rail);
   follows_discovery_ = follows_discovery_ && !rail.follows;
   const std::uint16_t id = rail.id;
   rails_.erase(id);
@@ -258,7 +383,7 @@ bool RailSet::adopt(std::string_view magic, Fd socket) {
   }
   // Any TCP rail can take the connection, since the ticket names the right one.
   for (const auto& [id, rail] : rails_) {
-    if (rail.driver->describe().nid.net.type == NetType::tcp) {
+    if (is_open_as(rail, NetType::tcp)) {
       tcp::adopt(*rail.driver, std::move(socket));
       return true;
     }
@@ -271,7 +396,7 @@ std::vector<std::pair<Net, SocketAddress>> RailSet::efa_prefixes() const {
   for (const auto& [id, rail] : rails_) {
     const Net net = rail.driver->describe().nid.net;
     if (const auto prefix =
-            net.type == NetType::efa ? efa::host_address_of(*rail.driver) : std::nullopt) {
+            is_open_as(rail, NetType::efa) ? efa::host_address_of(*rail.driver) : std::nullopt) {
       prefixes.emplace_back(net, *prefix);
     }
   }

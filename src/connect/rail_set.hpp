@@ -5,6 +5,7 @@
 #include <railyard/status.hpp>
 
 #include "config/settings.hpp"
+#include "memory/registry.hpp"
 #include "monitor/counter_sum.hpp"
 #include "rails/health.hpp"
 #include "session/host.hpp"
@@ -13,14 +14,19 @@ namespace railyard {
 
 /// One of this node's rails.
 struct LocalRail {
-  enum class Stage : std::uint8_t { joining, serving, draining, abandoned };
+  /// A rail whose driver is defunct is `lost` until its lanes have gone, and then `closed`. It
+  /// shows as down until another has taken its place.
+  enum class Stage : std::uint8_t { joining, serving, lost, closed, draining, abandoned };
 
   /// Describes the rail as peers see it.
   [[nodiscard]] pmd::RailInfo describe() const;
+  [[nodiscard]] Registry::Nic nic() const { return {driver->registrar(), position}; }
+  [[nodiscard]] bool is_missing() const { return stage == Stage::lost || stage == Stage::closed; }
+  /// Whether it is neither being added nor being removed.
+  [[nodiscard]] bool is_settled() const { return stage == Stage::serving || is_missing(); }
 
   std::unique_ptr<pmd::Rail> driver;
-  RailSpec spec{};           ///< what it was opened from
-  long opened_together = 1;  ///< how many rails that spec opened
+  RailSpec spec{};  ///< what it was opened from
   std::uint16_t id = 0;
   unsigned priority = 0;
   Position position{};
@@ -52,8 +58,25 @@ class RailSet : Immovable {
   Status open();
   /// Opens the rails of `spec` that are not open yet, and returns them.
   Result<std::vector<LocalRail*>> open(const RailSpec& spec);
-  /// Closes a rail, which must have no lanes.
+  /// Opens rails in place of missing ones, and on the new devices of whole nets. They are joining.
+  std::vector<LocalRail*> open_missing(NetType type);
+  /// The missing rail that `rail` stands for, if there is one.
+  [[nodiscard]] LocalRail* predecessor_of(const LocalRail& rail);
+  // For these two, the rail must have no lanes.
+  /// Lets go of a lost rail's device, and keeps its description.
+  static void close(LocalRail& rail);
   void erase(LocalRail& rail);
+
+  /// If `spec` names no device, its net is a whole net from now on: it takes new devices too.
+  void note_net(const RailSpec& spec);
+  /// Keeps a whole net from taking up a rail that is being removed. Its last rail ends it.
+  void leave_out(const LocalRail& rail);
+  /// Whether `spec` is a whole net's, from which no rail has been removed.
+  [[nodiscard]] bool is_whole(const RailSpec& spec) const;
+  [[nodiscard]] std::shared_ptr<LinkWatch> link_watch() {
+    return LinkWatch::share(context_.loop, context_.link_watch);
+  }
+
   /// Follows links, drills and forced scores, and then calls `on_change`.
   void review();
   /// The operator has changed the rails, so the settings no longer describe them.
@@ -97,6 +120,7 @@ class RailSet : Immovable {
   pmd::RailContext context_;
   Function<void()> on_change_;
   std::map<std::uint16_t, LocalRail> rails_;
+  std::vector<RailSpec> whole_nets_;
   std::uint16_t next_id_ = 0;
   bool follows_discovery_;
   bool edited_ = false;

@@ -8,33 +8,32 @@ namespace railyard {
 namespace {
 
 /// A net that was named with no device stays so, unless its rails have come to differ.
-std::string spec_of(const LocalRail& rail, std::span<const LocalRail* const> all) {
+std::string spec_of(const LocalRail& rail, RailSet& rails) {
   RailSpec spec = rail.spec;
   spec.priority = rail.priority;
-  const auto alike = std::ranges::count_if(all, [&](const LocalRail* other) {
-    return other->priority == rail.priority && other->spec.to_string() == rail.spec.to_string();
-  });
-  if (spec.device.empty() && alike != rail.opened_together) {
+  const auto differs = [&rail](const auto& entry) {
+    const LocalRail& other = entry.second;
+    return other.is_settled() && other.spec.net == rail.spec.net && other.spec.device.empty() &&
+           (other.priority != rail.priority || other.spec.to_string() != rail.spec.to_string());
+  };
+  if (spec.device.empty() &&
+      (!rails.is_whole(rail.spec) || std::ranges::any_of(rails.all(), differs))) {
     spec.device = rail.driver->device();
   }
   return spec.to_string();
 }
 
 std::string net_setting(RailSet& rails) {
-  std::vector<const LocalRail*> serving;
-  for (const auto& [id, rail] : rails.all()) {
-    if (rail.stage == LocalRail::Stage::serving) {
-      serving.push_back(&rail);
-    }
-  }
   std::vector<std::string> specs;
   const auto add = [&specs](std::string spec) {
     if (std::ranges::find(specs, spec) == specs.end()) {
       specs.push_back(std::move(spec));
     }
   };
-  for (const LocalRail* const rail : serving) {
-    add(spec_of(*rail, serving));
+  for (const auto& [id, rail] : rails.all()) {
+    if (rail.is_settled()) {
+      add(spec_of(rail, rails));
+    }
   }
   if (rails.follows_any_address()) {
     add(Net{NetType::tcp}.to_string());

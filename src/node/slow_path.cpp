@@ -149,6 +149,7 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, unsigned
                proxy_->table().set_efa_prefixes(rails_.efa_prefixes());
                discovery_.announce_node_info();
                connections_.on_rails_changed();
+               hotplug_.on_rails_changed();
              }),
       discovery_(*loop_, settings.discovery, proxy_->table(), std::move(listener),
                  {[this](const pmd::Route& route) { return node_info(route); },
@@ -171,6 +172,7 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, unsigned
                   }}),
       connections_({*loop_, settings, rails_, discovery_, proxy_->table(), workers_}),
       rail_manager_({*loop_, settings, rails_, connections_, registry_}),
+      hotplug_({*loop_, settings, rails_, connections_, registry_}, rail_manager_),
       revoker_(*loop_, settings.session.fence_timeout) {}
 
 Status SlowPath::start(std::vector<std::shared_ptr<WorkerCore>> workers, const CpuSet& cpus) {

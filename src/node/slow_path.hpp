@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "connect/rail_manager.hpp"
+#include "connect/hotplug.hpp"
 #include "memory/revoker.hpp"
 #include "monitor/control_socket.hpp"
 #include "monitor/metrics_endpoint.hpp"
@@ -54,6 +54,7 @@ class SlowPath : Immovable {
   Discovery discovery_;
   ConnectionManager connections_;
   RailManager rail_manager_;
+  Hotplug hotplug_;
   Revoker revoker_;
   std::unique_ptr<ControlSocket> control_socket_;
   std::unique_ptr<MetricsEndpoint> metrics_;
