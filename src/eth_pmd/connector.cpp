@@ -12,11 +12,12 @@ constexpr Duration arp_timeout = std::chrono::seconds(3);  // the same as the ke
 
 }  // namespace
 
-std::unique_ptr<pmd::Attempt> Connector::connect(Result<Route> route, WorkerSlot slot, Bytes ticket,
-                                                 Deadline now, Callback on_done) {
+std::unique_ptr<pmd::Attempt> Connector::connect(Result<Route> route, WorkerSlot slot,
+                                                 unsigned lane_index, Bytes ticket, Deadline now,
+                                                 Callback on_done) {
   auto attempt = std::make_unique<ConnectAttempt>(std::move(route));
   attempt->slot = slot;
-  attempt->key = random_value<LaneKey>() << 1U;
+  attempt->key = (random_value<LaneKey>() * pmd::max_lanes_per_pair + lane_index) << 1U;
   attempt->info = connect_info_with(ticket, *nic_);
   attempt->on_done = std::move(on_done);
   attempt->begun = now;

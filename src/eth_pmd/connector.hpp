@@ -16,8 +16,8 @@ class Connector : Immovable {
     Ip peer;
     Ip next_hop;
   };
-  std::unique_ptr<pmd::Attempt> connect(Result<Route> route, WorkerSlot slot, Bytes ticket,
-                                        Deadline now, Callback on_done);
+  std::unique_ptr<pmd::Attempt> connect(Result<Route> route, WorkerSlot slot, unsigned lane_index,
+                                        Bytes ticket, Deadline now, Callback on_done);
   /// Takes an `accept` or a `refuse`. False if no attempt waits for it.
   bool on_answer(const Headers& headers, Bytes payload);
   void on_tick(Deadline now);

@@ -1,12 +1,18 @@
 #include "eth_pmd/ethdev.hpp"
 
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <map>
 #include <mutex>
 
-#include <rte_ethdev.h>
+#include <rte_dev.h>
+#include <rte_devargs.h>
 
 #include "base/errors.hpp"
+#include "base/fd.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "lcore/eal.hpp"
@@ -21,6 +27,14 @@ constexpr std::uint64_t transmit_checksums =
     RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM;
 constexpr std::uint64_t receive_checksums =
     RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_UDP_CKSUM;
+constexpr std::array failure_events = {RTE_ETH_EVENT_INTR_RESET, RTE_ETH_EVENT_INTR_RMV,
+                                       RTE_ETH_EVENT_RECOVERY_FAILED};
+
+// One flow is about all that a worker can feed, except on AWS, which caps a flow. ena reports no
+// speed, so that of a mid-sized instance is assumed.
+constexpr unsigned flow_gbits = 100;
+constexpr unsigned capped_flow_gbits = 5;
+constexpr unsigned assumed_ena_gbits = 25;
 
 /// Lists the ports that no other port, such as a bond, has taken.
 std::map<std::string, std::uint16_t> probed_ports() {
@@ -36,8 +50,12 @@ std::map<std::string, std::uint16_t> probed_ports() {
   return ports;
 }
 
-Result<std::pair<std::string, std::uint16_t>> find_port(std::string_view wanted) {
-  const auto ports = probed_ports();
+Result<std::pair<std::string, std::uint16_t>> find_port(
+    std::string_view wanted, const std::map<std::string, Ethdev>& known) {
+  auto ports = probed_ports();
+  for (const auto& [name, ethdev] : known) {
+    ports.emplace(name, RTE_MAX_ETHPORTS);  // Its device may have been removed.
+  }
   std::vector<std::string> names;
   for (const auto& [name, id] : ports) {
     // EAL takes a PCI address in any case, and without its domain.
@@ -71,13 +89,56 @@ std::uint16_t queues_for(const rte_eth_dev_info& info, unsigned workers) {
   return spreads ? static_cast<std::uint16_t>(std::min<unsigned>(workers, most)) : 1;
 }
 
+/// The MTU of the kernel's interface, if the port shares one. Some releases of mlx5 report 1500
+/// instead, and configuring the port would apply that to the interface.
+std::optional<std::uint16_t> kernels_mtu(const rte_eth_dev_info& info) {
+  ifreq request{};
+  const Fd socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (::if_indextoname(info.if_index, request.ifr_name) == nullptr ||
+      ::ioctl(socket.get(), SIOCGIFMTU, &request) != 0) {
+    return std::nullopt;
+  }
+  return static_cast<std::uint16_t>(std::min<int>(request.ifr_mtu, UINT16_MAX));
+}
+
+/// Without huge pages, EAL ignores the NUMA node that a pool is asked for on.
+void move_near_port(rte_mempool& pool, std::uint16_t port) {
+  int node = rte_eal_has_hugepages() != 0 ? SOCKET_ID_ANY : rte_eth_dev_socket_id(port);
+  rte_mempool_mem_iter(
+      &pool,
+      [](rte_mempool* /*pool*/, void* wanted, rte_mempool_memhdr* chunk, unsigned /*index*/) {
+        prefer_numa_node({static_cast<std::byte*>(chunk->addr), chunk->len},
+                         *static_cast<int*>(wanted));
+      },
+      &node);
+}
+
+std::string devargs_of(const rte_device& device) {
+  const rte_devargs* const given = rte_dev_devargs(&device);
+  const bool has_options = given != nullptr && given->args != nullptr && *given->args != 0;
+  return has_options ? fmt::format("{},{}", rte_dev_name(&device), given->args)
+                     : rte_dev_name(&device);
+}
+
+unsigned members_in(std::string_view devargs) {
+  return static_cast<unsigned>(
+      std::ranges::count_if(split(devargs, ','), [](std::string_view option) {
+        return option.starts_with("member=") || option.starts_with("slave=");
+      }));
+}
+
 }  // namespace
+
+void Ethdev::Release::operator()(Ethdev* ethdev) const {
+  ethdev->control_.run_timers(false);
+  ethdev->leased_ = false;
+}
 
 Result<Ethdev::Lease> Ethdev::lease(std::string_view name, std::uint16_t mtu, unsigned workers) {
   static std::mutex mutex;
   static std::map<std::string, Ethdev>& all = *new std::map<std::string, Ethdev>;  // outlives nodes
   const std::lock_guard lock(mutex);
-  const auto found = find_port(name);
+  const auto found = find_port(name, all);
   if (!found) {
     return found.error();
   }
@@ -87,17 +148,73 @@ Result<Ethdev::Lease> Ethdev::lease(std::string_view name, std::uint16_t mtu, un
                 found->first);
   }
   Lease lease(&ethdev);
-  if (!ethdev.started_) {
+  if (ethdev.name.empty()) {
     std::tie(ethdev.name, ethdev.id) = *found;
-    if (const Status started = ethdev.start(mtu, workers); !started) {
-      return started.error();
-    }
-  } else if (mtu != 0 && mtu != ethdev.mtu) {
+  }
+  if (const Status ready = ethdev.make_ready(mtu, workers); !ready) {
+    return ready.error();
+  }
+  if (mtu != 0 && mtu != ethdev.mtu) {
     return fail(Errc::bad_config, "the port {} runs with an MTU of {}; restart to change that",
                 ethdev.name, ethdev.mtu);
   }
   rte_eth_stats_reset(ethdev.id);
+  ethdev.control_.run_timers(true);
   return lease;
+}
+
+Status Ethdev::make_ready(std::uint16_t wanted_mtu, unsigned workers) {
+  if (!restart_.valid() && has_failed()) {
+    restart_ = control_.run([=, this] { return restart(wanted_mtu, workers); });
+  }
+  if (restart_.valid()) {
+    return restart_.wait_for(Duration{}) == std::future_status::ready
+               ? restart_.get()
+               : fail(Errc::try_again, "the port {} is being reset; try again soon", name);
+  }
+  return started_ ? Status() : control_.run([=, this] { return start(wanted_mtu, workers); }).get();
+}
+
+/// Drivers call this on any thread, and forbid a reset from inside it.
+int Ethdev::on_event(std::uint16_t /*port*/, rte_eth_event_type event, void* self,
+                     void* /*detail*/) {
+  auto& ethdev = *static_cast<Ethdev*>(self);
+  (event == RTE_ETH_EVENT_INTR_RESET ? ethdev.needs_reset_ : ethdev.removed_) = true;
+  return 0;
+}
+
+Status Ethdev::restart(std::uint16_t wanted_mtu, unsigned workers) {
+  started_ = needs_reset_ = false;
+  // Probing anew also serves a driver that has no reset, or whose reset has failed half way.
+  Status status = removed_ || rte_eth_dev_reset(id) != 0 ? probe_again() : Status();
+  status = status ? start(wanted_mtu, workers) : status;
+  if (!status) {
+    needs_reset_ = true;
+  }
+  return status;
+}
+
+Status Ethdev::probe_again() {
+  removed_ = true;
+  if (!std::exchange(closed_, true)) {
+    rte_eth_dev_info info{};
+    rte_eth_dev_info_get(id, &info);
+    for (const rte_eth_event_type event : failure_events) {
+      rte_eth_dev_callback_unregister(id, event, on_event, this);
+    }
+    std::ignore = rte_eth_dev_stop(id);
+    std::ignore = rte_eth_dev_close(id);
+    // Removing the device would close its other ports under their users.
+    if (info.device != nullptr && rte_eth_find_next_of(0, info.device) == RTE_MAX_ETHPORTS) {
+      rte_dev_remove(info.device);
+    }
+  }
+  rte_dev_probe(devargs_.c_str());
+  if (rte_eth_dev_get_port_by_name(name.c_str(), &id) != 0) {
+    return fail(Errc::no_device, "the port {} has been removed; see the kernel's log", name);
+  }
+  removed_ = closed_ = false;
+  return {};
 }
 
 Error Ethdev::refused(std::string_view step, int status) const {
@@ -116,10 +233,18 @@ Status Ethdev::start(std::uint16_t wanted_mtu, unsigned workers) {
   if (const int status = rte_eth_dev_info_get(id, &info)) {
     return refused("query", status);
   }
-  rte_eth_dev_get_mtu(id, &mtu);
-  mtu = wanted_mtu != 0 ? wanted_mtu : std::clamp<std::uint16_t>(mtu, min_mtu, max_mtu);
+  if (devargs_.empty()) {
+    devargs_ = devargs_of(*info.device);
+    members_ = members_in(devargs_);
+    caps_flows_ = std::string_view(info.driver_name) == "net_ena";
+    rte_eth_dev_get_mtu(id, &initial_mtu_);
+  }
   const auto largest = std::min<std::uint32_t>(
       info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
+  const auto own_mtu = std::min<std::uint32_t>(kernels_mtu(info).value_or(initial_mtu_), largest);
+  mtu = wanted_mtu != 0
+            ? wanted_mtu
+            : static_cast<std::uint16_t>(std::clamp<std::size_t>(own_mtu, min_mtu, max_mtu));
   if (mtu > largest) {
     return fail(Errc::bad_config, "the port {} cannot have an MTU of {}; set mtu to {} or less",
                 name, mtu, largest);
@@ -128,7 +253,9 @@ Status Ethdev::start(std::uint16_t wanted_mtu, unsigned workers) {
   offloads_checksums = (info.tx_offload_capa & transmit_checksums) == transmit_checksums;
 
   rte_eth_conf conf{};
-  conf.rxmode.mtu = mtu;
+  // The port's MTU is never lowered, since the kernel may use it too.
+  conf.rxmode.mtu = std::max<std::uint32_t>(mtu, own_mtu);
+  conf.intr_conf.rmv = (*info.dev_flags & RTE_ETH_DEV_INTR_RMV) != 0;
   conf.rxmode.offloads = info.rx_offload_capa & receive_checksums;
   conf.txmode.offloads = offloads_checksums ? transmit_checksums : 0;
   if (queues > 1 && (info.flow_type_rss_offloads & RTE_ETH_RSS_NONFRAG_IPV4_UDP) != 0) {
@@ -138,19 +265,12 @@ Status Ethdev::start(std::uint16_t wanted_mtu, unsigned workers) {
   if (const int status = rte_eth_dev_configure(id, queues, queues, &conf)) {
     return refused("configure", status);
   }
-  std::uint16_t receiving = wanted_descriptors;
-  std::uint16_t sending = wanted_descriptors;
-  rte_eth_dev_adjust_nb_rx_tx_desc(id, &receiving, &sending);
-  if (const Status created = create_pool(receiving + sending, workers); !created) {
-    return created;
+  Status prepared = set_up_queues(conf.rxmode.mtu, workers);
+  if (prepared = prepared && mtu > own_mtu ? raise_mtu(info) : prepared; !prepared) {
+    return prepared;
   }
-  const auto socket = static_cast<unsigned>(rte_eth_dev_socket_id(id));
-  for (std::uint16_t queue = 0; queue < queues; ++queue) {
-    int status = rte_eth_rx_queue_setup(id, queue, receiving, socket, nullptr, pool);
-    status = status != 0 ? status : rte_eth_tx_queue_setup(id, queue, sending, socket, nullptr);
-    if (status != 0) {
-      return refused("set up the queues of", status);
-    }
+  for (const rte_eth_event_type event : failure_events) {
+    rte_eth_dev_callback_register(id, event, on_event, this);
   }
   if (const int status = rte_eth_dev_start(id)) {
     return std::string_view(info.driver_name) == "net_memif"
@@ -166,11 +286,42 @@ Status Ethdev::start(std::uint16_t wanted_mtu, unsigned workers) {
   return {};
 }
 
+Status Ethdev::set_up_queues(unsigned port_mtu, unsigned workers) {
+  std::uint16_t receiving = wanted_descriptors;
+  std::uint16_t sending = wanted_descriptors;
+  rte_eth_dev_adjust_nb_rx_tx_desc(id, &receiving, &sending);
+  if (const Status created = create_pool(receiving + sending, port_mtu, workers); !created) {
+    return created;
+  }
+  const auto socket = static_cast<unsigned>(rte_eth_dev_socket_id(id));
+  for (std::uint16_t queue = 0; queue < queues; ++queue) {
+    int status = rte_eth_rx_queue_setup(id, queue, receiving, socket, nullptr, pool);
+    status = status != 0 ? status : rte_eth_tx_queue_setup(id, queue, sending, socket, nullptr);
+    if (status != 0) {
+      return refused("set up the queues of", status);
+    }
+  }
+  return {};
+}
+
+/// ena and netvsc ignore the MTU that they are configured with. netvsc takes this call only while
+/// it is stopped and has its queues, and not at all before DPDK 23.11.
+Status Ethdev::raise_mtu(const rte_eth_dev_info& info) {
+  const int status = rte_eth_dev_set_mtu(id, mtu);
+  if (status == 0 || (status == -ENOTSUP && std::string_view(info.driver_name) != "net_netvsc")) {
+    return {};
+  }
+  return fail(Errc::bad_config,
+              "cannot raise the MTU of the port {} to {}: {}; set mtu to the port's own, or raise "
+              "that of its interface with `ip link`",
+              name, mtu, errno_text(-status));
+}
+
 /// The pool has an mbuf for every place where a packet can wait, so no worker can starve another.
-Status Ethdev::create_pool(unsigned descriptors, unsigned workers) {
+Status Ethdev::create_pool(unsigned descriptors, unsigned port_mtu, unsigned workers) {
   const auto room = static_cast<std::uint16_t>(
       RTE_PKTMBUF_HEADROOM +
-      round_up(mtu + std::size_t{RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN}, 2 * kib));
+      round_up(port_mtu + std::size_t{RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN}, 2 * kib));
   // A start that failed may have left a pool, at which the driver may still point.
   if (pool != nullptr && rte_pktmbuf_data_room_size(pool) >= room) {
     return {};
@@ -181,16 +332,21 @@ Status Ethdev::create_pool(unsigned descriptors, unsigned workers) {
   for (const int node : {rte_eth_dev_socket_id(id), SOCKET_ID_ANY}) {
     pool = rte_pktmbuf_pool_create(pool_name.c_str(), count, cache_size, 0, room, node);
     if (pool != nullptr) {
+      move_near_port(*pool, id);
       return {};
     }
   }
   return out_of_eal_memory(std::size_t{count} * room, "the packets of " + name);
 }
 
-bool Ethdev::has_link() const {
-  rte_eth_link link{};
-  const int status = rte_eth_link_get_nowait(id, &link);
-  return status == -ENOTSUP || (status == 0 && link.link_status == RTE_ETH_LINK_UP);
+Ethdev::Link Ethdev::link() const {
+  rte_eth_link state{};
+  const int status = rte_eth_link_get_nowait(id, &state);
+  const unsigned gbits =
+      state.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN ? 0 : state.link_speed / 1000;
+  return {.up = status == -ENOTSUP || (status == 0 && state.link_status == RTE_ETH_LINK_UP),
+          .lanes = pmd::lanes_to_fill(caps_flows_ && gbits == 0 ? assumed_ena_gbits : gbits,
+                                      caps_flows_ ? capped_flow_gbits : flow_gbits, members_)};
 }
 
 }  // namespace railyard::eth

@@ -5,8 +5,12 @@
 namespace railyard::eth {
 namespace {
 
-// The session asks at growing intervals, so this takes about a second.
+// A full queue loses some pings, and a pause delays them all for up to a second. Neither explains
+// that so many go unanswered for so long.
 constexpr unsigned max_unanswered_pings = 8;
+constexpr Duration longest_unanswered_time = std::chrono::seconds(2);
+// The session asks more often than this for as long as one silence lasts.
+constexpr Duration longest_gap_between_pings = std::chrono::seconds(1);
 // If all copies are lost, the peer learns of the close when it next sends.
 constexpr unsigned copies_of_close = 3;
 // Each new source port has one chance in the number of queues to lead to the right one.
@@ -82,7 +86,13 @@ void Lane::on_packet(rte_mbuf& packet) {
 /// The peer's slow path answers, so a worker that is not being polled does not pass for a cut.
 bool Lane::is_cut() {
   nic_->post(header_template_, Type::ping, {}, capabilities().packet_size);
-  return unanswered_pings_++ >= max_unanswered_pings;
+  const Deadline now = Clock::now();
+  if (now > std::exchange(last_ping_, now) + longest_gap_between_pings || unanswered_pings_ == 0) {
+    unanswered_pings_ = 0;
+    first_unanswered_ping_ = now;
+  }
+  return unanswered_pings_++ >= max_unanswered_pings &&
+         now >= first_unanswered_ping_ + longest_unanswered_time;
 }
 
 void Lane::close() {

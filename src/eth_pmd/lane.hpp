@@ -45,6 +45,8 @@ class Lane final : public pmd::Lane, public ListHook<> {
   std::uint16_t frames_in_fragments_ = 0;
   std::optional<Error> reason_;  ///< set once the lane is closing
 
+  Deadline first_unanswered_ping_{};
+  Deadline last_ping_{};
   unsigned unanswered_pings_ = 0;
   unsigned steerings_ = 0;
   unsigned misdirected_ = 0;  ///< how many packets have come from `wrong_port_`

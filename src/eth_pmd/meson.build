@@ -2,6 +2,7 @@ sources = files(
   'acceptor.cpp',
   'arp.cpp',
   'connector.cpp',
+  'control_thread.cpp',
   'ethdev.cpp',
   'lane.cpp',
   'nic.cpp',

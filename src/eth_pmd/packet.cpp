@@ -130,7 +130,8 @@ void HeaderTemplate::write_headers(rte_mbuf& packet, bool offloads_checksums, Ty
 }
 
 void HeaderTemplate::try_another_source_port() {
-  headers_.udp.src_port = source_port(rte_be_to_cpu_16(headers_.udp.src_port) + 1U);
+  headers_.udp.src_port =
+      source_port(rte_be_to_cpu_16(headers_.udp.src_port) + pmd::max_lanes_per_pair);
 }
 
 }  // namespace railyard::eth

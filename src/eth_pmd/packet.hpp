@@ -53,7 +53,7 @@ class HeaderTemplate {
 
   [[nodiscard]] const Headers& headers() const { return headers_; }
   [[nodiscard]] bool is_local() const { return headers_.ip.dst_addr == headers_.ip.src_addr; }
-  /// The receiver's NIC hashes the source port to choose a queue.
+  /// The receiver's NIC hashes the source port to choose a queue. The lane's index stays in it.
   void try_another_source_port();
 
  private:

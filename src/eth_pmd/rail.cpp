@@ -45,7 +45,7 @@ class Rail final : public pmd::Rail {
  public:
   Rail(pmd::RailContext& context, Net net, const Settings& settings, std::shared_ptr<Nic> nic)
       : context_(context), net_(net), settings_(settings), nic_(std::move(nic)) {
-    if (up_) {
+    if (link_.up) {
       arp_.announce();
     }
     await_tick();
@@ -57,11 +57,13 @@ class Rail final : public pmd::Rail {
 
   [[nodiscard]] pmd::RailInfo describe() const override {
     return {.nid = {to_string(settings_.ip), net_},
-            .up = up_,
-            .metadata = Encoder().put(wire_version).take()};
+            .up = link_.up,
+            .metadata = Encoder().put(wire_version).take(),
+            .lanes = link_.lanes};
   }
 
   [[nodiscard]] std::string device() const override { return nic_->ethdev().name; }
+  [[nodiscard]] bool is_defunct() const override { return defunct_; }
   [[nodiscard]] pmd::PacketDrops packet_drops() const override { return nic_->drops(); }
 
   [[nodiscard]] std::optional<unsigned> distance_to(const pmd::RailInfo& peer,
@@ -79,10 +81,10 @@ class Rail final : public pmd::Rail {
   }
 
   std::unique_ptr<pmd::Attempt> connect(const std::shared_ptr<pmd::Port>& port,
-                                        const pmd::RailInfo& peer, const pmd::Route& /*route*/,
+                                        const pmd::RailInfo& peer, const pmd::Route& route,
                                         Bytes ticket, Connector::Callback on_done) override {
-    return connector_.connect(route_to(peer), static_cast<const Port&>(*port).slot(), ticket,
-                              context_.loop.now(), std::move(on_done));
+    return connector_.connect(route_to(peer), static_cast<const Port&>(*port).slot(),
+                              route.lane_index, ticket, context_.loop.now(), std::move(on_done));
   }
 
  private:
@@ -135,7 +137,7 @@ class Rail final : public pmd::Rail {
     const Type type = headers.type;
     const Bytes payload = payload_of(packet);
     if (type == Type::connect) {
-      if (!up_) {
+      if (!link_.up) {
         follow_link();  // The link may have come up this moment.
       }
       acceptor_.on_connect(headers, payload);
@@ -153,11 +155,14 @@ class Rail final : public pmd::Rail {
   }
 
   void follow_link() {
-    if (up_ == nic_->ethdev().has_link()) {
+    const bool failed = nic_->ethdev().has_failed();
+    const Ethdev::Link link = failed ? Ethdev::Link() : nic_->ethdev().link();
+    if (link == link_ && failed == defunct_) {
       return;
     }
-    up_ = !up_;
-    if (up_) {
+    link_ = link;
+    defunct_ = failed;
+    if (link_.up) {
       arp_.announce();
     }
     if (context_.on_change) {
@@ -169,7 +174,8 @@ class Rail final : public pmd::Rail {
   Net net_;
   Settings settings_;
   std::shared_ptr<Nic> nic_;
-  bool up_ = nic_->ethdev().has_link();
+  Ethdev::Link link_ = nic_->ethdev().link();
+  bool defunct_ = false;
   LaneTable lane_table_;
   Arp arp_{*nic_};
   Connector connector_{nic_, arp_, lane_table_};

@@ -15,7 +15,9 @@ namespace railyard::eth {
 /// An IPv4 address, in network order.
 using Ip = rte_be32_t;
 
-/// Names one end of a lane. The connector draws its own, with the lowest bit clear.
+/// Names one end of a lane. The connector draws its own, with the lowest bit clear. The next
+/// four bits are the lane's index, and end both directions' source ports, so that the lanes of one
+/// pair of rails are different flows.
 using LaneKey = std::uint64_t;
 constexpr LaneKey other_end(LaneKey key) { return key ^ 1U; }
 

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from typing import Any
 
 from fabric import OPS, SIZES, TCP
@@ -144,3 +145,94 @@ class OnMemif(EthTest):
         self.fails(1, "it has probed net_memif1", "railyardd", self.node("SERVER")[0], *net)
         self.fails(1, "role=server first", "railyardd", *self.node("CLIENT"))
         self.fails(2, "start railyardd on another", "railyard-perf", "lat", *self.node("CLIENT"))
+
+
+class ShimTest(EthTest):
+    """tests/rigs/nic_shim.cpp makes the ports behave as real NICs do."""
+
+    def nic(self, model: str, side: str) -> list[Word]:
+        """Goes before a command. The side's faults are files in a folder of its name."""
+        (self.scratch / side).mkdir(exist_ok=True)
+        return [
+            "env",
+            f"LD_PRELOAD={os.environ['NIC_SHIM']}",
+            f"ASAN_OPTIONS={os.environ.get('ASAN_OPTIONS', '')}:verify_asan_link_order=0",
+            f"NIC_MODEL={model}",
+            f"NIC_FAULTS={self.scratch / side}",
+        ]
+
+    def with_mtu(self, side: str, mtu: int | None) -> list[Word]:
+        *words, net = self.node(side)
+        return [*words, str(net).replace(")", f";mtu={mtu})") if mtu else net]
+
+    def serve(self, model: str, mtu: int | None = None) -> Daemon:
+        return self.daemon(*self.with_mtu("SERVER", mtu), wrapper=self.nic(model, "SERVER"))
+
+    def puts(self, server: Daemon, model: str, mtu: int | None = None) -> Traffic:
+        words = self.with_mtu("CLIENT", mtu)
+        return Traffic(self, PUTS, server.address, *words, wrapper=self.nic(model, "CLIENT"))
+
+
+class CloudNics(ShimTest):
+    def test_ena_is_reset_when_its_watchdog_asks_and_gets_its_mtu_again(self) -> None:
+        server = self.serve("ena", 1500)
+        client = self.puts(server, "ena", 1500)
+        client.wait_until(lambda status: len(status["lanes"]) == 5, "there are five flows")
+        for side in ("SERVER", "CLIENT"):
+            client.wait_for_bytes(NID)
+            (self.scratch / side / "hang").touch()
+            client.wait_beside(lambda: not any(self.scratch.glob("*/hang")), "the port is reset")
+        client.wait_for_bytes(NID)
+        client.finish()
+
+    def test_netvsc_gets_its_mtu(self) -> None:
+        client = self.puts(self.serve("netvsc", 1500), "netvsc", 1500)
+        client.wait_for_bytes(NID)
+        client.finish()
+
+    def test_an_mtu_that_would_be_ignored_is_refused(self) -> None:
+        words = self.with_mtu("SERVER", 1500)
+        process = self.start("railyardd", *words, wrapper=self.nic("old-netvsc", "SERVER"))
+        self.assertIn("cannot raise the MTU", self.finish(process, 2)[1])
+
+
+class SlowLink(ShimTest):
+    def test_a_connect_waits_for_a_link_that_takes_seconds(self) -> None:
+        server = self.serve("netvsc")
+        (self.scratch / "CLIENT").mkdir()
+        no_link = self.scratch / "CLIENT/no-link"
+        no_link.touch()
+        client = self.puts(server, "netvsc")
+        client.wait_until(lambda status: status["peers"], "the peer is found")
+        time.sleep(3)
+        no_link.unlink()
+        client.wait_for_bytes(NID)
+        client.finish()
+
+
+class SharedNic(ShimTest):
+    def set_mtu(self, mtu: int) -> None:
+        for port in ("port0", "port1"):
+            subprocess.run(["ip", "link", "set", port, "mtu", str(mtu)], check=True)
+
+    def test_the_kernels_mtu_is_used_and_never_lowered(self) -> None:
+        self.set_mtu(1400)
+        self.addCleanup(self.set_mtu, 1500)
+        server = self.serve("mlx5")
+        for wanted, expected in ((None, 1400), (1280, 1400), (1450, 1450)):
+            client = self.puts(server, "mlx5", wanted)
+            client.wait_for_bytes(NID)
+            client.finish()
+            links = json.loads(subprocess.check_output(["ip", "-json", "link"]))
+            mtus = {link["ifname"]: link["mtu"] for link in links}
+            self.assertEqual((mtus["port0"], mtus["port1"]), (expected, 1400))
+
+    def test_a_removed_port_is_probed_again(self) -> None:
+        client = self.puts(self.serve("mlx5"), "mlx5")
+        client.wait_for_bytes(NID)
+        removed = self.scratch / "CLIENT/removed"
+        removed.touch()
+        client.wait_until(lambda status: rail_of(status, NID)["state"] == "down", "it is down")
+        removed.unlink()
+        client.wait_for_bytes(NID)
+        client.finish()

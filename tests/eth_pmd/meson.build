@@ -1,13 +1,19 @@
 on_ethernet = find_program('../rigs/on-ethernet')
-packet_loss_shim = shared_library(
-  'packet_loss_shim',
-  '../rigs/packet_loss_shim.cpp',
-  dependencies: dpdk,
-  # It is also loaded into the programs that a test runs, which have no sanitizer.
-  override_options: 'b_sanitize=none',
-  build_by_default: false,
-)
-ethernet_env = {'PACKET_LOSS_SHIM': packet_loss_shim.full_path()}
+ethernet_shims = {}
+foreach name : ['packet_loss_shim', 'nic_shim']
+  shim = shared_library(
+    name,
+    f'../rigs/@name@.cpp',
+    dependencies: dpdk,
+    # It is also loaded into the programs that a test runs, which have no sanitizer.
+    override_options: 'b_sanitize=none',
+    build_by_default: false,
+  )
+  ethernet_shims += {name: shim}
+endforeach
+packet_loss_shim = ethernet_shims['packet_loss_shim']
+nic_shim = ethernet_shims['nic_shim']
+ethernet_env = {'PACKET_LOSS_SHIM': packet_loss_shim.full_path(), 'NIC_SHIM': nic_shim.full_path()}
 
 eth_test = executable(
   'eth_pmd_test',

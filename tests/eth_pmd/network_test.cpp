@@ -68,7 +68,9 @@ TEST(EthNetwork, ReachesAnotherSubnetThroughAGateway) {
   EXPECT_TRUE(rig.receive(link.near) == pattern(0, pmd::standard_frame_size));
 
   shell("echo 0 >/proc/sys/net/ipv4/conf/br0/forwarding");
+  const Deadline cut_at = Clock::now();
   rig.until("the lane to be found cut", [&] { return link.near.lane->is_cut(); });
+  EXPECT_GT(Clock::now() - cut_at, 1s) << "a pause can last that long, however often it is asked";
   rig.send(link.near, "lost");
   rig.idle_for(1s);
   shell("echo 1 >/proc/sys/net/ipv4/conf/br0/forwarding");

@@ -1,7 +1,7 @@
 // Packets that are not ours or not whole, and a shortage of mbufs. These run on memif, which hands
 // over any bytes as they are.
 
-#include <random>
+#include <map>
 
 #include <rte_malloc.h>
 
@@ -74,6 +74,46 @@ TEST_F(EthPackets, ACopyArrivesAndEthernetsPaddingIsLeftOff) {
   inject(forged("forged", [](Headers&) {}));
   EXPECT_EQ(rig.receive(link.far), "forged");
   EXPECT_EQ(drops().damaged + drops().foreign, 0U);
+}
+
+TEST_F(EthPackets, TheLanesOfAPairAreDifferentFlowsBothWaysHoweverTheyAreSteered) {
+  std::map<eth::LaneKey, Headers> connects;
+  const auto note = [](std::uint16_t, std::uint16_t, rte_mbuf** packets, std::uint16_t count,
+                       void* seen) {
+    for (const rte_mbuf* const packet : std::span(packets, count)) {
+      if (const Headers& headers = eth::headers_of(*packet);
+          headers.ethernet.ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV4) &&
+          headers.type == eth::Type::connect) {
+        static_cast<decltype(connects)*>(seen)->emplace(headers.lane, headers);
+      }
+    }
+    return count;
+  };
+  const rte_eth_rxtx_callback* const callback = rte_eth_add_tx_callback(port, 0, note, &connects);
+  for (pmd::Route route = rig.route(); route.lane_index < pmd::max_lanes_per_pair;
+       ++route.lane_index) {
+    const auto attempt =
+        rig.connector.rail->connect(rig.connector.port, rig.acceptor.rail->describe(), route,
+                                    as_bytes("ticket"), [](const Result<pmd::Connection>&) {});
+    rig.until("its request", [&] { return connects.size() > route.lane_index; });
+  }
+  rte_eth_remove_tx_callback(port, 0, callback);
+  rte_free(const_cast<rte_eth_rxtx_callback*>(callback));
+
+  // Between them, the lanes can be steered to every source port, and no two to the same.
+  std::set<rte_be16_t> outward;
+  std::set<rte_be16_t> inward;
+  constexpr unsigned source_ports = 16384;
+  for (const auto& [key, headers] : connects) {
+    outward.insert(headers.udp.src_port);
+    eth::HeaderTemplate reply = eth::HeaderTemplate::reply_to(headers);
+    for (unsigned turn = 0; turn < source_ports / pmd::max_lanes_per_pair; ++turn) {
+      inward.insert(reply.headers().udp.src_port);
+      reply.try_another_source_port();
+    }
+  }
+  EXPECT_EQ(outward.size(), pmd::max_lanes_per_pair);
+  EXPECT_EQ(inward.size(), source_ports);
 }
 
 TEST_F(EthPackets, EveryTruncationIsCountedAndDropped) {
