@@ -225,7 +225,7 @@ Result<std::vector<std::unique_ptr<pmd::Rail>>> open_rails(const RailSpec& spec,
   std::vector<std::unique_ptr<pmd::Rail>> rails;
   auto failures = named ? decltype(found.failures)() : found.failures;
   for (const auto& nic : found.nics) {
-    if (named && nic->name != spec.device) {
+    if (named ? nic->name != spec.device : spec.except.contains(nic->name)) {
       continue;
     }
     auto rail = open_rail(spec.net, nic, found, *settings, context);
@@ -240,6 +240,7 @@ Result<std::vector<std::unique_ptr<pmd::Rail>>> open_rails(const RailSpec& spec,
   if (named && rails.empty()) {
     return no_such_device(spec.device, found);
   }
+  std::erase_if(failures, [&](const auto& failure) { return spec.except.contains(failure.first); });
   for (const auto& [name, failure] : failures) {
     log(LogLevel::warning, "not using {}: {}", name, failure.detail());
   }

@@ -110,8 +110,8 @@ Status SlowPath::open_rails() {
   Status status = rails_.open();
   proxy_->table().set_efa_prefixes(rails_.efa_prefixes());
   for (const auto& [id, rail] : rails_.all()) {
-    const auto registrar = rail.driver->registrar();
-    status = status && registrar ? registry_->add_rail(id, {registrar, rail.position}) : status;
+    const Registry::Nic nic = rail.nic();
+    status = status && nic.registrar ? registry_->add_rail(id, nic) : status;
   }
   return status;
 }
