@@ -264,7 +264,7 @@ void SessionRecord::reopen() {
     end_timer_ = context_.loop.after(limit, [this] {
       // A lane that has connected may only be waiting for the peer's worker to be polled.
       need_ = Need::overdue;
-      if (lanes_.empty()) {
+      if (lanes_.empty() && !ending()) {
         end_for_want_of_lanes();
       }
     });
