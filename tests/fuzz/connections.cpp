@@ -62,7 +62,13 @@ NodeInfo sample_node_info() {
           .workers = 2,
           .max_message_size = max_message_size,
           .name = "n",
-          .rails = {{must(Nid::parse("10.0.0.5@o2ib1")), true, Buffer(3), 7, 2, 1, {0, 3}, true}}};
+          .rails = {{.nid = must(Nid::parse("10.0.0.5@o2ib1")),
+                     .metadata = Buffer(3),
+                     .id = 7,
+                     .priority = 2,
+                     .numa_node = 1,
+                     .gpu_distances = {0, 3},
+                     .leaving = true}}};
 }
 
 void check_node_info(const Peer& peer) {
