@@ -29,6 +29,14 @@ constexpr unsigned max_numa_distance = 255;
 constexpr unsigned newest_format = 3;
 constexpr std::string_view export_advice = "make the file with `lstopo FILE.xml`";
 
+std::uint64_t current_line(XML_Parser parser) {
+#if XML_MAJOR_VERSION > 2 || XML_MINOR_VERSION >= 9
+  return XML_GetCurrentLineNumber64(parser);
+#else
+  return XML_GetCurrentLineNumber(parser);
+#endif
+}
+
 class Attributes {
  public:
   explicit Attributes(const XML_Char** pairs) : pairs_(pairs) {}
@@ -128,7 +136,7 @@ class XmlReader {
 
   void refuse(std::string_view reason) {
     if (fault_.empty()) {
-      fault_ = fmt::format("line {}: {}", XML_GetCurrentLineNumber(parser_.get()), reason);
+      fault_ = fmt::format("line {}: {}", current_line(parser_.get()), reason);
       XML_StopParser(parser_.get(), XML_FALSE);
     }
   }

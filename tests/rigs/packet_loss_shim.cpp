@@ -35,7 +35,9 @@ std::uint16_t drop_some(std::uint16_t /*port*/, std::uint16_t /*queue*/, rte_mbu
 
 extern "C" int rte_eth_dev_start(std::uint16_t port_id) {
   rte_eth_dev_info info{};
-  rte_eth_dev_info_get(port_id, &info);
+  if (const int status = rte_eth_dev_info_get(port_id, &info); status != 0) {
+    return status;
+  }
   for (std::uint16_t queue = 0; loss_percent() != 0 && queue < info.nb_rx_queues; ++queue) {
     if (rte_eth_add_rx_callback(port_id, queue, drop_some, nullptr) == nullptr) {
       std::abort();

@@ -269,12 +269,21 @@ class Subnet(ExitStack):
         """Plays the kernel, which keeps it true to the port. libumad2sim writes it only once."""
         info = fields_of(self.run(host, "smpquery", "-D", "portinfo", "0"))
         states = {"Down": 1, "Initialize": 2, "Armed": 3, "Active": 4}
+        self.write_sysfs(
+            pid,
+            lid=info["Lid"],
+            lid_mask_count=info["LMC"],
+            sm_lid=info["SMLid"],
+            state=f"{states[info['LinkState']]}: {info['LinkState'].upper()}",
+        )
+
+    def unplug(self, pid: int, host: int) -> None:
+        """Plays the kernel too, since a recent smpquery will not open a port that is down."""
+        self.command(f'Unlink "H{host}"')
+        self.write_sysfs(pid, state="1: DOWN")
+
+    def write_sysfs(self, pid: int, **files: str) -> None:
         port = self.sysfs(pid) / "ibsim0/ports/1"
-        for name, value in (
-            ("lid", info["Lid"]),
-            ("lid_mask_count", info["LMC"]),
-            ("sm_lid", info["SMLid"]),
-            ("state", f"{states[info['LinkState']]}: {info['LinkState'].upper()}"),
-        ):
+        for name, value in files.items():
             (port / "new").write_text(f"{value}\n")
             (port / "new").replace(port / name)
