@@ -64,10 +64,10 @@ TEST(EightWorkers, TakeSixtyFourQueuePairsByRc) {
 }
 
 TEST(Kills, LeaveNothingBehind) {
-#ifdef __SANITIZE_ADDRESS__
-  constexpr int rounds = 30;  // It finds leaks for itself.
-#else
+#if defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__)
   constexpr int rounds = 1000;
+#else
+  constexpr int rounds = 30;  // These builds are slow, and ASan finds leaks for itself.
 #endif
   Overrides settings = on_mlx5(0, "qp=xrc");
   // So that what is kept for a while has gone before the count.

@@ -201,6 +201,10 @@ TEST_P(LocalRegions, MemoryThatCannotHonourItsRightsIsRefused) {
   const MutableBytes pages(static_cast<std::byte*>(address), 4 * page);
   ASSERT_EQ(::mprotect(&pages[page], page, PROT_READ), 0);
   ASSERT_EQ(::mprotect(&pages[3 * page], page, PROT_NONE), 0);
+  if (::madvise(&pages[2 * page], page, MADV_POPULATE_READ) == 0) {
+    ::munmap(address, pages.size());
+    GTEST_SKIP() << "madvise populates nothing here";  // as under qemu-user
+  }
   Node& node = client->node;
 
   EXPECT_THAT(node.register_memory(pages.first(page)), Succeeds());
@@ -227,6 +231,7 @@ TEST_P(LocalRegions, MemoryThatCannotHonourItsRightsIsRefused) {
 }
 
 TEST(Protection, IsAlsoFoundWhereTheKernelOffersOnlyTheTextOfItsMap) {
+  NEEDS_SECCOMP();
   const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
   void* const address =
       ::mmap(nullptr, 5 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

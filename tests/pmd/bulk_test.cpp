@@ -5,6 +5,7 @@
 #include "base/units.hpp"
 #include "pmd/conformance.hpp"
 #include "pmd/memory.hpp"
+#include "support/attach.hpp"
 
 namespace railyard::test {
 namespace {
@@ -129,6 +130,9 @@ TEST_P(Conformance, OffersTheCopiesThatItDeclaresAndNoOthers) {
 
 TEST_P(Conformance, ReadsPlainMemory) {
   APPLIES_IF(features.reads);
+  if (features.attaches) {
+    NEEDS_ATTACH();
+  }
   check_copies(rig, Rights::read, Memory::Kind::plain);
 }
 
@@ -181,6 +185,9 @@ TEST_P(Conformance, ExposureGrantsNoMoreThanWasAsked) {
 
 TEST_P(Conformance, WithdrawalEndsOnlyEarlierExposuresOfItsGroups) {
   APPLIES_IF(features.withdraws);
+  if (features.attaches) {
+    NEEDS_ATTACH();
+  }
   const Link link = rig.link();
   const Memory local(rig.connector, pattern(1, 4 * kib));
   Memory remote(rig.acceptor, pattern(2, 4 * kib));
@@ -201,6 +208,9 @@ TEST_P(Conformance, WithdrawalEndsOnlyEarlierExposuresOfItsGroups) {
 
 TEST_P(Conformance, FenceEndsAccessWhileTheWorkerIsStopped) {
   APPLIES_IF(features.reads);
+  if (features.attaches) {
+    NEEDS_ATTACH();
+  }
   const Link link = rig.link();
   const Memory local(rig.connector, pattern(1, 4 * kib));
   Memory remote(rig.acceptor, pattern(2, 4 * kib));

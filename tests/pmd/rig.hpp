@@ -27,6 +27,7 @@ struct Features {
   bool writes_mappable = false;
   bool writes_plain = false;
   bool withdraws = false;  ///< a gate can end one group's access without a fence
+  bool attaches = false;   ///< it reads plain memory by cross-memory attach
 };
 
 inline constexpr Features rdma_features{

@@ -143,8 +143,11 @@ TEST(MachineXml, DamageIsSurvived) {
   for (int round = 0; round < 2000; ++round) {
     std::string xml = sample();
     const std::size_t place = xml.find('"', random() % (xml.size() / 2) * 2) % xml.size();
-    xml.replace(std::min(place + 1 + random() % 4, xml.size()), random() % 3, 1 + random() % 2,
-                letters[random() % letters.size()]);
+    // One draw a statement, since compilers differ in the order in which they evaluate arguments.
+    const char letter = letters[random() % letters.size()];
+    const std::size_t added = 1 + random() % 2;
+    const std::size_t removed = random() % 3;
+    xml.replace(std::min(place + 1 + random() % 4, xml.size()), removed, added, letter);
     if (const auto topology = load(xml)) {
       ++loaded;
       EXPECT_LE(topology->locate("ib11").gpu_distances.size(), 1U) << xml;

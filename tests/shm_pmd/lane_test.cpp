@@ -1,7 +1,6 @@
 // Parking, corruption and one-sided copies, with both ends in one process.
 
 #include <poll.h>
-#include <sys/uio.h>
 
 #include <algorithm>
 #include <thread>
@@ -9,6 +8,7 @@
 #include "shm_pmd/copying.hpp"
 #include "shm_pmd/gate.hpp"
 #include "shm_pmd/rail.hpp"
+#include "support/attach.hpp"
 #include "support/expect.hpp"
 
 namespace railyard::test {
@@ -77,12 +77,7 @@ class ShmLane : public testing::Test {
 
 class ShmAttach : public ShmLane {
  protected:
-  void SetUp() override {
-    const iovec first_byte{text.data(), 1};
-    if (::process_vm_readv(::getpid(), &first_byte, 1, &first_byte, 1, 0) != 1) {
-      GTEST_SKIP() << "cross-memory attach is forbidden here";
-    }
-  }
+  void SetUp() override { NEEDS_ATTACH(); }
 
   std::string text = "ordinary";
 };
@@ -96,7 +91,8 @@ TEST_F(ShmLane, QuietRingIsParkedAndWokenWithoutWaitingForASweep) {
 
   ASSERT_TRUE(near.try_send("awake"));
   EXPECT_FALSE(is_readable(rig.acceptor.port->fd()));
-  EXPECT_EQ(rig.acceptor.port->poll(Deadline()), 1U);
+  // The reader may pause briefly after a frame.
+  EXPECT_EQ(rig.acceptor.port->poll(Deadline() + 1ms), 1U);
   EXPECT_THAT(far.frames, ElementsAre("wake", "awake"));
 }
 

@@ -151,6 +151,7 @@ TEST_F(ShmProcess, ReadFromAKilledPeerIsRefused) {
 }
 
 TEST_F(ShmProcess, PeerThatCannotAttachIsOfferedOnlyFrames) {
+  NEEDS_SECCOMP();
   start(false);
   EXPECT_FALSE(end->lane->expose(ordinary(text)));
   EXPECT_EQ(ask("forbid attach"), "forbidden");

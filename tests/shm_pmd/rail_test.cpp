@@ -9,8 +9,12 @@
 namespace railyard::test {
 
 // Cross-memory attach only reads, so memory that cannot be mapped is never written from afar.
-constexpr Features shm_features{
-    .lossless = true, .wakes = true, .reads = true, .writes_mappable = true, .withdraws = true};
+constexpr Features shm_features{.lossless = true,
+                                .wakes = true,
+                                .reads = true,
+                                .writes_mappable = true,
+                                .withdraws = true,
+                                .attaches = true};
 INSTANTIATE_TEST_SUITE_P(Shm, Conformance,
                          testing::Values(Driver{shm::open_rails, "shm", "shm", shm_features}));
 

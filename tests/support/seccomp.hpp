@@ -27,3 +27,7 @@ inline void refuse_system_call(unsigned number, unsigned error) {
 }
 
 }  // namespace railyard::test
+
+// qemu-user has none.
+#define NEEDS_SECCOMP() \
+  if (::prctl(PR_GET_SECCOMP) < 0) GTEST_SKIP() << "there are no seccomp filters here"
