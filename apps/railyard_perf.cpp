@@ -6,6 +6,7 @@
 
 #include <railyard/railyard.hpp>
 
+#include "base/nid.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "common/command_line.hpp"
@@ -94,6 +95,26 @@ std::vector<Request> read_requests(Arguments& arguments) {
   return requests;
 }
 
+std::vector<RailPair> read_pairs(Arguments& arguments) {
+  std::vector<RailPair> pairs;
+  if (!arguments.has("--pairs")) {
+    return pairs;
+  }
+  for (const std::string_view pair : split(arguments.text("--pairs"), ',')) {
+    const auto ends = split(pair, '=');
+    if (ends.size() != 2) {
+      arguments.refuse(
+          fmt::format("--pairs: {} is no pair; write LOCAL_NID=PEER_NID", quote(pair)));
+      break;
+    }
+    const auto nid = [&](std::string_view text) {
+      return arguments.take("--pairs", Nid::parse(text)).to_string();
+    };
+    pairs.push_back({nid(ends.front()), nid(ends.back())});
+  }
+  return pairs;
+}
+
 Thresholds read_thresholds(Arguments& arguments) {
   Thresholds thresholds;
   if (arguments.has("--min-bandwidth")) {
@@ -155,7 +176,8 @@ Status run_pattern(Arguments& arguments, const std::vector<Request>& requests,
   return job ? run_job(*job, config_for(requests, arguments.config()), run_tests) : job.error();
 }
 
-Status run_pair(Arguments& arguments, std::vector<Request> requests, const Report& report) {
+Status run_pair(Arguments& arguments, std::vector<Request> requests,
+                const std::vector<RailPair>& named_pairs, const Report& report) {
   OwnPeer own_peer;
   const bool alone = !arguments.has("PEER");
   const auto peer = alone ? own_peer.start(arguments.config()) : arguments.text("PEER");
@@ -173,20 +195,25 @@ Status run_pair(Arguments& arguments, std::vector<Request> requests, const Repor
       request.peer_worker = node->worker_count() - 1;
     }
   }
-  return measure_series(*node, requests, arguments.has("--each-rail"), report);
+  const bool every_pair = arguments.has("--each-rail") && !arguments.has("--pairs");
+  const auto pairs = every_pair ? find_pairs(*node, *peer) : named_pairs;
+  return pairs ? measure_series(*node, requests, *pairs, report) : pairs.error();
 }
 
 Status run(Arguments& arguments) {
   const std::vector<Request> requests = read_requests(arguments);
   const Report report(read_thresholds(arguments), arguments.has("--json"));
+  const std::vector<RailPair> pairs = read_pairs(arguments);
   const bool many = arguments.has("--pattern");
+  arguments.only_with("--pairs", arguments.has("--each-rail"), "--each-rail");
   arguments.only_with("--hosts", many, "--pattern");
   arguments.only_with("--rendezvous", many, "--pattern");
   arguments.only_with("--join-timeout", arguments.has("--rendezvous"), "--rendezvous");
   if (!arguments.status()) {
     return arguments.status();
   }
-  return many ? run_pattern(arguments, requests, report) : run_pair(arguments, requests, report);
+  return many ? run_pattern(arguments, requests, report)
+              : run_pair(arguments, requests, pairs, report);
 }
 
 }  // namespace
@@ -214,6 +241,7 @@ int main(int argc, char** argv) {
            {"--bidirectional", "", "The peer does the same at the same time"},
            {"--verify", "", "Number and fill each payload, and check it at the other end"},
            {"--each-rail", "", "A row for each pair of rails, alone and with no fallback"},
+           {"--pairs", "LIST", "For --each-rail: only these, each as LOCAL_NID=PEER_NID"},
            {"--pattern", "NAME", "all-to-all or many-to-one: a row for each pair of hosts"},
            {"--hosts", "FILE", "For --pattern: a railyardd on each line"},
            {"--rendezvous", "ADDR[:PORT]", "For --pattern under mpirun or srun: rank 0's address"},

@@ -1,5 +1,6 @@
 #include "perf/series.hpp"
 
+#include <algorithm>
 #include <csignal>
 
 #include "base/errors.hpp"
@@ -9,25 +10,10 @@
 namespace railyard::perf {
 namespace {
 
-/// Every size, on each pair of rails that could reach each other.
-Result<std::vector<Request>> on_each_rail(Node& node, const std::vector<Request>& sizes) {
-  const std::string& address = sizes.front().peer;
-  const auto survey = apps::survey_rails(node, address);
-  if (!survey) {
-    return survey.error();
-  }
-  if (survey->pairs.empty()) {
-    const auto nids = [](const auto& rails) {
-      std::vector<std::string> names;
-      std::ranges::transform(rails, std::back_inserter(names), [](auto& rail) { return rail.nid; });
-      return join(names);
-    };
-    return fail(Errc::incompatible,
-                "no rail of this node ({}) can reach one of {} ({}); give both a net with --net",
-                nids(survey->local_rails), address, nids(survey->peer.rails));
-  }
+std::vector<Request> on_each(const std::vector<RailPair>& pairs,
+                             const std::vector<Request>& sizes) {
   std::vector<Request> requests;
-  for (const RailPair& pair : survey->pairs) {
+  for (const RailPair& pair : pairs) {
     for (const Request& size : sizes) {
       requests.emplace_back(size).pair = pair;
     }
@@ -43,17 +29,35 @@ bool rules_out(const Row& earlier, const Request& request) {
 
 }  // namespace
 
-Status measure_series(Node& node, const std::vector<Request>& sizes, bool each_rail,
-                      Report report) {
-  const auto requests = each_rail ? on_each_rail(node, sizes) : Result<std::vector<Request>>(sizes);
-  const auto worker = requests ? node.attach() : requests.error();
+Result<std::vector<RailPair>> find_pairs(Node& node, const std::string& peer) {
+  const auto survey = apps::survey_rails(node, peer);
+  if (!survey) {
+    return survey.error();
+  }
+  if (survey->pairs.empty()) {
+    const auto nids = [](const auto& rails) {
+      std::vector<std::string> names;
+      std::ranges::transform(rails, std::back_inserter(names), [](auto& rail) { return rail.nid; });
+      return join(names);
+    };
+    return fail(Errc::incompatible,
+                "no rail of this node ({}) can reach one of {} ({}); give both a net with --net",
+                nids(survey->local_rails), peer, nids(survey->peer.rails));
+  }
+  return std::vector(survey->pairs.begin(), survey->pairs.end());
+}
+
+Status measure_series(Node& node, const std::vector<Request>& sizes,
+                      const std::vector<RailPair>& pairs, Report report) {
+  const std::vector<Request> requests = pairs.empty() ? sizes : on_each(pairs, sizes);
+  const auto worker = node.attach();
   if (!worker) {
     return worker.error();
   }
   const std::atomic<bool>& interrupted = apps::catch_interrupts({SIGINT});
-  std::optional<unsigned> peer_worker = requests->front().peer_worker;
+  std::optional<unsigned> peer_worker = requests.front().peer_worker;
   std::optional<Row> last;
-  for (Request request : *requests) {
+  for (Request request : requests) {
     if (interrupted) {
       report.note_interrupt();
       break;

@@ -118,6 +118,17 @@ class Reports(ProgramTest):
         self.assertRegex(text, r"rails\n.*@shm -> .*@shm\n.*127.0.0.1@tcp -> 127.0.0.1@tcp\n$")
         self.fails(1, "@shm, .* is above.*@tcp, ", "railyard-perf", *words, "--max-p99", "1ns")
 
+    def test_named_pairs_of_rails(self) -> None:
+        nets = "shm,tcp0(lo),tcp1(127.0.0.2)"
+        words: list[Word] = ["lat", "--each-rail", "--net", nets, "--iters", 5, "--pairs"]
+        text = self.succeeds("railyard-perf", *words, "127.0.0.1@tcp0=127.0.0.1@tcp")
+        self.assertRegex(text, r"rails\n.*127.0.0.1@tcp -> 127.0.0.1@tcp\n$")
+        pairs = "127.0.0.9@tcp=127.0.0.1@tcp,127.0.0.2@tcp1=127.0.0.2@tcp1"
+        self.fails(1, "127.0.0.9@tcp", "railyard-perf", *words, pairs)
+        self.fails(2, "LOCAL_NID=PEER_NID", "railyard-perf", *words, "127.0.0.1@tcp")
+        self.fails(2, "--pairs: .*eth0", "railyard-perf", *words, "eth0=eth0")
+        self.fails(2, "--each-rail", "railyard-perf", "lat", "--pairs", pairs)
+
     def test_the_table(self) -> None:
         words: list[Word] = ["--iters", 5, "--name", self.scratch.name.replace("_", "-")]
         text = self.succeeds("railyard-perf", "lat", "--size", "8,4K", "--verify", *words)
