@@ -10,7 +10,8 @@ endif
 
 # What is tested keeps its own optimisation, and the tests only need to compile quickly. Optimising
 # them under a sanitizer would double that time.
-test_optimisation = get_option('b_sanitize') == 'none' ? '-O1' : '-O0'
+is_quick_build = get_option('b_sanitize') != 'none' or get_option('optimization') in ['0', '1']
+test_optimisation = is_quick_build ? '-O0' : '-O1'
 
 test_dep = declare_dependency(
   compile_args: test_optimisation,

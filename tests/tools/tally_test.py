@@ -12,11 +12,17 @@ def gtest(name: str, result: str = "OK", reason: str = "") -> str:
 
 class Tally(ProgramTest):
     def tally(
-        self, status: int, stdout: str, *more: str, result: str = "OK", stderr: str = ""
+        self,
+        status: int,
+        stdout: str,
+        *more: str,
+        result: str = "OK",
+        stderr: str = "",
+        stage: str = "asan",
     ) -> str:
         run = {"name": "one", "result": result, "returncode": 9, "stdout": stdout, "stderr": stderr}
-        (self.scratch / "asan.json").write_text(json.dumps(run))
-        return self.finish(self.start("tally.py", "asan.json", *more), status)[0]
+        (self.scratch / f"{stage}.json").write_text(json.dumps(run))
+        return self.finish(self.start("tally.py", f"{stage}.json", *more), status)[0]
 
     def test_cases_are_counted_in_either_form(self) -> None:
         output = gtest("A.Works") + "ok 1 a.b\nok 2 a.c # SKIP there is no GPU\n"
@@ -34,6 +40,11 @@ class Tally(ProgramTest):
             ("skipped: it broke\n", "SKIP"),
         ):
             self.assertIn("unexpected skip (it broke)", self.tally(1, output, result=result))
+
+    def test_a_skip_can_be_expected_in_some_stages_alone(self) -> None:
+        output = "ok 1 a.b # SKIP a Debian 13 tree has no guest\n"
+        self.assertIn("0 failed, 1 skipped", self.tally(0, output, stage="arm64"))
+        self.assertIn("unexpected skip", self.tally(1, output))
 
     def test_a_case_that_does_not_apply_is_not_counted_but_must_run_somewhere(self) -> None:
         elsewhere = gtest("Shm/A.Tails/0", "SKIPPED", "does not apply without features.tails")

@@ -1,23 +1,26 @@
 # The Debian packages that the scripts need, and how to get them. Source this file.
 # shellcheck shell=bash disable=SC2034
 
-build_packages=(
-  build-essential meson ninja-build pkg-config ccache
+libraries=(
   libdpdk-dev libibverbs-dev librdmacm-dev libibumad-dev ibverbs-providers libhwloc-dev libtbb-dev
-  libsodium-dev libfmt-dev libcli11-dev libyaml-cpp-dev nlohmann-json3-dev
-  libexpat1-dev libxxhash-dev prometheus-cpp-dev
+  libsodium-dev libfmt-dev libyaml-cpp-dev libexpat1-dev libxxhash-dev prometheus-cpp-dev
 )
+# One package of each serves every architecture.
+header_libraries=(libcli11-dev nlohmann-json3-dev)
+build_packages=(build-essential meson ninja-build pkg-config ccache "${libraries[@]}" "${header_libraries[@]}")
 test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev)
-check_packages=(
-  "${test_libraries[@]}"
-  clang-format-19 clang-tidy-22 clang-tools-22 shellcheck mypy python3-venv mold git jq iproute2 nftables
+system_tools=(iproute2 nftables procps rsync strace acl)
+rdma_tools=(
   opensm ibsim-utils libumad2sim0 infiniband-diags
-  ibverbs-utils rdmacm-utils ucx-utils libucx-dev perftest libfabric-bin python3-pyverbs
-  rsync strace openmpi-bin acl
+  ibverbs-utils rdmacm-utils ucx-utils libucx-dev perftest libfabric-bin python3-pyverbs openmpi-bin
+)
+check_packages=(
+  "${test_libraries[@]}" "${system_tools[@]}" "${rdma_tools[@]}"
+  clang-format-19 clang-tidy-22 clang-tools-22 shellcheck mypy python3-venv mold git jq
 )
 fuzz_packages=(clang-19 libclang-rt-19-dev llvm-19)
 debian_packages=(debhelper)
-installed_check_packages=(clang-19 cmake man-db procps systemd)
+installed_check_packages=(clang-19 cmake man-db systemd)
 guest_packages=(qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils zstd)
 
 # unpack_program PACKAGE PROGRAM FOLDER: puts one of a package's programs in FOLDER, unless it is on

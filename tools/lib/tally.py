@@ -39,11 +39,19 @@ class Case:
         return next((part for part in self.name.split("/") if "." in part), self.name)
 
 
+def expected_skips(stage: str) -> Iterator[str]:
+    stages = [stage]
+    for line in EXPECTED_SKIPS.read_text().splitlines():
+        if heading := re.fullmatch(r"\[(.*)\]", line):
+            stages = heading[1].split()
+        elif line and line[0] != "#" and stage in stages:
+            yield line
+
+
 def skip(program: str, name: str, reason: str) -> Case:
     if reason.startswith(INAPPLICABLE):
         return Case("inapplicable", program, name, reason)
-    patterns = [line for line in EXPECTED_SKIPS.read_text().splitlines() if line and line[0] != "#"]
-    if any(re.fullmatch(pattern, reason) for pattern in patterns):
+    if any(re.fullmatch(pattern, reason) for pattern in expected_skips(program.split("/")[0])):
         return Case("skipped", program, name, reason)
     remedy = "mend that, or list it in tests/expected-skips"
     return Case("failed", program, name, f"an unexpected skip ({reason}); {remedy}")
