@@ -1,5 +1,6 @@
 """tools/bundle's folder, in a root that has nothing else but a shell."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -62,6 +63,27 @@ class BareHost(ProgramTest):
         (self.root / "dev/nvidiactl").touch()
         self.assertEqual(self.run_there(1)[-1], "1 passed, 1 failed, 1 skipped")
 
+    def test_two_terminals_need_only_busybox(self) -> None:
+        (self.root / "bin/busybox").hardlink_to(self.root / "bin/sh")
+        for applet in self.succeeds(str(self.root / "bin/busybox"), "--list").split():
+            if not (self.root / "bin" / applet).exists():
+                (self.root / "bin" / applet).symlink_to("busybox")
+        self.env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "RAILYARD_PEER_TIMEOUT": "1m"}
+        self.env["RAILYARD_CONNECT_TIMEOUT"] = "10s"
+        wrapper = [*self.namespace("--mount", MOUNTS.strip()), "chroot", self.root]
+        server = self.start("/tmp/a bundle/run", "serve", "127.0.0.1:0", wrapper=wrapper)
+        self.addCleanup(self.stop, server)
+        assert server.stdout
+        port, key = (
+            next(found[1] for line in server.stdout if (found := re.search(pattern, line)))
+            for pattern in (r"ADDRESS:(\d+)", r"this run: (\w+)")
+        )
+        words = ("join", f"127.0.0.1:{port}")
+        client = self.start("/tmp/a bundle/run", *words, wrapper=wrapper, with_input=True)
+        output, errors = client.communicate(f"{key}\n", self.longest_run_s)
+        self.assertEqual(client.returncode, 0, output + errors)
+        self.assertRegex(output, r"(?s)passed failover, .*passed peer: doctor\n\nPASSED: ")
+
 
 class Refusals(ProgramTest):
     def test_a_folder_with_other_contents(self) -> None:
@@ -74,7 +96,7 @@ class Refusals(ProgramTest):
         need_stand_in(self)
         build = self.scratch / "build"
         (build / "apps").mkdir(parents=True)
-        for name in ("examples", "tests", "apps/railyard", "apps/railyard-perf"):
+        for name in ("examples", "meson-info", "tests", "apps/railyard", "apps/railyard-perf"):
             (build / name).symlink_to(BUILD / name)
         self.fails(1, "railyardd: not built", BUNDLE, "made", "--built", build)
 

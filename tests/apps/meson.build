@@ -120,6 +120,12 @@ subjects = {
   },
   'doctor': {'suite': 'optimised', 'needs': gpu_programs, 'env': gpu_env},
   'bundle': {'suite': 'full', 'needs': [gpu_programs, bundled], 'env': gpu_env},
+  'bundle_pair': {
+    'suite': 'full',
+    'needs': [gpu_programs, bundled],
+    'env': gpu_env,
+    'apart': {'OnEfa': 'full', 'OnMlx5': 'full'},
+  },
   'cp_bench': {'suite': 'full'},
   'eth_bench': {'suite': 'full', 'needs': packet_loss_shim},
   'gpu_bench': {'suite': 'full', 'needs': gpu_programs, 'env': gpu_env},
@@ -160,6 +166,22 @@ test(
   ],
   env: guest_limits,
   depends: programs,
+  protocol: 'tap',
+  suite: 'full',
+  priority: 2,
+  timeout: 2000,
+)
+
+test(
+  'programs-ib-bundle',
+  in_guest,
+  args: [
+    ['env', 'PROGRAMS=' + meson.project_build_root() / 'apps'],
+    gpu_env.has_key('CUDA_STAND_IN') ? 'CUDA_STAND_IN=' + gpu_env['CUDA_STAND_IN'] : [],
+    [python.full_path(), harness, 'ib_bundle_test'],
+  ],
+  env: guest_limits,
+  depends: [programs, gpu_programs, bundled],
   protocol: 'tap',
   suite: 'full',
   priority: 2,
