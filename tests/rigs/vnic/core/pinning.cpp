@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <fstream>
 #include <sstream>
@@ -51,6 +53,10 @@ bool fault_in(const ib_uverbs_reg_mr& request, std::uint64_t offset, std::uint64
   const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
   const std::uint64_t start = request.start + offset;
   auto* first = reinterpret_cast<void*>(start / page * page);
+  // qemu-user ignores that advice, but checks a buffer even before a call that is bound to fail.
+  if (syscall(writable ? SYS_read : SYS_write, -1, start, length) < 0 && errno == EFAULT) {
+    return false;
+  }
   return madvise(first, 0, advice) != 0 ||  // before Linux 5.14
          madvise(first, start % page + length, advice) == 0;
 }
