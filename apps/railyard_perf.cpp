@@ -191,7 +191,7 @@ Status run_pair(Arguments& arguments, std::vector<Request> requests,
   for (Request& request : requests) {
     request.peer = *peer;
     if (alone && !request.peer_worker) {
-      // With EAL arguments both processes have the same lcores, and this one uses the first.
+      // If EAL arguments choose lcores, both processes have the same, and this one uses the first.
       request.peer_worker = node->worker_count() - 1;
     }
   }

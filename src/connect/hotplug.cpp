@@ -1,5 +1,6 @@
 #include "connect/hotplug.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 

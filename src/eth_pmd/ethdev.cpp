@@ -255,7 +255,7 @@ Status Ethdev::start(std::uint16_t wanted_mtu, unsigned workers) {
   rte_eth_conf conf{};
   // The port's MTU is never lowered, since the kernel may use it too.
   conf.rxmode.mtu = std::max<std::uint32_t>(mtu, own_mtu);
-  conf.intr_conf.rmv = (*info.dev_flags & RTE_ETH_DEV_INTR_RMV) != 0;
+  conf.intr_conf.rmv = (*info.dev_flags & RTE_ETH_DEV_INTR_RMV) != 0 ? 1 : 0;
   conf.rxmode.offloads = info.rx_offload_capa & receive_checksums;
   conf.txmode.offloads = offloads_checksums ? transmit_checksums : 0;
   if (queues > 1 && (info.flow_type_rss_offloads & RTE_ETH_RSS_NONFRAG_IPV4_UDP) != 0) {
@@ -265,9 +265,11 @@ Status Ethdev::start(std::uint16_t wanted_mtu, unsigned workers) {
   if (const int status = rte_eth_dev_configure(id, queues, queues, &conf)) {
     return refused("configure", status);
   }
-  Status prepared = set_up_queues(conf.rxmode.mtu, workers);
-  if (prepared = prepared && mtu > own_mtu ? raise_mtu(info) : prepared; !prepared) {
-    return prepared;
+  if (Status ready = set_up_queues(conf.rxmode.mtu, workers); !ready) {
+    return ready;
+  }
+  if (Status raised = mtu > own_mtu ? raise_mtu(info) : Status(); !raised) {
+    return raised;
   }
   for (const rte_eth_event_type event : failure_events) {
     rte_eth_dev_callback_register(id, event, on_event, this);
