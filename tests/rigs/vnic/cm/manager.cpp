@@ -86,7 +86,7 @@ void Manager::destroy(Id& id) {
     }
   }
   machine_.cm_psns.erase(machine_.cm_psns.find(id.own.psn));
-  ids_.erase(std::uint32_t{id.number});
+  ids_.erase(ids_.find(id.number));
 }
 
 void Manager::count(Id& id, Place device, Resource resource) {
