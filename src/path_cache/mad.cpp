@@ -156,6 +156,10 @@ Buffer ask_for_subscriptions(std::uint32_t id, const Gid& subscriber) {
                  subscriber);
 }
 
+Buffer ask_for_class_info(std::uint32_t id) {
+  return request(id, UMAD_METHOD_GET, UMAD_ATTR_CLASS_PORT_INFO, 0, std::uint8_t{0});
+}
+
 std::optional<std::uint32_t> id_of(Bytes mad) {
   if (mad.size() < sizeof(umad_hdr)) {
     return {};
@@ -192,6 +196,10 @@ Status read_subscription(Bytes mad) {
     return fail(Errc::rejected, "it is a refusal");
   }
   return checked;
+}
+
+Status read_class_info(Bytes mad) {
+  return check_answer(mad, UMAD_METHOD_GET_RESP, UMAD_ATTR_CLASS_PORT_INFO);
 }
 
 Result<bool> read_subscriptions(Bytes mad) {

@@ -21,6 +21,8 @@ Buffer ask_for_paths(std::uint32_t id, const Gid& source, const std::optional<Gi
                      unsigned paths_per_dest);
 Buffer ask_to_subscribe(std::uint32_t id, Trap trap, bool subscribe);
 Buffer ask_for_subscriptions(std::uint32_t id, const Gid& subscriber);
+/// Asks what the SA can do, which costs it nothing and which it tells anyone.
+Buffer ask_for_class_info(std::uint32_t id);
 
 /// Gives nothing if `mad` is too short to have an id.
 std::optional<std::uint32_t> id_of(Bytes mad);
@@ -32,6 +34,7 @@ bool is_answer(Bytes mad);
 Result<std::vector<PathRecord>> read_paths(Bytes mad, const Gid& source,
                                            const std::optional<Gid>& destination);
 Status read_subscription(Bytes mad);
+Status read_class_info(Bytes mad);
 /// Whether the port is subscribed to both traps.
 Result<bool> read_subscriptions(Bytes mad);
 

@@ -17,6 +17,8 @@ namespace {
 
 constexpr int sa_queue_pair = 1;
 constexpr std::uint16_t default_partition = 0x7fff;
+/// With the subnet's prefix, this makes the SA's GID.
+constexpr std::uint64_t well_known_sa_guid = 0x0200'0000'0000'0002;
 
 int whole_milliseconds(Duration time) {
   return static_cast<int>(
@@ -42,6 +44,13 @@ int default_pkey_index(const PortInfo& port) {
     found = std::ranges::find(port.pkeys, default_partition);
   }
   return found == port.pkeys.end() ? 0 : static_cast<int>(found - port.pkeys.begin());
+}
+
+void add_grh(Buffer& storage, const PortInfo& port) {
+  ib_mad_addr_t global{};
+  global.ib_gid.global.subnet_prefix = raw_gid(port.gid).global.subnet_prefix;
+  global.ib_gid.global.interface_id = htobe64(well_known_sa_guid);
+  umad_set_grh(storage.data(), &global);
 }
 
 /// Puts `mad` behind the kernel's header.
@@ -114,11 +123,18 @@ Status Umad::ask(const PortInfo& port, Bytes request, Duration timeout) {
   umad_set_addr(storage.data(), port.manager_lid, sa_queue_pair, port.manager_sl,
                 static_cast<int>(UMAD_QKEY));
   umad_set_pkey(storage.data(), default_pkey_index(port));
-  if (umad_send(descriptor_, agent_, storage.data(), static_cast<int>(request.size()),
-                whole_milliseconds(timeout), 0) != 0) {
-    return system_error("send a query to the SA");
+  const auto send = [&] {
+    return umad_send(descriptor_, agent_, storage.data(), static_cast<int>(request.size()),
+                     whole_milliseconds(timeout), 0) == 0;
+  };
+  bool sent = send();
+  // This is how the kernel says that the port requires a GRH, as a virtual function's does. Other
+  // ports must not send one, since not every manager has the well-known GID.
+  if (!sent && errno == EINVAL) {
+    add_grh(storage, port);
+    sent = send();
   }
-  return {};
+  return sent ? Status() : system_error("send a query to the SA");
 }
 
 void Umad::answer(const ReceivedMad& request, Bytes answer) {

@@ -9,6 +9,7 @@ namespace railyard::path_cache {
 namespace {
 
 constexpr Duration longest_gathering = std::chrono::milliseconds(100);
+constexpr Duration first_table_late_after = std::chrono::milliseconds(100);
 
 }  // namespace
 
@@ -68,12 +69,18 @@ std::optional<Updater::Request> Updater::poll(Deadline now) {
   if (!changes_.empty() && ((queued_.empty() && !asked_) || now >= changes_due_)) {
     table_ = table_->with(std::exchange(changes_, {}), settings_.paths_per_dest);
   }
+  if (asked_ && asked_->ping) {
+    return advance_ping(now);
+  }
   if (!port_.active || asked_ || now < quiet_until_) {
     return {};
   }
   asked_ = next_query(now);
   if (!asked_) {
     return {};
+  }
+  if (asked_->kind == Query::Kind::table && !table_) {
+    asked_->ping = {Ping::Stage::due, now + first_table_late_after};
   }
   departed_.clear();
   const Duration timeout = backoff(failures_, settings_.retry_min, settings_.retry_max, random_());
@@ -101,6 +108,26 @@ std::optional<Updater::Query> Updater::next_query(Deadline now) {
   return {};
 }
 
+std::optional<Updater::Request> Updater::advance_ping(Deadline now) {
+  Ping& ping = *asked_->ping;
+  if (ping.stage == Ping::Stage::due && now >= ping.time) {
+    ping = {Ping::Stage::sent, now};
+    return Request{ask_for_class_info(ping_id()), quiet_until_ - now};
+  }
+  if (ping.stage == Ping::Stage::answered && now >= ping.time) {
+    problem_ = describe_silence();
+  }
+  return {};
+}
+
+void Updater::take_ping(Bytes mad, Deadline now) {
+  Ping& ping = *asked_->ping;
+  if (ping.stage == Ping::Stage::sent && read_class_info(mad)) {
+    // A manager that was slow with this is busy, and must be spared each connection's query.
+    ping = {Ping::Stage::answered, now + std::max(first_table_late_after, now - ping.time)};
+  }
+}
+
 Buffer Updater::encode(const Query& query) {
   ++last_id_;
   if (query.kind == Query::Kind::subscribe) {
@@ -122,6 +149,9 @@ std::optional<Buffer> Updater::on_mad(Bytes mad, std::uint16_t from_lid, Deadlin
       on_notice(*notice, now);
     }
     return acknowledge_report(mad);
+  }
+  if (asked_ && asked_->ping && id_of(mad) == ping_id()) {
+    take_ping(mad, now);
   }
   if (!asked_ || id_of(mad) != last_id_) {
     return {};
@@ -248,11 +278,21 @@ void Updater::on_undelivered(Bytes request, Deadline now) {
   }
 }
 
-void Updater::on_silence(Deadline now) {
-  on_failure(fmt::format("the subnet administrator at LID {} does not answer {}; check with "
-                         "`sminfo` that a subnet manager runs",
-                         port_.manager_lid, port_.name()),
-             now);
+void Updater::on_silence(Deadline now) { on_failure(describe_silence(), now); }
+
+std::string Updater::describe_silence() const {
+  if (asked_->ping && asked_->ping->stage == Ping::Stage::answered) {
+    return fmt::format(
+        "the subnet administrator at LID {} answers {} but has sent it no table, so each "
+        "connection "
+        "asks for its own path; if the manager has sa_enhanced_trust_model, set paths-per-dest to "
+        "0",
+        port_.manager_lid, port_.name());
+  }
+  return fmt::format(
+      "the subnet administrator at LID {} does not answer {}; check with "
+      "`sminfo` that a subnet manager runs",
+      port_.manager_lid, port_.name());
 }
 
 /// However early it fails, a query keeps the port quiet for its whole timeout.

@@ -53,14 +53,28 @@ class Updater {
   [[nodiscard]] std::uint64_t table_queries() const { return table_queries_; }
 
  private:
+  /// Lookups wait for a first table. A hardened manager drops that query in silence, so if the
+  /// answer is late, a trivial query follows. If that one is answered, lookups stop waiting.
+  struct Ping {
+    enum class Stage : std::uint8_t { due, sent, answered };
+
+    Stage stage;
+    Deadline time;  ///< when it is due, when it was sent, or when the table is overdue
+  };
+
   struct Query {
     enum class Kind : std::uint8_t { table, destination, subscribe, check_subscriptions };
 
     Kind kind;
     Gid destination{};
+    std::optional<Ping> ping{};
   };
 
   std::optional<Query> next_query(Deadline now);
+  std::optional<Request> advance_ping(Deadline now);
+  void take_ping(Bytes mad, Deadline now);
+  [[nodiscard]] std::uint32_t ping_id() const { return ~last_id_; }
+  [[nodiscard]] std::string describe_silence() const;
   Buffer encode(const Query& query);
   Status take_answer(Bytes mad, Deadline now);
   Status take_paths(Bytes mad, Deadline now);

@@ -128,6 +128,18 @@ class Updates(SubnetTest):
         self.assertEqual(self.errors_of(daemon), "")
         self.wait_until(lambda: not self.subnet.subscriptions(HOST), "it has unsubscribed")
 
+    def test_a_port_that_requires_a_grh(self) -> None:
+        wrapper = ["env", "UMAD_SHIM_GRH=1", *self.subnet.wrapper(HOST)]
+        daemon = self.daemon("--net", "shm", *NO_RETRIES, wrapper=wrapper)
+        self.await_port(daemon, state="ready", subscribed=True)
+        self.await_agreement(daemon, HOSTS)
+
+    def test_nobody_waits_for_a_table_that_the_manager_drops(self) -> None:
+        wrapper = ["env", "UMAD_SHIM_HARDENED=1", *self.subnet.wrapper(HOST)]
+        daemon = self.daemon("--net", "shm", "--path-retry-min", "4m", wrapper=wrapper)
+        self.await_port(daemon, state="failed", table_queries=1)
+        self.assertIn("sa_enhanced_trust_model", self.port(daemon)["problem"])
+
     def test_while_another_process_has_the_reports_it_refreshes(self) -> None:
         wrapper = self.subnet.wrapper(HOST)
         holder = self.client(wrapper=wrapper)

@@ -26,6 +26,10 @@ class SaUpdater : public testing::Test {
     if (!request) {
       return "";
     }
+    if (get_big(request->mad, 16, 2) == 1) {
+      pings.push_back(request->mad);
+      return "";
+    }
     asked = request->mad;
     timeout = request->timeout;
     const std::uint64_t attribute = get_big(asked, 16, 2);
@@ -104,6 +108,7 @@ class SaUpdater : public testing::Test {
     return paths;
   }
 
+  std::vector<Buffer> pings;
   path_cache::CacheSettings settings{
       .paths_per_dest = 127, .refresh = 15min, .renewal = 1min, .retry_min = 4s, .retry_max = 256s};
   path_cache::PortInfo port{
@@ -174,6 +179,28 @@ TEST_F(SaUpdater, TheWaitDoublesFrom4To256Seconds) {
   updater.refresh(now);
   ASSERT_EQ(next(), "table");
   EXPECT_EQ(timeout, 4s);
+}
+
+TEST_F(SaUpdater, LookupsDoNotWaitForATableThatAnIdleManagerDrops) {
+  ASSERT_EQ(next(), "table");
+  EXPECT_THAT(serve(100ms), IsEmpty());
+  ASSERT_EQ(pings.size(), 1);
+  deliver(answer_to(pings[0], 200, 0));
+  EXPECT_EQ(updater.contents().state, State::filling);
+  EXPECT_THAT(serve(100ms), IsEmpty());
+  EXPECT_EQ(updater.contents().state, State::failed);
+  EXPECT_THAT(updater.contents().problem, testing::HasSubstr("sa_enhanced_trust_model"));
+  deliver(true_answer());  // It was only slow.
+  EXPECT_EQ(updater.contents().state, State::ready);
+}
+
+TEST_F(SaUpdater, LookupsWaitForATableWhileTheManagerIsBusy) {
+  ASSERT_EQ(next(), "table");
+  EXPECT_THAT(serve(1100ms), IsEmpty());
+  ASSERT_EQ(pings.size(), 1);
+  deliver(answer_to(pings[0], 200, 0));
+  EXPECT_THAT(serve(900ms), IsEmpty());
+  EXPECT_EQ(updater.contents().state, State::filling);
 }
 
 TEST_F(SaUpdater, ALateAnswerIsNotTakenForTheNextOne) {

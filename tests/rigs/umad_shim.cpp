@@ -11,6 +11,8 @@
 //
 // UMAD_SHIM_FOLDER   for those files, and for `requests`: a line for each that reaches the SA
 // UMAD_SHIM_DENY     if set, the device cannot be opened
+// UMAD_SHIM_GRH      if set, the port requires a GRH, and the SA hears only its well-known GID
+// UMAD_SHIM_HARDENED if set, the SA drops this process's queries for tables without a destination
 // UMAD_SHIM_DEAF     if set, registering for Reports succeeds but brings none. OpenSM then has no
 //                    new manager to sweep the subnet for, which would distort a benchmark
 
@@ -191,6 +193,19 @@ bool answer_as_inactive_manager(int port, int agent, void* umad) {
   return true;
 }
 
+bool is_for_well_known_sa(const ib_mad_addr_t& address) {
+  return be64toh(address.ib_gid.global.subnet_prefix) == 0xfe80'0000'0000'0000 &&
+         be64toh(address.ib_gid.global.interface_id) == 0x0200'0000'0000'0002;
+}
+
+/// This is what `sa_enhanced_trust_model` does, which only NVIDIA's OpenSM has.
+bool is_untrusted_table(const umad_sa_packet& packet) {
+  constexpr std::uint64_t by_dgid = 1U << 2U;
+  return packet.mad_hdr.method == UMAD_SA_METHOD_GET_TABLE &&
+         (be16toh(packet.mad_hdr.attr_id) != UMAD_SA_ATTR_PATH_REC ||
+          (be64toh(packet.comp_mask) & by_dgid) == 0);
+}
+
 void note_request(const umad_sa_packet& packet) {
   std::ofstream(in_folder("requests"), std::ios::app)
       << unsigned{packet.mad_hdr.method} << ' ' << be16toh(packet.mad_hdr.attr_id) << ' '
@@ -257,6 +272,19 @@ int umad_register(int portid, int mgmt_class, int mgmt_version, uint8_t rmpp_ver
 
 int umad_send(int portid, int agentid, void* umad, int length, int timeout_ms, int retries) {
   const umad_hdr& header = packet_in(umad).mad_hdr;
+  if (header.mgmt_class == UMAD_CLASS_SUBN_ADM && !is_response(header)) {
+    const ib_mad_addr_t& address = *umad_get_mad_addr(umad);
+    const bool needs_grh = !variable("UMAD_SHIM_GRH").empty();
+    if (needs_grh && address.grh_present == 0) {
+      errno = EINVAL;
+      return -EIO;
+    }
+    // Only a manager that serves such ports has the well-known GID.
+    if ((address.grh_present != 0 && !(needs_grh && is_for_well_known_sa(address))) ||
+        (!variable("UMAD_SHIM_HARDENED").empty() && is_untrusted_table(packet_in(umad)))) {
+      return 0;
+    }
+  }
   if (is_smp(header) && timeout_ms > 0) {
     await_answer(portid, agentid, umad, length);
   }
