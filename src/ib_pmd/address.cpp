@@ -12,6 +12,7 @@
 
 #include "base/errors.hpp"
 #include "base/units.hpp"
+#include "path_cache/record.hpp"
 
 namespace railyard::ib {
 namespace {
@@ -32,7 +33,8 @@ PortAddress roce_address(const ibv_gid_entry& entry, std::span<const Interface> 
       .interface = name.data(),
       .ip = {},
       .fabric = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? Fabric::roce_v2 : Fabric::roce_v1,
-      .gid_index = static_cast<std::uint8_t>(entry.gid_index)};
+      .gid_index = static_cast<std::uint8_t>(entry.gid_index),
+      .gid = path_cache::gid_from(entry.gid)};
   sockaddr_in6 raw{};
   raw.sin6_family = AF_INET6;
   std::memcpy(&raw.sin6_addr, entry.gid.raw, sizeof raw.sin6_addr);

@@ -23,6 +23,7 @@ struct PortAddress {
   unsigned prefix_length = 0;
   Fabric fabric = Fabric::infiniband;
   std::uint8_t gid_index = 0;  ///< on RoCE
+  Gid gid{};                   ///< on RoCE
   std::uint16_t pkey = 0;      ///< on InfiniBand
 };
 

@@ -25,8 +25,9 @@ rdma_conn_param parameters_of(const Buffer& private_data, std::uint32_t qp_num,
           .qp_num = qp_num};
 }
 
-Result<ReadDepths> bring_up_by_id(const LocalEnd& local, const ConnectedQp& qp, ibv_mtu peer_mtu) {
-  return bring_up(local, qp.pair(), peer_mtu, [&qp](ibv_qp_attr& attributes) -> Result<int> {
+Result<ReadDepths> bring_up_by_id(const LocalEnd& local, const ConnectedQp& qp,
+                                  const Terms& terms) {
+  return bring_up(local, qp.pair(), terms, [&qp](ibv_qp_attr& attributes) -> Result<int> {
     int mask = 0;
     if (rdma_init_qp_attr(qp.id(), &attributes, &mask) != 0) {
       return system_error("get a connection's attributes from rdma_cm");
@@ -165,8 +166,8 @@ void CmRequest::finish(Result<Answer> result) {
   on_done(std::move(result));
 }
 
-Status establish(const LocalEnd& local, const ConnectedQp& qp, ibv_mtu peer_mtu) {
-  if (const auto ready = bring_up_by_id(local, qp, peer_mtu); !ready) {
+Status establish(const LocalEnd& local, const ConnectedQp& qp, const Offer& answer) {
+  if (const auto ready = bring_up_by_id(local, qp, {answer.mtu, answer.lane_index}); !ready) {
     return ready.error();
   }
   if (rdma_establish(qp.id()) != 0) {
@@ -178,7 +179,7 @@ Status establish(const LocalEnd& local, const ConnectedQp& qp, ibv_mtu peer_mtu)
 
 Status accept_connection(const LocalEnd& local, const ConnectedQp& qp, ibv_mtu peer_mtu,
                          const Offer& offer) {
-  const auto depths = bring_up_by_id(local, qp, peer_mtu);
+  const auto depths = bring_up_by_id(local, qp, {peer_mtu, offer.lane_index});
   if (!depths) {
     return depths.error();
   }

@@ -49,7 +49,7 @@ class CmRequest final : public verbs::CmUser {
 };
 
 /// Completes the connection that a request was answered with.
-Status establish(const LocalEnd& local, const ConnectedQp& qp, ibv_mtu peer_mtu);
+Status establish(const LocalEnd& local, const ConnectedQp& qp, const Offer& answer);
 
 // These answer a peer's request.
 

@@ -16,12 +16,15 @@ class FailedAttempt final : public pmd::Attempt {
 class Connector final : public pmd::Attempt {
  public:
   Connector(std::shared_ptr<LocalEnd> local, std::unique_ptr<PendingRcLane> pending,
-            const SocketAddress& peer, Bytes ticket, OnConnection on_done)
+            const SocketAddress& peer, unsigned lane_index, Bytes ticket, OnConnection on_done)
       : local_(std::move(local)),
         pending_(std::move(pending)),
         on_done_(std::move(on_done)),
         request_(*local_, peer, &pending_->pair(),
-                 {.mtu = local_->settings.mtu, .tag = pending_->token(), .ticket = ticket},
+                 {.mtu = local_->mtu(),
+                  .tag = pending_->token(),
+                  .ticket = ticket,
+                  .lane_index = lane_index},
                  [this](Result<CmRequest::Answer> answer) { finish(std::move(answer)); }) {}
 
  private:
@@ -36,7 +39,7 @@ class Connector final : public pmd::Attempt {
   Result<pmd::Connection> connect(CmRequest::Answer& answer) {
     auto lane = pending_->make_lane(*local_, std::move(answer.id), answer.offer.tag);
     lane->qp().set_path(answer.path);
-    if (const Status ready = establish(*local_, lane->qp(), answer.offer.mtu); !ready) {
+    if (const Status ready = establish(*local_, lane->qp(), answer.offer); !ready) {
       return ready.error();
     }
     const Bytes ticket = answer.offer.ticket;
@@ -77,13 +80,13 @@ std::unique_ptr<Lane> PendingRcLane::make_lane(LocalEnd& local, verbs::CmId id,
 
 std::unique_ptr<pmd::Attempt> connect_rc(std::shared_ptr<LocalEnd> local,
                                          std::shared_ptr<pmd::Port> port, const SocketAddress& peer,
-                                         Bytes ticket, OnConnection on_done) {
+                                         unsigned lane_index, Bytes ticket, OnConnection on_done) {
   auto pending = PendingRcLane::create(std::move(port));
   if (!pending) {
     return failed_attempt(local->context.loop, pending.error(), std::move(on_done));
   }
-  return std::make_unique<Connector>(std::move(local), std::move(*pending), peer, ticket,
-                                     std::move(on_done));
+  return std::make_unique<Connector>(std::move(local), std::move(*pending), peer, lane_index,
+                                     ticket, std::move(on_done));
 }
 
 void accept_rc(LocalEnd& local, pmd::Rail& rail, verbs::CmId id, const Offer& offer) {
@@ -94,8 +97,10 @@ void accept_rc(LocalEnd& local, pmd::Rail& rail, verbs::CmId id, const Offer& of
     return;
   }
   auto lane = (*pending)->make_lane(local, std::move(id), offer.tag);
-  const Offer answer{
-      .mtu = local.settings.mtu, .tag = (*pending)->token(), .ticket = admission->ticket};
+  const Offer answer{.mtu = local.mtu(),
+                     .tag = (*pending)->token(),
+                     .ticket = admission->ticket,
+                     .lane_index = offer.lane_index};
   if (const Status sent = accept_connection(local, lane->qp(), offer.mtu, answer); !sent) {
     refuse(lane->qp().id(), sent.error());
     return;

@@ -37,7 +37,7 @@ class PendingRcLane : Immovable {
 
 std::unique_ptr<pmd::Attempt> connect_rc(std::shared_ptr<LocalEnd> local,
                                          std::shared_ptr<pmd::Port> port, const SocketAddress& peer,
-                                         Bytes ticket, OnConnection on_done);
+                                         unsigned lane_index, Bytes ticket, OnConnection on_done);
 
 /// Answers a connection request, with a lane or a refusal.
 void accept_rc(LocalEnd& local, pmd::Rail& rail, verbs::CmId id, const Offer& offer);

@@ -1,12 +1,32 @@
 #include "ib_pmd/devices.hpp"
 
+#include <mutex>
+#include <set>
+
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "ib_pmd/address.hpp"
+#include "verbs/cm.hpp"
 
 namespace railyard::ib {
 namespace {
+
+// Like librdmacm's list of devices, these belong to the process.
+std::mutex lost_mutex;
+std::set<std::string> lost_devices;
+
+/// A device that has just returned may not have its permissions yet, and must not be listed so.
+void relist_lost_devices() {
+  const std::scoped_lock lock(lost_mutex);
+  const auto is_settled = [](const std::string& name) {
+    return !lost_devices.contains(name) || verbs::Device::open(name);
+  };
+  if (!lost_devices.empty() &&
+      std::ranges::all_of(verbs::list_devices(IBV_TRANSPORT_IB), is_settled)) {
+    verbs::relist_cm_devices();
+  }
+}
 
 Status find_ports(const std::string& device_name, std::vector<FoundPort>& ports) {
   for (unsigned number = 1, count = 1; number <= count; ++number) {
@@ -35,7 +55,13 @@ Status find_ports(const std::string& device_name, std::vector<FoundPort>& ports)
 
 }  // namespace
 
+void note_lost_device(const std::string& name) {
+  const std::scoped_lock lock(lost_mutex);
+  lost_devices.insert(name);
+}
+
 Result<std::vector<FoundPort>> select_ports(const std::string& wanted) {
+  relist_lost_devices();
   std::vector<FoundPort> ports;
   for (const std::string& name : verbs::list_devices(IBV_TRANSPORT_IB)) {
     if (const Status found = find_ports(name, ports); !found) {

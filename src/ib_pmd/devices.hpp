@@ -21,6 +21,9 @@ struct FoundPort {
   }
 };
 
+/// Says that a device has been reset or removed, so that `select_ports` prepares for its return.
+void note_lost_device(const std::string& name);
+
 /// Finds the ports that `wanted` names, by device, `device:port` or interface, or all if it is
 /// empty.
 Result<std::vector<FoundPort>> select_ports(const std::string& wanted);

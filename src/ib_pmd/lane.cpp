@@ -12,8 +12,10 @@ constexpr pmd::Capabilities lane_capabilities{.frame_size = pmd::standard_frame_
                                               .reads = true,
                                               .writes = true};
 
-// How long a closing XRC lane waits for its copies and for the peer's FIN.
-constexpr auto close_timeout = std::chrono::milliseconds(20);
+// How long a closing XRC lane waits for its copies and for the peer's FIN. Giving up ends other
+// lanes too, so it outlasts pauses of the link, unless the lane or its initiator has failed.
+constexpr Duration close_timeout = std::chrono::seconds(2);
+constexpr Duration abort_timeout = std::chrono::milliseconds(20);
 constexpr unsigned polls_to_catch_up = 1024;
 
 Error fenced() {
@@ -235,6 +237,11 @@ void Lane::close() {
   begin_closing();
 }
 
+void Lane::abort() {
+  aborted_ = true;
+  close();
+}
+
 void Lane::on_fin(bool rail_ok) {
   peer_fin_ = rail_ok ? Errc::closed : Errc::peer_lost;
   begin_closing();
@@ -285,10 +292,11 @@ void Lane::advance_close(Deadline now, bool caught_up) {
 
 /// Returns true once neither side can touch this side's memory through the lane.
 bool Lane::leave_shared_pairs(Deadline now, bool caught_up) {
-  close_deadline_ = close_deadline_.value_or(now + close_timeout);
+  const Duration timeout = aborted_ || qp().stopped() ? abort_timeout : close_timeout;
+  close_deadline_ = std::min(close_deadline_, now + timeout);
   // If this worker has paused, what it waits for may lie unread in the completion queue.
   const bool overdue =
-      now >= *close_deadline_ && (caught_up || ++polls_overdue_ > polls_to_catch_up);
+      now >= close_deadline_ && (caught_up || ++polls_overdue_ > polls_to_catch_up);
   if (batches_ != 0) {
     if (overdue) {
       qp().fail(fenced());

@@ -29,6 +29,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   std::shared_ptr<pmd::Gate> gate() override { return gate_; }
 
   void close() override;
+  void abort() override;
 
   // For its `SrqGroup`.
 
@@ -91,9 +92,10 @@ class Lane final : public pmd::Lane, public ListHook<> {
 
   List<Lane>* closing_ = nullptr;
   bool exposed_ = false;
+  bool aborted_ = false;
   bool fin_sent_ = false;
   std::optional<Errc> peer_fin_;
-  std::optional<Deadline> close_deadline_;
+  Deadline close_deadline_ = no_deadline;
   unsigned polls_overdue_ = 0;
   bool rail_ok_ = false;
 

@@ -1,31 +1,49 @@
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "base/list.hpp"
 #include "ib_pmd/address.hpp"
 #include "ib_pmd/connected_qp.hpp"
+#include "ib_pmd/link_width.hpp"
 #include "pmd/rail.hpp"
 
 namespace railyard::ib {
 
 /// What all of a rail's connections share. The slow path owns it.
 struct LocalEnd {
+  struct UnusedAdmission {
+    pmd::Admission admission;
+    Subscription expiry;
+  };
+
   pmd::RailContext& context;
   std::shared_ptr<verbs::Device> device;
   std::uint8_t port_number;
   Settings settings;
-  /// It is empty without rdma_cm, which an InfiniBand port can do without.
+  /// It is empty if rdma_cm is missing, or cannot serve the device.
   std::optional<verbs::CmChannel> channel;
   /// The last address that the port had.
   PortAddress address{};
   Metadata metadata{};
+  LinkWidth link{};
   List<ConnectedQp> qps{};
+  std::map<Buffer, UnusedAdmission> unused_admissions{};  ///< by ticket
+  bool has_bypassed_cm = false;
 
   /// The port's name, such as `mlx5_0:1`.
   [[nodiscard]] std::string name() const {
     return device->name() + ":" + std::to_string(port_number);
   }
+
+  /// The largest MTU that the settings and the port allow.
+  [[nodiscard]] ibv_mtu mtu() const;
+
+  /// A ticket is good only once. So if rdma_cm fails after the node has admitted a lane, the
+  /// admission is kept for a while, and `admit` gives it to the peer's request by note.
+  void keep_admission(const Buffer& ticket, pmd::Admission admission);
+  Result<pmd::Admission> admit(pmd::Rail& rail, Bytes ticket);
 
   std::shared_ptr<ConnectedQp> add_qp(std::unique_ptr<QueuePair> pair, verbs::CmId id) {
     auto qp = ConnectedQp::create(std::move(pair), std::move(id), context.loop.inbox());

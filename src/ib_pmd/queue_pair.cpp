@@ -106,6 +106,24 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create_target(std::shared_ptr<verb
   return self;
 }
 
+Result<std::unique_ptr<QueuePair>> QueuePair::create_alone(std::shared_ptr<verbs::Device> device) {
+  std::unique_ptr<QueuePair> self(new QueuePair);
+  self->device_ = std::move(device);
+  self->own_completions_.reset(ibv_create_cq(self->device_->context(), 1, nullptr, nullptr, 0));
+  if (self->own_completions_) {
+    ibv_qp_init_attr wanted{};
+    wanted.qp_type = IBV_QPT_RC;
+    wanted.send_cq = wanted.recv_cq = self->own_completions_.get();
+    wanted.cap.max_send_wr = wanted.cap.max_recv_wr = 1;
+    wanted.cap.max_send_sge = wanted.cap.max_recv_sge = 1;
+    self->pair_.reset(ibv_create_qp(self->device_->domain(), &wanted));
+  }
+  if (!self->pair_) {
+    return pair_error(*self->device_, send_entry_size);
+  }
+  return self;
+}
+
 QueuePair::~QueuePair() {
   pair_.reset();
   if (queues_) {

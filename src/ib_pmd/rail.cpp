@@ -24,6 +24,18 @@ constexpr int listen_backlog = 1024;
 // How often to try for a port number that is free in both port spaces.
 constexpr int listen_tries = 16;
 
+// The distances of a peer's rail.
+constexpr unsigned same_subnet = 0;
+constexpr unsigned unknown_subnet = 1;
+constexpr unsigned other_subnet = 2;
+
+/// Separate fabrics commonly all keep this prefix, so sharing it shows nothing.
+constexpr std::uint64_t default_prefix = 0xfe80'0000'0000'0000;
+
+std::uint64_t prefix_of(const Gid& gid) {
+  return be64toh(path_cache::raw_gid(gid).global.subnet_prefix);
+}
+
 /// All to all, RC takes a queue pair for each pair of workers, and XRC one for each worker.
 bool should_use_xrc(XrcMode ours, XrcMode theirs, const pmd::Route& route) {
   const bool saves =
@@ -39,6 +51,7 @@ class Rail final : public pmd::Rail, public verbs::CmUser {
 
   [[nodiscard]] pmd::RailInfo describe() const override;
   [[nodiscard]] std::string device() const override { return local_->name(); }
+  [[nodiscard]] bool is_defunct() const override { return defunct_; }
   [[nodiscard]] std::optional<unsigned> distance_to(const pmd::RailInfo& peer,
                                                     const pmd::Route& route) const override;
   Result<std::shared_ptr<pmd::Port>> open_port(const pmd::PortSpec& spec) override;
@@ -57,18 +70,22 @@ class Rail final : public pmd::Rail, public verbs::CmUser {
   /// A peer's rail that this one can connect to.
   struct PeerRail {
     Metadata metadata;
-    std::optional<SocketAddress> listener;  ///< nothing if rdma_cm cannot be used
+    SocketAddress address;  ///< that of its NID, which may be a GID
+    bool by_cm;
   };
 
   [[nodiscard]] Result<PeerRail> parse_peer_rail(const pmd::RailInfo& peer) const;
   void on_request(verbs::CmEvent& event);
   void read_device_events(std::uint32_t ready);
   void on_device_event(const ibv_async_event& event);
+  void become_defunct();
+  void fail_queue_pairs();
   void refresh();
   void query_port_state();
   Status check_port() const;
   Status follow_address();
   Status do_without_address();
+  void stop_listening();
   Status listen(const SocketAddress& ip);
   Result<verbs::CmId> listen_in(rdma_port_space space, const SocketAddress& address);
 
@@ -82,7 +99,7 @@ class Rail final : public pmd::Rail, public verbs::CmUser {
   verbs::CmId sidr_listener_;
   Status state_;
   pmd::RailInfo described_;  ///< what the node was last told
-  bool dead_ = false;
+  bool defunct_ = false;
   Subscription cm_events_;
   Subscription device_events_;
   Subscription next_refresh_;
@@ -118,7 +135,8 @@ pmd::RailInfo Rail::describe() const {
   return {
       .nid = {.address = local_->address.ip ? local_->address.ip->host() : without_ip, .net = net_},
       .up = state_.has_value(),
-      .metadata = metadata.encode()};
+      .metadata = metadata.encode(),
+      .lanes = local_->link.lanes()};
 }
 
 Result<Rail::PeerRail> Rail::parse_peer_rail(const pmd::RailInfo& peer) const {
@@ -131,16 +149,16 @@ Result<Rail::PeerRail> Rail::parse_peer_rail(const pmd::RailInfo& peer) const {
     return fail(Errc::unreachable, "the peer's rail {} is not listening; check its port",
                 quote(peer.nid.to_string()));
   }
-  const bool by_cm =
-      metadata->port != 0 && listener_ && ip->family() == local_->address.ip->family();
+  const bool same_family = local_->address.ip && ip->family() == local_->address.ip->family();
   if (metadata->fabric != local_->address.fabric ||
-      (!by_cm && metadata->fabric != Fabric::infiniband)) {
+      (!same_family && metadata->fabric != Fabric::infiniband)) {
     return fail(Errc::unreachable,
                 "{} and {} differ in link layer, RoCE version or IP version; put them on different "
                 "nets, or set gid_index",
                 device(), quote(peer.nid.to_string()));
   }
-  return PeerRail{*metadata, by_cm ? std::optional(ip->with_port(metadata->port)) : std::nullopt};
+  return PeerRail{*metadata, ip->with_port(metadata->port),
+                  metadata->port != 0 && listener_ && same_family};
 }
 
 std::optional<unsigned> Rail::distance_to(const pmd::RailInfo& peer,
@@ -149,14 +167,17 @@ std::optional<unsigned> Rail::distance_to(const pmd::RailInfo& peer,
   if (!peer_rail) {
     return {};
   }
+  const Metadata& ours = local_->metadata;
+  const Metadata& theirs = peer_rail->metadata;
+  const bool on_infiniband = ours.fabric == Fabric::infiniband;
+  if (on_infiniband &&
+      (prefix_of(ours.gid) != prefix_of(theirs.gid) || ours.manager_lid != theirs.manager_lid)) {
+    return other_subnet;
+  }
   const PortAddress& own = local_->address;
-  // Without addresses, a GID's first half names the subnet.
-  const auto prefix_of = [](const Gid& gid) { return std::span(gid.bytes).first(8); };
-  const bool near =
-      peer_rail->listener
-          ? own.ip->same_subnet(*peer_rail->listener, own.prefix_length)
-          : std::ranges::equal(prefix_of(local_->metadata.gid), prefix_of(peer_rail->metadata.gid));
-  return near ? 0 : 1;
+  const bool near = (own.ip && own.ip->same_subnet(peer_rail->address, own.prefix_length)) ||
+                    (on_infiniband && !peer_rail->by_cm && prefix_of(ours.gid) != default_prefix);
+  return near ? same_subnet : unknown_subnet;
 }
 
 Result<std::shared_ptr<pmd::Port>> Rail::open_port(const pmd::PortSpec& spec) {
@@ -175,22 +196,24 @@ std::unique_ptr<pmd::Attempt> Rail::connect(const std::shared_ptr<pmd::Port>& po
   if (!peer_rail) {
     return failed_attempt(local_->context.loop, peer_rail.error(), std::move(on_done));
   }
-  if (!peer_rail->listener) {
-    return notes_.connect(port, route.peer, peer_rail->metadata, ticket, std::move(on_done));
-  }
-  if (should_use_xrc(local_->metadata.xrc, peer_rail->metadata.xrc, route)) {
-    return xrc_->connect(port, *peer_rail->listener, ticket, std::move(on_done));
-  }
-  return connect_rc(local_, port, *peer_rail->listener, ticket, std::move(on_done));
+  const auto by_cm = [&](OnConnection then) {
+    const SocketAddress& listener = peer_rail->address;
+    return should_use_xrc(local_->metadata.xrc, peer_rail->metadata.xrc, route)
+               ? xrc_->connect(port, listener, route.lane_index, ticket, std::move(then))
+               : connect_rc(local_, port, listener, route.lane_index, ticket, std::move(then));
+  };
+  return notes_.connect(port, route, peer_rail->metadata, ticket,
+                        peer_rail->by_cm ? by_cm : NoteExchange::ConnectByCm(), std::move(on_done));
 }
 
 void Rail::on_cm_event(verbs::CmEvent& event) {
   if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
     on_request(event);
-  } else if (event.type == RDMA_CM_EVENT_ADDR_CHANGE ||
-             event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-    listener_ = {};
-    sidr_listener_ = {};
+  } else if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+    // Some drivers raise no fatal event, but hold the removal up until the device is closed.
+    become_defunct();
+  } else if (event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
+    stop_listening();
     refresh();
   }
 }
@@ -210,7 +233,7 @@ void Rail::on_request(verbs::CmEvent& event) {
 }
 
 void Rail::read_device_events(std::uint32_t ready) {
-  for (int count = 0; count < events_per_turn && !dead_; ++count) {
+  for (int count = 0; count < events_per_turn && !local_->device->is_gone(); ++count) {
     const auto event = local_->device->next_event();
     if (!event) {
       // A device that is removed leaves its descriptor ready for good.
@@ -240,9 +263,9 @@ void Rail::on_device_event(const ibv_async_event& event) {
       log(LogLevel::error, "{} reports: {}", device(), ibv_event_type_str(event.event_type));
       break;
     case IBV_EVENT_DEVICE_FATAL:
-      dead_ = true;
+      local_->device->mark_gone();
       device_events_.reset();
-      refresh();
+      become_defunct();
       break;
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_PORT_ERR:
@@ -263,12 +286,35 @@ void Rail::on_device_event(const ibv_async_event& event) {
   }
 }
 
+void Rail::become_defunct() {
+  if (std::exchange(defunct_, true)) {
+    return;
+  }
+  note_lost_device(local_->device->name());
+  next_refresh_.reset();
+  stop_listening();
+  state_ = fail(Errc::unreachable, "{} has been reset or removed; see the kernel's log", device());
+  fail_queue_pairs();
+  if (local_->context.on_change) {
+    local_->context.on_change();
+  }
+}
+
+void Rail::fail_queue_pairs() {
+  for (ConnectedQp* qp = local_->qps.front(); qp != nullptr; qp = local_->qps.next(*qp)) {
+    qp->fail(state_.error());
+  }
+}
+
 void Rail::refresh() {
+  if (defunct_) {
+    return;
+  }
   query_port_state();
   const pmd::RailInfo now = describe();
   const pmd::RailInfo before = std::exchange(described_, now);
   const bool changed = now.up != before.up || now.nid.address != before.nid.address ||
-                       now.metadata != before.metadata;
+                       now.metadata != before.metadata || now.lanes != before.lanes;
   if (changed && local_->context.on_change) {
     local_->context.on_change();
   }
@@ -278,6 +324,9 @@ void Rail::query_port_state() {
   next_refresh_ = local_->context.loop.after(refresh_interval, [this] { refresh(); });
   const Status active = check_port();
   const Status addressed = follow_address();
+  const std::string& interface = local_->address.interface;
+  local_->link = LinkWidth::read(local_->device->port_folder(local_->port_number),
+                                 interface.empty() ? "" : "/sys/class/net/" + interface);
   const bool was_up = state_.has_value();
   state_ = {};
   if (!active || !addressed) {
@@ -289,18 +338,14 @@ void Rail::query_port_state() {
   }
   // Only new lanes need the address, and looking it up can fail for want of a descriptor.
   if (!active) {
-    for (ConnectedQp* qp = local_->qps.front(); qp != nullptr; qp = local_->qps.next(*qp)) {
-      qp->fail(state_.error());
-    }
+    fail_queue_pairs();
   }
 }
 
 Status Rail::check_port() const {
   const auto port = local_->device->port(local_->port_number);
-  if (dead_ || !port) {
-    return Error(Errc::no_device,
-                 "the device has failed or gone; see the kernel's log, and restart the node once "
-                 "it is back");
+  if (!port) {
+    return port.error();
   }
   if (port->state != IBV_PORT_ACTIVE && port->state != IBV_PORT_ACTIVE_DEFER) {
     const bool roce = port->link_layer == IBV_LINK_LAYER_ETHERNET;
@@ -319,28 +364,47 @@ Status Rail::follow_address() {
   if (on_infiniband) {
     local_->metadata.gid = path_cache::gid_from(gid);
     local_->metadata.lid = port->lid;
+    local_->metadata.lmc = port->lmc;
+    local_->metadata.manager_lid = port->sm_lid;
   }
   const auto address = choose_address(list_addresses(*local_->device, local_->port_number),
                                       interface_, local_->settings);
-  Status listening = address ? Status() : address.error();
-  if (address && (!listener_ || !address->ip->same_host(*local_->address.ip))) {
-    listening = listen(*address->ip);
+  Status usable = address ? Status() : address.error();
+  if (address && local_->channel && (!listener_ || !address->ip->same_host(*local_->address.ip))) {
+    stop_listening();
+    // Notes can stand in for a listener, but not for an address that belongs to another port.
+    const Status listening = listen(*address->ip);
+    if (!listening && listening.error().code() == Errc::no_device) {
+      usable = listening;
+    } else if (!listening) {
+      log(LogLevel::debug, "{} connects over discovery: {}", device(), listening.error().detail());
+    }
   }
-  if (!listening) {
-    // An operator who names an interface means its address.
-    return on_infiniband && interface_.empty() ? do_without_address() : listening;
+  // An operator who names an interface means its address.
+  if (on_infiniband && interface_.empty() && (!usable || !local_->channel)) {
+    return do_without_address();
+  }
+  if (!usable) {
+    return usable;
   }
   local_->address = *address;
   local_->metadata.fabric = address->fabric;
+  if (address->fabric != Fabric::infiniband) {
+    local_->metadata.gid = address->gid;
+  }
   return {};
 }
 
 Status Rail::do_without_address() {
+  stop_listening();
+  local_->address = {};
+  return {};
+}
+
+void Rail::stop_listening() {
   listener_ = {};
   sidr_listener_ = {};
-  local_->address = {};
   local_->metadata.port = 0;
-  return {};
 }
 
 Status Rail::listen(const SocketAddress& ip) {
@@ -364,7 +428,7 @@ Status Rail::listen(const SocketAddress& ip) {
 }
 
 Result<verbs::CmId> Rail::listen_in(rdma_port_space space, const SocketAddress& address) {
-  auto id = local_->channel ? local_->channel->create_id(*this, space) : Error(Errc::no_device);
+  auto id = local_->channel->create_id(*this, space);
   if (!id) {
     return id.error();
   }
@@ -392,16 +456,24 @@ Result<XrcDomain> open_xrc(const FoundPort& port, const Settings& settings) {
   return domain;
 }
 
+std::optional<verbs::CmChannel> open_cm(const FoundPort& port) {
+  // librdmacm finds a device by its node GUID, which a virtual function may never have been given.
+  const auto channel = port.device->limits().node_guid != 0
+                           ? verbs::CmChannel::create()
+                           : Error(Errc::no_device, "its node GUID is 0; set one to use rdma_cm");
+  if (!channel) {
+    log(LogLevel::info, "{} connects over discovery: {}", port.name, channel.error().detail());
+    return std::nullopt;
+  }
+  return *channel;
+}
+
 Result<std::unique_ptr<Rail>> open_rail(const FoundPort& port, const RailSpec& spec,
                                         const Settings& settings, pmd::RailContext& context) {
   const auto attributes = port.device->port(port.number);
   if (const Status fit = attributes ? settings.check_against(*attributes) : attributes.error();
       !fit) {
     return fail(fit.error().code(), "{}: {}", port.name, fit.error().detail());
-  }
-  auto channel = verbs::CmChannel::create();
-  if (!channel && attributes->link_layer == IBV_LINK_LAYER_ETHERNET) {
-    return channel.error();
   }
   auto domain = open_xrc(port, settings);
   if (!domain) {
@@ -412,7 +484,7 @@ Result<std::unique_ptr<Rail>> open_rail(const FoundPort& port, const RailSpec& s
                    .device = port.device,
                    .port_number = port.number,
                    .settings = settings,
-                   .channel = channel ? std::optional(*channel) : std::nullopt,
+                   .channel = open_cm(port),
                    .metadata = {.rail_id = random_value<std::uint64_t>()}});
   return std::make_unique<Rail>(spec.net, port.has_interface(spec.device) ? spec.device : "",
                                 std::move(local), std::move(*domain));
@@ -430,6 +502,9 @@ Result<std::vector<std::unique_ptr<pmd::Rail>>> open_rails(const RailSpec& spec,
   const bool named = !spec.device.empty();
   std::vector<std::unique_ptr<pmd::Rail>> rails;
   for (const FoundPort& port : *ports) {
+    if (spec.except.contains(port.name)) {
+      continue;
+    }
     auto rail = open_rail(port, spec, *settings, context);
     if (!rail && (named || (settings->transport && rail.error().code() == Errc::bad_config))) {
       return rail.error();

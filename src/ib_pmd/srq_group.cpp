@@ -10,7 +10,7 @@ using namespace std::chrono_literals;
 // The slow path relays the end of a queue pair's receives, but it may have gone, and Soft-RoCE on
 // older kernels never reports it.
 constexpr Duration receives_end_within = 100ms;
-// A device that has died completes nothing.
+// A device that has died completes nothing, and the slow path may not be there to say so.
 constexpr Duration marker_returns_within = 2s;
 constexpr std::uint32_t soft_roce_vendor = 0xffffff;
 
@@ -203,11 +203,14 @@ bool SrqGroup::prepare_wait() {
   ibv_cq* queue = nullptr;
   void* context = nullptr;
   auto& ring = queues_->completion_ring;
-  while (ibv_get_cq_event(queues_->channel.get(), &queue, &context) == 0) {
+  for (errno = 0; ibv_get_cq_event(queues_->channel.get(), &queue, &context) == 0; errno = 0) {
     ibv_ack_cq_events(queue, 1);
     if (ring) {
       ring->on_event();
     }
+  }
+  if (errno != EAGAIN) [[unlikely]] {
+    queues_->waker->unwatch(queues_->channel->fd);  // A removed device leaves it ready for good.
   }
   // Only later completions raise the event, so look once more after asking for it.
   if (ring) {
@@ -290,7 +293,7 @@ std::size_t SrqGroup::drain(Deadline now, bool queue_is_empty) {
   for (QpEntry* next = draining_.front(); next != nullptr;) {
     QpEntry& entry = *std::exchange(next, draining_.next(*next));
     SendQueue& sends = entry.qp->pair().sends();
-    const bool overdue = now >= entry.stage_ends;
+    const bool overdue = now >= entry.stage_ends || queues_->device->is_gone();
     if (entry.stage == QpEntry::Stage::ending_receives) {
       if (overdue || entry.qp->receives_ended()) {
         entry.stage = QpEntry::Stage::awaiting_marker;

@@ -24,6 +24,10 @@ Status Waker::watch(int watched) const {
              : system_error("watch a completion channel");
 }
 
+void Waker::unwatch(int watched) const {
+  ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, watched, nullptr);
+}
+
 void Waker::wake() {
   // A worker clears the descriptor and then reads the flag, so it sees one or the other.
   woken_.exchange(true);

@@ -18,6 +18,7 @@ class Waker : Immovable {
   void wake();
   /// Makes `fd` readable whenever `watched` is.
   Status watch(int watched) const;
+  void unwatch(int watched) const;
 
   [[nodiscard]] bool woken() const { return woken_.load(std::memory_order_relaxed); }
   /// What was done before `wake` is visible after this.

@@ -17,6 +17,9 @@ constexpr std::size_t rejection_room = 136;
 
 constexpr std::uint8_t xrc_flag = 1;
 constexpr std::uint8_t reciprocal_flag = 2;
+// The upper half of the flags is the lane's index.
+constexpr unsigned lane_index_shift = 4;
+static_assert(pmd::max_lanes_per_pair <= 1U << lane_index_shift);
 
 struct Header {
   std::uint8_t version = wire_version;
@@ -72,7 +75,16 @@ Result<Message> decode_message(Bytes private_data) {
 }  // namespace
 
 Buffer Metadata::encode() const {
-  return Encoder().put(port).put(fabric).put(xrc).put(rail_id).put(gid).put(lid).take();
+  return Encoder()
+      .put(port)
+      .put(fabric)
+      .put(xrc)
+      .put(rail_id)
+      .put(gid)
+      .put(lid)
+      .put(lmc)
+      .put(manager_lid)
+      .take();
 }
 
 std::optional<Metadata> Metadata::decode(Bytes bytes) {
@@ -82,8 +94,10 @@ std::optional<Metadata> Metadata::decode(Bytes bytes) {
                           .xrc = decoder.get<XrcMode>(),
                           .rail_id = decoder.get<std::uint64_t>(),
                           .gid = decoder.get<Gid>(),
-                          .lid = decoder.get<std::uint16_t>()};
-  if (!decoder.ok() || (metadata.port == 0 && metadata.fabric != Fabric::infiniband)) {
+                          .lid = decoder.get<std::uint16_t>(),
+                          .lmc = decoder.get<std::uint8_t>(),
+                          .manager_lid = decoder.get<std::uint16_t>()};
+  if (!decoder.ok()) {
     return {};
   }
   return metadata;
@@ -95,8 +109,8 @@ Buffer Offer::encode() const {
   put_big_endian(body, tag, 4);
   put_big_endian(body, target, 3);
   put_big_endian(body, srq, 3);
-  const auto flags =
-      static_cast<std::uint8_t>((xrc ? xrc_flag : 0) | (reciprocal ? reciprocal_flag : 0));
+  const auto flags = static_cast<std::uint8_t>(
+      (xrc ? xrc_flag : 0U) | (reciprocal ? reciprocal_flag : 0U) | lane_index << lane_index_shift);
   return encode_message({.flags = flags, .code = static_cast<std::uint8_t>(mtu)},
                         body.append(ticket).bytes());
 }
@@ -121,7 +135,8 @@ Result<Offer> Offer::decode(Bytes private_data) {
                     .tag = get_big_endian(decoder, 4),
                     .target = get_big_endian(decoder, 3),
                     .srq = get_big_endian(decoder, 3),
-                    .ticket = decoder.rest()};
+                    .ticket = decoder.rest(),
+                    .lane_index = unsigned{header.flags} >> lane_index_shift};
   if (offer.ticket.size() > pmd::max_ticket_size || (offer.tag & token_flags) != 0) {
     return malformed("malformed");
   }

@@ -20,13 +20,15 @@ enum class Fabric : std::uint8_t { infiniband, roce_v1, roce_v2 };
 enum class XrcMode : std::uint8_t { cannot, where_it_saves, always };
 
 struct Metadata {
-  std::uint16_t port = 0;  ///< where rdma_cm listens; 0 on a port with no IP address
+  std::uint16_t port = 0;  ///< where rdma_cm listens; 0 if it does not
   Fabric fabric = Fabric::infiniband;
   XrcMode xrc = XrcMode::cannot;
-  // These three serve to connect without rdma_cm, on InfiniBand.
+  // The rest serves to connect without rdma_cm.
   std::uint64_t rail_id = 0;  ///< random; it names the rail in notes
   Gid gid{};
-  std::uint16_t lid = 0;
+  std::uint16_t lid = 0;  ///< 0 on RoCE, like the two below
+  std::uint8_t lmc = 0;
+  std::uint16_t manager_lid = 0;
 
   [[nodiscard]] Buffer encode() const;
   static std::optional<Metadata> decode(Bytes bytes);
@@ -49,6 +51,8 @@ struct Offer {
   std::uint32_t srq = 0;
   /// It has at most `pmd::max_ticket_size` bytes. A decoded ticket points into the input.
   Bytes ticket{};
+  /// As in `pmd::Route`.
+  unsigned lane_index = 0;
 
   [[nodiscard]] Buffer encode() const;
   static Result<Offer> decode(Bytes private_data);

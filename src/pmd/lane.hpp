@@ -146,6 +146,9 @@ class Lane : Immovable {
   /// Fences the lane: no frame is given to the user after this, and `on_closed` follows without
   /// waiting for the peer. Frames still on their way may be lost. Calling it again does nothing.
   virtual void close() = 0;
+  /// `close` may wait out a pause of the link, to spare lanes that share a queue pair. This does
+  /// not, also if it follows `close`.
+  virtual void abort() { close(); }
 
  protected:
   explicit Lane(const Capabilities& capabilities) : capabilities_(capabilities) {}

@@ -149,6 +149,9 @@ void LaneMonitor::close(LaneState& lane, std::optional<Error> blame) {
   // Replay need not wait for the fence: a frame that still arrives is a duplicate.
   stream_.ring().write_off(lane);
   lane.close(std::move(blame));
+  if (!lane.drain || !lane.drain->told_peer) {
+    lane.driver->abort();  // Puts wait for the fence.
+  }
   stream_.ack_now();
   on_lanes_changed();
 }

@@ -9,6 +9,10 @@ bool CmId::is_bound_to(const Device& device, std::uint8_t port) const {
          device.name() == ibv_get_device_name(id_->verbs->device);
 }
 
+void relist_cm_devices() {
+  const std::unique_ptr<ibv_context*, Deleter<rdma_free_devices>> listed(rdma_get_devices(nullptr));
+}
+
 Result<CmChannel> CmChannel::create() {
   rdma_event_channel* const channel = rdma_create_event_channel();
   if (channel == nullptr) {

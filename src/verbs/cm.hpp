@@ -56,6 +56,11 @@ struct CmEvent {
   CmId request;
 };
 
+/// librdmacm keeps its own context of each device that it has used, even one that has gone. That
+/// holds up some drivers' removal, and on older kernels hides the device that returns. This makes
+/// it list the devices again, but it then never uses one that it could not open.
+void relist_cm_devices();
+
 class CmChannel {
  public:
   static Result<CmChannel> create();

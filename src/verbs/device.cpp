@@ -97,6 +97,10 @@ Result<ibv_port_attr> Device::port(std::uint8_t number) const {
   return attributes;
 }
 
+std::string Device::port_folder(std::uint8_t number) const {
+  return fmt::format("{}/ports/{}", static_cast<const char*>(context_->device->ibdev_path), number);
+}
+
 std::vector<ibv_gid_entry> Device::gids(std::uint8_t port_number) const {
   // The call lists every port's entries, and fails unless they all fit.
   std::size_t room = 0;

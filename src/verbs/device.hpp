@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -33,6 +34,8 @@ class Device : Immovable {
 
   /// Ports count from 1.
   [[nodiscard]] Result<ibv_port_attr> port(std::uint8_t number) const;
+  /// The port's folder in sysfs.
+  [[nodiscard]] std::string port_folder(std::uint8_t number) const;
   /// The entries of the port's GID table that are in use.
   [[nodiscard]] std::vector<ibv_gid_entry> gids(std::uint8_t port_number) const;
 
@@ -46,11 +49,16 @@ class Device : Immovable {
   /// destroys such objects.
   [[nodiscard]] std::optional<ibv_async_event> next_event() const;
 
+  /// For whoever reads the fatal event. The device has then stopped, and completes nothing more.
+  void mark_gone() { gone_ = true; }
+  [[nodiscard]] bool is_gone() const { return gone_; }
+
  private:
   Context context_;
   ProtectionDomain domain_;
   ibv_device_attr limits_;
   std::string carrier_file_;  ///< only on Soft-RoCE
+  std::atomic<bool> gone_ = false;
 };
 
 }  // namespace railyard::verbs

@@ -21,7 +21,7 @@ TEST(Golden, InfinibandsMetadataAndPrivateData) {
                               .gid = {{0xfe, 0x80}},
                               .lid = 6};
   EXPECT_TRUE(spells(metadata.encode(),
-                     "3412 02 01 0500000000000000 fe800000000000000000000000000000 0600"));
+                     "3412 02 01 0500000000000000 fe800000000000000000000000000000 0600 00 0000"));
   const Buffer ticket = from_hex("abcd");
   const ib::Offer offer{.xrc = true,
                         .mtu = IBV_MTU_2048,

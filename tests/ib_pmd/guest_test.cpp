@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <future>
 
 #include <fmt/core.h>
 
@@ -149,12 +150,72 @@ TEST(IbRail, PeerThatHasGoneIsUnreachable) {
   Rig rig(between("rxe0a", "rxe0b"));
   const pmd::RailInfo gone = rig.acceptor.rail->describe();
   rig.acceptor.rail.reset();
+  rig.connector.context.connect_timeout = std::chrono::seconds(1);
   std::optional<Result<pmd::Connection>> result;
   const auto attempt = rig.connector.rail->connect(
       rig.connector.port, gone, rig.route(), as_bytes("ticket"),
       [&](Result<pmd::Connection> outcome) { result.emplace(std::move(outcome)); });
   rig.until("the end of the attempt", [&] { return result.has_value(); });
   EXPECT_THAT(*result, FailsWith(Errc::unreachable, "nothing accepts there"));
+}
+
+/// Connects as if the peer's port were a virtual function, on which rdma_cm does not listen.
+Result<pmd::Connection> connect_over_discovery(Rig& rig) {
+  pmd::RailInfo peer = rig.acceptor.rail->describe();
+  ib::Metadata metadata = ib::Metadata::decode(peer.metadata).value();
+  metadata.port = 0;
+  peer.metadata = metadata.encode();
+  std::optional<Result<pmd::Connection>> result;
+  const auto attempt = rig.connector.rail->connect(
+      rig.connector.port, peer, rig.route(), as_bytes("ticket"),
+      [&](Result<pmd::Connection> outcome) { result.emplace(std::move(outcome)); });
+  rig.until("the end of the attempt", [&] { return result.has_value(); });
+  return std::move(*result);
+}
+
+TEST(IbRail, TakesTheSmallerMtuByRdmaCmAndOverDiscovery) {
+  const Fault small_frames("ip link set r1b mtu 1500",
+                           "ip link set r1b mtu $(cat /sys/class/net/r1a/mtu)");
+  Rig rig(between("rxe1a", "rxe1b"));
+  const std::string_view frame = pattern(0, pmd::standard_frame_size);
+  for (const bool by_cm : {true, false}) {
+    End& near =
+        rig.connector.attach(must(by_cm ? rig.connect() : connect_over_discovery(rig)).lane);
+    End& far = rig.acceptor.attach(rig.take_accepted());
+    EXPECT_EQ(static_cast<ib::Lane*>(far.lane)->qp().id() != nullptr, by_cm);
+    rig.send(near, frame);
+    EXPECT_TRUE(rig.receive(far) == frame);
+    rig.send(far, frame);
+    EXPECT_TRUE(rig.receive(near) == frame);
+  }
+}
+
+TEST(IbRail, DoesNotConnectOverDiscoveryToAnotherNetwork) {
+  Rig rig(between("rxe0a", "rxe1b"));
+  EXPECT_THAT(connect_over_discovery(rig), FailsWith(Errc::unreachable, "no packet reaches"));
+  EXPECT_THAT(rig.tickets_shown, testing::IsEmpty());
+}
+
+/// Soft-RoCE raises no fatal event, and its removal waits until the device has been closed.
+TEST(IbRail, LetsItsDeviceBeRemovedAndFindsItAgain) {
+  std::future<int> removal;
+  {
+    Rig rig(between("rxe1a", "rxe1b"));
+    const Link link = rig.link();
+    removal = std::async(std::launch::async, std::system, "rdma link delete rxe1b");
+    rig.until("the rail's end", [&] { return link.far.closed && rig.acceptor.rail->is_defunct(); });
+  }
+  // A node looks for the device in the same way, and that is when librdmacm lets go of it.
+  Rig other(between("rxe0a", "rxe0b"));
+  other.until("the removal", [&] {
+    std::ignore = open(other, "o2ib(rxe1b)");
+    return removal.wait_for(std::chrono::milliseconds(100)) == std::future_status::ready;
+  });
+  ASSERT_EQ(removal.get(), 0);
+  ASSERT_EQ(std::system("rdma link add rxe1b type rxe netdev r1b"), 0);
+  Rig rig(between("rxe1a", "rxe1b"));
+  rig.until("the rail to come up", [&] { return rig.acceptor.rail->describe().up; });
+  rig.link();
 }
 
 TEST(IbRail, FollowsItsPortDownAndUp) {

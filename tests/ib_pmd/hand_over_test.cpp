@@ -54,10 +54,10 @@ class IbHandOver : public testing::Test {
   void begin() {
     const auto listener = ib::Metadata::decode(rig.acceptor.rail->describe().metadata).value();
     result.reset();
-    attempt =
-        ib::connect_rc(local, rig.connector.port,
-                       SocketAddress::parse("10.1.0.2", listener.port).value(), as_bytes("ticket"),
-                       [this](Result<pmd::Connection> end) { result.emplace(std::move(end)); });
+    attempt = ib::connect_rc(
+        local, rig.connector.port, SocketAddress::parse("10.1.0.2", listener.port).value(), 0,
+        as_bytes("ticket"),
+        [this](Result<pmd::Connection> end) { result.emplace(std::move(end)); });
   }
 
   Result<pmd::Connection> connect() {

@@ -1,6 +1,9 @@
 // The parts of the ib driver that need no device.
 
+#include <fstream>
+
 #include "ib_pmd/address.hpp"
+#include "ib_pmd/link_width.hpp"
 #include "ib_pmd/rail.hpp"
 #include "ib_pmd/wire.hpp"
 #include "ib_pmd/xrc/steps.hpp"
@@ -114,6 +117,33 @@ TEST(IbAddress, PrefersFullMembershipOfAPartition) {
   EXPECT_EQ(choose_pkey(table, 1), 4);
   EXPECT_EQ(choose_pkey(table, 0xffff), 0);
   EXPECT_EQ(choose_pkey(table, 2), std::nullopt);
+}
+
+TEST(IbLinkWidth, CountsTheSpeedAndTheMembersThatSend) {
+  const std::filesystem::path sys = testing::TempDir() + "link-width-" + std::to_string(::getpid());
+  const auto put = [&](const std::string& name, std::string_view text) {
+    std::filesystem::create_directories((sys / name).parent_path());
+    std::ofstream(sys / name) << text << '\n';
+  };
+  const auto lanes = [&](const char* interface) {
+    return LinkWidth::read(sys / "port", sys / interface).lanes();
+  };
+  EXPECT_EQ(lanes("eth0"), 1U);
+  put("port/rate", "800 Gb/sec (4X XDR)");
+  EXPECT_EQ(lanes("eth0"), 4U);
+  put("port/rate", "200 Gb/sec (4X HDR)");
+  EXPECT_EQ(lanes("eth0"), 1U);
+  put("bond0/bonding/slaves", "eth0 eth1 eth2");
+  put("bond0/bonding/ad_num_ports", "2");
+  std::filesystem::create_directory(sys / "bond0.7");
+  std::filesystem::create_directory_symlink("../bond0", sys / "bond0.7/lower_bond0");
+  for (const auto& [mode, count] :
+       {std::pair("active-backup 1", 1U), {"balance-xor 2", 3U}, {"802.3ad 4", 2U}}) {
+    put("bond0/bonding/mode", mode);
+    EXPECT_EQ(lanes("bond0"), count) << mode;
+    EXPECT_EQ(lanes("bond0.7"), count) << mode;
+  }
+  std::filesystem::remove_all(sys);
 }
 
 TEST(IbWire, OfferIsInNetworkOrderAndSurvivesPadding) {

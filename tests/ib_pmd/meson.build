@@ -22,6 +22,8 @@ test(
 mlx5_test = executable(
   'mlx5_test',
   'direct_test.cpp',
+  'fabrics_test.cpp',
+  'interruptions_test.cpp',
   'model_test.cpp',
   'xrc_test.cpp',
   dependencies: conformance_dep,
@@ -29,14 +31,22 @@ mlx5_test = executable(
 )
 # The parameters with verbs at both ends, or with XRC at one. The others cover each of those parts.
 further_ways = 'Mlx5/*/1:Mlx5/*/4:Mlx5/*/5'
+roce = ['--roce', '--gid-holes', '3', '--mtu', '4096,1024,4096,4096']
+two_fabrics = ['--no-ip', '--switch', '0,0,1,1', '--speed', 'ndr', '--grh-required', '--relaxed-only']
+late_writes = ['--late-writes', '200']
 # Each needs a host of its own: the library, the model's options, the cases, and the suite.
 foreach name, host : {
-  'mlx5': ['system', [], 'Mlx5*-' + further_ways, []],
-  'mlx5_further_ways': ['system', [], further_ways, 'full'],
+  'mlx5': ['system', late_writes, 'Mlx5*-' + further_ways, []],
+  'mlx5_further_ways': ['system', late_writes, further_ways, 'full'],
   'mlx5_current': ['current', [], 'Mlx5/Conformance.*:Mlx5/Queues.*', 'full'],
   'mlx5_no_blueflame': ['system', ['--no-blueflame'], 'Mlx5/Queues.*/0', []],
   'mlx5_no_blueflame_further_ways': ['system', ['--no-blueflame'], 'Mlx5/Queues.*-*/0', 'full'],
   'mlx5_no_ip': ['system', ['--no-ip'], 'NoIp*', []],
+  'mlx5_two_fabrics': ['system', two_fabrics, 'TwoFabrics.*', []],
+  'mlx5_one_subnet': ['system', ['--one-ip-subnet'], 'OneSubnet.*', []],
+  'mlx5_roce': ['system', roce, '*/Roce.*', []],
+  'mlx5_virtual_function': ['system', roce + ['--virtual-function'], '*/Roce.*', []],
+  'mlx5_bond': ['system', ['--roce', '--bond', '2'], 'Bond.*', []],
   'mlx5_plain': ['system', ['--no-xrc', '--no-thread-domains', '--max-qp', '4'], 'PlainDevice.*', []],
   'mlx5_lossy': ['system', ['--cm-loss', '30'], 'LossyCm.*', []],
 }
@@ -65,7 +75,7 @@ foreach name, run : {'mlx5_nodes': ['*', []], 'mlx5_kills': ['Kills.*', 'full']}
   test(
     name,
     on_model,
-    args: ['system', '--device', 'mlx5:2', '--', mlx5_nodes_test, '--gtest_filter=' + run[0]],
+    args: ['system', '--device', 'mlx5:2', late_writes, '--', mlx5_nodes_test, '--gtest_filter=' + run[0]],
     # Blocks in malloc's per-thread caches would count as in use.
     env: vnic_env + {'GLIBC_TUNABLES': 'glibc.malloc.tcache_count=0'},
     depends: [vnic_model, server_process],

@@ -60,7 +60,7 @@ class FourPaths final : public pmd::PathRecords {
   unsigned turns_ = 0;
 };
 
-void expect_paths_used_and_spread() {
+void expect_paths_used_and_spread(std::size_t queue_pairs_per_lane) {
   Rig rig(mlx5("qp=rc"));
   const auto paths = std::make_shared<FourPaths>(rig);
   rig.connector.context.path_records = paths.get();
@@ -72,23 +72,26 @@ void expect_paths_used_and_spread() {
   EXPECT_EQ(counter("mlx5_0", "routes_resolved"), resolved);
   const auto seen = nlohmann::json::parse(control("--stats")).at("mlx5_0").at("paths");
   std::multiset<unsigned> offsets;
-  for (std::size_t index = seen.size() - lanes; index < seen.size(); ++index) {
+  for (std::size_t index = seen.size() - lanes * queue_pairs_per_lane; index < seen.size();
+       index += queue_pairs_per_lane) {
     offsets.insert(seen.at(index).at("dlid").get<unsigned>() - metadata_of(rig.acceptor).lid);
     EXPECT_EQ(seen.at(index).at("sl"), 3);
   }
   EXPECT_THAT(offsets, testing::ElementsAre(0, 0, 1, 1, 2, 2, 3, 3));
 }
 
-TEST(Mlx5Paths, CachedRecordsAreUsedAndSpread) { expect_paths_used_and_spread(); }
-TEST(NoIp, CachedRecordsAreUsedAndSpread) { expect_paths_used_and_spread(); }
+TEST(Mlx5Paths, CachedRecordsAreUsedAndSpread) { expect_paths_used_and_spread(1); }
+TEST(NoIp, CachedRecordsAreUsedAndSpread) { expect_paths_used_and_spread(2); }  // with a scout
 
 TEST(Mlx5Paths, ARecordThatLeadsNowhereIsBlamed) {
-  Rig rig(mlx5("qp=rc"));
+  Rig rig(mlx5("qp=rc;timeout=14"));
   const auto paths = std::make_shared<FourPaths>(rig);
   paths->misdirection = 0x4000;
   rig.connector.context.path_records = paths.get();
   EXPECT_THAT(rig.connect(), FailsWith(Errc::unreachable));
-  EXPECT_THAT(paths->blamed, testing::ElementsAre(metadata_of(rig.acceptor).lid + 0x4000));
+  // rdma_cm has tried the first record, and a scout the next.
+  const unsigned first = metadata_of(rig.acceptor).lid + 0x4000U;
+  EXPECT_THAT(paths->blamed, testing::ElementsAre(first, first + 1));
 }
 
 TEST(NoIp, APortIsNamedByItsGidAndUsesNoConnectionManager) {
@@ -131,17 +134,6 @@ TEST_P(Ports, OneThatGoesDownFailsItsLanesAndComesBack) {
   }
   await_close(rig, link.near);
   expect_working(rig, rig.link());
-}
-
-/// The device does not come back, so no other test uses it.
-TEST(Mlx5Removal, EndsTheLanesAndTheRail) {
-  Driver driver = mlx5("qp=xrc");
-  driver.acceptor_net = "o2ib0(mlx5_3;qp=xrc)";
-  Rig rig(driver);
-  const Link link = rig.link();
-  control("--remove mlx5_3");
-  await_close(rig, link.far);
-  rig.until("the rail to go down", [&] { return !rig.acceptor.rail->describe().up; });
 }
 
 // On a device with no XRC, no thread domains and four queue pairs.

@@ -196,7 +196,7 @@ TEST_F(Mlx5Xrc, WithoutThatWordAllItsLanesEndWithNoBlame) {
   Memory remote(rig.acceptor, pattern(2, 4 * kib));
   const auto import = remote.share(link, Memory::Kind::plain, Rights::write).value();
   rig.connector.mode = Host::Mode::stopped;
-  link.far.lane->close();
+  link.far.lane->abort();
   await_close(rig, link.far);
   // As a paused peer would, it acts before it reads its mail.
   const std::array one{local.copy(0, import, 0, 4 * kib)};

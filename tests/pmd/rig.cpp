@@ -253,7 +253,9 @@ void Rig::idle_for(Duration time) {
 }
 
 pmd::Route Rig::route() const {
-  return {connector.context.discovery_address, acceptor.context.discovery_address};
+  return {.local = connector.context.discovery_address,
+          .remote = acceptor.context.discovery_address,
+          .lane_index = lane_index};
 }
 
 std::unique_ptr<pmd::Attempt> Rig::begin_connect(

@@ -166,6 +166,7 @@ class Rig : Immovable {
   std::unique_ptr<EventLoop> loop;
   Host connector;
   Host acceptor;
+  unsigned lane_index = 0;  ///< for `route`
 
   // How `acceptor` admits lanes, unless the test replaces `acceptor.context.admit`.
   std::string acceptor_ticket = "welcome";

@@ -57,11 +57,11 @@ Domain::~Domain() {  // NOLINT(bugprone-exception-escape): each has an owner her
 }
 
 Setup& Domain::add(Role role, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
-                   const SocketAddress& peer) {
+                   const SocketAddress& peer, unsigned lane_index) {
   sweep();
   const std::uint32_t token = next_token();
-  return *(setups_[token] =
-               std::make_shared<Setup>(*this, role, std::move(port), srq_group, peer, token));
+  return *(setups_[token] = std::make_shared<Setup>(*this, role, std::move(port), srq_group, peer,
+                                                    lane_index, token));
 }
 
 void Domain::sweep() {
@@ -75,18 +75,19 @@ void Domain::sweep() {
   }
 }
 
-Domain::Initiator& Domain::initiator(const SrqGroup& srq_group, const SocketAddress& peer) {
-  return initiators_[{srq_group.queues().get(), peer.to_string()}];
+Domain::Initiator& Domain::initiator(const SrqGroup& srq_group, const SocketAddress& peer,
+                                     unsigned lane_index) {
+  return initiators_[{srq_group.queues().get(), peer.to_string(), lane_index}];
 }
 
 std::unique_ptr<pmd::Attempt> Domain::connect(std::shared_ptr<pmd::Port> port,
-                                              const SocketAddress& peer, Bytes ticket,
-                                              OnConnection on_done) {
+                                              const SocketAddress& peer, unsigned lane_index,
+                                              Bytes ticket, OnConnection on_done) {
   const auto srq_group = static_cast<Port&>(*port).srq_group(Transport::xrc);
   if (!srq_group) {
     return failed_attempt(local_->context.loop, srq_group.error(), std::move(on_done));
   }
-  Setup& setup = add(Role::connector, std::move(port), **srq_group, peer);
+  Setup& setup = add(Role::connector, std::move(port), **srq_group, peer, lane_index);
   setup.connect(ticket, std::move(on_done));
   return std::make_unique<SetupAttempt>(setup);
 }
@@ -161,8 +162,9 @@ Status Domain::begin_accepting(IncomingRequest& incoming, const Offer& offer) {
     return srq_group.error();
   }
   const auto setup =
-      add(Role::acceptor, admission->port, **srq_group, incoming.from).shared_from_this();
-  setup->accept(std::move(incoming), {offer.tag, offer.srq}, std::move(*admission));
+      add(Role::acceptor, admission->port, **srq_group, incoming.from, offer.lane_index)
+          .shared_from_this();
+  setup->accept(std::move(incoming), offer, std::move(*admission));
   return {};
 }
 

@@ -20,14 +20,14 @@ class Domain : Immovable {
 
   [[nodiscard]] const XrcDomain& handle() const { return handle_; }
   std::unique_ptr<pmd::Attempt> connect(std::shared_ptr<pmd::Port> port, const SocketAddress& peer,
-                                        Bytes ticket, OnConnection on_done);
+                                        unsigned lane_index, Bytes ticket, OnConnection on_done);
   /// Takes an original or reciprocal request, in either port space.
   void on_request(verbs::CmId id, const Offer& offer);
 
  private:
   friend class Setup;
 
-  /// A worker's initiator queue pair for one rail of one remote node.
+  /// A worker's initiator queue pair for one rail of one remote node, and one index of lanes.
   struct Initiator {
     std::weak_ptr<ConnectedQp> qp;
     std::uint32_t target = 0;     ///< the number of the queue pair that it is connected to
@@ -45,7 +45,7 @@ class Domain : Immovable {
     Subscription expiry;
   };
 
-  Initiator& initiator(const SrqGroup& srq_group, const SocketAddress& peer);
+  Initiator& initiator(const SrqGroup& srq_group, const SocketAddress& peer, unsigned lane_index);
   QpRef hold_target(std::shared_ptr<ConnectedQp> qp);
   Result<QpRef> target_of(const IncomingRequest& incoming);
   Status begin_accepting(IncomingRequest& incoming, const Offer& offer);
@@ -53,14 +53,14 @@ class Domain : Immovable {
   void answer_sidr(const IncomingRequest& incoming, const Result<Offer>& answer);
   void reject(const IncomingRequest& incoming, const Error& reason);
   Setup& add(Role role, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
-             const SocketAddress& peer);
+             const SocketAddress& peer, unsigned lane_index);
   /// Forgets queue pairs that have gone, once there could be as many of those as of the others.
   void sweep();
 
   std::shared_ptr<LocalEnd> local_;
   pmd::Rail& rail_;
   XrcDomain handle_;
-  std::map<std::pair<const Queues*, std::string>, Initiator> initiators_;
+  std::map<std::tuple<const Queues*, std::string, unsigned>, Initiator> initiators_;
   std::map<std::uint32_t, Inbound> targets_;  ///< by number
   std::size_t entries_after_sweep_ = 0;
   /// Each timer holds a stopped target for a while. The list is shared only so that a task can tell

@@ -8,37 +8,43 @@ namespace {
 
 // A target is stale if its last user left just as this lane asked for it.
 constexpr unsigned max_stale_targets = 4;
+constexpr Duration watch_interval = std::chrono::milliseconds(10);
 
 }  // namespace
 
 Setup::Setup(Domain& domain, Role role, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
-             const SocketAddress& peer, std::uint32_t token)
+             const SocketAddress& peer, unsigned lane_index, std::uint32_t token)
     : domain_(domain),
       local_(*domain.local_),
       role_(role),
       port_(std::move(port)),
       srq_group_(srq_group),
       peer_(peer),
+      lane_index_(lane_index),
       // The lane is added at once, since the peer may be connected first, and send.
       shared_(srq_group.add_lane(token)) {}
 
 void Setup::connect(Bytes ticket, OnConnection on_done) {
   ticket_.assign(ticket.begin(), ticket.end());
   on_done_ = std::move(on_done);
-  start_timer_ = local_.context.loop.after({}, [this] { raise(Event::go); });
+  timer_ = local_.context.loop.after({}, [this] { raise(Event::go); });
 }
 
-void Setup::accept(IncomingRequest incoming, Destination destination, pmd::Admission admission) {
-  ticket_ = std::move(admission.ticket);
-  destination_ = destination;
-  on_done_ = [on_lane = std::move(admission.on_lane)](Result<pmd::Connection> made) {
+void Setup::accept(IncomingRequest incoming, const Offer& offer, pmd::Admission admission) {
+  peers_ticket_.assign(offer.ticket.begin(), offer.ticket.end());
+  destination_ = {offer.tag, offer.srq};
+  admission_ = std::move(admission);
+  ticket_ = admission_.ticket;
+  on_done_ = [this](Result<pmd::Connection> made) {
     if (made) {
-      on_lane(std::move(made->lane));
+      admission_.on_lane(std::move(made->lane));
+    } else if (made.error().code() == Errc::unreachable) {
+      local_.keep_admission(peers_ticket_, std::move(admission_));
     }
   };
   deadline_ = local_.context.loop.after(local_.context.connect_timeout, [this] { give_up(); });
   // Create the queue pair now, while a failure can still be told to the peer.
-  const Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_);
+  const Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_, lane_index_);
   const Status ready =
       initiator.qp.expired() && initiator.connecting == nullptr ? create_pair() : Status();
   incoming_ = std::move(incoming);
@@ -94,6 +100,8 @@ void Setup::raise(Event event) {
     case Action::resume:
       if (incoming_ || role_ == Role::acceptor) {
         raise(incoming_ ? Event::requested : Event::go);
+      } else {
+        watch_connection();
       }
       break;
     case Action::deliver:
@@ -108,17 +116,18 @@ void Setup::raise(Event event) {
 Offer Setup::own_offer(bool reciprocal) const {
   return {.xrc = true,
           .reciprocal = reciprocal,
-          .mtu = local_.settings.mtu,
+          .mtu = local_.mtu(),
           .port = local_.metadata.port,
           .tag = reciprocal && role_ == Role::acceptor ? destination_->token : shared_->token,
           .srq = srq_group_.queues()->receives_number,
-          .ticket = reciprocal ? Bytes() : ticket_};
+          .ticket = reciprocal ? Bytes() : ticket_,
+          .lane_index = lane_index_};
 }
 
 // This side's request.
 
 void Setup::request() {
-  Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_);
+  Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_, lane_index_);
   Offer offer = own_offer(role_ == Role::acceptor);
   out_ = initiator.qp.lock();
   if (out_ && !out_->stopped()) {
@@ -167,20 +176,31 @@ Status Setup::take_connection(CmRequest::Answer& answer) {
   qp->set_path(answer.path);
   srq_group_.add_qp(qp);
   QpRef made = make_qp_ref(qp);
-  if (Status ready = establish(local_, *qp, answer.offer.mtu); !ready) {
+  if (Status ready = establish(local_, *qp, answer.offer); !ready) {
     return ready;
   }
   out_ = std::move(made);
-  Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_);
+  Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_, lane_index_);
   initiator.qp = out_;
   initiator.target = answer.offer.target;
   release_waiters();
   return {};
 }
 
+/// An acceptor that cannot connect back can say so only by disconnecting.
+void Setup::watch_connection() {
+  timer_ = local_.context.loop.after(watch_interval, [this] {
+    if (out_->stopped()) {
+      fail({Errc::unreachable, "the peer could not connect back for XRC; set qp=rc"});
+    } else {
+      watch_connection();
+    }
+  });
+}
+
 void Setup::release_waiters() {
   unlink();
-  Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_);
+  Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_, lane_index_);
   if (initiator.connecting != this) {
     return;
   }
@@ -188,7 +208,7 @@ void Setup::release_waiters() {
   // If there is still no connection, the first waiter makes one and the rest wait again.
   while (Setup* const next = initiator.waiters.pop_front()) {
     next->out_ = out_;
-    next->start_timer_ = local_.context.loop.after({}, [next] { next->request(); });
+    next->timer_ = local_.context.loop.after({}, [next] { next->request(); });
   }
 }
 
@@ -261,7 +281,7 @@ void Setup::roll_back() {
 void Setup::leave_domain() {
   release_waiters();
   request_.reset();
-  start_timer_.reset();
+  timer_.reset();
   deadline_.reset();
   domain_.setups_.erase(shared_->token);
 }

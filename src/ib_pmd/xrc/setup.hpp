@@ -30,10 +30,10 @@ struct IncomingRequest {
 class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup> {
  public:
   Setup(Domain& domain, Role role, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
-        const SocketAddress& peer, std::uint32_t token);
+        const SocketAddress& peer, unsigned lane_index, std::uint32_t token);
 
   void connect(Bytes ticket, OnConnection on_done);
-  void accept(IncomingRequest incoming, Destination destination, pmd::Admission admission);
+  void accept(IncomingRequest incoming, const Offer& offer, pmd::Admission admission);
   /// Fails without calling back whoever asked for the lane.
   void give_up();
 
@@ -48,6 +48,7 @@ class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup
   void request();
   void on_answer(Result<CmRequest::Answer> answer);
   Status take_connection(CmRequest::Answer& answer);
+  void watch_connection();
   /// Resumes the set-ups that were waiting for this one to connect the initiator.
   void release_waiters();
 
@@ -66,9 +67,13 @@ class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup
   std::shared_ptr<pmd::Port> port_;  ///< it owns `srq_group_`
   SrqGroup& srq_group_;
   SocketAddress peer_;
+  unsigned lane_index_;
   std::shared_ptr<LaneShared> shared_;
   Buffer ticket_;  ///< this side's ticket, until the connector has the acceptor's
   OnConnection on_done_;
+  // These two are the acceptor's.
+  Buffer peers_ticket_;
+  pmd::Admission admission_;
   Error failure_{Errc::unreachable, "the peer has given up the XRC connection"};
 
   std::optional<Destination> destination_;
@@ -78,7 +83,7 @@ class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup
   std::unique_ptr<QueuePair> new_pair_;  ///< set while this one connects the initiator
   std::optional<CmRequest> request_;
   unsigned stale_targets_ = 0;
-  Subscription start_timer_;
+  Subscription timer_;
   Subscription deadline_;
 };
 
