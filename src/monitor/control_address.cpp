@@ -5,6 +5,7 @@
 #include <atomic>
 #include <fstream>
 #include <map>
+#include <thread>
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
@@ -17,6 +18,7 @@ namespace {
 
 // Debian and most other systems give the user ids below this to services.
 constexpr uid_t first_ordinary_user = 1000;
+constexpr auto pause_for_backlog = std::chrono::milliseconds(10);
 
 std::string socket_name(uid_t user, std::string_view node_name) {
   return fmt::format("railyard/{}/{}", user, node_name);
@@ -35,11 +37,28 @@ uid_t user_at(const Fd& socket) {
   return credentials ? credentials->uid : static_cast<uid_t>(-1);
 }
 
+/// Gives `try_again` if the listener's backlog is still full at the deadline.
+Result<Fd> connect_by(Deadline deadline, uid_t user, std::string_view node_name) {
+  for (;; std::this_thread::sleep_for(pause_for_backlog)) {
+    auto socket = connect_local(socket_name(user, node_name), SOCK_STREAM);
+    if (!socket.try_again() || Clock::now() >= deadline) {
+      return socket;
+    }
+  }
+}
+
+Error too_busy(std::string_view node_name) {
+  return fail(Errc::unreachable,
+              "node {} takes no connection, since too many wait for it; it may be stopped",
+              quote(node_name));
+}
+
 /// The kernel's list of sockets only suggests which users have such a node. Each is believed if its
 /// listener is the user that it names.
-std::map<uid_t, Fd> nodes_of_all_users(std::string_view node_name) {
+Result<std::map<uid_t, Fd>> nodes_of_all_users(std::string_view node_name, Deadline deadline) {
   constexpr std::string_view prefix = " @railyard/";
   std::map<uid_t, Fd> nodes;
+  bool any_is_busy = false;
   std::ifstream sockets("/proc/thread-self/net/unix");
   for (std::string line; std::getline(sockets, line);) {
     const std::size_t start = line.find(prefix);
@@ -49,17 +68,25 @@ std::map<uid_t, Fd> nodes_of_all_users(std::string_view node_name) {
     const auto parts = split(std::string_view(line).substr(start + prefix.size()), '/');
     const auto user = static_cast<uid_t>(parse_number(parts[0], 0, UINT32_MAX - 1).value_or(0));
     if (parts.size() == 2 && parts[1] == node_name && !nodes.contains(user)) {
-      if (auto socket = connect_local(socket_name(user, node_name), SOCK_STREAM);
-          socket && user_at(*socket) == user) {
+      auto socket = connect_by(deadline, user, node_name);
+      any_is_busy = any_is_busy || socket.try_again();
+      if (socket && user_at(*socket) == user) {
         nodes[user] = std::move(*socket);
       }
     }
   }
+  if (nodes.empty() && any_is_busy) {
+    return too_busy(node_name);
+  }
   return nodes;
 }
 
-Result<Fd> connect_as_root(std::string_view node_name) {
-  auto nodes = nodes_of_all_users(node_name);
+Result<Fd> connect_as_root(std::string_view node_name, Deadline deadline) {
+  auto found = nodes_of_all_users(node_name, deadline);
+  if (!found) {
+    return found.error();
+  }
+  std::map<uid_t, Fd>& nodes = *found;
   if (nodes.empty()) {
     return fail(
         Errc::unreachable,
@@ -107,13 +134,16 @@ bool is_trusted(const Fd& socket) {
   return user == ::geteuid() || user == 0;
 }
 
-Result<Fd> connect_for_control(std::string_view node_name) {
-  auto socket = connect_local(socket_name(::geteuid(), node_name), SOCK_STREAM);
+Result<Fd> connect_for_control(std::string_view node_name, Deadline deadline) {
+  auto socket = connect_by(deadline, ::geteuid(), node_name);
+  if (socket.try_again()) {
+    return too_busy(node_name);
+  }
   if (socket && is_trusted(*socket)) {
     return socket;
   }
   if (::geteuid() == 0) {
-    return connect_as_root(node_name);
+    return connect_as_root(node_name, deadline);
   }
   return fail(Errc::unreachable,
               "no node of this user is named {}; start railyardd, give its --name, or use sudo if "

@@ -15,7 +15,7 @@ Result<Fd> listen_for_control(std::string_view node_name);
 /// Whether the other end is this user, or root.
 bool is_trusted(const Fd& socket);
 /// Connects to this user's node of that name. If root has none, it connects to that of the one user
-/// who has.
-Result<Fd> connect_for_control(std::string_view node_name);
+/// who has. It waits until the deadline for room in the node's backlog.
+Result<Fd> connect_for_control(std::string_view node_name, Deadline deadline);
 
 }  // namespace railyard

@@ -48,7 +48,7 @@ std::optional<RailChange> decode_change(Bytes request) {
 }
 
 Result<std::string> ask(std::string_view name, Bytes request, Duration longest_wait) {
-  auto socket = connect_for_control(name);
+  auto socket = connect_for_control(name, after(longest_wait));
   if (!socket) {
     return socket.error();
   }

@@ -27,6 +27,7 @@ constexpr std::size_t max_records = std::size_t{last_unicast_lid} * max_paths_pe
 constexpr int packets_per_turn = 16;
 constexpr Duration keepalive_interval = 2s;
 constexpr Duration keepalive_timeout = 3 * keepalive_interval;
+constexpr Duration pause_for_backlog = std::chrono::milliseconds(10);
 
 Encoder begin_packet(PacketKind kind) {
   Encoder packet;
@@ -134,27 +135,37 @@ void TableServer::send_keepalives() {
 
 std::unique_ptr<TableClient> TableClient::open(EventLoop& loop, const CacheSettings& settings,
                                                const Gid& source, Function<void()> on_change) {
-  for (const uid_t user : {settings.trusted_user.value_or(0), uid_t{0}, ::geteuid()}) {
-    auto socket = connect_local(server_socket_name(user, source), SOCK_SEQPACKET);
-    // Anyone can take any socket name, so the kernel is asked who took this one.
-    if (const auto server = socket ? peer_credentials(*socket) : std::nullopt;
-        server && server->uid == user) {
-      return std::make_unique<TableClient>(loop, settings, source, std::move(*socket),
-                                           std::move(on_change));
-    }
-  }
-  return {};
+  auto client = std::make_unique<TableClient>(loop, settings, source, std::move(on_change));
+  return client->dial() ? std::move(client) : nullptr;
 }
 
 TableClient::TableClient(EventLoop& loop, const CacheSettings& settings, const Gid& source,
-                         Fd socket, Function<void()> on_change)
-    : loop_(loop),
-      settings_(settings),
-      source_(source),
-      socket_(std::move(socket)),
-      on_change_(std::move(on_change)),
-      watch_(loop.watch(socket_.get(), EPOLLIN, [this](std::uint32_t) { receive(); })) {
+                         Function<void()> on_change)
+    : loop_(loop), settings_(settings), source_(source), on_change_(std::move(on_change)) {
   reset_timeout();
+}
+
+bool TableClient::dial() {
+  bool is_busy = false;
+  for (const uid_t user : {settings_.trusted_user.value_or(0), uid_t{0}, ::geteuid()}) {
+    auto socket = connect_local(server_socket_name(user, source_), SOCK_SEQPACKET);
+    is_busy = is_busy || socket.try_again();
+    // Anyone can take any socket name, so the kernel is asked who took this one.
+    if (const auto server = socket ? peer_credentials(*socket) : std::nullopt;
+        server && server->uid == user) {
+      socket_ = std::move(*socket);
+      watch_ = loop_.watch(socket_.get(), EPOLLIN, [this](std::uint32_t) { receive(); });
+      return true;
+    }
+  }
+  if (is_busy) {
+    watch_ = loop_.after(pause_for_backlog, [this] {
+      if (!dial()) {
+        end({Errc::peer_lost, "the node that shared it has gone"});
+      }
+    });
+  }
+  return is_busy;
 }
 
 void TableClient::report_failure(const Gid& destination) {

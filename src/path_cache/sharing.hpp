@@ -59,7 +59,7 @@ class TableClient : Immovable {
   /// `on_change` runs on the loop, and must not destroy the client.
   static std::unique_ptr<TableClient> open(EventLoop& loop, const CacheSettings& settings,
                                            const Gid& source, Function<void()> on_change);
-  TableClient(EventLoop& loop, const CacheSettings& settings, const Gid& source, Fd socket,
+  TableClient(EventLoop& loop, const CacheSettings& settings, const Gid& source,
               Function<void()> on_change);
 
   void report_failure(const Gid& destination);
@@ -70,6 +70,8 @@ class TableClient : Immovable {
   [[nodiscard]] const Status& status() const { return status_; }
 
  private:
+  /// Returns false if there is no server. It keeps trying one whose backlog is full.
+  bool dial();
   void receive();
   Status take(Bytes packet);
   void reset_timeout();

@@ -3,8 +3,12 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <thread>
+
+#include <fmt/core.h>
 
 #include "base/socket.hpp"
+#include "monitor/control_address.hpp"
 #include "node/rig.hpp"
 
 namespace railyard::test {
@@ -169,6 +173,20 @@ TEST(Node, AnswersForItsStatusByName) {
   const Node node = start();
   EXPECT_THAT(must(query_status(node.name())), HasSubstr(R"("address":")" + node.address()));
   EXPECT_THAT(query_status(node.name() + "x"), FailsWith(Errc::unreachable, "--name"));
+}
+
+TEST(Node, AFullBacklogIsNotTakenForAnAbsentNode) {
+  const std::string name = fmt::format("busy-{}", ::getpid());
+  const Fd listener = must(listen_for_control(name));
+  ASSERT_EQ(::listen(listener.get(), 0), 0);
+  const Fd earlier = must(connect_for_control(name, Clock::now()));
+  EXPECT_THAT(connect_for_control(name, Clock::now()),
+              FailsWith(Errc::unreachable, "too many wait"));
+  const std::jthread server([&listener] {
+    std::this_thread::sleep_for(50ms);
+    const Fd accepted(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  });
+  EXPECT_THAT(connect_for_control(name, after(patience)), Succeeds());
 }
 
 TEST(Node, LeavesTheCallersAffinityAlone) {

@@ -119,6 +119,19 @@ TEST_F(PathSharing, AClientThatNeverReadsHoldsNoOtherUp) {
   EXPECT_EQ(client->contents()->table->records().size(), 80'000);
 }
 
+TEST_F(PathSharing, AClientWaitsForRoomInTheBacklog) {
+  Fd listener = listen_for(::geteuid());
+  ASSERT_EQ(::listen(listener.get(), 0), 0);
+  const std::string name = path_cache::server_socket_name(::geteuid(), source);
+  const Fd earlier = must(connect_local(name, SOCK_SEQPACKET));
+  ASSERT_TRUE(connect_local(name, SOCK_SEQPACKET).try_again());
+  const auto client = open_client();
+  ASSERT_TRUE(client);
+  server = std::make_unique<TableServer>(*loop, std::move(listener), [](const Gid&) {});
+  share(1);
+  until([&] { return client->contents().has_value(); });
+}
+
 TEST_F(PathSharing, AClientChecksWhatItIsSent) {
   const std::vector<PathRecord> good = paths_to(1);
   EXPECT_THAT(verdict_on({part(8, 0, good), part(8, 4, good)}), Succeeds());
