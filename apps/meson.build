@@ -71,6 +71,7 @@ doctor_library = static_library(
   'doctor/gather_layout.cpp',
   'doctor/gather_memory.cpp',
   'doctor/gather_rdma.cpp',
+  'doctor/gather_subnets.cpp',
   'doctor/judge.cpp',
   'doctor/judge_attach.cpp',
   'doctor/judge_devices.cpp',

@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include "base/socket.hpp"
 #include "base/text.hpp"
 #include "common/command_line.hpp"
 #include "config/settings.hpp"
+#include "discovery/own_address.hpp"
 #include "doctor/gather.hpp"
 #include "doctor/judge.hpp"
 #include "doctor/trial_node.hpp"
@@ -51,8 +51,7 @@ void forget_variables() {
 }
 
 Status try_port(const Endpoint& listen) {
-  const auto addresses = resolve(listen.host, listen.port);
-  const auto socket = addresses ? listen_tcp(addresses->front()) : addresses.error();
+  const auto socket = listen_at(listen);
   return socket ? Status() : socket.error();
 }
 
@@ -77,9 +76,6 @@ void try_node(const Request& request, const NodeSetup& setup, Examination& exami
   Facts& facts = examination.facts;
   const std::string name = node_meant_by(config);
   const auto running = name.empty() ? Error(Errc::unreachable) : query_status(name);
-  if (settings.listen.port != 0 && !running) {
-    facts.node.port_free = try_port(settings.listen);
-  }
 
   const Duration patience =
       config.is_set("connect-timeout") ? settings.discovery.connect_timeout : default_patience;
@@ -87,8 +83,12 @@ void try_node(const Request& request, const NodeSetup& setup, Examination& exami
   const auto status = node ? node->status() : node.error();
   if (status) {
     facts.node.rails = status->rails;
+    facts.shared_subnets = gather_subnets(status->rails);
   } else {
     facts.node.started = status.error();
+  }
+  if (settings.listen.port != 0 && !running) {
+    facts.node.port_free = try_port(settings.listen);
   }
   const std::string described =
       running ? *running : to_json(status ? *status : intended_workers(config, settings.workers));

@@ -177,6 +177,18 @@ struct NodeFacts {
   std::vector<NodeStatus::Rail> rails{};
 };
 
+/// A TCP rail whose interface has the subnet of another.
+struct SharedSubnet {
+  std::string interface;
+  std::string sibling;
+  /// Whether the routes send from its address by it, as they do for one sibling or by `ip rule`.
+  bool routed = false;
+  /// Why a lane cannot keep to it.
+  Status pinnable{};
+  /// Whether a sibling answers ARP for its address, or asks in its name.
+  bool shares_arp = false;
+};
+
 struct Facts {
   Requirements requirements{};
   KeyFacts key{};
@@ -186,6 +198,7 @@ struct Facts {
   GpuFacts gpu{};
   NodeFacts node{};
   Layout layout{};
+  std::vector<SharedSubnet> shared_subnets{};
 };
 
 }  // namespace railyard::doctor

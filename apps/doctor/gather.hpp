@@ -17,6 +17,7 @@ KeyFacts gather_key(const Config& config);
 MemoryFacts gather_memory(const EalMemory& eal);
 RdmaFacts gather_rdma(const Topology& topology);
 GpuFacts gather_gpus(const Topology& topology, const RdmaFacts& rdma);
+std::vector<SharedSubnet> gather_subnets(std::span<const NodeStatus::Rail> rails);
 /// `status` is a node's, as JSON.
 Layout gather_layout(std::string_view status, const Topology& topology, unsigned numa_range);
 

@@ -21,6 +21,7 @@ constexpr auto checks = std::to_array<Check>({
     {"locked-memory", check_locked_memory},
     {"devices", check_devices},
     {"ports", check_ports},
+    {"shared-subnet", check_shared_subnet},
     {"subnet-manager", check_subnet_manager},
     {"gids", check_gids},
     {"mtu", check_mtu},

@@ -27,6 +27,7 @@ Findings check_attach(const Facts& facts);
 
 Findings check_devices(const Facts& facts);
 Findings check_ports(const Facts& facts);
+Findings check_shared_subnet(const Facts& facts);
 Findings check_subnet_manager(const Facts& facts);
 Findings check_gids(const Facts& facts);
 Findings check_mtu(const Facts& facts);

@@ -1,4 +1,4 @@
-// The state, the subnet manager, the GIDs and the MTU of each port.
+// The state, the subnet, the subnet manager, the GIDs and the MTU of each port.
 
 #include <algorithm>
 
@@ -154,6 +154,32 @@ Findings check_ports(const Facts& facts) {
     }
   }
   return findings.or_else(without_rdma(facts, "port to look at"));
+}
+
+Findings check_shared_subnet(const Facts& facts) {
+  Findings findings;
+  for (const SharedSubnet& shared : facts.shared_subnets) {
+    if (!shared.pinnable) {
+      findings.add(shared.interface,
+                   explain(Verdict::warning, shared.pinnable.error(), "give it its own subnet"));
+    }
+    if (shared.shares_arp) {
+      findings.add(
+          shared.interface,
+          {Verdict::warning,
+           "another interface of its subnet speaks for it in ARP, so its lanes can take a "
+           "second longer to open, and be reset",
+           "`sudo sysctl net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2`"});
+    } else if (shared.pinnable && shared.routed) {
+      findings.add(shared.interface, fine("its traffic keeps to it"));
+    } else if (shared.pinnable) {
+      findings.add(shared.interface,
+                   fine(fmt::format("its lanes keep to it; without source routing, new peers are "
+                                    "answered by {}",
+                                    shared.sibling)));
+    }
+  }
+  return findings.or_else(not_applicable("no TCP rail shares its subnet with another interface"));
 }
 
 Findings check_subnet_manager(const Facts& facts) {

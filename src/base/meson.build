@@ -7,6 +7,7 @@ sources = files(
   'file.cpp',
   'fork.cpp',
   'guarded.cpp',
+  'interfaces.cpp',
   'library_watch.cpp',
   'line_queue.cpp',
   'locked_memory.cpp',

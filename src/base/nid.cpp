@@ -15,11 +15,30 @@ namespace {
 constexpr std::array<std::string_view, 5> net_names = {"shm", "o2ib", "efa", "dpdk", "tcp"};
 constexpr std::array<std::string_view, 5> driver_names = {"shm", "ib", "efa", "eth", "tcp"};
 constexpr std::size_t longest_host_name = 253;
+constexpr std::size_t longest_interface_name = 15;
 
 std::string_view without_brackets(std::string_view text) {
   return text.size() >= 2 && text.front() == '[' && text.back() == ']'
              ? text.substr(1, text.size() - 2)
              : text;
+}
+
+/// Returns a numeric address in canonical form. Its zone is not looked up, since it may be another
+/// host's, or that of an interface which is yet to come.
+std::optional<std::string> canonical_address(std::string_view text) {
+  text = without_brackets(text);
+  const std::string_view zone = text.substr(std::min(text.find('%'), text.size()));
+  const auto address = SocketAddress::parse(text.substr(0, text.size() - zone.size()));
+  const auto allowed = [](char letter) {
+    return letter > ' ' && letter <= '~' &&
+           std::string_view("%/:@[]").find(letter) == std::string_view::npos;
+  };
+  const bool is_zone = zone.size() > 1 && zone.size() <= 1 + longest_interface_name &&
+                       std::ranges::all_of(zone.substr(1), allowed);
+  if (!address || !(zone.empty() || (is_zone && address->is_link_local()))) {
+    return std::nullopt;
+  }
+  return address->host().append(zone);
 }
 
 bool is_host_name(std::string_view text) {
@@ -112,33 +131,40 @@ Result<Nid> Nid::parse(std::string_view text) {
     }
     return Nid{"0", *net};
   }
-  const auto numeric = SocketAddress::parse(address);
-  if (!numeric) {
+  const auto numeric = canonical_address(address);
+  if (!numeric || (net->type != NetType::tcp && numeric->find('%') != std::string::npos)) {
     return fail(Errc::bad_config,
                 "bad NID {}: {} is not an IP address; write it like 10.0.0.5@{}, or give the host "
                 "name alone",
                 quote(text), quote(address), net->to_string());
   }
-  return Nid{numeric->host(), *net};
+  return Nid{*numeric, *net};
 }
 
 std::string Nid::to_string() const { return fmt::format("{}@{}", address, net.to_string()); }
 
 Result<Endpoint> Endpoint::parse(std::string_view text, std::uint16_t port_if_absent) {
   text = trim(text);
-  if (const auto numeric = SocketAddress::parse(without_brackets(text))) {
-    return Endpoint{numeric->host(), port_if_absent};
+  if (const auto numeric = canonical_address(text)) {
+    return Endpoint{*numeric, port_if_absent};
   }
-  const std::size_t colon = text.rfind(':');
+  const std::size_t colon = text.ends_with(']') ? std::string_view::npos : text.rfind(':');
+  const auto numeric = canonical_address(text.substr(0, colon));
+  if (!numeric && text.find('%') != std::string_view::npos) {
+    return fail(Errc::bad_config,
+                "bad zone in {}: only a link-local IPv6 address has one, which names an interface; "
+                "write it like [fe80::5%eth0]:7988",
+                quote(text));
+  }
   const auto port = colon == std::string_view::npos ? Result<std::uint16_t>(port_if_absent)
                                                     : parse_port(text, text.substr(colon + 1));
   if (!port) {
     return port.error();
   }
-  const std::string host = lower_case(text.substr(0, colon));
-  if (const auto numeric = SocketAddress::parse(without_brackets(host))) {
-    return Endpoint{numeric->host(), *port};
+  if (numeric) {
+    return Endpoint{*numeric, *port};
   }
+  const std::string host = lower_case(text.substr(0, colon));
   if (!is_host_name(host)) {
     return fail(Errc::bad_config,
                 "{} is not an address; write it like host, 10.0.0.5:7988 or [fd00::5]:7988",

@@ -24,7 +24,7 @@ struct Net {
   bool operator==(const Net&) const = default;
 };
 
-/// Names a rail: `10.0.0.5@o2ib1`, `fd00::5@tcp`, `0@shm`.
+/// Names a rail: `10.0.0.5@o2ib1`, `fd00::5@tcp`, `fe80::5%eth0@tcp`, `0@shm`.
 struct Nid {
   std::string address;  ///< in canonical form
   Net net;

@@ -1,7 +1,6 @@
 #include "base/socket.hpp"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
@@ -9,14 +8,14 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
-#include <fstream>
 #include <memory>
 
+#include "base/codec.hpp"
 #include "base/errors.hpp"
 #include "base/fork.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 
 namespace railyard {
 namespace {
@@ -49,12 +48,14 @@ bool with_local_name(const Fd& socket, std::string_view name,
   return action(socket.get(), reinterpret_cast<const sockaddr*>(&address), size) == 0;
 }
 
-unsigned count_bits(Bytes bytes) {
-  unsigned count = 0;
-  for (const std::byte byte : bytes) {
-    count += static_cast<unsigned>(std::popcount(std::to_integer<unsigned>(byte)));
+/// Takes an interface's name or its index, and returns 0 if there is no such interface.
+unsigned index_of_zone(const std::string& zone) {
+  if (const unsigned named = ::if_nametoindex(zone.c_str()); named != 0) {
+    return named;
   }
-  return count;
+  std::array<char, IF_NAMESIZE> name{};
+  const auto index = static_cast<unsigned>(parse_number(zone, 1, INT32_MAX).value_or(0));
+  return ::if_indextoname(index, name.data()) != nullptr ? index : 0;
 }
 
 }  // namespace
@@ -76,7 +77,8 @@ std::optional<SocketAddress> SocketAddress::parse(std::string_view host, std::ui
   if (host.find('\0') != std::string_view::npos) {
     return std::nullopt;
   }
-  const std::string text(host);
+  const std::size_t percent = host.find('%');
+  const std::string text(host.substr(0, percent));
   Storage parsed{};
   if (::inet_pton(AF_INET, text.c_str(), &parsed.v4.sin_addr) == 1) {
     parsed.v4.sin_family = AF_INET;
@@ -85,7 +87,23 @@ std::optional<SocketAddress> SocketAddress::parse(std::string_view host, std::ui
   } else {
     return std::nullopt;
   }
-  return SocketAddress(parsed.any).with_port(port);
+  const SocketAddress address = SocketAddress(parsed.any).with_port(port);
+  if (percent == std::string_view::npos) {
+    return address;
+  }
+  const SocketAddress zoned =
+      address.with_zone(index_of_zone(std::string(host.substr(percent + 1))));
+  return zoned.zone() != 0 ? std::optional(zoned) : std::nullopt;
+}
+
+SocketAddress SocketAddress::of_host(Bytes host) {
+  Storage made{};
+  if (host.size() == sizeof(in_addr)) {
+    made.v4 = {AF_INET, 0, load<in_addr>(host.data()), {}};
+  } else {
+    made.v6 = {AF_INET6, 0, 0, load<in6_addr>(host.data()), 0};
+  }
+  return SocketAddress(made.any);
 }
 
 SocketAddress SocketAddress::local_of(const Fd& socket) {
@@ -111,13 +129,24 @@ SocketAddress SocketAddress::with_port(std::uint16_t port) const {
   return copy;
 }
 
+unsigned SocketAddress::zone() const { return is_link_local() ? storage_.v6.sin6_scope_id : 0; }
+
+SocketAddress SocketAddress::with_zone(unsigned interface) const {
+  SocketAddress copy = *this;
+  if (is_link_local()) {
+    copy.storage_.v6.sin6_scope_id = interface;
+  }
+  return copy;
+}
+
 Bytes SocketAddress::host_bytes() const {
   return family() == AF_INET ? Bytes(std::as_bytes(std::span(&storage_.v4.sin_addr, 1)))
                              : Bytes(std::as_bytes(std::span(&storage_.v6.sin6_addr, 1)));
 }
 
 bool SocketAddress::same_host(const SocketAddress& other) const {
-  return std::ranges::equal(host_bytes(), other.host_bytes());
+  return std::ranges::equal(host_bytes(), other.host_bytes()) &&
+         (zone() == other.zone() || zone() == 0 || other.zone() == 0);
 }
 
 bool SocketAddress::same_subnet(const SocketAddress& other, unsigned prefix_length) const {
@@ -139,12 +168,24 @@ bool SocketAddress::is_loopback() const {
                              : IN6_IS_ADDR_LOOPBACK(&storage_.v6.sin6_addr);
 }
 
-bool SocketAddress::is_wildcard() const { return count_bits(host_bytes()) == 0; }
+bool SocketAddress::is_wildcard() const {
+  return std::ranges::all_of(host_bytes(), [](std::byte byte) { return byte == std::byte{}; });
+}
+
+bool SocketAddress::is_link_local() const {
+  return family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&storage_.v6.sin6_addr);
+}
 
 std::string SocketAddress::host() const {
   std::array<char, INET6_ADDRSTRLEN> text{};
   ::inet_ntop(family(), host_bytes().data(), text.data(), text.size());
-  return text.data();
+  if (zone() == 0) {
+    return text.data();
+  }
+  std::array<char, IF_NAMESIZE> name{};
+  return ::if_indextoname(zone(), name.data()) != nullptr
+             ? fmt::format("{}%{}", text.data(), name.data())
+             : fmt::format("{}%{}", text.data(), zone());
 }
 
 std::string SocketAddress::to_string() const {
@@ -152,55 +193,21 @@ std::string SocketAddress::to_string() const {
                               : fmt::format("{}:{}", host(), port());
 }
 
-Result<std::vector<Interface>> list_all_interfaces() {
-  ifaddrs* first = nullptr;
-  if (::getifaddrs(&first) != 0) {
-    return system_error("list the network interfaces");
-  }
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, ::freeifaddrs);
-  std::vector<Interface> interfaces;
-  for (const int family : {AF_INET, AF_INET6}) {
-    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-      if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != family) {
-        continue;
-      }
-      const SocketAddress address(*entry->ifa_addr);
-      if (!address.same_subnet(SocketAddress::parse("fe80::").value_or(SocketAddress()), 10)) {
-        const unsigned prefix = count_bits(SocketAddress(*entry->ifa_netmask).host_bytes());
-        interfaces.push_back({entry->ifa_name, address, prefix, (entry->ifa_flags & IFF_UP) != 0,
-                              (entry->ifa_flags & IFF_RUNNING) != 0});
-      }
-    }
-  }
-  return interfaces;
-}
-
-std::vector<Interface> list_interfaces() {
-  auto interfaces = list_all_interfaces().value_or(std::vector<Interface>());
-  std::erase_if(interfaces, [](const Interface& interface) { return !interface.up; });
-  return interfaces;
-}
-
-std::optional<SocketAddress> primary_address() {
-  // The kernel lists the routes to one destination best first.
-  std::ifstream routes("/proc/thread-self/net/route");
-  std::string outward;
-  for (std::string line; outward.empty() && std::getline(routes, line);) {
-    const auto fields = split(line, '\t');
-    const bool is_default = fields.size() > 7 && fields[1] == "00000000" && fields[7] == "00000000";
-    outward = is_default ? fields[0] : "";
-  }
-  std::vector<Interface> interfaces = list_interfaces();
-  std::erase_if(interfaces, [](const Interface& one) { return one.address.family() != AF_INET; });
-  const auto best = std::ranges::min_element(interfaces, {}, [&outward](const Interface& one) {
-    return std::pair(one.name != outward, one.address.is_loopback());
-  });
-  return best != interfaces.end() ? std::optional(best->address) : std::nullopt;
-}
-
 Result<std::vector<SocketAddress>> resolve(const std::string& host, std::uint16_t port) {
   if (const auto numeric = SocketAddress::parse(host, port)) {
+    if (numeric->is_link_local() && numeric->zone() == 0) {
+      return fail(Errc::bad_config,
+                  "{0} is link-local, so it needs a zone; add this host's interface on that link, "
+                  "as in {0}%eth0",
+                  host);
+    }
     return std::vector{*numeric};
+  }
+  if (const std::size_t percent = host.find('%'); percent != std::string::npos) {
+    return fail(Errc::no_device,
+                "this host has no interface {}, the zone of {}; give its own interface on that "
+                "link, as `ip link` lists it",
+                quote(host.substr(percent + 1)), printable(host));
   }
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
@@ -221,14 +228,15 @@ Result<std::vector<SocketAddress>> resolve(const std::string& host, std::uint16_
   return addresses;
 }
 
-Result<Fd> listen_tcp(const SocketAddress& address) {
+Result<Fd> listen_tcp(const SocketAddress& address, unsigned interface) {
   Fd socket = open_socket(address.family(), SOCK_STREAM);
   if (socket) {
     set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
     if (address.family() == AF_INET6) {
       set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     }
-    if (::bind(socket.get(), address.data(), address.size()) == 0 &&
+    if ((interface == 0 || pin_to_interface(socket, interface)) &&
+        ::bind(socket.get(), address.data(), address.size()) == 0 &&
         ::listen(socket.get(), SOMAXCONN) == 0) {
       return socket;
     }
@@ -250,7 +258,8 @@ Result<Fd> listen_tcp(const SocketAddress& address) {
   return system_error("listen on " + where, number);
 }
 
-Result<Fd> connect_tcp(const SocketAddress& to, const std::optional<SocketAddress>& from) {
+Result<Fd> connect_tcp(const SocketAddress& to, const std::optional<SocketAddress>& from,
+                       unsigned interface) {
   Fd socket = open_socket(to.family(), SOCK_STREAM);
   if (!socket) {
     return system_error("open a socket");
@@ -260,12 +269,34 @@ Result<Fd> connect_tcp(const SocketAddress& to, const std::optional<SocketAddres
     // Leaves the choice of port to connect, which can reuse one for another destination.
     set_option(socket, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
   }
-  if ((from && ::bind(socket.get(), from->with_port(0).data(), from->size()) != 0) ||
+  if ((interface != 0 && !pin_to_interface(socket, interface)) ||
+      (from && ::bind(socket.get(), from->with_port(0).data(), from->size()) != 0) ||
       (::connect(socket.get(), to.data(), to.size()) != 0 && errno != EINPROGRESS)) {
-    const int number = errno;
-    return fail(Errc::unreachable, "cannot connect to {}: {}", to.to_string(), errno_text(number));
+    return Error(Errc::unreachable, errno_text(errno));
   }
   return socket;
+}
+
+bool pin_to_interface(const Fd& socket, unsigned interface) {
+  std::array<char, IF_NAMESIZE> name{};
+  return ::if_indextoname(interface, name.data()) != nullptr &&
+         ::setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, name.data(), name.size()) == 0;
+}
+
+unsigned arrival_interface(const Fd& socket) {
+  // A stream socket keeps the packet information of its handshake, as a control message.
+  const bool is_v4 = SocketAddress::local_of(socket).family() == AF_INET;
+  const int level = is_v4 ? IPPROTO_IP : IPPROTO_IPV6;
+  const int option = is_v4 ? IP_PKTINFO : IPV6_RECVPKTINFO;
+  std::array<std::byte, CMSG_SPACE(sizeof(in6_pktinfo))> message{};
+  socklen_t size = message.size();
+  set_option(socket, level, option, 1);
+  ::getsockopt(socket.get(), level, is_v4 ? IP_PKTOPTIONS : IPV6_2292PKTOPTIONS, message.data(),
+               &size);
+  set_option(socket, level, option, 0);
+  const std::byte* const info = &message[CMSG_LEN(0)];
+  return is_v4 ? static_cast<unsigned>(load<in_pktinfo>(info).ipi_ifindex)
+               : load<in6_pktinfo>(info).ipi6_ifindex;
 }
 
 void set_no_delay(const Fd& socket) { set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1); }

@@ -57,7 +57,7 @@ Result<pmd::Admission> ConnectionManager::admit(pmd::Rail& entrance, Bytes signe
     context_.discovery.note_refusal();
     return fail(Errc::auth_failed, "the lane's ticket is not from a live discovery; connect again");
   }
-  peer->heard()->store(true);
+  peer->note_answer();
   if (ticket->session == 0) {
     return Error(alive_refusal, "the node is alive");
   }
@@ -168,6 +168,18 @@ void ConnectionManager::on_signal(Peer& peer, ControlType type, std::uint32_t nu
   } else {
     found->second->on_peer_has_no_lane();
   }
+}
+
+LaneEvidence ConnectionManager::lane_evidence(Peer& peer) {
+  LaneEvidence evidence = LaneEvidence::gone;
+  for (const auto& [ids, pair] : state_of(peer).paths().all()) {
+    const NetType type = pair.local.nid.net.type;
+    if (pair.lanes != 0 && (type == NetType::tcp || type == NetType::shm)) {
+      return LaneEvidence::held;
+    }
+    evidence = pair.lanes != 0 ? LaneEvidence::inconclusive : evidence;
+  }
+  return evidence;
 }
 
 void ConnectionManager::on_lost(Peer& peer, const Error& reason) {

@@ -32,6 +32,7 @@ class ConnectionManager : Immovable {
   void on_node_info(Peer& peer);
   void on_signal(Peer& peer, ControlType type, std::uint32_t number);
   void on_silence(Peer& peer) { state_of(peer).probe_liveness(); }
+  LaneEvidence lane_evidence(Peer& peer);
   void on_lost(Peer& peer, const Error& reason);
 
   void on_rails_changed();

@@ -222,7 +222,7 @@ void Connector::start(RailPair rails, unsigned index) {
 
 void Connector::on_connected(ConnectAttempt& attempt, std::unique_ptr<pmd::Lane> lane) {
   const Deadline now = context_.loop.now();
-  record_.peer_state()->peer()->heard()->store(true);
+  record_.peer_state()->peer()->note_answer();
   record_.peer_state()->on_path_reached(attempt.rails);
   attempts_.remove_if([&](const ConnectAttempt& other) {
     return other.rails == attempt.rails && other.ticket.lane_index == attempt.ticket.lane_index &&

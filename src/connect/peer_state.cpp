@@ -105,7 +105,7 @@ void PeerState::probe_liveness() {
     probe.rails = rails;
     start(probe, worker, [this, &probe](const Result<pmd::Connection>& answer) {
       if (!answer && answer.error().code() == alive_refusal) {
-        peer_->heard()->store(true);
+        peer_->note_answer();
         on_path_reached(probe.rails);
         no_probes_before_ = context_.loop.now() + context_.settings.discovery.keepalive / 2;
         probes_.clear();

@@ -223,6 +223,9 @@ void SessionRecord::on_closed(LaneId id, const std::optional<Error>& reported) {
     }
     return;
   }
+  if (failure && failure->code() == Errc::peer_lost) {
+    peer_state_->peer()->note_closed_lane();
+  }
   // A lane that closes before it has answered must not be connected again without a pause.
   const bool never_worked = connector_ && !lane.first_answer && lane.serves();
   // If the peer hung up, word of that came over the path. The next attempt shows whether it works.

@@ -8,12 +8,19 @@
 #include "base/backoff.hpp"
 #include "base/descriptors.hpp"
 #include "base/errors.hpp"
+#include "base/interfaces.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/units.hpp"
 #include "slowpath/background.hpp"
 
 namespace railyard {
+namespace {
+
+// How often to ask a load balancer for another replica, when it has chosen one that is down.
+constexpr unsigned most_hang_ups = 16;
+
+}  // namespace
 
 Discovery::Discovery(EventLoop& loop, const DiscoverySettings& settings, PeerTable& table,
                      Fd listener, DiscoveryHooks hooks)
@@ -132,12 +139,16 @@ void Discovery::ping_again(Target& target) {
 
 void Discovery::resolve_host(Target& target) {
   const auto on_resolved = [this, &target](Result<std::vector<SocketAddress>> addresses) {
-    target.untried = addresses.value_or(std::vector<SocketAddress>());
-    if (addresses) {
-      dial_next(target, Errc::unreachable);
-    } else {
+    if (!addresses) {
       give_up(target, addresses.error());
+      return;
     }
+    target.hang_ups = 0;
+    target.untried.clear();
+    for (const SocketAddress& address : *addresses) {
+      target.untried.push_back({address});
+    }
+    dial(target);
   };
   const Endpoint& endpoint = target.entry->endpoint();
   if (endpoint.host.empty()) {
@@ -177,23 +188,71 @@ void Discovery::dial_large_nid(Target& target) {
   }
 }
 
-void Discovery::dial_next(Target& target, Error last_error) {
-  while (!target.untried.empty()) {
-    auto socket = connect_tcp(target.untried.front());
-    target.untried.erase(target.untried.begin());
-    if (socket) {
-      target.peer =
-          &add(Side::dialler, std::move(*socket), target.entry->endpoint().to_string(), &target);
-      return;
+void Discovery::dial(Target& target) {
+  target.dialler = std::make_unique<Dialler>(loop_, target.untried, Dialler::usual_head_start,
+                                             [this, &target](Result<Fd> socket, std::size_t way) {
+                                               on_dialled(target, std::move(socket), way);
+                                             });
+  target.widening =
+      loop_.after(Dialler::usual_head_start, [&target] { add_ways_by_siblings(target); });
+  target.timer = loop_.after(timeout_for(&target), [this, &target] {
+    on_dialled(
+        target,
+        fail(Errc::unreachable, "no answer within {}", format_duration(timeout_for(&target))), 0);
+  });
+}
+
+/// Of several interfaces in one subnet the kernel always takes the same, even if it is unplugged.
+void Discovery::add_ways_by_siblings(Target& target) {
+  const std::vector<Interface> all = list_interfaces();
+  for (const Dialler::Way& usual : std::vector(target.untried)) {
+    const auto hop = usual.interface == 0 ? next_hop(usual.to) : std::nullopt;
+    const auto used = std::ranges::find_if(
+        all, [&hop](const Interface& interface) { return hop && interface.has(hop->source); });
+    if (used == all.end()) {
+      continue;
     }
-    last_error = socket.error();
+    for (const Interface& sibling : siblings_of(*used, all)) {
+      target.dialler->add(target.untried.emplace_back(usual.to, sibling.address, sibling.index));
+    }
   }
-  const bool no_node =
-      !target.entry->endpoint().host.empty() &&
-      (last_error.code() == Errc::unreachable || last_error.code() == Errc::protocol);
+}
+
+void Discovery::on_dialled(Target& target, Result<Fd> socket, std::size_t way) {
+  target.dialler.reset();
+  target.widening.reset();
+  target.timer.reset();
+  if (!socket) {
+    give_up_dialling(target, socket.error());
+    return;
+  }
+  target.last_way = target.untried.at(way);
+  std::erase_if(target.untried, [&target](const Dialler::Way& other) {
+    return other.to.same_host(target.last_way.to);
+  });
+  target.peer =
+      &add(Side::dialler, std::move(*socket), target.entry->endpoint().to_string(), &target);
+}
+
+void Discovery::on_handshake_failed(Target& target, const Peer& peer, const Error& reason) {
+  if (peer.hung_up() && target.last_way.to.family() != AF_UNSPEC &&
+      ++target.hang_ups <= most_hang_ups) {
+    target.untried.push_back(target.last_way);
+  }
+  // A node that has answered and refused would say the same at its other addresses.
+  if (reason.code() == Errc::unreachable && !target.untried.empty()) {
+    dial(target);
+  } else {
+    give_up_dialling(target, reason);
+  }
+}
+
+void Discovery::give_up_dialling(Target& target, const Error& reason) {
+  const bool no_node = !target.entry->endpoint().host.empty() &&
+                       (reason.code() == Errc::unreachable || reason.code() == Errc::protocol);
   give_up(target,
-          fail(last_error.code(), "cannot reach {}: {}{}", target.entry->endpoint().to_string(),
-               last_error.detail(),
+          fail(reason.code(), "cannot reach {}: {}{}", target.entry->endpoint().to_string(),
+               reason.detail(),
                no_node ? "; check that a node listens there (--listen), and the firewall" : ""));
 }
 
@@ -252,6 +311,10 @@ void Discovery::on_silence(Peer& peer) {
   }
 }
 
+LaneEvidence Discovery::lane_evidence(Peer& peer) {
+  return hooks_.lane_evidence ? hooks_.lane_evidence(peer) : LaneEvidence::inconclusive;
+}
+
 void Discovery::on_end(Peer& peer, const Error& reason) {
   Connection connection = std::move(connections_.extract(&peer).mapped());
   // The peer is still inside this call, so a task destroys it later.
@@ -270,9 +333,7 @@ void Discovery::on_end(Peer& peer, const Error& reason) {
       resolve_host(*target);
     }
   } else if (target != nullptr) {
-    // A node that has answered and refused would say the same at its other addresses.
-    target->untried.resize(reason.code() == Errc::unreachable ? target->untried.size() : 0);
-    dial_next(*target, reason);
+    on_handshake_failed(*target, peer, reason);
   } else {
     unproved_.erase(connection.place);
     ++refusals_;

@@ -6,6 +6,7 @@
 #include "discovery/listener.hpp"
 #include "discovery/peer.hpp"
 #include "discovery/peer_table.hpp"
+#include "slowpath/dialler.hpp"
 
 namespace railyard {
 
@@ -20,14 +21,16 @@ struct DiscoveryHooks {
   Function<bool(std::string_view magic, Fd)> adopt;
   /// The peer has sent its node info again. This hook may be empty.
   Function<void(Peer&)> on_node_info{};
-  /// Runs repeatedly while the peer's connection is silent or lost, and should set the peer's
-  /// `heard` if it can be reached in some other way. This hook may be empty.
+  /// Runs repeatedly while the peer's connection is silent or lost, and should call the peer's
+  /// `note_answer` if it can be reached in some other way. This hook may be empty.
   Function<void(Peer&)> on_silence{};
   /// Connects to the node with a large EFA NID, and answers later. Only such NIDs need this hook.
   Function<Result<std::unique_ptr<pmd::Attempt>>(const Nid&, Function<void(Result<Fd>)>)>
       open_stream{};
   /// A driver of the peer has sent a note to ours. This hook may be empty.
   Function<void(Peer&, Bytes note)> on_note{};
+  /// Asked while the peer's connection is lost. This hook may be empty.
+  Function<LaneEvidence(Peer&)> lane_evidence{};
 };
 
 /// Answers on the discovery port, dials for the peer table, and keeps the peers that result. The
@@ -62,11 +65,15 @@ class Discovery : PeerObserver {
     std::shared_ptr<PeerEntry> entry;
     Peer* peer = nullptr;
     bool awaited = false;
-    std::vector<SocketAddress> untried;
+    std::vector<Dialler::Way> untried;
+    Dialler::Way last_way{};
+    unsigned hang_ups = 0;  ///< since its name was resolved
+    std::unique_ptr<Dialler> dialler;
+    Subscription widening;
     std::unique_ptr<pmd::Attempt> stream;
     unsigned failures = 0;
     Deadline not_before{};
-    Subscription timer;  ///< until the next dial, or for the answer to a ping
+    Subscription timer;  ///< until the next dial, or for a connection or the answer to a ping
     Subscription expiry;
   };
   struct Connection {
@@ -82,6 +89,7 @@ class Discovery : PeerObserver {
   void on_signal(Peer& peer, ControlType type, std::uint32_t session) override;
   void on_note(Peer& peer, Bytes note) override;
   void on_silence(Peer& peer) override;
+  LaneEvidence lane_evidence(Peer& peer) override;
   void on_end(Peer& peer, const Error& reason) override;
 
   void on_connection(std::string_view magic, Fd socket, const std::string& address);
@@ -91,7 +99,11 @@ class Discovery : PeerObserver {
   [[nodiscard]] Duration timeout_for(const Target* target) const;
   void resolve_host(Target& target);
   void dial_large_nid(Target& target);
-  void dial_next(Target& target, Error last_error);
+  void dial(Target& target);
+  static void add_ways_by_siblings(Target& target);
+  void on_dialled(Target& target, Result<Fd> socket, std::size_t way);
+  void on_handshake_failed(Target& target, const Peer& peer, const Error& reason);
+  void give_up_dialling(Target& target, const Error& reason);
   void give_up(Target& target, const Error& reason);
   void review_expiry(Target& target);
 

@@ -4,6 +4,7 @@ sources = files(
   'handshake.cpp',
   'listener.cpp',
   'node_info.cpp',
+  'own_address.cpp',
   'peer.cpp',
   'peer_table.cpp',
   'small_nid.cpp',

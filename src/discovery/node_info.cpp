@@ -52,7 +52,7 @@ Buffer NodeInfo::encode() const {
     }
     node_info.put_bytes(entry.bytes());
   }
-  return node_info.put_text(channel_end).take();
+  return node_info.put_text(channel_end).put_text(channel_far_end).take();
 }
 
 Result<NodeInfo> NodeInfo::decode(Bytes bytes) {
@@ -90,6 +90,7 @@ Result<NodeInfo> NodeInfo::decode(Bytes bytes) {
     }
   }
   node_info.channel_end = decoder.get_text();
+  node_info.channel_far_end = decoder.get_text();
   if (!whole || !decoder.ok() || node_info.workers == 0 ||
       node_info.max_message_size < small_message_size) {
     return fail(Errc::protocol, "its description of itself is malformed");

@@ -22,9 +22,10 @@ struct NodeInfo {
   std::string name{};
   std::string address{};
   std::vector<pmd::RailInfo> rails{};
-  /// The sender's own end of the discovery connection, which reveals address translation. Discovery
-  /// fills it in.
+  /// The two ends of the discovery connection as the sender sees them, its own first. They reveal
+  /// address translation and proxies. Discovery fills them in.
   std::string channel_end{};
+  std::string channel_far_end{};
 
   [[nodiscard]] Buffer encode() const;
   /// Skips what a later release may add: fields at the end, and rails on nets of a new kind.

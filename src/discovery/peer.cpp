@@ -14,6 +14,11 @@ constexpr std::size_t most_unconfirmed_signals = 4096;
 // With `keepalive` at most a quarter of `peer-timeout`, this leaves time to resume.
 constexpr int keepalives_until_lost = 2;
 constexpr Duration longest_search_interval = std::chrono::milliseconds(250);
+// A proxy may close only the listener's connection. The dialler then takes two rounds to notice.
+constexpr int listeners_quiet_rounds = 3;
+
+/// A zone is left out, since each host has its own name for the link.
+std::string spelling_of_end(const SocketAddress& end) { return end.with_zone(0).to_string(); }
 
 }  // namespace
 
@@ -25,7 +30,8 @@ Peer::Peer(EventLoop& loop, const DiscoverySettings& settings, PeerObserver& obs
       side_(side),
       address_(std::move(address)),
       handshake_(side, settings.keys, settings.versions),
-      liveness_(settings.keepalive, settings.peer_timeout),
+      liveness_(settings.keepalive, settings.peer_timeout,
+                side == Side::listener ? listeners_quiet_rounds : 1),
       timer_(loop.after(timeout, [this, timeout] {
         end(fail(Errc::unreachable, "no answer within {}", format_duration(timeout)));
       })) {
@@ -51,7 +57,13 @@ void Peer::on_message(Bytes message) {
   const auto type = decoder.get<ControlType>();
   if (type == ControlType::refusal) {
     const Errc code = errc_from_wire(decoder.get<std::uint8_t>());
-    end({code, printable(as_text(decoder.rest()).substr(0, longest_hello))});
+    const Error refusal(code, printable(as_text(decoder.rest()).substr(0, longest_hello)));
+    if (lost_ && !direct_) {
+      suspect_exit(refusal);  // A load balancer may have chosen another node.
+    } else {
+      channel_->close();
+      end(refusal);
+    }
   } else if (!established_) {
     shake_hands(message);
   } else if (!lost_) {
@@ -132,14 +144,15 @@ void Peer::learn_route() {
 }
 
 /// Keeps a cut connection from backing off for minutes. A peer that is only stopped still
-/// acknowledges, and so is not affected.
+/// acknowledges, and so is not affected. Congestion may cost the connection, but not the peer.
 void Peer::limit_retries() {
-  set_user_timeout(channel_->socket(), keepalives_until_lost * settings_.keepalive);
+  set_user_timeout(channel_->socket(), keepalives_until_lost * (settings_.keepalive + round_trip_));
 }
 
 NodeInfo Peer::own_node_info() {
   NodeInfo node_info = observer_.own_node_info(route_);
-  node_info.channel_end = route_.local.to_string();
+  node_info.channel_end = spelling_of_end(route_.local);
+  node_info.channel_far_end = spelling_of_end(route_.remote);
   route_.local_workers = node_info.workers;
   proof_is_stale_ = false;
   return node_info;
@@ -147,7 +160,8 @@ NodeInfo Peer::own_node_info() {
 
 void Peer::take_node_info(NodeInfo node_info) {
   node_info_ = std::move(node_info);
-  route_.translated = node_info_.channel_end != route_.remote.to_string();
+  route_.translated = node_info_.channel_end != spelling_of_end(route_.remote);
+  direct_ = !route_.translated && node_info_.channel_far_end == spelling_of_end(route_.local);
   route_.peer = key_of(*this);
   route_.remote_workers = node_info_.workers;
   observer_.on_node_info(*this);
@@ -156,6 +170,13 @@ void Peer::take_node_info(NodeInfo node_info) {
 void Peer::send(Bytes message) {
   if (!lost_) {
     channel_->send(message);
+  }
+}
+
+/// A close alone could be a proxy's, and would have to be checked.
+void Peer::say_goodbye() {
+  if (established_) {
+    send(encode_refusal({Errc::unreachable, "it has shut down, or has given this node up"}));
   }
 }
 
@@ -186,6 +207,7 @@ void Peer::refuse(const Error& reason) {
 
 void Peer::end(const Error& reason) {
   if (!std::exchange(ended_, true)) {
+    say_goodbye();
     channel_->close();
     timer_.reset();
     search_timer_.reset();
@@ -196,6 +218,7 @@ void Peer::end(const Error& reason) {
 // Liveness.
 
 void Peer::note_message() {
+  last_message_ = loop_.now();
   spoke_ = true;
   silent_ = false;
   search_timer_.reset();
@@ -230,9 +253,14 @@ void Peer::search() {
   if (heard_->exchange(false)) {
     liveness_.on_life(loop_.now());
   }
-  if (liveness_.has_exited(loop_.now())) {
-    end({Errc::unreachable, "nothing listens at its address any more"});
+  if (lost_ && liveness_.has_exited(loop_.now(), observer_.lane_evidence(*this))) {
+    end(sign_of_exit_);
     return;
+  }
+  // A proxy acknowledges what it no longer passes on, so the socket would never fail.
+  if (!lost_ && !direct_ && side_ == Side::dialler &&
+      loop_.now() - last_message_ >= settings_.peer_timeout / 2) {
+    lose_channel({Errc::unreachable, "nothing comes on it"});
   }
   const Duration interval = std::min(settings_.keepalive / 2, longest_search_interval);
   next_search_ = loop_.now() + interval;
@@ -247,17 +275,33 @@ void Peer::search() {
 
 void Peer::on_channel_end(const Error& reason) {
   const int error = channel_->socket_error();
-  if (!established_ || (!lost_ && error == 0)) {
+  const bool is_nonsense = reason.code() == Errc::protocol;
+  if (!established_ || (!lost_ && error == 0 && (direct_ || is_nonsense))) {
+    hung_up_ = !handshake_.greeted() && !is_nonsense;
     end(reason);
-    return;
+  } else if (error == ECONNREFUSED) {
+    suspect_exit({Errc::unreachable, "nothing listens at its address any more"});
+  } else if (error == 0 && !direct_) {
+    suspect_exit(reason);
+  } else {
+    lose_channel(reason);
   }
-  channel_->abort();
+}
+
+void Peer::lose_channel(const Error& reason) {
   if (!std::exchange(lost_, true)) {
     log(LogLevel::info, "lost the discovery connection with {}: {}", address_, reason.detail());
+    // If congestion has lengthened the round trip, attempts to resume must be given that long.
+    round_trip_ = std::max(round_trip_, round_trip_time(channel_->socket()));
     begin_search();
-  } else if (error == ECONNREFUSED) {
-    liveness_.on_refused(loop_.now());
   }
+  channel_->abort();
+}
+
+void Peer::suspect_exit(const Error& sign) {
+  sign_of_exit_ = {Errc::unreachable, std::string(sign.detail())};
+  liveness_.on_sign_of_exit(loop_.now());
+  lose_channel(sign);
 }
 
 void Peer::redial() {

@@ -36,6 +36,7 @@ class PeerObserver : Immovable {
   virtual void on_note(Peer& peer, Bytes note) = 0;
   /// Runs repeatedly while the peer's `channel_silent` is true.
   virtual void on_silence(Peer& peer) = 0;
+  virtual LaneEvidence lane_evidence(Peer& peer) = 0;
   /// The peer has ended, and no call follows this one.
   virtual void on_end(Peer& peer, const Error& reason) = 0;
 
@@ -52,11 +53,15 @@ class Peer : Immovable {
   /// On the listener's side, the socket's magic has been read. `timeout` limits the handshake.
   Peer(EventLoop& loop, const DiscoverySettings& settings, PeerObserver& observer, Side side,
        Fd socket, std::string address, Duration timeout);
+  ~Peer() { say_goodbye(); }
 
   [[nodiscard]] Side side() const { return side_; }
   /// The address that was dialled, or that the peer came from.
   [[nodiscard]] const std::string& address() const { return address_; }
   [[nodiscard]] bool established() const { return established_; }
+  /// Whether the other end closed the connection without a word, as a load balancer does when the
+  /// replica that it chose is down.
+  [[nodiscard]] bool hung_up() const { return hung_up_; }
 
   // These need an established peer.
 
@@ -67,6 +72,11 @@ class Peer : Immovable {
   [[nodiscard]] const std::shared_ptr<std::atomic<bool>>& heard() const { return heard_; }
   /// Whether the channel is lost, or nothing has come on it for one `keepalive`.
   [[nodiscard]] bool channel_silent() const { return silent_; }
+
+  /// The peer's slow path has just shown or answered a ticket.
+  void note_answer() { liveness_.on_answer(loop_.now()); }
+  /// The peer's end of a lane has closed.
+  void note_closed_lane() { liveness_.on_closed_lane(loop_.now()); }
 
   void ping();
   void send_node_info();
@@ -96,6 +106,7 @@ class Peer : Immovable {
   void take_node_info(NodeInfo node_info);
   /// Sends on the channel, or drops the message while that is lost.
   void send(Bytes message);
+  void say_goodbye();
 
   void note_message();
   void on_keepalive();
@@ -103,6 +114,8 @@ class Peer : Immovable {
   void search();
 
   void on_channel_end(const Error& reason);
+  void lose_channel(const Error& reason);
+  void suspect_exit(const Error& sign);
   void redial();
   void on_resumed();
 
@@ -114,9 +127,12 @@ class Peer : Immovable {
   Handshake handshake_;
   bool established_ = false;
   bool ended_ = false;
+  bool hung_up_ = false;
   bool proof_is_stale_ = false;  ///< our node info has changed since it was shown
   NodeInfo node_info_;
   pmd::Route route_;
+  /// Both sides see the same two ends, so no proxy can be between them.
+  bool direct_ = false;
   /// The signals that no answered probe has followed yet, which a resume sends again.
   std::list<Signal> unconfirmed_;
   std::uint64_t last_signal_ = 0;
@@ -125,7 +141,9 @@ class Peer : Immovable {
   std::shared_ptr<std::atomic<bool>> heard_ = std::make_shared<std::atomic<bool>>(false);
   bool spoke_ = false;  ///< on the channel, in this round
   bool silent_ = false;
+  Deadline last_message_{};
   Deadline next_search_{};
+  Error sign_of_exit_ = Errc::unreachable;
 
   bool lost_ = false;  ///< `channel_` is closed, or is an attempt to resume
   Deadline dialled_at_{};

@@ -4,6 +4,7 @@
 
 #include <oneapi/tbb/concurrent_hash_map.h>
 
+#include "base/interfaces.hpp"
 #include "discovery/small_nid.hpp"
 
 namespace railyard {

@@ -1,6 +1,7 @@
 #include "efa_pmd/settings.hpp"
 
 #include "base/errors.hpp"
+#include "base/interfaces.hpp"
 #include "base/text.hpp"
 
 namespace railyard::efa {

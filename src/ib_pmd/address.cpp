@@ -11,6 +11,7 @@
 #include <fmt/format.h>
 
 #include "base/errors.hpp"
+#include "base/interfaces.hpp"
 #include "base/units.hpp"
 #include "path_cache/record.hpp"
 

@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "discovery/own_address.hpp"
 
 namespace railyard {
 namespace {
@@ -29,8 +30,7 @@ std::shared_ptr<const std::string> http_response(std::string_view status, std::s
 Result<std::unique_ptr<MetricsEndpoint>> MetricsEndpoint::open(EventLoop& loop,
                                                                const Endpoint& place,
                                                                Render render) {
-  const auto addresses = resolve(place.host, place.port);
-  auto socket = addresses ? listen_tcp(addresses->front()) : Result<Fd>(addresses.error());
+  auto socket = listen_at(place);
   if (!socket) {
     return fail(socket.error().code(), "metrics: {}", socket.error().detail());
   }

@@ -4,28 +4,13 @@
 
 #include <rte_eal.h>
 
+#include "discovery/own_address.hpp"
 #include "lcore/thread.hpp"
 #include "monitor/prometheus.hpp"
 #include "node/running_config.hpp"
 
 namespace railyard {
 namespace {
-
-std::string advertised_address(const Settings& settings, const SocketAddress& bound) {
-  if (const auto& given = settings.advertise) {
-    return Endpoint{given->host, given->port != 0 ? given->port : bound.port()}.to_string();
-  }
-  if (!bound.is_wildcard()) {
-    return bound.to_string();
-  }
-  for (const Interface& interface : list_interfaces()) {
-    const bool served = bound.family() == AF_INET6 || interface.address.family() == AF_INET;
-    if (served && !interface.address.is_loopback()) {
-      return interface.address.with_port(bound.port()).to_string();
-    }
-  }
-  return Endpoint{"127.0.0.1", bound.port()}.to_string();
-}
 
 std::vector<std::string> gpu_addresses(const Topology& topology) {
   std::vector<std::string> addresses;
@@ -55,8 +40,7 @@ NodeStatus::Gpu status_of(GpuUse& use, RailSet& rails) {
 
 Result<std::unique_ptr<SlowPath>> SlowPath::create(const Settings& settings,
                                                    std::uint64_t incarnation, unsigned workers) {
-  const auto addresses = resolve(settings.listen.host, settings.listen.port);
-  auto listener = addresses ? listen_tcp(addresses->front()) : Result<Fd>(addresses.error());
+  auto listener = listen_at(settings.listen);
   if (!listener) {
     return settings.blame("listen", listener.error());
   }
@@ -122,7 +106,7 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, unsigned
       incarnation_(incarnation),
       loop_(std::move(loop)),
       proxy_(std::make_shared<SlowPathProxy>(*this, loop_->inbox())),
-      address_(advertised_address(settings, SocketAddress::local_of(listener))),
+      address_(advertised_address(settings.advertise, SocketAddress::local_of(listener))),
       port_(SocketAddress::local_of(listener).port()),
       registry_(std::make_shared<Registry>(settings.gpu_memory, settings.gpu_mapping,
                                            gpu_addresses(topology))),
@@ -169,7 +153,8 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, unsigned
                     for (const auto& [id, rail] : rails_.all()) {
                       rail.driver->on_note(key_of(peer), note);
                     }
-                  }}),
+                  },
+                  [this](Peer& peer) { return connections_.lane_evidence(peer); }}),
       connections_({*loop_, settings, rails_, discovery_, proxy_->table(), workers_}),
       rail_manager_({*loop_, settings, rails_, connections_, registry_}),
       hotplug_({*loop_, settings, rails_, connections_, registry_}, rail_manager_),

@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
+#include "base/interfaces.hpp"
 #include "base/list.hpp"
-#include "base/socket.hpp"
 #include "slowpath/event_loop.hpp"
 
 namespace railyard {
@@ -32,6 +32,7 @@ class LinkWatch : Immovable, public std::enable_shared_from_this<LinkWatch> {
   /// All the interfaces, including those that are down.
   [[nodiscard]] const std::vector<Interface>& interfaces() const { return interfaces_; }
   void add(Observer& observer) { observers_.push_back(observer); }
+  [[nodiscard]] const List<Observer>& observers() const { return observers_; }
 
  private:
   bool reread();

@@ -1,6 +1,7 @@
 sources = files(
   'background.cpp',
   'channel.cpp',
+  'dialler.cpp',
   'event_loop.cpp',
   'inbox.cpp',
   'link_watch.cpp',

@@ -10,6 +10,17 @@ namespace {
 
 static_assert(max_refusal_size >= pmd::refusal_detail_size);
 
+// A random choice among 16 nodes misses one of them this often in one of ten million attempts.
+constexpr unsigned most_misses = 256;
+// Some balancers leave the addresses alone, but there a stranger is more likely a restarted peer.
+constexpr unsigned cost_of_untranslated_miss = 8;
+// A balancer hangs up if the node that it chose is down, and a proxy does if the peer is.
+constexpr unsigned cost_of_hang_up = 16;
+constexpr std::size_t most_missed_kept = 16;
+// A neighbour keeps an ARP entry for a second before it believes another.
+constexpr Duration pause_for_arp = std::chrono::milliseconds(220);
+constexpr unsigned most_pauses = 11;
+
 /// A new socket has room for a whole greeting, so a short write is a failure.
 bool send_greeting(const Fd& socket, Bytes body, Errc refusal = {}) {
   const Buffer message = Encoder()
@@ -20,11 +31,11 @@ bool send_greeting(const Fd& socket, Bytes body, Errc refusal = {}) {
   return ::send(socket.get(), message.data(), message.size(), MSG_NOSIGNAL) == std::ssize(message);
 }
 
-Error cannot_connect(const SocketAddress& peer, int number) {
+Error cannot_connect(const SocketAddress& peer, std::string_view cause) {
   return fail(Errc::unreachable,
               "cannot open a TCP lane to {}: {}; check that the peer runs, and that no firewall "
               "blocks this port",
-              peer.to_string(), errno_text(number));
+              peer.to_string(), cause);
 }
 
 }  // namespace
@@ -72,49 +83,95 @@ Result<Buffer> GreetingReader::read(const Fd& socket, const SocketAddress& peer)
   return Buffer(body.begin(), body.end());
 }
 
-Connector::Connector(EventLoop& loop, const SocketAddress& to,
-                     const std::optional<SocketAddress>& from, Bytes ticket, Callback on_done)
-    : loop_(loop), peer_(to), ticket_(ticket.begin(), ticket.end()), on_done_(std::move(on_done)) {
-  auto socket = connect_tcp(to, from);
-  if (!socket) {
-    fail_later(socket.error());
-    return;
-  }
-  socket_ = std::move(*socket);
-  subscription_ = loop_.watch(socket_.get(), EPOLLOUT, [this](std::uint32_t) { on_connected(); });
+Connector::Connector(EventLoop& loop, std::vector<Dialler::Way> ways, const pmd::Route& route,
+                     Bytes ticket, Callback on_done)
+    : loop_(loop),
+      ways_(std::move(ways)),
+      route_(route),
+      ticket_(ticket.begin(), ticket.end()),
+      on_done_(std::move(on_done)) {
+  dial(Dialler::usual_head_start);
 }
 
 Connector::Connector(EventLoop& loop, Error error, Callback on_done)
-    : loop_(loop), on_done_(std::move(on_done)) {
-  fail_later(std::move(error));
+    : loop_(loop),
+      on_done_(std::move(on_done)),
+      subscription_(loop.after({}, [this, error = std::move(error)] { finish(error); })) {}
+
+void Connector::dial(Duration head_start) {
+  subscription_.reset();
+  socket_.reset();
+  reader_ = {};
+  dialler_ = std::make_unique<Dialler>(
+      loop_, ways_, head_start,
+      [this](Result<Fd> socket, std::size_t way) { on_dialled(std::move(socket), way); });
 }
 
-void Connector::fail_later(Error error) {
-  subscription_ = loop_.after({}, [this, error = std::move(error)] { finish(error); });
-}
-
-void Connector::on_connected() {
-  // A failed connect reports its error through the send.
-  if (!send_greeting(socket_, ticket_)) {
-    finish(cannot_connect(peer_, errno));
+void Connector::on_dialled(Result<Fd> socket, std::size_t way) {
+  if (!socket) {
+    const Error& error = socket.error();
+    finish(error.code() == Errc::unreachable ? cannot_connect(ways_[way].to, error.detail())
+                                             : error);
     return;
   }
-  subscription_.reset();
+  way_ = way;
+  socket_ = std::move(*socket);
+  send_greeting(socket_, ticket_);  // If this fails, so does the read.
   subscription_ = loop_.watch(socket_.get(), EPOLLIN, [this](std::uint32_t) { on_readable(); });
 }
 
 void Connector::on_readable() {
-  auto ticket = reader_.read(socket_, peer_);
+  auto ticket = reader_.read(socket_, ways_[way_].to);
   if (ticket) {
     finish(pmd::Connection{std::make_unique<Lane>(std::move(socket_)), std::move(*ticket)});
   } else if (ticket.failed()) {
-    finish(ticket.error());
+    subscription_.reset();
+    on_refused(ticket.error());
+  }
+}
+
+void Connector::on_refused(const Error& reason) {
+  if (reason.code() == Errc::auth_failed) {
+    on_missed(fail(Errc::unreachable,
+                   "the node that answers at {} is not the one that was discovered; the peer has "
+                   "restarted or given this node up, or a load balancer no longer leads to it",
+                   ways_[way_].to.to_string()),
+              route_.translated ? 1 : cost_of_untranslated_miss);
+  } else if (route_.translated && (!reader_.has_begun() || reason.code() == Errc::protocol)) {
+    on_missed(reason, cost_of_hang_up);
+  } else if (reason.code() != wrong_interface) {
+    finish(reason);
+  } else if (++pauses_ <= most_pauses) {
+    socket_.reset();
+    subscription_ = loop_.after(pause_for_arp, [this] { dial(Dialler::usual_head_start); });
+  } else {
+    finish(Error(Errc::unreachable, std::string(reason.detail())));
+  }
+}
+
+/// From now on the ways race with no head start, so that the peer's own address gets its chance.
+void Connector::on_missed(const Error& reason, unsigned cost) {
+  const Dialler::Way way = ways_[way_];
+  ways_.erase(ways_.begin() + static_cast<std::ptrdiff_t>(way_));
+  misses_ += cost;
+  if (way.to.same_host(route_.remote) && way.to.port() == route_.remote.port() &&
+      misses_ < most_misses) {
+    ways_.push_back(way);
+  }
+  if (missed_.size() < most_missed_kept) {
+    missed_.push_back(std::move(socket_));
+  }
+  if (ways_.empty()) {
+    finish(reason);
+  } else {
+    dial({});
   }
 }
 
 void Connector::finish(Result<pmd::Connection> result) {
   subscription_.reset();
   socket_.reset();
+  missed_.clear();
   const Callback on_done = std::move(on_done_);  // The callback may destroy this object.
   on_done(std::move(result));
 }
@@ -124,6 +181,7 @@ void Acceptor::add(Fd socket) {
     refuse(pending_.begin(),
            fail(Errc::peer_limit, "{} TCP lanes are being connected at once; connect again",
                 max_pending_handshakes));
+    pending_.pop_front();
   }
   const auto handshake = pending_.emplace(pending_.end());
   handshake->peer = SocketAddress::remote_of(socket);
@@ -134,19 +192,30 @@ void Acceptor::add(Fd socket) {
   handshake->timer = context_.loop.after(context_.connect_timeout, [this, handshake] {
     refuse(handshake, fail(Errc::timed_out, "no ticket came within {}; connect again",
                            format_duration(context_.connect_timeout)));
+    pending_.erase(handshake);
   });
   // Read at once, since a storm could bring more connections in one turn than may be pending.
   on_readable(handshake);
 }
 
 void Acceptor::on_readable(Position handshake) {
+  if (handshake->refused) {
+    pending_.erase(handshake);
+    return;
+  }
   const auto ticket = handshake->reader.read(handshake->socket, handshake->peer);
   if (ticket.try_again()) {
     return;
   }
-  const auto admission = ticket ? context_.admit(rail_, *ticket) : ticket.error();
+  const Status prepared = ticket ? prepare_(handshake->socket) : ticket.error();
+  const auto admission = prepared ? context_.admit(rail_, *ticket) : prepared.error();
   if (!admission) {
     refuse(handshake, admission.error());
+    // The connector closes a connection that has met the wrong node, once it has found the right
+    // one.
+    if (admission.error().code() != Errc::auth_failed) {
+      pending_.erase(handshake);
+    }
     return;
   }
   Fd socket = std::move(handshake->socket);
@@ -157,11 +226,12 @@ void Acceptor::on_readable(Position handshake) {
 }
 
 void Acceptor::refuse(Position handshake, const Error& reason) {
-  log(LogLevel::debug, "refused a TCP lane from {}: {}", handshake->peer.to_string(),
-      reason.detail());
-  send_greeting(handshake->socket, as_bytes(reason.detail().substr(0, max_refusal_size)),
-                reason.code());
-  pending_.erase(handshake);
+  if (!std::exchange(handshake->refused, true)) {
+    log(LogLevel::debug, "refused a TCP lane from {}: {}", handshake->peer.to_string(),
+        reason.detail());
+    send_greeting(handshake->socket, as_bytes(reason.detail().substr(0, max_refusal_size)),
+                  reason.code());
+  }
 }
 
 }  // namespace railyard::tcp

@@ -3,7 +3,9 @@ sources = files(
   'datapath.cpp',
   'handshake.cpp',
   'lane.cpp',
+  'lane_count.cpp',
   'port.cpp',
+  'shared_subnet.cpp',
   'socket_state.cpp',
   'rail.cpp',
 )

@@ -87,6 +87,9 @@ subjects = {
   },
   'lanes': {'suite': 'optimised', 'needs': vnic_model},
   'hotplug': {'suite': 'optimised', 'needs': vnic_model},
+  'addresses': {'suite': 'optimised'},
+  'proxies': {'suite': 'optimised'},
+  'shared_subnet': {'suite': 'optimised', 'apart': {'Losses': 'full'}},
   'containers': {'suite': 'optimised'},
   'cluster': {'suite': 'full'},
   'efa': {

@@ -7,11 +7,19 @@ namespace {
 
 TEST(Addresses, APeerIsAHostOrANid) {
   const std::vector<std::pair<const char*, const char*>> cases = {
-      {"Node-7.example", "node-7.example:7988"}, {" 10.0.0.5:9 ", "10.0.0.5:9"},
-      {"[FD00:0::5]:9", "[fd00::5]:9"},          {"fd00::5", "[fd00::5]:7988"},
-      {"10.0.0.5@o2ib1", "10.0.0.5:7988"},       {"10.0.0.5@TCP0:9", "10.0.0.5:9"},
-      {"fd00::5@tcp:9", "[fd00::5]:9"},          {"0@shm:9", "127.0.0.1:9"},
-      {"23.4.0.79@efa0", "23.4.0.79@efa:7988"},  {"5:BEEF::a:d@efa", "5:beef::a:d@efa"}};
+      {"Node-7.example", "node-7.example:7988"},
+      {" 10.0.0.5:9 ", "10.0.0.5:9"},
+      {"[FD00:0::5]:9", "[fd00::5]:9"},
+      {"fd00::5", "[fd00::5]:7988"},
+      {"10.0.0.5@o2ib1", "10.0.0.5:7988"},
+      {"10.0.0.5@TCP0:9", "10.0.0.5:9"},
+      {"[FE80::5%Eth0.7]:9", "[fe80::5%Eth0.7]:9"},
+      {"fe80::5%2", "[fe80::5%2]:7988"},
+      {"fe80::5%eth0@tcp:9", "[fe80::5%eth0]:9"},
+      {"fd00::5@tcp:9", "[fd00::5]:9"},
+      {"0@shm:9", "127.0.0.1:9"},
+      {"23.4.0.79@efa0", "23.4.0.79@efa:7988"},
+      {"5:BEEF::a:d@efa", "5:beef::a:d@efa"}};
   for (const auto& [text, endpoint] : cases) {
     EXPECT_EQ(must(Endpoint::parse_peer(text)).to_string(), endpoint);
   }
@@ -22,6 +30,11 @@ TEST(Addresses, ABadOneSaysWhatIsWrong) {
       {"", "not an address"},
       {"10.0.5", "not an address"},
       {"a b", "not an address"},
+      {"[host]", "not an address"},
+      {"[fd00::5%eth0]", "bad zone"},
+      {"[fe80::5%]:9", "bad zone"},
+      {"10.0.0.5%eth0", "bad zone"},
+      {"fe80::5%eth0@efa", "not an IP"},
       {"host:", "bad port"},
       {"host:65536", "bad port"},
       {"host:0", "bad port"},

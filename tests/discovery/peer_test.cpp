@@ -37,7 +37,8 @@ struct Party : Immovable {
                            [this](Peer& silent) {
                              ++silences;
                              *silent.heard() = rails_work;
-                           }});
+                           },
+                       .lane_evidence = [this](Peer&) { return lanes; }});
   }
 
   [[nodiscard]] Peer& peer() const {
@@ -50,6 +51,7 @@ struct Party : Immovable {
   SocketAddress address;
   NodeInfo node_info{.versions = {1, 1}, .workers = 1, .max_message_size = max_message_size};
   bool rails_work = false;
+  LaneEvidence lanes = LaneEvidence::inconclusive;
   unsigned infos_shown = 0;
   unsigned later_infos = 0;
   unsigned silences = 0;
@@ -316,7 +318,60 @@ TEST_F(TwoPeers, ShuttingDownWithInputUnreadEndsThePeerAtOnce) {
   until([&] { return relay->recording().size() > sent; });
   listener.reset();
   until([this] { return dialler->lost.has_value(); });
-  EXPECT_THAT(dialler->lost->message(), HasSubstr("the connection was closed"));
+  EXPECT_THAT(dialler->lost->message(), HasSubstr("it has shut down"));
+}
+
+TEST_F(TwoPeers, AProxyMayCloseEitherEnd) {
+  settings.peer_timeout = 1s;
+  connect();
+  for (Party* const party : {&*dialler, &*listener}) {
+    party->rails_work = true;
+    party->lanes = LaneEvidence::held;
+  }
+  for (const auto& [diallers, listeners] : {std::pair(true, true), {true, false}, {false, true}}) {
+    const unsigned accepted = relay->accepted();
+    relay->close_ends(diallers, listeners);
+    until([&] { return relay->accepted() > accepted; });
+    EXPECT_THAT(ping(), Succeeds());
+    EXPECT_FALSE(dialler->lost || listener->lost);
+  }
+}
+
+TEST_F(TwoPeers, AnotherNodeBehindTheSameAddressIsNoRestartWhileLanesAreOpen) {
+  connect();
+  const Party other(*loop, settings, listener->address.with_port(0));
+  dialler->lanes = listener->lanes = LaneEvidence::held;
+  relay->redirect(other.address);
+  relay->close_ends(true, true);
+  let_pass(700ms);
+  until([&] { return other.discovery->refusals() > 0; });
+  relay->redirect(listener->address);
+  EXPECT_THAT(ping(), Succeeds());
+  EXPECT_EQ(entry->result().value().node_info.incarnation, listener->node_info.incarnation);
+  EXPECT_FALSE(dialler->lost || listener->lost);
+}
+
+TEST_F(TwoPeers, ACloseWithNothingInBetweenEndsThePeerWhateverItsLanesSay) {
+  start();
+  listener->lanes = LaneEvidence::held;
+  const Fd socket = must(connect_tcp(listener->address));
+  Handshake handshake(Side::dialler, settings.keys, settings.versions);
+  Channel channel(*loop, Fd(::dup(socket.get())), 1000,
+                  {[&](Bytes message) {
+                     if (!handshake.greeted() && handshake.on_hello(message)) {
+                       NodeInfo own = dialler->node_info;
+                       own.channel_end = SocketAddress::local_of(socket).to_string();
+                       own.channel_far_end = listener->address.to_string();
+                       channel.send(handshake.proof(own));
+                     }
+                   },
+                   [](const Error&) {}});
+  channel.send_preamble(as_bytes(discovery_magic));
+  channel.send(handshake.hello());
+  until([this] { return !listener->discovery->peers().empty(); });
+  channel.close();
+  until([this] { return listener->lost.has_value(); });
+  EXPECT_THAT(listener->lost->message(), HasSubstr("the connection was closed"));
 }
 
 TEST_F(TwoPeers, AnAddressWhereNothingListensAndNoOtherLifeEndThePeer) {
@@ -345,17 +400,40 @@ TEST(Liveness, AllowsThePeerTimeoutAndOneRound) {
 
 TEST(Liveness, RefusalsMeanAnExitUnlessLifeGoesOn) {
   Liveness liveness(1s, 10s);
-  EXPECT_FALSE(liveness.has_exited(Deadline(5s)));
-  liveness.on_refused(Deadline(5s));
+  EXPECT_FALSE(liveness.has_exited(Deadline(5s), LaneEvidence::inconclusive));
+  liveness.on_sign_of_exit(Deadline(5s));
   liveness.on_life(Deadline(5100ms));  // its last frames
-  liveness.on_refused(Deadline(6s));
-  EXPECT_FALSE(liveness.has_exited(Deadline(6s)));
-  EXPECT_TRUE(liveness.has_exited(Deadline(6100ms)));
+  liveness.on_sign_of_exit(Deadline(6s));
+  EXPECT_FALSE(liveness.has_exited(Deadline(6s), LaneEvidence::inconclusive));
+  EXPECT_TRUE(liveness.has_exited(Deadline(6100ms), LaneEvidence::inconclusive));
   liveness.on_life(Deadline(6s));
-  EXPECT_FALSE(liveness.has_exited(Deadline(15s)));
+  EXPECT_FALSE(liveness.has_exited(Deadline(15s), LaneEvidence::inconclusive));
   liveness.on_resumed();
-  liveness.on_refused(Deadline(20s));
-  EXPECT_TRUE(liveness.has_exited(Deadline(21s)));
+  liveness.on_sign_of_exit(Deadline(20s));
+  EXPECT_TRUE(liveness.has_exited(Deadline(21s), LaneEvidence::inconclusive));
+}
+
+TEST(Liveness, LanesBearASignOfExitOutOrRefuteIt) {
+  Liveness liveness(1s, 10s);
+  EXPECT_FALSE(liveness.has_exited(Deadline(5s), LaneEvidence::gone));
+  liveness.on_sign_of_exit(Deadline(5s));
+  EXPECT_FALSE(liveness.has_exited(Deadline(5500ms), LaneEvidence::gone));  // It may be idle.
+  liveness.on_closed_lane(Deadline(5s));
+  liveness.on_life(Deadline(5400ms));  // its last frames, reported late
+  EXPECT_FALSE(liveness.has_exited(Deadline(5499ms), LaneEvidence::gone));
+  EXPECT_TRUE(liveness.has_exited(Deadline(5500ms), LaneEvidence::gone));
+  EXPECT_FALSE(liveness.has_exited(Deadline(14s), LaneEvidence::held));
+}
+
+TEST(Liveness, AfterAnAnswerOnlyAClosedLaneIsASignOfExit) {
+  Liveness liveness(1s, 10s);
+  liveness.on_sign_of_exit(Deadline(5s));
+  liveness.on_answer(Deadline(5s));
+  liveness.on_sign_of_exit(Deadline(6s));
+  EXPECT_FALSE(liveness.has_exited(Deadline(10s), LaneEvidence::gone));  // as if all rails were cut
+  liveness.on_closed_lane(Deadline(10s));
+  EXPECT_FALSE(liveness.has_exited(Deadline(10999ms), LaneEvidence::gone));
+  EXPECT_TRUE(liveness.has_exited(Deadline(11s), LaneEvidence::gone));
 }
 
 }  // namespace

@@ -57,6 +57,21 @@ class Relay : Immovable {
     }
   }
 
+  /// Closes these ends in order. An end that is left stays open but dead.
+  void close_ends(bool diallers, bool listeners) {
+    for (Pipe& pipe : pipes_) {
+      if (diallers) {
+        ::shutdown(pipe.dialler.get(), SHUT_WR);
+      }
+      if (listeners) {
+        ::shutdown(pipe.listener.get(), SHUT_WR);
+      }
+    }
+    dead_.splice(dead_.end(), pipes_);
+  }
+  /// Sends later connections to another node, as a load balancer may.
+  void redirect(const SocketAddress& target) { target_ = target; }
+
   void step() {
     for (Pipe& pipe : pipes_) {
       if (state_ == State::open && pipe.dialler) {
@@ -115,6 +130,7 @@ class Relay : Immovable {
   unsigned accepted_ = 0;
   std::string recording_;
   std::list<Pipe> pipes_;
+  std::list<Pipe> dead_;
   std::optional<Listener> listener_;
 };
 

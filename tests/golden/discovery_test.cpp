@@ -11,7 +11,7 @@ const std::string golden_node_info =
     "01000000 6e  03000000 683a31  0100"                                // name, address, one rail
     "27000000  0d000000 312e322e332e34406f32696231  03  02000000 abcd"  // NID, flags, metadata
     "0700 02000000 ffffffff  02 0000 b80b"  // id, priority, NUMA node, GPU distances
-    "03000000 653a32";                      // its end of the connection
+    "03000000 653a32  03000000 663a33";     // the ends of the connection
 
 TEST(Golden, NodeInfo) {
   const NodeInfo node_info = must(NodeInfo::decode(from_hex(golden_node_info)));
@@ -19,8 +19,9 @@ TEST(Golden, NodeInfo) {
   EXPECT_EQ(std::tuple(node_info.incarnation, node_info.versions.oldest, node_info.versions.newest,
                        node_info.workers, node_info.checksums, node_info.max_message_size),
             std::tuple(9, 1, 2, 3, true, 1 << 20));
-  EXPECT_EQ(std::tuple(node_info.name, node_info.address, node_info.channel_end),
-            std::tuple("n", "h:1", "e:2"));
+  EXPECT_EQ(std::tuple(node_info.name, node_info.address, node_info.channel_end,
+                       node_info.channel_far_end),
+            std::tuple("n", "h:1", "e:2", "f:3"));
   const pmd::RailInfo& rail = node_info.rails.at(0);
   EXPECT_EQ(std::tuple(rail.nid.to_string(), rail.up, rail.leaving, rail.id, rail.priority,
                        rail.numa_node),

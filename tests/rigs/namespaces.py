@@ -4,7 +4,8 @@
     eth0 10.0.0.1/24 ---- veth ---- eth0 10.0.0.2/24
     eth1 10.1.0.1/24 ---- veth ---- eth1 10.1.0.2/24
 
-`Switch` joins more hosts, by their eth0.
+`Switch` joins more hosts, by their eth0. `SharedSubnet` puts both interfaces of both hosts on one
+switch, in one subnet.
 
 The namespaces have no names and no way out. They, and what runs in them, end with this process,
 even if it is killed. Without root they are made inside a user namespace.
@@ -91,16 +92,26 @@ class Host:
         self.run("ip -batch -", *commands)
 
     def wait_for_links(self, count: int) -> None:
-        """The kernel takes up to a second to put a new link to use."""
-        deadline = time.monotonic() + PATIENCE_S
-        shows = [f"link show eth{link}" for link in range(count)]
-        while self.run("ip -batch -", *shows).count("state UP") < count:
-            if time.monotonic() > deadline:
-                raise OSError("the rig's links did not come up")
-            time.sleep(0.02)
+        self.wait_for_carrier(*(f"eth{link}" for link in range(count)))
 
     def nft(self, *commands: str) -> None:
         self.run("nft -f -", *commands)
+
+    def sysctl(self, name: str, value: int) -> None:
+        self.run(f"tee /proc/sys/{name.replace('.', '/')}", str(value))
+
+    def bytes_by(self, interface: str, direction: Literal["rx", "tx"]) -> int:
+        (link,) = json.loads(self.run(f"ip -json -stats link show {interface}"))
+        return int(link["stats64"][direction]["bytes"])
+
+    def wait_for_carrier(self, *interfaces: str) -> None:
+        """The kernel takes up to a second to put a new link to use."""
+        deadline = time.monotonic() + PATIENCE_S
+        shows = [f"link show dev {interface}" for interface in interfaces]
+        while self.run("ip -batch -", *shows).count("state UP") < len(interfaces):
+            if time.monotonic() > deadline:
+                raise OSError("the rig's links did not come up")
+            time.sleep(0.02)
 
 
 def nets(*links: int) -> str:
@@ -193,3 +204,54 @@ class Switch:
     def isolate(self, host: Host) -> None:
         """Its link stays up, and carries nothing."""
         self.head.ip(f"link set port{host.number} nomaster")
+
+
+class SharedSubnet:
+    """Hosts 1 and 2 each have eth0 and eth1 on one switch, with the kernel's default for ARP."""
+
+    def __init__(self, stack: ExitStack, ipv6: bool = False) -> None:
+        self.ipv6 = ipv6
+        self.switch = Host.first(stack, 254)
+        self.near, self.far = self.hosts = [self.switch.another(stack, number) for number in (1, 2)]
+        try:
+            self.switch.ip("link add switch up type bridge mcast_snooping 0")
+            for host in self.hosts:
+                # A new namespace inherits these from the machine.
+                for setting in ("rp_filter", "arp_ignore", "arp_announce", "arp_filter"):
+                    for scope in ("all", "default"):
+                        host.sysctl(f"net.ipv4.conf.{scope}.{setting}", 0)
+                host.ip("link set lo up")
+                for link in (0, 1):
+                    self.add_link(host, link)
+        except OSError as error:
+            raise UnavailableError(f"the kernel needs veth and bridges: {error}") from error
+        for host in self.hosts:
+            host.wait_for_links(2)
+            self.switch.wait_for_carrier(self.port(host, 0), self.port(host, 1))
+
+    def add_link(self, host: Host, link: int) -> None:
+        port = self.port(host, link)
+        self.switch.ip(f"link add {port} type veth peer eth{link} netns {host.pid}")
+        self.restore(host, link)
+        length = "64 nodad" if self.ipv6 else "24"
+        host.ip(
+            f"address add {self.address(host, link)}/{length} dev eth{link}",
+            f"link set eth{link} up",
+        )
+
+    def address(self, host: Host, link: int) -> str:
+        return f"{'fd00::' if self.ipv6 else '10.5.0.'}{host.number}{link}"
+
+    @staticmethod
+    def port(host: Host, link: int) -> str:
+        return f"port{host.number}{link}"
+
+    def cut(self, host: Host, link: int) -> None:
+        """The link stays up, and carries nothing."""
+        self.switch.ip(f"link set {self.port(host, link)} nomaster")
+
+    def unplug(self, host: Host, link: int) -> None:
+        self.switch.ip(f"link set {self.port(host, link)} down")
+
+    def restore(self, host: Host, link: int) -> None:
+        self.switch.ip(f"link set {self.port(host, link)} master switch up")

@@ -89,8 +89,7 @@ TEST_F(TcpNetwork, ARailFollowsItsLinkItsCarrierAndItsAddress) {
   const std::initializer_list<std::pair<std::string_view, std::string_view>> faults = {
       {"ip link set near down", "ip link set near up"},
       {"ip link set far down", "ip link set far up"},
-      {"ip address flush dev near", "ip address add 192.0.2.1/24 dev near"},
-      {"ip link del near", add_cable}};
+      {"ip address flush dev near", "ip address add 192.0.2.1/24 dev near"}};
   for (const auto& [fault, repair] : faults) {
     SCOPED_TRACE(fault);
     changes = 0;
@@ -100,10 +99,38 @@ TEST_F(TcpNetwork, ARailFollowsItsLinkItsCarrierAndItsAddress) {
     shell(repair);
     await(rail, true);
     EXPECT_EQ(changes, 2);
+    EXPECT_FALSE(rail.is_defunct());
   }
   rig->connector.rail =
       tcp::open_default_rail(SocketAddress::parse("192.0.2.1").value(), rig->connector.context);
   rig->link();
+}
+
+TEST_F(TcpNetwork, ARailIsDefunctOnceItsInterfaceIsRenumberedOrMadeAnew) {
+  shell(add_cable);
+  const std::initializer_list<std::pair<std::string_view, std::string_view>> replacements = {
+      {"ip link del near", add_cable},
+      {"ip address flush dev near", "ip address add 192.0.2.2/24 dev near"}};
+  for (const auto& [removal, replacement] : replacements) {
+    SCOPED_TRACE(removal);
+    const auto rail = open("tcp(near)");
+    await(*rail, true);
+    shell(removal);
+    await(*rail, false);
+    EXPECT_FALSE(rail->is_defunct());
+    changes = 0;
+    shell(replacement);
+    rig->until("the rail to be defunct", [&] { return rail->is_defunct(); });
+    EXPECT_GT(changes, 0);
+  }
+}
+
+TEST_F(TcpNetwork, LoopbackAndAVethTakeOneLane) {
+  shell(add_cable);
+  const LinkInfo veth = link_info_of({"near", {}});
+  EXPECT_EQ(std::tuple(veth.driver, veth.mbit_per_s, veth.members), std::tuple("veth", 10'000, 1));
+  EXPECT_EQ(open("tcp(near)")->describe().lanes, 1);
+  EXPECT_EQ(open("tcp(lo)")->describe().lanes, 1);
 }
 
 TEST_F(TcpNetwork, AnInterfaceThatIsDownOpensAsARailThatIsDown) {

@@ -4,8 +4,10 @@
 
 #include <fmt/core.h>
 
+#include "base/text.hpp"
 #include "pmd/conformance.hpp"
 #include "tcp_pmd/contact.hpp"
+#include "tcp_pmd/lane_count.hpp"
 
 namespace railyard::test {
 namespace {
@@ -71,7 +73,8 @@ TEST_F(TcpRail, IsReachedAtItsOwnAddressWhereverTheNodeListens) {
     rig.acceptor.context.discovery_address = address(listen, 7000);  // nothing listens there
     const pmd::RailInfo info = must(open("tcp(127.0.0.2)")).at(0)->describe();
     const pmd::Route route{address("127.0.0.1"), address("127.0.0.3", 7000)};
-    EXPECT_TRUE(tcp::destination_of(info, route).value().same_host(rail)) << listen;
+    const Interface from{"lo", route.local, 8};
+    EXPECT_TRUE(tcp::destinations_of(info, route, from, {}).at(0).same_host(rail)) << listen;
   }
 }
 
@@ -124,9 +127,15 @@ TEST(TcpOverIpv6, CarriesFramesOnTheDiscoveryPortAndOnItsOwn) {
 
 std::string destination(const char* rail, const Contact& contact, const SocketAddress& found_at,
                         bool translated = true) {
-  const auto result = tcp::destination_of({.nid = {rail, {}}, .metadata = contact.encode()},
-                                          {address("192.0.2.1"), found_at, translated});
-  return result ? result->to_string() : "none";
+  const pmd::Route route{address(found_at.is_loopback() ? "127.0.0.1" : "192.0.2.1"), found_at,
+                         translated};
+  std::vector<std::string> found;
+  for (const SocketAddress& to :
+       tcp::destinations_of({.nid = {rail, {}}, .metadata = contact.encode()}, route,
+                            {"eth0", address("192.0.2.1"), 24}, {})) {
+    found.push_back(to.to_string());
+  }
+  return found.empty() ? "none" : join(found);
 }
 
 TEST(TcpContact, DestinationFollowsTheRouteOnlyThroughTranslation) {
@@ -134,12 +143,18 @@ TEST(TcpContact, DestinationFollowsTheRouteOnlyThroughTranslation) {
   const Contact shared{Kind::discovery_port, 7988};
   EXPECT_EQ(destination(rail, shared, address(rail, 7988), false), "198.51.100.5:7988");
   EXPECT_EQ(destination(rail, shared, address("192.0.2.5", 7988), false), "198.51.100.5:7988");
-  EXPECT_EQ(destination(rail, shared, address("192.0.2.5", 9000)), "192.0.2.5:9000");
-  EXPECT_EQ(destination(rail, shared, address("203.0.113.9", 7988)), "203.0.113.9:7988");
+  EXPECT_EQ(destination(rail, shared, address("192.0.2.5", 9000)),
+            "192.0.2.5:9000, 198.51.100.5:7988");
+  EXPECT_EQ(destination(rail, shared, address("203.0.113.9", 7988)),
+            "203.0.113.9:7988, 198.51.100.5:7988");
+  // Lanes stay inside a tunnel.
+  EXPECT_EQ(destination(rail, shared, address("127.0.0.1", 9000)), "127.0.0.1:9000");
 
   const SocketAddress elsewhere = address("203.0.113.9", 9000);
   EXPECT_EQ(destination(rail, {Kind::as_discovered}, elsewhere), "203.0.113.9:9000");
   EXPECT_EQ(destination(rail, {Kind::own_port, 5000}, elsewhere), "198.51.100.5:5000");
+  EXPECT_EQ(destination(rail, {Kind::own_port, 5000, 5001}, elsewhere),
+            "198.51.100.5:5000, 198.51.100.5:5001");
   EXPECT_EQ(destination(rail, {Kind::none}, elsewhere), "none");
   EXPECT_EQ(destination(rail, {Kind::own_port, 0}, elsewhere), "none");
   EXPECT_EQ(destination(rail, {Kind{9}, 5000}, elsewhere), "none");
@@ -166,6 +181,17 @@ TEST(TcpContact, TheRouteAndTheSubnetAreNearest) {
   route.remote = route.local;
   EXPECT_EQ(distance("127.0.0.1", "127.0.0.1"), 0U);
   EXPECT_EQ(distance("172.17.0.1", "172.17.0.1"), 0U);
+}
+
+TEST(TcpLanes, FollowTheSpeedTheCloudAndTheBond) {
+  EXPECT_EQ(tcp::lanes_for({}), 1);
+  EXPECT_EQ(tcp::lanes_for({"wireguard"}), 1);
+  EXPECT_EQ(tcp::lanes_for({"veth", 10'000}), 1);
+  EXPECT_EQ(tcp::lanes_for({"ice", 25'000}), 3);
+  EXPECT_EQ(tcp::lanes_for({"mlx5_core", 400'000}), 4);
+  EXPECT_EQ(tcp::lanes_for({"virtio_net"}), 3);
+  EXPECT_EQ(tcp::lanes_for({"ena"}), 5);
+  EXPECT_EQ(tcp::lanes_for({"bonding", 4'000, 4}), 4);
 }
 
 }  // namespace
