@@ -23,6 +23,7 @@ Requirements requirements_of(const Config& config, const Settings& settings) {
           .receive_credits = settings.session.credit_pool,
           .send_credits = settings.send_credits,
           .gpu_memory = settings.gpu_memory,
+          .gpu_mapping = settings.gpu_mapping,
           .share_paths = settings.paths.share};
 }
 

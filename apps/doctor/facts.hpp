@@ -28,6 +28,7 @@ struct Requirements {
   unsigned receive_credits = 0;
   unsigned send_credits = 0;
   GpuMemory gpu_memory = GpuMemory::automatic;
+  AllowedMapping gpu_mapping = AllowedMapping::any;
   bool share_paths = false;
 };
 
@@ -114,6 +115,7 @@ struct RdmaDevice {
   std::string file{};  ///< in /dev/infiniband; empty if the kernel offers none
   int file_error = 0;
   bool has_provider = true;
+  bool has_node_guid = true;
   Status opened{};
   /// Why no driver of ours runs on it; empty if one does.
   std::string unsupported{};
@@ -177,10 +179,11 @@ struct NodeFacts {
   std::vector<NodeStatus::Rail> rails{};
 };
 
-/// A TCP rail whose interface has the subnet of another.
+/// A rail whose interface has the subnet of another.
 struct SharedSubnet {
   std::string interface;
   std::string sibling;
+  bool rdma = false;
   /// Whether the routes send from its address by it, as they do for one sibling or by `ip rule`.
   bool routed = false;
   /// Why a lane cannot keep to it.

@@ -110,7 +110,8 @@ RdmaFacts gather_rdma(const Topology& topology) {
         .name = name,
         .kernel_driver = read_symlink(folder / name / "device/driver", no_driver).filename(),
         .file = device_file("infiniband_verbs", "uverbs", name),
-        .has_provider = std::ranges::count(served, name) != 0};
+        .has_provider = std::ranges::count(served, name) != 0,
+        .has_node_guid = text_in(folder / name / "node_guid") != "0000:0000:0000:0000"};
     device.file_error = device.file.empty() ? ENOENT : error_opening(device.file);
     if (device.file_error == 0 && device.has_provider) {
       read_ports(device);

@@ -35,18 +35,21 @@ std::vector<SharedSubnet> gather_subnets(std::span<const NodeStatus::Rail> rails
   std::vector<SharedSubnet> shared;
   for (const Interface& interface : all) {
     const std::vector<Interface> siblings = siblings_of(interface, all);
-    const auto is_here = [prefix = interface.address.host() + '@'](const NodeStatus::Rail& rail) {
-      return rail.driver == "tcp" && rail.nid.starts_with(prefix);
+    const auto has_rail = [&](std::string_view driver) {
+      return std::ranges::any_of(rails, [&](const NodeStatus::Rail& rail) {
+        return rail.driver == driver && rail.nid.starts_with(interface.address.host() + '@');
+      });
     };
-    const auto neighbour = !siblings.empty() && std::ranges::any_of(rails, is_here)
+    const auto neighbour = !siblings.empty() && (has_rail("tcp") || has_rail("ib"))
                                ? some_neighbour(interface)
                                : std::nullopt;
     if (neighbour) {
       const auto pin = tcp::pinning_for(interface, *neighbour, all);
       shared.push_back({.interface = interface.name,
                         .sibling = siblings.front().name,
+                        .rdma = has_rail("ib"),
                         .routed = pin && *pin != tcp::Pin::needed,
-                        .pinnable = pin ? Status() : pin.error(),
+                        .pinnable = pin || !has_rail("tcp") ? Status() : pin.error(),
                         .shares_arp = std::ranges::any_of(siblings, has_loose_arp)});
     }
   }

@@ -11,6 +11,8 @@ namespace {
 
 constexpr std::string_view give_to_container =
     "in a container, add `--device /dev/infiniband` to `docker run`";
+constexpr std::string_view without_rdma_cm =
+    ", so its lanes are RC only, and cannot be opened while discovery is down";
 
 /// `files` are in /dev/infiniband, and `module` makes them.
 Finding cannot_open(Verdict verdict, std::string_view files, std::string_view module, int error) {
@@ -35,6 +37,11 @@ Finding cannot_open(Verdict verdict, std::string_view files, std::string_view mo
 
 Finding judge_device(const RdmaDevice& device, const Facts& facts) {
   if (!device.ports.empty() && device.opened) {
+    if (!device.has_node_guid && device.ports.front().layer != LinkLayer::efa) {
+      return {Verdict::warning,
+              fmt::format("its node GUID is 0, which rdma_cm cannot use{}", without_rdma_cm),
+              "on the host of this virtual function, `sudo ip link set PF vf N node_guid GUID`"};
+    }
     return fine("can be opened");
   }
   const Verdict severity = severity_of_losing(device, facts);
@@ -57,10 +64,10 @@ Finding judge_device(const RdmaDevice& device, const Facts& facts) {
 void judge_rdma_cm(const Facts& facts, std::span<const ChosenPort> ports, Findings& findings) {
   for (const ChosenPort& chosen : ports) {
     if (facts.rdma.rdma_cm_error != 0 && chosen.port.layer != LinkLayer::efa) {
-      // InfiniBand can connect over discovery instead, though never by XRC.
-      const bool needed = chosen.port.layer == LinkLayer::ethernet && chosen.active();
-      findings.add(chosen.port.name, cannot_open(needed ? Verdict::failure : Verdict::warning,
-                                                 "rdma_cm", "rdma_ucm", facts.rdma.rdma_cm_error));
+      Finding finding =
+          cannot_open(Verdict::warning, "rdma_cm", "rdma_ucm", facts.rdma.rdma_cm_error);
+      finding.summary += without_rdma_cm;
+      findings.add(chosen.port.name, std::move(finding));
     }
   }
 }

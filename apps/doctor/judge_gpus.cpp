@@ -30,9 +30,17 @@ Finding judge_gpu(const GpuTrial& trial, const Requirements& requirements, Verdi
     return {severity, fmt::format("CUDA offers no GPUDirect RDMA, so its memory {}", outcome),
             "use a data-centre or workstation GPU, passed through whole if this is a guest"};
   }
+  if (trial.dma_buf && requirements.gpu_mapping != AllowedMapping::peer_memory) {
+    return fine("the nearest NIC maps it by dma-buf");
+  }
+  if (trial.peermem && requirements.gpu_mapping != AllowedMapping::dma_buf) {
+    return fine("the nearest NIC maps it by peermem");
+  }
   if (trial.dma_buf || trial.peermem) {
-    return fine(
-        fmt::format("the nearest NIC maps it by {}", trial.dma_buf ? "dma-buf" : "peermem"));
+    return {severity,
+            fmt::format("gpu-mapping forbids {}, the only way that works, so its memory {}",
+                        trial.dma_buf ? "dma-buf" : "peermem", outcome),
+            "use `--gpu-mapping auto`"};
   }
   return {severity,
           fmt::format("no NIC maps its memory, which {} (dma-buf: {}; peermem: {})", outcome,

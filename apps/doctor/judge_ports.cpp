@@ -167,8 +167,9 @@ Findings check_shared_subnet(const Facts& facts) {
       findings.add(
           shared.interface,
           {Verdict::warning,
-           "another interface of its subnet speaks for it in ARP, so its lanes can take a "
-           "second longer to open, and be reset",
+           fmt::format("another interface of its subnet speaks for it in ARP, so {}",
+                       shared.rdma ? "RDMA connections can reach the wrong port"
+                                   : "its lanes can take a second longer to open, and be reset"),
            "`sudo sysctl net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2`"});
     } else if (shared.pinnable && shared.routed) {
       findings.add(shared.interface, fine("its traffic keeps to it"));
@@ -179,7 +180,7 @@ Findings check_shared_subnet(const Facts& facts) {
                                     shared.sibling)));
     }
   }
-  return findings.or_else(not_applicable("no TCP rail shares its subnet with another interface"));
+  return findings.or_else(not_applicable("no rail shares its subnet with another interface"));
 }
 
 Findings check_subnet_manager(const Facts& facts) {

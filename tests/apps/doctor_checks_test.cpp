@@ -132,8 +132,9 @@ constexpr auto cases = std::to_array<Case>({
   {"DoesNotOpen", [](Facts& f) { ib_device(f) = {.name = "x", .opened = Error(Errc::system, "EIO")}; }, "devices", warning, "EIO", "dmesg"},
   {"Iwarp", [](Facts& f) { f.rdma.devices = {{.name = "siw0", .unsupported = "iWARP"}}; }},
   {"NoKernelDriver", [](Facts& f) { f.rdma.without_driver = {"0000:43:00.0"}; }, "devices", warning, "no RDMA device", "modprobe mlx5_ib"},
-  {"RoceWithoutCm", [](Facts& f) { f.rdma.rdma_cm_error = ENOENT; use_nets(f, "o2ib(eth2)"); }, "devices", failure, "rdma_cm is missing", "rdma_ucm"},
+  {"RoceWithoutCm", [](Facts& f) { f.rdma.rdma_cm_error = ENOENT; use_nets(f, "o2ib(eth2)"); }, "devices", warning, "rdma_cm is missing, so its lanes are RC only", "rdma_ucm"},
   {"InfinibandWithoutCm", [](Facts& f) { f.rdma.rdma_cm_error = EACCES; use_nets(f, "o2ib(mlx5_0)"); }, "devices", warning, "rdma_cm", "chmod"},
+  {"NoNodeGuid", [](Facts& f) { ib_device(f).has_node_guid = false; }, "devices", warning, "node GUID is 0", "node_guid"},
   {"UmadIsRoots", [](Facts& f) { ib_port(f).umad_error = EACCES; }},
   {"UmadToShare", [](Facts& f) { ib_port(f).umad_error = EACCES; f.requirements.share_paths = true; }, "devices", warning, "paths are not cached", "as root"},
 
@@ -144,6 +145,8 @@ constexpr auto cases = std::to_array<Case>({
   {"Disabled", [](Facts& f) { unplug(ib_port(f), PhysicalState::disabled); }, "ports", warning, "disabled", "ibportstate"},
   {"Training", [](Facts& f) { unplug(ib_port(f), PhysicalState::training); }, "ports", warning, "training", "reseat"},
   {"RoceDown", [](Facts& f) { unplug(roce_port(f)); }, "ports", warning, "no carrier", "ip link set eth2 up"},
+
+  {"RoceInOneSubnet", [](Facts& f) { f.shared_subnets = {{.interface = "eth2", .sibling = "eth3", .rdma = true, .shares_arp = true}}; }, "shared-subnet", warning, "wrong port", "arp_ignore=1"},
 
   {"NoManager", [](Facts& f) { ib_port(f).state = IBV_PORT_INIT; ib_port(f).lid = ib_port(f).manager_lid = 0; f.rdma.devices.pop_back(); }, "subnet-manager", failure, "no subnet manager", "opensm"},
   {"NoLid", [](Facts& f) { ib_port(f).state = IBV_PORT_INIT; ib_port(f).lid = 0; }, "subnet-manager", warning, "not given it a LID", "sminfo"},
@@ -164,6 +167,7 @@ constexpr auto cases = std::to_array<Case>({
   {"PeermemSuffices", [](Facts& f) { break_mappings(f); f.gpu.trials[0].peermem = {}; }},
   {"Staged", break_mappings, "gpudirect", warning, "(dma-buf: no dma-buf; peermem: Bad address)", "nvidia-peermem"},
   {"MustNotBeStaged", [](Facts& f) { break_mappings(f); f.requirements.gpu_memory = GpuMemory::direct; }, "gpudirect", failure, "cannot move", "nvidia-peermem"},
+  {"OnlyWayForbidden", [](Facts& f) { break_mappings(f); f.gpu.trials[0].peermem = {}; f.requirements.gpu_mapping = AllowedMapping::dma_buf; }, "gpudirect", warning, "forbids peermem", "--gpu-mapping auto"},
   {"MeantToBeStaged", [](Facts& f) { break_mappings(f); f.requirements.gpu_memory = GpuMemory::staged; }},
   {"GpuWithoutRdmaSupport", [](Facts& f) { f.gpu.trials[0].nic_can_map = false; }, "gpudirect", warning, "no GPUDirect RDMA", "data-centre"},
   {"GpuWithoutNic", [](Facts& f) { f.gpu.trials[0] = {.gpu = "cuda:0"}; }},

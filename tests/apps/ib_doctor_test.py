@@ -41,7 +41,7 @@ class InTheGuest(DoctorTest):
         self.change(f"chmod 0 {files}", f"chmod 666 {files}")
         self.examine(status=1, wrapper=["prlimit", "--memlock=65536", *UNPRIVILEGED])
         self.finds("devices", "warning", "^rxe1a: .*uverbs.*Permission denied.*chmod")
-        self.finds("devices", "failure", "rdma_cm: Permission denied")
+        self.finds("devices", "warning", "rdma_cm: Permission denied")
         self.finds("locked-memory", "failure", "limit is 64 KiB")
 
     def test_the_advice_on_huge_pages_is_enough(self) -> None:
