@@ -44,7 +44,8 @@ class SubnetTest(ProgramTest):
             self.subnet = self.enterContext(Subnet(self.scratch, Path(os.environ["UMAD_SHIM"])))
         except UnavailableError as error:
             self.skipTest(str(error))
-        self.manager = self.subnet.start_manager(0)
+        # If a starved thread let other answers overtake a table, that would look like a drop.
+        self.manager = self.subnet.start_manager(0, one_thread=True)
 
     def cache(self, *words: Word) -> Daemon:
         """A railyardd whose table has come."""

@@ -206,7 +206,9 @@ class Subnet(ExitStack):
         wait_for(lambda: mark in self.console_log.read_text(), f"ibsim obeys '{line}'")
         return self.console_log.read_text()[earlier:]
 
-    def start_manager(self, host: int, priority: int = 5, partitions: str = "") -> Manager:
+    def start_manager(
+        self, host: int, priority: int = 5, partitions: str = "", *, one_thread: bool = False
+    ) -> Manager:
         """Returns once it is the master or a standby. It remembers its host's earlier LIDs."""
         home = self.folder / f"opensm-{host}"
         home.mkdir(exist_ok=True)
@@ -217,7 +219,7 @@ class Subnet(ExitStack):
         log = home / f"{self.managers_started}.log"
         words = self.wrapper(host, f"OSM_TMP_DIR={home}", f"OSM_CACHE_DIR={home}")
         words += [self.tools["opensm"], "-F", str(options), "-P", str(home / "partitions")]
-        words += ["-l", str(LMC), "-d2", "-f", str(log)]
+        words += ["-l", str(LMC), "-d2", "-f", str(log), *(["-d1"] if one_thread else [])]
         manager = Manager(self.spawn(words, log), log)
         self.await_log(manager, "SUBNET UP|Entering STANDBY")
         return manager
