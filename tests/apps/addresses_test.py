@@ -76,7 +76,7 @@ class Wildcards(HostTest):
     def test_a_net_with_no_device_leaves_out_the_links_to_containers(self) -> None:
         self.near.ip("link delete dead", "link delete private")
         self.cable("eth0", "eth0", "10.9.0.1/24")
-        for listen, more in [("0.0.0.0:0", set()), ("172.17.0.1:0", {"docker0"})]:
+        for listen, more in [("0.0.0.0:0", set[str]()), ("172.17.0.1:0", {"docker0"})]:
             daemon = self.daemon("--listen", listen, "--net", "tcp", wrapper=self.near.wrapper)
             words = ["status", "--name", daemon.name]
             rails = self.json_of("railyard", *words, wrapper=self.near.wrapper)["rails"]
@@ -99,7 +99,8 @@ class Names(HostTest):
         host, log = self.start_and_stop("--listen", "node", wrapper=wrapper)
         self.assertEqual(host, "127.0.1.1")
         self.assertIn("'node' stands for 127.0.1.1 here, a loopback address", log)
-        self.assertNotIn("loopback", self.start_and_stop("--listen", "localhost", wrapper=wrapper)[1])
+        log = self.start_and_stop("--listen", "localhost", wrapper=wrapper)[1]
+        self.assertNotIn("loopback", log)
         words = ["doctor", "--listen", "node", "--gpu-memory", "off"]
         findings = self.json_of("railyard", *words, wrapper=wrapper)["findings"]
         said = [(one["check"], one["verdict"]) for one in findings if "loopback" in one["summary"]]
@@ -135,17 +136,18 @@ class LinkLocal(HostTest):
 
     def test_every_kind_of_rail_works(self) -> None:
         (index,) = (link["ifindex"] for link in json.loads(self.near.run("ip -j link show Near0")))
+        by_address: list[Word] = ["--net", "tcp0(fe80::1%Near0)"]
         cases: list[tuple[list[Word], str, list[Word]]] = [
             (["[fe80::2%far0]"], "[fe80::2%Near0]", []),
             (["[::]"], f"[fe80::2%{index}]:7988", ["--net", "tcp0(Near0)"]),
             (["fe80::2%far0", "--net", "tcp"], "fe80::2%Near0@tcp", []),
-            (["[::]", "--net", "tcp0(far0;port=7990)"], "fe80::2%Near0", ["--net", "tcp0(fe80::1%Near0)"]),
+            (["[::]", "--net", "tcp0(far0;port=7990)"], "fe80::2%Near0", by_address),
         ]
         for listen, address, options in cases:
             with self.subTest(listen):
                 daemon = self.daemon("--listen", *listen, wrapper=self.far.wrapper)
-                words = ["bw", address, *options, "--size", "64K", "--iters", 2, "--verify", "--json"]
-                (rail,) = json.loads(self.finish(self.client("railyard-perf", *words))[0])["rails"]
+                words = ["bw", address, *options, "--size", "4K", "--verify", "--iters", 2]
+                (rail,) = self.json_of("railyard-perf", *words, wrapper=self.near.wrapper)["rails"]
                 self.assertIn("fe80::1%Near0@tcp", rail.values())
                 self.stop(daemon.process)
 
@@ -162,7 +164,8 @@ class LinkLocal(HostTest):
         self.assertEqual(working, [("fe80::1%Near0@tcp", "fe80::2%far0@tcp")])
 
     def test_a_missing_or_foreign_zone_is_named(self) -> None:
-        for address, cause in [("fe80::2", "needs a zone"), ("fe80::2%far0", "no interface 'far0'")]:
+        causes = {"fe80::2": "needs a zone", "fe80::2%far0": "no interface 'far0'"}
+        for address, cause in causes.items():
             for words in (["railyard", "ping", address], ["railyardd", "--listen", address]):
                 process = self.client(*words)
                 self.assertIn(cause, process.communicate()[1])

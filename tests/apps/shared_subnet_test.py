@@ -14,6 +14,8 @@ from namespaces import Host, SharedSubnet, UnavailableError
 from traffic import Load, Traffic
 
 BOTH: list[Word] = ["--net", "tcp0(eth0,eth1)", "--peer-timeout", "1h"]
+SECOND: list[Word] = ["--net", "tcp0(eth1)"]
+DEFAULT: list[Word] = []
 GETS = Load("bw", "get", MIB, 4)
 PUTS = Load("bw", "put", MIB, 4)
 
@@ -81,7 +83,7 @@ class Defaults(SubnetTest):
     def test_a_session_opens_while_the_favoured_interface_is_unplugged(self) -> None:
         self.begin()
         self.rig.unplug(self.near, 0)
-        for options in (BOTH, []):
+        for options in (BOTH, DEFAULT):
             client = self.traffic(PUTS, options)
             client.wait_for_bytes()
             client.finish()
@@ -142,7 +144,7 @@ class StrictFilter(SubnetTest):
         self.assertIn("eth1/rp_filter=2", self.advice(report))
 
     def test_sessions_work_even_if_the_only_rail_is_the_filtered_one(self) -> None:
-        for options in (BOTH, ["--net", "tcp0(eth1)"]):
+        for options in (BOTH, SECOND):
             client = self.traffic(PUTS, options)
             client.wait_for_bytes()
             client.finish()
