@@ -36,14 +36,12 @@ pmd::Capabilities capabilities_of(CommonCaps common) {
 }  // namespace
 
 Lane::Lane(std::shared_ptr<LaneShared> shared, const Gid& peer, const LaneOffer& offer,
-           CommonCaps common, AddressHandle handle)
+           CommonCaps common)
     : pmd::Lane(capabilities_of(common)),
       peer_token_(offer.token),
-      frames_to_{handle.get(), offer.frames},
+      frames_to_{nullptr, offer.frames},
       shared_(std::move(shared)),
       peer_(peer),
-      handle_(std::move(handle)),
-      handle_lease_{.state = handle_ ? Lease::State::held : Lease::State::none, .fresh = true},
       writes_by_nic_(common.writes) {}
 
 Lane::~Lane() {
@@ -58,8 +56,17 @@ void Lane::start(Port& port, pmd::LaneUser& user) {
   port_ = &port;
   user_ = &user;
   delivering_ = true;
-  update_posting();
+  if (AddressHandle handle = shared_->take_first_handle()) {
+    on_handle(std::move(handle));
+  }
   port.schedule(*this);
+}
+
+void Lane::on_handle(AddressHandle handle) {
+  handle_ = std::move(handle);
+  frames_to_.handle = handle_.get();
+  handle_lease_ = {.state = Lease::State::held, .fresh = true};
+  update_posting();
 }
 
 void Lane::update_posting() {
@@ -215,10 +222,7 @@ void Lane::on_event(LaneEvent& event) {
     batch_at_fault_ = is_open() ? event.fin.batch : batch_at_fault_;
     fail(*event.reason);
   } else if (event.kind == LaneEvent::Kind::handle) {
-    handle_ = std::move(event.handle);
-    frames_to_.handle = handle_.get();
-    handle_lease_ = {.state = Lease::State::held, .fresh = true};
-    update_posting();
+    on_handle(std::move(event.handle));
   } else if (event.kind == LaneEvent::Kind::rdma_qp) {
     on_rdma_qp(event.rdma_qp);
   } else {

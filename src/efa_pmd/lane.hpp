@@ -16,7 +16,7 @@ class Port;
 class Lane final : public pmd::Lane, public ListHook<> {
  public:
   Lane(std::shared_ptr<LaneShared> shared, const Gid& peer, const LaneOffer& offer,
-       CommonCaps common, AddressHandle handle);
+       CommonCaps common);
   ~Lane() override;
 
   void commit(std::size_t size, pmd::Flush when) override;
@@ -107,6 +107,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   void on_unusual_send(SendBuffer& frame, VendorError error, Deadline now);
   void on_post_refused(int number);
 
+  void on_handle(AddressHandle handle);
   void review_leases();
   void review_lease(Lease& lease, bool needed, bool in_use, void (LaneControl::*ask)(),
                     void (LaneControl::*give)());

@@ -35,7 +35,7 @@ LaneControl::LaneControl(const Parts& parts, std::uint32_t token, const Gid& pee
       token_(token),
       own_claim_(parts.handles, peer,
                  {[this](const Status& answer) { on_own_handle(answer); },
-                  [this] { shared_->post_to_lane({.kind = LaneEvent::Kind::handle_recalled}); },
+                  [this] { on_own_handle_recalled(); },
                   [this] { return shared_->last_use.load(std::memory_order_relaxed); }}),
       claim_for_peer_(parts.handles, peer,
                       {[this](const Status& answer) { on_handle_for_peer(answer); },
@@ -88,14 +88,14 @@ void LaneControl::on_answer(MessageType type, Decoder fields) {
 }
 
 std::unique_ptr<pmd::Lane> LaneControl::make_lane(const LaneOffer& offer, const Port& port) {
+  own_claim_.take_if_ready();
   shared_ = std::make_shared<LaneShared>(token_, port.inbox(), port.rdma_qp(), parts_.loop.inbox(),
-                                         weak_from_this());
+                                         weak_from_this(), own_claim_.handle());
   shared_->last_use = Clock::now();
   peer_token_ = offer.token;
   shared_->post_to_lane({.kind = LaneEvent::Kind::created});
-  own_claim_.take_if_ready();
   return std::make_unique<Lane>(shared_, channel_->peer().gid, offer,
-                                in_common(parts_.nic.caps, offer.caps), own_claim_.handle());
+                                in_common(parts_.nic.caps, offer.caps));
 }
 
 // The open lane.
@@ -130,6 +130,14 @@ void LaneControl::on_own_handle(const Status& answer) {
     shared_->post_to_lane({.kind = LaneEvent::Kind::handle, .handle = own_claim_.handle()});
   } else {
     on_end(answer.error());
+  }
+}
+
+void LaneControl::on_own_handle_recalled() {
+  if (shared_->take_first_handle()) {
+    own_claim_.release();
+  } else {
+    shared_->post_to_lane({.kind = LaneEvent::Kind::handle_recalled});
   }
 }
 

@@ -51,6 +51,7 @@ class LaneControl final : public ControlChannel::User,
   void on_answer(MessageType type, Decoder fields);
   std::unique_ptr<pmd::Lane> make_lane(const LaneOffer& offer, const Port& port);
   void on_own_handle(const Status& answer);
+  void on_own_handle_recalled();
   void on_hold();
   void on_handle_for_peer(const Status& answer);
   void recall_from_peer();

@@ -17,6 +17,11 @@ void LaneShared::post_to_control(Function<void(LaneControl&)> task) const {
   });
 }
 
+AddressHandle LaneShared::take_first_handle() {
+  const std::scoped_lock lock(mutex_);
+  return std::move(first_handle_);
+}
+
 void LaneShared::fence(bool both_ways) {
   rdma_qp->fence(rdma_use, both_ways);
   post_to_lane(

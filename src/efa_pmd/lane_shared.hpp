@@ -13,15 +13,19 @@ class LaneShared final : public pmd::Gate {
  public:
   LaneShared(std::uint32_t own_token, std::shared_ptr<PortInbox> port_inbox,
              std::shared_ptr<RdmaQp> port_rdma_qp, std::shared_ptr<Inbox> slow_path,
-             std::weak_ptr<LaneControl> control)
+             std::weak_ptr<LaneControl> control, AddressHandle first_handle)
       : token(own_token),
         inbox(std::move(port_inbox)),
         rdma_qp(std::move(port_rdma_qp)),
         slow_path_(std::move(slow_path)),
-        control_(std::move(control)) {}
+        control_(std::move(control)),
+        first_handle_(std::move(first_handle)) {}
 
   void post_to_lane(LaneEvent event) const;
   void post_to_control(Function<void(LaneControl&)> task) const;
+  /// The handle with which the lane connected, for whoever asks first: its worker, or the slow path
+  /// to answer a recall. So a worker that is not polled gathers no handles.
+  AddressHandle take_first_handle();
 
   /// An rkey serves every peer, and lasts as long as its registration.
   bool withdraw(pmd::GroupMask /*groups*/) override { return false; }
@@ -40,6 +44,8 @@ class LaneShared final : public pmd::Gate {
 
   std::shared_ptr<Inbox> slow_path_;
   std::weak_ptr<LaneControl> control_;
+  std::mutex mutex_;
+  AddressHandle first_handle_;
 };
 
 }  // namespace railyard::efa

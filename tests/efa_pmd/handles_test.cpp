@@ -217,6 +217,18 @@ TEST_F(OneHandle, ServesFramesAndCopiesToSeveralPeersAtBothEnds) {
   }
 }
 
+TEST_F(OneHandle, ALaneThatNoWorkerHasTakenUpKeepsNoPeerOut) {
+  End& near = rig.connector.attach(must(rig.connect()).lane);
+  auto waiting = rig.take_accepted();
+  Flow rival(third, rig.acceptor);
+  start(rival);
+  until("the rival's work", [&] { return rival.advance(); });
+
+  End& far = rig.acceptor.attach(std::move(waiting));
+  until("room", [&] { return far.try_send("late"); });
+  until("the frame", [&] { return !near.frames.empty(); });
+}
+
 TEST_F(OneHandle, AWriteThatOutlastsTheRecallCostsItsLane) {
   APPLIES_IF(generation() == "write");
   Flow flow(rig.connector, rig.acceptor);

@@ -45,8 +45,6 @@ TEST_P(Crowd, SixtyFourPeersShareEightHandles) {
   for (std::size_t index = 1; index <= peer_count; ++index) {
     all.push_back(&clients.emplace_back(index).end);
   }
-  // Only once all have started. Until the hub's worker is polled it gives no handle back, so every
-  // client after the eighth would spend its `connect-timeout` waiting for the others to start.
   for (Client& client : clients) {
     client.session = must(client.end.worker.connect(large ? nid_of(hub) : hub.node.address()));
   }
