@@ -15,13 +15,14 @@
   CALL(cuInit) CALL(cuGetErrorName)                                                               \
   CALL(cuDeviceGetCount) CALL(cuDeviceGet) CALL(cuDeviceGetAttribute) CALL(cuDeviceGetPCIBusId)   \
   CALL(cuDevicePrimaryCtxRetain) CALL(cuDevicePrimaryCtxRelease)                                  \
+  CALL(cuDevicePrimaryCtxGetState) CALL(cuCtxGetCurrent) CALL(cuCtxGetDevice)                     \
   CALL(cuCtxPushCurrent) CALL(cuCtxPopCurrent) CALL(cuCtxGetFlags) CALL(cuCtxSetFlags)            \
   CALL(cuPointerGetAttributes) CALL(cuPointerSetAttribute) CALL(cuMemGetAddressRange)             \
   CALL(cuMemAlloc) CALL(cuMemFree) CALL(cuMemHostAlloc) CALL(cuMemFreeHost) CALL(cuMemcpyAsync)   \
   CALL(cuStreamCreate) CALL(cuStreamDestroy) CALL(cuStreamSynchronize) CALL(cuStreamGetCtx)       \
   CALL(cuEventCreate) CALL(cuEventDestroy) CALL(cuEventRecord) CALL(cuEventQuery)                 \
   CALL(cuMemGetHandleForAddressRange) CALL(cuFlushGPUDirectRDMAWrites)                            \
-  CALL(cuThreadExchangeStreamCaptureMode)                                                         \
+  CALL(cuThreadExchangeStreamCaptureMode) CALL(cuStreamIsCapturing)                               \
   CALL(cuIpcGetMemHandle) CALL(cuIpcOpenMemHandle) CALL(cuIpcCloseMemHandle)
 // clang-format on
 

@@ -1,4 +1,4 @@
-// The library's own streams, and ordering after the application's.
+// The library's own streams.
 
 #include <deque>
 #include <vector>
@@ -60,11 +60,6 @@ class Queue final : public DeviceQueue {
   std::vector<Event> spare_;
 };
 
-Status has_happened(CUevent event) {
-  const RelaxedCaptureMode relaxed;
-  return check(driver().cuEventQuery(event), "wait for a CUDA event");
-}
-
 }  // namespace
 
 Result<std::unique_ptr<DeviceQueue>> open_queue(CUcontext context) {
@@ -77,30 +72,6 @@ Result<std::unique_ptr<DeviceQueue>> open_queue(CUcontext context) {
     return check(result, "create a CUDA stream").error();
   }
   return std::make_unique<Queue>(context, Stream(stream));
-}
-
-Result<Precondition> after_stream(void* stream) {
-  CUcontext context = nullptr;
-  Event event;
-  Status status = load_driver(Load::always);
-  if (status) {
-    status = check(driver().cuStreamGetCtx(static_cast<CUstream>(stream), &context),
-                   "find the context of a CUDA stream", Errc::invalid_argument);
-  }
-  if (status) {
-    status = record(ScopedContext(context), event, static_cast<CUstream>(stream));
-  }
-  if (!status) {
-    return status.error();
-  }
-  return Precondition([event = std::move(event)] { return has_happened(event.get()); });
-}
-
-Result<Precondition> after_event(void* event) {
-  if (const Status loaded = load_driver(Load::always); !loaded) {
-    return loaded.error();
-  }
-  return Precondition([event] { return has_happened(static_cast<CUevent>(event)); });
 }
 
 }  // namespace railyard::cuda

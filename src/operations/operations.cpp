@@ -1,9 +1,27 @@
 #include "operations/operations.hpp"
 
 #include "base/errors.hpp"
+#include "gpudirect/asking.hpp"
 #include "memory/mapping_cache.hpp"
 
 namespace railyard {
+namespace {
+
+Asking::Devices devices_of(const Op& op) {
+  Asking::Devices devices;
+  const auto add = [&](const RegionCore* region) {
+    if (region != nullptr && region->place()) {
+      devices.insert(region->place().device->name);
+    }
+  };
+  add(Access::core(op.on_device));
+  for (const Segment& segment : op.transfer ? op.transfer->segments.all() : std::span<Segment>()) {
+    add(segment.region);
+  }
+  return devices;
+}
+
+}  // namespace
 
 Error peer_is_draining() {
   return fail(Errc::closed,
@@ -289,6 +307,7 @@ void Operations::ask_preconditions() {
     // A precondition is the application's code, and may end its own operation.
     Precondition asked = std::move(op->precondition);
     Status met = Error(Errc::cancelled, "the operation's precondition threw");
+    const Asking asking([&] { return due.front() == op ? devices_of(*op) : Asking::Devices(); });
     worker_.run([&] { met = asked(); });
     if (due.front() != op) {
       continue;

@@ -10,16 +10,6 @@
 namespace railyard::test {
 namespace {
 
-void use_gpu(int gpu) {
-  static std::map<int, CUcontext> contexts;
-  if (!contexts.contains(gpu)) {
-    CUdevice device = 0;
-    CU(cuDeviceGet, &device, gpu);
-    CU(cuDevicePrimaryCtxRetain, &contexts[gpu], device);
-  }
-  CU(cuCtxSetCurrent, contexts[gpu]);
-}
-
 class NeedsGpu final : public testing::Environment {
   void SetUp() override {
     void* const init = cuda_symbol("cuInit");
@@ -52,6 +42,22 @@ const std::optional<cuda_stand_in::Control>& stand_in() {
 
 std::string_view kind_name(Kind kind) {
   return std::array{"host", "pinned", "plain", "vmm", "managed"}.at(static_cast<std::size_t>(kind));
+}
+
+void use_gpu(int gpu) {
+  static std::map<int, CUcontext> contexts;
+  if (!contexts.contains(gpu)) {
+    CUdevice device = 0;
+    CU(cuDeviceGet, &device, gpu);
+    CU(cuDevicePrimaryCtxRetain, &contexts[gpu], device);
+  }
+  CU(cuCtxSetCurrent, contexts[gpu]);
+}
+
+int unused_gpu() {
+  static int last = 1;
+  stand_in()->set("gpus", std::to_string(++last + 1).c_str());
+  return last;
 }
 
 Allocation::Allocation(Kind kind, std::size_t size, int gpu) : gpu_(gpu) {
@@ -129,17 +135,26 @@ Data Allocation::read() const {
   return contents;
 }
 
-HeldStream::HeldStream() {
+HeldStream::HeldStream(int gpu, std::optional<CUstream> default_stream)
+    : gpu_(gpu),
+      word_(Kind::pinned, Data(4), gpu),
+      is_own_(!default_stream),
+      stream_(default_stream.value_or(nullptr)) {
   CUdeviceptr word = 0;
   CU(cuMemHostGetDevicePointer, &word, word_.bytes().data(), 0);
-  CU(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
+  if (is_own_) {
+    CU(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
+  }
   CU(cuStreamWaitValue32, stream_, word, 1, CU_STREAM_WAIT_VALUE_GEQ);
 }
 
 HeldStream::~HeldStream() {  // NOLINT(bugprone-exception-escape): a test program may end there
   open();
+  use_gpu(gpu_);
   CU(cuStreamSynchronize, stream_);
-  CU(cuStreamDestroy, stream_);
+  if (is_own_) {
+    CU(cuStreamDestroy, stream_);
+  }
 }
 
 void HeldStream::open() const {

@@ -57,18 +57,26 @@ class Allocation : Immovable {
   std::function<void()> free_;
 };
 
-/// A stream that does nothing until `open`.
+/// Makes the GPU's primary context the calling thread's current one.
+void use_gpu(int gpu);
+/// One of the stand-in's GPUs that the process has never used.
+int unused_gpu();
+
+/// A stream that does nothing until `open`, as if a kernel ran in it.
 class HeldStream : Immovable {
  public:
-  HeldStream();
+  /// Holds a new stream, or else a default stream of the GPU.
+  explicit HeldStream(int gpu = 0, std::optional<CUstream> default_stream = {});
   ~HeldStream();
 
   [[nodiscard]] CUstream get() const { return stream_; }
   void open() const;
 
  private:
-  Allocation word_{Kind::pinned, Data(4)};
-  CUstream stream_ = nullptr;
+  int gpu_;
+  Allocation word_;
+  bool is_own_;
+  CUstream stream_;
 };
 
 /// Two nodes. At the end, nothing that the stand-in counts may have been misused or left open.

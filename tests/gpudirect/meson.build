@@ -33,6 +33,7 @@ gpu_rig = declare_dependency(
 )
 gpu_test = executable(
   'gpu_test',
+  'default_streams_test.cpp',
   'ipc_test.cpp',
   'messages_test.cpp',
   'transfers_test.cpp',

@@ -328,7 +328,7 @@ TEST_P(GpuTransfers, WithoutPinnedMemoryStagingStillWorks) {
   expect_round_trip(ends);
   EXPECT_EQ(stand_in()->count("pageable_async_copies"), before);
 
-  const Allocation other_gpu(Kind::plain, ends.there, 1);
+  const Allocation other_gpu(Kind::plain, ends.there, unused_gpu());
   const Region region = must(client->node.register_memory(other_gpu.bytes()));
   stand_in()->fail("cuMemHostAlloc", 0, cuda_stand_in::forever, CUDA_ERROR_OUT_OF_MEMORY);
   ends.far.write(ends.here);

@@ -120,6 +120,13 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   });
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+  return call(__func__, [&](Driver& driver) {
+    *flags = driver.context_of(device).flags;
+    *active = driver.context_of(device).retains > 0 ? 1 : 0;
+  });
+}
+
 CUresult cuCtxPushCurrent(CUcontext handle) {
   return call(__func__, [&](Driver& driver) {
     Driver::context_stack().push_back(context_named(driver, handle));

@@ -69,8 +69,12 @@ Context& Driver::current() {
 }
 
 std::shared_ptr<Stream> Driver::stream(CUstream handle) {
-  if (!handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
+  if (!handle || handle == CU_STREAM_LEGACY) {
     return current().legacy;
+  }
+  if (handle == CU_STREAM_PER_THREAD) {
+    const auto made = std::make_shared<Stream>(Stream{&current(), Stream::Kind::blocking});
+    return current().per_thread.try_emplace(std::this_thread::get_id(), made).first->second;
   }
   insist(streams.contains(handle), CUDA_ERROR_INVALID_HANDLE, "no such stream");
   return streams.at(handle);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <thread>
 #include <type_traits>
 
 #include "memory.hpp"
@@ -22,6 +23,7 @@ struct Context {
   unsigned flags = 0;
   CUresult fault = CUDA_SUCCESS;
   std::shared_ptr<Stream> legacy;
+  std::map<std::thread::id, std::shared_ptr<Stream>> per_thread;
 };
 
 struct Event {

@@ -6,11 +6,19 @@
 namespace cuda_stand_in {
 namespace {
 
+/// The graph is captured in a blocking stream of the first GPU.
+bool joins_capture(const Driver& driver, const Stream& stream) {
+  return driver.settings.capturing && stream.kind == Stream::Kind::legacy &&
+         stream.context->device == 0;
+}
+
 /// For new work, which needs a current context even where the stream has its own.
 std::shared_ptr<Stream> working_stream(Driver& driver, CUstream handle) {
   driver.current();
   auto stream = driver.stream(handle);
   stream->context->check();
+  driver.insist(!joins_capture(driver, *stream), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+                "it has ruined another thread's graph capture");
   return stream;
 }
 
@@ -61,6 +69,13 @@ CUresult cuStreamQuery(CUstream handle) {
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   return call(__func__, [&](Driver&) { std::swap(*mode, capture_mode); });
+}
+
+CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
+  return call(__func__, [&](Driver& driver) {
+    require(!joins_capture(driver, *driver.stream(handle)), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    *status = CU_STREAM_CAPTURE_STATUS_NONE;
+  });
 }
 
 CUresult cuStreamSynchronize(CUstream handle) {
