@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/errors.hpp"
+#include "base/log.hpp"
 #include "base/units.hpp"
 #include "gpudirect/driver.hpp"
 
@@ -106,10 +107,16 @@ struct Gpu : Immovable {
   bool nic_can_map = false;
 };
 
-/// The caller's `free` runs in the GPU's context.
+/// `free` runs in the GPU's context. Nobody is left to take its error, so that is logged.
 template <class Free>
-DeviceLease lease_of(const Gpu& gpu, std::byte* memory, Free free) {
-  return {memory, [context = gpu.context, free](std::byte*) { free(ScopedContext(context)); }};
+DeviceLease lease_of(const Gpu& gpu, std::byte* memory, const char* action, Free free) {
+  return {memory, [context = gpu.context, action, free](std::byte*) {
+            // When the process exits, the driver may have gone first, with all its memory.
+            if (const CUresult result = free(ScopedContext(context));
+                result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED) {
+              log(LogLevel::warning, "{}", check(result, action).error().detail());
+            }
+          }};
 }
 
 class Provider final : public DeviceProvider {
@@ -175,9 +182,10 @@ class Provider final : public DeviceProvider {
     if (result != CUDA_SUCCESS) {
       return check(result, "pin host memory", Errc::no_memory).error();
     }
-    return lease_of(gpu, static_cast<std::byte*>(memory), [memory](const ScopedContext& context) {
-      context.call(&Driver::cuMemFreeHost, memory);
-    });
+    return lease_of(gpu, static_cast<std::byte*>(memory), "free pinned memory",
+                    [memory](const ScopedContext& context) {
+                      return context.call(&Driver::cuMemFreeHost, memory);
+                    });
   }
 
   Result<DeviceLease> allocate(unsigned device, std::size_t size) override {
@@ -188,9 +196,10 @@ class Provider final : public DeviceProvider {
       const auto action = fmt::format("allocate {} on cuda:{}", format_size(size), device);
       return check(result, action, Errc::no_memory).error();
     }
-    return lease_of(gpu, pointer_to(memory), [memory](const ScopedContext& context) {
-      context.call(&Driver::cuMemFree, memory);
-    });
+    return lease_of(gpu, pointer_to(memory), "free GPU memory",
+                    [memory](const ScopedContext& context) {
+                      return context.call(&Driver::cuMemFree, memory);
+                    });
   }
 
   /// Sets `SYNC_MEMOPS`, without which the application's "synchronous" copy could return before a
@@ -240,8 +249,11 @@ class Provider final : public DeviceProvider {
 
   Result<DeviceHandle> share(unsigned device, MutableBytes range) override {
     Attributes found;
-    if (read_attributes(range.data(), found) != CUDA_SUCCESS || found.plain == 0) {
-      return Error(Errc::mapping_failed);
+    if (const CUresult asked = read_attributes(range.data(), found); asked != CUDA_SUCCESS) {
+      return check(asked, "ask CUDA where a buffer lies").error();
+    }
+    if (found.plain == 0) {
+      return fail(Errc::mapping_failed, "CUDA IPC shares only memory from cudaMalloc");
     }
     SharedRange shared{.offset = address_of(range.data()) - found.start};
     const CUresult result =
@@ -271,11 +283,14 @@ class Provider final : public DeviceProvider {
       return check(result, "open the peer's GPU memory").error();
     }
     DeviceLease lease = lease_of(
-        gpu, pointer_to(start + shared.offset),
-        [start](const ScopedContext& in) { in.call(&Driver::cuIpcCloseMemHandle, start); });
+        gpu, pointer_to(start + shared.offset), "close the peer's GPU memory",
+        [start](const ScopedContext& in) { return in.call(&Driver::cuIpcCloseMemHandle, start); });
     CUdeviceptr base = 0;
     std::size_t length = 0;
-    context.call(&Driver::cuMemGetAddressRange, &base, &length, start);
+    if (const CUresult asked = context.call(&Driver::cuMemGetAddressRange, &base, &length, start);
+        asked != CUDA_SUCCESS) {
+      return check(asked, "find the size of the peer's GPU memory").error();
+    }
     if (shared.offset > length || size > length - shared.offset) {
       return fail(Errc::mapping_failed, "the peer's range lies outside its GPU allocation");
     }

@@ -3,6 +3,7 @@
 #include <deque>
 #include <vector>
 
+#include "base/log.hpp"
 #include "gpudirect/driver.hpp"
 
 namespace railyard::cuda {
@@ -46,10 +47,12 @@ class Queue final : public DeviceQueue {
     // A copy's own error shows in its batch. If it is the call that failed, the copies go on.
     constexpr int attempts = 3;
     const RelaxedCaptureMode relaxed;
-    for (int attempt = 0; attempt < attempts; ++attempt) {
-      if (driver().cuStreamSynchronize(stream_.get()) == CUDA_SUCCESS) {
-        return;
-      }
+    CUresult result = CUDA_ERROR_NOT_READY;
+    for (int attempt = 0; attempt < attempts && result != CUDA_SUCCESS; ++attempt) {
+      result = driver().cuStreamSynchronize(stream_.get());
+    }
+    if (result != CUDA_SUCCESS && !std::exchange(warned_, true)) {
+      log(LogLevel::warning, "{}", check(result, "wait for copies of GPU memory").error().detail());
     }
   }
 
@@ -58,6 +61,7 @@ class Queue final : public DeviceQueue {
   Stream stream_;
   std::deque<Event> ends_;
   std::vector<Event> spare_;
+  bool warned_ = false;
 };
 
 }  // namespace

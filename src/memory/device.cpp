@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "base/log.hpp"
 
 namespace railyard {
 namespace {
 
-constexpr unsigned most_pinned_bounces = 64;
+constexpr std::size_t pinned_bounces = 64;
+constexpr auto pause_after_failed_pinning = std::chrono::seconds(10);
 
 }  // namespace
 
@@ -19,26 +21,65 @@ Device::Device(std::shared_ptr<DeviceProvider> owner, unsigned number, std::stri
       pci(std::move(pci_address)),
       needs_flush(can.flushes && provider->needs_flush(number)) {}
 
+std::shared_ptr<Device> Device::create(std::shared_ptr<DeviceProvider> owner, unsigned number,
+                                       std::string pci_address) {
+  return {new Device(std::move(owner), number, std::move(pci_address)), [](Device* device) {
+            const auto own_thread = device->thread;
+            own_thread->post([doomed = std::unique_ptr<Device>(device)] {});
+          }};
+}
+
 DeviceLease Device::take_bounce() {
   const std::lock_guard lock(mutex_);
-  if (spare_bounces_.empty() && pinned_bounces_ < most_pinned_bounces) {
-    if (auto pinned = provider->allocate_pinned(ordinal, bounce_size)) {
-      spare_bounces_.push_back(std::move(*pinned));
-      ++pinned_bounces_;
-    }
+  if (!pinned_ && Clock::now() >= may_pin_at_) {
+    may_pin_at_ = no_deadline;
+    thread->post([self = shared_from_this()] { self->pin_bounces(); });
   }
   if (spare_bounces_.empty()) {
     return {static_cast<std::byte*>(::operator new(bounce_size, std::nothrow)),
             [](std::byte* memory) { ::operator delete(memory); }};
   }
-  DeviceLease pinned = std::move(spare_bounces_.back());
+  std::byte* const spare = spare_bounces_.back();
   spare_bounces_.pop_back();
-  std::byte* const memory = pinned.get();
-  return {memory, [self = shared_from_this(), pinned = std::move(pinned)](std::byte*) mutable {
+  return {spare, [self = shared_from_this()](std::byte* memory) mutable {
             const auto device = std::move(self);  // A weak pointer would keep this closure.
             const std::lock_guard returning(device->mutex_);
-            device->spare_bounces_.push_back(std::move(pinned));
+            device->spare_bounces_.push_back(memory);
           }};
+}
+
+/// Pins all in one call, since a driver may hold other threads' calls up while this one waits.
+void Device::pin_bounces() {
+  auto pinned = provider->allocate_pinned(ordinal, pinned_bounces * bounce_size);
+  if (!pinned) {
+    warn("is staged through pageable memory", pinned.error());
+  }
+  const std::lock_guard lock(mutex_);
+  may_pin_at_ = after(pause_after_failed_pinning);
+  pinned_ = pinned.value_or(nullptr);
+  for (std::size_t index = 0; pinned_ && index < pinned_bounces; ++index) {
+    spare_bounces_.push_back(pinned_.get() + index * bounce_size);
+  }
+}
+
+Result<DeviceLease> Device::allocate(std::size_t size) const {
+  if (auto memory = provider->allocate(ordinal, size)) {
+    return memory;
+  }
+  thread->wait();  // What is still to be freed may make the room.
+  return provider->allocate(ordinal, size);
+}
+
+void Device::release_later(DeviceLease lease) {
+  // A pair's members go in reverse, so the provider outlives its lease.
+  thread->post([held = std::pair(shared_from_this(), std::move(lease))] {});
+}
+
+void Device::warn(std::string_view consequence, const Error& cause) {
+  const std::lock_guard lock(mutex_);
+  if (warnings_.emplace(cause.detail()).second) {
+    log(LogLevel::warning, "memory of {} {}: {}", name, consequence, cause.detail());
+  }
 }
 
 void Device::drain() {

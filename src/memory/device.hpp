@@ -3,12 +3,14 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include <railyard/device.hpp>
 
 #include "base/immovable.hpp"
 #include "base/units.hpp"
+#include "memory/device_thread.hpp"
 
 namespace railyard {
 
@@ -18,11 +20,19 @@ class Device : public std::enable_shared_from_this<Device>, Immovable {
  public:
   static constexpr std::size_t bounce_size = mib;
 
-  Device(std::shared_ptr<DeviceProvider> owner, unsigned number, std::string pci_address);
+  /// Whoever lets go of it last, it is destroyed on its own thread.
+  static std::shared_ptr<Device> create(std::shared_ptr<DeviceProvider> owner, unsigned number,
+                                        std::string pci_address);
 
-  /// Takes a host buffer of `bounce_size`, or null if the system is out of memory. Once the pinned
-  /// ones run out it is ordinary memory, which is only slower, so no session waits for another.
+  /// Takes a host buffer of `bounce_size`, or null if the system is out of memory. While no pinned
+  /// one is free it is ordinary memory, which is only slower, so no session waits for another.
   DeviceLease take_bounce();
+  /// Allocates device memory, which may wait for running kernels.
+  [[nodiscard]] Result<DeviceLease> allocate(std::size_t size) const;
+  /// Frees memory without waiting for that.
+  void release_later(DeviceLease lease);
+  /// Logs why a slower way is taken, once for each cause.
+  void warn(std::string_view consequence, const Error& cause);
   /// Returns when every copy that the library has started on it has ended.
   void drain();
 
@@ -32,6 +42,7 @@ class Device : public std::enable_shared_from_this<Device>, Immovable {
   const std::string name;  ///< `cuda:0`
   const std::string pci;
   const bool needs_flush;
+  const std::shared_ptr<DeviceThread> thread = std::make_shared<DeviceThread>();
   std::atomic<bool> retired = false;  ///< its provider is being unregistered
 
  private:
@@ -43,12 +54,17 @@ class Device : public std::enable_shared_from_this<Device>, Immovable {
     bool taken = true;
   };
 
+  Device(std::shared_ptr<DeviceProvider> owner, unsigned number, std::string pci_address);
+
   Result<Slot*> take_slot();
+  void pin_bounces();
 
   std::mutex mutex_;
   std::vector<std::unique_ptr<Slot>> slots_;
-  std::vector<DeviceLease> spare_bounces_;
-  unsigned pinned_bounces_ = 0;
+  DeviceLease pinned_;
+  std::vector<std::byte*> spare_bounces_;
+  Deadline may_pin_at_{};
+  std::set<std::string> warnings_;
 };
 
 /// One user's hold on one of a device's queues. It takes the queue at its first batch, and can move

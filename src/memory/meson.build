@@ -3,6 +3,7 @@ sources = files(
   'blocks.cpp',
   'budget.cpp',
   'device.cpp',
+  'device_thread.cpp',
   'host_ranges.cpp',
   'key.cpp',
   'key_table.cpp',

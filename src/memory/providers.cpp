@@ -48,9 +48,9 @@ struct Listed {
     if (!pci) {
       return pci.error();
     }
-    return devices[ordinal] = std::make_shared<Device>(
-               std::shared_ptr<DeviceProvider>(owned, owned->provider.get()), ordinal,
-               lower_case(*pci));
+    return devices[ordinal] =
+               Device::create(std::shared_ptr<DeviceProvider>(owned, owned->provider.get()),
+                              ordinal, lower_case(*pci));
   }
 };
 

@@ -55,7 +55,7 @@ Result<Region> RegionCore::allocate_on(const std::shared_ptr<const MemoryDomain>
   if (!found || size == 0) {
     return found ? allocate(domain, 0, rights) : found.error();
   }
-  const auto memory = (*found)->provider->allocate((*found)->ordinal, size);
+  const auto memory = (*found)->allocate(size);
   const auto place = memory ? domain->registry->locate({memory->get(), size}) : memory.error();
   if (!place || !*place) {
     return place ? fail(Errc::bad_config, "cannot allocate on {} with gpu-memory=off; use auto",
@@ -131,6 +131,9 @@ RegionCore::~RegionCore() {
     mapping_cache().keep(std::move(registrations_));
   } else if (registrations_) {
     registrations_->release_all();
+  }
+  if (allocation_ && domain_->is_in_poll()) {
+    allocated_on_->release_later(std::move(allocation_));
   }
 }
 

@@ -25,6 +25,8 @@ struct MemoryDomain {
   Duration fence_timeout{};
   /// Makes every worker fail the transfers whose local region has been destroyed.
   Function<void()> on_region_lost{};
+  /// Whether the calling thread is inside a poll.
+  bool (*is_in_poll)() = [] { return false; };
   /// Counts the access tokens that have ended, so that a page list need not look at each of its
   /// regions before each slice.
   mutable std::atomic<std::uint64_t> ended_tokens = 0;

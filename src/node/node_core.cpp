@@ -96,6 +96,7 @@ Status NodeCore::assemble(bool lcores_from_eal) {
   const auto memory =
       std::make_shared<MemoryDomain>(incarnation_, std::move(*keys), await, slow_path_->registry(),
                                      settings_.session.fence_timeout);
+  memory->is_in_poll = WorkerCore::in_callback;
   memory_ = memory;
 
   std::vector<std::weak_ptr<SessionHost>> hosts;

@@ -90,9 +90,16 @@ Step DeviceTransfers::get_shared(Op& op, LaneState& lane) {
   if (writes_.count() >= most_shared_reads) {
     return std::nullopt;
   }
-  if (!grant->shared || grant->key != segment.key ||
-      !within(segment.remote_offset, segment.local.size(), grant->size) ||
-      grant->shared->open(segment.region->place().device) == nullptr) {
+  const bool covered = grant->shared && grant->key == segment.key &&
+                       within(segment.remote_offset, segment.local.size(), grant->size);
+  const Result<const std::byte*> source =
+      covered ? grant->shared->open(segment.region->place(), stream_.worker().loop().now())
+              : nullptr;
+  if (!source) {
+    stream_.poll_again();
+    return std::nullopt;
+  }
+  if (*source == nullptr) {
     transfer.frames_only = true;
     return 0;
   }

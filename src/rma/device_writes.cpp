@@ -119,7 +119,8 @@ void DeviceWrites::wipe_if_late(DeviceWrite& write) {
   }
 }
 
-/// Returns false if no batch could be started, for lack of room.
+/// Returns false if no batch could be started, for lack of room or while its source is being
+/// opened.
 bool DeviceWrites::start_batch() {
   Engine& parts = engine();
   if (parts.queue.batches() >= most_batches) {
@@ -143,11 +144,15 @@ bool DeviceWrites::start_batch() {
       if (place && (device ? device != place.device : !parts.queue.accepts(*place.device))) {
         break;
       }
-      const std::byte* const from =
-          write.shared && place ? write.shared->open(place.device) : write.bounce.get();
-      if (from != nullptr) {
+      const Result<const std::byte*> from =
+          write.shared && place ? write.shared->open(place, stream_.worker().loop().now())
+                                : write.bounce.get();
+      if (!from) {
+        break;
+      }
+      if (*from != nullptr) {
         device = place.device;
-        parts.batch.add({write.to, from + write.shared_offset, write.size}, &place,
+        parts.batch.add({write.to, *from + write.shared_offset, write.size}, &place,
                         write.shared ? write.shared : std::shared_ptr<void>(write.bounce));
         (write.shared ? place.use->ipc_bytes : place.use->staged_bytes) += write.size;
         bytes += write.size;

@@ -169,6 +169,7 @@ std::optional<wire::Share> Exports::share(LaneState& lane, KeyEntry& entry) {
   }
   const auto handle = place.device->provider->share(place.device->ordinal, entry.bytes);
   if (!handle) {
+    place.device->warn("is staged for a peer on this host", handle.error());
     return std::nullopt;
   }
   lend(lane, entry);  // so that the peer is told when to close it

@@ -6,6 +6,7 @@ sources = files(
   'grants.cpp',
   'initiator.cpp',
   'read_ahead.cpp',
+  'shared_range.cpp',
   'target.cpp',
 )
 session_sources += sources

@@ -161,6 +161,21 @@ void HeldStream::open() const {
   std::atomic_ref(*reinterpret_cast<std::uint32_t*>(word_.bytes().data())).store(1);
 }
 
+Warnings::Warnings() {
+  set_log_level(LogLevel::warning);
+  set_log_sink([this](LogLevel /*level*/, std::string_view line) {
+    const std::lock_guard lock(mutex_);
+    lines_ += line;
+  });
+}
+
+Warnings::~Warnings() { set_log_sink({}); }
+
+bool Warnings::have(std::string_view text) const {
+  const std::lock_guard lock(mutex_);
+  return lines_.find(text) != std::string::npos;
+}
+
 void GpuPair::SetUp() {
   if (const auto& control = stand_in()) {
     for (const char* const name : {"dma_buf", "peermem"}) {
@@ -184,11 +199,12 @@ void GpuPair::TearDown() {
   client.reset();
   server.reset();
   if (const auto& control = stand_in()) {
-    for (const char* const name : {"misuse", "frees_under_copy", "ipc_mappings", "dma_bufs"}) {
+    for (const char* const name : {"misuse", "frees_under_copy", "dma_bufs"}) {
       EXPECT_EQ(control->count(name), 0) << name;
     }
     // The slow path's last word to a session may keep the node's memory for a moment.
-    EXPECT_NO_THROW(poll_until({}, [&] { return control->count("nic_mappings") == 0; }));
+    EXPECT_NO_THROW(poll_until(
+        {}, [&] { return control->count("nic_mappings") + control->count("ipc_mappings") == 0; }));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <cuda.h>
 
 #include <functional>
+#include <mutex>
 
 #include <fmt/core.h>
 
@@ -77,6 +78,19 @@ class HeldStream : Immovable {
   Allocation word_;
   bool is_own_;
   CUstream stream_;
+};
+
+/// The library's warnings, while it lives. Make it after the nodes, which set the level.
+class Warnings : Immovable {
+ public:
+  Warnings();
+  ~Warnings();
+
+  [[nodiscard]] bool have(std::string_view text) const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::string lines_;
 };
 
 /// Two nodes. At the end, nothing that the stand-in counts may have been misused or left open.

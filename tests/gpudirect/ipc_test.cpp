@@ -10,6 +10,23 @@ class Ipc : public testing::Test {
  protected:
   static constexpr std::size_t size = mib;
 
+  /// By default nothing may be staged, not even on a machine that is slow to open a handle.
+  explicit Ipc(const std::string& mode = "direct")
+      : peer({"--net=shm", "--gpu-memory=" + mode}),
+        end(Overrides{{"net", "shm"}, {"gpu-memory", mode}}) {}
+
+  /// The last test's handles are closed after it has ended.
+  void SetUp() override {
+    until([] { return !stand_in() || stand_in()->count("ipc_mappings") == 0; });
+  }
+  void TearDown() override {
+    if (stand_in()) {
+      stand_in()->heal();
+      EXPECT_EQ(stand_in()->count("misuse"), 0);
+    }
+  }
+  void until(const std::function<bool()>& condition) { poll_until({&end}, condition); }
+
   /// The peer frees its last GPU region, and makes another.
   Key new_region() {
     return must(
@@ -21,9 +38,14 @@ class Ipc : public testing::Test {
   }
   [[nodiscard]] NodeStatus::Gpu gpu() const { return must(end.node.status()).gpus.at(0); }
 
-  ServerProcess peer{{"--net=shm"}};
-  End end{Overrides{{"net", "shm"}}};
+  ServerProcess peer;
+  End end;
   Session session = must(end.worker.connect(peer.address()));
+};
+
+class IpcOrStaging : public Ipc {
+ protected:
+  IpcOrStaging() : Ipc("auto") {}
 };
 
 TEST_F(Ipc, PutsAndGetsNeverPassThroughTheHostAndOpenEachHandleOnce) {
@@ -54,7 +76,7 @@ TEST_F(Ipc, PutsAndGetsNeverPassThroughTheHostAndOpenEachHandleOnce) {
   }
 }
 
-TEST_F(Ipc, MemoryThatIsFreedAndAllocatedAgainIsNeverServedStale) {
+TEST_F(IpcOrStaging, MemoryThatIsFreedAndAllocatedAgainIsNeverServedStale) {
   std::optional<Key> old;
   for (std::uint64_t round = 0; round < 4; ++round) {
     const Key key = new_region();
@@ -72,21 +94,25 @@ TEST_F(Ipc, MemoryThatIsFreedAndAllocatedAgainIsNeverServedStale) {
     near.write(Data(size));
     must(session.get_and_wait({&local, 0, &key, 0, size}, after(patience)));
     EXPECT_TRUE(near.read() == contents);
-    EXPECT_TRUE(!stand_in() || stand_in()->count("ipc_mappings") == 1);
+    until([] { return !stand_in() || stand_in()->count("ipc_mappings") == 1; });
     old = key;
   }
 }
 
-TEST_F(Ipc, AGetFailsIfItsKeyIsRevokedWhileTheCopyIsUnderWay) {
+TEST_F(IpcOrStaging, AGetFailsIfItsKeyIsRevokedWhileTheCopyIsUnderWay) {
   APPLIES_IF(stand_in());
   const Allocation near(Kind::plain, pattern(size, 1));
   const Region local = must(end.node.register_memory(near.bytes()));
   new_region();
   const Key key = must(Key::decode(must(session.call_and_wait(6, {}, after(patience))).bytes()));
+  until([&] {
+    must(session.get_and_wait({&local, 0, &key, 0, size}, after(patience)));
+    return gpu().ipc_bytes == size;
+  });
   Ending ending;
   stand_in()->hold(true);
   must(session.get({&local, 0, &key, 0, size}, {ending.callback()}));
-  poll_until({&end}, [&] { return gpu().ipc_bytes == size; });
+  until([&] { return gpu().ipc_bytes == 2 * size; });
   must(session.call_and_wait(7, key.encoded(), after(patience)));
   stand_in()->hold(false);
   poll_until({&end}, [&] { return ending.status.has_value(); });
@@ -114,7 +140,8 @@ TEST_F(Ipc, APutThatHasEndedIsNotReadAndItsNeighbourIsSharedAgain) {
   EXPECT_EQ(gpu().staged_bytes, 0);
 }
 
-TEST_F(Ipc, MemoryThatCannotBeSharedIsStaged) {
+TEST_F(IpcOrStaging, MemoryThatCannotBeSharedIsStaged) {
+  const Warnings warnings;
   const Data contents = pattern(size, 1);
   const Allocation near(Kind::vmm, contents);
   const Region local = must(end.node.register_memory(near.bytes()));
@@ -122,6 +149,57 @@ TEST_F(Ipc, MemoryThatCannotBeSharedIsStaged) {
   must(session.put_and_wait({&local, 0, &key, 0, size}, after(patience)));
   EXPECT_TRUE(peers_contents() == contents);
   EXPECT_EQ(gpu().staged_bytes, size);
+  until([&] { return warnings.have("only memory from cudaMalloc"); });
+}
+
+TEST_F(Ipc, TheWorkerServesWhileOpeningAndClosingWaitForAKernel) {
+  APPLIES_IF(stand_in());
+  const auto expect_service = [&] {
+    until([] { return stand_in()->count("calls_behind_kernels") == 1; });
+    peers_contents();
+  };
+  const Allocation near(Kind::plain, pattern(size, 1));
+  const Region local = must(end.node.register_memory(near.bytes()));
+  const Key key = new_region();
+  Ending ending;
+  std::optional<HeldStream> kernel(std::in_place);
+  must(session.get({&local, 0, &key, 0, size}, {ending.callback()}));
+  expect_service();
+  EXPECT_FALSE(ending.status);
+  kernel->open();
+  until([&] { return ending.status.has_value(); });
+  EXPECT_THAT(*ending.status, Succeeds());
+  EXPECT_TRUE(near.read() == peers_contents());
+
+  kernel.emplace();
+  new_region();
+  expect_service();
+  EXPECT_EQ(stand_in()->count("ipc_mappings"), 1);
+  kernel->open();
+  until([] { return stand_in()->count("ipc_mappings") == 0; });
+}
+
+TEST_F(IpcOrStaging, AKernelThatWaitsForTheBytesGetsThemStaged) {
+  APPLIES_IF(stand_in());
+  const Allocation near(Kind::plain, pattern(size, 1));
+  const Region local = must(end.node.register_memory(near.bytes()));
+  const Key key = new_region();
+  const HeldStream kernel;
+  must(session.get_and_wait({&local, 0, &key, 0, size}, after(patience)));
+  EXPECT_TRUE(near.read() == peers_contents());
+  EXPECT_EQ(gpu().staged_bytes, size);
+}
+
+TEST_F(IpcOrStaging, AHandleThatCannotBeOpenedIsStagedAndTheErrorLogged) {
+  APPLIES_IF(stand_in());
+  const Warnings warnings;
+  const Allocation near(Kind::plain, size, unused_gpu());
+  const Region local = must(end.node.register_memory(near.bytes()));
+  const Key key = new_region();
+  stand_in()->fail("cuIpcOpenMemHandle", 0, 1, CUDA_ERROR_MAP_FAILED);
+  must(session.get_and_wait({&local, 0, &key, 0, size}, after(patience)));
+  EXPECT_TRUE(near.read() == peers_contents());
+  until([&] { return warnings.have("cannot open the peer's GPU memory: CUDA_ERROR_MAP_FAILED"); });
 }
 
 }  // namespace

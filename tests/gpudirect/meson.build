@@ -35,6 +35,7 @@ gpu_test = executable(
   'gpu_test',
   'default_streams_test.cpp',
   'ipc_test.cpp',
+  'kernels_test.cpp',
   'messages_test.cpp',
   'transfers_test.cpp',
   dependencies: gpu_rig,

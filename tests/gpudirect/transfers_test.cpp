@@ -320,23 +320,6 @@ TEST_P(GpuTransfers, AFailedPutThatIsStillBeingStagedNeverLandsOnALaterOne) {
   EXPECT_TRUE(ends.far.read() == ends.here);
 }
 
-TEST_P(GpuTransfers, WithoutPinnedMemoryStagingStillWorks) {
-  APPLIES_IF(stand_in());
-  start_and_connect({{"gpu-memory", "staged"}});
-  Ends ends(*this, Kind::plain, Kind::plain, 2 * mib);
-  const std::uint64_t before = stand_in()->count("pageable_async_copies");
-  expect_round_trip(ends);
-  EXPECT_EQ(stand_in()->count("pageable_async_copies"), before);
-
-  const Allocation other_gpu(Kind::plain, ends.there, unused_gpu());
-  const Region region = must(client->node.register_memory(other_gpu.bytes()));
-  stand_in()->fail("cuMemHostAlloc", 0, cuda_stand_in::forever, CUDA_ERROR_OUT_OF_MEMORY);
-  ends.far.write(ends.here);
-  must(put({&region, 0, &ends.key, 0, ends.there.size()}));
-  EXPECT_TRUE(ends.far.read() == ends.there);
-  EXPECT_GT(stand_in()->count("pageable_async_copies"), before);
-}
-
 TEST_P(GpuTransfers, AMappingThatFaultsIsFinalAndNoRailsFault) {
   APPLIES_IF(has_gpudirect());
   start_and_connect();

@@ -17,6 +17,7 @@ CUdeviceptr allocate(Driver& driver, Kind kind, std::size_t size) {
   context.check();
   require(size > 0);
   require(size <= largest_size, CUDA_ERROR_OUT_OF_MEMORY);
+  driver.scheduler.wait_for_kernels(context);
   Allocation allocation{kind, size, context.device, &context};
   if (kind == Kind::plain) {
     allocation.skew = size < small_size ? small_skew : 0;
@@ -38,6 +39,7 @@ void free_allocation(Driver& driver, CUdeviceptr base, Kind kind, Kind other_kin
   };
   driver.scheduler.settle();
   driver.counters["frees_under_copy"] += driver.memory.under_copy(find()) ? 1 : 0;
+  driver.scheduler.wait_for_kernels(*find().context);
   driver.scheduler.wait(*find().context);
   Allocation& allocation = find();  // the wait lets other threads in
   if (driver.memory.under_copy(allocation)) {

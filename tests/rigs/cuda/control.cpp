@@ -35,6 +35,7 @@ std::map<std::string, std::uint64_t> figures(Driver& driver) {
       {"allocations", live(Kind::plain) + live(Kind::managed) + live(Kind::chunk)},
       {"host_allocations", live(Kind::pinned)},
       {"ipc_mappings", live(Kind::imported)},
+      {"calls_behind_kernels", driver.scheduler.calls_behind_kernels()},
       {"streams", driver.streams.size()},
       {"events", driver.events.size()},
       {"nic_mappings", driver.bus.mappings.size()},

@@ -47,6 +47,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* base, CUipcMemHandle handle, unsigned f
     IpcHandle content{};
     std::memcpy(&content, &handle, sizeof content);
     require(content.process != process_token(), CUDA_ERROR_INVALID_CONTEXT);
+    driver.scheduler.wait_for_kernels(context);
     auto block = std::make_shared<Block>(content.block);
     for (const auto& [address, open] : driver.memory.allocations()) {
       if (open->kind == Kind::imported && open->context == &context &&
@@ -64,7 +65,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* base, CUipcMemHandle handle, unsigned f
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr base) {
   return call(__func__, [&](Driver& driver) {
-    driver.current();
+    driver.scheduler.wait_for_kernels(driver.current());
     driver.scheduler.settle();
     Allocation* const found = driver.memory.find(base);
     driver.insist(found && found->kind == Kind::imported && found->base == base,

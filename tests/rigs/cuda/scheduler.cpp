@@ -61,6 +61,22 @@ void Scheduler::wait(const Context& context) {
   }
 }
 
+void Scheduler::wait_for_kernels(const Context& context) {
+  std::list<Mark> ends;
+  for (const auto& stream : busy_) {
+    for (const Stream::Entry& entry : stream->queue) {
+      if (stream->context == &context && entry.work.is_kernel) {
+        ends.push_back({stream, entry.number});
+      }
+    }
+  }
+  ++calls_behind_kernels_;
+  for (const Mark& end : ends) {
+    wait(end);
+  }
+  --calls_behind_kernels_;
+}
+
 void Scheduler::settle() {
   for (const auto& stream : busy_) {
     if (stream->kind == Stream::Kind::legacy) {

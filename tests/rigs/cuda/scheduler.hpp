@@ -18,6 +18,8 @@ struct Context;
 struct Work {
   std::function<bool()> may_run{};
   std::function<void()> run{};
+  /// Whether it stands for a kernel, which runs for as long as the program likes.
+  bool is_kernel = false;
 };
 
 struct Stream {
@@ -55,6 +57,9 @@ class Scheduler {
   /// Hurries this stream alone, unless it depends on others.
   void wait(const Mark& mark);
   void wait(const Context& context);
+  /// For the calls that change the context's mappings.
+  void wait_for_kernels(const Context& context);
+  [[nodiscard]] std::uint64_t calls_behind_kernels() const { return calls_behind_kernels_; }
   /// Does what legacy streams are free to do. For calls that take far longer than a copy.
   void settle();
   /// The work of a context that has failed is never done.
@@ -69,6 +74,7 @@ class Scheduler {
   std::list<std::shared_ptr<Stream>> busy_;
   std::uint64_t last_number_ = 0;
   std::uint64_t queries_ = 0;
+  std::uint64_t calls_behind_kernels_ = 0;
 };
 
 }  // namespace cuda_stand_in

@@ -108,7 +108,7 @@ CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t va
       return flags == CU_STREAM_WAIT_VALUE_EQ ? now == value
                                               : static_cast<std::int32_t>(now - value) >= 0;
     };
-    driver.scheduler.add(working_stream(driver, stream), {reached});
+    driver.scheduler.add(working_stream(driver, stream), {.may_run = reached, .is_kernel = true});
   });
 }
 
