@@ -32,6 +32,8 @@ struct Attributes {
   std::uint64_t size;
   std::uint64_t plain;  ///< from `cuMemAlloc`: backed throughout, and for as long as `id` lives
   std::uint64_t rdma_capable;
+  std::uint64_t mapping_start;
+  std::uint64_t mapping_size;
 };
 
 /// Unlike `cuPointerGetAttribute`, the plural call succeeds on host memory, and leaves the zeros.
@@ -43,13 +45,24 @@ CUresult read_attributes(const std::byte* address, Attributes& found) {
                    CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
                    CU_POINTER_ATTRIBUTE_RANGE_SIZE,
                    CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
-                   CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE};
-  std::array<void*, names.size()> places{&found.type,  &found.managed,     &found.device,
-                                         &found.id,    &found.start,       &found.size,
-                                         &found.plain, &found.rdma_capable};
+                   CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE,
+                   CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+                   CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
+  std::array<void*, names.size()> places{
+      &found.type,          &found.managed,     &found.device, &found.id,
+      &found.start,         &found.size,        &found.plain,  &found.rdma_capable,
+      &found.mapping_start, &found.mapping_size};
   found = {};
   return driver().cuPointerGetAttributes(names.size(), names.data(), places.data(),
                                          address_of(address));
+}
+
+/// What the id vouches for. A mapping may be part of a reservation, or hold a pool's allocations.
+MutableBytes chunk_of(const Attributes& found) {
+  const std::uint64_t start = std::max(found.start, found.mapping_start);
+  const std::uint64_t end =
+      std::min(found.start + found.size, found.mapping_start + found.mapping_size);
+  return start < end ? MutableBytes(pointer_to(start), end - start) : MutableBytes();
 }
 
 /// One GPU, by its primary context: the one that the CUDA runtime uses.
@@ -155,8 +168,9 @@ class Provider final : public DeviceProvider {
     return DeviceAllocation{
         .device = device,
         .extent = whole ? MutableBytes(pointer_to(found.start), found.size) : MutableBytes(),
-        .id = whole ? found.id : 0,
-        .nic_can_map = (*gpu)->nic_can_map && found.managed == 0 && found.rdma_capable != 0};
+        .id = found.id,
+        .nic_can_map = (*gpu)->nic_can_map && found.managed == 0 && found.rdma_capable != 0,
+        .chunk = whole ? MutableBytes() : chunk_of(found)};
   }
 
   Result<std::string> pci_address(unsigned device) override {

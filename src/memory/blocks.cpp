@@ -44,23 +44,28 @@ BlockPtr BlockPool::take(std::size_t size, Charge charge) {
   if (size <= pooled_capacities.back()) {
     const std::size_t index = size <= pooled_capacities.front() ? 0 : 1;
     if (void* const memory = pools_[index].take(owner.caller())) {
-      return BlockPtr(::new (memory)
-                          Block{this, size, pooled_capacities[index], false, 1, std::move(charge)});
+      return BlockPtr(::new (memory) Block{this, size, pooled_capacities[index], Block::Home::pool,
+                                           1, std::move(charge)});
     }
   }
   // Credits, queue depths and budgets bound what is taken, so an empty pool is no reason to refuse.
   // A small block is then no larger than it must be, since it is charged by its size.
   const std::size_t capacity = size <= pooled_capacities.back() ? size : std::bit_ceil(size);
-  void* memory = take_large(capacity);
+  void* const memory = take_from_heap(capacity);
+  if (memory == nullptr) {
+    return {};
+  }
+  return BlockPtr(::new (memory)
+                      Block{this, size, capacity, Block::Home::heap, 1, std::move(charge)});
+}
+
+void* BlockPool::take_from_heap(std::size_t capacity) {
+  void* const memory = take_large(capacity);
   if (memory == nullptr && cached_bytes_ != 0 &&
       cached_bytes_ + sending.total() + receiving.total() > sending.limit + receiving.limit) {
     trim();  // Blocks of other sizes must not come on top of the budgets.
   }
-  memory = memory != nullptr ? memory : from_heap(capacity);
-  if (memory == nullptr) {
-    return {};
-  }
-  return BlockPtr(::new (memory) Block{this, size, capacity, true, 1, std::move(charge)});
+  return memory != nullptr ? memory : from_heap(capacity);
 }
 
 Ring<Block>* BlockPool::cache_for(std::size_t capacity) {
@@ -80,8 +85,13 @@ Block* BlockPool::take_large(std::size_t capacity) {
 
 void BlockPool::give(Block* block) {
   const std::size_t capacity = block->capacity;
-  if (!block->from_heap) {
+  Block::Home home = block->home.load(std::memory_order_acquire);
+  if (home == Block::Home::pool) {
     pools_[capacity == pooled_capacities.front() ? 0 : 1].give(block, owner.caller());
+    return;
+  }
+  if (home == Block::Home::keeper &&
+      block->home.compare_exchange_strong(home, Block::Home::back_at_keeper)) {
     return;
   }
   Ring<Block>* const cache = cache_for(capacity);
@@ -102,6 +112,26 @@ void BlockPool::trim() {
       to_heap(block);
     }
   }
+}
+
+KeptBlock::KeptBlock(std::shared_ptr<BlockPool> pool, std::size_t capacity)
+    : pool_(std::move(pool)) {
+  if (void* const memory = pool_->take_from_heap(capacity)) {
+    block_ = ::new (memory) Block{pool_.get(), 0, capacity, Block::Home::back_at_keeper};
+  }
+}
+
+KeptBlock::~KeptBlock() {
+  if (block_ != nullptr &&
+      block_->home.exchange(Block::Home::heap) == Block::Home::back_at_keeper) {
+    pool_->give(block_);
+  }
+}
+
+BlockPtr KeptBlock::lend(std::size_t size, Charge charge) {
+  const std::size_t capacity = block_->capacity;
+  return BlockPtr(
+      ::new (block_) Block{pool_.get(), size, capacity, Block::Home::keeper, 1, std::move(charge)});
 }
 
 void BlockReleaser::operator()(Block* block) const {

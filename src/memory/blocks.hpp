@@ -20,6 +20,9 @@ class BlockPool;
 
 /// The header in front of a buffer's bytes.
 struct alignas(cache_line) Block {
+  /// Where it goes when it is released. The last two are a `KeptBlock`'s, in use and not.
+  enum class Home : std::uint8_t { pool, heap, keeper, back_at_keeper };
+
   /// Finds the block whose `bytes` gave `all`.
   static Block& holding(Bytes all) {
     return *(reinterpret_cast<Block*>(const_cast<std::byte*>(all.data())) - 1);
@@ -28,7 +31,7 @@ struct alignas(cache_line) Block {
   BlockPool* pool = nullptr;
   std::size_t size = 0;
   std::size_t capacity = 0;
-  bool from_heap = false;
+  std::atomic<Home> home = Home::pool;
   std::atomic<unsigned> references = 1;
   /// Keeps the pool alive. A block with none must not outlive its pool.
   Charge charge{};
@@ -69,6 +72,7 @@ class BlockPool : Immovable {
 
  private:
   friend struct BlockReleaser;
+  friend class KeptBlock;
 
   /// A peer that is stuck keeps what was copied for it, and must not shut a healthy one out.
   static constexpr std::size_t send_allowance = 256 * kib;
@@ -76,6 +80,7 @@ class BlockPool : Immovable {
   static constexpr unsigned smallest_cached_shift = 14;
   static constexpr unsigned largest_cached_shift = 30;
 
+  void* take_from_heap(std::size_t capacity);
   Block* take_large(std::size_t capacity);
   void give(Block* block);
   Ring<Block>* cache_for(std::size_t capacity);
@@ -83,6 +88,26 @@ class BlockPool : Immovable {
   std::array<Pool, pooled_capacities.size()> pools_;
   std::array<Ring<Block>, largest_cached_shift - smallest_cached_shift + 1> caches_;
   std::atomic<std::size_t> cached_bytes_ = 0;
+};
+
+/// A block that comes back here whenever it is released, so that it can stay registered. It may be
+/// destroyed while the block is out.
+class KeptBlock : Immovable {
+ public:
+  /// `capacity` is a power of two.
+  KeptBlock(std::shared_ptr<BlockPool> pool, std::size_t capacity);
+  ~KeptBlock();
+
+  /// False if the system was out of memory.
+  explicit operator bool() const { return block_ != nullptr; }
+  [[nodiscard]] MutableBytes all() const { return {block_->bytes().data(), block_->capacity}; }
+  [[nodiscard]] bool is_back() const { return block_->home == Block::Home::back_at_keeper; }
+  /// The block must be back.
+  BlockPtr lend(std::size_t size, Charge charge);
+
+ private:
+  std::shared_ptr<BlockPool> pool_;
+  Block* block_ = nullptr;
 };
 
 }  // namespace railyard

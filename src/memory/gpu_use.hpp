@@ -38,6 +38,10 @@ struct DevicePlace : DeviceMemory {
   explicit operator bool() const { return device != nullptr; }
   /// Fails if the setting `gpu-memory` forbids staging.
   [[nodiscard]] Status may_stage() const;
+  /// Whether a message is too short to be worth mapping, at either end.
+  [[nodiscard]] bool stages_message(std::size_t size) const {
+    return size < 256 * kib && use->mode != GpuMemory::direct;
+  }
 };
 
 }  // namespace railyard

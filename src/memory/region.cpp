@@ -45,8 +45,16 @@ Result<Region> RegionCore::register_memory(const std::shared_ptr<const MemoryDom
 }
 
 Result<Region> RegionCore::on_demand(const std::shared_ptr<const MemoryDomain>& domain,
-                                     MutableBytes memory, Rights rights, DevicePlace place) {
-  return open(std::make_shared<RegionCore>(domain, memory, rights), std::move(place), true);
+                                     MutableBytes memory, Rights rights) {
+  return open(std::make_shared<RegionCore>(domain, memory, rights), {}, true);
+}
+
+Result<Region> RegionCore::borrow(const std::shared_ptr<const MemoryDomain>& domain, Bytes payload,
+                                  const DevicePlace& place) {
+  const MutableBytes bytes(const_cast<std::byte*>(payload.data()), payload.size());
+  const auto core = std::make_shared<RegionCore>(domain, bytes, Rights::none);
+  core->shares_registrations_ = true;
+  return open(core, place, true);
 }
 
 Result<Region> RegionCore::allocate_on(const std::shared_ptr<const MemoryDomain>& domain,
@@ -97,9 +105,12 @@ Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core, DeviceP
     return forked_child_error();
   }
   const SharedPages* const pages = core->pages_.get();
-  auto registrations = core->domain_->registry->register_range(
-      {pages != nullptr ? pages->mapping().pages() : core->bytes_, core->rights_, std::move(place),
-       on_demand});
+  Registry& registry = *core->domain_->registry;
+  auto registrations =
+      core->shares_registrations_
+          ? mapping_cache().share(registry, core->bytes_, place)
+          : registry.register_range({pages != nullptr ? pages->mapping().pages() : core->bytes_,
+                                     core->rights_, std::move(place), on_demand});
   if (!registrations) {
     return registrations.error();
   }
@@ -111,7 +122,7 @@ Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core, DeviceP
     return key.error();
   }
   core->own_key_ = *key;
-  if (!on_demand && !core->place() && !core->domain_->registry->ignores_devices()) {
+  if (!on_demand && !core->place() && !registry.ignores_devices()) {
     core->known_as_host_.emplace(core->bytes_);
   }
   core->self_ = core;
@@ -129,7 +140,7 @@ int RegionCore::look_for_numa_node() const {
 RegionCore::~RegionCore() {
   if (cache_registrations_) {
     mapping_cache().keep(std::move(registrations_));
-  } else if (registrations_) {
+  } else if (registrations_ && !shares_registrations_) {
     registrations_->release_all();
   }
   if (allocation_ && domain_->is_in_poll()) {
@@ -225,8 +236,9 @@ void RegionCore::deregister() {
     importer->gate()->withdraw(groups);
     importer->recall(groups, nullptr);
   }
-  cache_registrations_ = !in_use && !allocation_ && registrations_->reusable();
-  if (!cache_registrations_) {
+  cache_registrations_ =
+      !in_use && !allocation_ && !shares_registrations_ && registrations_->reusable();
+  if (!cache_registrations_ && !shares_registrations_) {
     registrations_->release_all();  // Where a gate cannot withdraw, this is what stops the NICs.
   }
   if (in_use && domain_->on_region_lost) {

@@ -44,7 +44,10 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
                                     std::string_view device, std::size_t size, Rights rights);
   /// Makes a region that NICs register only when they need it, for a worker, which must not wait.
   static Result<Region> on_demand(const std::shared_ptr<const MemoryDomain>& domain,
-                                  MutableBytes memory, Rights rights, DevicePlace place = {});
+                                  MutableBytes memory, Rights rights);
+  /// The same for a message's payload on a device. It shares the mapping cache's registrations.
+  static Result<Region> borrow(const std::shared_ptr<const MemoryDomain>& domain, Bytes payload,
+                               const DevicePlace& place);
 
   RegionCore(std::shared_ptr<const MemoryDomain> domain, MutableBytes bytes, Rights rights)
       : domain_(std::move(domain)), bytes_(bytes), rights_(rights) {}
@@ -89,7 +92,8 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   std::shared_ptr<Device> allocated_on_;
   DeviceLease allocation_;
   std::shared_ptr<Registrations> registrations_;
-  bool cache_registrations_ = false;  ///< whether they go to the mapping cache
+  bool shares_registrations_ = false;  ///< so they are not its own to release
+  bool cache_registrations_ = false;   ///< whether they go to the mapping cache
   Key own_key_;
   std::shared_ptr<RegionCore> self_;  ///< the reference that the `Region` holds
   std::optional<HostRegionEntry> known_as_host_;

@@ -70,6 +70,10 @@ class Registrations : public std::enable_shared_from_this<Registrations>, Immova
 
   /// Notes that a peer has been given a handle, so that only deregistration is sure to stop it.
   void note_lent() { lent_ = true; }
+  /// Whether a peer's NIC may be able to reach the range.
+  [[nodiscard]] bool was_lent() const { return lent_ && newest_ != nullptr; }
+  /// Whether some rail has been left without a handle.
+  [[nodiscard]] bool has_failed() const { return failed_; }
   /// Whether another region of the same memory could take these over.
   [[nodiscard]] bool reusable() const;
   [[nodiscard]] bool belongs_to(const Registry& owner) const;

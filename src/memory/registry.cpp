@@ -115,8 +115,7 @@ std::vector<std::shared_ptr<GpuUse>> Registry::gpus_in_use() {
 
 Result<std::shared_ptr<Registrations>> Registry::register_range(Registrations::Spec spec) {
   const bool at_once = !spec.on_demand;
-  const std::shared_ptr<Device> device = spec.place.device;
-  if (device) {
+  if (const std::shared_ptr<Device> device = spec.place.device; device && at_once) {
     if (auto cached = mapping_cache().take(*this, spec)) {
       return cached;
     }

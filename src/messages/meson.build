@@ -1,5 +1,6 @@
 sources = files(
   'dispatcher.cpp',
+  'landings.cpp',
   'nacks.cpp',
   'offers.cpp',
   'open_calls.cpp',

@@ -7,12 +7,6 @@
 #include "rails/topology.hpp"
 
 namespace railyard {
-namespace {
-
-// Below this, staging costs less than registering the receiver's buffer.
-constexpr std::size_t shortest_direct_message = 256 * kib;
-
-}  // namespace
 
 bool Offers::send(Op& op) {
   const Stream::Room room = stream_.begin(wire::Kind::offer, sizeof(wire::Offer));
@@ -110,8 +104,7 @@ bool Offers::on_pull(std::uint32_t number, Bytes key) {
 void Offers::fill(Op& op, const Key& key) {
   List<Op, OnOffer>::remove(op);
   op.pulled = true;
-  const auto offset = static_cast<std::size_t>(op.payload.data() - op.on_device.bytes().data());
-  const auto put = ops_.start_own_put({&op.on_device, offset, &key, 0, op.payload.size()},
+  const auto put = ops_.start_own_put({&op.on_device, 0, &key, 0, op.payload.size()},
                                       [this, offer = op.frame_number, id = op.id](
                                           const Status& status) { on_filled(offer, id, status); });
   if (!put) {
@@ -120,8 +113,8 @@ void Offers::fill(Op& op, const Key& key) {
   }
   op.filler = (*put)->id;
   (*put)->token = op.token;
-  (*put)->transfer->frames_only = op.payload.size() < shortest_direct_message &&
-                                  Access::core(op.on_device)->place().may_stage();
+  (*put)->transfer->frames_only =
+      Access::core(op.on_device)->place().stages_message(op.payload.size());
   (*put)->on_device = std::move(op.on_device);  // A cancelled message ends before its put.
 }
 

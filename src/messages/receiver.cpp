@@ -182,6 +182,16 @@ bool Receiver::make_room(Held& held) {
     }
     return false;
   }
+  if (held.by_put) {
+    auto landing = budget_.landings.take(worker(), *this, size);
+    if (!landing) {
+      stream_.listener().abort(landing.error());
+      return false;
+    }
+    held.landing = std::move(*landing);
+    held.body = held.landing->block.lend(size, std::move(charge));
+    return true;
+  }
   held.body = worker().blocks()->take(size, std::move(charge));
   if (!held.body) {
     stream_.listener().abort(
@@ -236,17 +246,9 @@ bool Receiver::send_pull(Held& held) {
   if (!held.by_put) {
     return stream_.send(wire::Kind::pull, bytes_of(held.number));
   }
-  if (!held.region) {
-    auto region =
-        RegionCore::on_demand(worker().shared_memory(), held.body->bytes(), Rights::write);
-    if (!region) {
-      stream_.listener().abort(region.error());
-      return false;
-    }
-    held.region = std::move(*region);
-  }
-  return stream_.send(wire::Kind::pull,
-                      Encoder().put(held.number).append(held.region.key().encoded()).bytes());
+  return stream_.send(
+      wire::Kind::pull,
+      Encoder().put(held.number).append(held.landing->region.key().encoded()).bytes());
 }
 
 /// The driver checks, after each slice, that the offer still stands.
@@ -279,7 +281,10 @@ std::size_t Receiver::read(Held& held) {
 }
 
 void Receiver::deliver(Held& held) {
-  held.region = {};
+  // A write of a message that was withdrawn may yet land, unless its registration goes.
+  if (auto landing = std::move(held.landing); landing && held.fetch != Fetch::withdrawn) {
+    budget_.landings.keep(std::move(landing));
+  }
   const Deadline began = std::exchange(fetch_began_, worker().loop().now());
   if (!held.offer) {
     dispatcher_.deliver(held.bytes, held.number);
@@ -306,6 +311,7 @@ void Receiver::note_delivered() {
 void Receiver::clear() {
   cleared_.clear();
   waiting_.clear();
+  budget_.landings.drop_all_of(*this);
   assembling_ = 0;
   unasked_ = 0;
   end_stall();

@@ -1,11 +1,10 @@
 #pragma once
 
 #include "messages/dispatcher.hpp"
+#include "messages/landings.hpp"
 #include "stream/frame_list.hpp"
 
 namespace railyard {
-
-class Receiver;
 
 /// What the receivers of one worker share about its `receive-budget`.
 struct ReceiveBudget {
@@ -13,6 +12,7 @@ struct ReceiveBudget {
   List<Receiver> overdraft_queue;
   /// Rations the log's lines, since a spent budget may hold up thousands of sessions.
   Deadline next_warning{};
+  Landings landings;
 };
 
 /// Keeps a session's incoming messages in order. It holds frames back, with their credits, while an
@@ -52,7 +52,7 @@ class Receiver : public ListHook<> {
     bool by_put = false;
     bool by_read = false;
     BlockPtr body;
-    Region region;  ///< of `body`, for that put
+    std::unique_ptr<Landing> landing;  ///< holds `body`, for that put
     Errc withdrawn_for = Errc::cancelled;
     std::size_t fetched = 0;
     bool has_hole = false;  ///< a tombstone came in place of some bytes

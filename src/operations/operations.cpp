@@ -2,7 +2,6 @@
 
 #include "base/errors.hpp"
 #include "gpudirect/asking.hpp"
-#include "memory/mapping_cache.hpp"
 
 namespace railyard {
 namespace {
@@ -74,13 +73,8 @@ Error Operations::refusal() const {
   return (reason ? Error(Errc::closed) : reason.error()).with(Outcome::not_delivered);
 }
 
-/// Borrows the whole allocation, whose mapping the next message from it finds in the cache.
 Status Operations::borrow_from_device(Op& op, const DevicePlace& place) {
-  const MutableBytes own(const_cast<std::byte*>(op.payload.data()), op.payload.size());
-  const MutableBytes whole = place.allocation.extent;
-  const bool cacheable = !whole.empty() && whole.size() <= MappingCache::most_bytes;
-  auto region =
-      RegionCore::on_demand(worker_.shared_memory(), cacheable ? whole : own, Rights::none, place);
+  auto region = RegionCore::borrow(worker_.shared_memory(), op.payload, place);
   if (!region) {
     return region.error();
   }

@@ -100,14 +100,21 @@ void Allocation::map_chunks(std::size_t size) {
   const std::size_t mapped = chunk + round_up(size, chunk);
   CUdeviceptr start = 0;
   CU(cuMemAddressReserve, &start, mapped + chunk, 0, 0, 0);
-  for (std::size_t offset = 0; offset < mapped; offset += chunk) {
+  const auto map = [=](std::size_t offset) {
     CUmemGenericAllocationHandle handle = 0;
     CU(cuMemCreate, &handle, chunk, &properties, 0);
     CU(cuMemMap, start + offset, chunk, 0, handle, 0);
     CU(cuMemRelease, handle);
+    const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CU(cuMemSetAccess, start + offset, chunk, &access, 1);
+  };
+  for (std::size_t offset = 0; offset < mapped; offset += chunk) {
+    map(offset);
   }
-  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  CU(cuMemSetAccess, start, mapped, &access, 1);
+  replace_last_chunk_ = [=] {
+    CU(cuMemUnmap, start + mapped - chunk, chunk);
+    map(mapped - chunk);
+  };
   bytes_ = {reinterpret_cast<std::byte*>(start + chunk - 100), size};
   free_ = [=] {
     CU(cuMemUnmap, start, mapped);

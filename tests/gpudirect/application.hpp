@@ -48,6 +48,8 @@ class Allocation : Immovable {
   [[nodiscard]] CUdeviceptr address() const { return reinterpret_cast<CUdeviceptr>(bytes_.data()); }
   void write(const Data& contents, std::size_t offset = 0) const;
   [[nodiscard]] Data read() const;
+  /// Gives the last chunk of VMM memory other pages, at the same address.
+  void replace_last_chunk() const { replace_last_chunk_(); }
 
  private:
   void map_chunks(std::size_t size);
@@ -56,6 +58,7 @@ class Allocation : Immovable {
   MutableBytes bytes_;
   Data heap_;
   std::function<void()> free_;
+  std::function<void()> replace_last_chunk_;
 };
 
 /// Makes the GPU's primary context the calling thread's current one.

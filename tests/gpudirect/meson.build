@@ -37,6 +37,7 @@ gpu_test = executable(
   'ipc_test.cpp',
   'kernels_test.cpp',
   'messages_test.cpp',
+  'registrations_test.cpp',
   'transfers_test.cpp',
   dependencies: gpu_rig,
   build_by_default: false,

@@ -354,10 +354,10 @@ TEST_P(GpuTransfers, TheCacheIsBoundedAndGivesWayToARegistration) {
   const auto register_new = [&] {
     return must(client->node.register_memory(buffers.emplace_back(Kind::plain, 64 * kib).bytes()));
   };
-  for (int count = 0; count < 70; ++count) {
+  for (int count = 0; count < 260; ++count) {
     register_new();
   }
-  EXPECT_EQ(stand_in()->count("nic_mappings"), 64 * rails);
+  EXPECT_EQ(stand_in()->count("nic_mappings"), 256 * rails);
   const std::uint64_t before = stand_in()->count("nic_map");
   must(client->node.register_memory(buffers.back().bytes()));
   EXPECT_EQ(stand_in()->count("nic_map"), before);

@@ -74,6 +74,10 @@ Value describe(const Driver& driver, CUdeviceptr address, CUpointer_attribute at
       return std::uint64_t{reservation.size > 0 ? reservation.base : allocation.base};
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
       return reservation.size > 0 ? reservation.size : allocation.size;
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+      return std::uint64_t{allocation.base};
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+      return allocation.size;
     case CU_POINTER_ATTRIBUTE_MAPPED:
       return flag(found != nullptr);
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
