@@ -8,6 +8,7 @@
 #include <infiniband/efadv.h>
 
 #include "base/errors.hpp"
+#include "verbs/loopback.hpp"
 #include "verbs/memory.hpp"
 
 namespace railyard::efa {
@@ -114,6 +115,9 @@ class Registrar final : public pmd::Registrar {
                                                               const DmaBuf& exported) override {
     return add(memory, rights, &exported);
   }
+  void flush_writes(const std::byte* address, pmd::MemoryHandle handle) override {
+    loopback_.flush_writes(address, static_cast<std::uint32_t>(handle.local));
+  }
 
  private:
   Result<std::unique_ptr<pmd::Registration>> add(MutableBytes memory, Rights rights,
@@ -131,6 +135,7 @@ class Registrar final : public pmd::Registrar {
   }
 
   std::shared_ptr<const Nic> nic_;
+  verbs::Loopback loopback_{nic_->device};
 };
 
 }  // namespace

@@ -106,6 +106,11 @@ struct Gpu : Immovable {
     dma_buf = attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0;
     needs_flush = attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) <
                   CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+    // A GPU shares the host's page tables over a coherent link such as C2C. CUDA calls its writes
+    // ordered, and then its flush does nothing, yet a NIC's completions take another way than
+    // those.
+    needs_nic_flush =
+        attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) != 0;
     const bool can_flush = (attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
                             CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
     nic_can_map = (dma_buf || attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) != 0) &&
@@ -117,6 +122,7 @@ struct Gpu : Immovable {
   CUcontext context = nullptr;
   bool dma_buf = false;
   bool needs_flush = false;
+  bool needs_nic_flush = false;
   bool nic_can_map = false;
 };
 
@@ -170,6 +176,7 @@ class Provider final : public DeviceProvider {
         .extent = whole ? MutableBytes(pointer_to(found.start), found.size) : MutableBytes(),
         .id = found.id,
         .nic_can_map = (*gpu)->nic_can_map && found.managed == 0 && found.rdma_capable != 0,
+        .needs_nic_flush = (*gpu)->needs_nic_flush,
         .chunk = whole ? MutableBytes() : chunk_of(found)};
   }
 

@@ -140,6 +140,10 @@ Result<Pieces> Registrations::map_device(unsigned rail, pmd::Registrar& registra
       mapped = try_each_way(spec, registrar);
     }
   }
+  // The first flush makes a queue pair, which must not fall to a worker.
+  if (!mapped.is_staged() && spec.place.allocation.needs_nic_flush) {
+    registrar.flush_writes(spec.bytes.data(), mapped.pieces.registrations.front()->handle());
+  }
   const std::string causes = mapped.causes.empty()
                                  ? "it is managed memory, or was not allocated for RDMA"
                                  : join(mapped.causes, "; ");

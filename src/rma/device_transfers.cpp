@@ -1,5 +1,7 @@
 #include "rma/device_transfers.hpp"
 
+#include "rma/nic_flush.hpp"
+
 namespace railyard {
 namespace {
 
@@ -134,10 +136,17 @@ DeviceWrite* DeviceTransfers::add_write(Op& op, const Segment& segment, MutableB
   return write;
 }
 
-Status DeviceTransfers::flush(const Transfer& transfer) {
+Status DeviceTransfers::flush(const Transfer& transfer) const {
+  NicFlush nics(stream_);
+  const RegionCore* previous = nullptr;
   const Device* flushed = nullptr;
   for (const Segment& segment : transfer.segments.all()) {
-    const Device* const device = segment.region->place().device.get();
+    const DevicePlace& place = segment.region->place();
+    if (std::exchange(previous, segment.region) != segment.region &&
+        place.allocation.needs_nic_flush) {
+      nics.cover(segment.region->registrations());
+    }
+    const Device* const device = place.device.get();
     if (device != nullptr && device->needs_flush && std::exchange(flushed, device) != device) {
       if (Status status = device->provider->flush(device->ordinal); !status) {
         return status;

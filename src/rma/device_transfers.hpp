@@ -30,7 +30,7 @@ class DeviceTransfers : Immovable {
   /// On return no device is copying any of the operation's bytes.
   void release(Op& op);
   /// Makes what NICs have written for a get visible on its devices.
-  static Status flush(const Transfer& transfer);
+  Status flush(const Transfer& transfer) const;
 
  private:
   Stream& stream_;

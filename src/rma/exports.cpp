@@ -1,6 +1,7 @@
 #include "rma/exports.hpp"
 
 #include "base/log.hpp"
+#include "rma/nic_flush.hpp"
 
 namespace railyard {
 namespace {
@@ -122,6 +123,12 @@ bool Exports::send_grant(const wire::LookUp& question) {
       note_nic_writes_to(device);
       grant.needs_flush = 1;
     }
+    // The peer reads its writes back, but a put may also be a read by this side's NIC.
+    if (entry->region->place().allocation.needs_nic_flush) {
+      std::erase_if(to_flush_by_nic_, [](const auto& known) { return known.expired(); });
+      to_flush_by_nic_.insert(entry->region->registrations().weak_from_this());
+      grant.needs_flush = 1;
+    }
   } else if (reachable && lane->driver->capabilities().same_host &&
              allows(entry->rights, Rights::read)) {
     grant.size = entry->bytes.size();
@@ -183,6 +190,12 @@ void Exports::note_nic_writes_to(const std::shared_ptr<Device>& device) {
 }
 
 std::optional<Errc> Exports::flush_devices() {
+  NicFlush nics(stream_);
+  for (const auto& known : to_flush_by_nic_) {
+    if (const auto range = known.lock()) {
+      nics.cover(*range);
+    }
+  }
   for (const auto& known : to_flush_) {
     const auto device = known.lock();
     if (const Status flushed = device ? device->provider->flush(device->ordinal) : Status();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "rma/grants.hpp"
@@ -37,6 +38,7 @@ class Exports : Immovable {
   Stream& stream_;
   LaneGrants& grants_;
   std::vector<std::weak_ptr<Device>> to_flush_;
+  std::set<std::weak_ptr<Registrations>, std::owner_less<>> to_flush_by_nic_;
   // One recall is on its way at a time; the next gathers here.
   pmd::GroupMask recall_groups_ = 0;
   std::vector<Confirmation> to_recall_;

@@ -536,7 +536,7 @@ void Initiator::end(Op& op) {
   if (const Transfer& transfer = *op.transfer; transfer.segments.touch_devices()) [[unlikely]] {
     devices_.release(op);
     const bool written = !is_put(transfer) && transfer.copied && !op.error;
-    if (const Status flushed = written ? DeviceTransfers::flush(transfer) : Status(); !flushed) {
+    if (const Status flushed = written ? devices_.flush(transfer) : Status(); !flushed) {
       op.error = flushed.error().with(Outcome::unknown);
     }
   }

@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "base/locked_memory.hpp"
 #include "base/units.hpp"
+#include "verbs/loopback.hpp"
 
 namespace railyard::verbs {
 namespace {
@@ -40,6 +41,9 @@ class Registrar final : public pmd::Registrar {
                                                               const DmaBuf& exported) override {
     return own(pin(*device_, memory, rights, &exported));
   }
+  void flush_writes(const std::byte* address, pmd::MemoryHandle handle) override {
+    loopback_.flush_writes(address, static_cast<std::uint32_t>(handle.local));
+  }
 
  private:
   Result<std::unique_ptr<pmd::Registration>> own(Result<MemoryRegion> region) {
@@ -50,6 +54,7 @@ class Registrar final : public pmd::Registrar {
   }
 
   std::shared_ptr<Device> device_;
+  Loopback loopback_{device_};
 };
 
 }  // namespace

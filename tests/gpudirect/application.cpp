@@ -194,6 +194,7 @@ void GpuPair::SetUp() {
 void GpuPair::TearDown() {
   if (const auto& control = stand_in()) {
     control->hold(false);
+    control->set("c2c", "0");
     control->heal();
   }
   for (const std::optional<End>* const end : {&client, &server}) {

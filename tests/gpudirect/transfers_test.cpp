@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 
+#include "base/log.hpp"
 #include "gpudirect/application.hpp"
 
 namespace railyard::test {
@@ -14,11 +15,11 @@ class GpuTransfers : public GpuPair {
  protected:
   /// Registered memory at each end.
   struct Ends {
-    Ends(GpuTransfers& test, Kind near_kind, Kind far_kind, std::size_t size)
+    Ends(GpuTransfers& test, Kind near_kind, Kind far_kind, std::size_t size, int gpu = 0)
         : here(pattern(size, 1)),
           there(pattern(size, 2)),
-          near(near_kind, here),
-          far(far_kind, there),
+          near(near_kind, here, gpu),
+          far(far_kind, there, gpu),
           local(must(test.client->node.register_memory(near.bytes()))),
           remote(must(test.server->node.register_memory(far.bytes()))) {}
 
@@ -344,6 +345,27 @@ TEST_P(GpuTransfers, AFlushThatFailsFailsTheTransfer) {
   stand_in()->fail("cuFlushGPUDirectRDMAWrites", 0, cuda_stand_in::forever, CUDA_ERROR_UNKNOWN);
   EXPECT_THAT(put(ends.whole()), FailsWith(Errc::mapping_failed));
   EXPECT_THAT(get(ends.whole()), FailsWith(Errc::mapping_failed, "flush"));
+}
+
+TEST_P(GpuTransfers, OverC2cEachNicThatWroteReadsFromTheGpu) {
+  APPLIES_IF(has_gpudirect());
+  start_and_connect();
+  const Warnings warnings;
+  stand_in()->set("c2c", "1");
+  const int gpu = unused_gpu();
+  const std::uint64_t by_cuda = stand_in()->count("cuFlushGPUDirectRDMAWrites");
+  const std::uint64_t by_nic = stand_in()->count("flushes_by_nic");
+  for (const std::size_t size : {4 * kib, 600 * kib}) {
+    Ends ends(*this, Kind::plain, Kind::plain, size, gpu);
+    for (int round = 0; round < 5; ++round) {
+      expect_round_trip(ends);
+    }
+  }
+  EXPECT_EQ(stand_in()->count("cuFlushGPUDirectRDMAWrites"), by_cuda);
+  EXPECT_GT(stand_in()->count("flushes_by_nic"), by_nic);
+  EXPECT_EQ(gpu_of(*client).staged_bytes, 0);
+  flush_log();
+  EXPECT_FALSE(warnings.have("into GPU memory wait"));
 }
 
 TEST_P(GpuTransfers, TheCacheIsBoundedAndGivesWayToARegistration) {

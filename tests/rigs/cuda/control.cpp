@@ -45,8 +45,8 @@ std::map<std::string, std::uint64_t> figures(Driver& driver) {
   }
   for (const char* name :
        {"misuse", "frees_under_copy", "frees_while_imported", "pageable_async_copies", "bytes_set",
-        "bytes_from_nic", "bytes_host_to_host", "bytes_host_to_device", "bytes_device_to_host",
-        "bytes_device_to_device"}) {
+        "bytes_from_nic", "flushes_by_nic", "bytes_host_to_host", "bytes_host_to_device",
+        "bytes_device_to_host", "bytes_device_to_device"}) {
     all[name] = 0;
   }
   for (const auto& [name, value] : driver.counters) {

@@ -81,6 +81,7 @@ struct Copy {
     if (to.freed_by_owner() || (from && from->freed_by_owner())) {
       driver.note_misuse("a copy used an IPC mapping whose owner had freed the memory");
     }
+    driver.bus.land_writes();
     if (from) {
       bytes.resize(size);
       from->read(bytes);

@@ -41,7 +41,12 @@ int attribute_of(const Settings& settings, CUdevice_attribute attribute) {
       return settings.dma_buf ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
       return CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST;
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES:
+      return settings.c2c ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
+      if (settings.c2c) {
+        return CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES;
+      }
       return settings.ordered ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
                               : CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE;
     default:

@@ -16,6 +16,7 @@ namespace cuda_stand_in {
 namespace {
 
 constexpr std::size_t bar1_page = 64 << 10;
+constexpr auto time_over_c2c = std::chrono::milliseconds(10);
 
 /// Empty unless all of the range is memory of one GPU that a NIC may reach.
 std::vector<Piece> reachable_pieces(const Driver& driver, CUdeviceptr address, std::size_t size) {
@@ -102,14 +103,29 @@ class NicMapping final : public vnic::PeerMapping {
   void write(std::size_t offset, std::span<const std::byte> bytes) override {
     Driver& driver = Driver::get();
     const std::scoped_lock lock(driver.mutex);
-    if (!driver.settings.ordered) {
+    if (driver.settings.c2c || !driver.settings.ordered) {
       for (const Bus::Part& part : slice(parts, lead_ + offset, bytes.size())) {
         part.block->freeze(part.offset, part.size);
-        driver.bus.unflushed.insert(part.block);
+        if (driver.settings.c2c) {
+          driver.bus.arrivals[part.block][nic] = std::chrono::steady_clock::now() + time_over_c2c;
+        } else {
+          driver.bus.unflushed.insert(part.block);
+        }
       }
     }
     std::ranges::copy(bytes, data() + offset);
     driver.counters["bytes_from_nic"] += bytes.size();
+  }
+
+  void note_read() override {
+    Driver& driver = Driver::get();
+    const std::scoped_lock lock(driver.mutex);
+    for (auto& [weak, by_nic] : driver.bus.arrivals) {
+      if (const auto block = weak.lock();
+          block && block->name().device == parts[0].block->name().device) {
+        driver.counters["flushes_by_nic"] += by_nic.erase(nic);
+      }
+    }
   }
 
   const CUdeviceptr address;
@@ -142,6 +158,18 @@ std::uint64_t Bus::bar1_used(int device) const {
     }
   }
   return pages.size() * bar1_page;
+}
+
+void Bus::land_writes() {
+  const auto now = std::chrono::steady_clock::now();
+  std::erase_if(arrivals, [now](const auto& entry) {
+    const bool landed =
+        std::ranges::all_of(entry.second, [now](const auto& each) { return each.second <= now; });
+    if (const auto block = entry.first.lock(); block && landed) {
+      block->flush();
+    }
+    return landed;
+  });
 }
 
 void Bus::break_mappings(CUdeviceptr address) const {

@@ -43,8 +43,8 @@ std::pair<std::string, Settings::Failure> failure_in(const std::string& rule) {
 }  // namespace
 
 Settings::Settings() {
-  for (const std::string name : {"gpus", "pci", "dma_buf", "peermem", "ipc", "ordering", "acs",
-                                 "capturing", "bar1", "seed", "fail"}) {
+  for (const std::string name : {"gpus", "pci", "dma_buf", "peermem", "ipc", "ordering", "c2c",
+                                 "acs", "capturing", "bar1", "seed", "fail"}) {
     std::string variable = "CUDA_STAND_IN_" + name;
     std::ranges::transform(variable, variable.begin(), toupper);
     if (const char* value = std::getenv(variable.c_str())) {
@@ -54,11 +54,9 @@ Settings::Settings() {
 }
 
 void Settings::set(std::string_view name, std::string_view value) {
-  const std::map<std::string_view, bool*> switches{{"dma_buf", &dma_buf},
-                                                   {"peermem", &peermem},
-                                                   {"ipc", &ipc},
-                                                   {"acs", &acs},
-                                                   {"capturing", &capturing}};
+  const std::map<std::string_view, bool*> switches{
+      {"dma_buf", &dma_buf}, {"peermem", &peermem}, {"ipc", &ipc},
+      {"c2c", &c2c},         {"acs", &acs},         {"capturing", &capturing}};
   if (switches.contains(name)) {
     *switches.at(name) = number_in(name, value, 1) == 1;
   } else if (name == "gpus") {

@@ -35,6 +35,7 @@ struct Settings {
   bool peermem = true;
   bool ipc = true;
   bool ordered = false;
+  bool c2c = false;
   bool acs = false;
   bool capturing = false;
   std::uint64_t bar1 = unlimited;

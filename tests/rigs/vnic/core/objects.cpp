@@ -17,7 +17,16 @@ std::optional<std::span<std::byte>> Pd::translate(std::uint32_t key, std::uint64
       (grant.peer && !grant.peer->reachable())) {
     return std::nullopt;
   }
+  if (rights == 0 && length > 0) {
+    note_read(key);  // Only a work request's source needs no right.
+  }
   return std::span(grant.memory + offset, length);
+}
+
+void Pd::note_read(std::uint32_t key) const {
+  if (PeerMapping* const peer = grants_.at(key).peer) {
+    peer->note_read();
+  }
 }
 
 void Pd::store(std::span<std::byte> memory, Bytes bytes) const {
@@ -46,6 +55,7 @@ Mr::Mr(std::shared_ptr<Pd> pd, Claims::Claim claim, Claims::Pages pages, std::ui
       .rights = request.access_flags,
       .peer = peer_.get()};
   if (peer_) {
+    peer_->nic = pd_.get();
     pd_->peers_[peer_->data()] = &pd_->grants_[key];
   }
 }

@@ -36,6 +36,7 @@ class Pd : public Object {
     return (grants_.at(key).rights & IB_UVERBS_ACCESS_RELAXED_ORDERING) != 0;
   }
   [[nodiscard]] bool is_on_gpu(std::uint32_t key) const { return grants_.at(key).peer != nullptr; }
+  void note_read(std::uint32_t key) const;
 
  private:
   friend Mr;

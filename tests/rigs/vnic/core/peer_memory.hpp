@@ -16,6 +16,10 @@ class PeerMapping {
   /// False if DMA would fault.
   [[nodiscard]] virtual bool reachable() const = 0;
   virtual void write(std::size_t offset, std::span<const std::byte> bytes) = 0;
+  /// The NIC reads through it, which pushes its earlier writes to the same GPU.
+  virtual void note_read() = 0;
+
+  const void* nic = nullptr;  // the same for all of one NIC's mappings
 };
 
 }  // namespace vnic

@@ -1,5 +1,7 @@
 #include "core/posted_writes.hpp"
 
+#include <infiniband/verbs.h>
+
 namespace vnic {
 namespace {
 
@@ -42,6 +44,7 @@ void PostedWrites::flush(std::uint32_t qp) {
 
 void PostedWrites::flush_for_read(const Pd& pd, std::uint32_t key) {
   land_if([on_gpu = pd.is_on_gpu(key)](const Write& write) { return write.to_gpu == on_gpu; });
+  pd.note_read(key);
 }
 
 void PostedWrites::flush_all() {
@@ -50,7 +53,8 @@ void PostedWrites::flush_all() {
 
 // A GPU's memory may have been freed meanwhile.
 void PostedWrites::store(Target target, Bytes payload) {
-  if (const auto memory = target.pd->translate(target.key, target.address, payload.size(), 0)) {
+  if (const auto memory = target.pd->translate(target.key, target.address, payload.size(),
+                                               IBV_ACCESS_REMOTE_WRITE)) {
     target.pd->store(*memory, payload);
   }
 }
