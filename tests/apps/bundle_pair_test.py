@@ -166,9 +166,9 @@ class BetweenNamespaces(PairTest):
         self.assert_has(report, "^passed peer: doctor$")
         skips = [skip.partition(":")[0] for skip in self.results(report, "skipped")]
         self.assertEqual(skips, ["RDMA", "GPU memory"])
-        for host in ("", "peer: "):
-            self.assert_has(report, rf"^== {host}system\n(  .*\n)*  bundled: libdpdk \d")
-            self.assert_has(report, rf"^== {host}railyard topo\n  Machine")
+        for whose in ("", "peer: "):
+            self.assert_has(report, rf"^== {whose}system\n(  .*\n)*  bundled: libdpdk \d")
+            self.assert_has(report, rf"^== {whose}railyard topo\n  Machine")
 
         (key,) = re.findall(r"invitation \S+ (\w{32})", (self.scratch / "ssh-output").read_text())
         self.assertNotRegex(report, f"{key}|{own_key}")

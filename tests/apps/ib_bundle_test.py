@@ -1,9 +1,8 @@
 """The bundle's test of two hosts, between the two ends of the rails in the guest of tools/vmrun."""
 
-import subprocess
-
 from bundle_pair_test import PairTest
 from gpu_test import hide_gpus
+from ib_doctor_test import shell
 
 
 class OnSoftRoce(PairTest):
@@ -13,8 +12,8 @@ class OnSoftRoce(PairTest):
 
     def test_with_no_provider_but_the_bundles(self) -> None:
         hide_gpus(self)
-        subprocess.run(["mount", "-t", "tmpfs", "none", "/etc/libibverbs.d"], check=True)
-        self.addCleanup(subprocess.run, ["umount", "/etc/libibverbs.d"], check=True)
+        shell("mount -t tmpfs none /etc/libibverbs.d")
+        self.addCleanup(shell, "umount /etc/libibverbs.d")
         report = self.in_two_terminals(0)
         self.assert_verified(report, "host memory", ["10.0.0.1@o2ib", "10.1.0.1@o2ib1"])
         self.assert_drilled(report)
