@@ -224,6 +224,7 @@ TEST_F(EthPackets, RunningOutOfMbufsPushesBackAndLeaksNone) {
     return taken;
   };
   for (const std::size_t size : {std::size_t{8}, pmd::standard_frame_size}) {
+    rig.idle_for(1s);  // A packet that is still under way would give back its mbuf too soon.
     std::vector<eth::Packet> hoard = take_all();
     ASSERT_FALSE(link.near.try_send(pattern(0, size)));
     rig.idle_for(1s);

@@ -6,6 +6,7 @@
 
 #include <cstring>
 #include <deque>
+#include <fstream>
 #include <thread>
 
 #include "memory/providers.hpp"
@@ -35,6 +36,18 @@ class Pages : Immovable {
 MutableBytes grow_heap(std::size_t size) {
   return {static_cast<std::byte*>(::sbrk(static_cast<std::intptr_t>(size))), size};
 }
+
+/// qemu-user shows an emulated program a /proc/self/stat with no start of the heap, in field 47.
+bool is_heap_shown() {
+  std::ifstream stat("/proc/self/stat");
+  std::string field;
+  for (int number = 1; number <= 47; ++number) {
+    stat >> field;
+  }
+  return field != "0";
+}
+#define NEEDS_HEAP() \
+  if (!is_heap_shown()) GTEST_SKIP() << "the heap's start is not shown here"
 
 /// Counts the questions that it is asked, and takes for its own the range that it is told to.
 class Claimant final : public DeviceProvider {
@@ -113,6 +126,7 @@ class HostPayloads : public testing::Test {
 };
 
 TEST_F(HostPayloads, OnTheStackOrHeapOrInARegionCostNoQuestion) {
+  NEEDS_HEAP();
   const Region registered = must(end.node.register_memory(pages.bytes));
   const Region allocated = must(end.node.allocate(page));
   const MutableBytes heap = grow_heap(page);
@@ -161,6 +175,7 @@ TEST_F(HostPayloads, AreNotVouchedForByANodeThatIgnoresDevices) {
 }
 
 TEST(HostRanges, TheHeapsEndsWhenTheHeapShrinks) {
+  NEEDS_HEAP();
   std::ignore = find_host_range(nullptr);  // The first call allocates, which may move the break.
   const std::byte* const top = &grow_heap(page).back();
   const auto range = find_host_range(top);
