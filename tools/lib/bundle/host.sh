@@ -16,41 +16,14 @@ export RAILYARD_KEY_FILE="$private/key"
 
 . "$scripts/steps.sh"
 
-# show FILE...: prints each line after its file's name.
-show() { grep -s . "$@" /dev/null; }
-
-describe_system() {
-  cat "$top/versions"
-  uname -a
-  grep -hs PRETTY_NAME /etc/os-release
-  show /sys/class/dmi/id/sys_vendor /sys/class/dmi/id/product_name
-  grep -E '^(model name|CPU part)' /proc/cpuinfo | sort | uniq -c
-  grep -E '^(MemTotal|MemAvailable|HugePages_|Hugepagesize)' /proc/meminfo
-  grep -E '^(Uid|CapEff|Seccomp|Cpus_allowed_list):' /proc/self/status
-  grep -E 'locked memory|open files' /proc/self/limits
-  tr ' ' '\n' </proc/cmdline | grep -E '^([a-z_]*iommu|pci=|hugepages|isolcpus)'
-  grep -soE '^(ib_|rdma_|mlx|efa|irdma|bnxt_re|nvidia|nv_peer|gdrdrv)[a-z0-9_]*' /proc/modules | sort
-  env | grep -E '^(RAILYARD_|CUDA_VISIBLE_DEVICES=)'
-}
-
-describe_devices() {
-  local name
-  for name in node_desc hca_type board_id fw_ver device/vendor device/device device/numa_node \
-    device/current_link_speed device/current_link_width device/driver/module/version; do
-    show /sys/class/infiniband/*/$name
-  done
-  for name in link_layer state phys_state rate lid sm_lid; do
-    show /sys/class/infiniband/*/ports/*/$name
-  done
-  show /sys/class/infiniband/*/ports/*/gids/[0-7] | grep -v '0000:0000:0000:0000$'
-  show /proc/driver/nvidia/version
-}
+# describe SUBJECT: leaves it in $output. It is bounded, since a read of sysfs can hang in a driver.
+describe() { bounded 60 sh "$scripts/describe" "$1" "$run_began"; }
 
 # examine_host: comes before any traffic, and sets $gpus.
 examine_host() {
-  describe_system >"$output" 2>&1
+  describe system
   keep system "$output"
-  describe_devices >"$output" 2>&1
+  describe devices
   keep devices "$output"
   if command -v ip >/dev/null; then
     record ip address
@@ -79,11 +52,4 @@ count_gpus() {
   keep "looking for cuda:$gpus: railyard-perf lat $*" "$output"
   # This advice is given only for a GPU that is not there.
   grep -q -e '--peer-mem chooses' "$output" || result failed "counting GPUs: $(cause_in "$output")"
-}
-
-# Prints what the devices and the kernel have noticed, which comes after the traffic.
-describe_aftermath() {
-  show /sys/class/infiniband/*/ports/*/*counters/* | grep -v ':0$'
-  dmesg 2>/dev/null | awk -F '[][]' -v began="$run_began" '$2 + 0 >= began' |
-    grep -iE 'mlx|[^a-z]efa|rdma|rxe|infiniband|nvrm|dmar|amd-vi|smmu|segfault|out of memory' | tail -n 50
 }

@@ -149,5 +149,5 @@ save_report() {
 output=$private/output foreground=
 tick
 run_began=$now
-run_deadline=$((run_began + 3300))
+run_deadline=$((run_began + 2700)) # What is under way by then still ends within the hour.
 touch "$private/results" "$private/details" "$private/summary"
