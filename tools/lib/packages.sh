@@ -16,11 +16,11 @@ rdma_tools=(
 )
 check_packages=(
   "${test_libraries[@]}" "${system_tools[@]}" "${rdma_tools[@]}"
-  clang-format-19 clang-tidy-22 clang-tools-22 shellcheck mypy python3-venv mold git jq
+  clang-19 clang-format-19 clang-tidy-22 clang-tools-22 shellcheck mypy python3-venv mold git jq
 )
 fuzz_packages=(clang-19 libclang-rt-19-dev llvm-19)
 debian_packages=(debhelper)
-installed_check_packages=(clang-19 cmake man-db systemd)
+installed_check_packages=(cmake man-db systemd)
 guest_packages=(qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils zstd)
 
 # unpack_program PACKAGE PROGRAM FOLDER: puts one of a package's programs in FOLDER, unless it is on
