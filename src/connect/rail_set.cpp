@@ -204,12 +204,18 @@ std::vector<LocalRail*> RailSet::open_missing(NetType type) {
 }
 
 LocalRail* RailSet::predecessor_of(const LocalRail& rail) {
-  for (auto& [id, old] : rails_) {
+  const auto is_succeeded = [&rail](const LocalRail& old) {
+    const bool same_device = old.driver->device() == rail.driver->device();
+    if (old.spec.net.type != NetType::tcp) {
+      return same_device;
+    }
     // An interface can have several addresses, and an address can move to another interface.
-    const bool by_spec = old.spec.net.type == NetType::tcp && !old.spec.device.empty();
-    if (old.is_missing() && old.spec.net == rail.spec.net &&
-        (by_spec ? old.spec.device == rail.spec.device
-                 : old.driver->device() == rail.driver->device())) {
+    return old.spec.device.empty()
+               ? same_device || old.driver->describe().nid == rail.driver->describe().nid
+               : old.spec.device == rail.spec.device;
+  };
+  for (auto& [id, old] : rails_) {
+    if (old.is_missing() && old.spec.net == rail.spec.net && is_succeeded(old)) {
       return &old;
     }
   }
