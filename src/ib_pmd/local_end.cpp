@@ -9,15 +9,15 @@ ibv_mtu LocalEnd::mtu() const {
 }
 
 Result<pmd::Admission> LocalEnd::admit(pmd::Rail& rail, Bytes ticket) {
-  auto kept = unused_admissions.extract(Buffer(ticket.begin(), ticket.end()));
+  auto kept = unused_admissions.extract(std::string(as_text(ticket)));
   return kept ? std::move(kept.mapped().admission) : context.admit(rail, ticket);
 }
 
 void LocalEnd::keep_admission(const Buffer& ticket, pmd::Admission admission) {
-  auto expiry = context.loop.after(context.connect_timeout,
-                                   [this, ticket] { unused_admissions.erase(ticket); });
-  unused_admissions.insert_or_assign(ticket,
-                                     UnusedAdmission{std::move(admission), std::move(expiry)});
+  const std::string key(as_text(ticket));
+  auto expiry =
+      context.loop.after(context.connect_timeout, [this, key] { unused_admissions.erase(key); });
+  unused_admissions.insert_or_assign(key, UnusedAdmission{std::move(admission), std::move(expiry)});
 }
 
 }  // namespace railyard::ib

@@ -29,7 +29,7 @@ struct LocalEnd {
   Metadata metadata{};
   LinkWidth link{};
   List<ConnectedQp> qps{};
-  std::map<Buffer, UnusedAdmission> unused_admissions{};  ///< by ticket
+  std::map<std::string, UnusedAdmission> unused_admissions{};  ///< by ticket
   bool has_bypassed_cm = false;
 
   /// The port's name, such as `mlx5_0:1`.
