@@ -136,9 +136,8 @@ bool Exports::send_grant(const wire::LookUp& question) {
     shared = share(*lane, *entry);
   }
   store(room.body, grant);
-  const Bytes rest = shared                     ? bytes_of(*shared)
-                     : grant.memory.rights != 0 ? Bytes(pieces)
-                                                : Bytes();
+  const Bytes further = grant.memory.rights != 0 ? Bytes(pieces) : Bytes();
+  const Bytes rest = shared ? bytes_of(*shared) : further;
   copy_bytes(room.body + sizeof grant, rest);
   stream_.commit(room, wire::Kind::grant, sizeof grant + rest.size());
   return true;

@@ -10,7 +10,7 @@ class GpuDefaultStreams : public GpuPair {
   static constexpr std::size_t size = 4 * kib;
 
   /// Gives an operation that does not wait the time to end.
-  void make_calls(const Session& over) {
+  static void make_calls(const Session& over) {
     for (int count = 0; count < 20; ++count) {
       must(over.call_and_wait(echo, {}, after(patience)));
     }
