@@ -47,6 +47,7 @@ Lane::Lane(std::shared_ptr<LaneShared> shared, const Gid& peer, const LaneOffer&
 Lane::~Lane() {
   handle_.reset();  // This goes first, so that the slow path is the one to destroy it.
   if (port_ == nullptr) {
+    shared_->take_first_handle();
     shared_->post_to_lane({.kind = LaneEvent::Kind::destroyed});
   }
   shared_->post_to_control([](LaneControl& control) { control.on_lane_gone(); });

@@ -35,7 +35,10 @@ TEST(Rails, AreNamedAsTheirSettingsSay) {
   Rig rig(between("efa_0;ipif=lo", "efa_1;nid=LARGE"));
   EXPECT_EQ(rig.connector.rail->describe().nid.to_string(), "0.1.0.79@efa");
   EXPECT_EQ(efa::manager_address_of(rig.acceptor.rail->describe().nid).value().gid, nic(1)->gid);
-  EXPECT_EQ(must(efa::open_rails({efa_net, "", 0, {}}, rig.connector.context)).size(), 8U);
+  EXPECT_EQ(
+      must(efa::open_rails({.net = efa_net, .device = {}, .settings = {}}, rig.connector.context))
+          .size(),
+      8U);
 }
 
 TEST(Rails, RefuseBadSettingsWithTheRemedy) {

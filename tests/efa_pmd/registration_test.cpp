@@ -91,5 +91,17 @@ TEST_F(Limits, ARegionThatOneDeviceRefusesIsServedAllTheSame) {
   expect_round_trip({&local, 0, &key, 9, 4 * mib}, far.bytes);
 }
 
+TEST_F(Limits, ADeviceThatIsOutOfPagesSaysWhatHelps) {
+  const Sparse memory(2 * mib);
+  start("efa_3;nid=large");
+  std::vector<Region> regions;
+  Result<Region> next = Region();
+  while (next && regions.size() <= 8) {
+    regions.push_back(std::move(*next));
+    next = server->node.register_memory(memory.bytes);
+  }
+  EXPECT_THAT(next, FailsWith(Errc::no_memory, "use huge pages"));
+}
+
 }  // namespace
 }  // namespace railyard::test
