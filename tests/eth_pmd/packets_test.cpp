@@ -2,6 +2,7 @@
 // over any bytes as they are.
 
 #include <map>
+#include <random>
 
 #include <rte_malloc.h>
 
