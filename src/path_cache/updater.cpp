@@ -114,7 +114,7 @@ std::optional<Updater::Request> Updater::advance_ping(Deadline now) {
     ping = {Ping::Stage::sent, now};
     return Request{ask_for_class_info(ping_id()), quiet_until_ - now};
   }
-  if (ping.stage == Ping::Stage::answered && now >= ping.time) {
+  if (ping.stage == Ping::Stage::answered && now >= ping.time && problem_.empty()) {
     problem_ = describe_silence();
   }
   return {};
@@ -125,6 +125,7 @@ void Updater::take_ping(Bytes mad, Deadline now) {
   if (ping.stage == Ping::Stage::sent && read_class_info(mad)) {
     // A manager that was slow with this is busy, and must be spared each connection's query.
     ping = {Ping::Stage::answered, now + std::max(first_table_late_after, now - ping.time)};
+    ++pings_in_a_row_;
   }
 }
 
@@ -278,10 +279,17 @@ void Updater::on_undelivered(Bytes request, Deadline now) {
   }
 }
 
-void Updater::on_silence(Deadline now) { on_failure(describe_silence(), now); }
+void Updater::on_silence(Deadline now) {
+  if (!asked_->ping || asked_->ping->stage != Ping::Stage::answered) {
+    pings_in_a_row_ = 0;
+  }
+  on_failure(describe_silence(), now);
+}
 
 std::string Updater::describe_silence() const {
-  if (asked_->ping && asked_->ping->stage == Ping::Stage::answered) {
+  // After a silence, one answer may only mean that a manager has started between the two queries.
+  if (asked_->ping && asked_->ping->stage == Ping::Stage::answered &&
+      (failures_ == 0 || pings_in_a_row_ > 1)) {
     return fmt::format(
         "the subnet administrator at LID {} answers {} but has sent it no table, so each "
         "connection "

@@ -100,6 +100,7 @@ class Updater {
   /// When `asked_` times out. Nothing is sent before then, unless it is answered.
   Deadline quiet_until_{};
   unsigned failures_ = 0;
+  unsigned pings_in_a_row_ = 0;  ///< that were answered, each behind a query for the table
   std::string problem_;
   std::uint64_t queries_ = 0;
   std::uint64_t table_queries_ = 0;

@@ -194,6 +194,17 @@ TEST_F(SaUpdater, LookupsDoNotWaitForATableThatAnIdleManagerDrops) {
   EXPECT_EQ(updater.contents().state, State::ready);
 }
 
+TEST_F(SaUpdater, AManagerThatHasJustStartedIsNotSaidToDropTables) {
+  ASSERT_EQ(next(), "table");
+  ASSERT_EQ(await(), "table");
+  for (const char* const problem : {"does not answer", "sa_enhanced_trust_model"}) {
+    EXPECT_THAT(serve(100ms), IsEmpty());
+    deliver(answer_to(pings.back(), 200, 0));
+    ASSERT_EQ(await(), "table");
+    EXPECT_THAT(updater.contents().problem, testing::HasSubstr(problem));
+  }
+}
+
 TEST_F(SaUpdater, LookupsWaitForATableWhileTheManagerIsBusy) {
   ASSERT_EQ(next(), "table");
   EXPECT_THAT(serve(1100ms), IsEmpty());
