@@ -9,6 +9,7 @@
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "lcore/eal.hpp"
+#include "verbs/fork_safety.hpp"
 #include "worker/wait.hpp"
 
 namespace railyard {
@@ -51,6 +52,7 @@ Result<std::unique_ptr<NodeCore>> NodeCore::start(const Config& config) {
   if (given.is_set("name") || !eal.empty()) {
     needs.file_prefix = self->name();
   }
+  verbs::decline_needless_fork_safety();
   if (const Status started = start_eal(eal, needs); !started) {
     return self->settings_.blame("eal", started.error());
   }

@@ -1,1 +1,1 @@
-sources = files('cm.cpp', 'device.cpp', 'loopback.cpp', 'memory.cpp')
+sources = files('cm.cpp', 'device.cpp', 'fork_safety.cpp', 'loopback.cpp', 'memory.cpp')

@@ -54,6 +54,7 @@ int on_ioctl(int fd, unsigned long request, ...) INTERPOSES(ioctl);
 int on_close(int fd) INTERPOSES(close);
 int on_socket(int domain, int type, int protocol) INTERPOSES(socket);
 int on_get_device_index(ibv_device* device) INTERPOSES(ibv_get_device_index);
+ibv_fork_status on_is_fork_initialized() INTERPOSES(ibv_is_fork_initialized);
 // NOLINTEND(misc-use-internal-linkage)
 
 namespace {
@@ -216,5 +217,8 @@ int on_socket(int domain, int type, int protocol) {
 
 // Without netlink, librdmacm could not tell a device that has come back from its dead self.
 int on_get_device_index(ibv_device* device) { return kernel::index_of(device->dev_name); }
+
+// Since Linux 5.12, the kernel says by netlink that pinned pages are safe from `fork`.
+ibv_fork_status on_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 
 }  // namespace vnic

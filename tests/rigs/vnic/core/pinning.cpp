@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <map>
+#include <mutex>
 #include <sstream>
 #include <thread>
 
@@ -45,6 +47,25 @@ bool is_in_huge_pages(const ib_uverbs_reg_mr& request) {
     }
   }
   return unchecked >= end;
+}
+
+/// Many devices register one long range at about the same time, and reading the mappings for each
+/// would cost more than the time that is modelled. So they share an answer.
+bool is_in_huge_pages_shared(const ib_uverbs_reg_mr& request) {
+  constexpr std::uint64_t long_range = 1 << 30;
+  if (request.length < long_range) {
+    return is_in_huge_pages(request);
+  }
+  static std::mutex mutex;
+  static std::map<std::pair<std::uint64_t, std::uint64_t>, std::pair<Moment, bool>> answers;
+  const std::scoped_lock lock(mutex);
+  const Moment now = std::chrono::steady_clock::now();
+  std::erase_if(answers, [now](const auto& entry) { return entry.second.first < now; });
+  const auto [answer, is_new] = answers.try_emplace({request.start, request.length});
+  if (is_new) {
+    answer->second = {now + std::chrono::seconds(1), is_in_huge_pages(request)};
+  }
+  return answer->second.second;
 }
 
 bool fault_in(const ib_uverbs_reg_mr& request, std::uint64_t offset, std::uint64_t length) {
@@ -91,7 +112,7 @@ Pinned pin(const ib_uverbs_reg_mr& request, const Hardware& hardware) {
     // Reading the mappings is slow, so it is spared where little could be gained.
     const bool huge = request.length >= huge_page &&
                       request.start % huge_page == request.hca_va % huge_page &&
-                      is_in_huge_pages(request);
+                      is_in_huge_pages_shared(request);
     return {Pinned::Kind::host,
             pages_in(request, huge ? huge_page : static_cast<std::uint64_t>(getpagesize()))};
   }
