@@ -12,13 +12,13 @@ CPU = min(os.sched_getaffinity(0))
 
 class Arguments(ProgramTest):
     def test_each_leaves_the_other_defaults(self) -> None:
-        for eal, more, workers in (
-            ("-m 32", ["--workers", "4"], 4),
-            (f"-l {CPU}", [], 1),
-            ("--log-level=4 --no-pci --no-pci", [], 1),
+        for words, workers in (
+            ("-m 32 -- --workers 4", 4),
+            (f"-l {CPU} --", 1),
+            ("--log-level=4 --no-pci --no-pci --", 1),
         ):
-            with self.subTest(eal):
-                status = self.status(self.daemon(*eal.split(), "--", *more))
+            with self.subTest(words):
+                status = self.status(self.daemon(*words.split()))
                 self.assertEqual((len(status["workers"]), status["huge_pages"]), (workers, False))
 
     def test_a_mistake_gets_its_own_advice_and_no_usage(self) -> None:
