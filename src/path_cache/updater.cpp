@@ -292,9 +292,8 @@ std::string Updater::describe_silence() const {
       (failures_ == 0 || pings_in_a_row_ > 1)) {
     return fmt::format(
         "the subnet administrator at LID {} answers {} but has sent it no table, so each "
-        "connection "
-        "asks for its own path; if the manager has sa_enhanced_trust_model, set paths-per-dest to "
-        "0",
+        "connection asks for its own path; if the manager has sa_enhanced_trust_model, set "
+        "paths-per-dest to 0",
         port_.manager_lid, port_.name());
   }
   return fmt::format(
