@@ -66,6 +66,9 @@ Result<std::vector<Interface>> list_all_interfaces() {
     return system_error("list the network interfaces");
   }
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, ::freeifaddrs);
+  const auto rank = [](const SocketAddress& address) {
+    return std::pair(address.family() != AF_INET, address.is_link_local());
+  };
   std::vector<Interface> interfaces;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
@@ -73,14 +76,13 @@ Result<std::vector<Interface>> list_all_interfaces() {
       const SocketAddress address(*entry->ifa_addr);
       const unsigned index =
           address.zone() != 0 ? address.zone() : ::if_nametoindex(entry->ifa_name);
-      interfaces.push_back(
+      interfaces.insert(
+          std::ranges::upper_bound(interfaces, rank(address), {},
+                                   [&](const Interface& one) { return rank(one.address); }),
           {entry->ifa_name, address, count_bits(SocketAddress(*entry->ifa_netmask).host_bytes()),
            (entry->ifa_flags & IFF_UP) != 0, (entry->ifa_flags & IFF_RUNNING) != 0, index});
     }
   }
-  std::ranges::stable_sort(interfaces, {}, [](const Interface& interface) {
-    return std::pair(interface.address.family() != AF_INET, interface.address.is_link_local());
-  });
   return interfaces;
 }
 

@@ -67,8 +67,11 @@ unsigned PeerPaths::Pair::width(bool busy) const {
   if (local.lanes_are_set != remote.lanes_are_set) {
     return (local.lanes_are_set ? local : remote).lanes;
   }
+  if (local.lanes_are_set) {
+    return fewer;
+  }
   // A slow link cannot fill a fast one, but a bond at either end needs more than one lane.
-  return local.lanes_are_set ? fewer : busy ? std::min(more, 2 * fewer) : 1;
+  return busy ? std::min(more, 2 * fewer) : 1;
 }
 
 std::string PeerPaths::Pair::name() const {

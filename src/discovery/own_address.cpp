@@ -1,6 +1,6 @@
 #include "discovery/own_address.hpp"
 
-#include <algorithm>
+#include <list>
 
 #include "base/interfaces.hpp"
 #include "base/log.hpp"
@@ -17,14 +17,16 @@ bool asks_for_loopback(const std::string& host) {
 }  // namespace
 
 Result<Fd> listen_at(const Endpoint& place) {
-  auto addresses = resolve(place.host, place.port);
+  const auto addresses = resolve(place.host, place.port);
   if (!addresses) {
     return addresses.error();
   }
   // Debian's /etc/hosts gives the host's own name 127.0.1.1, sometimes beside its real address.
-  std::ranges::stable_sort(*addresses, {}, &SocketAddress::is_loopback);
+  std::list<SocketAddress> in_order(addresses->begin(), addresses->end());
+  in_order.sort(
+      [](const auto& one, const auto& other) { return !one.is_loopback() && other.is_loopback(); });
   std::optional<Error> first_error;
-  for (const SocketAddress& address : *addresses) {
+  for (const SocketAddress& address : in_order) {
     auto socket = listen_tcp(address);
     if (socket && address.is_loopback() && !asks_for_loopback(place.host)) {
       log(LogLevel::warning,

@@ -43,7 +43,8 @@ std::vector<Candidate> candidates_for(const Registrations::Spec& spec,
     candidates.push_back(
         {rail, nic.registrar.get(), place < distances.size() ? distances[place] : UINT_MAX});
   }
-  std::ranges::stable_sort(candidates, {}, &Candidate::distance);
+  std::ranges::sort(candidates, {},
+                    [](const Candidate& one) { return std::pair(one.distance, one.rail); });
   if (spec.place) {
     std::erase_if(candidates, [least = candidates.front().distance](const Candidate& candidate) {
       return candidate.distance != least;

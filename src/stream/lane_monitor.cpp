@@ -570,10 +570,11 @@ void LaneMonitor::send_owed(LaneState& lane) {
     return;
   }
   const bool reports = lane.state == State::working;
-  const wire::Probe probe{.serial = lane.stats.serial(),
-                          .suspect = reports ? to_report_ : 0,
-                          .drained = lane.drain && lane.drain->told_peer,
-                          .busy = lane.is_busy};
+  const wire::Probe probe{
+      .serial = lane.stats.serial(),
+      .suspect = reports ? to_report_ : 0,
+      .drained = static_cast<std::uint16_t>(lane.drain && lane.drain->told_peer),
+      .busy = static_cast<std::uint16_t>(lane.is_busy)};
   if (stream_.signal(lane, wire::Kind::probe, bytes_of(probe), in_full ? full_size_on(lane) : 0)) {
     probes.owes_probe = false;
     ++probes.unheard_probes;

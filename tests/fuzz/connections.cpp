@@ -110,6 +110,7 @@ void visit_discovery(Bytes input) {
     for (const Buffer& message : parts_of(decoder.rest())) {
       caller.say(message);
     }
+    caller.say(encode_refusal(Errc::shut_down));  // A close alone could be a proxy's.
   } else {
     caller.write(decoder.rest());
     require(!Ticket::verify(decoder.rest(), {}, Side::dialler));

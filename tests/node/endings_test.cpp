@@ -118,9 +118,9 @@ TEST_P(Draining, NewCallsAreRefusedWhileAnAcceptedOneCallsOnward) {
   const Session onward = must(server->worker.connect(client->node.address()));
   must(onward.flush_and_wait(after(patience)));
   begin_shutdown(after(patience));
-  must(session.flush_and_wait());
-  EXPECT_THAT(session.call(echo, {}, [](const auto&) {}), FailsWith(Errc::closed, "shutting down"))
-      << "the peer has been told";
+  // The peer is told in a frame of its own, which may follow the first refusal.
+  until([&] { return session.call(echo, {}, [](const auto&) {}).failed(); });
+  EXPECT_THAT(session.call(echo, {}, [](const auto&) {}), FailsWith(Errc::closed, "shutting down"));
 
   const Session fresh = must(server->worker.connect(client->node.address()));
   for (const Session& each : {onward, fresh, server->latest}) {

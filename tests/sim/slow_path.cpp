@@ -162,7 +162,8 @@ void SlowPath::review(Line& line) {
     }
   }
   for (const RailPair rails : plan) {
-    for (Slot slot{rails}; slot.index < pairs_.at(rails).width(line.busy); ++slot.index) {
+    for (unsigned index = 0; index < pairs_.at(rails).width(line.busy); ++index) {
+      const Slot slot{rails, static_cast<std::uint16_t>(index)};
       const auto serves = [slot](const auto& lane) {
         return Slot{lane.second.rails, lane.second.index} == slot &&
                lane.second.config.admin_state == AdminState::serve;

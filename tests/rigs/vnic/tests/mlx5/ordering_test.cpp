@@ -71,10 +71,10 @@ TEST_F(LateWrites, KeepTheirOrderUnlessTheRegionIsRelaxed) {
     return far.memory[0] == near.memory[0];
   };
   EXPECT_TRUE(ends_in_order());
-  far.mr = own(
-      ibv_reg_mr(far.pd.get(), far.memory.data(), far.memory.size(),
-                 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_RELAXED_ORDERING),
-      ibv_dereg_mr);
+  far.mr = own(ibv_reg_mr(far.pd.get(), far.memory.data(), far.memory.size(),
+                          IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+                              unsigned{IBV_ACCESS_RELAXED_ORDERING}),
+               ibv_dereg_mr);
   await([&] { return !ends_in_order(); });
 }
 
@@ -95,7 +95,7 @@ TEST(RelaxedOnly, FirmwareRefusesStrictOrder) {
   char byte = 0;
   EXPECT_EQ(ibv_reg_mr(pd.get(), &byte, 1, 0), nullptr);
   EXPECT_EQ(errno, EOPNOTSUPP);
-  own(ibv_reg_mr(pd.get(), &byte, 1, IBV_ACCESS_RELAXED_ORDERING), ibv_dereg_mr);
+  own(ibv_reg_mr(pd.get(), &byte, 1, unsigned{IBV_ACCESS_RELAXED_ORDERING}), ibv_dereg_mr);
   EXPECT_EQ(figure(0, "relaxed_registrations"), 1);
 }
 
