@@ -48,7 +48,7 @@ class InTheGuest(DoctorTest):
         pages = Path("/proc/sys/vm/nr_hugepages")
         self.change(f"echo 0 >{pages}", f"echo {pages.read_text().strip()} >{pages}")
         net = ("--net", "o2ib0(rxe0b)")
-        self.examine(*net, eal="-l 0", status=1)
+        self.examine(*net, eal="-l 0 --in-memory", status=1)
         fix = self.finds("huge-pages", "failure", "none are reserved")["fix"]
         pages.write_text(fix.split("`")[1].removeprefix("sudo sysctl vm.nr_hugepages="))
 

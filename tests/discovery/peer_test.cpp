@@ -252,9 +252,9 @@ TEST_F(TwoPeers, ACutOfEverythingForAlmostThePeerTimeoutIsSurvived) {
 TEST_F(TwoPeers, OnlyUnconfirmedSignalsAreSentAgain) {
   connect();
   dialler->peer().signal(ControlType::closed, 1);
+  // It probes meanwhile, and the answer to that comes before the node info.
+  let_pass(2 * settings.keepalive);
   must(ping());
-  // The next thing that it sends is a probe, and the answer to that comes before the node info.
-  until([this, sent = relay->recording().size()] { return relay->recording().size() > sent; });
   must(ping());
   relay->set(State::frozen);
   dialler->peer().signal(ControlType::closed, 2);
