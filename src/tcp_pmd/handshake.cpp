@@ -14,7 +14,8 @@ static_assert(max_refusal_size >= pmd::refusal_detail_size);
 constexpr unsigned most_misses = 256;
 // Some balancers leave the addresses alone, but there a stranger is more likely a restarted peer.
 constexpr unsigned cost_of_untranslated_miss = 8;
-// A balancer hangs up if the node that it chose is down, and a proxy does if the peer is.
+// A balancer hangs up if the node that it chose is down, and a proxy does if the peer is. So does a
+// crowded node, on a connection whose greeting is late.
 constexpr unsigned cost_of_hang_up = 16;
 constexpr std::size_t most_missed_kept = 16;
 // A neighbour keeps an ARP entry for a second before it believes another.
@@ -137,7 +138,7 @@ void Connector::on_refused(const Error& reason) {
                    "restarted or given this node up, or a load balancer no longer leads to it",
                    ways_[way_].to.to_string()),
               route_.translated ? 1 : cost_of_untranslated_miss);
-  } else if (route_.translated && (!reader_.has_begun() || reason.code() == Errc::protocol)) {
+  } else if (!reader_.has_begun() || (route_.translated && reason.code() == Errc::protocol)) {
     on_missed(reason, cost_of_hang_up);
   } else if (reason.code() != wrong_interface) {
     finish(reason);
