@@ -198,7 +198,7 @@ Status Ethdev::probe_again() {
   removed_ = true;
   if (!std::exchange(closed_, true)) {
     rte_eth_dev_info info{};
-    rte_eth_dev_info_get(id, &info);
+    std::ignore = rte_eth_dev_info_get(id, &info);
     for (const rte_eth_event_type event : failure_events) {
       rte_eth_dev_callback_unregister(id, event, on_event, this);
     }
