@@ -33,6 +33,10 @@ std::string flags_of(const void* address) {
 std::string flags_of(const SharedPages& pages) { return flags_of(pages.mapping().bytes().data()); }
 
 TEST(SharedPages, AskForHugePagesIfTheyFillOne) {
+  if (const char* const tree = std::getenv("RAILYARD_TEST_TREE");
+      tree != nullptr && std::string_view(tree) == "arm64") {
+    GTEST_SKIP() << "qemu-user passes no advice on huge pages to the kernel";
+  }
   const bool has_them = std::filesystem::exists("/sys/kernel/mm/transparent_hugepage");
   const auto asks = [](std::size_t size) {
     return flags_of(*must(SharedPages::allocate(size, false))).find(" hg") != std::string::npos;

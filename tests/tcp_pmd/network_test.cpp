@@ -126,6 +126,10 @@ TEST_F(TcpNetwork, ARailIsDefunctOnceItsInterfaceIsRenumberedOrMadeAnew) {
 }
 
 TEST_F(TcpNetwork, LoopbackAndAVethTakeOneLane) {
+  if (const char* const tree = std::getenv("RAILYARD_TEST_TREE");
+      tree != nullptr && std::string_view(tree) == "arm64") {
+    GTEST_SKIP() << "qemu-user has no ethtool requests";
+  }
   shell(add_cable);
   const LinkInfo veth = link_info_of({"near", {}});
   EXPECT_EQ(std::tuple(veth.driver, veth.mbit_per_s, veth.members), std::tuple("veth", 10'000, 1));
