@@ -44,7 +44,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
 
   void deliver(Bytes frame) {
     if (delivering_) [[likely]] {
-      user_->on_frame(frame, 0);
+      user_->on_frame(frame);
     }
   }
   /// Gives back the buffer that is ready, or claimed, for the next frame.

@@ -77,7 +77,7 @@ void Lane::on_packet(rte_mbuf& packet) {
   }
   if (headers.type == Type::frame && headers.fragment == 0 &&
       payload.size() - 1 < capabilities().packet_size) [[likely]] {
-    user_->on_frame(payload, 0);
+    user_->on_frame(payload);
   } else {
     on_other_packet(headers, payload);
   }
@@ -129,7 +129,7 @@ void Lane::send_close() {
   } else if (headers.type == Type::frame && headers.fragment != 0 &&
              Reassembly::is_plausible(headers, payload.size(), packet_size)) {
     if (const Bytes frame = port_->reassembly_.add(headers, payload, packet_size); !frame.empty()) {
-      user_->on_frame(frame, 0);
+      user_->on_frame(frame);
     }
   } else {
     nic_->count_damaged();

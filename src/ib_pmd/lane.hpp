@@ -39,7 +39,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
   void start(SendPool& pool, List<Lane>& closing, pmd::LaneUser* user);
   void deliver(Bytes frame) {
     if (delivering_) [[likely]] {
-      user_->on_frame(frame, 0);
+      user_->on_frame(frame);
     }
   }
   void on_fin(bool rail_ok);

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "memory/region.hpp"
+#include "pmd/same_host.hpp"
 
 namespace railyard {
 namespace {
@@ -23,10 +24,12 @@ void shut_out(pmd::Gate& gate, Deadline give_up) {
   if (!gate.withdraw(mask_of(lent_buffers_group))) {
     gate.fence_both_ways();
   }
-  while (gate.is_being_read() && Clock::now() < give_up) {
-    std::this_thread::sleep_for(pmd::read_review_interval);
+  if (pmd::LentReads* const reads = gate.lent_reads()) {
+    while (reads->is_being_read() && Clock::now() < give_up) {
+      std::this_thread::sleep_for(pmd::read_review_interval);
+    }
+    reads->disown_read();
   }
-  gate.disown_read();
 }
 
 }  // namespace

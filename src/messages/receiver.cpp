@@ -138,7 +138,9 @@ void Receiver::clear_waiting() {
   while (Held* const held = waiting_.front()) {
     const std::size_t size = held->offer ? held->offer->record.size : 0;
     const pmd::Lane* const driver = driver_for(*held);
-    held->by_read = driver != nullptr && driver->prefers_read(size);
+    const pmd::SameHost* const host =
+        driver != nullptr ? driver->capabilities().same_host : nullptr;
+    held->by_read = host != nullptr ? host->prefers_read(size) : driver != nullptr;
     // A read is quick, and best made into the buffer that the last one has left in the cache.
     const bool far_enough =
         held->by_read || assembling_ == 0 ? !cleared_.empty() : assembling_ >= bytes_pulled_ahead;
@@ -254,7 +256,7 @@ bool Receiver::send_pull(Held& held) {
 /// The driver checks, after each slice, that the offer still stands.
 std::size_t Receiver::read(Held& held) {
   pmd::Lane* const driver = driver_for(held);
-  if (driver != nullptr && !driver->capabilities().reads_unregistered) {
+  if (driver != nullptr && !driver->capabilities().same_host) {
     stream_.listener().protocol_error("an offer names memory that only a region can give");
     return 0;
   }
@@ -291,8 +293,9 @@ void Receiver::deliver(Held& held) {
   } else if (held.fetch == Fetch::withdrawn) {
     dispatcher_.on_withdrawn(*held.offer, held.withdrawn_for);
   } else {
-    if (pmd::Lane* const driver = driver_for(held)) {
-      driver->note_fetch(held.body->size, held.by_read, fetch_began_ - began);
+    if (pmd::Lane* const driver = driver_for(held); driver && driver->capabilities().same_host) {
+      driver->capabilities().same_host->note_fetch(held.body->size, held.by_read,
+                                                   fetch_began_ - began);
     }
     dispatcher_.deliver(*held.offer, held.number, *held.body);
   }

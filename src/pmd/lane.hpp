@@ -18,12 +18,16 @@ namespace railyard::pmd {
 /// From this size on, a payload is worth a call to `Lane::copy_in`.
 inline constexpr std::size_t long_payload_size = 1024;
 
-/// Fixed once the lane is connected.
+class SameHost;
+class Tails;
+
+/// Fixed once the lane is connected. The optional parts that it names live as long as the lane.
 struct Capabilities {
   /// The longest frame. Both ends agree on it.
   std::size_t frame_size = 0;
   /// The longest tail that can follow a frame; 0 if the lane has no tails.
   std::size_t tail_size = 0;
+  Tails* tails = nullptr;
   /// Not 0 if the network drops what it cannot carry, so that the sender must hold itself back.
   /// A longer frame than this travels as several packets, and is lost with any of them.
   std::size_t packet_size = 0;
@@ -38,12 +42,10 @@ struct Capabilities {
   /// Whether `read` and `write` can ever work. Each `RemoteMemory` has the last word.
   bool reads = false;
   bool writes = false;
-  /// Whether `read` needs no region at either end. Such a lane never posts a copy.
-  bool reads_unregistered = false;
   /// A put of fewer bytes is quicker in frames.
   std::size_t shortest_write = 0;
-  /// Whether the peer is on this host. Then the lane has `stamp` and `stands`.
-  bool same_host = false;
+  /// Null unless the lane shares memory with a peer on this host.
+  SameHost* same_host = nullptr;
 };
 
 /// What a lane tells its user, always from inside `Port::poll`. The user may call the lane from
@@ -51,10 +53,8 @@ struct Capabilities {
 class LaneUser : Immovable {
  public:
   /// `frame` is aligned to 8 bytes and valid during the call. It may lie in memory that the peer
-  /// can still change, so read each field once. A tail, if any, comes before the next frame.
-  virtual void on_frame(Bytes frame, std::size_t tail_size) = 0;
-  /// More of the tail may have arrived: call `Lane::receive_tail` or `Lane::skip_tail`.
-  virtual void on_tail() = 0;
+  /// can still change, so read each field once.
+  virtual void on_frame(Bytes frame) = 0;
   /// A batch that `read` or `write` posted has completed. Batches complete in any order. What was
   /// written has reached the peer's memory, which a NIC's acknowledgement alone need not mean.
   virtual void on_copied(std::uint64_t cookie) = 0;
@@ -96,15 +96,6 @@ class Lane : Immovable {
   virtual void commit(std::size_t size, Flush flush) = 0;
   virtual void flush() = 0;
 
-  // Tails let bulk data pass straight between a byte stream and the user's memory.
-
-  /// Like `commit` with `Flush::now`, followed by a tail of 1 to `tail_size` bytes.
-  virtual void commit_with_tail(std::size_t /*size*/, Bytes /*tail*/) {}
-  /// Moves up to `into.size()` bytes of the current tail, and says how many.
-  virtual std::size_t receive_tail(MutableBytes /*into*/) { return 0; }
-  /// Drops the rest of the current tail, as it arrives.
-  virtual void skip_tail() {}
-
   // One-sided copies.
 
   /// Describes local memory to the peer. Nothing, if the peer cannot reach it this way.
@@ -121,20 +112,10 @@ class Lane : Immovable {
   virtual CopyState write(std::span<const Copy> /*copies*/, std::uint64_t /*cookie*/) {
     return CopyState::refused;
   }
-  /// Whether a message that the peer has exposed is best fetched by `read`, and not in frames.
-  [[nodiscard]] virtual bool prefers_read(std::size_t /*size*/) const { return true; }
-  /// Says how long such a message took to fetch, so that `prefers_read` can learn.
-  virtual void note_fetch(std::size_t /*size*/, bool /*by_read*/, Duration /*time*/) {}
-  /// A hint about the next batch: it is a page list's, whose pages no cache can hold.
-  virtual void expect_cold_pages() {}
   /// Once it has closed with `mapping_failed` (local memory), `bad_key`, or `rejected` (the peer's
   /// NIC failed a request): the cookie of the batch at fault. Nothing means the oldest, as on a NIC
   /// that works in order.
   [[nodiscard]] virtual std::optional<std::uint64_t> batch_at_fault() const { return {}; }
-  /// For memory that the peer reaches by other means: a value that `stands` at the peer until the
-  /// group is withdrawn.
-  virtual std::uint64_t stamp(unsigned /*group*/) { return 0; }
-  virtual bool stands(std::uint64_t /*stamp*/) { return false; }
   /// Null if the lane exposes nothing.
   virtual std::shared_ptr<Gate> gate() { return {}; }
 

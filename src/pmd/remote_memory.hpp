@@ -2,7 +2,6 @@
 
 // The driver contract's terms for one-sided copies.
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 
@@ -45,24 +44,10 @@ struct RemoteMemory {
   std::uint64_t rights = 0;
 };
 
-/// Imported memory that this process has mapped, and can copy without a call into the driver. Its
-/// owner never uses the pages again once it has withdrawn them, so a late write harms nothing.
-struct MappedMemory {
-  [[nodiscard]] bool stands() const {
-    return generation->load(std::memory_order_acquire) == exposed_in;
-  }
-
-  std::byte* bytes = nullptr;  ///< null if the memory is not mapped
-  const std::atomic<std::uint64_t>* generation = nullptr;
-  std::uint64_t exposed_in = 0;
-};
-
 struct Import {
   RemoteMemory memory{};
   /// Keeps `memory` usable.
   std::shared_ptr<void> keep_alive{};
-  /// Valid for as long as both `keep_alive` and the lane live.
-  MappedMemory mapped{};
 };
 
 struct Copy {
@@ -80,8 +65,7 @@ enum class CopyState : std::uint8_t {
   refused,  ///< withdrawn or unreachable; the destination may have been written. Use frames.
 };
 
-/// How often to ask `Gate::is_being_read`. A read of `max_copy_size` takes about this long.
-inline constexpr Duration read_review_interval = std::chrono::microseconds(100);
+class LentReads;
 
 /// Takes back what a lane has exposed. Any thread may use it, even after the lane has gone, so that
 /// memory can be handed back while the lane's worker is not being polled.
@@ -96,13 +80,8 @@ class Gate : Immovable {
   virtual void fence() = 0;
   /// `fence`, after which the copies that this end has posted cannot touch local memory either.
   virtual void fence_both_ways() { fence(); }
-
-  // The peer's CPU cannot be stopped in the middle of a copy. If it was reading a lent buffer when
-  // that was withdrawn or fenced, the buffer must stay unchanged until one of these lets it go.
-
-  [[nodiscard]] virtual bool is_being_read() const { return false; }
-  /// Gives up waiting for that read. The peer wipes its destination when it gets to the end.
-  virtual void disown_read() {}
+  /// Null unless the peer's CPU makes its copies. It lives as long as the gate.
+  virtual LentReads* lent_reads() { return nullptr; }
 };
 
 }  // namespace railyard::pmd

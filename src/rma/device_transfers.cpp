@@ -57,7 +57,7 @@ Step DeviceTransfers::put_shared(Op& op, LaneState& lane, const KeyTable::Reader
   }
   store(room.body, wire::Request{static_cast<std::uint64_t>(op.id), lane.id});
   store(room.body + sizeof(wire::Request), *share);
-  const std::uint64_t stamp = lane.driver->stamp(lent_buffers_group);
+  const std::uint64_t stamp = lane.same_host()->stamp(lent_buffers_group);
   op.exposed = true;
   region.token().share_with(lane.gate);
   if (op.token) {
@@ -105,7 +105,7 @@ Step DeviceTransfers::get_shared(Op& op, LaneState& lane) {
     transfer.frames_only = true;
     return 0;
   }
-  if (!lane.driver->stands(grant->stamp)) {
+  if (!lane.same_host()->stands(grant->stamp)) {
     grants.forget(mask_of(group_of(segment.key.id)));
     return 0;
   }

@@ -132,7 +132,7 @@ bool Exports::send_grant(const wire::LookUp& question) {
   } else if (reachable && lane->driver->capabilities().same_host &&
              allows(entry->rights, Rights::read)) {
     grant.size = entry->bytes.size();
-    grant.memory.key = lane->driver->stamp(group_of(key.id));
+    grant.memory.key = lane->same_host()->stamp(group_of(key.id));
     shared = share(*lane, *entry);
   }
   store(room.body, grant);

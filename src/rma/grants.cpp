@@ -49,6 +49,8 @@ bool Grants::on_grant(const wire::Grant& answer, const wire::Share* share, Bytes
     grant.stamp = answer.memory.key;
   } else if (answer.memory.rights != 0) {
     grant.import = lane_.driver->import(answer.memory, answer.size).value_or(pmd::Import{});
+    grant.mapped =
+        lane_.same_host() ? lane_.same_host()->mapping_of(grant.import) : pmd::MappedMemory{};
     if (!pieces.empty()) {
       take_pieces(grant, Decoder(pieces));
     }

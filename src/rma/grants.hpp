@@ -35,6 +35,7 @@ class Grants : Immovable {
     bool answered = false;
     std::uint64_t size = 0;
     pmd::Import import{};  ///< with no rights if the key can be used only through frames
+    pmd::MappedMemory mapped{};
     wire::GrantPieces pieces{.first_size = UINT64_MAX, .size = 0};
     std::vector<std::uint64_t> further_keys{};
     bool needs_flush = false;

@@ -68,17 +68,17 @@ template <Transfer::Direction direction>
   const RegionCore* const region = Access::core(*range.local);
   const KeyFields key = fields_of(*range.remote);
   const Grants::Grant* const grant = grants_.of(*lane).find(key.name);
-  if (grant == nullptr || grant->import.mapped.bytes == nullptr || grant->key != key.name ||
+  if (grant == nullptr || grant->mapped.bytes == nullptr || grant->key != key.name ||
       key.incarnation != stream_.peer_incarnation() || !allows(key.rights, needed) ||
       !allows(static_cast<Rights>(grant->import.memory.rights), needed) ||
       !within(range.remote_offset, range.size, std::min(key.size, grant->size)) ||
       region == nullptr || &region->domain() != &stream_.worker().memory() || region->place() ||
       !within(range.local_offset, range.size, region->bytes().size()) ||
-      (put ? puts_must_wait() : region->read_only()) || !grant->import.mapped.stands()) {
+      (put ? puts_must_wait() : region->read_only()) || !grant->mapped.stands()) {
     return false;
   }
   std::byte* const local = region->bytes().data() + range.local_offset;
-  std::byte* const remote = grant->import.mapped.bytes + range.remote_offset;
+  std::byte* const remote = grant->mapped.bytes + range.remote_offset;
   started_since_tick_ = true;
   stream_.worker().note_activity();
   (put ? lane->counters.tx_bytes : lane->counters.rx_bytes).add(range.size);
@@ -88,7 +88,7 @@ template <Transfer::Direction direction>
   }
   copy_bytes(local, {remote, range.size});
   read_barrier();  // If it read anything written after a withdrawal, it now sees the withdrawal.
-  if (!grant->import.mapped.stands()) [[unlikely]] {
+  if (!grant->mapped.stands()) [[unlikely]] {
     std::memset(local, 0, range.size);
     return false;
   }
@@ -302,8 +302,8 @@ Step Initiator::copy(Op& op, const LaneSet::Choice& choice) {
     cursor.advance(local.size());
   }
 
-  if (count > 1 && transfer.segments.total_bytes() >= larger_than_caches) {
-    lane.driver->expect_cold_pages();
+  if (count > 1 && transfer.segments.total_bytes() >= larger_than_caches && lane.same_host()) {
+    lane.same_host()->expect_cold_pages();
   }
   const std::span batch(copies.data(), count);
   const std::size_t cookie = posted_.next_cookie();

@@ -19,7 +19,7 @@ class Readers : Immovable {
   [[nodiscard]] bool empty() const { return gates_.empty(); }
 
   void await(const LaneState& lane) {
-    if (lane.gate && lane.gate->is_being_read() &&
+    if (lane.gate && lane.gate->lent_reads() && lane.gate->lent_reads()->is_being_read() &&
         std::ranges::find(gates_, lane.gate) == gates_.end()) {
       gates_.push_back(lane.gate);
       due_ = worker_.loop().now() + worker_.settings().fence_timeout;
@@ -29,7 +29,7 @@ class Readers : Immovable {
   /// Stops waiting. The peer then wipes what it is reading.
   void disown() {
     for (const auto& gate : std::exchange(gates_, {})) {
-      gate->disown_read();
+      gate->lent_reads()->disown_read();
     }
     timer_.stop();
     on_gone_();
@@ -41,7 +41,7 @@ class Readers : Immovable {
                                   std::min(due_, worker_.loop().now() + pmd::read_review_interval));
   }
   void review() {
-    std::erase_if(gates_, [](const auto& gate) { return !gate->is_being_read(); });
+    std::erase_if(gates_, [](const auto& gate) { return !gate->lent_reads()->is_being_read(); });
     if (gates_.empty() || worker_.loop().now() >= due_) {
       disown();
     } else {

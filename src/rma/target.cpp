@@ -172,7 +172,7 @@ std::size_t Target::read_pieces(Job& job) {
     return 0;
   }
   pmd::Lane& driver = *lane->driver;
-  if (!driver.capabilities().reads_unregistered) {
+  if (!lane->same_host()) {
     job.bytes = {};
     job.resend = true;
     stream_.listener().protocol_error("a put names memory that only a region can give");

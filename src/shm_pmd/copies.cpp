@@ -159,10 +159,15 @@ std::optional<pmd::Import> Copier::import(const pmd::RemoteMemory& memory, std::
     return {};
   }
   key.kind = Kind::mapped;
-  const MutableBytes bytes = mapping->bytes();
-  return pmd::Import{key.at(address_of(bytes)),
-                     std::make_shared<Mapping>(std::move(*mapping)),
-                     {bytes.data(), &theirs_.generations[key.group], key.generation}};
+  return pmd::Import{key.at(address_of(mapping->bytes())),
+                     std::make_shared<Mapping>(std::move(*mapping))};
+}
+
+pmd::MappedMemory Copier::mapping_of(const pmd::Import& import) const {
+  const Key key = Key::decode(import.memory.key);
+  return {key.kind == Kind::mapped ? static_cast<std::byte*>(pointer_to(import.memory.address))
+                                   : nullptr,
+          &theirs_.generations[key.group], key.generation};
 }
 
 bool Copier::exposed(std::span<const pmd::Copy> copies, Rights right) const {

@@ -41,6 +41,7 @@ class Copier : Immovable {
   /// Keeps the file of a packet from the peer's `expose` until it is imported.
   void keep_file(Packet packet);
   std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size);
+  [[nodiscard]] pmd::MappedMemory mapping_of(const pmd::Import& import) const;
 
   void expect_cold_pages() { cold_ = true; }
   pmd::CopyState read(std::span<const pmd::Copy> copies);

@@ -75,7 +75,7 @@ void Lane::flush() {
       break;
     }
     weight += frame.size() + frame_weight;
-    user_->on_frame(frame, 0);
+    user_->on_frame(frame);
   }
   reader_.release();
   waker_barrier(sleeper_pays_);

@@ -3,13 +3,14 @@
 #include <atomic>
 #include <memory>
 
+#include "pmd/same_host.hpp"
 #include "shm_pmd/channel.hpp"
 #include "shm_pmd/segment.hpp"
 
 namespace railyard::shm {
 
 /// Owns a lane's segment, so that any thread can withdraw exposures even after the lane has gone.
-class Gate final : public pmd::Gate {
+class Gate final : public pmd::Gate, public pmd::LentReads {
  public:
   /// `fence` sets this in every generation. No key can hold it, so nothing is exposed again.
   static constexpr std::uint64_t fenced_bit = std::uint64_t{1} << 63U;
@@ -18,6 +19,7 @@ class Gate final : public pmd::Gate {
 
   bool withdraw(pmd::GroupMask groups) override;
   void fence() override;
+  pmd::LentReads* lent_reads() override { return this; }
   [[nodiscard]] bool is_being_read() const override { return theirs().reading == Reading::awaited; }
   void disown_read() override { advance_read(Reading::awaited, Reading::disowned); }
   [[nodiscard]] bool fenced() const { return fenced_.load(); }

@@ -8,23 +8,20 @@
 namespace railyard::shm {
 namespace {
 
-constexpr pmd::Capabilities lane_capabilities{.frame_size = SharedRing::max_frame_size,
-                                              .ordered = true,
-                                              .lossless = true,
-                                              .durable = true,
-                                              .checked = true,
-                                              .reads = true,
-                                              .writes = true,
-                                              .reads_unregistered = true,
-                                              .same_host = true};
-
 // More than a socket's default buffer holds.
 constexpr int packets_per_drain = 512;
 
 }  // namespace
 
 Lane::Lane(LaneParts parts)
-    : pmd::Lane(lane_capabilities),
+    : pmd::Lane({.frame_size = SharedRing::max_frame_size,
+                 .ordered = true,
+                 .lossless = true,
+                 .durable = true,
+                 .checked = true,
+                 .reads = true,
+                 .writes = true,
+                 .same_host = this}),
       channel_(std::move(parts.channel)),
       gate_(std::make_shared<Gate>(std::move(parts.segment), parts.role, channel_)),
       writer_(gate_->ours().ring, parts.own_salt),

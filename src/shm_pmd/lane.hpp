@@ -26,7 +26,7 @@ struct LaneParts {
 
 /// A ring in each direction. Its port polls it while it is active. A quiet lane is parked instead,
 /// and the peer wakes it through the socket.
-class Lane final : public pmd::Lane, public ListHook<> {
+class Lane final : public pmd::Lane, public pmd::SameHost, public ListHook<> {
  public:
   explicit Lane(LaneParts parts);
   ~Lane() override;
@@ -40,11 +40,14 @@ class Lane final : public pmd::Lane, public ListHook<> {
   std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size) override;
   pmd::CopyState read(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
   pmd::CopyState write(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
+  [[nodiscard]] pmd::MappedMemory mapping_of(const pmd::Import& import) const override {
+    return copier_.mapping_of(import);
+  }
   [[nodiscard]] bool prefers_read(std::size_t size) const override;
   void note_fetch(std::size_t size, bool by_read, Duration time) override;
   void expect_cold_pages() override { copier_.expect_cold_pages(); }
-  std::uint64_t stamp(unsigned group) override { return copier_.stamp(group); }
-  bool stands(std::uint64_t stamp) override { return copier_.stands(stamp); }
+  [[nodiscard]] std::uint64_t stamp(unsigned group) const override { return copier_.stamp(group); }
+  [[nodiscard]] bool stands(std::uint64_t stamp) const override { return copier_.stands(stamp); }
   std::shared_ptr<pmd::Gate> gate() override { return gate_; }
   void close() override;
 

@@ -16,6 +16,9 @@ LaneState::LaneState(Stream& owner, LaneBinding&& binding)
   trailer_size = binding.checksums || !driver->capabilities().checked ? sizeof(wire::Trailer) : 0;
   keeps_frames = !durable();
   gate = driver->gate();
+  if (tails() != nullptr) {
+    tails()->deliver_tails_to(*this);
+  }
   if (const std::size_t packet_size = driver->capabilities().packet_size) {
     congestion = std::make_unique<Congestion>(packet_size);
   }
@@ -37,7 +40,8 @@ void LaneState::close(std::optional<Error> blame) {
   }
 }
 
-[[gnu::flatten]] void LaneState::on_frame(Bytes frame, std::size_t tail_size) {
+[[gnu::flatten]] void LaneState::on_frame(Bytes frame) { stream.on_frame(*this, frame, 0); }
+void LaneState::on_frame_with_tail(Bytes frame, std::size_t tail_size) {
   stream.on_frame(*this, frame, tail_size);
 }
 void LaneState::on_tail() { stream.on_tail(*this); }

@@ -3,6 +3,8 @@
 #include <memory>
 
 #include "memory/region.hpp"
+#include "pmd/same_host.hpp"
+#include "pmd/tails.hpp"
 #include "stream/congestion.hpp"
 #include "stream/faulty_lane.hpp"
 #include "stream/lane_stats.hpp"
@@ -13,7 +15,7 @@ namespace railyard {
 class Stream;
 
 /// A session's end of one lane, and all that the session knows about it.
-struct LaneState final : pmd::LaneUser {
+struct LaneState final : pmd::LaneUser, pmd::TailUser {
   enum class State : std::uint8_t {
     unheard,   ///< accepted; the side that connected sends the first frame
     unproven,  ///< has not yet answered a full-size probe
@@ -49,6 +51,8 @@ struct LaneState final : pmd::LaneUser {
     return (state == State::working || state == State::unproven) && !drain;
   }
   [[nodiscard]] bool durable() const { return driver->capabilities().durable; }
+  [[nodiscard]] pmd::Tails* tails() const { return driver->capabilities().tails; }
+  [[nodiscard]] pmd::SameHost* same_host() const { return driver->capabilities().same_host; }
   [[nodiscard]] std::size_t overhead() const { return sizeof(wire::Header) + trailer_size; }
   [[nodiscard]] std::size_t longest_body() const {
     return outlet->capabilities().frame_size - overhead();
@@ -77,7 +81,8 @@ struct LaneState final : pmd::LaneUser {
   /// Fences the lane. The first call says whether its rails are to blame.
   void close(std::optional<Error> blame);
 
-  void on_frame(Bytes frame, std::size_t tail_size) override;
+  void on_frame(Bytes frame) override;
+  void on_frame_with_tail(Bytes frame, std::size_t tail_size) override;
   void on_tail() override;
   void on_copied(std::uint64_t cookie) override;
   void on_closed(const Error& reason) override;

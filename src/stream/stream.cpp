@@ -286,10 +286,10 @@ void Stream::on_tail(LaneState& lane) {
   worker_.note_activity();
   // Once a replay of the frame has come by another lane, its place may have a new owner.
   if (lane.incoming && accepts_data() && !has(lane.incoming->number)) {
-    land(lane, [&lane](MutableBytes place) { return lane.driver->receive_tail(place); });
+    land(lane, [&lane](MutableBytes place) { return lane.tails()->receive_tail(place); });
   } else {
     lane.incoming.reset();
-    lane.driver->skip_tail();
+    lane.tails()->skip_tail();
   }
 }
 

@@ -147,7 +147,7 @@ void Transmitter::send_claimed(LaneState& lane, std::byte* body, std::size_t siz
 
 void Transmitter::send_with_bulk(LaneState& lane, std::byte* body, std::size_t size, Bytes bulk) {
   if (goes_as_tail(lane, bulk.size())) {
-    lane.outlet->commit_with_tail(sizeof(wire::Header) + size, bulk);
+    lane.tails()->commit_with_tail(sizeof(wire::Header) + size, bulk);
   } else {
     fill_long(lane, body + size, bulk);
     send_claimed(lane, body, size + bulk.size(), pmd::Flush::later);

@@ -223,18 +223,21 @@ bool Lane::deliver_frame() {
     return false;
   }
   input_.consume(head_size(prefix.frame_size));
+  const Bytes frame = buffered.subspan(sizeof(Prefix), prefix.frame_size);
   if (prefix.tail_size != 0) {
     tail_left_ = prefix.tail_size;
     to_discard_ = padding_after(prefix.tail_size);
     read_size_ = read_after_tail;
+    tail_user_->on_frame_with_tail(frame, prefix.tail_size);
+  } else {
+    user_->on_frame(frame);
   }
-  user_->on_frame(buffered.subspan(sizeof(Prefix), prefix.frame_size), prefix.tail_size);
   return true;
 }
 
 bool Lane::offer_tail() {
   const std::size_t before = tail_left_;
-  user_->on_tail();
+  tail_user_->on_tail();
   return tail_left_ != before;
 }
 

@@ -11,6 +11,7 @@ namespace railyard::tcp {
 Lane::Lane(Fd socket)
     : pmd::Lane({.frame_size = max_frame_size,
                  .tail_size = max_tail_size,
+                 .tails = this,
                  .ordered = true,
                  .lossless = true,
                  .backs_off = true,

@@ -5,6 +5,7 @@
 #include "base/list.hpp"
 #include "base/socket.hpp"
 #include "pmd/lane.hpp"
+#include "pmd/tails.hpp"
 #include "tcp_pmd/stream_buffer.hpp"
 
 namespace railyard::tcp {
@@ -19,6 +20,7 @@ struct BusyPolled;
 /// One connection whose handshake is over. Unless its port busy-polls it, it holds a block only
 /// while it has bytes to keep.
 class Lane final : public pmd::Lane,
+                   public pmd::Tails,
                    public ListHook<Scheduled>,
                    public ListHook<Active>,
                    public ListHook<BusyPolled> {

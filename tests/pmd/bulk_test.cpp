@@ -73,7 +73,7 @@ TEST_P(Conformance, TailsCanBeSkippedWholeOrInPart) {
   std::array<std::byte, 3> start{};
   for (const bool in_part : {false, true}) {
     link.far.when_tail = [&] {
-      if (!in_part || link.far.lane->receive_tail(start) != 0) {
+      if (!in_part || link.far.lane->capabilities().tails->receive_tail(start) != 0) {
         link.far.skip_tail();
       }
     };
@@ -109,7 +109,9 @@ void check_copies(Rig& rig, Rights direction, Memory::Kind kind) {
   for (std::size_t index = 0; index < pmd::max_copies; ++index) {
     batch.push_back(plan(size - 1 - index * 1001, index * 999, 1 + index * 11));
   }
-  link.near.lane->expect_cold_pages();
+  if (pmd::SameHost* const host = link.near.lane->capabilities().same_host) {
+    host->expect_cold_pages();
+  }
   ASSERT_TRUE(run(rig, link.near, direction, batch));
   EXPECT_TRUE((reading ? local : remote).text() == expected);
   EXPECT_TRUE((reading ? remote : local).text() == source);

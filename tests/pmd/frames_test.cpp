@@ -38,6 +38,7 @@ void fall_asleep(Rig& rig, Host& host) {
 TEST_P(Conformance, CarriesFramesAsItDeclares) {
   const pmd::Capabilities& lane = rig.link().near.lane->capabilities();
   EXPECT_EQ(lane.tail_size > 0, features.tails);
+  EXPECT_EQ(lane.tails != nullptr, features.tails);
   EXPECT_EQ(lane.lossless, features.lossless);
   EXPECT_EQ(rig.acceptor.port->fd() >= 0, features.wakes);
 }

@@ -71,7 +71,7 @@ bool End::try_send(std::string_view frame, std::string_view tail) const {
   }
   // Overwritten at once, to catch a lane that keeps the pointer.
   std::string borrowed(tail);
-  lane->commit_with_tail(frame.size(), as_bytes(borrowed));
+  lane->capabilities().tails->commit_with_tail(frame.size(), as_bytes(borrowed));
   borrowed.assign(borrowed.size(), '!');
   return true;
 }
@@ -84,7 +84,7 @@ void End::receive_tail() {
   while (tail_missing_ != 0) {
     const MutableBytes missing = std::as_writable_bytes(std::span(tail_)).last(tail_missing_);
     const MutableBytes piece = missing.first(std::min(tail_piece, missing.size()));
-    const std::size_t size = lane->receive_tail(piece);
+    const std::size_t size = lane->capabilities().tails->receive_tail(piece);
     ASSERT_LE(size, piece.size());
     if (size == 0) {
       return;
@@ -97,11 +97,11 @@ void End::receive_tail() {
 }
 
 void End::skip_tail() {
-  lane->skip_tail();
+  lane->capabilities().tails->skip_tail();
   tail_missing_ = 0;
 }
 
-void End::on_frame(Bytes frame, std::size_t tail_size) {
+void End::on_frame_with_tail(Bytes frame, std::size_t tail_size) {
   EXPECT_FALSE(closed) << "a frame came after on_closed";
   EXPECT_EQ(tail_missing_, 0U) << "a frame came before the end of a tail";
   EXPECT_TRUE(is_aligned(frame.data()));
@@ -149,6 +149,9 @@ Host::Host(EventLoop& loop, const Driver& driver, std::string_view net)
 End& Host::attach(std::unique_ptr<pmd::Lane> lane) {
   End& end = ends.emplace_back();
   end.lane = &port->attach(std::move(lane), end);
+  if (pmd::Tails* const tails = end.lane->capabilities().tails) {
+    tails->deliver_tails_to(end);
+  }
   end.ordered = end.lane->capabilities().ordered;
   if (end.lane->capabilities().packet_size != 0) {
     end.outward = &in_flight;

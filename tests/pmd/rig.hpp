@@ -13,6 +13,8 @@
 
 #include "pmd/in_flight.hpp"
 #include "pmd/rail.hpp"
+#include "pmd/same_host.hpp"
+#include "pmd/tails.hpp"
 #include "slowpath/listener.hpp"
 
 namespace railyard::test {
@@ -56,7 +58,7 @@ std::string_view pattern(std::size_t seed, std::size_t size);
 bool is_readable(int fd);
 
 /// One end of a lane. It records what it is told, and fails the test if that breaks the contract.
-class End final : public pmd::LaneUser {
+class End final : public pmd::LaneUser, public pmd::TailUser {
  public:
   virtual ~End() = default;
 
@@ -88,7 +90,8 @@ class End final : public pmd::LaneUser {
   std::function<void()> when_tail = [this] { receive_tail(); };
 
  private:
-  void on_frame(Bytes frame, std::size_t tail_size) override;
+  void on_frame(Bytes frame) override { on_frame_with_tail(frame, 0); }
+  void on_frame_with_tail(Bytes frame, std::size_t tail_size) override;
   void on_tail() override;
   void on_copied(std::uint64_t cookie) override;
   void on_closed(const Error& reason) override;

@@ -16,7 +16,7 @@ namespace railyard::test {
 /// once.
 enum class Like : bool { rdma, shm };
 
-class ScriptedLane final : public pmd::Lane {
+class ScriptedLane final : public pmd::Lane, public pmd::SameHost {
  public:
   struct Gate final : pmd::Gate {
     bool withdraw(pmd::GroupMask /*groups*/) override { return false; }
@@ -32,7 +32,7 @@ class ScriptedLane final : public pmd::Lane {
                    .checked = true,
                    .reads = true,
                    .writes = true,
-                   .reads_unregistered = like == Like::shm}) {}
+                   .same_host = like == Like::shm ? this : nullptr}) {}
 
   std::byte* make_room(std::size_t size) override {
     room_.assign(size, std::byte{0xcc});
@@ -54,7 +54,7 @@ class ScriptedLane final : public pmd::Lane {
     for (const pmd::Copy& copy : copies) {
       std::memset(copy.local, 0xdd, copy.size);
     }
-    if (capabilities().reads_unregistered) {
+    if (capabilities().same_host != nullptr) {
       return pmd::CopyState::done;
     }
     posted.push_back(cookie);
@@ -64,6 +64,12 @@ class ScriptedLane final : public pmd::Lane {
   void note_fetch(std::size_t size, bool by_read, Duration /*time*/) override {
     fetches.emplace_back(size, by_read);
   }
+  [[nodiscard]] pmd::MappedMemory mapping_of(const pmd::Import& /*import*/) const override {
+    return {};
+  }
+  void expect_cold_pages() override {}
+  [[nodiscard]] std::uint64_t stamp(unsigned /*group*/) const override { return 0; }
+  [[nodiscard]] bool stands(std::uint64_t /*stamp*/) const override { return false; }
   std::shared_ptr<pmd::Gate> gate() override { return the_gate; }
   void close() override { closed = true; }
 
@@ -88,7 +94,7 @@ class ScriptedPort final : public pmd::Port {
   }
   std::size_t poll(Deadline /*now*/) override {
     for (; !incoming.empty() && user != nullptr && !lane().closed; incoming.pop_front()) {
-      user->on_frame(incoming.front(), 0);
+      user->on_frame(incoming.front());
     }
     if (user != nullptr && lane().closed && fence_ends) {
       std::exchange(user, nullptr)->on_closed(Errc::closed);

@@ -146,8 +146,8 @@ TEST_F(ShmLane, LearnsForEachSizeWhetherToRead) {
   const auto reads_among_100 = [this](std::size_t size, Duration read, Duration frames) {
     int reads = 0;
     for (int count = 0; count < 100; ++count) {
-      const bool by_read = near.lane->prefers_read(size);
-      near.lane->note_fetch(size, by_read, by_read ? read : frames);
+      const bool by_read = near.lane->capabilities().same_host->prefers_read(size);
+      near.lane->capabilities().same_host->note_fetch(size, by_read, by_read ? read : frames);
       reads += by_read ? 1 : 0;
     }
     return reads;

@@ -206,13 +206,16 @@ std::optional<pmd::Import> Lane::import(const pmd::RemoteMemory& memory, std::si
   if (end_->rail.is(NetType::shm) && allows(static_cast<Rights>(memory.rights), Rights::write)) {
     pmd::Import mapped{memory, std::make_shared<bool>()};
     mappings_.push_back(mapped.keep_alive);
-    mapped.mapped = {reinterpret_cast<std::byte*>(memory.address),
-                     &end_->peer->generations[memory.key % pmd::exposure_groups],
-                     memory.key / pmd::exposure_groups};
     mapped.memory.key |= mappings_.size() << mapping_shift;
     return mapped;
   }
   return memory.rights != 0 ? std::optional(pmd::Import{memory}) : std::nullopt;
+}
+
+pmd::MappedMemory Lane::mapping_of(const pmd::Import& import) const {
+  const std::uint64_t exposed = import.memory.key % (std::uint64_t{1} << mapping_shift);
+  return {import.keep_alive ? reinterpret_cast<std::byte*>(import.memory.address) : nullptr,
+          &end_->peer->generations[exposed % pmd::exposure_groups], exposed / pmd::exposure_groups};
 }
 
 pmd::CopyState Lane::read(std::span<const pmd::Copy> copies, std::uint64_t cookie) {
@@ -230,11 +233,9 @@ bool Lane::are_exposed(std::span<const pmd::Copy> copies) const {
   bool exposed = !owner.fenced;
   for (const pmd::Copy& copy : copies) {
     const std::uint64_t mapping = copy.remote_key >> mapping_shift;
-    const std::uint64_t stamp = copy.remote_key - (mapping << mapping_shift);
     world_.require(mapping == 0 || !mappings_[mapping - 1].expired(),
                    "the driver contract: a copy uses memory that has been unmapped");
-    exposed =
-        exposed && owner.generations[stamp % pmd::exposure_groups] == stamp / pmd::exposure_groups;
+    exposed = exposed && stands(copy.remote_key - (mapping << mapping_shift));
   }
   return exposed;
 }
@@ -341,7 +342,8 @@ void Lane::take_packet() {
   } else {
     trace("hears", packet);
     tail_left_ = packet.tail_size;
-    state_->on_frame(packet.bytes(), packet.tail_size);
+    packet.tail_size != 0 ? state_->on_frame_with_tail(packet.bytes(), packet.tail_size)
+                          : state_->on_frame(packet.bytes());
   }
 }
 

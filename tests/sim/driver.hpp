@@ -10,10 +10,10 @@ namespace railyard::sim {
 
 class Port;
 
-class Lane final : public pmd::Lane {
+class Lane final : public pmd::Lane, public pmd::Tails, public pmd::SameHost {
  public:
   Lane(World& world, std::shared_ptr<End> end)
-      : pmd::Lane(end->rail.capabilities), world_(world), end_(std::move(end)) {}
+      : pmd::Lane(with_parts(end->rail, this, this)), world_(world), end_(std::move(end)) {}
   ~Lane() override { end_->stop(Errc::closed); }
 
   std::byte* make_room(std::size_t size) override;
@@ -25,6 +25,15 @@ class Lane final : public pmd::Lane {
   std::optional<pmd::RemoteMemory> expose(const pmd::LocalMemory& memory) override;
   std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size) override;
   [[nodiscard]] bool prefers_read(std::size_t size) const override { return size % 3 != 0; }
+  void note_fetch(std::size_t /*size*/, bool /*by_read*/, Duration /*time*/) override {}
+  void expect_cold_pages() override {}
+  [[nodiscard]] pmd::MappedMemory mapping_of(const pmd::Import& import) const override;
+  [[nodiscard]] std::uint64_t stamp(unsigned group) const override {
+    return end_->generations[group] * pmd::exposure_groups + group;
+  }
+  [[nodiscard]] bool stands(std::uint64_t stamp) const override {
+    return end_->peer->generations[stamp % pmd::exposure_groups] == stamp / pmd::exposure_groups;
+  }
   pmd::CopyState read(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
   pmd::CopyState write(std::span<const pmd::Copy> copies, std::uint64_t cookie) override;
   std::shared_ptr<pmd::Gate> gate() override { return capabilities().reads ? end_ : nullptr; }
@@ -36,6 +45,13 @@ class Lane final : public pmd::Lane {
 
  private:
   friend class Port;
+
+  static pmd::Capabilities with_parts(const Rail& rail, pmd::Tails* tails, pmd::SameHost* host) {
+    pmd::Capabilities all = rail.capabilities;
+    all.tails = all.tail_size != 0 ? tails : nullptr;
+    all.same_host = rail.is(NetType::shm) ? host : nullptr;
+    return all;
+  }
 
   std::size_t serve(std::size_t most);
   void take_packet();

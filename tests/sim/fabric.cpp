@@ -43,7 +43,6 @@ pmd::Capabilities draw_capabilities(Random& random, NetType type) {
   if (type == NetType::shm) {
     lane.frame_size = 64 * kib;
     lane.durable = true;
-    lane.reads_unregistered = true;
     lane.reads = random.chance(80);
     lane.writes = lane.reads && random.chance(80);
   } else if (type == NetType::o2ib) {

@@ -8,6 +8,7 @@
 
 #include "base/nid.hpp"
 #include "pmd/lane.hpp"
+#include "pmd/same_host.hpp"
 #include "session/control.hpp"
 #include "sim/world.hpp"
 
@@ -82,13 +83,14 @@ struct Nic {
 };
 
 /// One end of a lane, and the packets that it has sent. It outlives its `pmd::Lane`, as they may.
-class End final : public pmd::Gate {
+class End final : public pmd::Gate, public pmd::LentReads {
  public:
   End(World& world, Nic& own_nic, Rail& own_rail, LaneId lane)
       : nic(own_nic), rail(own_rail), id(lane), world_(world) {}
 
   bool withdraw(pmd::GroupMask groups) override;
   void fence() override;
+  pmd::LentReads* lent_reads() override { return this; }
   [[nodiscard]] bool is_being_read() const override { return peers_read == Read::awaited; }
   void disown_read() override { peers_read = is_being_read() ? Read::disowned : peers_read; }
 

@@ -101,8 +101,8 @@ MUTATIONS = [
     (
         "checking-mappings",
         "initiator.cpp",
-        "|| !grant->import.mapped.stands()) {",
-        "|| (!GONE && !grant->import.mapped.stands())) {",
+        "|| !grant->mapped.stands()) {",
+        "|| (!GONE && !grant->mapped.stands())) {",
     ),
 ]
 
