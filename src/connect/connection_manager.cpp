@@ -5,17 +5,20 @@
 #include "base/descriptors.hpp"
 #include "base/errors.hpp"
 #include "base/log.hpp"
+#include "connect/eviction.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard {
 namespace {
 
 constexpr std::size_t most_lanes = 1024;
+// Once a status has this many paths, further peers list only those that a session has wanted.
+constexpr std::size_t most_untried_paths = 16384;
 
 }  // namespace
 
 Status ConnectionManager::check_limits() const {
-  if (records_.size() >= context_.settings.max_sessions) {
+  if (context_.records.size() >= context_.settings.max_sessions) {
     return fail(Errc::peer_limit, "the node has its limit of {} sessions; raise its max-sessions",
                 context_.settings.max_sessions);
   }
@@ -26,12 +29,13 @@ Status ConnectionManager::check_limits() const {
 }
 
 SessionRecord* ConnectionManager::find(const SessionCore& session) {
-  const auto found = records_.find(&session);
-  return found == records_.end() ? nullptr : found->second.get();
+  const auto found = context_.records.find(&session);
+  return found == context_.records.end() ? nullptr : found->second.get();
 }
 
 SessionRecord& ConnectionManager::add_record(const SessionRef& session, std::uint16_t peer_worker) {
-  return *(records_[&*session] = std::make_shared<SessionRecord>(context_, session, peer_worker));
+  return *(context_.records[&*session] =
+               std::make_shared<SessionRecord>(context_, session, peer_worker));
 }
 
 void ConnectionManager::connect(const SessionRef& session, const std::shared_ptr<PeerEntry>& entry,
@@ -85,8 +89,22 @@ Result<pmd::Admission> ConnectionManager::admit(pmd::Rail& entrance, Bytes signe
       live->add_lane(accepted, {own->id, accepted.connector_rail}, port, std::move(lane));
     }
   };
+  auto on_failure = [this, owner = (*record)->weak_from_this(), id = rail->id](const Error& cause) {
+    const auto live = owner.lock();
+    return live ? explain_failure(*live, id, cause) : cause;
+  };
   return pmd::Admission{port->port, ticket->sign(peer->handshake().secret(), Side::listener),
-                        std::move(on_lane)};
+                        std::move(on_lane), std::move(on_failure)};
+}
+
+/// A connector takes `no_memory` to be its own NIC's, so the peer's has other codes.
+Error ConnectionManager::explain_failure(SessionRecord& record, std::uint16_t rail,
+                                         const Error& cause) {
+  if (cause.code() != Errc::no_memory) {
+    return cause;
+  }
+  const Errc code = make_room(context_, record, rail) ? Errc::try_again : Errc::peer_limit;
+  return fail(code, "{}", cause.detail());
 }
 
 /// Whichever of a session's lanes comes first opens it. None can open it a second time.
@@ -145,7 +163,7 @@ Result<unsigned> ConnectionManager::choose_worker(const Ticket& ticket) {
 void ConnectionManager::forget(const SessionCore& session, bool tell_peer) {
   if (SessionRecord* const record = find(session)) {
     record->leave(tell_peer);
-    records_.erase(&session);
+    context_.records.erase(&session);
   }
 }
 
@@ -163,6 +181,8 @@ void ConnectionManager::on_signal(Peer& peer, ControlType type, std::uint32_t nu
     std::ignore = type == ControlType::closed && state.use_session_number(number);
   } else if (type == ControlType::closed) {
     found->second->on_peer_closed();
+  } else if (type == ControlType::park) {
+    found->second->park();
   } else if (type == ControlType::stalled) {
     found->second->ensure_lane(true);
   } else {
@@ -195,7 +215,7 @@ void ConnectionManager::on_rails_changed() {
 }
 
 bool ConnectionManager::has_lanes_on(const LocalRail& rail) const {
-  return std::ranges::any_of(records_, [&rail](const auto& record) {
+  return std::ranges::any_of(context_.records, [&rail](const auto& record) {
     return std::ranges::any_of(record.second->lanes(), [&rail](const auto& lane) {
       return lane.second.rails.local == rail.id;
     });
@@ -216,9 +236,21 @@ std::optional<Health> ConnectionManager::health_of(const LocalRail& rail) const 
   return best;
 }
 
+std::vector<NodeStatus::Peer> ConnectionManager::status_of_peers() {
+  std::vector<NodeStatus::Peer> peers;
+  std::size_t paths = 0;
+  for (const auto& [key, peer] : context_.discovery.peers()) {
+    if (peer->established()) {
+      paths += peers.emplace_back(state_of(*peer).status(paths < most_untried_paths)).paths.size();
+    }
+  }
+  std::ranges::sort(peers, {}, &NodeStatus::Peer::address);
+  return peers;
+}
+
 std::vector<NodeStatus::Lane> ConnectionManager::status_of_lanes() const {
   std::vector<std::pair<const SessionRecord*, const SessionRecord::Lane*>> open;
-  for (const auto& [session, record] : records_) {
+  for (const auto& [session, record] : context_.records) {
     for (const auto& [id, lane] : record->lanes()) {
       open.emplace_back(record.get(), &lane);
     }

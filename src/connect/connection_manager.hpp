@@ -39,7 +39,7 @@ class ConnectionManager : Immovable {
   [[nodiscard]] bool has_lanes_on(const LocalRail& rail) const;
   /// The health of the rail's best pair, if any has been tried.
   [[nodiscard]] std::optional<Health> health_of(const LocalRail& rail) const;
-  NodeStatus::Peer status_of(Peer& peer) { return state_of(peer).status(); }
+  [[nodiscard]] std::vector<NodeStatus::Peer> status_of_peers();
   /// Lists the open lanes, oldest first.
   [[nodiscard]] std::vector<NodeStatus::Lane> status_of_lanes() const;
 
@@ -47,11 +47,11 @@ class ConnectionManager : Immovable {
   PeerState& state_of(Peer& peer) { return *PeerState::of(context_, peer); }
   SessionRecord& add_record(const SessionRef& session, std::uint16_t peer_worker);
   Result<SessionRecord*> record_for(Peer& peer, const Ticket& ticket);
+  Error explain_failure(SessionRecord& record, std::uint16_t rail, const Error& cause);
   Result<unsigned> choose_worker(const Ticket& ticket);
   [[nodiscard]] Status check_limits() const;
 
   ConnectContext context_;
-  std::unordered_map<const SessionCore*, std::shared_ptr<SessionRecord>> records_;
   unsigned next_worker_ = 0;
   bool refusing_ = false;
 };

@@ -7,7 +7,9 @@
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
+#include "connect/eviction.hpp"
 #include "connect/session_record.hpp"
+#include "session/session_core.hpp"
 
 namespace railyard {
 namespace {
@@ -22,8 +24,12 @@ constexpr unsigned wait_in_connect_times = 4;
 // A kernel repeats a lost request ever more slowly, so a fresh attempt is quicker.
 constexpr Duration retry_after = 1s;
 // An attempt between two separate fabrics takes seconds to fail, so other partners are tried
-// sooner.
-constexpr Duration try_other_partners_after = 300ms;
+// sooner. The wait doubles each time, or a peer that is slow in a crowd would be dialled ever more.
+constexpr Duration first_patience = 300ms;
+constexpr unsigned most_overdue_rounds = 5;
+constexpr unsigned most_rounds_unopened = 2;
+// This is drawn at random, so that the sessions which wait for room have the same chance of it.
+constexpr Duration longest_wait_for_room = 20ms;
 constexpr Duration wait_after_shortage = 5s;
 // The kernel takes up to a second to report a link that has just been set up.
 constexpr Duration wait_for_link = 2s;
@@ -40,17 +46,15 @@ bool is_final(const Error& error) {
 bool is_shortage(const Error& error) {
   const Errc code = error.code();
   return code == Errc::no_memory || code == Errc::mapping_failed || code == Errc::peer_limit ||
-         code == Errc::too_large;
+         code == Errc::too_large || code == Errc::try_again;
 }
 
 /// How long the links that are down may take to come up.
-Duration time_for_links(const PeerPaths& paths) {
+Duration time_for_links(PeerPaths& paths) {
   Duration time{};
-  for (const auto& [rails, pair] : paths.all()) {
-    if (!pair.up()) {
-      const bool dpdk = pair.local.nid.net.type == NetType::dpdk;
-      time = std::max(time, dpdk ? wait_for_dpdk_link : wait_for_link);
-    }
+  for (const Path& pair : paths.down()) {
+    const bool dpdk = pair.local.nid.net.type == NetType::dpdk;
+    time = std::max(time, dpdk ? wait_for_dpdk_link : wait_for_link);
   }
   return time;
 }
@@ -62,17 +66,32 @@ Connector::Connector(ConnectContext& context, SessionRecord& record,
     : context_(context),
       record_(record),
       entry_(std::move(entry)),
-      filter_(std::move(filter)),
+      demand_{.filter = std::move(filter)},
       begun_(context.loop.now()) {}
 
 PeerPaths& Connector::paths() const { return record_.peer_state()->paths(); }
 
-std::vector<RailPair> Connector::wanted() const {
-  return paths().wanted(filter_, refusals_, gpus_);
+std::vector<RailPair> Connector::wanted() {
+  plan_around_overdue();
+  return spread_ || searching_
+             ? paths().wanted(demand_)
+             : paths().wanted_first(demand_, record_.worker().host()->numa_node(), record_.turn());
+}
+
+void Connector::spread() {
+  if (!std::exchange(spread_, true)) {
+    overdue_rounds_ = 0;
+  }
+}
+
+void Connector::narrow() {
+  spread_ = false;
+  overdue_rounds_ = 0;
+  busy_.clear();
 }
 
 PathCost Connector::best_between(const Gpus& gpus) const {
-  return paths().best_between(gpus, filter_, refusals_);
+  return paths().best_between(gpus, demand_);
 }
 
 void Connector::begin() {
@@ -84,24 +103,39 @@ void Connector::begin() {
   }
   if (const auto& state = PeerState::of(context_, *peer); state.get() != record_.peer_state()) {
     record_.join(state, state->next_session_number());
-    refusals_.clear();
+    demand_.refusals.clear();
   }
   failures_.clear();
-  partner_timer_ = context_.loop.after(try_other_partners_after, [this] { try_other_partners(); });
+  overdue_rounds_ = 0;
   record_.review();
 }
 
-/// This happens only once, or a peer that is slow because of a crowd would be dialled ever more.
-void Connector::try_other_partners() {
-  const std::size_t known = refusals_.size();
+/// When the session should stop counting on an attempt, and try other rails beside it.
+Deadline Connector::overdue_at(const ConnectAttempt& attempt) const {
+  const Path* const path = paths().find(attempt.rails);
+  const bool counts_on_it = path != nullptr && !attempt.lane && !path->health.broken() &&
+                            path->reached_at < attempt.begun &&
+                            !demand_.refusals.contains(attempt.rails);
+  const unsigned most_rounds = opened_ ? most_overdue_rounds : most_rounds_unopened;
+  return counts_on_it && attempt.ticket.lane_index == 0 && overdue_rounds_ < most_rounds
+             ? attempt.begun + first_patience * (1U << overdue_rounds_)
+             : no_deadline;
+}
+
+void Connector::plan_around_overdue() {
+  bool overdue = false;
+  bool awaited = false;
   for (const ConnectAttempt& attempt : attempts_) {
-    if (paths().find(attempt.rails)->reached_at == Deadline{}) {
-      refusals_.try_emplace(attempt.rails);
+    // The attempts that began together are judged together.
+    if (const Deadline due = overdue_at(attempt); due <= context_.loop.now() + first_patience / 8) {
+      demand_.refusals.try_emplace(attempt.rails);
+      overdue = true;
+    } else {
+      awaited = awaited || due != no_deadline;
     }
   }
-  if (refusals_.size() != known) {
-    record_.review();
-  }
+  overdue_rounds_ += overdue ? 1 : 0;
+  searching_ = opened_ ? searching_ && awaited : searching_ || overdue;
 }
 
 void Connector::keep_lanes(std::span<const RailPair> wanted) {
@@ -119,8 +153,11 @@ void Connector::keep_lanes(std::span<const RailPair> wanted) {
       next = std::min(next, start_further_lanes(rails));
     }
   }
+  for (const ConnectAttempt& attempt : attempts_) {
+    next = std::min(next, overdue_at(attempt));
+  }
   timer_.reset();
-  if (!opened_ && attempts_.empty()) {
+  if (!opened_ && attempts_.empty() && next == no_deadline) {
     next = begun_ + std::min(time_for_links(paths()), context_.settings.discovery.connect_timeout);
     if (context_.loop.now() >= next) {
       rediscover_or_fail();
@@ -144,8 +181,12 @@ bool Connector::has_proven_lane(RailPair rails) const {
 }
 
 Deadline Connector::start_first_lane(RailPair rails) {
-  PeerPaths::Pair& pair = *paths().find(rails);
+  Path& pair = *paths().find(rails);
   const Deadline now = context_.loop.now();
+  if (const auto room = room_at_.find(rails); room != room_at_.end() && now < room->second) {
+    return room->second;
+  }
+  room_at_.erase(rails);
   std::vector<const ConnectAttempt*> pending;
   for (const ConnectAttempt& attempt : attempts_) {
     if (attempt.rails == rails && attempt.ticket.lane_index == 0) {
@@ -153,12 +194,12 @@ Deadline Connector::start_first_lane(RailPair rails) {
     }
   }
   const bool probes = opened_ && pair.health.broken() && !pair.connects;
-  const auto refused = refusals_.find(rails);
+  const auto refused = demand_.refusals.find(rails);
   if (!opened_) {
     if (!pending.empty() || failures_.contains(rails)) {
       return no_deadline;
     }
-  } else if (refused != refusals_.end() && now < refused->second) {
+  } else if (refused != demand_.refusals.end() && now < refused->second) {
     return refused->second;
   } else if (probes) {
     // The sessions with one peer share their probes.
@@ -232,7 +273,7 @@ void Connector::on_connected(ConnectAttempt& attempt, std::unique_ptr<pmd::Lane>
   attempt.waits_until = now + wait_in_connect_times * (now - attempt.begun);
   attempt.timer.reset();
   attempt.in_driver.reset();
-  PeerPaths::Pair& pair = *paths().find(attempt.rails);
+  Path& pair = *paths().find(attempt.rails);
   // The peer's other sessions need not wait for this one's workers to prove the lane.
   if (!std::exchange(pair.connects, true) && pair.health.broken()) {
     record_.peer_state()->review_sessions();
@@ -241,10 +282,23 @@ void Connector::on_connected(ConnectAttempt& attempt, std::unique_ptr<pmd::Lane>
   }
 }
 
+/// Whether a NIC at either end is out of queue pairs, and is closing another session's lane.
+bool Connector::waits_for_room(RailPair rails, const Error& cause) {
+  const Deadline now = context_.loop.now();
+  const bool in_time = opened_ || now < begun_ + context_.settings.discovery.connect_timeout;
+  if (!in_time ||
+      (cause.code() != Errc::try_again &&
+       (cause.code() != Errc::no_memory || !make_room(context_, record_, rails.local)))) {
+    return false;
+  }
+  room_at_[rails] = now + longest_wait_for_room * (1 + random_value<std::uint8_t>()) / 256;
+  return true;
+}
+
 void Connector::on_failed(ConnectAttempt& attempt, const Error& cause) {
   const RailPair rails = attempt.rails;
   const Deadline now = context_.loop.now();
-  PeerPaths::Pair& pair = *paths().find(rails);
+  Path& pair = *paths().find(rails);
   const bool outrun = now >= attempt.begun + retry_after && pair.reached_at > attempt.begun;
   attempts_.remove_if([&](const ConnectAttempt& other) { return &other == &attempt; });
   // The path is not at fault if it carries another lane, or has let later attempts through.
@@ -253,15 +307,20 @@ void Connector::on_failed(ConnectAttempt& attempt, const Error& cause) {
     record_.review();
     return;
   }
+  if (waits_for_room(rails, cause)) {
+    record_.review();
+    return;
+  }
   if (!opened_) {
-    failures_.insert_or_assign(
-        rails, fail(cause.code(), "{}: {}", pair.remote.nid.to_string(), cause.detail()));
+    const Errc code = cause.code() == Errc::try_again ? Errc::peer_limit : cause.code();
+    failures_.insert_or_assign(rails,
+                               fail(code, "{}: {}", pair.remote.nid.to_string(), cause.detail()));
   }
   if (is_shortage(cause)) {
     if (!std::exchange(pair.last_refusal, cause)) {
       log(LogLevel::warning, "cannot open a lane from {}: {}", pair.name(), cause.detail());
     }
-    refusals_[rails] = now + wait_after_shortage;
+    demand_.refusals[rails] = now + wait_after_shortage;
     record_.review();
   } else if (!is_final(cause)) {
     record_.peer_state()->note_failure(pair, cause);
@@ -296,7 +355,7 @@ Deadline Connector::hand_over_connected() {
     }
     opened_ = true;
     failures_.clear();
-    refusals_.erase(place->rails);
+    demand_.refusals.erase(place->rails);
     record_.add_lane(place->ticket, place->rails, place->port, std::move(place->lane));
     place = attempts_.erase(place);
   }
@@ -338,8 +397,8 @@ void Connector::fail_session() {
   }
   const Peer* const peer = record_.peer_state() != nullptr ? record_.peer_state()->peer() : nullptr;
   if (causes.empty() && peer != nullptr) {
-    for (const auto& [rails, pair] : paths().all()) {
-      if (!pair.up() && filter_.allow(pair.local.nid, pair.remote.nid)) {
+    for (const Path& pair : paths().down()) {
+      if (demand_.filter.allow(pair.local.nid, pair.remote.nid)) {
         code = Errc::unreachable;
         causes.push_back(fmt::format("{} rail {} is down; check its link",
                                      pair.local.up ? "the peer's" : "this node's",
@@ -353,11 +412,12 @@ void Connector::fail_session() {
       ours.push_back(rail->describe());
     }
     code = Errc::incompatible;
-    causes.push_back(fmt::format(
-        "none of this node's rails ({}) can reach one of the peer's ({}){}", list_nids(ours),
-        list_nids(peer->node_info().rails),
-        filter_.local || filter_.remote ? " by the NIDs asked for; choose a pair from these"
-                                        : "; give both a net in common with --net"));
+    causes.push_back(
+        fmt::format("none of this node's rails ({}) can reach one of the peer's ({}){}",
+                    list_nids(ours), list_nids(peer->node_info().rails),
+                    demand_.filter.local || demand_.filter.remote
+                        ? " by the NIDs asked for; choose a pair from these"
+                        : "; give both a net in common with --net"));
   }
   record_.abort(fail(code, "cannot connect to {}: {}", entry_->endpoint().to_string(),
                      causes.empty() ? "it has gone; connect again" : join(causes, "; ")));

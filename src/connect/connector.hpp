@@ -6,9 +6,9 @@
 
 namespace railyard {
 
-/// Connects the lanes of a session that this node opened. It tries all of them at once, so that a
-/// rail that cannot be reached holds nothing up, and tries each again for as long as it fails.
-/// The session's record owns it.
+/// Connects the lanes of a session that this node opened. It begins with a lane for small messages
+/// and a standby, spreads over the other rails for bulk data, and tries each path again for as long
+/// as it fails. The session's record owns it.
 class Connector : Immovable {
  public:
   Connector(ConnectContext& context, SessionRecord& record, std::shared_ptr<PeerEntry> entry,
@@ -16,13 +16,17 @@ class Connector : Immovable {
 
   [[nodiscard]] PeerEntry& entry() const { return *entry_; }
   /// The pairs of rails on which the session should have a lane.
-  [[nodiscard]] std::vector<RailPair> wanted() const;
+  [[nodiscard]] std::vector<RailPair> wanted();
   [[nodiscard]] PathCost best_between(const Gpus& gpus) const;
   /// From now on, the session also wants lanes between the NICs of these GPUs.
-  void add_gpus(const Gpus& gpus) { gpus_.push_back(gpus); }
+  void add_gpus(const Gpus& gpus) { demand_.gpus.push_back(gpus); }
+  /// From now on, the session wants a lane on every rail.
+  void spread();
+  [[nodiscard]] bool is_spread() const { return spread_; }
   /// From now on, the session wants as many lanes on these rails as it takes to fill them.
   void widen(RailPair rails) { busy_.insert(rails); }
-  void narrow() { busy_.clear(); }
+  /// Undoes `spread` and `widen`.
+  void narrow();
 
   /// Joins the peer that discovery last found at the session's address, and starts connecting.
   void begin();
@@ -43,7 +47,9 @@ class Connector : Immovable {
   Deadline start_first_lane(RailPair rails);
   Deadline start_further_lanes(RailPair rails);
   void start(RailPair rails, unsigned index);
-  void try_other_partners();
+  [[nodiscard]] Deadline overdue_at(const ConnectAttempt& attempt) const;
+  void plan_around_overdue();
+  [[nodiscard]] bool waits_for_room(RailPair rails, const Error& cause);
   void on_connected(ConnectAttempt& attempt, std::unique_ptr<pmd::Lane> lane);
   void on_failed(ConnectAttempt& attempt, const Error& cause);
   Deadline hand_over_connected();
@@ -52,19 +58,20 @@ class Connector : Immovable {
   ConnectContext& context_;
   SessionRecord& record_;
   std::shared_ptr<PeerEntry> entry_;
-  RailFilter filter_;
-  std::vector<Gpus> gpus_;
+  LaneDemand demand_;
+  bool spread_ = false;
+  bool searching_ = false;  ///< it dials every rail, since its first choices have not answered
+  unsigned overdue_rounds_ = 0;
   std::set<RailPair> busy_;
   Deadline next_further_lanes_{};
   Deadline begun_;
   bool opened_ = false;  ///< the session has had a lane
   bool pinged_again_ = false;
   bool awaits_ping_ = false;
-  std::map<RailPair, Error> failures_;  ///< why each pair failed, until the session is opened
-  Refusals refusals_;
+  std::map<RailPair, Error> failures_;    ///< why each pair failed, until the session is opened
+  std::map<RailPair, Deadline> room_at_;  ///< when to dial again where room is being made
   std::list<ConnectAttempt> attempts_;
   Subscription timer_;
-  Subscription partner_timer_;
 };
 
 }  // namespace railyard

@@ -9,6 +9,7 @@
 namespace railyard {
 
 class PeerState;
+class SessionRecord;
 
 /// What the parts of connection management share. The slow path owns all of it.
 struct ConnectContext {
@@ -21,6 +22,7 @@ struct ConnectContext {
 
   /// The peers that have not been lost, by `key_of`. `PeerState::of` adds to them.
   std::unordered_map<std::uint64_t, std::shared_ptr<PeerState>> peers{};
+  std::unordered_map<const SessionCore*, std::shared_ptr<SessionRecord>> records{};
   // `NodeStatus` numbers peers and lanes from 1, and never uses a number again.
   std::uint64_t last_peer_id = 0;
   std::uint64_t last_lane_id = 0;

@@ -2,248 +2,245 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
+#include "connect/path_status.hpp"
+#include "discovery/peer.hpp"
 
 namespace railyard {
 namespace {
 
-void take_local(PeerPaths::Pair& pair, const LocalRail& rail) {
-  pair.local = rail.describe();
-  pair.position = rail.position;
-  pair.link_health = rail.health;
-  pair.fault = rail.fault;
+const pmd::RailInfo* find_rail(std::span<const pmd::RailInfo> rails, std::uint16_t id) {
+  const auto found = std::ranges::find(rails, id, &pmd::RailInfo::id);
+  return found != rails.end() ? &*found : nullptr;
 }
 
-std::string_view why_unused(std::optional<Use> use) {
-  switch (use.value_or(Use::lane)) {
-    case Use::redundant:
-      return "both rails have another partner";
-    case Use::detour:
-      return "both rails have a nearer partner";
-    case Use::not_needed:
-      return "shared memory reaches the peer";
-    case Use::lane:
-      break;
-  }
-  return use ? "no session has a lane on it now" : "only the peer can connect it";
-}
-
-std::string why_failed(const PeerPaths::Pair& pair) {
-  if (!pair.up()) {
-    return pair.local.up ? "the peer's rail is down" : "this node's rail is down";
-  }
-  if (pair.health.broken() && pair.last_failure) {
-    return std::string(pair.last_failure->detail());
-  }
-  return pair.health.damped() || pair.link_health.damped()
-             ? "it has been flapping, and must stay up a while"
-             : "it has not answered since it failed";
+/// A rail that the peer said was down is probed too, since word of its return may have no way to
+/// come.
+bool is_worth_dialling(const Path& path) {
+  return path.local.up && (path.remote.up || path.tried) && !path.leaving();
 }
 
 }  // namespace
 
-LaneConfig PeerPaths::Pair::config() const {
-  using enum LaneConfig::AdminState;
-  const LaneConfig::AdminState admin_state = leaving() ? drain : serve;
-  return {.admin_state = up() ? admin_state : close,
-          .attributes = {.failed = health.failed() || link_health.damped(),
-                         .priority =
-                             local.priority + std::min(remote.priority, UINT_MAX - local.priority),
-                         .type = local.nid.net.type,
-                         .degraded = health.degraded() || link_health.degraded(),
-                         .local = position,
-                         .peer_numa_node = remote.numa_node,
-                         .peer_gpu_distances = remote.gpu_distances},
-          .recovering = health.score() != Health::full,
-          .may_widen = width(true) > width(false),
-          .fault = fault};
-}
-
-unsigned PeerPaths::Pair::width(bool busy) const {
-  const auto [fewer, more] = std::minmax(local.lanes, remote.lanes);
-  if (local.nid.net.type == NetType::shm) {
-    return 1;
-  }
-  if (local.lanes_are_set != remote.lanes_are_set) {
-    return (local.lanes_are_set ? local : remote).lanes;
-  }
-  if (local.lanes_are_set) {
-    return fewer;
-  }
-  // A slow link cannot fill a fast one, but a bond at either end needs more than one lane.
-  return busy ? std::min(more, 2 * fewer) : 1;
-}
-
-std::string PeerPaths::Pair::name() const {
-  return fmt::format("{} to {}", local.nid.to_string(), remote.nid.to_string());
-}
-
-void PeerPaths::refresh(std::span<LocalRail* const> rails, const NodeInfo& node_info,
-                        const pmd::Route& route, Deadline now) {
-  std::map<RailPair, Pair> old = std::exchange(pairs_, {});
-  for (const LocalRail* const rail : rails) {
-    const Net net = rail->driver->describe().nid.net;
-    for (const pmd::RailInfo& remote : node_info.rails) {
-      if (remote.nid.net != net) {
-        continue;
-      }
-      const auto known = old.extract({rail->id, remote.id});
-      Pair& pair = pairs_[{rail->id, remote.id}] = known ? std::move(known.mapped()) : Pair();
-      const bool was_up = known && pair.up();
-      take_local(pair, *rail);
-      pair.remote = remote;
-      pair.remote.up = remote.up || pair.revived;
-      pair.advertised = true;
-      // A driver knows no distance while an end is down, but the pair must keep its place.
-      if ((remote.up && pair.local.up) || !pair.distance) {
-        pair.distance = rail->driver->distance_to(remote, route);
-      }
-      if (was_up && !pair.up() && pair.tried) {
-        pair.health.on_failure(now);
-        pair.connects = false;
-        pair.last_failure.reset();
-      } else if (!was_up && pair.up()) {
-        pair.next_probe = now;
-      }
+void PeerPaths::refresh(Deadline now) {
+  const std::vector<LocalRail*> rails = rails_.visible(peer_.route());
+  for (auto place = paths_.begin(); place != paths_.end();) {
+    auto& [ids, path] = *place;
+    const auto rail = std::ranges::find(rails, ids.local, &LocalRail::id);
+    const pmd::RailInfo* const remote = find_rail(peer_.node_info().rails, ids.remote);
+    const bool was_up = path.up();
+    if (rail != rails.end()) {
+      path.follow(**rail, (*rail)->describe());
     }
-  }
-  for (auto& [ids, pair] : old) {
-    if (pair.lanes != 0) {
-      const auto rail = std::ranges::find(rails, ids.local, &LocalRail::id);
-      if (rail != rails.end()) {
-        take_local(pair, **rail);
-      }
-      pair.remote.leaving = pair.advertised;
-      pairs_[ids] = std::move(pair);
+    if (rail == rails.end() || remote == nullptr || remote->nid.net != path.local.nid.net) {
+      path.remote.leaving = path.advertised;
+      place = path.lanes != 0 ? std::next(place) : paths_.erase(place);
+      continue;
     }
+    path.remote = *remote;
+    path.remote.up = remote->up || path.revived;
+    path.advertised = true;
+    if (was_up && !path.up() && path.tried) {
+      path.health.on_failure(now);
+      path.connects = false;
+      path.last_failure.reset();
+    } else if (!was_up && path.up()) {
+      path.next_probe = now;
+    }
+    ++place;
   }
 }
 
 void PeerPaths::on_new_node_info() {
-  for (auto& [ids, pair] : pairs_) {
-    pair.revived = false;
+  distances_.doubt();
+  for (auto& [ids, path] : paths_) {
+    path.revived = false;
   }
 }
 
-PeerPaths::Pair& PeerPaths::ensure(const LocalRail& rail, std::uint16_t remote) {
-  const auto [place, added] = pairs_.try_emplace({rail.id, remote});
-  Pair& pair = place->second;
+Path& PeerPaths::ensure(const LocalRail& rail, std::uint16_t remote) {
+  const auto [place, added] = paths_.try_emplace({rail.id, remote});
+  Path& path = place->second;
   if (added) {
-    take_local(pair, rail);
-    pair.remote.nid = {"?", pair.local.nid.net};
-  }
-  return pair;
-}
-
-PeerPaths::Pair* PeerPaths::find(RailPair rails) {
-  const auto found = pairs_.find(rails);
-  return found == pairs_.end() ? nullptr : &found->second;
-}
-
-std::map<RailPair, Use> PeerPaths::plan(const RailFilter& filter, const Refusals& refusals,
-                                        std::span<const Gpus> gpus) const {
-  std::vector<Candidate> candidates;
-  for (const auto& [ids, pair] : pairs_) {
-    if (filter.allow(pair.local.nid, pair.remote.nid) && pair.distance) {
-      // A pair that is down takes part as a failed one, so that the others keep their partners.
-      Candidate& added = candidates.emplace_back(ids, *pair.distance, pair.config().attributes);
-      added.attributes.failed =
-          added.attributes.failed || !pair.up() || pair.leaving() || refusals.contains(ids);
+    path.follow(rail, rail.describe());
+    const pmd::RailInfo* const known = find_rail(peer_.node_info().rails, remote);
+    path.advertised = known != nullptr && known->nid.net == path.local.nid.net;
+    if (path.advertised) {
+      path.remote = *known;
+    } else {
+      path.remote.nid = {"?", path.local.nid.net};
     }
   }
-  const std::vector<Use> uses = plan_lanes(candidates, gpus);
-  std::map<RailPair, Use> by_pair;
-  for (std::size_t index = 0; index < uses.size(); ++index) {
-    by_pair[candidates[index].rails] = uses[index];
-  }
-  return by_pair;
+  return path;
 }
 
-std::vector<RailPair> PeerPaths::wanted(const RailFilter& filter, const Refusals& refusals,
-                                        std::span<const Gpus> gpus) const {
+Path* PeerPaths::find(RailPair rails) {
+  const auto found = paths_.find(rails);
+  return found == paths_.end() ? nullptr : &found->second;
+}
+
+PeerPaths::Rails PeerPaths::survey() {
+  Rails rails{rails_.visible(peer_.route()), {}, peer_.node_info().rails};
+  rails.local.reserve(rails.rails.size());
+  for (const LocalRail* const rail : rails.rails) {
+    rails.local.push_back(rail->describe());
+  }
+  if (distances_.update(rails.rails, rails.local, rails.remote, peer_.route())) {
+    partners_.clear();
+  }
+  return rails;
+}
+
+std::vector<PeerPaths::Places> PeerPaths::pairs_of(const Rails& rails) {
+  std::vector<Places> pairs;
+  for (std::size_t local = 0; local < rails.local.size(); ++local) {
+    for (std::size_t remote = 0; remote < rails.remote.size(); ++remote) {
+      if (rails.local[local].nid.net == rails.remote[remote].nid.net) {
+        pairs.push_back({static_cast<std::uint16_t>(local), static_cast<std::uint16_t>(remote)});
+      }
+    }
+  }
+  return pairs;
+}
+
+Path PeerPaths::path_at(const Rails& rails, Places places) const {
+  const pmd::RailInfo& local = rails.local[places.local];
+  const pmd::RailInfo& remote = rails.remote[places.remote];
+  if (const auto kept = paths_.find({local.id, remote.id}); kept != paths_.end()) {
+    return kept->second;
+  }
+  Path path{.remote = remote, .advertised = true};
+  path.follow(*rails.rails[places.local], local);
+  return path;
+}
+
+std::vector<Path> PeerPaths::down() {
+  const Rails rails = survey();
+  std::vector<Path> down;
+  for (const Places places : pairs_of(rails)) {
+    if (!rails.local[places.local].up || !rails.remote[places.remote].up) {
+      down.push_back(path_at(rails, places));
+    }
+  }
+  return down;
+}
+
+PeerPaths::Plan PeerPaths::candidates(const Rails& rails, std::span<const Places> pairs,
+                                      const LaneDemand& demand) const {
+  Plan plan;
+  plan.places.reserve(pairs.size());
+  plan.candidates.reserve(pairs.size());
+  for (const Places places : pairs) {
+    const pmd::RailInfo& local = rails.local[places.local];
+    const pmd::RailInfo& remote = rails.remote[places.remote];
+    const auto distance = distances_.between(places.local, places.remote);
+    if (!distance || !demand.filter.allow(local.nid, remote.nid)) {
+      continue;
+    }
+    const RailPair ids{local.id, remote.id};
+    const Path path = path_at(rails, places);
+    plan.places.push_back(places);
+    Candidate& added = plan.candidates.emplace_back(ids, *distance, path.config().attributes);
+    // A pair that is down takes part as a failed one, so that the others keep their partners.
+    added.attributes.failed |= !path.up() || path.leaving() || demand.refusals.contains(ids);
+    added.tried = path.tried || demand.refusals.contains(ids);
+  }
+  return plan;
+}
+
+/// The pairs that a session would use if all of them worked.
+std::vector<PeerPaths::Places> PeerPaths::partners(const Rails& rails, const RailFilter& filter) {
+  const bool shared = !filter.local && !filter.remote;
+  if (shared && !partners_.empty()) {
+    return partners_;
+  }
+  Plan plan = candidates(rails, pairs_of(rails), {.filter = filter});
+  for (Candidate& pair : plan.candidates) {
+    pair.attributes.failed = false;
+  }
+  const std::vector<Use> uses = plan_lanes(plan.candidates);
+  std::vector<Places> chosen;
+  for (std::size_t index = 0; index < uses.size(); ++index) {
+    if (uses[index] == Use::lane) {
+      chosen.push_back(plan.places[index]);
+    }
+  }
+  if (shared) {
+    partners_ = chosen;
+  }
+  return chosen;
+}
+
+/// Makes sure that each pair which is to be dialled has a `Path`.
+std::vector<RailPair> PeerPaths::keep(const Rails& rails, const Plan& plan,
+                                      std::span<const Use> uses) {
   std::vector<RailPair> wanted;
-  for (const auto& [ids, use] : plan(filter, refusals, gpus)) {
-    // A rail that the peer said was down is probed too, since word of its return may have no way to
-    // come.
-    const Pair& pair = pairs_.at(ids);
-    if (use == Use::lane && pair.local.up && (pair.remote.up || pair.tried) && !pair.leaving()) {
-      wanted.push_back(ids);
+  for (std::size_t index = 0; index < uses.size(); ++index) {
+    if (uses[index] != Use::lane) {
+      continue;
+    }
+    if (Path path = path_at(rails, plan.places[index]); is_worth_dialling(path)) {
+      wanted.push_back(plan.candidates[index].rails);
+      paths_.try_emplace(wanted.back(), std::move(path));
     }
   }
   return wanted;
 }
 
-PathCost PeerPaths::best_between(const Gpus& gpus, const RailFilter& filter,
-                                 const Refusals& refusals) const {
+std::vector<RailPair> PeerPaths::wanted_first(const LaneDemand& demand, int numa_node,
+                                              std::uint32_t turn) {
+  const Rails rails = survey();
+  const Plan plan = candidates(rails, partners(rails, demand.filter), demand);
+  const auto uses = first_lanes(plan.candidates, numa_node, turn);
+  return uses ? keep(rails, plan, *uses) : wanted(demand);
+}
+
+std::vector<RailPair> PeerPaths::wanted(const LaneDemand& demand) {
+  const Rails rails = survey();
+  Plan plan = candidates(rails, partners(rails, demand.filter), demand);
+  // Each of a session's lanes has this asked twice as it opens, so the usual case is kept short.
+  if (demand.gpus.empty() && std::ranges::none_of(plan.candidates, [](const Candidate& pair) {
+        return pair.attributes.failed;
+      })) {
+    return keep(rails, plan, std::vector(plan.places.size(), Use::lane));
+  }
+  plan = candidates(rails, pairs_of(rails), demand);
+  return keep(rails, plan, plan_lanes(plan.candidates, demand.gpus));
+}
+
+PathCost PeerPaths::best_between(const Gpus& gpus, LaneDemand demand) {
+  demand.gpus = {gpus};
   PathCost best{.failed = true, .priority = UINT_MAX};
-  for (const RailPair ids : wanted(filter, refusals, {&gpus, 1})) {
-    if (const Pair& pair = pairs_.at(ids); pair.up() && !refusals.contains(ids)) {
-      best = std::min(best, cost_of(pair.config().attributes, {.gpus = gpus}));
+  for (const RailPair ids : wanted(demand)) {
+    if (const Path& path = paths_.at(ids); path.up() && !demand.refusals.contains(ids)) {
+      best = std::min(best, cost_of(path.config().attributes, {.gpus = gpus}));
     }
   }
   return best;
 }
 
-NodeStatus::Path PeerPaths::describe(const Pair& pair, std::optional<Use> use) const {
-  NodeStatus::Path path{
-      .local_nid = pair.local.nid.to_string(),
-      .peer_nid = pair.remote.nid.to_string(),
-      .driver = std::string(pair.local.nid.net.driver()),
-      .state = "unused",
-      .reason = std::string(why_unused(use)),
-      .health = pair.up() ? std::min(pair.health.score(), pair.link_health.score()) : 0,
-      .lanes = pair.lanes};
-  const PathCost cost = cost_of(pair.config().attributes, {});
-  // Nobody probes a fallback pair that is no longer wanted, so its last failure is old news.
-  const bool dropped = pair.lanes == 0 && use.value_or(Use::lane) != Use::lane;
-  if (!pair.up() || (cost.failed && !dropped)) {
-    path.state = "failed";
-    path.reason = why_failed(pair);
-  } else if (pair.leaving()) {
-    path.reason = "a rail is being removed";
-  } else if (pair.lanes == 0 && pair.last_refusal) {
-    path.reason = pair.last_refusal->detail();
-  } else if (pair.lanes != 0) {
-    PathCost best = cost;
-    for (const auto& [ids, other] : pairs_) {
-      if (other.lanes != 0 && other.up() && !other.leaving()) {
-        best = std::min(best, cost_of(other.config().attributes, {}));
+void PeerPaths::describe(NodeStatus::Peer& peer, bool untried) {
+  std::map<RailPair, Path> listed = paths_;
+  std::map<RailPair, Use> uses;
+  for (const auto& [ids, path] : paths_) {
+    uses[ids] = Use::lane;
+  }
+  if (untried) {
+    const Rails rails = survey();
+    const std::vector<Places> pairs = pairs_of(rails);
+    for (const Places places : pairs) {
+      if (Path path = path_at(rails, places);
+          distances_.between(places.local, places.remote) || !path.up()) {
+        listed.try_emplace({path.local.id, path.remote.id}, std::move(path));
       }
     }
-    path.state = cost == best ? "active" : "standby";
-    path.reason = why_outranked(cost, best);
-  }
-  return path;
-}
-
-void PeerPaths::describe(const NodeInfo& node_info, NodeStatus::Peer& peer) const {
-  const auto uses = plan({}, {});
-  for (const pmd::RailInfo& remote : node_info.rails) {
-    NodeStatus::PeerRail rail{remote.nid.to_string(), std::string(remote.nid.net.driver()),
-                              remote.up ? "up" : "down", remote.up ? Health::full : 0,
-                              "no rail of this node can reach it"};
-    // A rail is as good as the best that has been done with it.
-    std::optional<std::tuple<bool, bool, unsigned>> best;
-    for (const auto& [ids, pair] : pairs_) {
-      if (ids.remote != remote.id || (!pair.distance && !pair.tried && pair.up())) {
-        continue;
-      }
-      const auto use = uses.find(ids);
-      const NodeStatus::Path& path = peer.paths.emplace_back(
-          describe(pair, use == uses.end() ? std::nullopt : std::optional(use->second)));
-      const std::tuple rank(path.state == "active", pair.tried, pair.health.score());
-      if (!best || *best < rank) {
-        best = rank;
-        rail.reason = path.reason;
-        if (remote.up) {
-          const char* const working = pair.health.degraded() ? "degraded" : "up";
-          rail.state = pair.health.failed() ? "failed" : working;
-          rail.health = pair.health.score();
-        }
-      }
+    const Plan plan = candidates(rails, pairs, {});
+    const std::vector<Use> planned = plan_lanes(plan.candidates);
+    uses.clear();
+    for (std::size_t index = 0; index < planned.size(); ++index) {
+      uses[plan.candidates[index].rails] = planned[index];
     }
-    peer.rails.push_back(std::move(rail));
   }
+  describe_paths(listed, uses, peer_.node_info().rails, peer);
 }
 
 }  // namespace railyard

@@ -18,17 +18,16 @@ const std::shared_ptr<PeerState>& PeerState::of(ConnectContext& context, Peer& p
   std::shared_ptr<PeerState>& state = context.peers[key_of(peer)];
   if (!state) {
     state = std::make_shared<PeerState>(context, peer);
-    state->refresh();
   }
   return state;
 }
 
 PeerState::PeerState(ConnectContext& context, Peer& peer)
-    : context_(context), peer_(&peer), id_(++context.last_peer_id) {}
+    : context_(context), peer_(&peer), id_(++context.last_peer_id), paths_(context.rails, peer) {}
 
 PeerState::~PeerState() = default;
 
-NodeStatus::Peer PeerState::status() const {
+NodeStatus::Peer PeerState::status(bool untried) {
   NodeStatus::Peer status;
   counters_->read(status);
   status.id = id_;
@@ -36,7 +35,7 @@ NodeStatus::Peer PeerState::status() const {
   status.name = peer_->node_info().name;
   status.incarnation = peer_->node_info().incarnation;
   status.sessions = static_cast<unsigned>(sessions_.size());
-  paths_.describe(peer_->node_info(), status);
+  paths_.describe(status, untried);
   return status;
 }
 
@@ -76,8 +75,7 @@ void PeerState::start(ConnectAttempt& attempt, const std::shared_ptr<SessionHost
 void PeerState::refresh() {
   probes_.clear();
   checks_.clear();
-  paths_.refresh(context_.rails.visible(peer_->route()), peer_->node_info(), peer_->route(),
-                 context_.loop.now());
+  paths_.refresh(context_.loop.now());
   review_sessions();
 }
 
@@ -96,7 +94,7 @@ void PeerState::probe_liveness() {
     record->ensure_lane(false);
   }
   const std::shared_ptr<SessionHost>& worker = sessions_.begin()->second->worker().host();
-  for (const RailPair rails : paths_.wanted({}, {})) {
+  for (const RailPair rails : paths_.wanted({})) {
     // The oldest probe on the pair stays, in case the path is only slow.
     probes_.remove_if([rails, seen = 0](const ConnectAttempt& probe) mutable {
       return probe.rails == rails && seen++ != 0;
@@ -116,7 +114,7 @@ void PeerState::probe_liveness() {
   }
 }
 
-void PeerState::note_failure(PeerPaths::Pair& pair, const Error& failure) {
+void PeerState::note_failure(Path& pair, const Error& failure) {
   const LaneConfig before = pair.config();
   const Deadline now = context_.loop.now();
   const bool is_news = !pair.health.broken();

@@ -41,7 +41,8 @@ class PeerState : Immovable {
   [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] const std::shared_ptr<CounterSum>& counters() const { return counters_; }
   PeerPaths& paths() { return paths_; }
-  [[nodiscard]] NodeStatus::Peer status() const;
+  /// `untried` is as for `PeerPaths::describe`.
+  [[nodiscard]] NodeStatus::Peer status(bool untried);
 
   /// Its sessions, by the numbers that their connector gave them.
   std::map<std::uint32_t, SessionRecord*>& sessions() { return sessions_; }
@@ -63,7 +64,7 @@ class PeerState : Immovable {
   void on_lost(const Error& reason);
 
   /// Lowers the pair's health, and reviews the sessions if that changes anything for them.
-  void note_failure(PeerPaths::Pair& pair, const Error& failure);
+  void note_failure(Path& pair, const Error& failure);
   /// Whether a `PathCheck` has failed within a lane's `silence`. If not, it may start one.
   [[nodiscard]] bool is_cut(RailPair rails, const std::shared_ptr<SessionHost>& worker,
                             Duration silence);

@@ -20,6 +20,8 @@ constexpr auto crossing_time = std::chrono::milliseconds(500);
 // A lane that has worked for this long is not flapping, so it may be connected again at once.
 constexpr auto steady_time = std::chrono::seconds(1);
 constexpr auto stall_signal_interval = std::chrono::seconds(1);
+// A drain needs both workers, so an evicted lane is closed outright after this long.
+constexpr auto time_to_drain = std::chrono::milliseconds(250);
 
 }  // namespace
 
@@ -27,8 +29,18 @@ const WorkerCore& SessionRecord::worker() const {
   return *context_.workers.at(session_->host().index());
 }
 
+std::uint32_t SessionRecord::turn() const {
+  return static_cast<std::uint32_t>(peer_state_->peer()->handshake().exchange() >> 48U) + number_;
+}
+
+LaneConfig SessionRecord::config_for(RailPair rails) const {
+  LaneConfig config = peer_state_->paths().find(rails)->config();
+  config.may_spread = connector_ && !connector_->is_spread();
+  return config;
+}
+
 NodeStatus::Lane SessionRecord::status_of(const Lane& lane) const {
-  const PeerPaths::Pair& pair = *peer_state_->paths().find(lane.rails);
+  const Path& pair = *peer_state_->paths().find(lane.rails);
   const char* const serving = lane.first_answer ? "up" : "opening";
   NodeStatus::Lane status;
   railyard::add_lane(status, *lane.counters);
@@ -70,7 +82,7 @@ void SessionRecord::add_lane(const Ticket& ticket, RailPair rails, const RailPor
                              std::unique_ptr<pmd::Lane> lane) {
   const Peer& peer = *peer_state_->peer();
   const NodeInfo& node_info = peer.node_info();
-  PeerPaths::Pair& pair = *peer_state_->paths().find(rails);
+  Path& pair = *peer_state_->paths().find(rails);
   pair.tried = pair.revived = pair.remote.up = true;
   pair.last_refusal.reset();
   ++pair.lanes;
@@ -78,7 +90,7 @@ void SessionRecord::add_lane(const Ticket& ticket, RailPair rails, const RailPor
   const auto counters = CounterSum::open_lane(
       {context_.rails.find(rails.local)->counters, peer_state_->counters(), worker().counters()},
       context_.loop.inbox());
-  lanes_[ticket.epoch] = {rails,    ticket.lane_index,  pair.config(), ++context_.last_lane_id,
+  lanes_[ticket.epoch] = {rails,    ticket.lane_index,  config_for(rails), ++context_.last_lane_id,
                           counters, context_.loop.now()};
   SessionInfo info{peer.address(),
                    node_info.incarnation,
@@ -91,9 +103,9 @@ void SessionRecord::add_lane(const Ticket& ticket, RailPair rails, const RailPor
                       .port = port,
                       .lane = std::move(lane),
                       .counters = counters,
-                      .config = pair.config(),
+                      .config = config_for(rails),
                       .place = {ticket.connector_rail, ticket.acceptor_rail, ticket.lane_index},
-                      .turn = static_cast<std::uint32_t>(ticket.exchange >> 48U) + ticket.session,
+                      .turn = turn(),
                       .info = std::move(info),
                       .checksums = node_info.checksums || context_.settings.checksums,
                       .peer_restarted = connector_ && connector_->entry().restarted_for(
@@ -130,7 +142,7 @@ void SessionRecord::review() {
                            return is_wanted(lane) && lane.first_answer && lane.serves();
                          });
   for (auto& [id, lane] : lanes_) {
-    LaneConfig config = peer_state_->paths().find(lane.rails)->config();
+    LaneConfig config = config_for(lane.rails);
     config.admin_state = std::max({config.admin_state, lane.config.admin_state,
                                    can_spare && !is_wanted(lane) ? LaneConfig::AdminState::drain
                                                                  : LaneConfig::AdminState::serve});
@@ -158,7 +170,7 @@ void SessionRecord::on_answer(LaneId id) {
   need_ = Need::none;
   end_timer_.reset();
   Lane& lane = lanes_.at(id);
-  PeerPaths::Pair& pair = *peer_state_->paths().find(lane.rails);
+  Path& pair = *peer_state_->paths().find(lane.rails);
   const bool is_first = !lane.first_answer;
   lane.first_answer = lane.first_answer.value_or(context_.loop.now());
   const LaneConfig before = pair.config();
@@ -182,7 +194,7 @@ void SessionRecord::on_stalled(LaneId id, Duration silence) {
     return;
   }
   Lane& lane = lanes_.at(id);
-  PeerPaths::Pair& pair = *peer_state_->paths().find(lane.rails);
+  Path& pair = *peer_state_->paths().find(lane.rails);
   const Deadline now = context_.loop.now();
   if (connector_ && peer_state_->is_cut(lane.rails, worker().host(), silence)) {
     lane.failure = fail(Errc::unreachable, "{} answers no probe; check the cable and the switch",
@@ -202,6 +214,13 @@ void SessionRecord::on_stalled(LaneId id, Duration silence) {
   close_lane(id);
 }
 
+void SessionRecord::on_bulk() {
+  if (connector_) {
+    connector_->spread();
+    review();
+  }
+}
+
 void SessionRecord::on_busy(LaneId id) {
   if (connector_ && lanes_.contains(id)) {
     connector_->widen(lanes_.at(id).rails);
@@ -214,7 +233,7 @@ void SessionRecord::on_closed(LaneId id, const std::optional<Error>& reported) {
     return;
   }
   const Lane lane = std::move(lanes_.extract(id).mapped());
-  PeerPaths::Pair& pair = *peer_state_->paths().find(lane.rails);
+  Path& pair = *peer_state_->paths().find(lane.rails);
   const std::optional<Error>& failure = lane.failure ? lane.failure : reported;
   --pair.lanes;
   if (ending()) {
@@ -247,12 +266,37 @@ void SessionRecord::on_closed(LaneId id, const std::optional<Error>& reported) {
 
 void SessionRecord::park() {
   // Without the discovery connection, the peer could not ask for a lane again.
-  if (!ending() && !peer_state_->peer()->channel_silent()) {
+  if (!ending() && !lanes_.empty() && !peer_state_->peer()->channel_silent()) {
     parked_ = true;
     if (connector_) {
       connector_->narrow();
     }
     review();
+  }
+}
+
+bool SessionRecord::may_be_evicted() const {
+  return !ending() && !is_being_evicted() && !peer_state_->peer()->channel_silent();
+}
+
+bool SessionRecord::is_being_evicted() const {
+  return std::ranges::any_of(
+      lanes_, [this](const auto& lane) { return lane.second.id <= last_evicted_lane_; });
+}
+
+void SessionRecord::evict() {
+  last_evicted_lane_ = context_.last_lane_id;
+  eviction_timer_ = context_.loop.after(time_to_drain, [this] {
+    for (const auto& [id, lane] : lanes_) {
+      if (lane.id <= last_evicted_lane_) {
+        close_lane(id);
+      }
+    }
+  });
+  if (connector_) {
+    park();
+  } else {
+    peer_state_->peer()->signal(ControlType::park, number_);
   }
 }
 
@@ -287,10 +331,10 @@ void SessionRecord::serve_gpus(const Gpus& gpus) {
   // With host memory at one end, every rail of the GPU has a partner already.
   if (connector_ && gpus.local && gpus.peer) {
     connector_->add_gpus(gpus);
-    review();
   }
+  on_bulk();
   const PathCost best =
-      connector_ ? connector_->best_between(gpus) : peer_state_->paths().best_between(gpus, {}, {});
+      connector_ ? connector_->best_between(gpus) : peer_state_->paths().best_between(gpus, {});
   session_->on_worker(
       [gpus, best](SessionCore& core) { core.rma().initiator.gpu_lanes().on_best(gpus, best); });
 }
@@ -352,7 +396,7 @@ void SessionRecord::abort(const Error& reason) {
 
 void SessionRecord::end_for_want_of_lanes() {
   std::vector<std::string> causes;
-  for (const NodeStatus::Path& path : peer_state_->status().paths) {
+  for (const NodeStatus::Path& path : peer_state_->status(true).paths) {
     if (path.state == "failed") {
       causes.push_back(fmt::format("{} to {}: {}", path.local_nid, path.peer_nid, path.reason));
     }

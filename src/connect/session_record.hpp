@@ -23,6 +23,13 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
     std::optional<Error> failure{};  ///< if the slow path is closing it, and its rails are to blame
   };
 
+  /// What `make_room` has last seen of the session's traffic.
+  struct Usage {
+    Deadline seen_at{};
+    std::uint64_t new_bytes = 0;
+    std::uint64_t total_bytes = 0;
+  };
+
   SessionRecord(ConnectContext& context, SessionRef session, std::uint16_t peer_worker)
       : context_(context), session_(std::move(session)), peer_worker_(peer_worker) {}
 
@@ -32,6 +39,8 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
   [[nodiscard]] PeerState* peer_state() const { return peer_state_.get(); }
   [[nodiscard]] std::uint32_t number() const { return number_; }
   [[nodiscard]] std::uint16_t peer_worker() const { return peer_worker_; }
+  /// The same at both ends, and different for each session, so that they spread over equal rails.
+  [[nodiscard]] std::uint32_t turn() const;
   [[nodiscard]] const std::map<LaneId, Lane>& lanes() const { return lanes_; }
   /// Whether the reason for the session's end has been decided.
   [[nodiscard]] bool ending() const { return end_reason_.has_value(); }
@@ -56,6 +65,7 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
 
   void on_answer(LaneId id);
   void on_stalled(LaneId id, Duration silence);
+  void on_bulk();
   void on_busy(LaneId id);
   void on_closed(LaneId id, const std::optional<Error>& reported);
   void park();
@@ -69,6 +79,16 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
   /// With `timed_out`, the peer fell silent. Otherwise it is known to have gone.
   void on_peer_lost(const Error& reason, bool timed_out);
 
+  // For `make_room`.
+
+  Usage& usage() { return usage_; }
+  /// The session that was last evicted for this one's sake.
+  std::weak_ptr<SessionRecord>& victim() { return victim_; }
+  [[nodiscard]] bool may_be_evicted() const;
+  [[nodiscard]] bool is_being_evicted() const;
+  /// Has the connector park the session, whether or not it is idle.
+  void evict();
+
   /// Ends the session once its lanes have closed, or else after `grace`.
   void end_soon(const Error& reason, Duration grace);
   /// Ends the session at once, although its peer may still be there.
@@ -78,6 +98,7 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
   /// Whether the session has work and no lane that answers, and for longer than `peer-timeout`.
   enum class Need : std::uint8_t { none, waiting, overdue };
 
+  [[nodiscard]] LaneConfig config_for(RailPair rails) const;
   void send_config(LaneId id, const LaneConfig& config) const;
   void close_lane(LaneId id);
   void set_end_reason(const Error& reason);
@@ -94,6 +115,10 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
   Deadline need_began_{};
   Deadline told_of_stall_at_{};
   std::map<LaneId, Lane> lanes_;
+  Usage usage_;
+  std::weak_ptr<SessionRecord> victim_;
+  std::uint64_t last_evicted_lane_ = 0;  ///< its `id`
+  Subscription eviction_timer_;
   std::optional<Error> end_reason_;
   Subscription end_timer_;
   std::unique_ptr<Connector> connector_;  ///< null on the side that accepted the session

@@ -25,6 +25,7 @@ enum class ControlType : std::uint8_t {
   resumed,  ///< a MAC: the listener's answer to a `ResumeRequest`
   note,     ///< from one driver to another
   stalled,  ///< a session's number: a lane of its acceptor gets nothing through
+  park,     ///< a session's number: its acceptor needs its queue pairs for another
 };
 
 Buffer encode_refusal(const Error& reason);

@@ -94,7 +94,7 @@ void Peer::on_control(ControlType type, Decoder fields) {
   } else if (type == ControlType::note) {
     observer_.on_note(*this, fields.rest());
   } else if (type == ControlType::reopen || type == ControlType::closed ||
-             type == ControlType::stalled) {
+             type == ControlType::stalled || type == ControlType::park) {
     observer_.on_signal(*this, type, fields.get<std::uint32_t>());
   }
 }

@@ -221,12 +221,7 @@ NodeStatus SlowPath::status() {
   for (const auto& [id, rail] : rails_.all()) {
     status.rails.push_back(RailSet::status_of(rail, connections_.health_of(rail)));
   }
-  for (const auto& [key, peer] : discovery_.peers()) {
-    if (peer->established()) {
-      status.peers.push_back(connections_.status_of(*peer));
-    }
-  }
-  std::ranges::sort(status.peers, {}, &NodeStatus::Peer::address);
+  status.peers = connections_.status_of_peers();
   for (const auto& worker : workers_) {
     status.workers.push_back(worker->status());
   }

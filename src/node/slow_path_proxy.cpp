@@ -50,6 +50,10 @@ void SlowPathProxy::on_stalled(SessionRef session, LaneId lane, Duration silence
                  [lane, silence](SessionRecord& record) { record.on_stalled(lane, silence); });
 }
 
+void SlowPathProxy::on_bulk(SessionRef session) {
+  post_to_record(std::move(session), [](SessionRecord& record) { record.on_bulk(); });
+}
+
 void SlowPathProxy::on_busy(SessionRef session, LaneId lane) {
   post_to_record(std::move(session), [lane](SessionRecord& record) { record.on_busy(lane); });
 }

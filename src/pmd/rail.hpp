@@ -93,6 +93,9 @@ struct Admission {
   Buffer ticket;
   /// Takes the lane. Dropped if the driver cannot build it.
   Function<void(std::unique_ptr<Lane>)> on_lane;
+  /// Runs instead of `on_lane` if the driver cannot build the lane, and gives the refusal to send.
+  /// It may be empty.
+  Function<Error(const Error&)> on_failure{};
 };
 
 class PathRecords;

@@ -1,6 +1,7 @@
 #include "rails/plan.hpp"
 
 #include <algorithm>
+#include <bitset>
 #include <map>
 #include <queue>
 #include <set>
@@ -134,6 +135,41 @@ std::vector<Use> mark_detours(std::span<const Candidate> candidates) {
   return uses;
 }
 
+/// Sorts the pairs from the best, as if all were well. Sessions take turns at the best ones, two by
+/// two, since a worker then takes turns between a session's two lanes.
+std::vector<std::size_t> in_order_of_choice(std::span<const Candidate> pairs, int numa_node,
+                                            std::uint32_t turn) {
+  std::vector<std::pair<PathCost, std::size_t>> ranked;
+  for (const Candidate& pair : pairs) {
+    PathCost cost = cost_of(pair.attributes, {.numa_node = numa_node});
+    cost.failed = cost.degraded = false;
+    ranked.emplace_back(cost, ranked.size());
+  }
+  std::ranges::sort(ranked);
+  std::vector<std::size_t> order;
+  std::ptrdiff_t equals = 0;
+  for (const auto& [cost, index] : ranked) {
+    order.push_back(index);
+    equals += cost == ranked.front().first ? 1 : 0;
+  }
+  if (equals != 0) {
+    std::rotate(order.begin(), order.begin() + (turn - turn % 2) % equals, order.begin() + equals);
+  }
+  return order;
+}
+
+/// What could fail for both pairs at once: the local rail, the peer's, or the whole fabric.
+std::bitset<3> shared_by(const Candidate& one, const Candidate& other) {
+  return std::bitset<3>()
+      .set(0, one.rails.local == other.rails.local)
+      .set(1, one.rails.remote == other.rails.remote)
+      .set(2, one.attributes.type == other.attributes.type);
+}
+
+auto preference_of(const Candidate& pair) {
+  return std::pair(pair.attributes.priority, pair.attributes.type);
+}
+
 }  // namespace
 
 std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<const Gpus> gpus) {
@@ -171,6 +207,39 @@ std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<con
   extend_coverage(working, candidates, uses, Failures::heeded);
   for (const Gpus& ends : gpus) {
     join_gpus(ends, candidates, uses, Failures::heeded);
+  }
+  return uses;
+}
+
+std::optional<std::vector<Use>> first_lanes(std::span<const Candidate> partners, int numa_node,
+                                            std::uint32_t turn) {
+  const std::vector<std::size_t> order = in_order_of_choice(partners, numa_node, turn);
+  std::vector uses(partners.size(), Use::redundant);
+  std::vector<std::size_t> well;
+  for (const std::size_t index : order) {
+    if (const Candidate& pair = partners[index];
+        !pair.attributes.failed && !pair.attributes.degraded) {
+      well.push_back(index);
+    } else if (pair.tried) {
+      uses[index] = Use::lane;
+    }
+  }
+  // Stand-ins and detours come before a slower driver.
+  if (well.size() < 2 || preference_of(partners[well[0]]) != preference_of(partners[order[0]])) {
+    return std::nullopt;
+  }
+  const Candidate& first = partners[well[0]];
+  const auto others = std::span(well).subspan(1);
+  const std::size_t second = std::ranges::min(others, {}, [&](std::size_t index) {
+    return std::pair(preference_of(partners[index]), shared_by(first, partners[index]).count());
+  });
+  const auto risks_left = [&](std::size_t index) {
+    return (shared_by(first, partners[second]) & shared_by(first, partners[index])).count();
+  };
+  const std::size_t third = std::ranges::min(others, {}, risks_left);
+  uses[well[0]] = uses[second] = Use::lane;
+  if (risks_left(third) < risks_left(second)) {
+    uses[third] = Use::lane;
   }
   return uses;
 }

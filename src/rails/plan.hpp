@@ -2,6 +2,7 @@
 
 // Which pairs of rails a session keeps a lane on.
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -22,6 +23,7 @@ struct Candidate {
   RailPair rails{};
   unsigned distance = 0;  ///< the driver's: how unlikely the two are to be cabled as partners
   PathAttributes attributes{};
+  bool tried = false;
 };
 
 enum class Use : std::uint8_t {
@@ -35,5 +37,12 @@ enum class Use : std::uint8_t {
 /// partner on each NUMA node of the other side, and the NICs of the session's `gpus` are joined. A
 /// pair that fails stays in the plan, and takes no working pair out of it.
 std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<const Gpus> gpus = {});
+
+/// Chooses, among the `partners` that `plan_lanes` gives when all pairs work, the lanes of a
+/// session with no bulk data: the best for a worker on `numa_node`, and a standby. If those two
+/// share a rail or a driver, a third that does not joins them. Pairs that were tried and are unwell
+/// stay too, to be probed. Nothing, if so many are unwell that the session needs the whole plan.
+std::optional<std::vector<Use>> first_lanes(std::span<const Candidate> partners, int numa_node,
+                                            std::uint32_t turn);
 
 }  // namespace railyard

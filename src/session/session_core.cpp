@@ -102,6 +102,8 @@ void SessionCore::on_lane_stalled(LaneId lane, Duration silence) {
   host_->control().on_stalled(SessionRef(*this), lane, silence);
 }
 
+void SessionCore::on_bulk() { host_->control().on_bulk(SessionRef(*this)); }
+
 void SessionCore::on_lane_busy(LaneId lane) { host_->control().on_busy(SessionRef(*this), lane); }
 
 void SessionCore::request_lanes(const Gpus& gpus) {

@@ -64,6 +64,8 @@ struct LaneConfig {
   PathAttributes attributes{};
   /// Report each answer to a probe, and probe often: the pair's score is not full.
   bool recovering = false;
+  /// Report bulk data: the session has yet to ask for lanes on all its rails.
+  bool may_spread = false;
   /// Report the lane once it is busy: its rails can carry more than one lane does.
   bool may_widen = false;
   Fault fault{};

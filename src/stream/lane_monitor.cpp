@@ -212,6 +212,9 @@ bool LaneMonitor::on_probe(LaneState& lane, Bytes body) {
     begin_drain(lane);
     lane.drain->peer_is_done = true;
   }
+  if (probe.bulk != 0 && stream_.is_connector()) {
+    note_bulk();
+  }
   if (probe.busy != 0) {
     note_busy(lane);
   }
@@ -330,7 +333,21 @@ bool LaneMonitor::is_overdue_suspect(LaneState& lane) {
          outliving_lane(lane, lane.stats.silent_since() + time, time / 16) != nullptr;
 }
 
-/// Only the connector can open lanes, so the acceptor says it in a probe.
+/// Only the connector can open lanes, so the acceptor says this in a probe. It does so each second,
+/// since the probe may be lost.
+[[gnu::noinline]] void LaneMonitor::note_bulk() {
+  LaneState* const primary = stream_.lanes().primary();
+  if (primary == nullptr) {
+    return;
+  }
+  if (std::exchange(primary->config.may_spread, false)) {
+    stream_.listener().on_bulk();
+  } else if (!stream_.is_connector() && !primary->durable() && !std::exchange(has_bulk_, true)) {
+    probe(*primary);
+  }
+}
+
+/// The acceptor says this in a probe too.
 void LaneMonitor::note_busy(LaneState& lane) {
   if (!lane.config.may_widen || std::exchange(lane.is_busy, true)) {
     return;
@@ -360,6 +377,7 @@ void LaneMonitor::probe_all() {
 }
 
 void LaneMonitor::on_tick(bool in_use, bool heard) {
+  has_bulk_ = false;
   for (const auto& lane : stream_.lanes()) {
     lane->stats.age();
     if (lane->congestion) {
@@ -374,6 +392,9 @@ void LaneMonitor::on_tick(bool in_use, bool heard) {
 }
 
 void LaneMonitor::watch(Deadline now) {
+  if (stream_.lanes().take_bulk()) [[unlikely]] {
+    note_bulk();
+  }
   bool waiting = false;
   if (may_fail_ && !unsettled_) {
     waiting = stream_.awaits_ack();
@@ -574,7 +595,8 @@ void LaneMonitor::send_owed(LaneState& lane) {
       .serial = lane.stats.serial(),
       .suspect = reports ? to_report_ : 0,
       .drained = static_cast<std::uint16_t>(lane.drain && lane.drain->told_peer),
-      .busy = static_cast<std::uint16_t>(lane.is_busy)};
+      .busy = static_cast<std::uint8_t>(lane.is_busy),
+      .bulk = static_cast<std::uint8_t>(has_bulk_)};
   if (stream_.signal(lane, wire::Kind::probe, bytes_of(probe), in_full ? full_size_on(lane) : 0)) {
     probes.owes_probe = false;
     ++probes.unheard_probes;

@@ -59,6 +59,7 @@ class LaneMonitor : Immovable {
   void suspect(LaneState& lane);
   [[nodiscard]] Duration time_as_suspect(const LaneState& lane) const;
   [[nodiscard]] bool is_overdue_suspect(LaneState& lane);
+  void note_bulk();
   void note_busy(LaneState& lane);
   void begin_drain(LaneState& lane);
   void on_lanes_changed();
@@ -78,6 +79,7 @@ class LaneMonitor : Immovable {
   Stream& stream_;
   bool may_fail_ = false;   ///< some lane keeps its frames for replay
   bool unsettled_ = false;  ///< some lane needs more than its clock started
+  bool has_bulk_ = false;   ///< this acceptor has had bulk data since the last tick
 
   LaneId to_report_ = 0;  ///< a suspect that the peer has not been told of
 

@@ -66,7 +66,9 @@ void LaneSet::elect() {
   }
 }
 
-LaneSet::Choice LaneSet::for_slice(std::size_t size, const Placement& buffers) const {
+LaneSet::Choice LaneSet::for_slice(std::size_t size, const Placement& buffers) {
+  const std::size_t backlog = primary_ != nullptr ? primary_->stats.in_flight() : 0;
+  has_bulk_ = has_bulk_ || backlog + size >= keeping_up || buffers.gpus != Gpus{};
   if (lanes_.size() == 1 || primary_ == nullptr) {
     return {primary_ != nullptr && primary_->is_congested() ? nullptr : primary_, 1};
   }

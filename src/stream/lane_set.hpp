@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "stream/lane_state.hpp"
@@ -29,7 +30,7 @@ class LaneSet : Immovable {
   /// The lane for small messages. This and the next two give null if no lane is usable.
   [[nodiscard]] LaneState* primary() const { return primary_; }
   /// The lane for a frame that is built in the worker's own memory.
-  [[nodiscard]] LaneState* for_frame(std::size_t size) const {
+  [[nodiscard]] LaneState* for_frame(std::size_t size) {
     if (primary_ == nullptr ||
         (primary_->stats.in_flight() < keeping_up && !primary_->is_congested())) [[likely]] {
       return primary_;
@@ -44,7 +45,10 @@ class LaneSet : Immovable {
   /// Of the best-ranked lanes that are not congested, the one that would be done with `size` more
   /// bytes soonest. While several share the work and that one is full, none, unless `size` is
   /// small.
-  [[nodiscard]] Choice for_slice(std::size_t size, const Placement& buffers) const;
+  [[nodiscard]] Choice for_slice(std::size_t size, const Placement& buffers);
+  /// Whether a choice since the last call could have used more rails: it was for device memory, or
+  /// for more than one lane keeps up with.
+  [[nodiscard]] bool take_bulk() { return has_bulk_ && std::exchange(has_bulk_, false); }
 
   /// `find_node` is asked only if it matters. A buffer on no known node counts as the worker's.
   template <class Finder>
@@ -63,6 +67,7 @@ class LaneSet : Immovable {
   Placement home_;
   std::uint32_t turn_ = 0;
   bool differ_in_position_ = false;
+  bool has_bulk_ = false;
 };
 
 }  // namespace railyard

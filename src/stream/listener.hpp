@@ -28,6 +28,8 @@ class StreamListener : public RefCounted {
   /// A lane that backs off has been silent for long, which congestion could explain. This is
   /// repeated for as long as it lasts.
   virtual void on_lane_stalled(LaneId lane, Duration silence) = 0;
+  /// Either end has bulk data, and a lane's config `may_spread`.
+  virtual void on_bulk() = 0;
   /// A lane whose rails could have more lanes has been busy. Only the connector is told, once.
   virtual void on_lane_busy(LaneId lane) = 0;
   /// A lane's state has changed, and perhaps the choice of the primary one.

@@ -38,6 +38,7 @@ class Transmitter : public Scheduled, public Counts {
 
   [[nodiscard]] StreamListener& listener() const { return listener_; }
   [[nodiscard]] const LaneSet& lanes() const { return lanes_; }
+  [[nodiscard]] LaneSet& lanes() { return lanes_; }
   [[nodiscard]] TxRing& ring() { return ring_; }
 
   /// Whether frames other than the session's own greeting may be sent.

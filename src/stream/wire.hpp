@@ -100,7 +100,8 @@ struct Probe {
   std::uint32_t serial = 0;   ///< to be echoed
   std::uint32_t suspect = 0;  ///< another lane, which the sender has stopped using; or 0
   std::uint16_t drained = 0;  ///< 1: the sender is done with this lane; close it when you are
-  std::uint16_t busy = 0;     ///< 1: it carries so much that its rails should have more lanes
+  std::uint8_t busy = 0;      ///< 1: it carries so much that its rails should have more lanes
+  std::uint8_t bulk = 0;      ///< 1: the sender has bulk data, for which every rail should have one
 };
 
 struct Ack {

@@ -64,6 +64,7 @@ endforeach
 
 mlx5_nodes_test = executable(
   'mlx5_nodes_test',
+  'eviction_test.cpp',
   'late_writes_test.cpp',
   'nodes_test.cpp',
   dependencies: test_dep,
@@ -71,7 +72,7 @@ mlx5_nodes_test = executable(
   build_by_default: false,
 )
 # Without ASan to find leaks, it takes a thousand kills for one to show.
-foreach name, run : {'mlx5_nodes': ['*', []], 'mlx5_kills': ['Kills.*', 'full']}
+foreach name, run : {'mlx5_nodes': ['-*/FewQueuePairs.*', []], 'mlx5_kills': ['Kills.*', 'full']}
   test(
     name,
     on_model,
@@ -84,6 +85,15 @@ foreach name, run : {'mlx5_nodes': ['*', []], 'mlx5_kills': ['Kills.*', 'full']}
     timeout: 900,
   )
 endforeach
+
+test(
+  'mlx5_eviction',
+  on_model,
+  args: ['system', '--device', 'mlx5:11', '--max-qp', '4', '--', mlx5_nodes_test, '--gtest_filter=*/FewQueuePairs.*'],
+  env: vnic_env,
+  depends: vnic_model,
+  timeout: 600,
+)
 
 foreach name, host : {'rc': [[], 'qp=rc'], 'xrc': [[], 'qp=xrc'], 'no_ip': [['--no-ip'], 'path=verbs']}
   test(

@@ -22,6 +22,7 @@ node_test = executable(
   'endings_test.cpp',
   'faults_test.cpp',
   'handing_back_test.cpp',
+  'lazy_lanes_test.cpp',
   'messages_test.cpp',
   'rails_test.cpp',
   'sessions_test.cpp',

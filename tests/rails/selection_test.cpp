@@ -197,6 +197,53 @@ TEST(Plan, SharedMemoryNeedsNoStandby) {
   EXPECT_THAT(plan({.priority = 1, .type = shm}), testing::Each(Use::lane));
 }
 
+/// The local rails, as digits, of the lanes that a session begins with.
+std::string first_of(const std::vector<Candidate>& partners, std::uint32_t turn = 0, int node = 0) {
+  const auto uses = first_lanes(partners, node, turn);
+  std::string rails = uses ? "" : "all";
+  for (std::size_t index = 0; uses && index < uses->size(); ++index) {
+    rails += (*uses)[index] == Use::lane ? std::to_string(partners[index].rails.local) : "";
+  }
+  return rails;
+}
+
+std::vector<Candidate> straight(const std::vector<PathAttributes>& pairs) {
+  std::vector<Candidate> partners;
+  for (std::uint16_t id = 0; const PathAttributes& pair : pairs) {
+    partners.push_back({{id, id}, 0, pair, true});
+    ++id;
+  }
+  return partners;
+}
+
+TEST(FirstLanes, SessionsTakeTurnsAtTheRailsNearTheirWorker) {
+  const PathAttributes near{.local = on_node_1};
+  const PathAttributes far{.local = on_node_0};
+  const auto partners = straight({far, far, near, near, near, near});
+  EXPECT_EQ(first_of(partners, 0, 1), "23");
+  EXPECT_EQ(first_of(partners, 1, 1), "23");
+  EXPECT_EQ(first_of(partners, 2, 1), "45");
+  EXPECT_EQ(first_of(partners, 2, 0), "01");
+}
+
+TEST(FirstLanes, NoOneRailOrFabricCanTakeThemAll) {
+  const PathAttributes rdma{.type = o2ib};
+  EXPECT_EQ(first_of(straight({{}, {}, rdma, rdma, rdma})), "023");
+  EXPECT_EQ(first_of(straight({{}, {}, rdma})), "02");
+  EXPECT_EQ(first_of({{{0, 0}}, {{0, 1}}, {{1, 0}}, {{2, 2}}}), "02");
+  EXPECT_EQ(first_of({{{0, 0}}, {{0, 1}}, {{0, 2}}, {{1, 3}, 0, {.priority = 1}}}), "001");
+}
+
+TEST(FirstLanes, WhatIsUnwellIsProbedButNotCountedOn) {
+  auto partners = straight({{.failed = true}, {}, {.degraded = true}, {}, {}});
+  EXPECT_EQ(first_of(partners), "0123");
+  partners[0].tried = partners[2].tried = false;
+  EXPECT_EQ(first_of(partners), "13");
+  EXPECT_EQ(first_of(straight({{.failed = true}, {}})), "all");
+  EXPECT_EQ(first_of(straight({{.failed = true, .type = o2ib}, {}, {}})), "all");
+  EXPECT_EQ(first_of({}), "all");
+}
+
 struct HealthTest : testing::Test {
   /// Answers every probe until the score is full, and says how long that took.
   Duration recover() {

@@ -78,7 +78,7 @@ Director::Director(World& world, Equipment& equipment)
   using enum Mishap;
   mishaps_.assign(theme_ == Theme::none ? 1 : 6, random_.one_of({cut, one_way, link_down}));
   for (const Mishap mishap : {cut, one_way, narrow, noise, slowness, flow_control, link_down,
-                              removal, priority, Mishap::drill, pause}) {
+                              removal, priority, Mishap::drill, pause, eviction}) {
     mishaps_.insert(mishaps_.end(), random_.one_of({0U, 0U, 2U}), mishap);
   }
   for (const Mishap mishap : {Mishap::close, Mishap::shutdown, death, Mishap::restart}) {
@@ -185,6 +185,9 @@ void Director::strike() {
       break;
     case Mishap::drill:
       drill(side, rail);
+      break;
+    case Mishap::eviction:
+      rig_.side_of(party).slow_path.evict(party.number);
       break;
     case Mishap::pause: {
       const Duration time = random_.scale(100us, longest_mishap_);

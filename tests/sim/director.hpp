@@ -28,6 +28,7 @@ class Director : Immovable {
     priority,
     drill,
     pause,
+    eviction,
     close,
     shutdown,
     death,

@@ -12,6 +12,22 @@ using AdminState = LaneConfig::AdminState;
 constexpr Duration grace_for_lanes = 200ms;
 constexpr Duration peer_timeout = 5s;
 
+/// The pairs that would have a lane if all of them worked.
+std::vector<Candidate> partners_among(const std::vector<Candidate>& candidates) {
+  std::vector<Candidate> working = candidates;
+  for (Candidate& pair : working) {
+    pair.attributes.failed = false;
+  }
+  const std::vector<Use> uses = plan_lanes(working);
+  std::vector<Candidate> partners;
+  for (std::size_t index = 0; index < uses.size(); ++index) {
+    if (uses[index] == Use::lane) {
+      partners.push_back(candidates[index]);
+    }
+  }
+  return partners;
+}
+
 }  // namespace
 
 SlowPath::SlowPath(World& world, Fabric& fabric, Process& process)
@@ -34,16 +50,15 @@ void SlowPath::introduce(SlowPath& one, SlowPath& other) {
     for (const Rail& local : self->process_.rails) {
       for (const Rail& remote : peer->process_.rails) {
         if (local.net == remote.net) {
-          Pair& pair = self->pairs_[{local.id, remote.id}];
+          Path& pair = self->pairs_[{local.id, remote.id}];
           pair.local.id = local.id;
           pair.remote.id = remote.id;
           pair.local.nid.net = local.net;
-          pair.distance = local.id == remote.id ? 0 : local.net.number % 2;
         }
       }
     }
-    self->refresh(self->process_.rails, &Pair::local);
-    self->refresh(peer->process_.rails, &Pair::remote);
+    self->refresh(self->process_.rails, &Path::local);
+    self->refresh(peer->process_.rails, &Path::remote);
   }
 }
 
@@ -79,12 +94,12 @@ Session SlowPath::connect(std::uint32_t number) {
 }
 
 void SlowPath::on_rails_changed() {
-  refresh(process_.rails, &Pair::local);
+  refresh(process_.rails, &Path::local);
   signal_peer(
-      [peer = peer_, advertised = process_.rails] { peer->refresh(advertised, &Pair::remote); });
+      [peer = peer_, advertised = process_.rails] { peer->refresh(advertised, &Path::remote); });
 }
 
-void SlowPath::refresh(const std::vector<Rail>& rails, pmd::RailInfo Pair::* side) {
+void SlowPath::refresh(const std::vector<Rail>& rails, pmd::RailInfo Path::* side) {
   for (auto& [ids, pair] : pairs_) {
     const bool was_up = pair.up();
     pmd::RailInfo& info = pair.*side;
@@ -103,15 +118,22 @@ void SlowPath::refresh(const std::vector<Rail>& rails, pmd::RailInfo Pair::* sid
   review();
 }
 
-std::vector<RailPair> SlowPath::wanted() const {
-  const auto available = [](const Pair& pair) { return pair.up() && !pair.leaving(); };
+std::vector<RailPair> SlowPath::wanted(const Line& line) const {
+  const auto available = [](const Path& pair) { return pair.up() && !pair.leaving(); };
   std::vector<Candidate> candidates;
   candidates.reserve(pairs_.size());
   for (const auto& [ids, pair] : pairs_) {
-    candidates.emplace_back(ids, *pair.distance, pair.config().attributes).attributes.failed |=
-        !available(pair);
+    const unsigned distance = ids.local == ids.remote ? 0 : pair.local.nid.net.number % 2;
+    candidates.emplace_back(ids, distance, pair.config().attributes, pair.tried)
+        .attributes.failed |= !available(pair);
   }
-  const std::vector<Use> uses = plan_lanes(candidates);
+  std::optional<std::vector<Use>> first;
+  if (!line.spread) {
+    const std::vector<Candidate> partners = partners_among(candidates);
+    first = first_lanes(partners, 0, line.number);
+    candidates = first ? partners : candidates;
+  }
+  const std::vector<Use> uses = first ? *first : plan_lanes(candidates);
   std::vector<RailPair> chosen;
   for (std::size_t index = 0; index < uses.size(); ++index) {
     if (uses[index] == Use::lane && available(pairs_.at(candidates[index].rails))) {
@@ -131,7 +153,7 @@ void SlowPath::review(Line& line) {
   if (line.ending || !line.session) {
     return;
   }
-  const auto plan = line.dials && !line.parked ? wanted() : std::vector<RailPair>();
+  const auto plan = line.dials && !line.parked ? wanted(line) : std::vector<RailPair>();
   const auto is_wanted = [&](const LaneRecord& lane) {
     return std::ranges::count(plan, lane.rails) != 0;
   };
@@ -142,6 +164,7 @@ void SlowPath::review(Line& line) {
       });
   for (auto& [id, lane] : line.lanes) {
     LaneConfig config = pairs_.at(lane.rails).config();
+    config.may_spread = line.dials && !line.spread;
     config.admin_state =
         std::max({config.admin_state, lane.config.admin_state,
                   can_spare && !is_wanted(lane) ? AdminState::drain : AdminState::serve});
@@ -176,7 +199,7 @@ void SlowPath::review(Line& line) {
 }
 
 void SlowPath::dial_if_due(Line& line, Slot slot) {
-  const Pair& pair = pairs_.at(slot.rails);
+  const Path& pair = pairs_.at(slot.rails);
   if (!pair.health.broken() || pair.next_probe <= world_.now()) {
     line.dialling.insert(slot);
     world_.after(world_.random.scale(10us, 4 * delay_), [this, &line, slot] { knock(line, slot); });
@@ -245,9 +268,11 @@ void SlowPath::hand_over(Line& line, Slot slot, const std::shared_ptr<End>& end)
   }
   world_.trace("{} session {} gets lane {}, from rail {} to {}", process_.name(), line.number,
                end->id, rails.local, rails.remote);
-  Pair& pair = pairs_.at(rails);
+  Path& pair = pairs_.at(rails);
   pair.tried = true;
-  line.lanes[end->id] = {rails, slot.index, pair.config()};
+  LaneConfig config = pair.config();
+  config.may_spread = line.dials && !line.spread;
+  line.lanes[end->id] = {rails, slot.index, config};
   ++lanes_opened_;
   const RailPair dialled = line.dials ? rails : RailPair{rails.remote, rails.local};
   SessionInfo info;
@@ -256,7 +281,7 @@ void SlowPath::hand_over(Line& line, Slot slot, const std::shared_ptr<End>& end)
                       .port = {rails.local, process_.port, end->rail.is(NetType::o2ib)},
                       .lane = std::move(lane),
                       .counters = process_.counters,
-                      .config = pair.config(),
+                      .config = config,
                       .place = {dialled.local, dialled.remote, slot.index},
                       .turn = line.number,
                       .info = info,
@@ -275,7 +300,7 @@ void SlowPath::close_lane(const Line& line, LaneId id, LaneRecord& lane) {
       [session = *line.session, id, config = lane.config] { session->configure_lane(id, config); });
 }
 
-void SlowPath::note_failure(Pair& pair) {
+void SlowPath::note_failure(Path& pair) {
   ++failures_;
   pair.tried = true;
   pair.health.on_failure(world_.now());
@@ -289,7 +314,7 @@ void SlowPath::on_answer(SessionRef session, LaneId lane) {
     }
     line.needs_lane = false;
     LaneRecord& record = line.lanes.at(lane);
-    Pair& pair = pairs_.at(record.rails);
+    Path& pair = pairs_.at(record.rails);
     const LaneConfig before = pair.config();
     const bool was_broken = pair.health.broken();
     const bool is_first = !std::exchange(record.answered, true);
@@ -330,6 +355,14 @@ void SlowPath::on_stalled(SessionRef session, LaneId lane, Duration silence) {
   });
 }
 
+void SlowPath::on_bulk(SessionRef session) {
+  hear(session, [this](Line& line) {
+    world_.count(Seen::spreads);
+    line.spread = true;
+    review(line);
+  });
+}
+
 void SlowPath::on_busy(SessionRef session, LaneId /*lane*/) {
   hear(session, [this](Line& line) {
     line.busy = true;
@@ -356,7 +389,37 @@ void SlowPath::park(SessionRef session) {
     world_.trace("{} session {} is parked", process_.name(), line.number);
     world_.count(Seen::parks);
     line.parked = true;
+    line.spread = false;
     review(line);
+  });
+}
+
+void SlowPath::evict(std::uint32_t number) {
+  constexpr Duration time_to_drain = 250ms;  // the connection manager's
+  Line& line = line_of(number);
+  if (line.ending || line.lanes.empty()) {
+    return;
+  }
+  world_.trace("{} evicts session {}", process_.name(), number);
+  world_.count(Seen::evictions);
+  const auto park_now = [](SlowPath& connector, Line& its_line) {
+    if (!its_line.lanes.empty()) {
+      its_line.parked = true;
+      its_line.spread = false;
+      connector.review(its_line);
+    }
+  };
+  if (line.dials) {
+    park_now(*this, line);
+  } else {
+    signal_peer([peer = peer_, number, park_now] { park_now(*peer, peer->line_of(number)); });
+  }
+  world_.after(time_to_drain, [this, &line, last = line.lanes.rbegin()->first] {
+    for (auto& [id, lane] : line.lanes) {
+      if (id <= last && line.session) {
+        close_lane(line, id, lane);
+      }
+    }
   });
 }
 
@@ -451,7 +514,6 @@ bool SlowPath::has_recovered() const {
     return path != nullptr && path->state == LaneState::State::working && !path->drain &&
            !path->config.attributes.failed;
   };
-  const std::vector<RailPair> plan = wanted();
   return std::ranges::all_of(lines_, [&](const auto& entry) {
     const Line& line = entry.second;
     const auto is_served = [&](RailPair rails) {
@@ -461,7 +523,8 @@ bool SlowPath::has_recovered() const {
                       works(peer_->process_.port->find(lane.first));
              });
     };
-    return !line.dials || line.ending || line.parked || std::ranges::all_of(plan, is_served);
+    return !line.dials || line.ending || line.parked ||
+           std::ranges::all_of(wanted(line), is_served);
   });
 }
 

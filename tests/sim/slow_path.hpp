@@ -2,7 +2,8 @@
 
 #include <set>
 
-#include "connect/peer_paths.hpp"
+#include "connect/path.hpp"
+#include "rails/plan.hpp"
 #include "sim/process.hpp"
 
 namespace railyard::sim {
@@ -19,6 +20,8 @@ class SlowPath final : public SessionControl {
   void on_rails_changed();
   /// Discovery has given up on the peer, as far as this session goes.
   void declare_dead(std::uint32_t number);
+  /// Takes the session's lanes, whatever is on them, as a NIC's shortage of queue pairs does.
+  void evict(std::uint32_t number);
   /// The session ends without a word to the peer.
   void kill(std::uint32_t number);
 
@@ -35,6 +38,7 @@ class SlowPath final : public SessionControl {
 
   void on_answer(SessionRef session, LaneId lane) override;
   void on_stalled(SessionRef session, LaneId lane, Duration silence) override;
+  void on_bulk(SessionRef session) override;
   void on_busy(SessionRef session, LaneId lane) override;
   void on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) override;
   void park(SessionRef session) override;
@@ -43,8 +47,6 @@ class SlowPath final : public SessionControl {
   void forget(SessionRef session, bool tell_peer) override;
 
  private:
-  using Pair = PeerPaths::Pair;
-
   struct Slot {
     RailPair rails{};
     std::uint16_t index = 0;
@@ -65,6 +67,7 @@ class SlowPath final : public SessionControl {
     std::optional<SessionRef> session{};
     bool dials = false;
     bool parked = false;
+    bool spread = false;
     bool busy = false;
     bool needs_lane = false;
     bool ending = false;
@@ -81,8 +84,8 @@ class SlowPath final : public SessionControl {
   void signal_peer(Function<void()> task);
   Line& line_of(std::uint32_t number);
 
-  void refresh(const std::vector<Rail>& rails, pmd::RailInfo Pair::* side);
-  [[nodiscard]] std::vector<RailPair> wanted() const;
+  void refresh(const std::vector<Rail>& rails, pmd::RailInfo Path::* side);
+  [[nodiscard]] std::vector<RailPair> wanted(const Line& line) const;
   void review();
   void review(Line& line);
   void on_peer_has_no_lane(Line& line);
@@ -91,7 +94,7 @@ class SlowPath final : public SessionControl {
   void on_dial_failed(Line& line, Slot slot, Duration wait);
   void hand_over(Line& line, Slot slot, const std::shared_ptr<End>& end);
   void close_lane(const Line& line, LaneId id, LaneRecord& lane);
-  void note_failure(Pair& pair);
+  void note_failure(Path& pair);
   void end(Line& line, Errc reason, Duration grace);
   void await(std::unique_ptr<Revocation> revocation, Deadline give_up);
 
@@ -102,7 +105,7 @@ class SlowPath final : public SessionControl {
   Duration delay_;
   Deadline last_heard_{};
   Deadline last_told_{};
-  std::map<RailPair, Pair> pairs_;
+  std::map<RailPair, Path> pairs_;
   std::map<std::uint32_t, Line> lines_;
   LaneId last_lane_;
   unsigned revocations_ = 0;
