@@ -30,6 +30,7 @@ constexpr unsigned most_overdue_rounds = 5;
 constexpr unsigned most_rounds_unopened = 2;
 // This is drawn at random, so that the sessions which wait for room have the same chance of it.
 constexpr Duration longest_wait_for_room = 20ms;
+constexpr Duration keep_extra_standbys = 5s;
 constexpr Duration wait_after_shortage = 5s;
 // The kernel takes up to a second to report a link that has just been set up.
 constexpr Duration wait_for_link = 2s;
@@ -73,6 +74,10 @@ PeerPaths& Connector::paths() const { return record_.peer_state()->paths(); }
 
 std::vector<RailPair> Connector::wanted() {
   plan_around_overdue();
+  if (context_.loop.now() >= extra_standbys_until_) {
+    extra_standbys_until_ = no_deadline;
+    demand_.extra_standbys = 0;
+  }
   return spread_ || searching_
              ? paths().wanted(demand_)
              : paths().wanted_first(demand_, record_.worker().host()->numa_node(), record_.turn());
@@ -84,9 +89,18 @@ void Connector::spread() {
   }
 }
 
+/// They grow slowly, since a peer that computes for minutes is silent on every lane too.
+void Connector::add_standbys(Duration silence) {
+  const unsigned count = silence < 1s ? 2 : 6;
+  demand_.extra_standbys = std::max(demand_.extra_standbys, count);
+  extra_standbys_until_ = context_.loop.now() + keep_extra_standbys;
+}
+
 void Connector::narrow() {
-  spread_ = false;
+  spread_ = searching_ = false;
   overdue_rounds_ = 0;
+  extra_standbys_until_ = no_deadline;
+  demand_.extra_standbys = 0;
   busy_.clear();
 }
 
@@ -135,7 +149,7 @@ void Connector::plan_around_overdue() {
     }
   }
   overdue_rounds_ += overdue ? 1 : 0;
-  searching_ = opened_ ? searching_ && awaited : searching_ || overdue;
+  searching_ = searching_ ? awaited || !opened_ : overdue;
 }
 
 void Connector::keep_lanes(std::span<const RailPair> wanted) {
@@ -164,6 +178,7 @@ void Connector::keep_lanes(std::span<const RailPair> wanted) {
       return;
     }
   }
+  next = std::min(next, extra_standbys_until_);
   if (next != no_deadline) {
     timer_ = context_.loop.after(next - context_.loop.now(), [this] { record_.review(); });
   }

@@ -25,6 +25,9 @@ class Connector : Immovable {
   [[nodiscard]] bool is_spread() const { return spread_; }
   /// From now on, the session wants as many lanes on these rails as it takes to fill them.
   void widen(RailPair rails) { busy_.insert(rails); }
+  /// All the lanes have been silent for so long. Only one that answers can show that they are dead,
+  /// and not the peer busy, so for a while the session wants more.
+  void add_standbys(Duration silence);
   /// Undoes `spread` and `widen`.
   void narrow();
 
@@ -60,10 +63,11 @@ class Connector : Immovable {
   std::shared_ptr<PeerEntry> entry_;
   LaneDemand demand_;
   bool spread_ = false;
-  bool searching_ = false;  ///< it dials every rail, since its first choices have not answered
+  bool searching_ = false;  ///< it dials every rail, since one of its choices has not answered
   unsigned overdue_rounds_ = 0;
   std::set<RailPair> busy_;
   Deadline next_further_lanes_{};
+  Deadline extra_standbys_until_ = no_deadline;
   Deadline begun_;
   bool opened_ = false;  ///< the session has had a lane
   bool pinged_again_ = false;

@@ -190,7 +190,7 @@ std::vector<RailPair> PeerPaths::wanted_first(const LaneDemand& demand, int numa
                                               std::uint32_t turn) {
   const Rails rails = survey();
   const Plan plan = candidates(rails, partners(rails, demand.filter), demand);
-  const auto uses = first_lanes(plan.candidates, numa_node, turn);
+  const auto uses = first_lanes(plan.candidates, numa_node, turn, demand.extra_standbys);
   return uses ? keep(rails, plan, *uses) : wanted(demand);
 }
 

@@ -27,6 +27,7 @@ struct LaneDemand {
   /// It was refused there for want of memory or queues, or is still waiting for an answer.
   std::map<RailPair, Deadline> refusals{};
   std::vector<Gpus> gpus{};
+  unsigned extra_standbys = 0;
 };
 
 /// The paths to one peer. All the sessions with that peer share it, so that one's failure warns

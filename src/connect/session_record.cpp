@@ -195,15 +195,13 @@ void SessionRecord::on_stalled(LaneId id, Duration silence) {
   }
   Lane& lane = lanes_.at(id);
   Path& pair = *peer_state_->paths().find(lane.rails);
-  const Deadline now = context_.loop.now();
   if (connector_ && peer_state_->is_cut(lane.rails, worker().host(), silence)) {
     lane.failure = fail(Errc::unreachable, "{} answers no probe; check the cable and the switch",
                         pair.remote.nid.to_string());
   } else if (silence < context_.settings.discovery.peer_timeout && need_ != Need::overdue) {
     // Only the connector can check a path. Once it probes the lane, that stalls at its end too.
-    if (!connector_ && now >= told_of_stall_at_ + stall_signal_interval) {
-      told_of_stall_at_ = now;
-      peer_state_->peer()->signal(ControlType::stalled, number_);
+    if (!connector_) {
+      tell_of_stall();
     }
     return;
   } else if (!lane.first_answer && pair.proven_at < lane.opened_at) {
@@ -212,6 +210,25 @@ void SessionRecord::on_stalled(LaneId id, Duration silence) {
   }
   // With no failure, only this flow may be in trouble, and its successor will tell.
   close_lane(id);
+}
+
+void SessionRecord::tell_of_stall() {
+  if (context_.loop.now() >= told_of_stall_at_ + stall_signal_interval) {
+    told_of_stall_at_ = context_.loop.now();
+    peer_state_->peer()->signal(ControlType::stalled, number_);
+  }
+}
+
+void SessionRecord::on_silent(Duration silence) {
+  if (ending() || parked_) {
+    return;
+  }
+  if (connector_) {
+    connector_->add_standbys(silence);
+    review();
+  } else {
+    tell_of_stall();
+  }
 }
 
 void SessionRecord::on_bulk() {

@@ -65,6 +65,7 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
 
   void on_answer(LaneId id);
   void on_stalled(LaneId id, Duration silence);
+  void on_silent(Duration silence);
   void on_bulk();
   void on_busy(LaneId id);
   void on_closed(LaneId id, const std::optional<Error>& reported);
@@ -99,6 +100,7 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
   enum class Need : std::uint8_t { none, waiting, overdue };
 
   [[nodiscard]] LaneConfig config_for(RailPair rails) const;
+  void tell_of_stall();
   void send_config(LaneId id, const LaneConfig& config) const;
   void close_lane(LaneId id);
   void set_end_reason(const Error& reason);

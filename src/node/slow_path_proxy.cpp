@@ -50,6 +50,11 @@ void SlowPathProxy::on_stalled(SessionRef session, LaneId lane, Duration silence
                  [lane, silence](SessionRecord& record) { record.on_stalled(lane, silence); });
 }
 
+void SlowPathProxy::on_silent(SessionRef session, Duration silence) {
+  post_to_record(std::move(session),
+                 [silence](SessionRecord& record) { record.on_silent(silence); });
+}
+
 void SlowPathProxy::on_bulk(SessionRef session) {
   post_to_record(std::move(session), [](SessionRecord& record) { record.on_bulk(); });
 }

@@ -36,6 +36,7 @@ class SlowPathProxy final : public SessionControl,
   void connect(SessionRef session, const Endpoint& endpoint, const Destination& destination);
   void on_answer(SessionRef session, LaneId lane) override;
   void on_stalled(SessionRef session, LaneId lane, Duration silence) override;
+  void on_silent(SessionRef session, Duration silence) override;
   void on_bulk(SessionRef session) override;
   void on_busy(SessionRef session, LaneId lane) override;
   void on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) override;

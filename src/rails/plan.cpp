@@ -212,7 +212,7 @@ std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<con
 }
 
 std::optional<std::vector<Use>> first_lanes(std::span<const Candidate> partners, int numa_node,
-                                            std::uint32_t turn) {
+                                            std::uint32_t turn, unsigned extra) {
   const std::vector<std::size_t> order = in_order_of_choice(partners, numa_node, turn);
   std::vector uses(partners.size(), Use::redundant);
   std::vector<std::size_t> well;
@@ -240,6 +240,11 @@ std::optional<std::vector<Use>> first_lanes(std::span<const Candidate> partners,
   uses[well[0]] = uses[second] = Use::lane;
   if (risks_left(third) < risks_left(second)) {
     uses[third] = Use::lane;
+  }
+  for (const std::size_t index : others) {
+    if (extra != 0 && std::exchange(uses[index], Use::lane) != Use::lane) {
+      --extra;
+    }
   }
   return uses;
 }

@@ -40,9 +40,10 @@ std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<con
 
 /// Chooses, among the `partners` that `plan_lanes` gives when all pairs work, the lanes of a
 /// session with no bulk data: the best for a worker on `numa_node`, and a standby. If those two
-/// share a rail or a driver, a third that does not joins them. Pairs that were tried and are unwell
-/// stay too, to be probed. Nothing, if so many are unwell that the session needs the whole plan.
+/// share a rail or a driver, a third that does not joins them, as do the next `extra`. Pairs that
+/// were tried and are unwell stay too, to be probed. Nothing, if so many are unwell that the
+/// session needs the whole plan.
 std::optional<std::vector<Use>> first_lanes(std::span<const Candidate> partners, int numa_node,
-                                            std::uint32_t turn);
+                                            std::uint32_t turn, unsigned extra = 0);
 
 }  // namespace railyard

@@ -19,6 +19,8 @@ class SessionControl : Immovable {
   virtual void on_answer(SessionRef session, LaneId lane) = 0;
   /// A lane that backs off has been silent for so long. The slow path decides whether it is cut.
   virtual void on_stalled(SessionRef session, LaneId lane, Duration silence) = 0;
+  /// None of the session's lanes has answered for so long.
+  virtual void on_silent(SessionRef session, Duration silence) = 0;
   /// The session has bulk data, for which every rail should have a lane.
   virtual void on_bulk(SessionRef session) = 0;
   /// A lane carries so much that its rails should have more.

@@ -102,6 +102,10 @@ void SessionCore::on_lane_stalled(LaneId lane, Duration silence) {
   host_->control().on_stalled(SessionRef(*this), lane, silence);
 }
 
+void SessionCore::on_silent(Duration silence) {
+  host_->control().on_silent(SessionRef(*this), silence);
+}
+
 void SessionCore::on_bulk() { host_->control().on_bulk(SessionRef(*this)); }
 
 void SessionCore::on_lane_busy(LaneId lane) { host_->control().on_busy(SessionRef(*this), lane); }

@@ -76,6 +76,7 @@ class SessionCore final : public Datapath, public ListHook<InHost> {
   void on_lane_answered(LaneId lane) override;
   void on_lanes_changed() override;
   void on_lane_stalled(LaneId lane, Duration silence) override;
+  void on_silent(Duration silence) override;
   void on_bulk() override;
   void on_lane_busy(LaneId lane) override;
   void request_lanes(const Gpus& gpus) override;

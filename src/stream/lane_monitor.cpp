@@ -18,6 +18,7 @@ constexpr std::size_t full_size_probe = 10 * kib;
 // they have held for about a second. So a longer silence is no pause.
 constexpr Duration longest_fabric_pause = 1s;
 constexpr Duration ask_driver_after = 200ms;
+constexpr Duration report_silence_after = 50ms;
 constexpr Duration longest_probe_gap = 500ms;
 // A lane that loses nothing delivers every probe in the end. More would only fill the receive queue
 // of a worker that is not being polled, and on a shared queue pair that holds up its neighbours.
@@ -478,6 +479,10 @@ Deadline LaneMonitor::watch_silence(LaneState& lane, Deadline now) {
     return no_deadline;
   }
   if (due) {
+    if (now >= probes.alarm_at + report_silence_after && &lane == stream_.lanes().primary() &&
+        stream_.lanes().size() > 1 && other_live_lane(lane, probes.alarm_at) == nullptr) {
+      stream_.listener().on_silent(now - probes.alarm_at);
+    }
     probe_all();
     probe(lane);
     probes.next_probe = now + gap_after(silence, lane.stats.timeout() / 2);

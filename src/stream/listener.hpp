@@ -28,6 +28,8 @@ class StreamListener : public RefCounted {
   /// A lane that backs off has been silent for long, which congestion could explain. This is
   /// repeated for as long as it lasts.
   virtual void on_lane_stalled(LaneId lane, Duration silence) = 0;
+  /// None of several lanes has answered for so long. This is repeated for as long as it lasts.
+  virtual void on_silent(Duration silence) = 0;
   /// Either end has bulk data, and a lane's config `may_spread`.
   virtual void on_bulk() = 0;
   /// A lane whose rails could have more lanes has been busy. Only the connector is told, once.

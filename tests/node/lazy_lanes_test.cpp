@@ -27,7 +27,7 @@ class LazyLanes : public testing::Test {
     server.emplace(settings);
     client.emplace(settings);
     session = must(client->worker.connect(server->node.address()));
-    until_rails_in_use(2);
+    until_two_are_in_use();
   }
   void until(const std::function<bool()>& condition) {
     poll_until({&*client, &*server}, condition);
@@ -44,10 +44,12 @@ class LazyLanes : public testing::Test {
     }
     return nids;
   }
-  void until_rails_in_use(std::size_t count) {
+  /// A stall of this machine can make a session open more for a while.
+  void until_two_are_in_use() {
     until([&] {
       ping();
-      return rails_in_use().size() == count && client->counters().lanes == count;
+      two = rails_in_use();
+      return two.size() == 2 && client->counters().lanes == 2;
     });
   }
 
@@ -66,6 +68,7 @@ class LazyLanes : public testing::Test {
   std::optional<End> server;
   std::optional<End> client;
   Session session;
+  std::set<std::string> two;
 };
 
 TEST_F(LazyLanes, SmallMessagesTakeTwoLanesThatShareNoRail) {
@@ -73,10 +76,12 @@ TEST_F(LazyLanes, SmallMessagesTakeTwoLanesThatShareNoRail) {
   for (int count = 0; count < 200; ++count) {
     ping();
   }
-  until_rails_in_use(2);
-  const NodeStatus status = must(client->node.status());
-  EXPECT_NE(status.lanes.at(0).peer_nid, status.lanes.at(1).peer_nid);
-  EXPECT_EQ(status.peers.at(0).paths.size(), rail_count * rail_count);
+  until([&] {
+    const auto lanes = must(client->node.status()).lanes;
+    return lanes.size() == 2 && lanes[0].local_nid != lanes[1].local_nid &&
+           lanes[0].peer_nid != lanes[1].peer_nid;
+  });
+  EXPECT_EQ(must(client->node.status()).peers.at(0).paths.size(), rail_count * rail_count);
 }
 
 TEST_F(LazyLanes, SessionsSpreadTheirSmallMessagesOverAllRails) {
@@ -109,16 +114,15 @@ TEST_F(LazyLanes, AnIdleSessionBeginsAgainWithTwoAndSpreadsAgain) {
   start({{"idle-timeout", "1s"}});
   put_over_every_rail(*client, session, *server);
   until([&] { return client->counters().lanes == 0; });
-  until_rails_in_use(2);
+  until_two_are_in_use();
   until([&] {
     must(session.call_and_wait(echo, pattern(mib, 2), after(patience)));
     return rails_in_use().size() == rail_count;
   });
 }
 
-TEST_F(LazyLanes, ALaneThatFailsIsReplacedAndLaterTakenBack) {
+TEST_F(LazyLanes, ALaneThatFailsIsReplacedAndProbedUntilItIsWell) {
   start();
-  const std::set<std::string> first = rails_in_use();
   const std::string lost = session.info().local_nid;
   must(client->node.change_rails({RailChange::Kind::drop, lost}));
   until([&] {
@@ -129,17 +133,30 @@ TEST_F(LazyLanes, ALaneThatFailsIsReplacedAndLaterTakenBack) {
   must(client->node.change_rails({RailChange::Kind::clear, "all"}));
   until([&] {
     ping();
-    return rails_in_use() == first;
+    return std::ranges::all_of(must(client->node.status()).peers.at(0).paths,
+                               [&](const auto& path) { return path.health == 1000; });
   });
+  until_two_are_in_use();
 }
 
-TEST_F(LazyLanes, LosingBothAtOnceLosesNothing) {
+TEST_F(LazyLanes, BothGoingDownAtOnceLosesNothing) {
   start();
-  for (const std::string& nid : rails_in_use()) {
+  for (const std::string& nid : two) {
     must(server->node.change_rails({RailChange::Kind::fail, nid}));
   }
-  until_rails_in_use(2);
+  until_two_are_in_use();
   EXPECT_FALSE(client->saw(SessionEvent::down));
+}
+
+TEST_F(LazyLanes, BothFallingSilentAtOnceLosesNothingWhicheverEndSends) {
+  for (const bool acceptor_sends : {false, true}) {
+    start();
+    for (const std::string& nid : two) {
+      must(client->node.change_rails({RailChange::Kind::drop, nid}));
+      must(server->node.change_rails({RailChange::Kind::drop, nid}));
+    }
+    must((acceptor_sends ? server->latest : session).flush_and_wait(after(patience)));
+  }
 }
 
 }  // namespace

@@ -198,8 +198,9 @@ TEST(Plan, SharedMemoryNeedsNoStandby) {
 }
 
 /// The local rails, as digits, of the lanes that a session begins with.
-std::string first_of(const std::vector<Candidate>& partners, std::uint32_t turn = 0, int node = 0) {
-  const auto uses = first_lanes(partners, node, turn);
+std::string first_of(const std::vector<Candidate>& partners, std::uint32_t turn = 0, int node = 0,
+                     unsigned extra = 0) {
+  const auto uses = first_lanes(partners, node, turn, extra);
   std::string rails = uses ? "" : "all";
   for (std::size_t index = 0; uses && index < uses->size(); ++index) {
     rails += (*uses)[index] == Use::lane ? std::to_string(partners[index].rails.local) : "";
@@ -224,6 +225,7 @@ TEST(FirstLanes, SessionsTakeTurnsAtTheRailsNearTheirWorker) {
   EXPECT_EQ(first_of(partners, 1, 1), "23");
   EXPECT_EQ(first_of(partners, 2, 1), "45");
   EXPECT_EQ(first_of(partners, 2, 0), "01");
+  EXPECT_EQ(first_of(partners, 2, 1, 3), "02345");
 }
 
 TEST(FirstLanes, NoOneRailOrFabricCanTakeThemAll) {

@@ -216,6 +216,7 @@ class ScriptedSession : Immovable {
     void on_closed(SessionRef /*session*/, LaneId /*lane*/,
                    std::optional<Error> /*failure*/) override {}
     void on_stalled(SessionRef /*session*/, LaneId /*lane*/, Duration /*silence*/) override {}
+    void on_silent(SessionRef /*session*/, Duration /*silence*/) override {}
     void on_bulk(SessionRef /*session*/) override {}
     void on_busy(SessionRef /*session*/, LaneId /*lane*/) override {}
     void park(SessionRef /*session*/) override {}

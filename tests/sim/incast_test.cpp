@@ -132,6 +132,7 @@ class Incast final : Application, SessionControl {
   void on_answer(SessionRef /*session*/, LaneId /*lane*/) override {}
   void on_closed(SessionRef /*session*/, LaneId /*lane*/, std::optional<Error> /*why*/) override {}
   void on_stalled(SessionRef /*session*/, LaneId /*lane*/, Duration /*silence*/) override {}
+  void on_silent(SessionRef /*session*/, Duration /*silence*/) override {}
   void on_bulk(SessionRef /*session*/) override {}
   void on_busy(SessionRef /*session*/, LaneId /*lane*/) override {}
   void park(SessionRef /*session*/) override {}

@@ -29,6 +29,9 @@ class Forwarder final : public SessionControl {
   void on_stalled(SessionRef session, LaneId lane, Duration silence) override {
     to_->on_stalled(std::move(session), lane, silence);
   }
+  void on_silent(SessionRef session, Duration silence) override {
+    to_->on_silent(std::move(session), silence);
+  }
   void on_bulk(SessionRef session) override { to_->on_bulk(std::move(session)); }
   void on_busy(SessionRef session, LaneId lane) override { to_->on_busy(std::move(session), lane); }
   void park(SessionRef session) override { to_->park(std::move(session)); }

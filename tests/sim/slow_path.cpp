@@ -130,7 +130,7 @@ std::vector<RailPair> SlowPath::wanted(const Line& line) const {
   std::optional<std::vector<Use>> first;
   if (!line.spread) {
     const std::vector<Candidate> partners = partners_among(candidates);
-    first = first_lanes(partners, 0, line.number);
+    first = first_lanes(partners, 0, line.number, line.extra_standbys);
     candidates = first ? partners : candidates;
   }
   const std::vector<Use> uses = first ? *first : plan_lanes(candidates);
@@ -352,6 +352,13 @@ void SlowPath::on_stalled(SessionRef session, LaneId lane, Duration silence) {
         }
       });
     }
+  });
+}
+
+void SlowPath::on_silent(SessionRef session, Duration /*silence*/) {
+  hear(session, [this](Line& line) {
+    line.extra_standbys = 2;
+    review(line);
   });
 }
 

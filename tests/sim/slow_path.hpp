@@ -38,6 +38,7 @@ class SlowPath final : public SessionControl {
 
   void on_answer(SessionRef session, LaneId lane) override;
   void on_stalled(SessionRef session, LaneId lane, Duration silence) override;
+  void on_silent(SessionRef session, Duration silence) override;
   void on_bulk(SessionRef session) override;
   void on_busy(SessionRef session, LaneId lane) override;
   void on_closed(SessionRef session, LaneId lane, std::optional<Error> failure) override;
@@ -68,6 +69,7 @@ class SlowPath final : public SessionControl {
     bool dials = false;
     bool parked = false;
     bool spread = false;
+    unsigned extra_standbys = 0;
     bool busy = false;
     bool needs_lane = false;
     bool ending = false;
