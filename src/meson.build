@@ -1,6 +1,6 @@
 public_headers = include_directories('../include')
 private_headers = include_directories('.')
-libraries = [dpdk, efa, expat, fmt, hwloc, json, rdmacm, sodium, tbb, threads, verbs, yaml]
+libraries = [dpdk, efa, expat, fmt, hwloc, json, openssl, rdmacm, sodium, tbb, threads, verbs, yaml]
 libraries += prometheus
 
 # The project's default_options again, since a subproject would get its parent's.

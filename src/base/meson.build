@@ -2,6 +2,7 @@ sources = files(
   'access.cpp',
   'codec.cpp',
   'cpu.cpp',
+  'crypto.cpp',
   'descriptors.cpp',
   'errors.cpp',
   'file.cpp',

@@ -161,27 +161,6 @@ int create_key_file(const fs::path& path) {
 
 }  // namespace
 
-Digest authenticate(const Digest& key, std::string_view label, std::initializer_list<Bytes> parts) {
-  crypto_generichash_state state;
-  ::crypto_generichash_init(&state, as_unsigned(key), key.size(), sizeof(Digest));
-  const auto absorb = [&state](Bytes part) {
-    const std::uint64_t size = part.size();
-    ::crypto_generichash_update(&state, as_unsigned(bytes_of(size)), sizeof size);
-    ::crypto_generichash_update(&state, as_unsigned(part), size);
-  };
-  absorb(as_bytes(label));
-  std::ranges::for_each(parts, absorb);
-  Digest digest;
-  ::crypto_generichash_final(&state, reinterpret_cast<unsigned char*>(digest.data()),
-                             digest.size());
-  return digest;
-}
-
-bool same_secret(Bytes first, Bytes second) {
-  return first.size() == second.size() &&
-         ::sodium_memcmp(first.data(), second.data(), first.size()) == 0;
-}
-
 Result<ClusterKeys> parse_cluster_keys(std::string_view content, std::string_view source) {
   if (is_utf16(content)) {
     return fail(Errc::bad_config, "{} is in UTF-16; save it as UTF-8", source);

@@ -7,14 +7,9 @@
 
 #include <railyard/result.hpp>
 
+#include "base/crypto.hpp"
+
 namespace railyard {
-
-using Digest = std::array<std::byte, 32>;
-
-/// Keyed BLAKE2b. Each use has its own `label`, so that no result can stand in for another.
-Digest authenticate(const Digest& key, std::string_view label, std::initializer_list<Bytes> parts);
-/// Compares two secrets in constant time.
-bool same_secret(Bytes first, Bytes second);
 
 /// The secrets that a cluster's nodes share. A node shows the first, and accepts any.
 using ClusterKeys = std::vector<Digest>;
