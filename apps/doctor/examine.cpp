@@ -24,7 +24,8 @@ Requirements requirements_of(const Config& config, const Settings& settings) {
           .send_credits = settings.send_credits,
           .gpu_memory = settings.gpu_memory,
           .gpu_mapping = settings.gpu_mapping,
-          .share_paths = settings.paths.share};
+          .share_paths = settings.paths.share,
+          .encrypt = settings.encrypt};
 }
 
 /// The node that `config` names, unless it describes other workers than that one's.

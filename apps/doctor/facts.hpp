@@ -30,6 +30,7 @@ struct Requirements {
   GpuMemory gpu_memory = GpuMemory::automatic;
   AllowedMapping gpu_mapping = AllowedMapping::any;
   bool share_paths = false;
+  bool encrypt = true;
 };
 
 struct KeyFacts {

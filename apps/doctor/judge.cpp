@@ -13,6 +13,7 @@ struct Check {
 constexpr auto checks = std::to_array<Check>({
     {"config", check_config},
     {"key", check_key},
+    {"encryption", check_encryption},
     {"node", check_node},
     {"lcores", check_lcores},
     {"eal-memory", check_eal_memory},

@@ -17,6 +17,7 @@ std::vector<Finding> judge(const Matrix& matrix);
 
 Findings check_config(const Facts& facts);
 Findings check_key(const Facts& facts);
+Findings check_encryption(const Facts& facts);
 Findings check_node(const Facts& facts);
 Findings check_lcores(const Facts& facts);
 

@@ -1,4 +1,4 @@
-// The settings, the key, and whether a node starts.
+// The settings, the key, encryption, and whether a node starts.
 
 #include <sys/stat.h>
 
@@ -58,6 +58,15 @@ Findings check_key(const Facts& facts) {
                    "`chmod g-w,o-rw` on it; replace the key if they are not trusted"};
   }
   return fine(key.path);
+}
+
+Findings check_encryption(const Facts& facts) {
+  if (!facts.requirements.encrypt) {
+    return Finding{Verdict::warning,
+                   "with --encrypt off here and at a peer, the network can read and alter traffic",
+                   "drop --encrypt off, unless the network is trusted or encrypts by itself"};
+  }
+  return fine("on for TCP and Ethernet; RDMA, shared memory and loopback have none");
 }
 
 Findings check_node(const Facts& facts) {

@@ -24,7 +24,10 @@ std::vector<Row::Rail> rails_used(const NodeStatus& before, const NodeStatus& af
       replayed -= std::min(replayed, earlier->replayed_frames);
     }
     if (bytes > 0) {
-      used.push_back({rail.nid, rail.driver, bytes, replayed});
+      const bool encrypted = std::ranges::any_of(after.lanes, [&](const NodeStatus::Lane& lane) {
+        return lane.local_nid == rail.nid && lane.encrypted;
+      });
+      used.push_back({rail.nid, rail.driver, encrypted, bytes, replayed});
     }
   }
   return used;

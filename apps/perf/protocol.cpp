@@ -153,7 +153,8 @@ Buffer encode(const Row& row) {
     encoder.put(std::bit_cast<std::uint64_t>(time));
   }
   const Row::Submit submit = row.submit.value_or(Row::Submit());
-  return encoder.put(submit.p50.count()).put(submit.max.count()).take();
+  encoder.put(submit.p50.count()).put(submit.max.count());
+  return encoder.put(static_cast<std::uint8_t>(row.rails.front().encrypted)).take();
 }
 
 Result<Row> decode_row(Bytes bytes, Row row) {
@@ -172,6 +173,7 @@ Result<Row> decode_row(Bytes bytes, Row row) {
   };
   const Row::Latency latency{time(), time(), time(), time(), time()};
   const Row::Submit submit{get_duration(decoder), get_duration(decoder)};
+  row.rails.front().encrypted = decoder.get<std::uint8_t>() != 0;
   if (row.plan.test == Test::lat) {
     row.latency = latency;
   } else if (row.plan.test == Test::pages) {

@@ -45,6 +45,9 @@ std::string notes_on(const Row& row) {
   } else {
     std::ranges::transform(row.rails, std::back_inserter(notes), &Row::Rail::nid);
   }
+  if (const auto count = std::ranges::count(row.rails, true, &Row::Rail::encrypted); count != 0) {
+    notes.emplace_back(count == std::ssize(row.rails) ? "encrypted" : "partly encrypted");
+  }
   if (row.hosts) {
     notes.push_back(describe(*row.hosts));
   }
@@ -71,6 +74,7 @@ std::string to_json(const Row& row) {
   for (const Row::Rail& rail : row.rails) {
     rails.push_back(Json::object({{"nid", rail.nid},
                                   {"driver", rail.driver},
+                                  {"encrypted", rail.encrypted},
                                   {"bytes", rail.bytes},
                                   {"replayed_frames", rail.replayed_frames}}));
   }

@@ -41,6 +41,7 @@ struct Row {
   struct Rail {
     std::string nid;
     std::string driver;
+    bool encrypted = false;
     std::uint64_t bytes = 0;
     std::uint64_t replayed_frames = 0;
   };

@@ -135,7 +135,7 @@ Result<Row> Side::row(const RunTotals& totals, const Account& peers) const {
   Row row{.plan = plan_,
           .peer_worker = info.peer_worker,
           .totals = totals,
-          .rails = {{info.local_nid, info.driver}},
+          .rails = {{info.local_nid, info.driver, info.encrypted}},
           .faults = *ours += peers.faults};
   if (plan_.test == Test::lat) {
     row.latency = latency_of(run_->rounds(), plan_);

@@ -77,6 +77,7 @@ void print_counters(const Json& status) {
                   {"REPLAYED", "replayed_frames"},
                   {"DUPLICATE", "duplicate_frames"},
                   {"DAMAGED", "damaged_frames"},
+                  {"REJECTED", "rejected_records"},
                   {"STRAY", "stray_frames"},
                   {"DRILL", "fault_drops"},
                   {"UNHANDLED", "unhandled_messages"},
@@ -142,7 +143,8 @@ void print_status(const Json& status) {
                                           {"PEER", "peer"},
                                           {"FROM", "local_nid"},
                                           {"TO", "peer_nid"},
-                                          {"STATE", "state"}});
+                                          {"STATE", "state"},
+                                          {"ENCRYPTED", "encrypted"}});
   print_counters(status);
 }
 

@@ -70,9 +70,9 @@ class View::Change {
     return columns;
   }
   [[nodiscard]] std::vector<Cell> and_rates_of(std::vector<Cell> cells) const {
-    const double drops =
-        rate({"duplicate_frames", "damaged_frames", "fault_drops", "stray_frames",
-              "damaged_packets", "missed_packets", "unhandled_messages", "refused_requests"});
+    const double drops = rate({"duplicate_frames", "damaged_frames", "rejected_records",
+                               "fault_drops", "stray_frames", "damaged_packets", "missed_packets",
+                               "unhandled_messages", "refused_requests"});
     const double replays = rate({"replayed_frames"});
     for (Cell cell : {Cell{format_bandwidth(rate({"tx_bytes"}))},
                       {format_bandwidth(rate({"rx_bytes"}))},

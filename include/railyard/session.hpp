@@ -26,11 +26,12 @@ struct SessionInfo {
   std::uint64_t peer_incarnation = 0;
   unsigned peer_worker = 0;
   unsigned peer_workers = 0;
-  // These three describe the lane that small messages take, and change with a failover.
+  // These four describe the lane that small messages take, and change with a failover.
   std::string local_nid;
   std::string peer_nid;
   std::string driver;
-  detail::Extension<15> extension{};
+  bool encrypted = false;
+  detail::Extension<14> extension{};
 };
 
 struct OutgoingMessage {

@@ -45,7 +45,8 @@ struct Counters {
   std::uint64_t refused_requests = 0;
   std::uint64_t protocol_errors = 0;
   std::uint64_t budget_stalls = 0;
-  detail::Reserved<9> reserved{};
+  std::uint64_t rejected_records = 0;
+  detail::Reserved<8> reserved{};
 };
 
 /// A snapshot of a running node.
@@ -103,7 +104,8 @@ struct NodeStatus {
     std::string peer_nid;
     std::string driver;
     std::string state;  ///< `opening`, `up` or `closing`
-    detail::Extension<7> extension{};
+    bool encrypted = false;
+    detail::Extension<6> extension{};
   };
   struct Worker : Counters {
     unsigned index = 0;

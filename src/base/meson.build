@@ -1,5 +1,6 @@
 sources = files(
   'access.cpp',
+  'aead.cpp',
   'codec.cpp',
   'cpu.cpp',
   'crypto.cpp',

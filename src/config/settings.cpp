@@ -57,6 +57,12 @@ Result<unsigned> one_of(Value text, std::initializer_list<std::string> words) {
   return static_cast<unsigned>(found - words.begin());
 }
 
+/// YAML and Python spell these as booleans.
+Result<bool> on_or_off(Value text) {
+  const auto on = parse_switch(text);
+  return on ? on : one_of(text, {"on", "off"}).error();
+}
+
 Result<std::string> node_name(Value text) {
   const bool plain = std::ranges::all_of(lower_case(text), [](char letter) {
     return (letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9') || letter == '.' ||
@@ -167,6 +173,8 @@ constexpr auto rules = std::to_array<SettingRule>({
    [](Settings& s, Value v) { return assign(s.topology.numa_range, parse_number(v, 0, UINT16_MAX)); }},
   {{"log-level", "LEVEL", "", "For the whole process: debug, info, warning (to begin with) or error"},
    [](Settings& s, Value v) { return assign(s.log_level.emplace(), one_of(v, {"debug", "info", "warning", "error"})); }},
+  {{"encrypt", "on|off", "on", "Encrypt TCP and Ethernet lanes, except on loopback; off only if both sides say so"},
+   [](Settings& s, Value v) { return assign(s.encrypt, on_or_off(v)); }},
   {{"checksums", "", "false", "Put a CRC-32C on each frame; on if either side asks"},
    [](Settings& s, Value v) { return assign(s.checksums, parse_switch(v)); }},
   {{"peer-timeout", "TIME", "10s", "How long a peer may be silent, or cut off, before its sessions end"},

@@ -40,6 +40,7 @@ struct Settings {
   GpuMemory gpu_memory = GpuMemory::automatic;
   AllowedMapping gpu_mapping = AllowedMapping::any;
   bool checksums = false;
+  bool encrypt = true;
   unsigned max_sessions = 0;
   unsigned send_credits = 0;
   DiscoverySettings discovery;

@@ -5,6 +5,7 @@
 #include "base/descriptors.hpp"
 #include "base/errors.hpp"
 #include "base/log.hpp"
+#include "connect/encryption.hpp"
 #include "connect/eviction.hpp"
 #include "session/session_core.hpp"
 
@@ -69,6 +70,10 @@ Result<pmd::Admission> ConnectionManager::admit(pmd::Rail& entrance, Bytes signe
   if (rail == nullptr || !rail->describe().up || rail->describe().leaving) {
     return fail(Errc::unreachable, "the peer's rail is down, or has been removed; see its status");
   }
+  if (ticket->in_clear != 0 && !may_go_in_clear(context_.settings, *peer, {rail->describe().nid})) {
+    return fail(Errc::unreachable, "the peer takes only encrypted lanes there; connect again");
+  }
+  const auto keys = lane_keys(*ticket, peer->handshake().secret(), Side::listener);
   const auto record = record_for(*peer, *ticket);
   if (!record) {
     return record.error();
@@ -94,7 +99,7 @@ Result<pmd::Admission> ConnectionManager::admit(pmd::Rail& entrance, Bytes signe
     return live ? explain_failure(*live, id, cause) : cause;
   };
   return pmd::Admission{port->port, ticket->sign(peer->handshake().secret(), Side::listener),
-                        std::move(on_lane), std::move(on_failure)};
+                        std::move(on_lane), keys, std::move(on_failure)};
 }
 
 /// A connector takes `no_memory` to be its own NIC's, so the peer's has other codes.

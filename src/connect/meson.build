@@ -1,6 +1,7 @@
 sources = files(
   'connection_manager.cpp',
   'connector.cpp',
+  'encryption.cpp',
   'eviction.cpp',
   'hotplug.cpp',
   'path.cpp',

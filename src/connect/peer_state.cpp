@@ -3,6 +3,7 @@
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
+#include "connect/encryption.hpp"
 #include "connect/path_check.hpp"
 #include "connect/session_record.hpp"
 
@@ -43,7 +44,7 @@ void PeerState::start(ConnectAttempt& attempt, const std::shared_ptr<SessionHost
                       Function<void(Result<pmd::Connection>)> on_done) {
   LocalRail& rail = *context_.rails.find(attempt.rails.local);
   attempt.begun = context_.loop.now();
-  attempt.ticket.connector_worker = worker->index() & 0xfffU;
+  attempt.ticket.connector_worker = worker->index() & 0x7ffU;
   attempt.ticket.connector_rail = attempt.rails.local;
   attempt.ticket.acceptor_rail = attempt.rails.remote;
   attempt.ticket.exchange = peer_->handshake().exchange();
@@ -66,6 +67,9 @@ void PeerState::start(ConnectAttempt& attempt, const std::shared_ptr<SessionHost
     attempt.port = *port;
     pmd::Route route = peer_->route();
     route.lane_index = attempt.ticket.lane_index;
+    const Nid& local = paths_.find(attempt.rails)->local.nid;
+    attempt.ticket.in_clear = may_go_in_clear(context_.settings, *peer_, {local, remote.nid});
+    route.keys = lane_keys(attempt.ticket, peer_->handshake().secret(), Side::dialler);
     attempt.in_driver = rail.driver->connect(
         port->port, remote, route, attempt.ticket.sign(peer_->handshake().secret(), Side::dialler),
         finish);

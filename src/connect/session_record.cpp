@@ -51,6 +51,7 @@ NodeStatus::Lane SessionRecord::status_of(const Lane& lane) const {
   status.peer_nid = pair.remote.nid.to_string();
   status.driver = pair.local.nid.net.driver();
   status.state = lane.serves() ? serving : "closing";
+  status.encrypted = lane.encrypted;
   return status;
 }
 
@@ -99,6 +100,7 @@ void SessionRecord::add_lane(const Ticket& ticket, RailPair rails, const RailPor
                    pair.local.nid.to_string(),
                    pair.remote.nid.to_string(),
                    std::string(pair.local.nid.net.driver())};
+  lanes_[ticket.epoch].encrypted = info.encrypted = lane->capabilities().encrypted;
   LaneBinding binding{.id = ticket.epoch,
                       .port = port,
                       .lane = std::move(lane),

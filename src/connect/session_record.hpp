@@ -19,6 +19,7 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
     std::uint64_t id = 0;  ///< unique in the node, whereas a `LaneId` is unique for one peer
     std::shared_ptr<LaneCounters> counters{};
     Deadline opened_at{};
+    bool encrypted = false;
     std::optional<Deadline> first_answer{};
     std::optional<Error> failure{};  ///< if the slow path is closing it, and its rails are to blame
   };

@@ -9,6 +9,8 @@
 namespace railyard {
 namespace {
 
+constexpr unsigned node_checksums = 1;
+constexpr unsigned node_allows_clear = 2;
 constexpr unsigned rail_up = 1;
 constexpr unsigned rail_leaving = 2;
 constexpr unsigned rail_lanes_set = 4;
@@ -35,7 +37,9 @@ std::string list_nids(std::span<const pmd::RailInfo> rails) {
 
 Buffer NodeInfo::encode() const {
   Encoder node_info;
-  node_info.put(incarnation).put(versions).put(workers).put(static_cast<std::uint8_t>(checksums));
+  node_info.put(incarnation).put(versions).put(workers);
+  node_info.put(static_cast<std::uint8_t>((checksums ? node_checksums : 0U) |
+                                          (allows_clear ? node_allows_clear : 0U)));
   node_info.put(max_message_size).put_text(name).put_text(address);
   node_info.put(static_cast<std::uint16_t>(rails.size()));
   for (const pmd::RailInfo& rail : rails) {
@@ -59,11 +63,13 @@ Result<NodeInfo> NodeInfo::decode(Bytes bytes) {
   Decoder decoder(bytes);
   NodeInfo node_info{.incarnation = decoder.get<std::uint64_t>(),
                      .versions = decoder.get<VersionRange>(),
-                     .workers = decoder.get<std::uint16_t>(),
-                     .checksums = (decoder.get<std::uint8_t>() & 1U) != 0,
-                     .max_message_size = decoder.get<std::uint64_t>(),
-                     .name = get_name(decoder),
-                     .address = get_name(decoder)};
+                     .workers = decoder.get<std::uint16_t>()};
+  const unsigned node_flags = decoder.get<std::uint8_t>();
+  node_info.checksums = (node_flags & node_checksums) != 0;
+  node_info.allows_clear = (node_flags & node_allows_clear) != 0;
+  node_info.max_message_size = decoder.get<std::uint64_t>();
+  node_info.name = get_name(decoder);
+  node_info.address = get_name(decoder);
   bool whole = true;
   for (auto count = decoder.get<std::uint16_t>(); count > 0 && whole; --count) {
     Decoder entry(decoder.get_bytes());

@@ -18,6 +18,7 @@ struct NodeInfo {
   VersionRange versions{};
   std::uint16_t workers = 0;
   bool checksums = false;
+  bool allows_clear = false;  ///< it runs with `encrypt` off
   std::uint64_t max_message_size = 0;
   std::string name{};
   std::string address{};

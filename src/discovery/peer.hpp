@@ -67,6 +67,8 @@ class Peer : Immovable {
 
   [[nodiscard]] const NodeInfo& node_info() const { return node_info_; }
   [[nodiscard]] const pmd::Route& route() const { return route_; }
+  /// Whether no proxy, tunnel or address translation lies between the two sides.
+  [[nodiscard]] bool direct() const { return direct_; }
   [[nodiscard]] const Handshake& handshake() const { return handshake_; }
   /// A flag for any thread to set when it sees a sign of the peer's life on a rail.
   [[nodiscard]] const std::shared_ptr<std::atomic<bool>>& heard() const { return heard_; }

@@ -13,7 +13,8 @@ namespace railyard {
 struct Ticket {
   static constexpr std::uint16_t any_worker = UINT16_MAX;
 
-  std::uint16_t connector_worker : 12 = 0;
+  std::uint16_t connector_worker : 11 = 0;
+  std::uint16_t in_clear : 1 = 0;    ///< the lane is not to be encrypted
   std::uint16_t lane_index : 4 = 0;  ///< among the session's lanes on this pair of rails
   std::uint16_t acceptor_worker = any_worker;
   std::uint16_t connector_rail = 0;  ///< a rail's `id`

@@ -44,7 +44,7 @@ Acceptor::Answer Acceptor::answer_connect(const Headers& headers, const ConnectI
   }
   reply_to.to_slot = static_cast<const Port&>(*admission->port).slot();
   const HeaderTemplate header_template = HeaderTemplate::reply_to(reply_to);
-  auto lane = make_lane(nic_, header_template, info, lane_table_);
+  auto lane = make_lane(nic_, header_template, info, admission->keys, lane_table_);
   Answer answer{header_template, Type::accept,
                 Encoder().put(connect_info_with(admission->ticket, *nic_)).take(),
                 now + context_.connect_timeout, lane->shared()};

@@ -13,11 +13,12 @@ constexpr Duration arp_timeout = std::chrono::seconds(3);  // the same as the ke
 }  // namespace
 
 std::unique_ptr<pmd::Attempt> Connector::connect(Result<Route> route, WorkerSlot slot,
-                                                 unsigned lane_index, Bytes ticket, Deadline now,
-                                                 Callback on_done) {
+                                                 const pmd::Route& discovered, Bytes ticket,
+                                                 Deadline now, Callback on_done) {
   auto attempt = std::make_unique<ConnectAttempt>(std::move(route));
   attempt->slot = slot;
-  attempt->key = (random_value<LaneKey>() * pmd::max_lanes_per_pair + lane_index) << 1U;
+  attempt->key = (random_value<LaneKey>() * pmd::max_lanes_per_pair + discovered.lane_index) << 1U;
+  attempt->keys = discovered.keys;
   attempt->info = connect_info_with(ticket, *nic_);
   attempt->on_done = std::move(on_done);
   attempt->begun = now;
@@ -94,8 +95,9 @@ bool Connector::on_answer(const Headers& headers, Bytes payload) {
     const HeaderTemplate header_template(self, attempt->slot, {mac, attempt->route->peer},
                                          headers.from_slot, other_end(attempt->key));
     const Bytes ticket = ticket_in(*info);
-    finish(*attempt, pmd::Connection{make_lane(nic_, header_template, *info, lane_table_),
-                                     Buffer(ticket.begin(), ticket.end())});
+    finish(*attempt,
+           pmd::Connection{make_lane(nic_, header_template, *info, attempt->keys, lane_table_),
+                           Buffer(ticket.begin(), ticket.end())});
   } else {
     nic_->count_damaged();
   }

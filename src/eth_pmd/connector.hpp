@@ -16,8 +16,9 @@ class Connector : Immovable {
     Ip peer;
     Ip next_hop;
   };
-  std::unique_ptr<pmd::Attempt> connect(Result<Route> route, WorkerSlot slot, unsigned lane_index,
-                                        Bytes ticket, Deadline now, Callback on_done);
+  std::unique_ptr<pmd::Attempt> connect(Result<Route> route, WorkerSlot slot,
+                                        const pmd::Route& discovered, Bytes ticket, Deadline now,
+                                        Callback on_done);
   /// Takes an `accept` or a `refuse`. False if no attempt waits for it.
   bool on_answer(const Headers& headers, Bytes payload);
   void on_tick(Deadline now);
@@ -29,6 +30,7 @@ class Connector : Immovable {
     Result<Route> route;
     WorkerSlot slot = 0;
     LaneKey key = 0;
+    std::optional<pmd::LaneKeys> keys;
     ConnectInfo info{};
     Callback on_done;
     Deadline begun{};

@@ -44,9 +44,11 @@ inline Bytes ticket_in(const ConnectInfo& info) {
 
 inline std::unique_ptr<Lane> make_lane(const std::shared_ptr<Nic>& nic,
                                        const HeaderTemplate& header_template,
-                                       const ConnectInfo& peers, LaneTable& lane_table) {
-  auto lane = std::make_unique<Lane>(nic, header_template,
-                                     std::min<std::size_t>(nic->packet_size(), peers.packet_size));
+                                       const ConnectInfo& peers,
+                                       const std::optional<pmd::LaneKeys>& keys,
+                                       LaneTable& lane_table) {
+  auto lane = std::make_unique<Lane>(
+      nic, header_template, std::min<std::size_t>(nic->packet_size(), peers.packet_size), keys);
   lane_table[lane->key()] = lane->shared();
   return lane;
 }

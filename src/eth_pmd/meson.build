@@ -7,6 +7,7 @@ sources = files(
   'lane.cpp',
   'nic.cpp',
   'packet.cpp',
+  'packet_cipher.cpp',
   'port.cpp',
   'queue.cpp',
   'rail.cpp',

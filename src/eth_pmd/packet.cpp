@@ -111,14 +111,11 @@ void HeaderTemplate::write_headers(rte_mbuf& packet, bool offloads_checksums, Ty
                                    std::uint16_t frame) const {
   const auto length = static_cast<std::uint16_t>(sizeof(Headers) + size);
   packet.pkt_len = packet.data_len = length;
-  Headers& headers = *new (start_of(packet)) Headers(headers_);
+  Headers& headers = *new (start_of(packet)) Headers(headers_for(type, fragment, frame));
   headers.ip.total_length =
       rte_cpu_to_be_16(static_cast<std::uint16_t>(length - offsetof(Headers, ip)));
   headers.udp.dgram_len =
       rte_cpu_to_be_16(static_cast<std::uint16_t>(length - offsetof(Headers, udp)));
-  headers.type = type;
-  headers.fragment = fragment;
-  headers.frame = frame;
   if (offloads_checksums) {
     packet.ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_UDP_CKSUM;
     packet.l2_len = sizeof(rte_ether_hdr);

@@ -24,7 +24,7 @@ inline std::byte* room_in(const rte_mbuf& packet) { return start_of(packet) + si
 inline const Headers& headers_of(const rte_mbuf& packet) {
   return *reinterpret_cast<const Headers*>(start_of(packet));
 }
-inline Bytes payload_of(const rte_mbuf& packet) {
+inline MutableBytes payload_of(const rte_mbuf& packet) {
   return {room_in(packet), packet.data_len - sizeof(Headers)};
 }
 
@@ -52,6 +52,15 @@ class HeaderTemplate {
                      std::uint8_t fragment = 0, std::uint16_t frame = 0) const;
 
   [[nodiscard]] const Headers& headers() const { return headers_; }
+  /// The driver's own headers, as `write_headers` writes them.
+  [[nodiscard]] Headers headers_for(Type type, std::uint8_t fragment = 0,
+                                    std::uint16_t frame = 0) const {
+    Headers headers = headers_;
+    headers.type = type;
+    headers.fragment = fragment;
+    headers.frame = frame;
+    return headers;
+  }
   [[nodiscard]] bool is_local() const { return headers_.ip.dst_addr == headers_.ip.src_addr; }
   /// The receiver's NIC hashes the source port to choose a queue. The lane's index stays in it.
   void try_another_source_port();

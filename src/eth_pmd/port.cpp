@@ -141,6 +141,7 @@ void Port::leave_queue() {
   for (; Lane* const lane = closing_.pop_front(); ++ended) {
     lane->user_->on_closed(*lane->reason_);
     latest_ = nullptr;
+    reassembly_.forget(lane->key());
     lanes_.erase(lane->key());
   }
   if (lanes_.empty()) {

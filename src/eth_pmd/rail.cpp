@@ -83,8 +83,8 @@ class Rail final : public pmd::Rail {
   std::unique_ptr<pmd::Attempt> connect(const std::shared_ptr<pmd::Port>& port,
                                         const pmd::RailInfo& peer, const pmd::Route& route,
                                         Bytes ticket, Connector::Callback on_done) override {
-    return connector_.connect(route_to(peer), static_cast<const Port&>(*port).slot(),
-                              route.lane_index, ticket, context_.loop.now(), std::move(on_done));
+    return connector_.connect(route_to(peer), static_cast<const Port&>(*port).slot(), route, ticket,
+                              context_.loop.now(), std::move(on_done));
   }
 
  private:
@@ -149,8 +149,9 @@ class Rail final : public pmd::Rail {
         nic_->post(HeaderTemplate::reply_to(headers), Type::close);
       }
     } else if (type == Type::ping) {
-      nic_->post(HeaderTemplate::reply_to(headers), Type::pong, {},
-                 std::min(payload.size(), nic_->packet_size()));
+      if (const auto lane = lane_table_.at(headers.lane).lock()) {
+        lane->answer_ping(*nic_, headers, payload);
+      }
     }
   }
 

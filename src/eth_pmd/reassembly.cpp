@@ -15,9 +15,11 @@ bool Reassembly::is_plausible(const Headers& headers, std::size_t size, std::siz
                       : index_of(headers) < last_index_of(headers) && size == packet_size);
 }
 
-Bytes Reassembly::add(const Headers& headers, Bytes fragment, std::size_t packet_size) {
-  const std::size_t place = place_of(
-      {headers.lane, headers.frame, static_cast<std::uint8_t>(last_index_of(headers) + 1)});
+Bytes Reassembly::add(const Headers& headers, Bytes fragment, std::size_t packet_size,
+                      std::optional<std::uint64_t> packet_number) {
+  const std::uint64_t number = packet_number ? *packet_number - index_of(headers) : headers.frame;
+  const std::size_t place =
+      place_of({headers.lane, number, static_cast<std::uint8_t>(last_index_of(headers) + 1)});
   Frame& frame = (*frames_)[place];
   const std::size_t offset = index_of(headers) * packet_size;
   copy_bytes(frame.bytes.data() + offset, fragment);
@@ -30,6 +32,12 @@ Bytes Reassembly::add(const Headers& headers, Bytes fragment, std::size_t packet
   }
   names_[place] = {};
   return Bytes(frame.bytes).first(frame.size);
+}
+
+void Reassembly::forget(LaneKey lane) {
+  for (Key& name : names_) {
+    name = name.lane == lane ? Key() : name;
+  }
 }
 
 std::size_t Reassembly::place_of(const Key& name) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "eth_pmd/wire.hpp"
 
@@ -13,15 +14,19 @@ class Reassembly : Immovable {
   /// Whether a fragment of `size` bytes can be what its header says, on a lane with such packets.
   static bool is_plausible(const Headers& headers, std::size_t size, std::size_t packet_size);
   /// Takes a plausible fragment. If that completes its frame, returns the frame, which is valid
-  /// until the next call.
-  Bytes add(const Headers& headers, Bytes fragment, std::size_t packet_size);
+  /// until the next call. On an encrypted lane, a frame's packets have consecutive numbers. That
+  /// keeps fragments of two frames apart, even if the network holds one back on purpose.
+  Bytes add(const Headers& headers, Bytes fragment, std::size_t packet_size,
+            std::optional<std::uint64_t> packet_number = {});
+  /// Drops the fragments of a lane that has ended, since a later one could be given its key.
+  void forget(LaneKey lane);
 
  private:
   static constexpr std::size_t capacity = 128;
 
   struct Key {
     LaneKey lane = 0;
-    std::uint16_t frame = 0;
+    std::uint64_t frame = 0;
     std::uint8_t fragments = 0;  ///< 0 if the place is free
 
     bool operator==(const Key&) const = default;

@@ -66,8 +66,11 @@ constexpr std::size_t packet_size_for(std::size_t mtu) {
   return mtu + sizeof(rte_ether_hdr) - sizeof(Headers);
 }
 
+/// On an encrypted lane, a tag and the packet's number follow the payload.
+inline constexpr std::size_t seal_size = 24;
+
 inline constexpr std::size_t max_fragments =
-    (pmd::standard_frame_size - 1) / packet_size_for(min_mtu) + 1;
+    (pmd::standard_frame_size - 1) / (packet_size_for(min_mtu) - seal_size) + 1;
 static_assert(max_fragments <= 16);
 
 /// A `connect` is no shorter than any answer, so that forging its sender amplifies nothing.

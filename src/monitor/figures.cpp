@@ -50,6 +50,8 @@ constexpr auto lane_rows = std::to_array<LaneRow>({
    "Sessions and lanes ended because a peer broke the protocol"},
   {"budget_stalls", &Counters::budget_stalls, &LaneCounters::budget_stalls,
    "Times that receiving waited for room in receive-budget"},
+  {"rejected_records", &Counters::rejected_records, &LaneCounters::rejected_records,
+   "Encrypted records dropped because they were altered, repeated or cut short"},
 });
 // clang-format on
 static_assert(lane_rows.size() * sizeof(std::uint64_t) == offsetof(Counters, reserved));

@@ -56,7 +56,8 @@ Labels labels_of(const NodeStatus::Lane& lane) {
           {"peer", std::to_string(lane.peer)},
           {"worker", std::to_string(lane.worker)},
           {"rail", lane.local_nid},
-          {"peer_rail", lane.peer_nid}};
+          {"peer_rail", lane.peer_nid},
+          {"encrypted", lane.encrypted ? "true" : "false"}};
 }
 
 Labels labels_of(const NodeStatus::Worker& worker) {

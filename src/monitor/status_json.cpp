@@ -83,7 +83,8 @@ Json json_of(const NodeStatus::Lane& lane) {
                                          {"local_nid", lane.local_nid},
                                          {"peer_nid", lane.peer_nid},
                                          {"driver", lane.driver},
-                                         {"state", lane.state}});
+                                         {"state", lane.state},
+                                         {"encrypted", lane.encrypted}});
 }
 
 Json json_of(const NodeStatus::Worker& worker) {

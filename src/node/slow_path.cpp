@@ -194,6 +194,7 @@ NodeInfo SlowPath::node_info(const pmd::Route& route) {
                      .versions = settings_.discovery.versions,
                      .workers = static_cast<std::uint16_t>(workers_.size()),
                      .checksums = settings_.checksums,
+                     .allows_clear = !settings_.encrypt,
                      .max_message_size = settings_.session.max_message_size,
                      .name = settings_.name,
                      .address = address_};

@@ -39,6 +39,8 @@ struct Capabilities {
   bool durable = false;
   /// Whether the link checks its bytes from end to end. If not, frames always carry a checksum.
   bool checked = false;
+  /// Whether it was given `LaneKeys`, and uses them. Then its user sees only what the peer sent.
+  bool encrypted = false;
   /// Whether `read` and `write` can ever work. Each `RemoteMemory` has the last word.
   bool reads = false;
   bool writes = false;
@@ -62,6 +64,8 @@ class LaneUser : Immovable {
   /// peer has closed it. Posted batches are abandoned, and neither the lane nor the peer will touch
   /// local memory again, save for pages that the peer has mapped. The port then destroys the lane.
   virtual void on_closed(const Error& reason) = 0;
+  /// An encrypted lane has dropped a record that was altered, repeated or cut short.
+  virtual void on_rejected_record() {}
 
  protected:
   LaneUser() = default;

@@ -14,6 +14,7 @@
 #include "base/codec.hpp"
 #include "base/net_spec.hpp"
 #include "base/socket.hpp"
+#include "pmd/lane_keys.hpp"
 #include "pmd/port.hpp"
 #include "slowpath/event_loop.hpp"
 #include "slowpath/link_watch.hpp"
@@ -72,6 +73,8 @@ struct Route {
   /// For `Rail::connect`: which of the session's lanes on this pair of rails it is, from 0. Lanes
   /// that differ in this should take different paths, and so must not share a queue pair.
   unsigned lane_index = 0;
+  /// For `Rail::connect`. Without them, the lane is in the clear.
+  std::optional<LaneKeys> keys{};
 };
 
 struct PortSpec {
@@ -93,6 +96,8 @@ struct Admission {
   Buffer ticket;
   /// Takes the lane. Dropped if the driver cannot build it.
   Function<void(std::unique_ptr<Lane>)> on_lane;
+  /// Without them, the lane is in the clear.
+  std::optional<LaneKeys> keys{};
   /// Runs instead of `on_lane` if the driver cannot build the lane, and gives the refusal to send.
   /// It may be empty.
   Function<Error(const Error&)> on_failure{};

@@ -35,6 +35,7 @@ struct alignas(cache_line) LaneCounters {
   Counter refused_requests;
   Counter protocol_errors;
   Counter budget_stalls;
+  Counter rejected_records;
 };
 
 /// One worker's queues on one rail.

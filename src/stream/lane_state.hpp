@@ -86,6 +86,7 @@ struct LaneState final : pmd::LaneUser, pmd::TailUser {
   void on_tail() override;
   void on_copied(std::uint64_t cookie) override;
   void on_closed(const Error& reason) override;
+  void on_rejected_record() override { counters.rejected_records.add(); }
 
   // The members that every message touches come first, to share cache lines.
   Stream& stream;

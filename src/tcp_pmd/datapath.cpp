@@ -15,7 +15,8 @@ namespace {
 constexpr std::size_t backlog_limit = 64 * kib;
 // A claim leaves room for a tail that the socket does not take.
 constexpr std::size_t longest_record = head_size(max_frame_size) + max_tail_size;
-static_assert(alignment + backlog_limit + longest_record <= sizeof(Block));
+static_assert(alignment + backlog_limit + longest_record + SealedStream::most_overhead <=
+              sizeof(Block));
 
 // Any part of a tail that is read into the input buffer is copied twice. So reads grow only while
 // frames fill them, and are shortest after a tail, since another tail usually follows.
@@ -35,10 +36,10 @@ bool would_block(int number) { return number == EAGAIN || number == EINTR; }
 }  // namespace
 
 std::byte* Lane::make_room(std::size_t /*size*/) {
-  if (output_.size() >= backlog_limit) [[unlikely]] {
+  if (backlog() >= backlog_limit) [[unlikely]] {
     flush();
   }
-  if (output_.size() >= backlog_limit || close_reason_ || send_error_ != 0) [[unlikely]] {
+  if (backlog() >= backlog_limit || close_reason_ || send_error_ != 0) [[unlikely]] {
     return nullptr;
   }
   output_.reserve(port_->blocks(), longest_record);
@@ -75,6 +76,11 @@ void Lane::flush() {
 void Lane::commit_with_tail(std::size_t size, Bytes tail) {
   end_claim(size, tail.size());
   const Bytes padding = Bytes(zeros).first(padding_after(tail.size()));
+  if (sealed_) {
+    send_sealed(tail, padding);
+    settle_output();
+    return;
+  }
   std::size_t sent = 0;
   if (can_send()) {
     std::array parts = {to_iovec(output_.bytes()), to_iovec(tail), to_iovec(padding)};
@@ -94,7 +100,18 @@ void Lane::commit_with_tail(std::size_t size, Bytes tail) {
   settle_output();
 }
 
+std::size_t Lane::send_sealed(Bytes tail, Bytes padding) {
+  const std::size_t sent =
+      count_sent(sealed_->send(socket_, port_->blocks(), {output_.bytes(), tail, padding}));
+  output_.consume(output_.size());
+  update_blocked();
+  return sent;
+}
+
 std::size_t Lane::send_buffered() {
+  if (sealed_) {
+    return send_sealed();
+  }
   const Bytes bytes = output_.bytes();
   const std::size_t sent =
       bytes.empty() ? 0
@@ -116,7 +133,7 @@ std::size_t Lane::count_sent(ssize_t result) {
 }
 
 void Lane::update_blocked() {
-  if (const bool blocked = !output_.empty(); blocked != blocked_) [[unlikely]] {
+  if (const bool blocked = backlog() != 0; blocked != blocked_) [[unlikely]] {
     blocked_ = blocked;
     if (is_busy_polled()) {
       port_->stop_busy_polling(*this);
@@ -133,7 +150,7 @@ void Lane::settle_output() {
   }
   if (!is_busy_polled()) {
     output_.release_if_empty(port_->blocks());
-  } else if (output_.size() < backlog_limit && !close_reason_ && send_error_ == 0) {
+  } else if (backlog() < backlog_limit && !close_reason_ && send_error_ == 0) {
     output_.reserve(port_->blocks(), longest_record);
     ready_ = output_.end() + sizeof(Prefix);
     ready_end_ = ready_ + max_frame_size;
@@ -171,7 +188,7 @@ std::size_t Lane::serve() {
   // Epoll does not report bytes that are already in the input buffer.
   more_buffered_ = more_buffered_ && !input_.empty();
   // The rest of a partial frame has usually arrived, and the lane holds a block until it is read.
-  if (more_buffered_ || (work != 0 && !input_.empty())) {
+  if (more_buffered_ || (work != 0 && !input_.empty()) || (sealed_ && sealed_->has_input())) {
     port_->schedule(*this);
   }
   if (!is_busy_polled()) {
@@ -184,7 +201,8 @@ std::size_t Lane::read_socket(MutableBytes into) {
   if (close_reason_) [[unlikely]] {
     return 0;
   }
-  const ssize_t result = ::recv(socket_.get(), into.data(), into.size(), 0);
+  const ssize_t result =
+      sealed_ ? receive_sealed(into) : ::recv(socket_.get(), into.data(), into.size(), 0);
   if (result > 0) {
     port_->note_traffic(*this);
     return static_cast<std::size_t>(result);
@@ -193,6 +211,22 @@ std::size_t Lane::read_socket(MutableBytes into) {
     close_for_lost_connection(result == 0 ? 0 : errno);
   }
   return 0;
+}
+
+ssize_t Lane::receive_sealed(MutableBytes into) {
+  const ssize_t result = sealed_->receive(socket_, port_->blocks(), into);
+  const int number = errno;
+  if (result < 0 && number == EBADMSG) [[unlikely]] {
+    close_for_bad_record();
+  } else if (sealed_->has_input()) {
+    port_->schedule(*this);
+  }
+  // The peer has asked for padding.
+  if (sealed_->unsent() != 0 && can_send()) [[unlikely]] {
+    send_sealed();
+  }
+  errno = number;
+  return result;
 }
 
 bool Lane::fill_input() {

@@ -124,7 +124,8 @@ void Connector::on_dialled(Result<Fd> socket, std::size_t way) {
 void Connector::on_readable() {
   auto ticket = reader_.read(socket_, ways_[way_].to);
   if (ticket) {
-    finish(pmd::Connection{std::make_unique<Lane>(std::move(socket_)), std::move(*ticket)});
+    finish(pmd::Connection{std::make_unique<Lane>(std::move(socket_), route_.keys),
+                           std::move(*ticket)});
   } else if (ticket.failed()) {
     subscription_.reset();
     on_refused(ticket.error());
@@ -222,7 +223,7 @@ void Acceptor::on_readable(Position handshake) {
   Fd socket = std::move(handshake->socket);
   pending_.erase(handshake);
   if (send_greeting(socket, admission->ticket)) {
-    admission->on_lane(std::make_unique<Lane>(std::move(socket)));
+    admission->on_lane(std::make_unique<Lane>(std::move(socket), admission->keys));
   }
 }
 

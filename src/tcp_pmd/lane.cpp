@@ -8,22 +8,31 @@
 
 namespace railyard::tcp {
 
-Lane::Lane(Fd socket)
+Lane::Lane(Fd socket, const std::optional<pmd::LaneKeys>& keys)
     : pmd::Lane({.frame_size = max_frame_size,
                  .tail_size = max_tail_size,
                  .tails = this,
                  .ordered = true,
                  .lossless = true,
                  .backs_off = true,
-                 .checked = true}),
+                 .checked = true,
+                 .encrypted = keys.has_value()}),
       socket_(std::move(socket)),
+      sealed_(keys ? std::make_unique<SealedStream>(*keys) : nullptr),
       peer_(SocketAddress::remote_of(socket_)) {
   set_no_delay(socket_);
 }
 
 Lane::~Lane() { limit_lingering(socket_); }
 
-bool Lane::is_cut() { return retransmissions_go_unanswered(socket_); }
+bool Lane::is_cut() {
+  // Bytes that have yet to arrive would explain the silence, and padding would only add to them.
+  if (sealed_ && can_send() && unacknowledged_bytes(socket_) == 0) {
+    sealed_->request_padding(port_->blocks());
+    flush();
+  }
+  return retransmissions_go_unanswered(socket_);
+}
 
 void Lane::update_epoll(int operation) {
   epoll_event event{.events = blocked_ ? EPOLLIN | EPOLLOUT : EPOLLIN, .data = {.ptr = this}};
@@ -53,6 +62,13 @@ void Lane::close_for_bad_prefix(Prefix prefix) {
            "the TCP stream from {} is corrupt: it announces a frame of {} bytes and a tail of {}; "
            "check the network, and any proxy on the way",
            peer_.to_string(), prefix.frame_size, prefix.tail_size));
+}
+
+void Lane::close_for_bad_record() {
+  close_with(fail(Errc::protocol,
+                  "an encrypted record from {} failed its check, so it was changed on the way; "
+                  "check the network, and any proxy on it",
+                  peer_.to_string()));
 }
 
 void Lane::close_for_lost_connection(int number) {

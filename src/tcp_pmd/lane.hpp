@@ -6,6 +6,7 @@
 #include "base/socket.hpp"
 #include "pmd/lane.hpp"
 #include "pmd/tails.hpp"
+#include "tcp_pmd/sealed_stream.hpp"
 #include "tcp_pmd/stream_buffer.hpp"
 
 namespace railyard::tcp {
@@ -25,7 +26,7 @@ class Lane final : public pmd::Lane,
                    public ListHook<Active>,
                    public ListHook<BusyPolled> {
  public:
-  explicit Lane(Fd socket);
+  Lane(Fd socket, const std::optional<pmd::LaneKeys>& keys);
   ~Lane() override;
 
   std::byte* make_room(std::size_t size) override;
@@ -42,10 +43,15 @@ class Lane final : public pmd::Lane,
 
   [[nodiscard]] bool is_busy_polled() const { return ListHook<BusyPolled>::linked(); }
   [[nodiscard]] bool can_send() const { return !blocked_ && !close_reason_; }
+  [[nodiscard]] std::size_t backlog() const {
+    return output_.size() + (sealed_ ? sealed_->unsent() : 0);
+  }
   /// Appends the record's prefix and frame to the output.
   void end_claim(std::size_t frame_size, std::size_t tail_size);
   /// Says how many bytes the socket took.
   std::size_t send_buffered();
+  /// The same on an encrypted lane. All of the output is sealed, and then a tail and its padding.
+  std::size_t send_sealed(Bytes tail = {}, Bytes padding = {});
   /// Turns the result of a send into a count of bytes, and handles its error.
   std::size_t count_sent(ssize_t result);
   void update_blocked();
@@ -56,6 +62,7 @@ class Lane final : public pmd::Lane,
   /// One turn: at most two sends, one read into the buffer, and `frames_per_turn` frames.
   std::size_t serve();
   std::size_t read_socket(MutableBytes into);
+  ssize_t receive_sealed(MutableBytes into);
   bool fill_input();
   /// Lets the user take more of the current tail, and says whether it took any.
   bool offer_tail();
@@ -64,12 +71,14 @@ class Lane final : public pmd::Lane,
   /// Closes the lane, unless it is closing already.
   void close_with(Error reason);
   void close_for_bad_prefix(Prefix prefix);
+  void close_for_bad_record();
   /// `number` is an errno, or 0 at the end of the stream.
   void close_for_lost_connection(int number);
   void stop_sending(int number);
   void update_epoll(int operation);
 
   Fd socket_;
+  std::unique_ptr<SealedStream> sealed_;  ///< It is null if the lane is in the clear.
   SocketAddress peer_;
   Port* port_ = nullptr;
   pmd::LaneUser* user_ = nullptr;

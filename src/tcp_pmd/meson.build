@@ -5,6 +5,7 @@ sources = files(
   'lane.cpp',
   'lane_count.cpp',
   'port.cpp',
+  'sealed_stream.cpp',
   'shared_subnet.cpp',
   'socket_state.cpp',
   'rail.cpp',

@@ -48,6 +48,9 @@ void Port::destroy(Lane& lane) {
     lane.update_epoll(EPOLL_CTL_DEL);
     --watched_;
   }
+  if (lane.sealed_ && lane.sealed_->has_rejected()) {
+    lane.user_->on_rejected_record();
+  }
   lane.user_->on_closed(*lane.close_reason_);
   lanes_.erase(&lane);
 }

@@ -37,9 +37,14 @@ bool is_stalled(const tcp_info& info) {
 
 bool retransmissions_go_unanswered(const Fd& socket) { return is_unanswered(info_of(socket)); }
 
+int unacknowledged_bytes(const Fd& socket) {
+  int count = 0;
+  ::ioctl(socket.get(), SIOCOUTQ, &count);
+  return count;
+}
+
 void limit_lingering(const Fd& socket) {
-  int backlog = 0;
-  ::ioctl(socket.get(), SIOCOUTQ, &backlog);
+  const int backlog = unacknowledged_bytes(socket);
   const tcp_info info = info_of(socket);
   // With no whole segment of room, it is the peer's reading that holds the backlog up.
   const bool bulky = backlog > harmless_backlog && info.tcpi_snd_wnd >= info.tcpi_snd_mss;

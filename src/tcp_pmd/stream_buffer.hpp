@@ -58,19 +58,24 @@ class StreamBuffer {
     return empty() ? Bytes() : Bytes(block_->data() + begin_, size());
   }
 
-  /// Makes `room` bytes free at `end`. No other method moves or overwrites buffered bytes.
+  /// Makes `room` bytes free at `end`. Only this and `compact` move buffered bytes.
   void reserve(BlockPool& pool, std::size_t room) {
+    if (empty() || block_->size() - end_ < room) {
+      compact(pool);
+    }
+  }
+  /// Makes all of a block free at `end`, but for the buffered bytes.
+  void compact(BlockPool& pool) {
     if (!block_) {
       block_ = pool.take();
     }
-    if (empty() || block_->size() - end_ < room) {
-      const std::size_t old_begin = begin_;
-      rewind();
-      if (!empty()) {
-        std::memmove(block_->data() + begin_, block_->data() + old_begin, size());
-      }
+    const std::size_t old_begin = begin_;
+    rewind();
+    if (!empty() && begin_ != old_begin) {
+      std::memmove(block_->data() + begin_, block_->data() + old_begin, size());
     }
   }
+  [[nodiscard]] std::byte* begin() const { return block_->data() + begin_; }
   [[nodiscard]] std::byte* end() const { return block_->data() + end_; }
   void produce(std::size_t count) { end_ += count; }
   void append(Bytes bytes) {

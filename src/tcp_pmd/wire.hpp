@@ -32,6 +32,16 @@ struct Prefix {
 };
 static_assert(sizeof(Prefix) == 8);
 
+enum class SealedKind : std::uint16_t { text = 1, padding = 2, padding_request = 3 };
+
+/// An encrypted lane cuts its stream of records into *sealed records*: this header, `size` bytes of
+/// ciphertext, and a tag that covers both.
+struct SealedHeader {
+  std::uint16_t size;
+  SealedKind kind;
+};
+static_assert(sizeof(SealedHeader) == 4);
+
 inline constexpr std::size_t alignment = 8;
 inline constexpr std::size_t max_frame_size = 64 * kib + 64;
 /// Linux moves a sixth more on loopback in sends of this size than in sends of a quarter of it.

@@ -69,8 +69,8 @@ TEST(Layout, OptionsAndProviderTablesGrowIntoTheirReserve) {
 }
 
 TEST(Layout, StatusesGrowIntoTheirExtension) {
-  EXPECT_LAYOUT(Counters, 192, budget_stalls, 112);
-  EXPECT_LAYOUT(SessionInfo, 272, driver, 112);
+  EXPECT_LAYOUT(Counters, 192, rejected_records, 120);
+  EXPECT_LAYOUT(SessionInfo, 272, encrypted, 144);
   EXPECT_LAYOUT(PeerInfo, 240, rails, 88);
   EXPECT_LAYOUT(PeerInfo::Rail, 136, up, 64);
   EXPECT_LAYOUT(NodeStatus, 512, uptime_ns, 248);
@@ -78,7 +78,7 @@ TEST(Layout, StatusesGrowIntoTheirExtension) {
   EXPECT_LAYOUT(NodeStatus::PeerRail, 200, reason, 104);
   EXPECT_LAYOUT(NodeStatus::Path, 232, lanes, 164);
   EXPECT_LAYOUT(NodeStatus::Peer, 456, paths, 304);
-  EXPECT_LAYOUT(NodeStatus::Lane, 408, state, 312);
+  EXPECT_LAYOUT(NodeStatus::Lane, 408, encrypted, 344);
   EXPECT_LAYOUT(NodeStatus::Worker, 464, stalled_sessions, 328);
   EXPECT_LAYOUT(NodeStatus::Gpu, 168, rails, 80);
   EXPECT_LAYOUT(NodeStatus::Gpu::Rail, 128, mapping, 32);

@@ -83,6 +83,7 @@ constexpr auto cases = std::to_array<Case>({
 
   {"BadConfig", [](Facts& f) { f.requirements.valid = Error(Errc::bad_config, "a.yaml:3: no setting 'nat'; did you mean 'net'?"); }, "config", failure, "a.yaml:3", "did you mean 'net'?"},
   {"NoAuth", [](Facts& f) { f.key = {}; }, "key", warning, "whoever reaches", "drop --no-auth"},
+  {"EncryptOff", [](Facts& f) { f.requirements.encrypt = false; }, "encryption", warning, "can read and alter", "drop --encrypt off"},
   {"KeyForAll", [](Facts& f) { f.key.mode = 0644; }, "key", warning, "can read /k (mode 0644)", "chmod"},
   {"KeyThatAGroupWrites", [](Facts& f) { f.key.mode = 0660; }, "key", warning, "can change", "chmod"},
   {"KeyNotMadeYet", [](Facts& f) { f.key.exists = false; f.key.can_be_made = true; }},

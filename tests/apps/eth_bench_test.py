@@ -13,7 +13,7 @@ class Benchmark(ProgramTest):
         words = [word for case in cases for word in ("--case", case)]
         brief = ("--rounds", 1, "--seconds", "0.05", "--build", self.programs.parent)
         output = self.succeeds(ETH_BENCH, *words, *brief)
-        ours = [float(line.split("|")[2].split()[0]) for line in output.splitlines()[2:-2]]
+        ours = [float(line.split("|")[2].split()[0]) for line in output.splitlines()[2:-3]]
         self.assertEqual([figure > 0 for figure in ours], [True] * len(cases), output)
 
     def test_beside_itself(self) -> None:

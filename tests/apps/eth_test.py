@@ -34,6 +34,7 @@ class EthTest(ProgramTest):
         for row in rows:
             self.assertEqual([row[fault] for fault in FAULTS], [0] * len(FAULTS), row)
             self.assertEqual([rail["driver"] for rail in row["rails"]], ["eth"])
+            self.assertTrue(row["rails"][0]["encrypted"])
         return rows
 
 

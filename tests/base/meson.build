@@ -3,6 +3,7 @@ test(
   executable(
     'base_test',
     'addresses_test.cpp',
+    'aead_test.cpp',
     'log_test.cpp',
     'units_test.cpp',
     dependencies: test_dep,

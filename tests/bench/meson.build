@@ -7,11 +7,11 @@ executable(
   build_by_default: false,
 )
 
-# For tools/compare and tools/scale.
+# For tools/compare, tools/encrypt-bench and tools/scale.
 bench_programs = [
   executable('bare', 'bare.cpp', include_directories: ['..', private_headers], build_by_default: false),
 ]
-foreach name : ['crowd', 'in_a_service']
+foreach name : ['bare_cipher', 'crowd', 'in_a_service']
   bench_programs += executable(
     name,
     name + '.cpp',

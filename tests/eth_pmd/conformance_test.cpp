@@ -3,6 +3,7 @@
 namespace railyard::test {
 
 INSTANTIATE_TEST_SUITE_P(Eth, Conformance, testing::Values(eth_driver()));
+INSTANTIATE_TEST_SUITE_P(EncryptedEth, Conformance, testing::Values(eth_driver(true)));
 
 namespace {
 

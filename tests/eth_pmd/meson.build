@@ -21,17 +21,18 @@ eth_test = executable(
   'network_test.cpp',
   'packets_test.cpp',
   'rail_test.cpp',
+  'tampering_test.cpp',
   dependencies: conformance_dep,
   build_by_default: false,
 )
 
 # The rig, its loss in percent, and the cases that need just that.
 foreach run : [
-  ['memif', '0', 'EthPackets.*:EthRail.*:EthNids.*'],
+  ['memif', '0', 'EthPackets.*:EthRail.*:EthNids.*:EthTampering.*:EthReplayWindow.*:EncryptedEth/*'],
   ['memif', '1', ''],
-  ['memif', '10', ''],
+  ['memif', '10', 'EncryptedEth/*'],
   ['bridge', '0', 'EthNetwork.*'],
-  ['bridge', '1', ''],
+  ['bridge', '1', 'EncryptedEth/*'],
   ['bridge', '10', ''],
   ['tap', '0', ''],
 ]

@@ -77,8 +77,8 @@ TEST(EthNetwork, ReachesAnotherSubnetThroughAGateway) {
   EXPECT_THAT(link.far.frames, testing::IsEmpty());
 }
 
-TEST(EthNetwork, EachLaneIsSteeredToItsWorkersQueue) {
-  Rig rig(eth_driver());
+void expect_lanes_to_be_steered(const Driver& driver) {
+  Rig rig(driver);
   const auto received_by = [port = port_of(rig.acceptor)](unsigned queue) {
     rte_eth_stats stats{};
     rte_eth_stats_get(port, &stats);
@@ -100,6 +100,10 @@ TEST(EthNetwork, EachLaneIsSteeredToItsWorkersQueue) {
   }
   EXPECT_GT(misdirected, 0U);
 }
+
+TEST(EthNetwork, EachLaneIsSteeredToItsWorkersQueue) { expect_lanes_to_be_steered(eth_driver()); }
+
+TEST(EthNetwork, EncryptedLanesAreSteeredToo) { expect_lanes_to_be_steered(eth_driver(true)); }
 
 }  // namespace
 }  // namespace railyard::test

@@ -18,13 +18,14 @@ inline Result<std::vector<std::unique_ptr<pmd::Rail>>> open_on_rig(const RailSpe
   return eth::open_rails(spec, context);
 }
 
-inline Driver eth_driver() {
+inline Driver eth_driver(bool encrypted = false) {
   const bool loses = variable("PACKET_LOSS") != "0";
   return {.open_rails = open_on_rig,
           .connector_net = variable("RAILYARD_TEST_CLIENT_NET"),
           .acceptor_net = variable("RAILYARD_TEST_SERVER_NET"),
           .slow = loses,
-          .loses = loses};
+          .loses = loses,
+          .encrypted = encrypted};
 }
 
 inline std::uint16_t port_of(const Host& host) {

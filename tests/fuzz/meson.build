@@ -6,6 +6,7 @@ fuzz_targets = static_library(
   'infiniband.cpp',
   'names.cpp',
   'packets.cpp',
+  'sealed.cpp',
   'target.cpp',
   dependencies: test_dep,
   build_by_default: false,

@@ -21,11 +21,11 @@ struct Target {
 };
 
 extern const Target config, control, discovery, frames, keys, net, nids, packets, private_data,
-    sa_replies, topology;
+    sa_replies, sealed_packets, sealed_stream, topology;
 
-inline constexpr std::array targets = {&config,       &control,    &discovery, &frames,
-                                       &keys,         &net,        &nids,      &packets,
-                                       &private_data, &sa_replies, &topology};
+inline constexpr std::array targets = {
+    &config,  &control,      &discovery,  &frames,         &keys,          &net,     &nids,
+    &packets, &private_data, &sa_replies, &sealed_packets, &sealed_stream, &topology};
 
 void require(bool promise, std::source_location where = std::source_location::current());
 

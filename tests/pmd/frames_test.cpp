@@ -40,6 +40,7 @@ TEST_P(Conformance, CarriesFramesAsItDeclares) {
   EXPECT_EQ(lane.tail_size > 0, features.tails);
   EXPECT_EQ(lane.tails != nullptr, features.tails);
   EXPECT_EQ(lane.lossless, features.lossless);
+  EXPECT_EQ(lane.encrypted, GetParam().encrypted);
   EXPECT_EQ(rig.acceptor.port->fd() >= 0, features.wakes);
 }
 

@@ -76,7 +76,8 @@ TEST_P(Conformance, AttemptGivenUpAfterAdmissionLeavesNoLaneOpen) {
     const auto alive = std::make_shared<int>();
     admission = alive;
     return pmd::Admission{rig.acceptor.port, Buffer(1),
-                          [&, alive](auto lane) { far = &rig.acceptor.attach(std::move(lane)); }};
+                          [&, alive](auto lane) { far = &rig.acceptor.attach(std::move(lane)); },
+                          rig.if_encrypted(acceptor_keys)};
   };
   rig.until("the admission", [&] { return !attempt; });
   rig.until("the acceptor to let go",

@@ -193,7 +193,8 @@ Rig::Rig(const Driver& driver)
     : loop(must(EventLoop::create())),
       connector(*loop, driver, driver.connector_net),
       acceptor(*loop, driver, driver.acceptor_net),
-      loses_(driver.loses) {
+      loses_(driver.loses),
+      encrypted_(driver.encrypted) {
   for (auto [from, to] : {std::pair(&connector, &acceptor), std::pair(&acceptor, &connector)}) {
     from->peer = to;
     from->context.send_note = [this, receiver = to](std::uint64_t peer, Bytes note) {
@@ -209,7 +210,8 @@ Rig::Rig(const Driver& driver)
     tickets_shown.emplace_back(as_text(ticket));
     return pmd::Admission{
         acceptor.port, Encoder().append(as_bytes(acceptor_ticket)).take(),
-        [this](std::unique_ptr<pmd::Lane> lane) { accepted.push_back(std::move(lane)); }};
+        [this](std::unique_ptr<pmd::Lane> lane) { accepted.push_back(std::move(lane)); },
+        if_encrypted(acceptor_keys)};
   };
 }
 
@@ -258,7 +260,8 @@ void Rig::idle_for(Duration time) {
 pmd::Route Rig::route() const {
   return {.local = connector.context.discovery_address,
           .remote = acceptor.context.discovery_address,
-          .lane_index = lane_index};
+          .lane_index = lane_index,
+          .keys = if_encrypted(connector_keys)};
 }
 
 std::unique_ptr<pmd::Attempt> Rig::begin_connect(

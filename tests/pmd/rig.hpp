@@ -46,12 +46,17 @@ struct Driver {
   bool slow = false;
   /// Its network has been made to drop packets, so the rig sends again what does not come.
   bool loses = false;
+  /// Its lanes are given keys.
+  bool encrypted = false;
   /// Takes connections to the discovery port, for a driver that shares it.
   void (*adopt)(pmd::Rail&, Fd) = nullptr;
   std::string discovery_host = "127.0.0.1";
   Duration connect_timeout = std::chrono::seconds(60);
   pmd::PortSpec port{.numa_node = 0, .receive_credits = 64, .send_credits = 64};
 };
+
+inline constexpr pmd::LaneKeys connector_keys{.send = {std::byte{1}}, .receive = {std::byte{2}}};
+inline constexpr pmd::LaneKeys acceptor_keys{connector_keys.receive, connector_keys.send};
 
 /// Up to 4 MiB of fixed noise, which differs with `seed`.
 std::string_view pattern(std::size_t seed, std::size_t size);
@@ -81,6 +86,7 @@ class End final : public pmd::LaneUser, public pmd::TailUser {
   std::deque<std::string> frames;
   std::deque<std::string> tails;  ///< complete ones
   std::vector<std::uint64_t> cookies;
+  std::size_t rejected_records = 0;
   std::optional<Error> closed;
   std::optional<std::uint64_t> batch_at_fault;
 
@@ -95,6 +101,7 @@ class End final : public pmd::LaneUser, public pmd::TailUser {
   void on_tail() override;
   void on_copied(std::uint64_t cookie) override;
   void on_closed(const Error& reason) override;
+  void on_rejected_record() override { ++rejected_records; }
 
   std::string tail_;
   std::size_t tail_missing_ = 0;
@@ -149,6 +156,9 @@ class Rig : Immovable {
   /// Steps while the ports' clock runs through `time`, which takes little real time.
   void idle_for(Duration time);
 
+  [[nodiscard]] std::optional<pmd::LaneKeys> if_encrypted(const pmd::LaneKeys& keys) const {
+    return encrypted_ ? std::optional(keys) : std::nullopt;
+  }
   [[nodiscard]] pmd::Route route() const;
   std::unique_ptr<pmd::Attempt> begin_connect(
       std::string_view ticket, Function<void(Result<pmd::Connection>)> on_done) const;
@@ -180,6 +190,7 @@ class Rig : Immovable {
   void make_up_for_loss(unsigned waits);
 
   bool loses_;
+  bool encrypted_;
   Duration clock_lead_{};
 };
 

@@ -15,15 +15,17 @@ namespace {
 using tcp::Contact;
 using Kind = tcp::Contact::Kind;
 
-Driver tcp_driver(const std::string& net) {
+Driver tcp_driver(const std::string& net, bool encrypted = false) {
   return {.open_rails = tcp::open_rails,
           .connector_net = net,
           .acceptor_net = net,
           .features = {.tails = true, .lossless = true, .wakes = true},
+          .encrypted = encrypted,
           .adopt = tcp::adopt};
 }
 
 INSTANTIATE_TEST_SUITE_P(Tcp, Conformance, testing::Values(tcp_driver("tcp(lo)")));
+INSTANTIATE_TEST_SUITE_P(EncryptedTcp, Conformance, testing::Values(tcp_driver("tcp(lo)", true)));
 
 SocketAddress address(std::string_view host, std::uint16_t port = 0) {
   return SocketAddress::parse(host, port).value();

@@ -20,6 +20,7 @@ PROGRAMS = {
     "railyardd": "apps",
     "railyard-perf": "apps",
     "bare": "tests/bench",
+    "bare_cipher": "tests/bench",
     "crowd": "tests/bench",
     "in_a_service": "tests/bench",
 }
