@@ -26,6 +26,8 @@ constexpr Duration retry_after = 1s;
 // An attempt between two separate fabrics takes seconds to fail, so other partners are tried
 // sooner. The wait doubles each time, or a peer that is slow in a crowd would be dialled ever more.
 constexpr Duration first_patience = 300ms;
+// In a crowd, this node's own slow path is behind.
+constexpr Duration patience_per_attempt = 2ms;
 constexpr unsigned most_overdue_rounds = 5;
 constexpr unsigned most_rounds_unopened = 2;
 // This is drawn at random, so that the sessions which wait for room have the same chance of it.
@@ -127,25 +129,28 @@ void Connector::begin() {
 /// When the session should stop counting on an attempt, and try other rails beside it.
 Deadline Connector::overdue_at(const ConnectAttempt& attempt) const {
   const Path* const path = paths().find(attempt.rails);
-  const bool counts_on_it = path != nullptr && !attempt.lane && !path->health.broken() &&
-                            path->reached_at < attempt.begun &&
+  const bool counts_on_it = path != nullptr && !attempt.lane && !attempt.reached_host &&
+                            !path->health.broken() && path->reached_at < attempt.begun &&
                             !demand_.refusals.contains(attempt.rails);
   const unsigned most_rounds = opened_ ? most_overdue_rounds : most_rounds_unopened;
   return counts_on_it && attempt.ticket.lane_index == 0 && overdue_rounds_ < most_rounds
-             ? attempt.begun + first_patience * (1U << overdue_rounds_)
+             ? attempt.begun + first_patience * (1U << overdue_rounds_) +
+                   patience_per_attempt * context_.attempts.use_count()
              : no_deadline;
 }
 
 void Connector::plan_around_overdue() {
   bool overdue = false;
   bool awaited = false;
-  for (const ConnectAttempt& attempt : attempts_) {
+  for (ConnectAttempt& attempt : attempts_) {
     // The attempts that began together are judged together.
-    if (const Deadline due = overdue_at(attempt); due <= context_.loop.now() + first_patience / 8) {
+    if (const Deadline due = overdue_at(attempt); due > context_.loop.now() + first_patience / 8) {
+      awaited = awaited || due != no_deadline;
+    } else if (attempt.in_driver && attempt.in_driver->has_reached_host()) {
+      attempt.reached_host = true;
+    } else {
       demand_.refusals.try_emplace(attempt.rails);
       overdue = true;
-    } else {
-      awaited = awaited || due != no_deadline;
     }
   }
   overdue_rounds_ += overdue ? 1 : 0;
@@ -257,6 +262,7 @@ Deadline Connector::start_further_lanes(RailPair rails) {
 void Connector::start(RailPair rails, unsigned index) {
   ConnectAttempt& attempt = attempts_.emplace_back();
   attempt.rails = rails;
+  attempt.counted = context_.attempts;
   attempt.ticket = {.acceptor_worker = record_.peer_worker(), .session = record_.number()};
   attempt.ticket.lane_index = index % max_lanes_per_pair;
   const auto on_done = [this, &attempt](Result<pmd::Connection> connection) {

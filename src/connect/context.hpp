@@ -23,6 +23,8 @@ struct ConnectContext {
   /// The peers that have not been lost, by `key_of`. `PeerState::of` adds to them.
   std::unordered_map<std::uint64_t, std::shared_ptr<PeerState>> peers{};
   std::unordered_map<const SessionCore*, std::shared_ptr<SessionRecord>> records{};
+  /// Each attempt at a lane holds a copy, so that its use count says how many are under way.
+  std::shared_ptr<void> attempts = std::make_shared<char>();
   // `NodeStatus` numbers peers and lanes from 1, and never uses a number again.
   std::uint64_t last_peer_id = 0;
   std::uint64_t last_lane_id = 0;

@@ -6,6 +6,18 @@
 
 namespace railyard {
 
+PathAttributes attributes_of(const pmd::RailInfo& local, const Position& position,
+                             const Health& link_health, const pmd::RailInfo& remote,
+                             const Health& health) {
+  return {.failed = health.failed() || link_health.damped(),
+          .priority = local.priority + std::min(remote.priority, UINT_MAX - local.priority),
+          .type = local.nid.net.type,
+          .degraded = health.degraded() || link_health.degraded(),
+          .local = position,
+          .peer_numa_node = remote.numa_node,
+          .peer_gpu_distances = remote.gpu_distances};
+}
+
 void Path::follow(const LocalRail& rail, pmd::RailInfo info) {
   local = std::move(info);
   position = rail.position;
@@ -17,14 +29,7 @@ LaneConfig Path::config() const {
   using enum LaneConfig::AdminState;
   const LaneConfig::AdminState admin_state = leaving() ? drain : serve;
   return {.admin_state = up() ? admin_state : close,
-          .attributes = {.failed = health.failed() || link_health.damped(),
-                         .priority =
-                             local.priority + std::min(remote.priority, UINT_MAX - local.priority),
-                         .type = local.nid.net.type,
-                         .degraded = health.degraded() || link_health.degraded(),
-                         .local = position,
-                         .peer_numa_node = remote.numa_node,
-                         .peer_gpu_distances = remote.gpu_distances},
+          .attributes = attributes_of(local, position, link_health, remote, health),
           .recovering = health.score() != Health::full,
           .may_widen = width(true) > width(false),
           .fault = fault};

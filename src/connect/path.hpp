@@ -4,6 +4,10 @@
 
 namespace railyard {
 
+PathAttributes attributes_of(const pmd::RailInfo& local, const Position& position,
+                             const Health& link_health, const pmd::RailInfo& remote,
+                             const Health& health);
+
 /// A local rail and a rail of one peer on the same net, and how they have fared together.
 struct Path {
   /// Takes over the present state of its local rail, which `info` describes.

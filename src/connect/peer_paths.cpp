@@ -137,12 +137,19 @@ PeerPaths::Plan PeerPaths::candidates(const Rails& rails, std::span<const Places
       continue;
     }
     const RailPair ids{local.id, remote.id};
-    const Path path = path_at(rails, places);
+    const auto kept = paths_.find(ids);
+    const Path* const path = kept != paths_.end() ? &kept->second : nullptr;
+    const LocalRail& rail = *rails.rails[places.local];
     plan.places.push_back(places);
-    Candidate& added = plan.candidates.emplace_back(ids, *distance, path.config().attributes);
+    Candidate& added =
+        plan.candidates.emplace_back(ids, *distance,
+                                     attributes_of(local, rail.position, rail.health, remote,
+                                                   path != nullptr ? path->health : Health()));
+    const bool up = local.up && (remote.up || (path != nullptr && path->revived));
+    const bool refused = demand.refusals.contains(ids);
     // A pair that is down takes part as a failed one, so that the others keep their partners.
-    added.attributes.failed |= !path.up() || path.leaving() || demand.refusals.contains(ids);
-    added.tried = path.tried || demand.refusals.contains(ids);
+    added.attributes.failed |= !up || local.leaving || remote.leaving || refused;
+    added.tried = refused || (path != nullptr && path->tried);
   }
   return plan;
 }

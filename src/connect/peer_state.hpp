@@ -22,6 +22,8 @@ struct ConnectAttempt {
   RailPort port{};
   std::unique_ptr<pmd::Attempt> in_driver{};
   Subscription timer{};
+  std::shared_ptr<void> counted{};  ///< among `ConnectContext::attempts`
+  bool reached_host = false;        ///< as last seen
   /// The lane once it has connected, while it waits a moment for a better one.
   std::unique_ptr<pmd::Lane> lane{};
   Deadline waits_until{};
