@@ -9,7 +9,6 @@
 #include "base/text.hpp"
 #include "connect/eviction.hpp"
 #include "connect/session_record.hpp"
-#include "session/session_core.hpp"
 
 namespace railyard {
 namespace {
@@ -23,16 +22,8 @@ constexpr Duration wait_for_better_driver = 100ms;
 constexpr unsigned wait_in_connect_times = 4;
 // A kernel repeats a lost request ever more slowly, so a fresh attempt is quicker.
 constexpr Duration retry_after = 1s;
-// An attempt between two separate fabrics takes seconds to fail, so other partners are tried
-// sooner. The wait doubles each time, or a peer that is slow in a crowd would be dialled ever more.
-constexpr Duration first_patience = 300ms;
-// In a crowd, this node's own slow path is behind.
-constexpr Duration patience_per_attempt = 2ms;
-constexpr unsigned most_overdue_rounds = 5;
-constexpr unsigned most_rounds_unopened = 2;
 // This is drawn at random, so that the sessions which wait for room have the same chance of it.
 constexpr Duration longest_wait_for_room = 20ms;
-constexpr Duration keep_extra_standbys = 5s;
 constexpr Duration wait_after_shortage = 5s;
 // The kernel takes up to a second to report a link that has just been set up.
 constexpr Duration wait_for_link = 2s;
@@ -69,46 +60,10 @@ Connector::Connector(ConnectContext& context, SessionRecord& record,
     : context_(context),
       record_(record),
       entry_(std::move(entry)),
-      demand_{.filter = std::move(filter)},
+      plan_(context, record, std::move(filter)),
       begun_(context.loop.now()) {}
 
 PeerPaths& Connector::paths() const { return record_.peer_state()->paths(); }
-
-std::vector<RailPair> Connector::wanted() {
-  plan_around_overdue();
-  if (context_.loop.now() >= extra_standbys_until_) {
-    extra_standbys_until_ = no_deadline;
-    demand_.extra_standbys = 0;
-  }
-  return spread_ || searching_
-             ? paths().wanted(demand_)
-             : paths().wanted_first(demand_, record_.worker().host()->numa_node(), record_.turn());
-}
-
-void Connector::spread() {
-  if (!std::exchange(spread_, true)) {
-    overdue_rounds_ = 0;
-  }
-}
-
-/// They grow slowly, since a peer that computes for minutes is silent on every lane too.
-void Connector::add_standbys(Duration silence) {
-  const unsigned count = silence < 1s ? 2 : 6;
-  demand_.extra_standbys = std::max(demand_.extra_standbys, count);
-  extra_standbys_until_ = context_.loop.now() + keep_extra_standbys;
-}
-
-void Connector::narrow() {
-  spread_ = searching_ = false;
-  overdue_rounds_ = 0;
-  extra_standbys_until_ = no_deadline;
-  demand_.extra_standbys = 0;
-  busy_.clear();
-}
-
-PathCost Connector::best_between(const Gpus& gpus) const {
-  return paths().best_between(gpus, demand_);
-}
 
 void Connector::begin() {
   Peer* const peer = context_.discovery.find(
@@ -119,42 +74,11 @@ void Connector::begin() {
   }
   if (const auto& state = PeerState::of(context_, *peer); state.get() != record_.peer_state()) {
     record_.join(state, state->next_session_number());
-    demand_.refusals.clear();
+    plan_.refusals().clear();
+    plan_.narrow();
   }
   failures_.clear();
-  overdue_rounds_ = 0;
   record_.review();
-}
-
-/// When the session should stop counting on an attempt, and try other rails beside it.
-Deadline Connector::overdue_at(const ConnectAttempt& attempt) const {
-  const Path* const path = paths().find(attempt.rails);
-  const bool counts_on_it = path != nullptr && !attempt.lane && !attempt.reached_host &&
-                            !path->health.broken() && path->reached_at < attempt.begun &&
-                            !demand_.refusals.contains(attempt.rails);
-  const unsigned most_rounds = opened_ ? most_overdue_rounds : most_rounds_unopened;
-  return counts_on_it && attempt.ticket.lane_index == 0 && overdue_rounds_ < most_rounds
-             ? attempt.begun + first_patience * (1U << overdue_rounds_) +
-                   patience_per_attempt * context_.attempts.use_count()
-             : no_deadline;
-}
-
-void Connector::plan_around_overdue() {
-  bool overdue = false;
-  bool awaited = false;
-  for (ConnectAttempt& attempt : attempts_) {
-    // The attempts that began together are judged together.
-    if (const Deadline due = overdue_at(attempt); due > context_.loop.now() + first_patience / 8) {
-      awaited = awaited || due != no_deadline;
-    } else if (attempt.in_driver && attempt.in_driver->has_reached_host()) {
-      attempt.reached_host = true;
-    } else {
-      demand_.refusals.try_emplace(attempt.rails);
-      overdue = true;
-    }
-  }
-  overdue_rounds_ += overdue ? 1 : 0;
-  searching_ = searching_ ? awaited || !opened_ : overdue;
 }
 
 void Connector::keep_lanes(std::span<const RailPair> wanted) {
@@ -172,9 +96,6 @@ void Connector::keep_lanes(std::span<const RailPair> wanted) {
       next = std::min(next, start_further_lanes(rails));
     }
   }
-  for (const ConnectAttempt& attempt : attempts_) {
-    next = std::min(next, overdue_at(attempt));
-  }
   timer_.reset();
   if (!opened_ && attempts_.empty() && next == no_deadline) {
     next = begun_ + std::min(time_for_links(paths()), context_.settings.discovery.connect_timeout);
@@ -183,7 +104,7 @@ void Connector::keep_lanes(std::span<const RailPair> wanted) {
       return;
     }
   }
-  next = std::min(next, extra_standbys_until_);
+  next = std::min(next, plan_.next_change(attempts_, opened_));
   if (next != no_deadline) {
     timer_ = context_.loop.after(next - context_.loop.now(), [this] { record_.review(); });
   }
@@ -214,12 +135,12 @@ Deadline Connector::start_first_lane(RailPair rails) {
     }
   }
   const bool probes = opened_ && pair.health.broken() && !pair.connects;
-  const auto refused = demand_.refusals.find(rails);
+  const auto refused = plan_.refusals().find(rails);
   if (!opened_) {
     if (!pending.empty() || failures_.contains(rails)) {
       return no_deadline;
     }
-  } else if (refused != demand_.refusals.end() && now < refused->second) {
+  } else if (refused != plan_.refusals().end() && now < refused->second) {
     return refused->second;
   } else if (probes) {
     // The sessions with one peer share their probes.
@@ -239,7 +160,7 @@ Deadline Connector::start_first_lane(RailPair rails) {
 
 /// These wait for a proven lane on their rails, so that a dead path is not dialled many times over.
 Deadline Connector::start_further_lanes(RailPair rails) {
-  const unsigned width = paths().find(rails)->width(busy_.contains(rails));
+  const unsigned width = plan_.width(rails);
   std::bitset<max_lanes_per_pair> taken;
   for (const auto& [id, lane] : record_.lanes()) {
     taken[lane.index] = taken[lane.index] || (lane.rails == rails && lane.serves());
@@ -341,7 +262,7 @@ void Connector::on_failed(ConnectAttempt& attempt, const Error& cause) {
     if (!std::exchange(pair.last_refusal, cause)) {
       log(LogLevel::warning, "cannot open a lane from {}: {}", pair.name(), cause.detail());
     }
-    demand_.refusals[rails] = now + wait_after_shortage;
+    plan_.refusals()[rails] = now + wait_after_shortage;
     record_.review();
   } else if (!is_final(cause)) {
     record_.peer_state()->note_failure(pair, cause);
@@ -376,7 +297,7 @@ Deadline Connector::hand_over_connected() {
     }
     opened_ = true;
     failures_.clear();
-    demand_.refusals.erase(place->rails);
+    plan_.refusals().erase(place->rails);
     record_.add_lane(place->ticket, place->rails, place->port, std::move(place->lane));
     place = attempts_.erase(place);
   }
@@ -419,7 +340,7 @@ void Connector::fail_session() {
   const Peer* const peer = record_.peer_state() != nullptr ? record_.peer_state()->peer() : nullptr;
   if (causes.empty() && peer != nullptr) {
     for (const Path& pair : paths().down()) {
-      if (demand_.filter.allow(pair.local.nid, pair.remote.nid)) {
+      if (plan_.filter().allow(pair.local.nid, pair.remote.nid)) {
         code = Errc::unreachable;
         causes.push_back(fmt::format("{} rail {} is down; check its link",
                                      pair.local.up ? "the peer's" : "this node's",
@@ -436,7 +357,7 @@ void Connector::fail_session() {
     causes.push_back(
         fmt::format("none of this node's rails ({}) can reach one of the peer's ({}){}",
                     list_nids(ours), list_nids(peer->node_info().rails),
-                    demand_.filter.local || demand_.filter.remote
+                    plan_.filter().local || plan_.filter().remote
                         ? " by the NIDs asked for; choose a pair from these"
                         : "; give both a net in common with --net"));
   }

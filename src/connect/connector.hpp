@@ -1,35 +1,21 @@
 #pragma once
 
-#include <set>
-
-#include "connect/peer_state.hpp"
+#include "connect/session_plan.hpp"
 
 namespace railyard {
 
-/// Connects the lanes of a session that this node opened. It begins with a lane for small messages
-/// and a standby, spreads over the other rails for bulk data, and tries each path again for as long
-/// as it fails. The session's record owns it.
+/// Connects the lanes that the plan of a session wants. It tries all of them at once, so that a
+/// rail that cannot be reached holds nothing up, and tries each again for as long as it fails.
+/// The session's record owns it.
 class Connector : Immovable {
  public:
   Connector(ConnectContext& context, SessionRecord& record, std::shared_ptr<PeerEntry> entry,
             RailFilter filter);
 
   [[nodiscard]] PeerEntry& entry() const { return *entry_; }
+  [[nodiscard]] SessionPlan& plan() { return plan_; }
   /// The pairs of rails on which the session should have a lane.
-  [[nodiscard]] std::vector<RailPair> wanted();
-  [[nodiscard]] PathCost best_between(const Gpus& gpus) const;
-  /// From now on, the session also wants lanes between the NICs of these GPUs.
-  void add_gpus(const Gpus& gpus) { demand_.gpus.push_back(gpus); }
-  /// From now on, the session wants a lane on every rail.
-  void spread();
-  [[nodiscard]] bool is_spread() const { return spread_; }
-  /// From now on, the session wants as many lanes on these rails as it takes to fill them.
-  void widen(RailPair rails) { busy_.insert(rails); }
-  /// All the lanes have been silent for so long. Only one that answers can show that they are dead,
-  /// and not the peer busy, so for a while the session wants more.
-  void add_standbys(Duration silence);
-  /// Undoes `spread` and `widen`.
-  void narrow();
+  [[nodiscard]] std::vector<RailPair> wanted() { return plan_.wanted(attempts_, opened_); }
 
   /// Joins the peer that discovery last found at the session's address, and starts connecting.
   void begin();
@@ -50,8 +36,6 @@ class Connector : Immovable {
   Deadline start_first_lane(RailPair rails);
   Deadline start_further_lanes(RailPair rails);
   void start(RailPair rails, unsigned index);
-  [[nodiscard]] Deadline overdue_at(const ConnectAttempt& attempt) const;
-  void plan_around_overdue();
   [[nodiscard]] bool waits_for_room(RailPair rails, const Error& cause);
   void on_connected(ConnectAttempt& attempt, std::unique_ptr<pmd::Lane> lane);
   void on_failed(ConnectAttempt& attempt, const Error& cause);
@@ -61,13 +45,8 @@ class Connector : Immovable {
   ConnectContext& context_;
   SessionRecord& record_;
   std::shared_ptr<PeerEntry> entry_;
-  LaneDemand demand_;
-  bool spread_ = false;
-  bool searching_ = false;  ///< it dials every rail, since one of its choices has not answered
-  unsigned overdue_rounds_ = 0;
-  std::set<RailPair> busy_;
+  SessionPlan plan_;
   Deadline next_further_lanes_{};
-  Deadline extra_standbys_until_ = no_deadline;
   Deadline begun_;
   bool opened_ = false;  ///< the session has had a lane
   bool pinged_again_ = false;

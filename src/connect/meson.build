@@ -12,5 +12,6 @@ sources = files(
   'rail_distances.cpp',
   'rail_manager.cpp',
   'rail_set.cpp',
+  'session_plan.cpp',
   'session_record.cpp',
 )

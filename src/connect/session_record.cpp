@@ -35,7 +35,7 @@ std::uint32_t SessionRecord::turn() const {
 
 LaneConfig SessionRecord::config_for(RailPair rails) const {
   LaneConfig config = peer_state_->paths().find(rails)->config();
-  config.may_spread = connector_ && !connector_->is_spread();
+  config.may_spread = connector_ && !connector_->plan().is_spread();
   return config;
 }
 
@@ -226,7 +226,7 @@ void SessionRecord::on_silent(Duration silence) {
     return;
   }
   if (connector_) {
-    connector_->add_standbys(silence);
+    connector_->plan().add_standbys(silence);
     review();
   } else {
     tell_of_stall();
@@ -235,14 +235,14 @@ void SessionRecord::on_silent(Duration silence) {
 
 void SessionRecord::on_bulk() {
   if (connector_) {
-    connector_->spread();
+    connector_->plan().spread();
     review();
   }
 }
 
 void SessionRecord::on_busy(LaneId id) {
   if (connector_ && lanes_.contains(id)) {
-    connector_->widen(lanes_.at(id).rails);
+    connector_->plan().widen(lanes_.at(id).rails);
     review();
   }
 }
@@ -288,7 +288,7 @@ void SessionRecord::park() {
   if (!ending() && !lanes_.empty() && !peer_state_->peer()->channel_silent()) {
     parked_ = true;
     if (connector_) {
-      connector_->narrow();
+      connector_->plan().narrow();
     }
     review();
   }
@@ -349,11 +349,11 @@ void SessionRecord::serve_gpus(const Gpus& gpus) {
   }
   // With host memory at one end, every rail of the GPU has a partner already.
   if (connector_ && gpus.local && gpus.peer) {
-    connector_->add_gpus(gpus);
+    connector_->plan().add_gpus(gpus);
   }
   on_bulk();
-  const PathCost best =
-      connector_ ? connector_->best_between(gpus) : peer_state_->paths().best_between(gpus, {});
+  const PathCost best = connector_ ? connector_->plan().best_between(gpus)
+                                   : peer_state_->paths().best_between(gpus, {});
   session_->on_worker(
       [gpus, best](SessionCore& core) { core.rma().initiator.gpu_lanes().on_best(gpus, best); });
 }
