@@ -41,13 +41,14 @@ class RAILYARD_API Node {
   [[nodiscard]] std::uint64_t incarnation() const noexcept;
   [[nodiscard]] unsigned worker_count() const noexcept;
 
-  /// Makes the calling thread the next unused worker, which it must then poll. A thread may have
-  /// several, and must outlive their use. One that is pinned already gets the worker of its CPU, if
-  /// there is one; and an lcore of the application's is never moved.
+  /// Gives the calling thread the next unused worker, or else a detached one, which it must then
+  /// poll until it detaches it or ends. A thread may have several. One that is pinned already gets
+  /// the worker of its CPU, if there is one; and an lcore of the application's is never moved.
   Result<Worker> attach(Pinning pinning = Pinning::pin);
-  /// Runs every unused worker on its own lcore, after calling `setup` there, one at a time.
-  /// Returns once they all poll.
-  Status launch(const Function<void(const Worker&)>& setup = {});
+  /// Runs every worker that no thread has on a thread of its own, after calling `setup` there, one
+  /// at a time. Returns once they all poll. With `Pinning::leave` the threads take no lcore, and
+  /// the scheduler places them. The caller's own affinity never changes.
+  Status launch(const Function<void(const Worker&)>& setup = {}, Pinning pinning = Pinning::pin);
   /// Throws `std::out_of_range` unless `index` is below `worker_count()`.
   [[nodiscard]] Worker worker(unsigned index) const;
 
@@ -74,7 +75,7 @@ class RAILYARD_API Node {
   /// Reads the key file again, for peers that connect from now on. After an error the old keys
   /// stay.
   Status reload_cluster_keys();
-  /// Blocks until the change is made, and polls the calling thread's workers meanwhile.
+  /// Blocks until the change is made, and polls the caller's workers and detached ones meanwhile.
   Status change_rails(const RailChange& change);
   /// The cache of InfiniBand path records, which the node's own connections use.
   [[nodiscard]] PathCache path_cache() const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <railyard/completion_queue.hpp>
 #include <railyard/config.hpp>
 #include <railyard/device.hpp>
 #include <railyard/log.hpp>

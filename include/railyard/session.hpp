@@ -31,7 +31,8 @@ struct SessionInfo {
   std::string peer_nid;
   std::string driver;
   bool encrypted = false;
-  detail::Extension<14> extension{};
+  std::string peer_name{};  ///< the peer's `Node::name`
+  detail::Extension<10> extension{};
 };
 
 struct OutgoingMessage {
@@ -101,9 +102,10 @@ class RAILYARD_API Session {
   /// Ends the operation with `Errc::cancelled`, unless it has ended already.
   void cancel(OperationId operation) const;
 
-  /// The blocking forms wait for room instead of saying "try again", poll the workers of the
-  /// calling thread meanwhile, and give `Errc::would_deadlock` inside a callback. They end by their
-  /// deadline even if the session's worker is not being polled.
+  /// The blocking forms wait for room instead of saying "try again", and give
+  /// `Errc::would_deadlock` inside a callback. Meanwhile they poll the workers of the calling
+  /// thread, and the session's own if it is detached. They end by their deadline even if the
+  /// session's worker is not being polled.
   Status send_and_wait(HandlerId handler, Bytes payload, Deadline deadline = no_deadline) const;
   Result<Payload> call_and_wait(HandlerId handler, Bytes request,
                                 Deadline deadline = no_deadline) const;
@@ -114,6 +116,19 @@ class RAILYARD_API Session {
   }
   Status get_and_wait(const Range& range, Deadline deadline = no_deadline) const {
     return get_and_wait(std::span(&range, 1), deadline);
+  }
+  /// These succeed once the peer has also handled the notification.
+  Status put_and_wait(std::span<const Range> ranges, const Notification& notify,
+                      Deadline deadline = no_deadline) const;
+  Status get_and_wait(std::span<const Range> ranges, const Notification& notify,
+                      Deadline deadline = no_deadline) const;
+  Status put_and_wait(const Range& range, const Notification& notify,
+                      Deadline deadline = no_deadline) const {
+    return put_and_wait(std::span(&range, 1), notify, deadline);
+  }
+  Status get_and_wait(const Range& range, const Notification& notify,
+                      Deadline deadline = no_deadline) const {
+    return get_and_wait(std::span(&range, 1), notify, deadline);
   }
   Status flush_and_wait(Deadline deadline = no_deadline) const;
 

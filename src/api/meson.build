@@ -1,4 +1,5 @@
 sources = files(
+  'completion_queue.cpp',
   'message.cpp',
   'node.cpp',
   'session.cpp',

@@ -97,8 +97,8 @@ Result<Worker> Node::attach(Pinning pinning) {
   return in_forked_child() ? forked_child_error() : core_->attach(pinning);
 }
 
-Status Node::launch(const Function<void(const Worker&)>& setup) {
-  return in_forked_child() ? forked_child_error() : core_->launch(setup);
+Status Node::launch(const Function<void(const Worker&)>& setup, Pinning pinning) {
+  return in_forked_child() ? forked_child_error() : core_->launch(setup, pinning);
 }
 
 Status Node::shutdown(Deadline deadline) {
@@ -174,7 +174,7 @@ Status Node::change_rails(const RailChange& change) {
   if (const Status may = may_wait(*core_); !may) {
     return may.error();
   }
-  Wait wait;
+  Wait wait(core_->workers());
   Status result = Error(Errc::shut_down);
   // The wait ends when the callback is destroyed, whether or not it has run.
   std::unique_ptr<Wait, decltype([](Wait* waiting) { waiting->finish(); })> token(&wait);

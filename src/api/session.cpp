@@ -120,9 +120,10 @@ Status send_blocking(SessionCore* core, const SendRequest& request) {
 }
 
 Status transfer_blocking(SessionCore* core, Transfer::Direction direction,
-                         std::span<const Range> ranges, Deadline deadline) {
+                         std::span<const Range> ranges, Deadline deadline,
+                         std::optional<Notification> notify = {}) {
   return and_wait<void>(core, deadline, [&](const auto& finish, const auto& token) {
-    TransferOptions options{finish, deadline};
+    TransferOptions options{finish, deadline, notify};
     return core->transfer(direction, ranges, options, token);
   });
 }
@@ -280,6 +281,16 @@ Status Session::put_and_wait(std::span<const Range> ranges, Deadline deadline) c
 
 Status Session::get_and_wait(std::span<const Range> ranges, Deadline deadline) const {
   return transfer_blocking(core_, Transfer::Direction::get, ranges, deadline);
+}
+
+Status Session::put_and_wait(std::span<const Range> ranges, const Notification& notify,
+                             Deadline deadline) const {
+  return transfer_blocking(core_, Transfer::Direction::put, ranges, deadline, notify);
+}
+
+Status Session::get_and_wait(std::span<const Range> ranges, const Notification& notify,
+                             Deadline deadline) const {
+  return transfer_blocking(core_, Transfer::Direction::get, ranges, deadline, notify);
 }
 
 Status Session::flush_and_wait(Deadline deadline) const {

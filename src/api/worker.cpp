@@ -4,6 +4,7 @@
 #include "base/fork.hpp"
 #include "node/slow_path.hpp"
 #include "session/session_core.hpp"
+#include "session/user_timers.hpp"
 
 namespace railyard {
 namespace {
@@ -81,7 +82,7 @@ Result<Session> Worker::connect(std::string_view address, const ConnectOptions& 
   }
   auto handle = Access::make<Session>(*session);
   core_of(*this).slow_path().connect(std::move(session), *endpoint,
-                                     {options.worker, {*local, *remote}});
+                                     {options.worker, {*local, *remote}}, options.retry_until);
   return handle;
 }
 
@@ -97,20 +98,32 @@ Status Worker::post(Function<void()> task) const {
   return taken ? Status() : Error(Errc::shut_down);
 }
 
-std::size_t Worker::poll() const {
-  WorkerCore& core = core_of(*this);
-  return core.admits("poll") ? core.poll() : 0;
+Result<TimerId> Worker::start_timer(Deadline when, Completion on_done) const {
+  if (in_forked_child()) {
+    return forked_child_error();
+  }
+  if (!on_done) {
+    return fail(Errc::invalid_argument, "a timer needs a callback");
+  }
+  return core_of(*this).host()->user_timers().start(when, std::move(on_done));
 }
 
+void Worker::cancel(TimerId timer) const { core_of(*this).host()->user_timers().cancel(timer); }
+
+Status Worker::attach() const { return core_of(*this).try_attach(); }
+
+Status Worker::detach() const { return core_of(*this).detach(); }
+
+bool Worker::attached() const noexcept { return core_of(*this).host()->owner().is_caller(); }
+
+std::size_t Worker::poll() const { return core_of(*this).try_poll(); }
+
 std::size_t Worker::poll_or_sleep(Deadline deadline) const {
-  WorkerCore& core = core_of(*this);
-  return core.admits("poll_or_sleep") ? core.poll_or_sleep(deadline) : 0;
+  return core_of(*this).try_poll_or_sleep(deadline);
 }
 
 int Worker::fd() const noexcept { return core_of(*this).host()->loop().fd(); }
 
-bool Worker::prepare_wait() const {
-  return core_of(*this).admits("prepare_wait") && core_of(*this).host()->prepare_wait(no_deadline);
-}
+bool Worker::prepare_wait() const { return core_of(*this).try_prepare_wait(); }
 
 }  // namespace railyard

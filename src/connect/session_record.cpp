@@ -101,6 +101,7 @@ void SessionRecord::add_lane(const Ticket& ticket, RailPair rails, const RailPor
                    pair.remote.nid.to_string(),
                    std::string(pair.local.nid.net.driver())};
   lanes_[ticket.epoch].encrypted = info.encrypted = lane->capabilities().encrypted;
+  info.peer_name = node_info.name;
   LaneBinding binding{.id = ticket.epoch,
                       .port = port,
                       .lane = std::move(lane),

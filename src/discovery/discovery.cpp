@@ -113,9 +113,20 @@ void Discovery::ping(const std::shared_ptr<PeerEntry>& entry) {
   if (target.peer != nullptr) {
     ping_again(target);
   } else {
-    target.timer =
-        loop_.after(target.not_before - loop_.now(), [this, &target] { resolve_host(target); });
+    back_off(target);
   }
+}
+
+/// It waits in steps, since an urgent look-up may join those who wait at any time.
+void Discovery::back_off(Target& target) {
+  constexpr Duration step = std::chrono::milliseconds(100);
+  target.timer = loop_.after(std::min(target.not_before - loop_.now(), step), [this, &target] {
+    if (target.entry->is_urgent() || loop_.now() >= target.not_before) {
+      resolve_host(target);
+    } else {
+      back_off(target);
+    }
+  });
 }
 
 void Discovery::announce_node_info() {

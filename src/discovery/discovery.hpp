@@ -97,6 +97,7 @@ class Discovery : PeerObserver {
   Peer& add(Side side, Fd socket, std::string address, Target* target);
   void ping_again(Target& target);
   [[nodiscard]] Duration timeout_for(const Target* target) const;
+  void back_off(Target& target);
   void resolve_host(Target& target);
   void dial_large_nid(Target& target);
   void dial(Target& target);

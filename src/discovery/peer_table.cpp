@@ -103,6 +103,7 @@ void PeerTable::look_up_entry(const Endpoint& endpoint, Age age, PeerEntry::Wait
     waiter(entry, {});
     return;
   }
+  entry->urgent_ = entry->urgent_ || age == Age::urgent;
   entry->waiters_.push_back(std::move(waiter));
   if (entry->waiters_.size() == 1) {
     lock.unlock();
@@ -114,6 +115,7 @@ void PeerTable::settle(const std::shared_ptr<PeerEntry>& entry, Result<Discovery
   const Status status = result ? Status() : Status(result.error());
   std::unique_lock lock(entry->mutex_);
   entry->result_ = result ? std::optional(std::move(*result)) : std::nullopt;
+  entry->urgent_ = false;
   const auto waiters = std::exchange(entry->waiters_, {});
   lock.unlock();
   for (const PeerEntry::Waiter& waiter : waiters) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -28,6 +29,7 @@ class PeerEntry : Immovable {
   [[nodiscard]] std::optional<DiscoveryResult> result() const;
   /// Notes which run of the peer a worker is speaking to; true if it last spoke to another.
   bool restarted_for(unsigned worker, std::uint64_t incarnation);
+  [[nodiscard]] bool is_urgent() const { return urgent_; }
 
  private:
   friend class PeerTable;
@@ -37,6 +39,7 @@ class PeerEntry : Immovable {
   std::optional<DiscoveryResult> result_;
   std::vector<Waiter> waiters_;  ///< not empty exactly while a ping is under way
   bool used_ = true;
+  std::atomic<bool> urgent_ = false;
   std::map<unsigned, std::uint64_t> incarnations_;
 };
 
@@ -44,7 +47,8 @@ class PeerEntry : Immovable {
 /// does the pings and reports on them.
 class PeerTable : Immovable {
  public:
-  enum class Age : bool { any, fresh };
+  /// An `urgent` look-up is fresh, and cuts short the wait that earlier failures have earned.
+  enum class Age : std::uint8_t { any, fresh, urgent };
 
   /// `request_ping` is called, on the thread that looks, once for all who then wait.
   explicit PeerTable(Function<void(std::shared_ptr<PeerEntry>)> request_ping);

@@ -37,7 +37,10 @@ Port::~Port() {
 }
 
 pmd::Lane& Port::attach(std::unique_ptr<pmd::Lane> lane, pmd::LaneUser& user) {
-  thread_local const LcoreId lcore_id;
+  // The pool has mbufs for one cache for each worker, however many threads take turns at it.
+  if (!std::exchange(gave_lcore_id_, true)) {
+    thread_local const LcoreId lcore_id;
+  }
   std::unique_ptr<Lane> own(static_cast<Lane*>(lane.release()));
   own->port_ = this;
   own->user_ = &user;

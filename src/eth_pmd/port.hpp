@@ -56,6 +56,7 @@ class Port final : public pmd::Port {
   const Queue::Role role_;
   const WorkerSlot slot_;
   const bool offloads_checksums_;
+  bool gave_lcore_id_ = false;
   std::size_t wanted_ = 0;  ///< how many packets a failed claim needed
 
   std::size_t spare_count_ = 0;

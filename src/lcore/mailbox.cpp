@@ -40,11 +40,17 @@ bool Mailbox::send(Mail& mail) {
   }
   // Also the barrier that pairs with prepare_wait: the worker sees the mail, or we see it waiting.
   --senders_;
-  if (waiting_ && waiting_.exchange(false)) {
-    ::eventfd_write(doorbell_.get(), 1);
-  }
+  wake();
   return open;
 }
+
+void Mailbox::wake() {
+  if (waiting_ && waiting_.exchange(false)) {
+    ring();
+  }
+}
+
+void Mailbox::ring() { ::eventfd_write(doorbell_.get(), 1); }
 
 bool Mailbox::post(Function<void()> task) {
   auto mail = std::make_unique<Task>(std::move(task));
@@ -67,6 +73,18 @@ std::size_t Mailbox::deliver() {
     mail->deliver();
   }
   return burst.size();
+}
+
+std::size_t Mailbox::catch_up() {
+  std::size_t delivered = 0;
+  for (marker_.sent = send(marker_); marker_.sent;) {
+    const std::size_t burst = deliver();
+    if (burst == 0) {
+      std::this_thread::yield();  // A sender has been preempted in the middle of its push.
+    }
+    delivered += burst;
+  }
+  return delivered;
 }
 
 void Mailbox::refill() {

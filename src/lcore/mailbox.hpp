@@ -39,12 +39,18 @@ class Mailbox : Immovable {
   [[nodiscard]] bool send(Mail& mail);
   bool post(Function<void()> task);
   [[nodiscard]] bool crowded() const { return overflowing_.load(std::memory_order_relaxed); }
+  /// Ends the worker's wait, if it is in one.
+  void wake();
 
   // For the worker.
 
   [[nodiscard]] bool empty() const { return ring_.empty() && !crowded(); }
   /// Delivers one burst.
   std::size_t deliver();
+  /// Unlike `empty`, it knows of mail that the ring hides behind a sender that has been preempted.
+  [[nodiscard]] bool has_mail() const { return senders_ != 0 || !empty(); }
+  /// Delivers all that was sent before this call.
+  std::size_t catch_up();
   /// Refuses further mail, and delivers what it has taken.
   void close();
 
@@ -52,9 +58,17 @@ class Mailbox : Immovable {
   /// False if there is mail. Otherwise the next mail makes `fd` readable.
   bool prepare_wait();
   void end_wait();
+  /// Makes `fd` readable until `end_wait`.
+  void ring();
   [[nodiscard]] bool waiting() const { return waiting_.load(std::memory_order_relaxed); }
 
  private:
+  /// Comes out of the mailbox after all earlier mail.
+  struct Marker final : Mail {
+    void deliver() override { sent = false; }
+    bool sent = false;
+  };
+
   void refill();
 
   Ring<Mail> ring_;
@@ -67,6 +81,7 @@ class Mailbox : Immovable {
   alignas(cache_line) std::atomic<unsigned> senders_ = 0;
   std::mutex overflow_mutex_;
   std::deque<Mail*> overflow_;
+  Marker marker_;
 };
 
 }  // namespace railyard

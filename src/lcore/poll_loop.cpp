@@ -63,6 +63,9 @@ void PollLoop::remove(const std::shared_ptr<pmd::Port>& port) {
 }
 
 bool PollLoop::prepare_wait(Deadline deadline) {
+  if (std::exchange(kept_readable_, false)) {
+    end_wait();
+  }
   prepared_ = true;
   if (!mailbox_.prepare_wait() ||
       !std::ranges::all_of(ports_, [](const auto& port) { return port->prepare_wait(); })) {
@@ -75,6 +78,13 @@ bool PollLoop::prepare_wait(Deadline deadline) {
 void PollLoop::wait() const {
   pollfd readable{.fd = epoll_.get(), .events = POLLIN, .revents = 0};
   ::poll(&readable, 1, -1);
+}
+
+void PollLoop::keep_readable() {
+  if (!std::exchange(kept_readable_, true)) {
+    end_wait();
+    mailbox_.ring();
+  }
 }
 
 void PollLoop::end_wait() {

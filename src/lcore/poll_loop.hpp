@@ -57,10 +57,20 @@ class PollLoop : Immovable {
     return timers_.next() <= now ? work + timers_.fire(now) : work;
   }
 
+  /// Delivers all the mail that has been sent so far.
+  std::size_t catch_up(Deadline now) {
+    now_ = now;
+    return mailbox_.has_mail() ? mailbox_.catch_up() : 0;
+  }
+
   [[nodiscard]] int fd() const { return epoll_.get(); }
   /// False if there is work. Otherwise `fd` becomes readable at the next work, timer or `deadline`.
   bool prepare_wait(Deadline deadline);
   void wait() const;
+  /// Whether there has been no poll since `prepare_wait`.
+  [[nodiscard]] bool prepared() const { return prepared_; }
+  /// Makes `fd` readable until the next `prepare_wait`, however often the loop is polled.
+  void keep_readable();
 
  private:
   void end_wait();
@@ -68,6 +78,7 @@ class PollLoop : Immovable {
   CycleClock clock_;
   Deadline now_ = clock_.read();
   bool prepared_ = false;
+  bool kept_readable_ = false;
   bool naps_ = false;  ///< some port cannot wake the worker
   std::vector<std::shared_ptr<pmd::Port>> ports_;
   Timers timers_;

@@ -176,7 +176,7 @@ Result<OperationId> Sender::submit_later(const SendRequest& request) {
     return place.error().with(Outcome::not_delivered);
   }
   const bool is_reply = request.type == wire::RecordType::reply;
-  Operations::NewOp op = ops_.make(is_reply);
+  Operations::NewOp op = is_reply ? ops_.make(true) : ops_.make_or_queue();
   if (!op) {
     return ops_.try_again(0);
   }

@@ -39,7 +39,9 @@ class Sender : Immovable {
 
   // Only the worker may call these.
 
-  [[nodiscard]] bool has_queue() const { return !queued_.empty() || offers_.blocks_queue(); }
+  [[nodiscard]] bool has_queue() const {
+    return !queued_.empty() || offers_.blocks_queue() || ops_.has_waiting();
+  }
   [[nodiscard]] bool has_backlog() const { return queued_.front() != queued_.back(); }
   /// Whether `pump` has anything to do.
   [[nodiscard]] bool has_work() const { return !queued_.empty() || !offers_.idle(); }

@@ -112,6 +112,7 @@ Status NodeCore::assemble(bool lcores_from_eal) {
     hosts.push_back(*host);
     workers_.push_back(
         std::make_shared<WorkerCore>(*host, std::move(lcore), settings_.idle, proxy_));
+    (*host)->worker = workers_.back();
     handles_.push_back(Access::share<Worker>(workers_.back()));
   }
   memory->on_region_lost = [hosts = std::move(hosts)] {
@@ -128,10 +129,16 @@ Status NodeCore::assemble(bool lcores_from_eal) {
 
 Result<Worker> NodeCore::attach(Pinning pinning) {
   const CpuSet here = CpuSet::of_this_thread();
-  auto found = std::ranges::find_if(workers_, [&](const auto& worker) {
-    return worker->lcore().cpus == here && worker->claim();
-  });
-  found = found != workers_.end() ? found : std::ranges::find_if(workers_, &WorkerCore::claim);
+  using enum WorkerCore::State;
+  const auto claim_first = [this](const auto& suits) {
+    return std::ranges::find_if(
+        workers_, [&](const auto& worker) { return suits(*worker) && worker->claim(dedicated); });
+  };
+  const auto is_unused = [](const WorkerCore& worker) { return worker.state() == unused; };
+  auto found = claim_first(
+      [&](const WorkerCore& worker) { return is_unused(worker) && worker.lcore().cpus == here; });
+  found = found != workers_.end() ? found : claim_first(is_unused);
+  found = found != workers_.end() ? found : claim_first([](const WorkerCore&) { return true; });
   if (found == workers_.end()) {
     return workers_.front()->stopped()
                ? Error(Errc::shut_down)
@@ -142,24 +149,28 @@ Result<Worker> NodeCore::attach(Pinning pinning) {
   if (pinning == Pinning::pin && !on_eal_lcore() && !cpus.pin_this_thread()) {
     log(LogLevel::warning, "cannot pin a worker to CPU {}", cpus.to_string());
   }
-  (*found)->attach();
+  (*found)->attach(false);
   return handle((*found)->host()->index());
 }
 
-Status NodeCore::launch(const Function<void(const Worker&)>& setup) {
+Status NodeCore::launch(const Function<void(const Worker&)>& setup, Pinning pinning) {
   const std::lock_guard lock(mutex_);
   if (!slow_path_) {
     return Error(Errc::shut_down);
   }
+  const bool floats = pinning == Pinning::leave;
+  const Lcore anywhere{library_cpus()};
   const std::size_t before = threads_.size();
   for (const auto& worker : workers_) {
-    if (!worker->claim()) {
+    const bool was_running = worker->running();
+    if (!worker->claim(WorkerCore::State::launched)) {
       continue;
     }
     Wait ready;
     const std::string name = fmt::format("railyard-w{}", worker->host()->index());
-    auto thread = LcoreThread::start(worker->lcore(), name, [this, worker, &setup, &ready] {
-      worker->attach();
+    const Lcore& lcore = floats ? anywhere : worker->lcore();
+    auto thread = LcoreThread::start(lcore, name, [this, worker, floats, &setup, &ready] {
+      worker->attach(floats);
       if (setup) {
         worker->host()->run([&] { setup(handle(worker->host()->index())); });
       }
@@ -167,8 +178,11 @@ Status NodeCore::launch(const Function<void(const Worker&)>& setup) {
       worker->run();
     });
     if (!thread) {
-      worker->release();
+      worker->release(was_running ? WorkerCore::State::detached : WorkerCore::State::unused);
       return thread.error();
+    }
+    if (floats) {
+      worker->release_cpu();
     }
     threads_.push_back(std::move(*thread));
     ready.until_finished();
@@ -199,6 +213,7 @@ Status NodeCore::shutdown(Deadline deadline) {
   bool cut_short = false;
   for (const auto& worker : workers_) {
     worker->release_cpu();
+    worker->disown();
     cut_short = cut_short || worker->host()->cut_short();
   }
   if (!std::ranges::all_of(workers_, &WorkerCore::stopped)) {
@@ -230,16 +245,16 @@ void NodeCore::stop_workers(Deadline deadline) {
 void NodeCore::await_workers(Deadline limit, const Function<bool(const WorkerCore&)>& is_done) {
   const auto is_pending = [&](const auto& worker) { return !is_done(*worker); };
   while (std::ranges::any_of(workers_, is_pending) && Clock::now() < limit) {
-    // Workers that have no thread, or whose thread has ended, are stopped from this one.
+    // Workers that no thread has are stopped from this one. It takes turns with the application's
+    // threads, which may need a worker to answer their calls.
+    std::size_t work = 0;
     for (const auto& worker : workers_) {
-      if (worker->claim()) {
-        worker->attach();
-      }
-      if (worker->may_poll()) {
-        worker->poll();
-      }
+      const WorkerCore::Borrow borrow(*worker);
+      work += borrow.work() + (worker->may_poll() ? worker->poll() : 0);
     }
-    Wait().pause();
+    if (work == 0) {
+      Wait().pause();
+    }
   }
 }
 

@@ -27,7 +27,7 @@ class NodeCore : Immovable {
   [[nodiscard]] bool on_slow_path() const { return std::this_thread::get_id() == slow_thread_; }
 
   Result<Worker> attach(Pinning pinning);
-  Status launch(const Function<void(const Worker&)>& setup);
+  Status launch(const Function<void(const Worker&)>& setup, Pinning pinning);
   Status shutdown(Deadline deadline);
 
   [[nodiscard]] Result<ClusterKeys> read_keys() const;

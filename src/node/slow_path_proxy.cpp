@@ -4,6 +4,15 @@
 #include "session/session_core.hpp"
 
 namespace railyard {
+namespace {
+
+/// Whether a look-up failed because no node is there, rather than because one refused.
+bool is_absent(const PeerEntry* entry, const Error& failure) {
+  return entry != nullptr && !entry->result() &&
+         (failure.code() == Errc::unreachable || failure.code() == Errc::peer_lost);
+}
+
+}  // namespace
 
 SlowPathProxy::SlowPathProxy(SlowPath& slow_path, std::shared_ptr<Inbox> inbox)
     : slow_path_(slow_path),
@@ -17,19 +26,26 @@ void SlowPathProxy::post(Function<void(SlowPath&)> task) {
 }
 
 void SlowPathProxy::connect(SessionRef session, const Endpoint& endpoint,
-                            const Destination& destination) {
-  table_.look_up(
-      endpoint, PeerTable::Age::any,
-      [this, session = std::move(session), destination](const std::shared_ptr<PeerEntry>& entry,
-                                                        const Status& found) {
-        if (!found) {
-          session->on_worker([found](SessionCore& core) { core.on_peer_gone(found.error()); });
-          return;
-        }
-        post([session, entry, destination](SlowPath& slow) {
-          slow.connections().connect(session, entry, destination);
-        });
+                            const Destination& destination, Deadline retry_until) {
+  auto on_found = [this, session = std::move(session), endpoint, destination, retry_until](
+                      const std::shared_ptr<PeerEntry>& entry, const Status& found) {
+    if (found) {
+      post([session, entry, destination](SlowPath& slow) {
+        slow.connections().connect(session, entry, destination);
       });
+    } else if (is_absent(entry.get(), found.error()) && session->status() &&
+               Clock::now() < retry_until) {
+      // Discovery paces the attempts. This goes through the loop, since it is in the middle of one.
+      post([this, session, endpoint, destination, retry_until](SlowPath&) {
+        connect(session, endpoint, destination, retry_until);
+      });
+    } else {
+      session->on_worker([found](SessionCore& core) { core.on_peer_gone(found.error()); });
+    }
+  };
+  const bool waits = retry_until != Deadline{};
+  table_.look_up(endpoint, waits ? PeerTable::Age::urgent : PeerTable::Age::any,
+                 std::move(on_found));
 }
 
 template <class Task>

@@ -33,7 +33,8 @@ class SlowPathProxy final : public SessionControl,
     }
   }
 
-  void connect(SessionRef session, const Endpoint& endpoint, const Destination& destination);
+  void connect(SessionRef session, const Endpoint& endpoint, const Destination& destination,
+               Deadline retry_until);
   void on_answer(SessionRef session, LaneId lane) override;
   void on_stalled(SessionRef session, LaneId lane, Duration silence) override;
   void on_silent(SessionRef session, Duration silence) override;

@@ -1,4 +1,5 @@
 sources = files(
+  'backlog.cpp',
   'op.cpp',
   'operations.cpp',
   'segments.cpp',

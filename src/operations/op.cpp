@@ -53,6 +53,18 @@ Op& OpPool::make_anyway(Operations& table, Caller caller) {
   return *op;
 }
 
+Op& OpPool::make_extra(Operations& table) {
+  const std::lock_guard lock(extras_mutex_);
+  if (free_extras_.empty()) {
+    const std::uint64_t place = static_cast<std::uint64_t>(count_) + extras_.size();
+    free_extras_.push_back(&extras_.emplace_back(static_cast<OperationId>(one_use + place)));
+  }
+  Op& op = *free_extras_.back();
+  free_extras_.pop_back();
+  op.table = &table;
+  return op;
+}
+
 void OpPool::destroy(Op& op, Caller caller) {
   const OperationId id = op.id;
   if (id == OperationId::none) {
@@ -63,7 +75,12 @@ void OpPool::destroy(Op& op, Caller caller) {
     set_admitted(op, nullptr);
   }
   std::destroy_at(&op);
-  give(*std::construct_at(&op, id), caller);
+  if (place_of(id) < count_) [[likely]] {
+    give(*std::construct_at(&op, id), caller);
+    return;
+  }
+  const std::lock_guard lock(extras_mutex_);
+  free_extras_.push_back(std::construct_at(&op, next_use(id)));
 }
 
 }  // namespace railyard

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -20,6 +22,7 @@ class Operations;
 /// Which part of its session has an operation, and so in which list it is.
 enum class Stage : std::uint8_t {
   submitted,
+  waiting,       ///< in the backlog, for room to start
   issuing,       ///< a put or get with more to start
   transferring,  ///< one with all of it started
   blocked,       ///< a flush behind earlier puts and gets
@@ -84,6 +87,7 @@ struct Op final : Mail,
   bool exposed = false;       ///< the peer may be reading its buffer
   bool counted = false;       ///< its bytes counted as sent when it was exposed
   bool cancelled = false;     ///< by the application, which needs no flush to tell it so
+  bool in_backlog = false;    ///< so it does not count against `queue-depth`
 
   wire::Record record{};
   std::uint64_t call = 0;
@@ -132,12 +136,12 @@ class OpPool : Immovable {
   }
   /// If the pool is empty, the operation comes from the heap and has no id.
   Op& make_anyway(Operations& table, Caller caller);
+  /// Makes one for a backlog. It has an id, and leaves the pool to operations that are under way.
+  Op& make_extra(Operations& table);
   void destroy(Op& op, Caller caller);
   /// Takes back an operation whose fields are all as they were when it was made.
   void give(Op& op, Caller caller) {
-    // The count of uses skips zero, which would make `OperationId::none`.
-    const std::uint64_t next = static_cast<std::uint64_t>(op.id) + one_use;
-    op.id = static_cast<OperationId>(next < one_use ? next + one_use : next);
+    op.id = next_use(op.id);
     pool_.give(&op, caller);
     in_use_.add(-1, caller);
   }
@@ -145,6 +149,10 @@ class OpPool : Immovable {
 
   // Only the worker may call these.
 
+  /// An extra operation needs this before `set_admitted`.
+  void make_findable(const Op& op) {
+    admitted_.resize(std::max<std::size_t>(admitted_.size(), place_of(op.id) + 1));
+  }
   void set_admitted(const Op& op, Op* value) {
     if (op.id != OperationId::none) {
       admitted_[place_of(op.id)] = value;
@@ -152,7 +160,7 @@ class OpPool : Immovable {
   }
   /// An admitted operation of this session that has not ended.
   [[nodiscard]] Op* find(OperationId id, const Operations& table) const {
-    Op* const op = place_of(id) < count_ ? admitted_[place_of(id)] : nullptr;
+    Op* const op = place_of(id) < admitted_.size() ? admitted_[place_of(id)] : nullptr;
     const bool live = op != nullptr && op->id == id && op->table == &table;
     return live && op->stage != Stage::ended ? op : nullptr;
   }
@@ -161,11 +169,20 @@ class OpPool : Immovable {
   static constexpr std::uint64_t one_use = std::uint64_t{1} << 32U;
 
   static std::uint32_t place_of(OperationId id) { return static_cast<std::uint32_t>(id); }
+  static OperationId next_use(OperationId id) {
+    // The count of uses skips zero, which would make `OperationId::none`.
+    const std::uint64_t next = static_cast<std::uint64_t>(id) + one_use;
+    return static_cast<OperationId>(next < one_use ? next + one_use : next);
+  }
 
   Pool pool_;  ///< free operations stay constructed, and own nothing
   SplitCounter in_use_;
   const std::int64_t count_;
   std::vector<Op*> admitted_;
+
+  std::mutex extras_mutex_;
+  std::deque<Op> extras_;  ///< their places follow the pool's
+  std::vector<Op*> free_extras_;
 };
 
 }  // namespace railyard

@@ -39,8 +39,12 @@ Operations::Operations(Stream& stream, OpPool& pool, OpRouter& router)
 void Operations::Discard::operator()(Op* op) const {
   Operations& table = *op->table;
   const Caller caller = table.worker_.owner().caller();
+  if (op->in_backlog) {
+    --table.backlog_;
+  } else {
+    table.load_.add(-1, caller);
+  }
   table.pool_.destroy(*op, caller);
-  table.load_.add(-1, caller);
 }
 
 Admission Operations::restrict_to(Admission admission) {
@@ -93,7 +97,7 @@ Status Operations::keep_payload(Op& op, const SendRequest& request, const Device
     return {};
   }
   Charge charge = small ? Charge() : send_account_->try_charge(request.size);
-  if (!small && !charge) {
+  if (!small && !charge && !has_backlog()) {
     return try_again(request.size);
   }
   op.copy = small ? worker_.blocks()->take(request.size)
@@ -163,9 +167,9 @@ Result<OperationId> Operations::submit(Transfer::Direction direction, std::span<
   }
   const std::size_t list_size = Segments::storage_for(ranges.size());
   const bool long_list = list_size > small_message_size;
-  NewOp op = make();
+  NewOp op = make_or_queue();
   Charge charge = op && long_list ? send_account_->try_charge(list_size) : Charge();
-  if (!op || (long_list && !charge)) {
+  if (!op || (long_list && !charge && !has_backlog())) {
     return try_again(long_list ? list_size : 0);
   }
   BlockPtr list = long_list ? worker_.blocks()->take(list_size, std::move(charge))
@@ -207,7 +211,11 @@ Result<Op*> Operations::start_own_put(const Range& range, Completion on_done) {
     return checked.error();
   }
   op->on_done = std::move(on_done);
-  admit(*op);
+  enter(*op);
+  if (has_waiting()) {
+    op->serial = waiting_.front()->serial - 1;  // The flushes that it passes will wait for it.
+  }
+  start(*op);
   return op.release();
 }
 
@@ -257,7 +265,16 @@ void Operations::cancel(OperationId id) {
 }
 
 void Operations::admit(Op& op) {
+  // Replies pass, or two peers whose calls fill their queues would wait for each other.
+  if (op.in_backlog || (has_waiting() && op.record.type != wire::RecordType::reply)) [[unlikely]] {
+    join_backlog(op);
+    return;
+  }
   enter(op);
+  start(op);
+}
+
+void Operations::start(Op& op) {
   worker_.note_activity();
   if (shut_) [[unlikely]] {
     op.stage = Stage::ended;
@@ -351,6 +368,12 @@ void Operations::fail(Op& op, const Error& reason) {
     return;
   }
   op.error = reason.with(op.reached_peer ? Outcome::unknown : Outcome::not_delivered);
+  if (op.in_backlog) {
+    leave_backlog(op);
+    stream_.schedule();
+    complete(op);
+    return;
+  }
   List<Op, HeldBack>::remove(op);
   for (const auto& lane : stream_.lanes()) {
     if (op.exposed && lane->gate) {

@@ -93,6 +93,11 @@ class Operations : Immovable {
     load_.add(op != nullptr ? 1 : 0, caller);
     return NewOp(op);
   }
+  /// `make` for an operation that goes to `submit`, which may then keep it in the backlog.
+  NewOp make_or_queue() {
+    NewOp op = backlog_.load(std::memory_order_relaxed) == 0 ? make() : nullptr;
+    return op ? std::move(op) : make_for_backlog();
+  }
   /// Borrows or copies the payload, and gives the operation to the worker.
   Result<OperationId> submit(NewOp op, const SendRequest& request, const DevicePlace& place);
   Result<OperationId> submit(Transfer::Direction direction, std::span<const Range> ranges,
@@ -112,8 +117,15 @@ class Operations : Immovable {
   }
   /// Makes an operation of what has succeeded already, whose callback runs in the next service.
   OperationId complete_later(Completion& on_done);
-  /// Enters and starts an operation that was submitted.
+  /// Enters an operation that was submitted, and starts it unless it must wait in the backlog.
   void admit(Op& op);
+  /// Whether operations wait in the backlog, which only replies may pass.
+  [[nodiscard]] bool has_waiting() const { return !waiting_.empty(); }
+  /// Starts those for which there is room.
+  void start_waiting();
+  /// Fails those whose local region has been destroyed.
+  void fail_lost_waiting();
+  void fail_all_waiting(const Error& reason);
   /// Starts a put of the session's own, which `queue-depth` does not hold back.
   Result<Op*> start_own_put(const Range& range, Completion on_done);
   void start_message(Op& op) { router_.start_message(op); }
@@ -161,7 +173,9 @@ class Operations : Immovable {
   void report_missed(Op& flush);
 
   /// Whether a service has anything to do here.
-  [[nodiscard]] bool has_work() const { return !ended_.empty() || !held_back_.empty(); }
+  [[nodiscard]] bool has_work() const {
+    return !ended_.empty() || !held_back_.empty() || may_start_waiting();
+  }
   void ask_preconditions();
   void run_callbacks();
   [[nodiscard]] bool owes_writable() const {
@@ -193,6 +207,16 @@ class Operations : Immovable {
   [[nodiscard]] bool has_room(std::int64_t depth) const {
     return load_.get() < std::min(depth, pool_.free_count());
   }
+  [[nodiscard]] bool may_start_waiting() const {
+    return has_waiting() && load_.get() < worker_.settings().queue_depth;
+  }
+  NewOp make_for_backlog();
+  void join_backlog(Op& op);
+  void leave_backlog(Op& op);
+  void start(Op& op);
+  /// With one, a copy that the budget has no room for is made all the same, and is not charged, so
+  /// that it holds no other session up.
+  [[nodiscard]] bool has_backlog() const { return worker_.settings().backlog != 0; }
   static void take_callbacks(Op& op, const SendRequest& request) {
     if (request.has_completion()) {
       op.on_done = std::move(*request.on_done);
@@ -226,7 +250,9 @@ class Operations : Immovable {
   SplitCounter load_;
   std::uint64_t serial_ = 0;  ///< of the latest operation
   List<Op> ended_;
-  List<Op, HeldBack> held_back_;  ///< by their preconditions
+  List<Op> waiting_;
+  std::atomic<unsigned> backlog_ = 0;  ///< those, and those on their way there
+  List<Op, HeldBack> held_back_;       ///< by their preconditions
   std::optional<Missed> missed_;
 
   const std::shared_ptr<Account> send_account_;

@@ -27,6 +27,7 @@ void Datapath::kick() {
 }
 
 void Datapath::fail_lost_transfers() {
+  ops_.fail_lost_waiting();
   if (rma_) {
     rma_->initiator.fail_lost();
   }
@@ -129,6 +130,7 @@ bool Datapath::serve() {
   if (ops_.has_work()) {
     ops_.ask_preconditions();
     ops_.run_callbacks();
+    ops_.start_waiting();
   }
   if (ops_.owes_writable() && !stream_.is_closed() && ops_.take_writable()) [[unlikely]] {
     announce(SessionEvent::writable);
@@ -176,7 +178,7 @@ bool Datapath::pump() {
 }
 
 bool Datapath::unfinished() const {
-  return !sender_.idle() || has_transfers() || calls_.owes_replies() ||
+  return !sender_.idle() || ops_.has_waiting() || has_transfers() || calls_.owes_replies() ||
          dispatcher_.nacks().has_unsent() || stream_.has_undelivered_messages();
 }
 
@@ -194,6 +196,7 @@ void Datapath::clear(const Error& reason) {
     rma_->initiator.fail_all(reason);
   }
   sender_.fail_all(reason);
+  ops_.fail_all_waiting(reason);
   ops_.shut();
 }
 

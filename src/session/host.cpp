@@ -1,6 +1,7 @@
 #include "session/host.hpp"
 
 #include "session/session_core.hpp"
+#include "session/user_timers.hpp"
 
 namespace railyard {
 
@@ -28,7 +29,8 @@ Result<std::shared_ptr<SessionHost>> SessionHost::create(Parts parts, int numa_n
 SessionHost::SessionHost(Parts parts)
     : WorkerContext(parts.index, parts.numa_node, parts.settings),
       control_(std::move(parts.control)),
-      ops_(std::move(parts.ops)) {
+      ops_(std::move(parts.ops)),
+      user_timers_(std::make_unique<UserTimers>(*this)) {
   memory_ = std::move(parts.memory);
   loop_ = std::move(parts.loop);
   blocks_ = std::move(parts.blocks);
@@ -36,16 +38,14 @@ SessionHost::SessionHost(Parts parts)
 
 SessionHost::~SessionHost() = default;
 
-void SessionHost::adopt() {
+std::size_t SessionHost::adopt(Deadline now) {
   owner_.become();
   blocks()->owner.become();
   // This thread's own mail, from before it was the worker, must not be overtaken.
   polling_ = true;
-  for (std::size_t left = settings().operations * std::size_t{2}; left > 0;) {
-    const std::size_t delivered = loop().mailbox().deliver();
-    left = delivered == 0 ? 0 : left - std::min(left, delivered);
-  }
+  const std::size_t delivered = loop().catch_up(now);
   polling_ = false;
+  return delivered;
 }
 
 void SessionHost::abandon() {
@@ -99,6 +99,7 @@ void SessionHost::stop() {
   loop().mailbox().close();
   // These sessions came too late to get a lane, so one round ends them.
   serve_sessions();
+  user_timers_->stop();
   std::ignore = std::exchange(handlers_, {});
   polling_ = false;
   loop().drop_ports();

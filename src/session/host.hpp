@@ -8,6 +8,8 @@
 namespace railyard {
 
 struct InHost;
+class UserTimers;
+class WorkerCore;
 
 /// One worker's sessions, and the loop that drives them. The worker owns it, and sessions keep it
 /// alive.
@@ -33,9 +35,11 @@ class SessionHost : public WorkerContext {
   [[nodiscard]] OpPool& ops() const { return *ops_; }
   Handlers& handlers() { return handlers_; }
   ReceiveBudget& receive_budget() { return receive_budget_; }
+  [[nodiscard]] UserTimers& user_timers() const { return *user_timers_; }
 
-  /// Makes the calling thread the worker, after delivering the mail that came before.
-  void adopt();
+  /// Makes the calling thread the worker, delivers the mail that came before, and says how much.
+  std::size_t adopt() { return adopt(loop().read_clock()); }
+  std::size_t adopt(Deadline now);
   void abandon();
 
   std::size_t poll(unsigned tries = 1) { return poll(loop().read_clock(), tries); }
@@ -78,6 +82,11 @@ class SessionHost : public WorkerContext {
   void join(SessionCore& session);
   void leave(SessionCore& session);
 
+  /// What polls this, so that a blocking call can do so while no thread has it.
+  std::weak_ptr<WorkerCore> worker;
+  /// Session events beyond the capacity of their completion queue, which stop new sessions.
+  std::atomic<std::size_t> excess_events = 0;
+
  private:
   std::size_t serve_sessions();
 
@@ -90,6 +99,7 @@ class SessionHost : public WorkerContext {
   List<SessionCore, InHost> sessions_;
   ReceiveBudget receive_budget_;
   Handlers handlers_;
+  std::unique_ptr<UserTimers> user_timers_;
 };
 
 }  // namespace railyard

@@ -166,7 +166,7 @@ void SessionCore::become(State state, std::optional<wire::Kind> signal) {
   }
   stream_.acknowledge();
   // Room may come from another session, or from another thread, and neither would tell us.
-  if (receiver_.awaits_budget() || ops_.owes_writable()) [[unlikely]] {
+  if (receiver_.awaits_budget() || ops_.owes_writable() || ops_.has_waiting()) [[unlikely]] {
     stream_.serve_soon();
   }
   if (stream_.take_poll_again() || again || ops_.has_work()) {
@@ -206,7 +206,9 @@ void SessionCore::on_goodbye(Bytes body) {
 void SessionCore::on_greeting(Bytes greeting) {
   Status verdict;
   const AcceptHandler* const accept = host_->handlers().accept();
-  if (accept != nullptr && !stream_.is_connector()) {
+  if (host_->excess_events != 0 && !stream_.is_connector()) {
+    verdict = Error(Errc::rejected, "its completion queue is full; connect again later");
+  } else if (accept != nullptr && !stream_.is_connector()) {
     verdict = Error(Errc::rejected, "its accept handler threw");
     host_->run([&] { verdict = (*accept)(self_, greeting); });
   }
@@ -337,7 +339,7 @@ void SessionCore::say_goodbye(const Error& reason) {
   }
   stream_.flush();
   // Errors never wait, and only a fence ends an operation that has lent its buffer.
-  if (!said || (was_up_ && (!sender_.idle() || has_transfers()))) {
+  if (!said || (was_up_ && (!sender_.idle() || ops_.has_waiting() || has_transfers()))) {
     abort(reason);
     return;
   }

@@ -60,6 +60,9 @@ class SessionCore final : public Datapath, public ListHook<InHost> {
     }
   }
 
+  /// Any thread: whether a completion queue holds a `writable` event of this session.
+  std::atomic<bool> writable_queued = false;
+
  private:
   enum class State : std::uint8_t {
     connecting,  ///< waiting for its first lane

@@ -20,6 +20,7 @@ struct SessionSettings {
   Duration idle_timeout{};  ///< zero: never
   Duration tick{};          ///< how often an open session reports life and looks for idleness
   unsigned grants = 4096;   ///< how many of the peer's keys a lane remembers how to reach
+  unsigned backlog = 0;
 };
 
 }  // namespace railyard

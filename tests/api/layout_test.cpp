@@ -27,6 +27,8 @@ TEST(Layout, HandlesAndResultsAreAWordOrTwo) {
   EXPECT_EQ(sizeof(Payload), 8U);
   EXPECT_EQ(sizeof(PathCache), 8U);
   EXPECT_EQ(sizeof(Responder), 16U);
+  EXPECT_EQ(sizeof(CompletionQueue), 8U);
+  EXPECT_EQ(sizeof(CompletionQueue::Slot), 16U);
 }
 
 TEST(Layout, AnErrorWithNoDetailHasFixedBits) {
@@ -60,7 +62,7 @@ TEST(Layout, OptionsAndProviderTablesGrowIntoTheirReserve) {
   EXPECT_LAYOUT(Options, 144, on_host, 120);
   EXPECT_LAYOUT(CallOptions, 88, on_host, 64);
   EXPECT_LAYOUT(TransferOptions, 168, precondition, 96);
-  EXPECT_LAYOUT(ConnectOptions, 120, peer_nid, 40);
+  EXPECT_LAYOUT(ConnectOptions, 120, retry_until, 56);
   EXPECT_LAYOUT(RailChange, 104, duration, 64);
   EXPECT_LAYOUT(PathCacheRequest, 48, with_records, 12);
   EXPECT_LAYOUT(Setting, 88, separator, 65);
@@ -70,7 +72,7 @@ TEST(Layout, OptionsAndProviderTablesGrowIntoTheirReserve) {
 
 TEST(Layout, StatusesGrowIntoTheirExtension) {
   EXPECT_LAYOUT(Counters, 192, rejected_records, 120);
-  EXPECT_LAYOUT(SessionInfo, 272, encrypted, 144);
+  EXPECT_LAYOUT(SessionInfo, 272, peer_name, 152);
   EXPECT_LAYOUT(PeerInfo, 240, rails, 88);
   EXPECT_LAYOUT(PeerInfo::Rail, 136, up, 64);
   EXPECT_LAYOUT(NodeStatus, 512, uptime_ns, 248);

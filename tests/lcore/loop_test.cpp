@@ -52,10 +52,36 @@ TEST(Idler, SpinsThenYieldsThenSleepsUnlessToldToSpin) {
   const Deadline start(1h);
   Idler adaptive(IdlePolicy::adaptive);
   EXPECT_EQ(adaptive.next(true, start), IdleStep::spin);
-  EXPECT_EQ(adaptive.next(false, start + 49ms), IdleStep::yield);
-  EXPECT_EQ(adaptive.next(false, start + 50ms), IdleStep::sleep);
+  EXPECT_EQ(adaptive.next(false, start + 199us), IdleStep::spin);
+  EXPECT_EQ(adaptive.next(false, start + 999us), IdleStep::yield);
+  EXPECT_EQ(adaptive.next(false, start + 1ms), IdleStep::sleep);
   EXPECT_EQ(adaptive.next(true, start + 51ms), IdleStep::spin);
+  adaptive.set_shares_cpu(true);
+  EXPECT_EQ(adaptive.next(false, start + 51ms), IdleStep::yield);
   EXPECT_EQ(Idler(IdlePolicy::spin).next(false, start), IdleStep::spin);
+}
+
+TEST(Idler, RidesOutAPauseInSteadyTrafficButNotATrickle) {
+  Deadline now(1h);
+  Idler idler(IdlePolicy::adaptive);
+  // Gives how long the worker stays awake in the gap after one call.
+  const auto call = [&](Duration gap) {
+    idler.next(true, now);
+    Duration awake = 100us;
+    while (awake < gap && idler.next(false, now + awake) != IdleStep::sleep) {
+      awake += 100us;
+    }
+    now += gap;
+    return awake;
+  };
+  for (int count = 0; count < 200; ++count) {
+    ASSERT_EQ(call(900us), 900us);
+  }
+  EXPECT_EQ(call(40ms), 40ms);
+  call(40ms);
+  for (int count = 0; count < 10; ++count) {
+    EXPECT_EQ(call(40ms), 1ms);
+  }
 }
 
 TEST(Load, HasATotalAShareOfFiveSecondsAndTheLongestPollOfAMinute) {

@@ -70,6 +70,23 @@ foreach name, suite : {'own_eal': [], 'steady_state': [], 'threads': ['threads']
 endforeach
 
 test(
+  'node_workers',
+  executable(
+    'workers_test',
+    'backlog_test.cpp',
+    'completion_queue_test.cpp',
+    'coroutine_test.cpp',
+    'detached_test.cpp',
+    'waiting_test.cpp',
+    dependencies: test_dep,
+    link_with: node_rig,
+    build_by_default: false,
+  ),
+  suite: 'threads',
+  timeout: 300,
+)
+
+test(
   'node_ib',
   in_guest,
   args: [

@@ -22,6 +22,12 @@ std::vector<Nets> all_nets() {
           {"two_tcp", "tcp0(lo),tcp1(lo)", "tcp0(lo),tcp1(lo)", "tcp"}};
 }
 
+std::vector<Nets> one_of_each_driver() {
+  std::vector<Nets> nets = all_nets();
+  nets.erase(std::ranges::unique(nets, {}, &Nets::driver).begin(), nets.end());
+  return nets;
+}
+
 Config config_with(const Overrides& overrides) {
   must(probe_rigs_ports());
   Config config;

@@ -32,6 +32,8 @@ struct Nets {
 
 /// Those of this machine, unless RAILYARD_TEST_CLIENT_NET and RAILYARD_TEST_SERVER_NET are set.
 std::vector<Nets> all_nets();
+/// The first of those for each driver, for what does not depend on how lanes behave.
+std::vector<Nets> one_of_each_driver();
 inline std::string name_of(const testing::TestParamInfo<Nets>& info) { return info.param.name; }
 inline std::ostream& operator<<(std::ostream& out, const Nets& nets) { return out << nets.name; }
 

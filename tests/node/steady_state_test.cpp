@@ -98,6 +98,30 @@ TEST_P(SteadyState, AllocatesNothing) {
   EXPECT_EQ(clean_rounds, 10);
 }
 
+TEST_P(SteadyState, NeitherDoesAQueueATimerOrADetachedWorker) {
+  start_and_connect();
+  const CompletionQueue queue = must(CompletionQueue::create());
+  server->worker.on_message(0, queue.handler(0));
+  must(server->worker.detach());
+  std::array<CompletionQueue::Entry, 8> entries;
+  int clean_rounds = 0;
+  for (int attempt = 0; attempt < 100 && clean_rounds < 10; ++attempt) {
+    const std::size_t before = allocations;
+    must(session.send(0, as_bytes("message"), {must(queue.reserve(0))}));
+    must(session.call(echo, as_bytes("call"), must(queue.reserve(0))));
+    must(client->worker.start_timer(Clock::now(), must(queue.reserve(0))));
+    std::size_t taken = 0;
+    for (const Deadline limit = after(patience); taken < 4 && Clock::now() < limit;) {
+      client->worker.poll();
+      server->worker.poll();
+      taken += queue.take(entries);
+    }
+    ASSERT_EQ(taken, 4);
+    clean_rounds = allocations == before ? clean_rounds + 1 : 0;
+  }
+  EXPECT_EQ(clean_rounds, 10);
+}
+
 INSTANTIATE_TEST_SUITE_P(On, SteadyState, testing::ValuesIn(all_nets()), name_of);
 
 }  // namespace

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "base/access.hpp"
+#include "session/session_core.hpp"
+
 namespace railyard::sim {
 namespace {
 
@@ -13,6 +16,16 @@ bool is_stale(const Operation& op) {
 
 bool was_not_delivered(const Operation& op) {
   return op.error && op.error->outcome() == Outcome::not_delivered;
+}
+
+std::size_t thread_of(const Operation& op) {
+  return op.by_worker || op.party->process->takes_turns ? 0 : 1;
+}
+
+/// The messages among which this one keeps its place. Replies may pass a backlog.
+std::deque<Operation*>& order_of(const Operation& op) {
+  const bool passes = op.kind == Kind::reply && op.party->process->host().settings().backlog != 0;
+  return op.party->in_order.at(thread_of(op) + (passes ? 2 : 0));
 }
 
 }  // namespace
@@ -36,9 +49,10 @@ void Ledger::on_accepted(Operation& op) {
                op.by_worker ? "" : ", from another thread", op.watched ? "" : ", unwatched");
   world_.require(!op.ended, "promise 1: {} ended inside the call that started it", op);
   op.accepted = true;
+  world_.count(Seen::backlogs, Access::core(op.party->session)->ops().has_waiting() ? 1 : 0);
   if (!op.is_transfer()) {
     if (op.kind != Kind::flush && op.has_handler) {
-      op.party->in_order[op.by_worker ? 0 : 1].push_back(&op);
+      order_of(op).push_back(&op);
     }
     return;
   }
@@ -91,7 +105,7 @@ void Ledger::on_delivered(Operation& op, const Message& message) {
 }
 
 void Ledger::check_order(Operation& op) {
-  auto& queue = op.party->in_order[op.by_worker ? 0 : 1];
+  auto& queue = order_of(op);
   for (; !queue.empty() && queue.front() != &op; queue.pop_front()) {
     const Operation& passed = *queue.front();
     const bool unseen = passed.kind == Kind::reply && passed.partner->may_expire();
@@ -205,7 +219,7 @@ void Ledger::check_flush(const Operation& flush) {
   world_.count(Seen::flushes);
   for (HandlerId id = 0; id < flush.id; ++id) {
     const Operation& op = operations_[id];
-    if (op.party == flush.party && op.by_worker == flush.by_worker && op.accepted &&
+    if (op.party == flush.party && thread_of(op) == thread_of(flush) && op.accepted &&
         op.kind != Kind::reply && op.kind != Kind::flush) {
       const bool refused = op.party->other->draining;
       world_.require(op.ended || op.delivered || op.reported || refused,

@@ -24,7 +24,7 @@ struct Party {
   /// Until this, the session's end is no excuse for a failure. Faults of rails never move it.
   Deadline safe_until = no_deadline;
   /// What it has sent and the other has not seen. The worker's thread has an order of its own.
-  std::array<std::deque<Operation*>, 2> in_order{};
+  std::array<std::deque<Operation*>, 4> in_order{};
 };
 
 struct Operation {

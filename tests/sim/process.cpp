@@ -5,13 +5,15 @@ namespace {
 
 // clang-format off
 constexpr std::array<SessionSettings, Worker::profiles> profile_settings = {{
-  // credits, pool, high water, reserve, depth, ops, budgets, largest, close, fence, idle, tick, grants
+  // credits, pool, high water, reserve, depth, ops, budgets, largest, close, fence, idle, tick, grants, backlog
   {512, 2048, 25, 2, 1024, 2048, 64 * mib,  256 * mib, gib, 10s, 1s,    0s,    1s,    4096},
   {512, 2048, 25, 2, 1024, 2048, 64 * mib,  256 * mib, gib, 10s, 20ms,  200ms, 50ms,  4096},
   {64,  64,   50, 2, 64,   256,  mib,       mib,       gib, 10s, 100ms, 0s,    250ms, 2},
   {32,  2048, 25, 1, 16,   64,   64 * kib,  64 * kib,  gib, 10s, 2ms,   20ms,  5ms,   1},
   {16,  16,   1,  4, 256,  512,  256 * kib, 16 * kib,  gib, 10s, 10ms,  0s,    100ms, 4},
   {8,   16,   50, 2, 4,    16,   0,         0,         gib, 10s, 5ms,   40ms,  10ms,  1},
+  {64,  64,   50, 2, 8,    64,   64 * kib,  mib,       gib, 10s, 10ms,  0s,    100ms, 4,    4096},
+  {16,  16,   50, 2, 1,    16,   0,         0,         gib, 10s, 5ms,   40ms,  10ms,  1,    12},
 }};
 // clang-format on
 
@@ -91,6 +93,7 @@ Process::Process(World& world, char name, Worker& its_worker, std::vector<Rail> 
       std::ignore = worker.memory->registry->add_rail(rail.id, {std::make_shared<Registrar>(rail)});
     }
   }
+  takes_turns = world.random.chance(30);
   host().loop().add(port);
   host().poll(world.now());
 }
@@ -110,6 +113,7 @@ Deadline Process::next_poll() {
 }
 
 void Process::poll() {
+  take_turn();
   const bool worked = host().poll(world_.now()) != 0;
   world_.require(
       counters->protocol_errors.get() + counters->damaged_frames.get() <= nic.corrupt_frames,
@@ -133,6 +137,13 @@ void Process::set_owner(bool is_caller) const {
   // Not `SessionHost::adopt`, which would deliver the mail at once.
   for (Owner* const owner : {&host().owner(), &host().blocks()->owner}) {
     is_caller ? owner->become() : owner->resign();
+  }
+}
+
+void Process::take_turn() {
+  if (takes_turns && !host().polling() && host().adopt(world_.now()) != 0) {
+    world_.count(Seen::handovers);
+    nic.has_work = true;
   }
 }
 

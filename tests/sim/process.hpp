@@ -34,7 +34,7 @@ class Application : Immovable {
 
 /// A real worker. Its pools are costly to make, so it serves one run after another.
 struct Worker : Immovable {
-  static constexpr std::size_t profiles = 6;
+  static constexpr std::size_t profiles = 8;
 
   /// The profile picks the settings, from the defaults to the tightest that are allowed.
   explicit Worker(std::size_t profile);
@@ -68,6 +68,9 @@ class Process : Immovable {
   template <class Action>
   void act(bool as_worker, const Action& action) {
     set_owner(as_worker);
+    if (as_worker) {
+      take_turn();
+    }
     action();
     set_owner(true);
     nic.has_work = true;
@@ -77,6 +80,9 @@ class Process : Immovable {
   bool check_for_leaks();
 
   Worker& worker;
+  /// One thread, which sometimes has the worker and sometimes not, stands for all. So its
+  /// operations share one order.
+  bool takes_turns = false;
   Nic nic;
   std::vector<Rail> rails;
   const std::shared_ptr<Port> port;
@@ -84,6 +90,7 @@ class Process : Immovable {
 
  private:
   void set_owner(bool is_caller) const;
+  void take_turn();
 
   World& world_;
   Duration lag_;
