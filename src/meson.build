@@ -12,13 +12,16 @@ layers = [
   'rings',
   'lcore',
   'slowpath',
+  'pmd',
   'path_cache',
   'verbs',
-  'ib_pmd',
-  'efa_pmd',
-  'eth_pmd',
-  'shm_pmd',
-  'tcp_pmd',
+]
+foreach line : import('fs').read('base/drivers.inc').split('\n')
+  if line.startswith('RAILYARD_DRIVER(')
+    layers += line.split(',')[1].strip() + '_pmd'
+  endif
+endforeach
+layers += [
   'rails',
   'gpudirect',
   'memory',

@@ -53,9 +53,8 @@ bool ChosenPort::usable() const {
 
 bool wants_rdma(const Requirements& requirements) {
   return requirements.nets.empty() ||
-         std::ranges::any_of(requirements.nets, [](const RailSpec& spec) {
-           return spec.net.type == NetType::o2ib || spec.net.type == NetType::efa;
-         });
+         std::ranges::any_of(requirements.nets,
+                             [](const RailSpec& spec) { return spec.net.traits().on_verbs; });
 }
 
 std::vector<ChosenPort> chosen_ports(const Facts& facts) {

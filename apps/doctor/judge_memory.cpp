@@ -43,7 +43,7 @@ std::size_t rdma_buffers(const Facts& facts) {
 std::size_t packet_buffers(const Facts& facts) {
   std::size_t bytes = 0;
   for (const RailSpec& spec : facts.requirements.nets) {
-    if (spec.net.type == NetType::dpdk) {
+    if (spec.net.traits().on_eal_port) {
       const bool is_jumbo = spec.number("mtu", 0, 0, UINT16_MAX).value_or(0) > 2000;
       bytes += is_jumbo ? memory_per_jumbo_port : memory_per_port;
     }

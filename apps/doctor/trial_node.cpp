@@ -26,7 +26,7 @@ constexpr auto settings_left_out =
 std::string trial_net(const std::string& given, std::vector<std::string>& warnings) {
   std::vector<std::string> kept;
   for (RailSpec& spec : parse_net_spec(given).value_or(std::vector<RailSpec>())) {
-    if (spec.net.type == NetType::dpdk) {
+    if (spec.net.traits().on_eal_port) {
       warnings.push_back(fmt::format(
           "{} was not tried, since a DPDK port serves one process; try it with `railyard-perf "
           "--each-rail`",

@@ -22,7 +22,7 @@ constexpr std::size_t longest_report = 4096;
 /// The same settings, but for those that two nodes cannot share.
 Result<Config> settings_for_peer(const Config& ours) {
   for (const RailSpec& spec : parse_net_spec(ours.get("net")).value_or(std::vector<RailSpec>())) {
-    if (spec.net.type == NetType::dpdk) {
+    if (spec.net.traits().on_eal_port) {
       return fail(Errc::bad_config,
                   "a second process cannot share a DPDK port; start railyardd on another, and give "
                   "its address as PEER");

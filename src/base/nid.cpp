@@ -1,7 +1,8 @@
 #include "base/nid.hpp"
 
 #include <algorithm>
-#include <array>
+
+#include <fmt/format.h>
 
 #include "base/errors.hpp"
 #include "base/socket.hpp"
@@ -11,9 +12,6 @@
 namespace railyard {
 namespace {
 
-// The names are in the order of `NetType`.
-constexpr std::array<std::string_view, 5> net_names = {"shm", "o2ib", "efa", "dpdk", "tcp"};
-constexpr std::array<std::string_view, 5> driver_names = {"shm", "ib", "efa", "eth", "tcp"};
 constexpr std::size_t longest_host_name = 253;
 constexpr std::size_t longest_interface_name = 15;
 
@@ -78,7 +76,7 @@ Result<Endpoint> endpoint_of_nid(std::string_view text) {
     return fail(Errc::bad_config, "{} is a port with no IP address; use the peer's host address",
                 quote(text));
   }
-  if (nid->net.type == NetType::dpdk) {
+  if (nid->net.traits().on_eal_port) {
     return fail(Errc::bad_config,
                 "{} is on a DPDK port, which takes no TCP connection; use the peer's host address",
                 quote(text));
@@ -86,7 +84,7 @@ Result<Endpoint> endpoint_of_nid(std::string_view text) {
   if (nid->net.type == NetType::efa) {
     return Endpoint{"", *port, *nid};
   }
-  return Endpoint{nid->net.type == NetType::shm ? "127.0.0.1" : nid->address, *port};
+  return Endpoint{nid->net.traits().same_host ? "127.0.0.1" : nid->address, *port};
 }
 
 }  // namespace
@@ -94,25 +92,24 @@ Result<Endpoint> endpoint_of_nid(std::string_view text) {
 Result<Net> Net::parse(std::string_view text) {
   const std::string name = lower_case(trim(text));
   const std::size_t digits = name.find_last_not_of("0123456789") + 1;
-  const auto* const type = std::ranges::find(net_names, std::string_view(name).substr(0, digits));
+  const std::string stem = name.substr(0, digits);
+  const auto* const kind = std::ranges::find(net_kinds, stem, &NetTraits::name);
   const auto number = digits == name.size() ? Result<std::uint64_t>(0U)
                                             : parse_number(name.substr(digits), 0, UINT16_MAX);
-  if (type == net_names.end() || !number) {
+  if (kind == net_kinds.end() || !number) {
+    std::array<std::string_view, net_kinds.size()> names;
+    std::ranges::transform(net_kinds, names.begin(), &NetTraits::name);
     return fail(Errc::bad_config,
-                "{} is not a net; use shm, tcp, o2ib, efa or dpdk, with an optional number up to "
-                "65535{}",
-                quote(text),
-                type == net_names.end() ? did_you_mean(name.substr(0, digits), net_names) : "");
+                "{} is not a net; use one of {}, with an optional number up to 65535{}",
+                quote(text), fmt::join(names, ", "),
+                kind == net_kinds.end() ? did_you_mean(stem, names) : "");
   }
-  return Net{static_cast<NetType>(type - net_names.begin()), static_cast<std::uint16_t>(*number)};
+  return Net{kind->type, static_cast<std::uint16_t>(*number)};
 }
 
 std::string Net::to_string() const {
-  const std::string_view name = net_names.at(static_cast<std::size_t>(type));
-  return number == 0 ? std::string(name) : fmt::format("{}{}", name, number);
+  return number == 0 ? std::string(traits().name) : fmt::format("{}{}", traits().name, number);
 }
-
-std::string_view Net::driver() const { return driver_names.at(static_cast<std::size_t>(type)); }
 
 Result<Nid> Nid::parse(std::string_view text) {
   const std::size_t at = text.find('@');
@@ -125,14 +122,14 @@ Result<Nid> Nid::parse(std::string_view text) {
     return fail(Errc::bad_config, "bad NID {}: {}", quote(text), net.error().detail());
   }
   const std::string_view address = without_brackets(trim(text.substr(0, at)));
-  if (net->type == NetType::shm) {
+  if (net->traits().same_host) {
     if (address != "0") {
       return fail(Errc::bad_config, "bad NID {}: shared memory is always 0@shm", quote(text));
     }
     return Nid{"0", *net};
   }
   const auto numeric = canonical_address(address);
-  if (!numeric || (net->type != NetType::tcp && numeric->find('%') != std::string::npos)) {
+  if (!numeric || (!net->traits().on_interface && numeric->find('%') != std::string::npos)) {
     return fail(Errc::bad_config,
                 "bad NID {}: {} is not an IP address; write it like 10.0.0.5@{}, or give the host "
                 "name alone",

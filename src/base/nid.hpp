@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,7 +11,37 @@
 namespace railyard {
 
 /// The kinds of net, from the most to the least preferred.
-enum class NetType : std::uint8_t { shm, o2ib, efa, dpdk, tcp };
+enum class NetType : std::uint8_t {
+#define RAILYARD_DRIVER(net, ...) net,
+#include "base/drivers.inc"
+};
+
+/// All that the layers above the drivers know about a kind of net.
+struct NetTraits {
+  NetType type;
+  std::string_view name;
+  std::string_view driver;
+  /// A node without `--net` opens all of its devices.
+  bool by_default = false;
+  /// It reaches only this host, by one lane that fails only with its peer.
+  bool same_host = false;
+  /// The kernel closes its lanes when their process ends, so an open one shows that the peer lives.
+  bool ends_with_process = false;
+  // Its devices are the kernel's network interfaces, those of libibverbs, or EAL's ports.
+  bool on_interface = false;
+  bool on_verbs = false;
+  bool on_eal_port = false;
+};
+
+inline constexpr std::array net_kinds = {
+#define RAILYARD_DRIVER(net, folder, ...) \
+  NetTraits{.type = NetType::net, .name = #net, .driver = #folder, __VA_ARGS__},
+#include "base/drivers.inc"
+};
+
+constexpr const NetTraits& traits_of(NetType type) {
+  return net_kinds.at(static_cast<std::size_t>(type));
+}
 
 /// The rails that can reach each other: `tcp`, `o2ib1`.
 struct Net {
@@ -19,8 +50,8 @@ struct Net {
 
   static Result<Net> parse(std::string_view text);
   [[nodiscard]] std::string to_string() const;
-  /// The driver's name: `shm`, `ib`, `efa`, `eth` or `tcp`.
-  [[nodiscard]] std::string_view driver() const;
+  [[nodiscard]] const NetTraits& traits() const { return traits_of(type); }
+  [[nodiscard]] std::string_view driver() const { return traits().driver; }
   bool operator==(const Net&) const = default;
 };
 

@@ -296,7 +296,7 @@ Error Settings::blame(std::string_view setting, const Error& error) const {
 EalNeeds Settings::eal_needs() const {
   EalNeeds needs{.workers = workers};
   for (const RailSpec& spec : nets) {
-    if (spec.net.type == NetType::dpdk) {
+    if (spec.net.traits().on_eal_port) {
       needs.ports.push_back(spec.device);
     }
   }

@@ -44,8 +44,7 @@ void Hotplug::watch_rdma_devices() {
   rdma_timer_ = parts_.loop.after(rdma_review_interval, [this] {
     const std::set<std::string> before = std::exchange(rdma_devices_, list_rdma_devices());
     if (!std::ranges::includes(before, rdma_devices_)) {
-      begin_search(NetType::o2ib);
-      begin_search(NetType::efa);
+      begin_searches(&NetTraits::on_verbs);
     }
     watch_rdma_devices();
   });
@@ -77,6 +76,14 @@ void Hotplug::close_lost_rails() {
     } else {
       RailSet::close(rail);
       begin_search(rail.spec.net.type);
+    }
+  }
+}
+
+void Hotplug::begin_searches(bool NetTraits::* trait) {
+  for (const NetTraits& kind : net_kinds) {
+    if (kind.*trait) {
+      begin_search(kind.type);
     }
   }
 }

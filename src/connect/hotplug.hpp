@@ -23,9 +23,11 @@ class Hotplug final : LinkWatch::Observer {
     Subscription timer{};
   };
 
-  void on_links_changed() override { begin_search(NetType::tcp); }
+  void on_links_changed() override { begin_searches(&NetTraits::on_interface); }
   void watch_rdma_devices();
   void close_lost_rails();
+  /// Begins a search on each kind of net that has this trait.
+  void begin_searches(bool NetTraits::* trait);
   void begin_search(NetType type);
   void look(NetType type);
   void take_up(const LocalRail& rail);

@@ -5,21 +5,27 @@
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "efa_pmd/rail.hpp"
-#include "eth_pmd/rail.hpp"
-#include "ib_pmd/rail.hpp"
-#include "shm_pmd/rail.hpp"
 #include "tcp_pmd/rail.hpp"
 
 namespace railyard {
+
+// NOLINTBEGIN(readability-redundant-declaration): some drivers' headers are included too
+#define RAILYARD_DRIVER(net, name, ...) \
+  namespace name {                      \
+  pmd::OpenRails open_rails;            \
+  }
+#include "base/drivers.inc"
+// NOLINTEND(readability-redundant-declaration)
+
 namespace {
 
 // A wildcard listener can be reached at millions of loopback addresses.
 constexpr std::size_t most_rails = 256;
 
-// The drivers are in the order of `NetType`.
-constexpr std::array<pmd::OpenRails*, 5> drivers = {
-    shm::open_rails, ib::open_rails, efa::open_rails, eth::open_rails, tcp::open_rails};
+constexpr std::array drivers = {
+#define RAILYARD_DRIVER(net, name, ...) &name::open_rails,
+#include "base/drivers.inc"
+};
 
 /// Stands in for the driver of a rail whose device has gone.
 class ClosedRail final : public pmd::Rail {
@@ -93,12 +99,14 @@ pmd::RailInfo LocalRail::describe() const {
 }
 
 RailSet::RailSet(const Settings& settings, Topology topology, pmd::RailContext context,
-                 Function<void()> on_change)
+                 ib::Hooks ib_hooks, efa::Hooks efa_hooks, Function<void()> on_change)
     : settings_(settings),
       topology_(std::move(topology)),
       context_(std::move(context)),
       on_change_(std::move(on_change)),
       follows_discovery_(settings.nets.empty()) {
+  context_.state<ib::Hooks>() = std::move(ib_hooks);
+  context_.state<efa::Hooks>() = std::move(efa_hooks);
   // The review is deferred, since the driver may be in the middle of opening a rail.
   context_.on_change = [this] { context_.loop.inbox()->post([this] { review(); }); };
 }
@@ -120,8 +128,11 @@ Status RailSet::open() {
                                  "`ibv_devices` and `ip link`, or leave --net out")
                           : Status();
   }
-  for (const NetType type : {NetType::shm, NetType::o2ib, NetType::efa}) {
-    const RailSpec spec{.net = {type}, .device = {}, .settings = {}};
+  for (const NetTraits& kind : net_kinds) {
+    if (!kind.by_default) {
+      continue;
+    }
+    const RailSpec spec{.net = {kind.type}, .device = {}, .settings = {}};
     note_net(spec);
     if (const auto opened = open(spec); !opened) {
       log(LogLevel::warning, "not using {}: {}", spec.to_string(), opened.error().detail());
@@ -206,7 +217,7 @@ std::vector<LocalRail*> RailSet::open_missing(NetType type) {
 LocalRail* RailSet::predecessor_of(const LocalRail& rail) {
   const auto is_succeeded = [&rail](const LocalRail& old) {
     const bool same_device = old.driver->device() == rail.driver->device();
-    if (old.spec.net.type != NetType::tcp) {
+    if (!old.spec.net.traits().on_interface) {
       return same_device;
     }
     // An interface can have several addresses, and an address can move to another interface.
@@ -424,6 +435,12 @@ Result<std::unique_ptr<pmd::Attempt>> RailSet::open_stream(const Nid& peer,
                 peer.net.to_string());
   }
   return efa::open_stream(usable, peer, std::move(on_done));
+}
+
+void RailSet::on_note(std::uint64_t peer, Bytes note) {
+  for (const auto& [id, rail] : rails_) {
+    ib::on_note(*rail.driver, peer, note);
+  }
 }
 
 void RailSet::warn_if_far(const SessionHost& worker) const {

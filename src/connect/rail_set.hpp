@@ -5,10 +5,13 @@
 #include <railyard/status.hpp>
 
 #include "config/settings.hpp"
+#include "efa_pmd/rail.hpp"
+#include "ib_pmd/rail.hpp"
 #include "memory/registry.hpp"
 #include "monitor/counter_sum.hpp"
 #include "rails/health.hpp"
 #include "session/host.hpp"
+#include "slowpath/link_watch.hpp"
 
 namespace railyard {
 
@@ -51,8 +54,8 @@ struct LocalRail {
 class RailSet : Immovable {
  public:
   /// `on_change` follows each change that peers or sessions must hear of.
-  RailSet(const Settings& settings, Topology topology, pmd::RailContext context,
-          Function<void()> on_change);
+  RailSet(const Settings& settings, Topology topology, pmd::RailContext context, ib::Hooks ib_hooks,
+          efa::Hooks efa_hooks, Function<void()> on_change);
 
   /// Opens the rails that the settings name.
   Status open();
@@ -74,7 +77,7 @@ class RailSet : Immovable {
   /// Whether `spec` is a whole net's, from which no rail has been removed.
   [[nodiscard]] bool is_whole(const RailSpec& spec) const;
   [[nodiscard]] std::shared_ptr<LinkWatch> link_watch() {
-    return LinkWatch::share(context_.loop, context_.link_watch);
+    return LinkWatch::share(context_.loop, context_.state<std::weak_ptr<LinkWatch>>());
   }
 
   /// Follows links, drills and forced scores, and then calls `on_change`.
@@ -100,6 +103,8 @@ class RailSet : Immovable {
   Result<RailPort> port(LocalRail& rail, const std::shared_ptr<SessionHost>& worker) const;
   /// Takes a connection to the discovery port if it is a TCP lane.
   bool adopt(std::string_view magic, Fd socket);
+  /// Takes what a peer's `ib::Hooks::send_note` has sent.
+  void on_note(std::uint64_t peer, Bytes note);
   /// The addresses that complete small EFA NIDs, for `PeerTable::set_efa_prefixes`.
   [[nodiscard]] std::vector<std::pair<Net, SocketAddress>> efa_prefixes() const;
   /// Connects to a large EFA NID, for `DiscoveryHooks::open_stream`.

@@ -153,7 +153,6 @@ NodeInfo Peer::own_node_info() {
   NodeInfo node_info = observer_.own_node_info(route_);
   node_info.channel_end = spelling_of_end(route_.local);
   node_info.channel_far_end = spelling_of_end(route_.remote);
-  route_.local_workers = node_info.workers;
   proof_is_stale_ = false;
   return node_info;
 }
@@ -163,7 +162,6 @@ void Peer::take_node_info(NodeInfo node_info) {
   route_.translated = node_info_.channel_end != spelling_of_end(route_.remote);
   direct_ = !route_.translated && node_info_.channel_far_end == spelling_of_end(route_.local);
   route_.peer = key_of(*this);
-  route_.remote_workers = node_info_.workers;
   observer_.on_node_info(*this);
 }
 

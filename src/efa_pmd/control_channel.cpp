@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "base/backoff.hpp"
 #include "base/errors.hpp"
 #include "base/random.hpp"
 #include "base/units.hpp"
+#include "pmd/handshake.hpp"
 
 namespace railyard::efa {
 namespace {
@@ -14,7 +14,6 @@ using namespace std::chrono_literals;
 
 // The fabric itself loses nothing, so a repeat is for a full receive queue or a cut.
 constexpr Duration first_repeat = 20ms;
-constexpr Duration slowest_repeat = 500ms;
 // A closed channel is remembered, so that a late repeat of its first message does not open it
 // again.
 constexpr Duration remembered_for = 2s;
@@ -53,22 +52,11 @@ void ControlChannel::leave() {
 }
 
 void ControlChannel::start_transmitting() {
-  tries_ = 0;
-  first_try_ = all_.loop_.now();
   transmit();
-}
-
-void ControlChannel::transmit() {
-  if (stage_ == Stage::probing) {
-    post(PacketKind::probe);
-  } else {
-    post(PacketKind::message, outgoing_.front());
-  }
-  const Duration wait =
-      backoff(++tries_, first_repeat, slowest_repeat, random_value<std::uint64_t>());
-  timer_ = all_.loop_.after(wait, [this] {
+  const Deadline limit = all_.loop_.now() + all_.settings_.timeout;
+  pmd::repeat(all_.loop_, timer_, first_repeat, [this, limit] {
     const auto self = all_.channels_.at(id_);
-    if (timeout_disabled_ || all_.loop_.now() < first_try_ + all_.settings_.timeout) {
+    if (timeout_disabled_ || all_.loop_.now() < limit) {
       transmit();
     } else if (all_.manager_qp_.lacks_handle_for(peer().gid)) {
       end(fail(Errc::no_memory,
@@ -82,6 +70,14 @@ void ControlChannel::transmit() {
                to_string(peer().gid), format_duration(all_.settings_.timeout)));
     }
   });
+}
+
+void ControlChannel::transmit() {
+  if (stage_ == Stage::probing) {
+    post(PacketKind::probe);
+  } else {
+    post(PacketKind::message, outgoing_.front());
+  }
 }
 
 void ControlChannel::post(PacketKind kind, Bytes body) {

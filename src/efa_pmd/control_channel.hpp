@@ -74,8 +74,6 @@ class ControlChannel : Immovable {
   std::list<Buffer> outgoing_;
   std::uint32_t acknowledged_ = 0;
   std::uint32_t received_ = 0;
-  unsigned tries_ = 0;
-  Deadline first_try_{};
   Subscription timer_;
 };
 

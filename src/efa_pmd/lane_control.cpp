@@ -1,7 +1,6 @@
 #include "efa_pmd/lane_control.hpp"
 
 #include "base/errors.hpp"
-#include "base/text.hpp"
 #include "efa_pmd/port.hpp"
 
 namespace railyard::efa {
@@ -14,21 +13,8 @@ constexpr auto peer_releases_within = std::chrono::seconds(1);
 // need not keep the number reserved once it has replaced that.
 constexpr auto forget_rdma_qp_after = std::chrono::seconds(10);
 constexpr std::size_t max_backlog = 16;
-constexpr std::size_t max_refusal_size = 1024;
 
 }  // namespace
-
-std::optional<LaneOffer> read_offer(Decoder& fields) {
-  const auto offer = fields.get<LaneOffer>();
-  const bool good = fields.ok() && (offer.token & read_request_flag) == 0 &&
-                    fields.rest().size() <= pmd::max_ticket_size;
-  return good ? std::optional(offer) : std::nullopt;
-}
-
-void refuse(ControlChannel& channel, const Error& reason) {
-  const Bytes detail = as_bytes(reason.detail().substr(0, max_refusal_size));
-  channel.send(MessageType::refusal, Encoder().put(reason.code()).append(detail).bytes());
-}
 
 LaneControl::LaneControl(const Parts& parts, std::uint32_t token, const Gid& peer)
     : parts_(parts),
@@ -45,17 +31,14 @@ LaneControl::~LaneControl() { send_fin({.quiet = static_cast<std::uint8_t>(!shar
 
 // The handshake.
 
-void LaneControl::connect(ControlChannels& channels, const Metadata& peer,
-                          std::shared_ptr<Port> port, Bytes ticket,
-                          Function<void(Result<pmd::Connection>)> on_done) {
-  port_ = std::move(port);
-  on_done_ = std::move(on_done);
+void LaneControl::connect(ControlChannels& channels, const Metadata& peer, pmd::Request& request) {
+  request_ = &request;
   channel_ = channels.begin(peer, *this);
-  send_offer(MessageType::request, *port_, ticket);
+  send_offer(MessageType::request, static_cast<Port&>(*request.port()), request.ticket());
 }
 
 void LaneControl::give_up() {
-  if (on_done_) {
+  if (!shared_) {
     parts_.forget(token_);
   }
 }
@@ -64,26 +47,21 @@ std::unique_ptr<pmd::Lane> LaneControl::accept(ControlChannel::Ref channel, cons
                                                Port& port, Bytes ticket) {
   channel_ = std::move(channel);
   channel_->report_to(*this);
-  send_offer(MessageType::accept, port, ticket);
+  send_offer(MessageType::answer, port, ticket);
   return make_lane(offer, port);
 }
 
 void LaneControl::send_offer(MessageType type, const Port& port, Bytes ticket) {
-  const LaneOffer offer{token_, port.address(), parts_.nic.caps};
-  channel_->send(type, Encoder().put(offer).append(ticket).bytes());
+  channel_->send(type,
+                 pmd::encode_offer(LaneOffer{token_, port.address(), parts_.nic.caps}, ticket));
 }
 
-void LaneControl::on_answer(MessageType type, Decoder fields) {
-  if (type == MessageType::refusal) {
-    fin_sent_ = true;
-    const Errc code = errc_from_wire(fields.get<std::uint8_t>());
-    on_end({code, printable(as_text(fields.rest()))});
-  } else if (const auto offer = type == MessageType::accept ? read_offer(fields) : std::nullopt) {
-    const Bytes ticket = fields.rest();
-    auto lane = make_lane(*offer, *std::exchange(port_, nullptr));
-    std::exchange(on_done_, {})(pmd::Connection{std::move(lane), {ticket.begin(), ticket.end()}});
+void LaneControl::on_answer(Bytes answer) {
+  if (const auto offer = pmd::decode_offer<LaneOffer>(answer)) {
+    request_->finish(make_lane(offer->terms, static_cast<Port&>(*request_->port())), offer->ticket);
   } else {
-    on_end({Errc::protocol, "the peer's answer is malformed; run the same release on both nodes"});
+    fin_sent_ = true;  // The peer has no lane to close.
+    request_->finish(offer.error());
   }
 }
 
@@ -102,7 +80,7 @@ std::unique_ptr<pmd::Lane> LaneControl::make_lane(const LaneOffer& offer, const 
 
 void LaneControl::on_message(MessageType type, Decoder fields) {
   if (!shared_) {
-    on_answer(type, fields);
+    on_answer(type == MessageType::answer ? fields.rest() : Bytes());
   } else if (type == MessageType::hold) {
     on_hold();
   } else if (type == MessageType::released) {
@@ -240,9 +218,7 @@ void LaneControl::on_fin(Fin fin) {
 
 void LaneControl::on_end(const Error& reason) {
   if (!shared_) {
-    const auto on_done = std::move(on_done_);
-    parts_.forget(token_);
-    on_done(reason);
+    request_->finish(reason);
   } else if (!std::exchange(ended_, true)) {
     shared_->post_to_lane({.kind = LaneEvent::Kind::ended, .reason = reason});
   }

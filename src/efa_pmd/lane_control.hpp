@@ -2,6 +2,7 @@
 
 #include "efa_pmd/lane_shared.hpp"
 #include "efa_pmd/quarantine.hpp"
+#include "pmd/handshake.hpp"
 
 namespace railyard::efa {
 
@@ -24,9 +25,8 @@ class LaneControl final : public ControlChannel::User,
   LaneControl(const Parts& parts, std::uint32_t token, const Gid& peer);
   virtual ~LaneControl();
 
-  void connect(ControlChannels& channels, const Metadata& peer, std::shared_ptr<Port> port,
-               Bytes ticket, Function<void(Result<pmd::Connection>)> on_done);
-  /// Does nothing once `on_done` has run.
+  void connect(ControlChannels& channels, const Metadata& peer, pmd::Request& request);
+  /// Does nothing once there is a lane.
   void give_up();
   std::unique_ptr<pmd::Lane> accept(ControlChannel::Ref channel, const LaneOffer& offer, Port& port,
                                     Bytes ticket);
@@ -48,7 +48,7 @@ class LaneControl final : public ControlChannel::User,
   void on_end(const Error& reason) override;
 
   void send_offer(MessageType type, const Port& port, Bytes ticket);
-  void on_answer(MessageType type, Decoder fields);
+  void on_answer(Bytes answer);
   std::unique_ptr<pmd::Lane> make_lane(const LaneOffer& offer, const Port& port);
   void on_own_handle(const Status& answer);
   void on_own_handle_recalled();
@@ -64,10 +64,7 @@ class LaneControl final : public ControlChannel::User,
   std::uint32_t token_;
   ControlChannel::Ref channel_;
   std::shared_ptr<LaneShared> shared_;  ///< set once there is a lane
-
-  // These two are set while it connects.
-  std::shared_ptr<Port> port_;
-  Function<void(Result<pmd::Connection>)> on_done_;
+  pmd::Request* request_ = nullptr;     ///< the connector's, until then
 
   std::uint32_t peer_token_ = 0;
   Reservation reservation_;  ///< of the number at which the peer may aim its copies
@@ -83,9 +80,5 @@ class LaneControl final : public ControlChannel::User,
   /// A device serves RDMA only to peers for which it has an address handle.
   AddressHandleTable::Claim claim_for_peer_;
 };
-
-/// Gives nothing if the offer is malformed. The ticket remains in `fields`.
-std::optional<LaneOffer> read_offer(Decoder& fields);
-void refuse(ControlChannel& channel, const Error& reason);
 
 }  // namespace railyard::efa

@@ -3,26 +3,32 @@
 #include "base/random.hpp"
 #include "efa_pmd/nids.hpp"
 #include "efa_pmd/port.hpp"
+#include "efa_pmd/rail.hpp"
 
 namespace railyard::efa {
 namespace {
 
 constexpr auto leave_check_interval = std::chrono::milliseconds(100);
 
-class LaneAttempt final : public pmd::Attempt {
+}  // namespace
+
+/// The handshake's carrier is the control channel that the lane then keeps.
+class Manager::Carrier final : public pmd::Carrier {
  public:
-  explicit LaneAttempt(const std::shared_ptr<LaneControl>& control) : control_(control) {}
-  ~LaneAttempt() override {
-    if (const auto control = control_.lock()) {
-      control->give_up();
-    }
+  Carrier(pmd::Request& request, Manager& manager, const Metadata& peer)
+      : pmd::Carrier(request), manager_(manager), peer_(peer) {}
+  ~Carrier() override { control_->give_up(); }
+
+  Status start() override {
+    control_->connect(manager_.channels_, peer_, request_);
+    return {};
   }
 
  private:
-  std::weak_ptr<LaneControl> control_;
+  Manager& manager_;
+  Metadata peer_;
+  std::shared_ptr<LaneControl> control_ = manager_.add_control(peer_.manager.gid);
 };
-
-}  // namespace
 
 Manager::Manager(pmd::RailContext& context, std::shared_ptr<const Nic> nic, MessageQueue queue,
                  unsigned max_handles)
@@ -38,28 +44,21 @@ Manager::Manager(pmd::RailContext& context, std::shared_ptr<const Nic> nic, Mess
                      [this](std::uint32_t token) { controls_.erase(token); }} {}
 
 void Manager::retire(std::shared_ptr<Manager> self) {
-  Manager& manager = *self;
-  manager.rail_ = nullptr;
-  manager.quarantine_.stop();
-  if (!manager.controls_.empty() || !manager.tunnels_.empty() || manager.channels_.busy()) {
-    manager.context_.leftovers.push_back(std::move(self));
-    manager.leave_when_done();
+  self->handshakes_ = nullptr;
+  self->quarantine_.stop();
+  if (self->is_needed()) {
+    pmd::RailContext& context = self->context_;
+    context.linger(leave_check_interval, [kept = std::move(self)] { return kept->is_needed(); });
   }
+}
+
+bool Manager::is_needed() const {
+  return !controls_.empty() || !tunnels_.empty() || channels_.busy();
 }
 
 void Manager::abandon() {
   quarantine_.stop();
   channels_.end_all(defunct_error(*nic_));
-}
-
-void Manager::leave_when_done() {
-  leave_timer_ = context_.loop.after(leave_check_interval, [this] {
-    if (!controls_.empty() || !tunnels_.empty() || channels_.busy()) {
-      leave_when_done();
-    } else {
-      context_.leftovers.remove_if([self = this](const auto& kept) { return kept.get() == self; });
-    }
-  });
 }
 
 std::shared_ptr<LaneControl> Manager::add_control(const Gid& peer) {
@@ -78,12 +77,8 @@ Tunnel& Manager::add_tunnel() {
   return added;
 }
 
-std::unique_ptr<pmd::Attempt> Manager::connect(const Metadata& peer, std::shared_ptr<Port> port,
-                                               Bytes ticket,
-                                               Function<void(Result<pmd::Connection>)> on_done) {
-  const auto control = add_control(peer.manager.gid);
-  control->connect(channels_, peer, std::move(port), ticket, std::move(on_done));
-  return std::make_unique<LaneAttempt>(control);
+Status Manager::add_carrier(pmd::Request& request, const Metadata& peer) {
+  return request.add_carrier<Carrier>(*this, peer);
 }
 
 void Manager::open_stream(const ManagerAddress& peer, Function<void(Result<Fd>)> on_open) {
@@ -91,39 +86,39 @@ void Manager::open_stream(const ManagerAddress& peer, Function<void(Result<Fd>)>
 }
 
 void Manager::on_incoming(ControlChannel::Ref channel, MessageType type, Decoder fields) {
+  const auto& on_stream = context_.state<Hooks>().on_stream;
   if (type == MessageType::lane_query) {
     const bool present = controls_.contains(fields.get<std::uint32_t>());
     channel->send(present ? MessageType::lane_present : MessageType::lane_absent);
   } else if (type != MessageType::stream) {
-    admit(std::move(channel), type == MessageType::request ? fields : Decoder({}));
-  } else if (rail_ == nullptr || !context_.on_stream) {
+    const Bytes request = type == MessageType::request ? fields.rest() : Bytes();
+    if (const Status accepted = accept(channel, request); !accepted) {
+      channel->send(MessageType::answer, pmd::encode_refusal(accepted.error()));
+    }
+  } else if (handshakes_ == nullptr || !on_stream) {
     channel->send(MessageType::end);
   } else {
-    const auto origin = large_nid(rail_->describe().nid.net, channel->peer());
+    const auto origin = large_nid(handshakes_->rail().describe().nid.net, channel->peer());
     Tunnel& tunnel = add_tunnel();
     if (auto socket = tunnel.accept(std::move(channel))) {
-      context_.on_stream(std::move(*socket), origin ? origin->to_string() : nic_->name);
+      on_stream(std::move(*socket), origin ? origin->to_string() : nic_->name);
     } else {
       tunnels_.erase(&tunnel);
     }
   }
 }
 
-void Manager::admit(ControlChannel::Ref channel, Decoder fields) {
-  const auto offer = read_offer(fields);
-  if (!offer || rail_ == nullptr) {
-    refuse(*channel, offer ? Error(Errc::unreachable, "the peer's rail has been removed")
-                           : Error(Errc::protocol, "the request for an EFA lane is malformed"));
-    return;
+/// A lane takes the channel.
+Status Manager::accept(ControlChannel::Ref& channel, Bytes request) {
+  const auto offer = pmd::decode_offer<LaneOffer>(request);
+  if (!offer || handshakes_ == nullptr) {
+    return offer.error_or({Errc::unreachable, "the peer's rail has been removed"});
   }
-  const auto admission = context_.admit(*rail_, fields.rest());
-  if (!admission) {
-    refuse(*channel, admission.error());
-    return;
-  }
-  const auto control = add_control(channel->peer().gid);
-  admission->on_lane(control->accept(std::move(channel), *offer,
-                                     static_cast<Port&>(*admission->port), admission->ticket));
+  return handshakes_->accept(offer->ticket, [&](const pmd::Admission& admission) {
+    const auto control = add_control(channel->peer().gid);
+    return control->accept(std::move(channel), offer->terms, static_cast<Port&>(*admission.port),
+                           admission.ticket);
+  });
 }
 
 }  // namespace railyard::efa

@@ -13,27 +13,27 @@ class Manager : Immovable {
           unsigned max_handles);
 
   [[nodiscard]] Metadata metadata() const { return channels_.metadata(); }
-  void serve(pmd::Rail& rail) { rail_ = &rail; }
+  void serve(pmd::Handshakes& handshakes) { handshakes_ = &handshakes; }
   /// Call it when the rail goes. The context keeps the manager until its lanes have gone too.
   static void retire(std::shared_ptr<Manager> self);
   /// Ends every lane and attempt, since the device is defunct.
   void abandon();
 
-  std::unique_ptr<pmd::Attempt> connect(const Metadata& peer, std::shared_ptr<Port> port,
-                                        Bytes ticket,
-                                        Function<void(Result<pmd::Connection>)> on_done);
+  Status add_carrier(pmd::Request& request, const Metadata& peer);
   /// `on_open` runs later, unless the manager is destroyed first.
   void open_stream(const ManagerAddress& peer, Function<void(Result<Fd>)> on_open);
 
  private:
+  class Carrier;
+
   void on_incoming(ControlChannel::Ref channel, MessageType type, Decoder fields);
-  void admit(ControlChannel::Ref channel, Decoder fields);
+  Status accept(ControlChannel::Ref& channel, Bytes request);
   std::shared_ptr<LaneControl> add_control(const Gid& peer);
   Tunnel& add_tunnel();
-  void leave_when_done();
+  [[nodiscard]] bool is_needed() const;
 
   pmd::RailContext& context_;
-  pmd::Rail* rail_ = nullptr;
+  pmd::Handshakes* handshakes_ = nullptr;  ///< its rail's, until that goes
   std::shared_ptr<const Nic> nic_;
   AddressHandleTable handles_;
   ControlChannels channels_;
@@ -41,7 +41,6 @@ class Manager : Immovable {
   LaneControl::Parts control_parts_;
   std::unordered_map<std::uint32_t, std::shared_ptr<LaneControl>> controls_;  ///< by token
   std::unordered_map<const Tunnel*, std::unique_ptr<Tunnel>> tunnels_;
-  Subscription leave_timer_;
 };
 
 }  // namespace railyard::efa

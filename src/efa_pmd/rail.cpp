@@ -23,16 +23,6 @@ std::optional<Metadata> metadata_of(const pmd::RailInfo& rail) {
   return decoder.ok() ? std::optional(metadata) : std::nullopt;
 }
 
-class Refusal final : public pmd::Attempt {
- public:
-  Refusal(EventLoop& loop, Error reason, Function<void(Result<pmd::Connection>)> on_done)
-      : timer_(loop.after(
-            {}, [reason = std::move(reason), on_done = std::move(on_done)] { on_done(reason); })) {}
-
- private:
-  Subscription timer_;
-};
-
 class Rail final : public pmd::Rail {
  public:
   Rail(pmd::RailContext& context, std::shared_ptr<const Nic> nic, Nid nid,
@@ -42,13 +32,15 @@ class Rail final : public pmd::Rail {
         manager(std::move(rail_manager)),
         nic_(std::move(nic)),
         nid_(std::move(nid)),
-        watch_(loop, nic_, [this, &context] {
-          manager->abandon();
-          if (context.on_change) {
-            context.on_change();
-          }
-        }) {
-    manager->serve(*this);
+        watch_(loop, nic_,
+               [this, &context] {
+                 manager->abandon();
+                 if (context.on_change) {
+                   context.on_change();
+                 }
+               }),
+        handshakes_(*this, context) {
+    manager->serve(handshakes_);
   }
   ~Rail() override { Manager::retire(std::move(manager)); }
 
@@ -71,19 +63,18 @@ class Rail final : public pmd::Rail {
   }
 
   std::unique_ptr<pmd::Attempt> connect(const std::shared_ptr<pmd::Port>& port,
-                                        const pmd::RailInfo& peer, const pmd::Route& /*route*/,
+                                        const pmd::RailInfo& peer, const pmd::Route& route,
                                         Bytes ticket,
                                         Function<void(Result<pmd::Connection>)> on_done) override {
-    if (is_defunct()) {
-      return std::make_unique<Refusal>(loop, defunct_error(*nic_), std::move(on_done));
-    }
-    if (const auto metadata = metadata_of(peer)) {
-      return manager->connect(*metadata, std::static_pointer_cast<Port>(port), ticket,
-                              std::move(on_done));
-    }
-    return std::make_unique<Refusal>(
-        loop, Error(Errc::protocol, "the peer's description of its EFA rail is malformed"),
-        std::move(on_done));
+    return handshakes_.connect(port, route, ticket, std::move(on_done), [&](pmd::Request& request) {
+      if (is_defunct()) {
+        return Status(defunct_error(*nic_));
+      }
+      const auto metadata = metadata_of(peer);
+      return metadata
+                 ? manager->add_carrier(request, *metadata)
+                 : Error(Errc::protocol, "the peer's description of its EFA rail is malformed");
+    });
   }
 
   std::shared_ptr<pmd::Registrar> registrar() override { return make_registrar(nic_); }
@@ -96,6 +87,7 @@ class Rail final : public pmd::Rail {
   std::shared_ptr<const Nic> nic_;
   Nid nid_;
   DeviceWatch watch_;
+  pmd::Handshakes handshakes_;
 };
 
 /// Tries one rail after another, without giving up on the earlier ones.

@@ -6,6 +6,13 @@
 
 namespace railyard::efa {
 
+/// What the driver alone needs of its node, in `RailContext::state`.
+struct Hooks {
+  /// Takes a socket that leads to a node which has dialled a rail itself, for discovery without
+  /// TCP. It may be empty.
+  Function<void(Fd, std::string origin)> on_stream;
+};
+
 /// Opens one rail for each device.
 Result<std::vector<std::unique_ptr<pmd::Rail>>> open_rails(const RailSpec& spec,
                                                            pmd::RailContext& context);
@@ -16,7 +23,7 @@ Result<std::vector<std::unique_ptr<pmd::Rail>>> open_rails(const RailSpec& spec,
 std::optional<SocketAddress> host_address_of(const pmd::Rail& rail);
 
 /// Connects a socket to the node that has the large NID `peer`, through the first of `rails` that
-/// reaches it. There the other end goes to `RailContext::on_stream`.
+/// reaches it. There the other end goes to `Hooks::on_stream`.
 std::unique_ptr<pmd::Attempt> open_stream(std::span<pmd::Rail* const> rails, const Nid& peer,
                                           Function<void(Result<Fd>)> on_done);
 

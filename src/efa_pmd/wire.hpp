@@ -82,9 +82,8 @@ inline constexpr std::size_t max_message_size = packet_size - sizeof(ControlHead
 
 /// The first byte of a message. Unknown ones are skipped.
 enum class MessageType : std::uint8_t {
-  request = 1,  ///< begins a lane: `LaneOffer`, ticket
-  accept = 2,   ///< the same fields as a request
-  refusal = 3,  ///< an `Errc` and a text
+  request = 1,  ///< begins a lane: the connector's offer
+  answer = 2,   ///< the acceptor's offer, or a refusal
   hold = 4,     ///< the sender has no copy under way: hold a handle for it, and say where copies go
   held = 5,     ///< the `QueueAddress` for copies
   recall = 6,   ///< the handle is wanted for another peer
@@ -108,7 +107,13 @@ struct DeviceCaps {
   std::uint16_t part = 0;  ///< the PCI device id
 };
 
+/// A packet between workers whose token has this bit is a `ReadRequest`, and not a frame.
+inline constexpr std::uint32_t read_request_flag = 1;
+
+/// The terms of a lane's handshake.
 struct LaneOffer {
+  [[nodiscard]] bool is_valid() const { return (token & read_request_flag) == 0; }
+
   /// The lane's name at the sender, which is each frame's immediate data. It is random and even.
   std::uint32_t token = 0;
   QueueAddress frames{};
@@ -122,9 +127,7 @@ struct Fin {
   std::uint8_t batch = 0;  ///< with `mapping_failed`: the batch whose source could not be read
 };
 
-// The packets between workers. One whose token has this bit is a `ReadRequest`, and not a frame.
-
-inline constexpr std::uint32_t read_request_flag = 1;
+// The packets between workers.
 
 /// Emulates an RDMA write by asking its target to read.
 struct ReadRequest {

@@ -1,7 +1,6 @@
 sources = files(
-  'acceptor.cpp',
   'arp.cpp',
-  'connector.cpp',
+  'carrier.cpp',
   'control_thread.cpp',
   'ethdev.cpp',
   'lane.cpp',

@@ -39,7 +39,7 @@ bool has_good_udp_checksum(const rte_mbuf& packet) {
 
 bool is_known(Type type) {
   return (type >= Type::frame && type <= Type::pong) ||
-         (type >= Type::ping && type <= Type::refuse);
+         (type >= Type::ping && type <= Type::answer);
 }
 
 }  // namespace

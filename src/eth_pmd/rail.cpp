@@ -2,8 +2,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "eth_pmd/acceptor.hpp"
-#include "eth_pmd/connector.hpp"
+#include "eth_pmd/carrier.hpp"
 #include "eth_pmd/settings.hpp"
 
 namespace railyard::eth {
@@ -13,33 +12,6 @@ namespace {
 constexpr Duration tick_time = std::chrono::milliseconds(1);
 constexpr unsigned ticks_per_review = 16;
 constexpr unsigned ticks_per_sweep = 1024;
-
-/// Polls unattended queues after their rail has gone, since lanes that live on may still get their
-/// packets through them.
-class OrphanQueuePoller : Immovable {
- public:
-  OrphanQueuePoller(pmd::RailContext& context, std::weak_ptr<Nic> nic)
-      : context_(context), nic_(std::move(nic)) {
-    await_tick();
-  }
-
- private:
-  void await_tick() {
-    tick_ = context_.loop.after(tick_time, [this] {
-      if (const auto nic = nic_.lock()) {
-        nic->poll_unattended_queues();
-        await_tick();
-      } else {
-        context_.leftovers.remove_if(
-            [self = this](const auto& kept) { return kept.get() == self; });
-      }
-    });
-  }
-
-  pmd::RailContext& context_;
-  std::weak_ptr<Nic> nic_;  ///< its ports and lanes keep it alive
-  Subscription tick_;
-};
 
 class Rail final : public pmd::Rail {
  public:
@@ -51,8 +23,15 @@ class Rail final : public pmd::Rail {
     await_tick();
   }
 
+  /// Lanes that live on may still get their packets through queues that no worker polls.
   ~Rail() override {
-    context_.leftovers.push_back(std::make_shared<OrphanQueuePoller>(context_, nic_));
+    context_.linger(tick_time, [weak = std::weak_ptr(nic_)] {
+      const auto nic = weak.lock();  // Its ports and lanes keep it alive.
+      if (nic) {
+        nic->poll_unattended_queues();
+      }
+      return nic != nullptr;
+    });
   }
 
   [[nodiscard]] pmd::RailInfo describe() const override {
@@ -68,8 +47,8 @@ class Rail final : public pmd::Rail {
 
   [[nodiscard]] std::optional<unsigned> distance_to(const pmd::RailInfo& peer,
                                                     const pmd::Route& /*route*/) const override {
-    const auto route = route_to(peer);
-    return route ? std::optional(route->next_hop == route->peer ? 0U : 1U) : std::nullopt;
+    const auto way = way_to(peer);
+    return way ? std::optional(way->next_hop == way->peer ? 0U : 1U) : std::nullopt;
   }
 
   Result<std::shared_ptr<pmd::Port>> open_port(const pmd::PortSpec& /*spec*/) override {
@@ -82,13 +61,16 @@ class Rail final : public pmd::Rail {
 
   std::unique_ptr<pmd::Attempt> connect(const std::shared_ptr<pmd::Port>& port,
                                         const pmd::RailInfo& peer, const pmd::Route& route,
-                                        Bytes ticket, Connector::Callback on_done) override {
-    return connector_.connect(route_to(peer), static_cast<const Port&>(*port).slot(), route, ticket,
-                              context_.loop.now(), std::move(on_done));
+                                        Bytes ticket,
+                                        Function<void(Result<pmd::Connection>)> on_done) override {
+    return handshakes_.connect(port, route, ticket, std::move(on_done), [&](pmd::Request& request) {
+      const auto way = way_to(peer);
+      return way ? lanes_.add_carrier(request, *way) : way.error();
+    });
   }
 
  private:
-  [[nodiscard]] Result<Connector::Route> route_to(const pmd::RailInfo& peer) const {
+  [[nodiscard]] Result<LaneMaker::Way> way_to(const pmd::RailInfo& peer) const {
     const auto ip = parse_ip(peer.nid.address);
     if (!ip || Decoder(peer.metadata).get<std::uint8_t>() < wire_version) {
       return fail(Errc::incompatible, "the peer's rail {} is not one that this release knows",
@@ -99,7 +81,7 @@ class Rail final : public pmd::Rail {
       return fail(Errc::unreachable, "{} is not on the subnet of {}; give that a gateway in --net",
                   to_string(*ip), device());
     }
-    return Connector::Route{*ip, *next_hop};
+    return LaneMaker::Way{*ip, *next_hop};
   }
 
   void await_tick() {
@@ -108,7 +90,6 @@ class Rail final : public pmd::Rail {
 
   void on_tick() {
     await_tick();
-    const Deadline now = context_.loop.now();
     nic_->poll_unattended_queues();
     for (unsigned count = 0; count < ring_size; ++count) {
       const Packet packet = nic_->next_for_slow_path();
@@ -117,14 +98,12 @@ class Rail final : public pmd::Rail {
       }
       on_packet(*packet);
     }
-    connector_.on_tick(now);
     if (++ticks_ % ticks_per_review == 0) {
-      acceptor_.repeat_and_expire(now);
       follow_link();
     }
     if (ticks_ % ticks_per_sweep == 0) {
-      arp_.expire(now);
-      std::erase_if(lane_table_, [](const auto& entry) { return entry.second.expired(); });
+      arp_.expire(context_.loop.now());
+      lanes_.forget_ended_lanes();
     }
   }
 
@@ -140,18 +119,15 @@ class Rail final : public pmd::Rail {
       if (!link_.up) {
         follow_link();  // The link may have come up this moment.
       }
-      acceptor_.on_connect(headers, payload);
-    } else if ((type == Type::accept || type == Type::refuse) &&
-               connector_.on_answer(headers, payload)) {
+      lanes_.on_connect(headers, payload);
+    } else if (type == Type::answer && lanes_.on_answer(headers, payload)) {
       return;
-    } else if (!is_alive(lane_table_, headers.lane)) {
-      if (type == Type::frame || type == Type::ping || type == Type::accept) {
+    } else if (const auto lane = lanes_.find_lane(headers.lane); !lane) {
+      if (type == Type::frame || type == Type::ping || type == Type::answer) {
         nic_->post(HeaderTemplate::reply_to(headers), Type::close);
       }
     } else if (type == Type::ping) {
-      if (const auto lane = lane_table_.at(headers.lane).lock()) {
-        lane->answer_ping(*nic_, headers, payload);
-      }
+      lane->answer_ping(*nic_, headers, payload);
     }
   }
 
@@ -177,10 +153,9 @@ class Rail final : public pmd::Rail {
   std::shared_ptr<Nic> nic_;
   Ethdev::Link link_ = nic_->ethdev().link();
   bool defunct_ = false;
-  LaneTable lane_table_;
   Arp arp_{*nic_};
-  Connector connector_{nic_, arp_, lane_table_};
-  Acceptor acceptor_{nic_, *this, context_, lane_table_};
+  LaneMaker lanes_{context_, handshakes_, nic_, arp_};
+  pmd::Handshakes handshakes_{*this, context_};
   unsigned ticks_ = 0;
   Subscription tick_;
 };

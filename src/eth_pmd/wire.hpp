@@ -8,7 +8,7 @@
 #include <rte_ip.h>
 #include <rte_udp.h>
 
-#include "pmd/rail.hpp"
+#include "pmd/offer.hpp"
 
 namespace railyard::eth {
 
@@ -33,9 +33,8 @@ enum class Type : std::uint8_t {
 
   // The slow path handles these.
   ping = 16,     ///< padding
-  connect = 17,  ///< `ConnectInfo`, padding
-  accept = 18,   ///< `ConnectInfo`
-  refuse = 19,   ///< an 8-bit `Errc`, and a text
+  connect = 17,  ///< the connector's offer, padding
+  answer = 18,   ///< the acceptor's offer, or a refusal
 };
 
 struct Headers {
@@ -51,12 +50,6 @@ struct Headers {
 };
 static_assert(sizeof(Headers) == 56 && alignof(Headers) == 8);
 
-struct ConnectInfo {
-  std::uint16_t packet_size;  ///< the most that a packet carries after its `Headers`
-  std::uint16_t ticket_size;
-  std::array<std::byte, pmd::max_ticket_size> ticket;
-};
-
 /// Every rail receives on this port, so a firewall needs one rule.
 inline constexpr std::uint16_t udp_port = default_port;
 
@@ -66,6 +59,12 @@ constexpr std::size_t packet_size_for(std::size_t mtu) {
   return mtu + sizeof(rte_ether_hdr) - sizeof(Headers);
 }
 
+struct Terms {
+  [[nodiscard]] bool is_valid() const { return packet_size >= packet_size_for(min_mtu); }
+
+  std::uint16_t packet_size;  ///< the most that a packet carries after its `Headers`
+};
+
 /// On an encrypted lane, a tag and the packet's number follow the payload.
 inline constexpr std::size_t seal_size = 24;
 
@@ -74,7 +73,7 @@ inline constexpr std::size_t max_fragments =
 static_assert(max_fragments <= 16);
 
 /// A `connect` is no shorter than any answer, so that forging its sender amplifies nothing.
-inline constexpr std::size_t connect_size = 1 + pmd::refusal_detail_size;
+inline constexpr std::size_t connect_size = pmd::short_refusal_size;
 
 /// A rail's metadata is this one byte.
 inline constexpr std::uint8_t wire_version = 1;

@@ -12,7 +12,7 @@ ibv_path_data path_data_of(const PathRecord& record) {
           .path = path_cache::raw_record(record)};
 }
 
-CachedPath::CachedPath(pmd::PathRecords* records, Fabric fabric, const Settings& settings) {
+CachedPath::CachedPath(path_cache::PathRecords* records, Fabric fabric, const Settings& settings) {
   // The SA may choose another path for a traffic class, and the cache asks for none.
   if (records != nullptr && fabric == Fabric::infiniband && !settings.tclass) {
     records_ = records->shared_from_this();

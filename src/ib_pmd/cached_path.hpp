@@ -7,7 +7,7 @@
 
 #include "ib_pmd/settings.hpp"
 #include "ib_pmd/wire.hpp"
-#include "pmd/path_records.hpp"
+#include "path_cache/path_records.hpp"
 
 namespace railyard::ib {
 
@@ -18,7 +18,7 @@ ibv_path_data path_data_of(const PathRecord& record);
 class CachedPath {
  public:
   /// `records` may be null.
-  CachedPath(pmd::PathRecords* records, Fabric fabric, const Settings& settings);
+  CachedPath(path_cache::PathRecords* records, Fabric fabric, const Settings& settings);
 
   /// How often to ask again while the cache is filling.
   static constexpr Duration poll_interval = std::chrono::milliseconds(10);
@@ -34,7 +34,7 @@ class CachedPath {
   void report_failure() const;
 
  private:
-  std::shared_ptr<pmd::PathRecords> records_;
+  std::shared_ptr<path_cache::PathRecords> records_;
   std::optional<PathRecord> path_;
 };
 

@@ -26,7 +26,8 @@ rdma_conn_param parameters_of(const Buffer& private_data, std::uint32_t qp_num,
 }
 
 Result<ReadDepths> bring_up_by_id(const LocalEnd& local, const ConnectedQp& qp,
-                                  const Terms& terms) {
+                                  const CmTerms& peers) {
+  const Terms terms{static_cast<ibv_mtu>(peers.mtu), peers.lane_index};
   return bring_up(local, qp.pair(), terms, [&qp](ibv_qp_attr& attributes) -> Result<int> {
     int mask = 0;
     if (rdma_init_qp_attr(qp.id(), &attributes, &mask) != 0) {
@@ -39,18 +40,14 @@ Result<ReadDepths> bring_up_by_id(const LocalEnd& local, const ConnectedQp& qp,
 }  // namespace
 
 CmRequest::CmRequest(LocalEnd& local, const SocketAddress& peer, const QueuePair* pair,
-                     const Offer& offer, Function<void(Result<Answer>)> on_done)
+                     Buffer offer, Function<void(Result<Answer>)> on_done)
     : local_(local),
       peer_(peer),
       pair_(pair),
-      offer_(offer.encode()),
+      offer_(std::move(offer)),
       on_done_(std::move(on_done)),
-      path_(local.context.path_records, local.address.fabric, local.settings),
-      cache_deadline_(local.context.loop.now() + local.context.connect_timeout / 4) {
-  if (const Status started = resolve_address(); !started) {
-    timer_ = local.context.loop.after({}, [this, error = started.error()] { finish(error); });
-  }
-}
+      path_(local.new_path()),
+      cache_deadline_(local.context.loop.now() + local.context.connect_timeout / 4) {}
 
 void CmRequest::on_cm_event(verbs::CmEvent& event) {
   const auto accepted =
@@ -62,14 +59,14 @@ void CmRequest::on_cm_event(verbs::CmEvent& event) {
     return;
   }
   awaits_peer_ = false;
-  if (const auto offer = Offer::decode(event.private_data)) {
+  if (const auto offer = pmd::decode_offer<CmTerms>(event.private_data)) {
     finish(Answer{std::move(id_), *offer, path_});
   } else {
     finish(offer.error());
   }
 }
 
-Status CmRequest::resolve_address() {
+Status CmRequest::start() {
   if (!local_.address.ip) {
     return unreachable("it has lost its IP address");
   }
@@ -102,9 +99,12 @@ Status CmRequest::advance(const verbs::CmEvent& event) {
   }
   awaits_peer_ = false;
   const bool by_program = event.status == (pair_ != nullptr ? rejected_by_consumer : sidr_rejected);
-  const auto refusal = by_program ? decode_refusal(event.private_data) : std::nullopt;
-  return refusal.value_or(
-      unreachable(fmt::format("nothing accepts there (reject reason {})", event.status)));
+  const Error nothing_accepts =
+      unreachable(fmt::format("nothing accepts there (reject reason {})", event.status));
+  // A program that has gone rejects with only padding.
+  const bool has_reason = by_program && Decoder(event.private_data).get<std::uint8_t>() != 0;
+  return has_reason ? pmd::decode_ticket(event.private_data).error_or(nothing_accepts)
+                    : nothing_accepts;
 }
 
 Status CmRequest::resolve_route() {
@@ -162,12 +162,11 @@ void CmRequest::finish(Result<Answer> result) {
   report_path_if_unanswered();
   timer_.reset();
   id_ = {};
-  const auto on_done = std::move(on_done_);
-  on_done(std::move(result));
+  std::exchange(on_done_, {})(std::move(result));
 }
 
-Status establish(const LocalEnd& local, const ConnectedQp& qp, const Offer& answer) {
-  if (const auto ready = bring_up_by_id(local, qp, {answer.mtu, answer.lane_index}); !ready) {
+Status establish(const LocalEnd& local, const ConnectedQp& qp, const CmTerms& answer) {
+  if (const auto ready = bring_up_by_id(local, qp, answer); !ready) {
     return ready.error();
   }
   if (rdma_establish(qp.id()) != 0) {
@@ -177,27 +176,25 @@ Status establish(const LocalEnd& local, const ConnectedQp& qp, const Offer& answ
   return {};
 }
 
-Status accept_connection(const LocalEnd& local, const ConnectedQp& qp, ibv_mtu peer_mtu,
-                         const Offer& offer) {
-  const auto depths = bring_up_by_id(local, qp, {peer_mtu, offer.lane_index});
+Status accept_connection(const LocalEnd& local, const ConnectedQp& qp, const CmTerms& request,
+                         const Buffer& offer) {
+  const auto depths = bring_up_by_id(local, qp, request);
   if (!depths) {
     return depths.error();
   }
-  const Buffer private_data = offer.encode();
   rdma_conn_param parameters =
-      parameters_of(private_data, qp.pair().get()->qp_num, *depths, local.settings.retry_count);
+      parameters_of(offer, qp.pair().get()->qp_num, *depths, local.settings.retry_count);
   return rdma_accept(qp.id(), &parameters) == 0 ? Status()
                                                 : system_error("accept an RDMA connection");
 }
 
-Status accept_sidr(rdma_cm_id* id, const Offer& offer) {
-  const Buffer private_data = offer.encode();
-  rdma_conn_param parameters = parameters_of(private_data, offer.target);
+Status accept_sidr(rdma_cm_id* id, const CmTerms& request, const Buffer& offer) {
+  rdma_conn_param parameters = parameters_of(offer, request.target);
   return rdma_accept(id, &parameters) == 0 ? Status() : system_error("answer a SIDR request");
 }
 
 void refuse(rdma_cm_id* id, const Error& error) {
-  const Buffer refusal = encode_refusal(error);
+  const Buffer refusal = pmd::encode_refusal(error, rejection_room);
   rdma_reject(id, refusal.data(), static_cast<std::uint8_t>(refusal.size()));
 }
 

@@ -4,6 +4,7 @@
 // are the driver's own, so that it sets every attribute itself.
 
 #include "ib_pmd/local_end.hpp"
+#include "pmd/handshake.hpp"
 
 namespace railyard::ib {
 
@@ -13,21 +14,21 @@ class CmRequest final : public verbs::CmUser {
  public:
   struct Answer {
     verbs::CmId id;
-    Offer offer;  ///< its ticket lasts for the callback
+    pmd::Offer<CmTerms> offer;  ///< its ticket lasts for the callback
     CachedPath path;
   };
 
-  /// With a `pair` it asks for a connection, and without one it is a SIDR request. `on_done` runs
-  /// once, later.
-  CmRequest(LocalEnd& local, const SocketAddress& peer, const QueuePair* pair, const Offer& offer,
+  /// With a `pair` it asks for a connection, and without one it is a SIDR request.
+  CmRequest(LocalEnd& local, const SocketAddress& peer, const QueuePair* pair, Buffer offer,
             Function<void(Result<Answer>)> on_done);
   /// rdma_cm takes over a minute to give up on a silent path, so the caller does that first.
   virtual ~CmRequest() { report_path_if_unanswered(); }
 
+  /// Unless this fails, `on_done` runs once, later.
+  Status start();
   void on_cm_event(verbs::CmEvent& event) override;
 
  private:
-  Status resolve_address();
   Status advance(const verbs::CmEvent& event);
   Status resolve_route();
   Status find_route();
@@ -49,13 +50,13 @@ class CmRequest final : public verbs::CmUser {
 };
 
 /// Completes the connection that a request was answered with.
-Status establish(const LocalEnd& local, const ConnectedQp& qp, const Offer& answer);
+Status establish(const LocalEnd& local, const ConnectedQp& qp, const CmTerms& answer);
 
 // These answer a peer's request.
 
-Status accept_connection(const LocalEnd& local, const ConnectedQp& qp, ibv_mtu peer_mtu,
-                         const Offer& offer);
-Status accept_sidr(rdma_cm_id* id, const Offer& offer);
+Status accept_connection(const LocalEnd& local, const ConnectedQp& qp, const CmTerms& request,
+                         const Buffer& offer);
+Status accept_sidr(rdma_cm_id* id, const CmTerms& request, const Buffer& offer);
 void refuse(rdma_cm_id* id, const Error& error);
 
 }  // namespace railyard::ib

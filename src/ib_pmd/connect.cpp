@@ -5,59 +5,41 @@
 namespace railyard::ib {
 namespace {
 
-class FailedAttempt final : public pmd::Attempt {
+class RcCarrier final : public pmd::Carrier {
  public:
-  explicit FailedAttempt(Subscription timer) : timer_(std::move(timer)) {}
+  RcCarrier(pmd::Request& request, LocalEnd& local, const SocketAddress& peer)
+      : pmd::Carrier(request), local_(local), peer_(peer) {}
 
- private:
-  Subscription timer_;
-};
-
-class Connector final : public pmd::Attempt {
- public:
-  Connector(std::shared_ptr<LocalEnd> local, std::unique_ptr<PendingRcLane> pending,
-            const SocketAddress& peer, unsigned lane_index, Bytes ticket, OnConnection on_done)
-      : local_(std::move(local)),
-        pending_(std::move(pending)),
-        on_done_(std::move(on_done)),
-        request_(*local_, peer, &pending_->pair(),
-                 {.mtu = local_->mtu(),
-                  .tag = pending_->token(),
-                  .ticket = ticket,
-                  .lane_index = lane_index},
-                 [this](Result<CmRequest::Answer> answer) { finish(std::move(answer)); }) {}
-
- private:
-  /// The callback may destroy this.
-  void finish(Result<CmRequest::Answer> answer) {
-    auto result = answer ? connect(*answer) : answer.error();
-    pending_.reset();
-    const auto on_done = std::move(on_done_);
-    on_done(std::move(result));
-  }
-
-  Result<pmd::Connection> connect(CmRequest::Answer& answer) {
-    auto lane = pending_->make_lane(*local_, std::move(answer.id), answer.offer.tag);
-    lane->qp().set_path(answer.path);
-    if (const Status ready = establish(*local_, lane->qp(), answer.offer); !ready) {
-      return ready.error();
+  Status start() override {
+    auto pending = PendingRcLane::create(request_.port());
+    if (!pending) {
+      return pending.error();
     }
-    const Bytes ticket = answer.offer.ticket;
-    return pmd::Connection{std::move(lane), {ticket.begin(), ticket.end()}};
+    pending_ = std::move(*pending);
+    const CmTerms terms = local_.terms(pending_->token(), request_.route().lane_index);
+    exchange_.emplace(local_, peer_, &pending_->pair(), pmd::encode_offer(terms, request_.ticket()),
+                      [this](Result<CmRequest::Answer> answer) {
+                        answer ? request_.finish(make_lane(*answer), answer->offer.ticket)
+                               : request_.finish(answer.error());
+                      });
+    return exchange_->start();
   }
 
-  std::shared_ptr<LocalEnd> local_;
+ private:
+  pmd::MadeLane make_lane(CmRequest::Answer& answer) {
+    auto lane = pending_->make_lane(local_, std::move(answer.id), answer.offer.terms.tag);
+    lane->qp().set_path(answer.path);
+    const Status ready = establish(local_, lane->qp(), answer.offer.terms);
+    return ready ? pmd::MadeLane(std::move(lane)) : ready.error();
+  }
+
+  LocalEnd& local_;
+  SocketAddress peer_;
   std::unique_ptr<PendingRcLane> pending_;
-  OnConnection on_done_;
-  CmRequest request_;
+  std::optional<CmRequest> exchange_;
 };
 
 }  // namespace
-
-std::unique_ptr<pmd::Attempt> failed_attempt(EventLoop& loop, Error error, OnConnection on_done) {
-  return std::make_unique<FailedAttempt>(
-      loop.after({}, [error = std::move(error), on_done = std::move(on_done)] { on_done(error); }));
-}
 
 Result<std::unique_ptr<PendingRcLane>> PendingRcLane::create(std::shared_ptr<pmd::Port> port) {
   const auto srq_group = static_cast<Port&>(*port).srq_group(Transport::rc);
@@ -78,34 +60,28 @@ std::unique_ptr<Lane> PendingRcLane::make_lane(LocalEnd& local, verbs::CmId id,
   return std::make_unique<Lane>(shared);
 }
 
-std::unique_ptr<pmd::Attempt> connect_rc(std::shared_ptr<LocalEnd> local,
-                                         std::shared_ptr<pmd::Port> port, const SocketAddress& peer,
-                                         unsigned lane_index, Bytes ticket, OnConnection on_done) {
-  auto pending = PendingRcLane::create(std::move(port));
-  if (!pending) {
-    return failed_attempt(local->context.loop, pending.error(), std::move(on_done));
-  }
-  return std::make_unique<Connector>(std::move(local), std::move(*pending), peer, lane_index,
-                                     ticket, std::move(on_done));
+Status add_rc_carrier(pmd::Request& request, LocalEnd& local, const SocketAddress& peer) {
+  return request.add_carrier<RcCarrier>(local, peer);
 }
 
-void accept_rc(LocalEnd& local, pmd::Rail& rail, verbs::CmId id, const Offer& offer) {
-  const auto admission = local.context.admit(rail, offer.ticket);
-  const auto pending = admission ? PendingRcLane::create(admission->port) : admission.error();
-  if (!pending) {
-    refuse(id.get(), pending.error());
-    return;
+void accept_rc(pmd::Handshakes& handshakes, LocalEnd& local, verbs::CmId id,
+               const pmd::Offer<CmTerms>& offer) {
+  std::unique_ptr<Lane> lane;  // It takes the id, which a refusal still needs.
+  const Status accepted =
+      handshakes.accept(offer.ticket, [&](const pmd::Admission& admission) -> pmd::MadeLane {
+        const auto pending = PendingRcLane::create(admission.port);
+        if (!pending) {
+          return pending.error();
+        }
+        lane = (*pending)->make_lane(local, std::move(id), offer.terms.tag);
+        const CmTerms terms = local.terms((*pending)->token(), offer.terms.lane_index);
+        const Status sent = accept_connection(local, lane->qp(), offer.terms,
+                                              pmd::encode_offer(terms, admission.ticket));
+        return sent ? pmd::MadeLane(std::move(lane)) : sent.error();
+      });
+  if (!accepted) {
+    refuse(lane ? lane->qp().id() : id.get(), accepted.error());
   }
-  auto lane = (*pending)->make_lane(local, std::move(id), offer.tag);
-  const Offer answer{.mtu = local.mtu(),
-                     .tag = (*pending)->token(),
-                     .ticket = admission->ticket,
-                     .lane_index = offer.lane_index};
-  if (const Status sent = accept_connection(local, lane->qp(), offer.mtu, answer); !sent) {
-    refuse(lane->qp().id(), sent.error());
-    return;
-  }
-  admission->on_lane(std::move(lane));
 }
 
 }  // namespace railyard::ib

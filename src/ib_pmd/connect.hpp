@@ -4,13 +4,9 @@
 
 #include "ib_pmd/local_end.hpp"
 #include "ib_pmd/port.hpp"
+#include "pmd/handshake.hpp"
 
 namespace railyard::ib {
-
-using OnConnection = Function<void(Result<pmd::Connection>)>;
-
-/// Makes an attempt that ends in `error` at the loop's next turn.
-std::unique_ptr<pmd::Attempt> failed_attempt(EventLoop& loop, Error error, OnConnection on_done);
 
 /// An RC queue pair on a port, from which a lane will be made.
 class PendingRcLane : Immovable {
@@ -35,11 +31,10 @@ class PendingRcLane : Immovable {
   std::uint32_t token_;
 };
 
-std::unique_ptr<pmd::Attempt> connect_rc(std::shared_ptr<LocalEnd> local,
-                                         std::shared_ptr<pmd::Port> port, const SocketAddress& peer,
-                                         unsigned lane_index, Bytes ticket, OnConnection on_done);
+Status add_rc_carrier(pmd::Request& request, LocalEnd& local, const SocketAddress& peer);
 
 /// Answers a connection request, with a lane or a refusal.
-void accept_rc(LocalEnd& local, pmd::Rail& rail, verbs::CmId id, const Offer& offer);
+void accept_rc(pmd::Handshakes& handshakes, LocalEnd& local, verbs::CmId id,
+               const pmd::Offer<CmTerms>& offer);
 
 }  // namespace railyard::ib

@@ -1,23 +1,17 @@
 #pragma once
 
-#include <map>
 #include <memory>
 
 #include "base/list.hpp"
 #include "ib_pmd/address.hpp"
 #include "ib_pmd/connected_qp.hpp"
 #include "ib_pmd/link_width.hpp"
-#include "pmd/rail.hpp"
+#include "ib_pmd/rail.hpp"
 
 namespace railyard::ib {
 
 /// What all of a rail's connections share. The slow path owns it.
 struct LocalEnd {
-  struct UnusedAdmission {
-    pmd::Admission admission;
-    Subscription expiry;
-  };
-
   pmd::RailContext& context;
   std::shared_ptr<verbs::Device> device;
   std::uint8_t port_number;
@@ -29,7 +23,6 @@ struct LocalEnd {
   Metadata metadata{};
   LinkWidth link{};
   List<ConnectedQp> qps{};
-  std::map<std::string, UnusedAdmission> unused_admissions{};  ///< by ticket
   bool has_bypassed_cm = false;
 
   /// The port's name, such as `mlx5_0:1`.
@@ -38,12 +31,20 @@ struct LocalEnd {
   }
 
   /// The largest MTU that the settings and the port allow.
-  [[nodiscard]] ibv_mtu mtu() const;
+  [[nodiscard]] ibv_mtu mtu() const {
+    // On RoCE it follows the interface's, and no event tells of that.
+    const auto port = device->port(port_number);
+    return port ? std::min(settings.mtu, port->active_mtu) : settings.mtu;
+  }
 
-  /// A ticket is good only once. So if rdma_cm fails after the node has admitted a lane, the
-  /// admission is kept for a while, and `admit` gives it to the peer's request by note.
-  void keep_admission(const Buffer& ticket, pmd::Admission admission);
-  Result<pmd::Admission> admit(pmd::Rail& rail, Bytes ticket);
+  /// The terms of an RC lane, to which XRC adds.
+  [[nodiscard]] CmTerms terms(std::uint32_t tag, unsigned lane_index) const {
+    return {.tag = tag, .mtu = mtu() & 7U, .lane_index = lane_index % pmd::max_lanes_per_pair};
+  }
+
+  [[nodiscard]] CachedPath new_path() const {
+    return {context.state<Hooks>().path_records, address.fabric, settings};
+  }
 
   std::shared_ptr<ConnectedQp> add_qp(std::unique_ptr<QueuePair> pair, verbs::CmId id) {
     auto qp = ConnectedQp::create(std::move(pair), std::move(id), context.loop.inbox());

@@ -29,17 +29,17 @@ Result<PkeyEntry> find_pkey(const LocalEnd& local, const ibv_port_attr& port,
               path_cache::partition_of(wanted));
 }
 
-Note Note::reply(Kind answer) const {
+Note Note::reply() const {
   Note back = *this;
-  back.kind = answer;
+  back.kind = Kind::answer;
   std::swap(back.to, back.from);
   std::swap(back.slid, back.dlid);
   back.answers = tag;
   return back;
 }
 
-void Note::send(pmd::RailContext& context, std::uint64_t node, Bytes rest) const {
-  context.send_note(node, Encoder().put(*this).append(rest).bytes());
+void Note::send(pmd::RailContext& context, std::uint64_t node, Bytes message) const {
+  context.state<Hooks>().send_note(node, Encoder().put(*this).append(message).bytes());
 }
 
 void Note::describe(const LocalEnd& local, const QueuePair& own) {

@@ -4,14 +4,14 @@
 
 namespace railyard::ib {
 
-/// The little-endian header of what two rails tell each other over discovery. A ticket follows a
-/// request or its acceptance, and a text a refusal.
+/// The little-endian header of what two rails tell each other over discovery. A message of the
+/// handshake follows it, in which a scout's answer has no ticket.
 struct Note {
-  enum class Kind : std::uint8_t { request = 1, accept, refusal, closed, scout, scout_ready };
+  enum class Kind : std::uint8_t { request = 1, answer, closed, scout };
 
   /// Makes the answer, which describes the same path from its other end.
-  [[nodiscard]] Note reply(Kind answer) const;
-  void send(pmd::RailContext& context, std::uint64_t node, Bytes rest = {}) const;
+  [[nodiscard]] Note reply() const;
+  void send(pmd::RailContext& context, std::uint64_t node, Bytes message = {}) const;
 
   /// Fills in the sender's end.
   void describe(const LocalEnd& local, const QueuePair& own);
@@ -32,7 +32,6 @@ struct Note {
   std::uint16_t dlid = 0;
   std::uint16_t pkey = 0;
   Kind kind{};
-  std::uint8_t code = 0;  ///< a refusal's `Errc`
   std::uint8_t mtu = 0;
   std::uint8_t sl = 0;
   std::uint8_t rate = 0;
@@ -40,7 +39,7 @@ struct Note {
   std::uint8_t traffic_class = 0;
   std::uint8_t reads_served = 0;
   std::uint8_t lane_index = 0;
-  std::uint8_t reserved = 0;
+  std::uint16_t reserved = 0;
 };
 static_assert(sizeof(Note) == 64);
 

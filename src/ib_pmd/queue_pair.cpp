@@ -13,7 +13,8 @@ constexpr std::size_t send_entry_size = 256;
 Error pair_error(const verbs::Device& device, std::size_t size) {
   const int number = errno;
   Error error = verbs::pinning_error(device, "create a queue pair", size, number, Errc::system);
-  if (number != ENOMEM || error.code() != Errc::system) {
+  // mlx5 says EAGAIN when its firmware has run out.
+  if ((number != ENOMEM && number != EAGAIN) || error.code() != Errc::system) {
     return error;
   }
   return fail(Errc::no_memory,
@@ -47,7 +48,7 @@ verbs::QueuePair create_pair(const Queues& queues, ibv_qp_cap& size) {
 
 Result<std::unique_ptr<QueuePair>> QueuePair::create(std::shared_ptr<Queues> queues) {
   if (queues->lanes >= queues->max_lanes) {
-    return fail(Errc::peer_limit,
+    return fail(Errc::no_memory,
                 "a worker has all the {} queue pairs that it can on {}; raise max_lanes in --net, "
                 "or add workers",
                 queues->max_lanes, queues->device->name());

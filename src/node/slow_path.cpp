@@ -29,7 +29,7 @@ NodeStatus::Gpu status_of(GpuUse& use, RailSet& rails) {
     if (const auto found = use.latest_by_rail.find(id); found != use.latest_by_rail.end()) {
       gpu.rails.push_back({nid.to_string(), names.at(static_cast<std::size_t>(found->second))});
     } else if (!rail.driver->registrar()) {
-      const bool shares = nid.net.type == NetType::shm && gpu.ipc_bytes != 0;
+      const bool shares = nid.net.traits().same_host && gpu.ipc_bytes != 0;
       gpu.rails.push_back({nid.to_string(), shares ? "ipc" : "staged"});
     }
   }
@@ -117,18 +117,18 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, unsigned
               .connect_timeout = settings.discovery.connect_timeout,
               .admit = [this](pmd::Rail& rail,
                               Bytes ticket) { return connections_.admit(rail, ticket); },
-              .on_stream =
-                  [this](Fd socket, std::string origin) {
-                    discovery_.accept_stream(std::move(socket), std::move(origin));
-                  },
-              .send_note =
+              .workers = workers},
+             {.send_note =
                   [this](std::uint64_t key, Bytes note) {
                     if (Peer* const peer = discovery_.find(key)) {
                       peer->send_note(note);
                     }
                   },
-              .path_records = path_cache_.directory().get(),
-              .workers = workers},
+              .path_records = path_cache_.directory().get()},
+             {.on_stream =
+                  [this](Fd socket, std::string origin) {
+                    discovery_.accept_stream(std::move(socket), std::move(origin));
+                  }},
              [this] {
                proxy_->table().set_efa_prefixes(rails_.efa_prefixes());
                discovery_.announce_node_info();
@@ -149,11 +149,7 @@ SlowPath::SlowPath(const Settings& settings, std::uint64_t incarnation, unsigned
                   [this](const Nid& peer, Function<void(Result<Fd>)> on_done) {
                     return rails_.open_stream(peer, std::move(on_done));
                   },
-                  [this](Peer& peer, Bytes note) {
-                    for (const auto& [id, rail] : rails_.all()) {
-                      rail.driver->on_note(key_of(peer), note);
-                    }
-                  },
+                  [this](Peer& peer, Bytes note) { rails_.on_note(key_of(peer), note); },
                   [this](Peer& peer) { return connections_.lane_evidence(peer); }}),
       connections_({*loop_, settings, rails_, discovery_, proxy_->table(), workers_}),
       rail_manager_({*loop_, settings, rails_, connections_, registry_}),

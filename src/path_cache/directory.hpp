@@ -5,15 +5,15 @@
 #include <vector>
 
 #include "path_cache/double_buffered.hpp"
+#include "path_cache/path_records.hpp"
 #include "path_cache/table.hpp"
-#include "pmd/path_records.hpp"
 #include "slowpath/inbox.hpp"
 
 namespace railyard::path_cache {
 
 /// The readers' side of the cache: the current table of each port. It may outlive its owner, and is
 /// then empty.
-class Directory final : public pmd::PathRecords {
+class Directory final : public PathRecords {
  public:
   /// The writer of the directory. It hears on its own loop what readers want.
   class Owner : Immovable {

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <typeindex>
 #include <vector>
 
 #include <railyard/device.hpp>
@@ -17,7 +19,6 @@
 #include "pmd/lane_keys.hpp"
 #include "pmd/port.hpp"
 #include "slowpath/event_loop.hpp"
-#include "slowpath/link_watch.hpp"
 
 namespace railyard::pmd {
 
@@ -66,10 +67,8 @@ struct Route {
   SocketAddress remote;
   /// The peer knows its end by another address or port than `remote`.
   bool translated = false;
-  /// Names the peer to `RailContext::send_note`.
+  /// The node's name for the peer.
   std::uint64_t peer = 0;
-  unsigned local_workers = 1;
-  unsigned remote_workers = 1;
   /// For `Rail::connect`: which of the session's lanes on this pair of rails it is, from 0. Lanes
   /// that differ in this should take different paths, and so must not share a queue pair.
   unsigned lane_index = 0;
@@ -92,22 +91,37 @@ struct Connection {
 
 /// The node's consent to a lane.
 struct Admission {
+  [[nodiscard]] Error refusal_for(const Error& failure) const {
+    return on_failure ? on_failure(failure) : failure;
+  }
+
   std::shared_ptr<Port> port;
   Buffer ticket;
   /// Takes the lane. Dropped if the driver cannot build it.
   Function<void(std::unique_ptr<Lane>)> on_lane;
   /// Without them, the lane is in the clear.
   std::optional<LaneKeys> keys{};
-  /// Runs instead of `on_lane` if the driver cannot build the lane, and gives the refusal to send.
-  /// It may be empty.
+  /// Runs instead of `on_lane` if the driver cannot build the lane while it can still refuse, and
+  /// gives the refusal to send. A lack of queue pairs is `no_memory`. It may be empty.
   Function<Error(const Error&)> on_failure{};
 };
 
-class PathRecords;
 class Rail;
 
 /// What a node lends its rails. It outlives them.
 struct RailContext {
+  /// The node's one `T`, which is made at first use. A driver keeps here what its rails share, and
+  /// what it alone needs of the node.
+  template <class T>
+  T& state() {
+    std::shared_ptr<void>& place = states[typeid(T)];
+    place = place ? place : std::make_shared<T>();
+    return *static_cast<T*>(place.get());
+  }
+  /// For what a rail leaves behind for the sake of its lanes: calls `is_needed` every `interval`,
+  /// and destroys it once it says no.
+  void linger(Duration interval, Function<bool()> is_needed);
+
   EventLoop& loop;
   /// Where the node listens for discovery.
   SocketAddress discovery_address;
@@ -118,20 +132,11 @@ struct RailContext {
   /// A rail calls this, on the loop, as soon as `describe` may have changed. It may be empty,
   /// and must not destroy the rail.
   Function<void()> on_change{};
-  /// For the rails' own use: `LinkWatch::share` keeps one here for them all.
-  std::weak_ptr<LinkWatch> link_watch{};
-  /// Takes a socket that leads to a node which has dialled a rail itself, for discovery without
-  /// TCP. It may be empty.
-  Function<void(Fd, std::string origin)> on_stream{};
-  /// Carries up to 4 KiB to `Rail::on_note` of every rail of a peer, over discovery. It is lost if
-  /// the peer or the connection is.
-  Function<void(std::uint64_t peer, Bytes note)> send_note{};
-  /// What rails have left behind for the sake of their lanes. It must go before the loop does.
-  std::list<std::shared_ptr<void>> leftovers{};
-  /// Where InfiniBand rails look for a path before they ask the subnet. It may be null.
-  PathRecords* path_records = nullptr;
   /// The most ports that will be open on one rail.
   unsigned workers = 1;
+
+  std::map<std::type_index, std::shared_ptr<void>> states{};
+  std::list<Subscription> leftovers{};
 };
 
 /// Pins a range for one rail until destroyed, on any thread and perhaps after its rail. From then
@@ -193,13 +198,10 @@ class Rail : Immovable {
 
   virtual Result<std::shared_ptr<Port>> open_port(const PortSpec& spec) = 0;
   /// `on_done` runs once, later, on the loop. The caller keeps its own deadline. The side that
-  /// connects sends the first frame.
+  /// connects sends the first frame. A driver implements this with its `Handshakes`.
   virtual std::unique_ptr<Attempt> connect(const std::shared_ptr<Port>& port, const RailInfo& peer,
                                            const Route& route, Bytes ticket,
                                            Function<void(Result<Connection>)> on_done) = 0;
-
-  /// It may be from any driver, and for any rail.
-  virtual void on_note(std::uint64_t /*peer*/, Bytes /*note*/) {}
 
   /// Null if the rail needs no registration.
   virtual std::shared_ptr<Registrar> registrar() { return {}; }

@@ -1,10 +1,10 @@
 sources = files(
   'address.cpp',
+  'carrier.cpp',
   'channel.cpp',
   'copies.cpp',
   'datapath.cpp',
   'gate.cpp',
-  'handshake.cpp',
   'lane.cpp',
   'payload_writer.cpp',
   'port.cpp',

@@ -1,7 +1,7 @@
 sources = files(
+  'carrier.cpp',
   'contact.cpp',
   'datapath.cpp',
-  'handshake.cpp',
   'lane.cpp',
   'lane_count.cpp',
   'port.cpp',

@@ -5,9 +5,11 @@
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "pmd/socket_acceptor.hpp"
+#include "slowpath/link_watch.hpp"
 #include "slowpath/listener.hpp"
+#include "tcp_pmd/carrier.hpp"
 #include "tcp_pmd/contact.hpp"
-#include "tcp_pmd/handshake.hpp"
 #include "tcp_pmd/lane_count.hpp"
 #include "tcp_pmd/port.hpp"
 #include "tcp_pmd/shared_subnet.hpp"
@@ -24,9 +26,12 @@ class Rail final : public pmd::Rail, public LinkWatch::Observer {
         nid_{interface.address.host(), net},
         interface_(std::move(interface)),
         contact_(contact),
-        links_(LinkWatch::share(context.loop, context.link_watch)),
+        links_(LinkWatch::share(context.loop, context.state<std::weak_ptr<LinkWatch>>())),
         lanes_(lanes_for(link_info_of(interface_))),
-        acceptor_(*this, context, [this](const Fd& socket) { return pin_accepted(socket); }) {
+        handshakes_(*this, context),
+        acceptor_(
+            context, [this](Fd& socket, Buffer& received) { return answer(socket, received); },
+            send_message) {
     // An address that seems to have no link, yet carried discovery, is not worth watching.
     if (links_->follows() && (has_link() || !is_default())) {
       up_ = has_link();
@@ -34,7 +39,7 @@ class Rail final : public pmd::Rail, public LinkWatch::Observer {
     }
     for (Fd& socket : listening) {
       listeners_.emplace_back(context.loop, std::move(socket),
-                              [this](Fd accepted) { accept(std::move(accepted)); });
+                              [this](Fd accepted) { adopt(std::move(accepted)); });
     }
   }
 
@@ -57,20 +62,28 @@ class Rail final : public pmd::Rail, public LinkWatch::Observer {
     return Port::open();
   }
 
-  std::unique_ptr<pmd::Attempt> connect(const std::shared_ptr<pmd::Port>& /*port*/,
+  std::unique_ptr<pmd::Attempt> connect(const std::shared_ptr<pmd::Port>& port,
                                         const pmd::RailInfo& peer, const pmd::Route& route,
-                                        Bytes ticket, Connector::Callback on_done) override {
-    auto ways = ways_to(peer, route);
-    if (!ways) {
-      return std::make_unique<Connector>(context_.loop, ways.error(), std::move(on_done));
-    }
-    return std::make_unique<Connector>(context_.loop, std::move(*ways), route, ticket,
-                                       std::move(on_done));
+                                        Bytes ticket,
+                                        Function<void(Result<pmd::Connection>)> on_done) override {
+    return handshakes_.connect(port, route, ticket, std::move(on_done), [&](pmd::Request& request) {
+      auto ways = ways_to(peer, route);
+      return ways ? add_carrier(request, std::move(*ways)) : ways.error();
+    });
   }
 
-  void accept(Fd socket) { acceptor_.add(std::move(socket)); }
+  void adopt(Fd socket) { acceptor_.add(std::move(socket)); }
 
  private:
+  std::optional<Status> answer(Fd& socket, Buffer& received) {
+    const auto ticket = receive_ticket(socket, SocketAddress::remote_of(socket), received);
+    if (!ticket) {
+      return std::nullopt;
+    }
+    const Status pinned = *ticket ? pin_accepted(socket) : ticket->error();
+    return pinned ? accept(handshakes_, socket, **ticket) : pinned;
+  }
+
   [[nodiscard]] bool is_default() const { return contact_.kind == Contact::Kind::as_discovered; }
 
   /// Finds one of the node's TCP rails that `--net` asked for, by its interface.
@@ -219,7 +232,8 @@ class Rail final : public pmd::Rail, public LinkWatch::Observer {
   bool up_ = true;
   bool defunct_ = false;
   bool warned_of_detour_ = false;
-  Acceptor acceptor_;
+  pmd::Handshakes handshakes_;
+  pmd::SocketAcceptor acceptor_;
   std::list<Listener> listeners_;
 };
 
@@ -367,6 +381,6 @@ std::unique_ptr<pmd::Rail> open_default_rail(const SocketAddress& local,
       Contact{Contact::Kind::as_discovered, context.discovery_address.port()});
 }
 
-void adopt(pmd::Rail& rail, Fd socket) { static_cast<Rail&>(rail).accept(std::move(socket)); }
+void adopt(pmd::Rail& rail, Fd socket) { static_cast<Rail&>(rail).adopt(std::move(socket)); }
 
 }  // namespace railyard::tcp

@@ -1,6 +1,6 @@
 #pragma once
 
-// What travels on a lane's connection: a greeting each way, then records. docs/protocol.md
+// What travels on a lane's connection: the handshake, then records. docs/protocol.md
 // describes the format.
 
 #include <array>
@@ -12,18 +12,6 @@ namespace railyard::tcp {
 
 /// The first bytes of a lane's connection, which tell it from a discovery connection.
 inline constexpr std::array<char, 4> lane_magic = {'R', 'Y', 'L', 'N'};
-inline constexpr std::uint8_t stream_version = 1;
-
-/// A greeting is followed by a ticket or, in a refusal, by the error's text.
-struct Greeting {
-  std::array<char, 4> magic = lane_magic;
-  std::uint8_t version = stream_version;
-  std::uint8_t refusal = 0;  ///< An `Errc`, or 0.
-  std::uint16_t size = 0;
-};
-static_assert(sizeof(Greeting) == 8);
-
-inline constexpr std::size_t max_refusal_size = 512;
 
 /// A record is a prefix, a frame and a tail, each padded with zeros to `alignment`.
 struct Prefix {

@@ -224,7 +224,7 @@ TEST_F(Managers, EndALaneWhosePeerHasForgottenIt) {
 class Streams : public Managers {
  protected:
   void SetUp() override {
-    rig.acceptor.context.on_stream = [this](Fd socket, std::string from) {
+    rig.acceptor.context.state<efa::Hooks>().on_stream = [this](Fd socket, std::string from) {
       far = std::move(socket);
       origin = std::move(from);
     };

@@ -202,7 +202,7 @@ TEST_F(EthPackets, NoiseWithGoodChecksumsHarmsNoLane) {
   };
   for (std::size_t round = 0; round < 20'000; ++round) {
     std::string payload(pattern(round, random() % 1400));
-    payload.replace(0, random() % 2 * 4, "\xb2\x05\x08\x00", 4);  // how a greeting begins
+    payload.replace(0, random() % 2 * 5, "\x02\x0a\x00\xb2\x05", 5);  // how an offer begins
     inject(forged(payload, [&](Headers& headers) {
       headers.type = static_cast<eth::Type>(random() % 21);
       headers.fragment = static_cast<std::uint8_t>(random());

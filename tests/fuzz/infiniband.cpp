@@ -1,32 +1,12 @@
-// What an InfiniBand fabric brings: private data, and the subnet administrator's replies.
+// What an InfiniBand fabric brings: the subnet administrator's replies.
 
 #include "fuzz/target.hpp"
-#include "ib_pmd/wire.hpp"
 #include "path_cache/mad.hpp"
 #include "path_cache/sa_bytes.hpp"
 #include "support/expect.hpp"
 
 namespace railyard::test::fuzz {
 namespace {
-
-void read_private_data(Bytes input) {
-  if (const auto offer = ib::Offer::decode(input); accepted(offer)) {
-    const Buffer encoded = offer->encode();
-    require(must(ib::Offer::decode(encoded)).encode() == encoded);
-    require(offer->mtu >= IBV_MTU_256 && offer->mtu <= IBV_MTU_4096 && encoded.size() <= 56);
-  }
-  if (const auto refusal = ib::decode_refusal(input)) {
-    require_plain(*refusal);
-  }
-  if (const auto metadata = ib::Metadata::decode(input)) {
-    require(as_text(input).starts_with(as_text(metadata->encode())));
-  }
-}
-
-std::vector<Buffer> private_data_samples() {
-  return {ib::Offer{.xrc = true, .port = 9, .tag = 8, .srq = 5, .ticket = Buffer(40)}.encode(),
-          ib::encode_refusal({Errc::rejected, "no"}), ib::Metadata{.gid = host_gid(1)}.encode()};
-}
 
 void read_sa_reply(Bytes input) {
   using namespace path_cache;
@@ -53,7 +33,6 @@ std::vector<Buffer> sa_reply_samples() {
 
 }  // namespace
 
-const Target private_data{"private_data", read_private_data, private_data_samples};
 const Target sa_replies{"sa_replies", read_sa_reply, sa_reply_samples};
 
 }  // namespace railyard::test::fuzz

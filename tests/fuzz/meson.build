@@ -5,6 +5,7 @@ fuzz_targets = static_library(
   'frames.cpp',
   'infiniband.cpp',
   'names.cpp',
+  'offers.cpp',
   'packets.cpp',
   'sealed.cpp',
   'target.cpp',

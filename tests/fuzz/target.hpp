@@ -20,12 +20,12 @@ struct Target {
   std::vector<Buffer> (*samples)();
 };
 
-extern const Target config, control, discovery, frames, keys, net, nids, packets, private_data,
+extern const Target config, control, discovery, frames, keys, net, nids, offers, packets,
     sa_replies, sealed_packets, sealed_stream, topology;
 
 inline constexpr std::array targets = {
-    &config,  &control,      &discovery,  &frames,         &keys,          &net,     &nids,
-    &packets, &private_data, &sa_replies, &sealed_packets, &sealed_stream, &topology};
+    &config, &control, &discovery,  &frames,         &keys,          &net,     &nids,
+    &offers, &packets, &sa_replies, &sealed_packets, &sealed_stream, &topology};
 
 void require(bool promise, std::source_location where = std::source_location::current());
 

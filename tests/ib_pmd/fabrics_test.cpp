@@ -37,7 +37,7 @@ void expect_full_frames_pass(Rig& rig, const Link& link) {
 }
 
 void lose_discovery(Rig& rig) {
-  rig.connector.context.send_note = [](std::uint64_t, Bytes) {};
+  rig.connector.context.state<ib::Hooks>().send_note = [](std::uint64_t, Bytes) {};
 }
 
 TEST(Mlx5Lanes, ShareAnXrcQueuePairOnlyWithThoseOfTheirIndex) {

@@ -252,7 +252,7 @@ TEST(IbRail, ComesUpWhenItGetsItsAddress) {
 TEST(IbPort, RefusesLanesBeyondItsLimitUntilOneGoes) {
   Rig rig(between("rxe0a", "rxe0b;max_lanes=1"));
   const Link link = rig.link();
-  EXPECT_THAT(rig.connect(), FailsWith(Errc::peer_limit, "raise max_lanes"));
+  EXPECT_THAT(rig.connect(), FailsWith(Errc::no_memory, "raise max_lanes"));
   link.near.lane->close();
   rig.until("the queue pair to go", [&] { return queues_of(rig.acceptor).lanes == 0; });
   rig.link();

@@ -16,7 +16,7 @@ namespace {
 /// Less than the port's, so that a queue pair shows where its path came from.
 constexpr ibv_mtu cached_mtu = IBV_MTU_512;
 
-class ScriptedRecords final : public pmd::PathRecords {
+class ScriptedRecords final : public path_cache::PathRecords {
  public:
   Result<PathRecord> find(const Gid& source, const Gid& destination,
                           std::uint16_t /*pkey*/) override {
@@ -45,7 +45,7 @@ class ScriptedRecords final : public pmd::PathRecords {
 class IbHandOver : public testing::Test {
  protected:
   IbHandOver() {
-    rig.connector.context.path_records = records.get();
+    rig.connector.context.state<ib::Hooks>().path_records = records.get();
     local->address = {.interface = "r1a", .ip = SocketAddress::parse("10.1.0.1"), .gid_index = 1};
     events = rig.loop->watch(local->channel->fd(), EPOLLIN,
                              [this](std::uint32_t) { std::ignore = local->channel->dispatch(); });
@@ -54,10 +54,13 @@ class IbHandOver : public testing::Test {
   void begin() {
     const auto listener = ib::Metadata::decode(rig.acceptor.rail->describe().metadata).value();
     result.reset();
-    attempt = ib::connect_rc(
-        local, rig.connector.port, SocketAddress::parse("10.1.0.2", listener.port).value(), 0,
-        as_bytes("ticket"),
-        [this](Result<pmd::Connection> end) { result.emplace(std::move(end)); });
+    attempt = handshakes.connect(
+        rig.connector.port, {}, as_bytes("ticket"),
+        [this](Result<pmd::Connection> end) { result.emplace(std::move(end)); },
+        [&](pmd::Request& request) {
+          return ib::add_rc_carrier(request, *local,
+                                    SocketAddress::parse("10.1.0.2", listener.port).value());
+        });
   }
 
   Result<pmd::Connection> connect() {
@@ -107,6 +110,7 @@ class IbHandOver : public testing::Test {
                        .port_number = 1,
                        .settings = {},
                        .channel = must(verbs::CmChannel::create())}};
+  pmd::Handshakes handshakes{*rig.connector.rail, rig.connector.context};
   Subscription events;
   std::optional<Result<pmd::Connection>> result;
   std::unique_ptr<pmd::Attempt> attempt;
@@ -171,7 +175,7 @@ TEST_F(IbHandOver, ALaneThatStopsAnsweringCountsAgainstItsPathAndOneThatClosesDo
 }
 
 TEST_F(IbHandOver, ARailPassesItsPortsEventsOn) {
-  rig.acceptor.context.path_records = records.get();
+  rig.acceptor.context.state<ib::Hooks>().path_records = records.get();
   while_cut([&] { rig.until("the port's event", [&] { return !records->events.empty(); }); });
   EXPECT_THAT(records->events, testing::Each("rxe1b:1"));
 }

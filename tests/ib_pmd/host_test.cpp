@@ -6,7 +6,6 @@
 #include "ib_pmd/link_width.hpp"
 #include "ib_pmd/rail.hpp"
 #include "ib_pmd/wire.hpp"
-#include "ib_pmd/xrc/steps.hpp"
 #include "support/expect.hpp"
 
 namespace railyard::ib {
@@ -146,88 +145,14 @@ TEST(IbLinkWidth, CountsTheSpeedAndTheMembersThatSend) {
   std::filesystem::remove_all(sys);
 }
 
-TEST(IbWire, OfferIsInNetworkOrderAndSurvivesPadding) {
-  Buffer bytes =
-      Offer{true, true, IBV_MTU_1024, 0x0102, 0x03040508, 0x0708'09, 0x0a0b'0c, as_bytes("abc")}
-          .encode();
-  EXPECT_EQ(as_text(bytes),
-            "\x01\x13\x03\x03\x01\x02\x03\x04\x05\x08\x07\x08\x09\x0a\x0b\x0c"
-            "abc");
-  const Buffer exact = bytes;
-  bytes.resize(180);
-  EXPECT_EQ(must(Offer::decode(bytes)).encode(), exact);
-  EXPECT_EQ(Offer{.ticket = Buffer(pmd::max_ticket_size)}.encode().size(), 56U);
-}
-
-TEST(IbWire, BadOffersAreRefused) {
-  const auto changed = [](std::size_t index, std::uint8_t value) {
-    Buffer bytes = Offer{.ticket = as_bytes("abc")}.encode();
-    bytes.resize(180);
-    bytes.at(index) = std::byte{value};
-    return Offer::decode(bytes).transform([](const Offer&) {});
+TEST(IbWire, BadTermsAreRefused) {
+  const auto decoded = [](const CmTerms& terms) {
+    return pmd::decode_offer<CmTerms>(pmd::encode_offer(terms, {})).transform([](const auto&) {});
   };
-  EXPECT_THAT(changed(0, 2), FailsWith(Errc::incompatible, "versions 1 and 2"));
-  EXPECT_THAT(changed(0, 0), FailsWith(Errc::incompatible));
-  // By its own length, whatever the kernel has padded it to.
-  for (const std::uint8_t length : std::to_array<std::uint8_t>({0, 3, 4, 15, 181})) {
-    EXPECT_THAT(changed(1, length), FailsWith(Errc::protocol, "too short")) << int{length};
-  }
-  EXPECT_THAT(changed(1, 16), Succeeds());
-  EXPECT_THAT(changed(1, 57), FailsWith(Errc::protocol));
-  EXPECT_THAT(changed(3, 0), FailsWith(Errc::protocol));
-  EXPECT_THAT(changed(3, 6), FailsWith(Errc::protocol));
-  EXPECT_THAT(changed(9, 1), FailsWith(Errc::protocol));
-  EXPECT_THAT(Offer::decode({}), FailsWith(Errc::protocol));
-}
-
-TEST(IbWire, RefusalFitsEitherPortSpaceAndIsMadeSafe) {
-  const Buffer bytes = encode_refusal({Errc::auth_failed, "\x1b" + std::string(500, 'x')});
-  EXPECT_EQ(bytes.size(), 136U);
-  const Error error = decode_refusal(bytes).value();
-  EXPECT_EQ(error.code(), Errc::auth_failed);
-  EXPECT_THAT(error.message(), testing::EndsWith(std::string(131, 'x')));
-  EXPECT_EQ(error.message().find('\x1b'), std::string::npos);
-  EXPECT_EQ(decode_refusal(encode_refusal(Errc::try_again)).value().code(), Errc::protocol);
-  EXPECT_FALSE(decode_refusal(Buffer(148)));
-}
-
-TEST(XrcSteps, EveryEventInEveryState) {
-  using namespace xrc;
-  using enum State;
-  using enum Action;
-  const Step undo{error, roll_back};
-  // A row for each state; in it `go`, `answered`, `requested`, `confirmed` and `failed`.
-  using Table = std::array<std::array<Step, 5>, 6>;
-  const auto ended = [](State state) {
-    return std::to_array<Step>(
-        {{state, none}, {state, none}, {state, Action::refuse}, {state, none}, {state, none}});
-  };
-  const Table connector{{
-      {{{original_connecting, request}, undo, {unconnected, refuse}, undo, undo}},
-      {{undo, {original_connected, resume}, {original_connecting, hold}, undo, undo}},
-      {{undo, undo, {reciprocal_connecting, Action::accept}, undo, undo}},
-      {{undo, undo, {reciprocal_connecting, refuse}, {connected, deliver}, undo}},
-      ended(connected),
-      ended(error),
-  }};
-  const Table acceptor{{
-      {{undo, undo, {original_connecting, Action::accept}, undo, undo}},
-      {{undo, undo, {original_connecting, refuse}, {original_connected, resume}, undo}},
-      {{{reciprocal_connecting, request}, undo, {original_connected, refuse}, undo, undo}},
-      {{undo, {connected, deliver}, {reciprocal_connecting, refuse}, undo, undo}},
-      ended(connected),
-      ended(error),
-  }};
-  for (std::size_t state = 0; state < connector.size(); ++state) {
-    for (std::size_t event = 0; event < connector[state].size(); ++event) {
-      SCOPED_TRACE(testing::Message() << "state " << state << ", event " << event);
-      const auto from = [&](Role role) {
-        return step(role, static_cast<State>(state), static_cast<Event>(event));
-      };
-      EXPECT_EQ(from(Role::connector), connector[state][event]);
-      EXPECT_EQ(from(Role::acceptor), acceptor[state][event]);
-    }
-  }
+  EXPECT_THAT(decoded({.tag = 4, .mtu = IBV_MTU_256}), Succeeds());
+  EXPECT_THAT(decoded({.mtu = 0}), FailsWith(Errc::protocol));
+  EXPECT_THAT(decoded({.mtu = 6}), FailsWith(Errc::protocol));
+  EXPECT_THAT(decoded({.tag = 1}), FailsWith(Errc::protocol));
 }
 
 TEST(IbRails, WithoutRdmaOnlyANamedDeviceIsAnError) {

@@ -6,7 +6,7 @@
 
 #include "ib_pmd/modelled.hpp"
 #include "lcore/eal.hpp"
-#include "pmd/path_records.hpp"
+#include "path_cache/path_records.hpp"
 
 namespace railyard::test {
 namespace {
@@ -29,7 +29,7 @@ ib::Metadata metadata_of(const Host& host) {
 }
 
 /// Has the four paths that LMC 2 gives, and hands them out in turn.
-class FourPaths final : public pmd::PathRecords {
+class FourPaths final : public path_cache::PathRecords {
  public:
   explicit FourPaths(const Rig& rig)
       : from_(metadata_of(rig.connector)), to_(metadata_of(rig.acceptor)) {}
@@ -63,7 +63,7 @@ class FourPaths final : public pmd::PathRecords {
 void expect_paths_used_and_spread(std::size_t queue_pairs_per_lane) {
   Rig rig(mlx5("qp=rc"));
   const auto paths = std::make_shared<FourPaths>(rig);
-  rig.connector.context.path_records = paths.get();
+  rig.connector.context.state<ib::Hooks>().path_records = paths.get();
   const std::uint64_t resolved = counter("mlx5_0", "routes_resolved");
   constexpr std::size_t lanes = 8;
   for (std::size_t lane = 0; lane < lanes; ++lane) {
@@ -87,7 +87,7 @@ TEST(Mlx5Paths, ARecordThatLeadsNowhereIsBlamed) {
   Rig rig(mlx5("qp=rc;timeout=14"));
   const auto paths = std::make_shared<FourPaths>(rig);
   paths->misdirection = 0x4000;
-  rig.connector.context.path_records = paths.get();
+  rig.connector.context.state<ib::Hooks>().path_records = paths.get();
   EXPECT_THAT(rig.connect(), FailsWith(Errc::unreachable));
   // rdma_cm has tried the first record, and a scout the next.
   const unsigned first = metadata_of(rig.acceptor).lid + 0x4000U;
@@ -157,6 +157,39 @@ TEST(PlainDevice, SaysWhenItHasNoMoreQueuePairs) {
   Rig rig(mlx5("path=verbs"));
   const std::array links{rig.link(), rig.link(), rig.link(), rig.link()};
   EXPECT_THAT(rig.connect(), FailsWith(Errc::no_memory, "use qp=xrc"));
+  expect_working(rig, links.back());
+}
+
+TEST(PlainDevice, AnAcceptorWithNoMoreQueuePairsTellsItsNodeAndStaysUp) {
+  const Driver driver = mlx5("path=verbs");
+  Rig rig(driver);
+  const std::array links{rig.link(), rig.link(), rig.link(), rig.link()};
+  Host third(*rig.loop, driver, "o2ib0(mlx5_2;path=verbs)");
+  std::vector<Errc> failures;
+  rig.acceptor.context.admit = [&](pmd::Rail&, Bytes) -> Result<pmd::Admission> {
+    return pmd::Admission{rig.acceptor.port, {}, {}, [&](const Error& failure) {
+                            failures.push_back(failure.code());
+                            return Error(Errc::try_again, "room is being made");
+                          }};
+  };
+  third.context.state<ib::Hooks>().send_note =
+      std::move(rig.connector.context.state<ib::Hooks>().send_note);
+  rig.acceptor.context.state<ib::Hooks>().send_note = [&](std::uint64_t peer, Bytes note) {
+    ib::on_note(*third.rail, peer, note);
+  };
+  pmd::RailInfo peer = rig.acceptor.rail->describe();
+  for (const char* const carrier : {"rdma_cm", "notes"}) {
+    std::optional<Result<pmd::Connection>> result;
+    const auto attempt = third.rail->connect(third.port, peer, {}, {},
+                                             [&](auto made) { result.emplace(std::move(made)); });
+    rig.until("the answer", [&] { return result.has_value(); });
+    EXPECT_THAT(*result, FailsWith(Errc::try_again, "room is being made")) << carrier;
+    ib::Metadata without_cm = metadata_of(rig.acceptor);
+    without_cm.port = 0;
+    peer.metadata = without_cm.encode();
+  }
+  EXPECT_THAT(failures, testing::ElementsAre(Errc::no_memory, Errc::no_memory));
+  EXPECT_TRUE(rig.acceptor.rail->describe().up);
   expect_working(rig, links.back());
 }
 

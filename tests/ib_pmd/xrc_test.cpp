@@ -233,22 +233,22 @@ TEST_F(Mlx5Xrc, ARequestThatMakesNoSenseIsRefusedWithTheReason) {
   const auto listener =
       SocketAddress::parse(peer.nid.address, ib::Metadata::decode(peer.metadata)->port).value();
   const auto pair = must(ib::QueuePair::create_target(device, must(ib::xrc::Domain::open(device))));
-  const auto ask = [&](const ib::QueuePair* with, const ib::Offer& offer) {
+  const auto ask = [&](const ib::QueuePair* with, const ib::CmTerms& terms) {
     std::optional<Status> status;
-    const ib::CmRequest request(stranger, listener, with, offer, [&](const auto& answer) {
-      status = answer ? Status() : answer.error();
-    });
+    ib::CmRequest request(stranger, listener, with, pmd::encode_offer(terms, {}),
+                          [&](const auto& answer) { status = answer ? Status() : answer.error(); });
+    must(request.start());
     rig.until("the answer", [&] { return !stranger.channel->dispatch() && status; });
     return *status;
   };
   const std::uint32_t target =
       static_cast<ib::Lane*>(link.far.lane)->shared().in->pair().get()->qp_num;
-  EXPECT_THAT(ask(pair.get(), {.xrc = true, .reciprocal = true, .tag = 0x1234}),
+  EXPECT_THAT(ask(pair.get(), {.tag = 0x1234, .reciprocal = 1, .port = 9}),
               FailsWith(Errc::unreachable, "waiting with the tag 0x1234"));
-  EXPECT_THAT(ask(nullptr, {.xrc = true, .target = target}),
+  EXPECT_THAT(ask(nullptr, {.target = target & ib::number_mask, .port = 9}),
               FailsWith(Errc::stale_key, "no XRC target"));
   EXPECT_THAT(ask(nullptr, {}), FailsWith(Errc::incompatible, "that kind of connection"));
-  EXPECT_THAT(ask(nullptr, {.xrc = true, .tag = 1}), FailsWith(Errc::protocol, "malformed"));
+  EXPECT_THAT(ask(nullptr, {.tag = 1, .port = 9}), FailsWith(Errc::protocol, "malformed"));
   expect_working(rig, link);
 }
 
@@ -261,20 +261,24 @@ TEST(Mlx5XrcLimits, AnAcceptorThatCannotConnectBackSaysWhy) {
   const auto attempt = third.rail->connect(third.port, rig.acceptor.rail->describe(), {}, {},
                                            [&](auto made) { result.emplace(std::move(made)); });
   rig.until("the answer", [&] { return result.has_value(); });
-  EXPECT_THAT(*result, FailsWith(Errc::peer_limit, "raise max_lanes"));
+  EXPECT_THAT(*result, FailsWith(Errc::no_memory, "raise max_lanes"));
   expect_working(rig, link);
 }
 
 TEST(Mlx5Choice, IsXrcWhereBothCanAndItSavesQueuePairs) {
   const auto chosen = [](const Driver& driver, unsigned ours, unsigned theirs) {
     Rig rig(driver);
-    pmd::Route route = rig.route();
-    route.local_workers = ours;
-    route.remote_workers = theirs;
+    for (const auto& [host, workers] : {std::pair(&rig.connector, ours), {&rig.acceptor, theirs}}) {
+      const std::string& net = host == &rig.connector ? driver.connector_net : driver.acceptor_net;
+      host->context.workers = workers;
+      host->rail =
+          std::move(must(ib::open_rails(must(parse_net_spec(net)).at(0), host->context)).at(0));
+      host->port = must(host->rail->open_port(driver.port));
+    }
     std::unique_ptr<pmd::Lane> lane;
     const auto attempt =
-        rig.connector.rail->connect(rig.connector.port, rig.acceptor.rail->describe(), route, {},
-                                    [&](auto made) { lane = must(std::move(made)).lane; });
+        rig.connector.rail->connect(rig.connector.port, rig.acceptor.rail->describe(), rig.route(),
+                                    {}, [&](auto made) { lane = must(std::move(made)).lane; });
     rig.until("the lane", [&] { return lane != nullptr; });
     return static_cast<ib::Lane&>(*lane).qp().pair().is_shared() ? "xrc" : "rc";
   };

@@ -57,6 +57,23 @@ TEST_P(Conformance, RefusalCarriesItsCodeAndDetail) {
   }
 }
 
+TEST_P(Conformance, RefusalMaySayTryAgain) {
+  rig.acceptor.context.admit = [](pmd::Rail&, Bytes) -> Result<pmd::Admission> {
+    return Error(Errc::try_again, "room is being made");
+  };
+  EXPECT_THAT(rig.connect(), FailsWith(Errc::try_again, "room is being made"));
+}
+
+TEST_P(Conformance, AttemptEndsIfItsRailIsDestroyed) {
+  std::optional<Result<pmd::Connection>> result;
+  const auto attempt = rig.begin_connect(
+      "ticket", [&](Result<pmd::Connection> outcome) { result.emplace(std::move(outcome)); });
+  rig.connector.rail.reset();
+  EXPECT_FALSE(result) << "on_done ran outside the loop";
+  rig.until("the end of the attempt", [&] { return result.has_value(); });
+  EXPECT_THAT(*result, FailsWith(Errc::unreachable, "has been removed"));
+}
+
 TEST_P(Conformance, AttemptGivenUpAtOnceNeverEnds) {
   bool ended = false;
   rig.begin_connect("given up", [&](const Result<pmd::Connection>&) { ended = true; }).reset();

@@ -8,3 +8,5 @@ conformance_dep = declare_dependency(
   ),
   dependencies: test_dep,
 )
+
+test('pmd', executable('pmd_test', 'offer_test.cpp', dependencies: test_dep, build_by_default: false))

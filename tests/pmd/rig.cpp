@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "base/units.hpp"
+#include "ib_pmd/rail.hpp"
 #include "support/expect.hpp"
 
 namespace railyard::test {
@@ -197,10 +198,11 @@ Rig::Rig(const Driver& driver)
       encrypted_(driver.encrypted) {
   for (auto [from, to] : {std::pair(&connector, &acceptor), std::pair(&acceptor, &connector)}) {
     from->peer = to;
-    from->context.send_note = [this, receiver = to](std::uint64_t peer, Bytes note) {
+    from->context.state<ib::Hooks>().send_note = [this, receiver = to](std::uint64_t peer,
+                                                                       Bytes note) {
       loop->inbox()->post([receiver, peer, copy = Buffer(note.begin(), note.end())] {
         if (receiver->rail) {
-          receiver->rail->on_note(peer, copy);
+          ib::on_note(*receiver->rail, peer, copy);
         }
       });
     };

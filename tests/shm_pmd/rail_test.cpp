@@ -3,8 +3,8 @@
 #include "shm_pmd/rail.hpp"
 
 #include "pmd/conformance.hpp"
-#include "shm_pmd/address.hpp"
-#include "shm_pmd/handshake.hpp"
+#include "pmd/socket_acceptor.hpp"
+#include "shm_pmd/carrier.hpp"
 
 namespace railyard::test {
 
@@ -34,20 +34,24 @@ class ShmRail : public testing::Test {
   Fd call() { return must(connect_local(address().socket_name(), SOCK_SEQPACKET)); }
 
   /// The acceptor's answer to a packet made by hand. None of these may be given a descriptor.
-  Result<shm::Hello> answer_to(Bytes hello, std::span<const int> files = {}) {
+  Status answer_to(Bytes hello, std::span<const int> files = {}) {
     const Fd socket = call();
     EXPECT_TRUE(shm::send_packet(socket, hello, files));
+    return answer_on(socket);
+  }
+
+  Status answer_on(const Fd& socket) {
     rig.until("an answer", [&] { return is_readable(socket.get()); });
-    Buffer buffer(shm::max_handshake_size);
-    shm::Packet packet = shm::receive_packet(socket, buffer);
+    Buffer buffer(pmd::max_offer_size);
+    const shm::Packet packet = shm::receive_packet(socket, buffer);
     EXPECT_FALSE(packet.files[0]);
-    return shm::Hello::decode(std::move(packet));
+    return pmd::decode_offer<shm::Terms>(packet.bytes).transform([](const auto&) {});
   }
 
   static Buffer hello(std::uint8_t version, std::size_t ticket_size) {
-    Encoder packet;
-    packet.put(version).put(std::uint8_t{}).put(shm::EndInfo{});
-    return packet.append(Buffer(ticket_size)).take();
+    Buffer packet = pmd::encode_offer(shm::Terms{}, Buffer(ticket_size));
+    packet.front() = std::byte{version};
+    return packet;
   }
 
   Rig rig{{shm::open_rails, "shm", "shm"}};
@@ -106,9 +110,9 @@ TEST_F(ShmRail, AttemptWaitsForRoomInAFullBacklog) {
   ASSERT_FALSE(ended);
 
   const Fd second(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-  Buffer buffer(shm::max_handshake_size);
-  const shm::Hello hello = must(shm::Hello::decode(shm::receive_packet(second, buffer)));
-  EXPECT_THAT(hello.ticket, testing::ElementsAreArray(as_bytes("ticket")));
+  Buffer buffer(pmd::max_offer_size);
+  const auto offer = must(pmd::decode_offer<shm::Terms>(shm::receive_packet(second, buffer).bytes));
+  EXPECT_THAT(offer.ticket, testing::ElementsAreArray(as_bytes("ticket")));
 }
 
 TEST_F(ShmRail, PortCanConnectToItself) {
@@ -120,7 +124,7 @@ TEST_F(ShmRail, PortCanConnectToItself) {
 }
 
 TEST_F(ShmRail, MalformedHandshakesAreRefusedBeforeAdmission) {
-  EXPECT_THAT(answer_to(hello(9, 8)), FailsWith(Errc::incompatible, "versions 9 and 2"));
+  EXPECT_THAT(answer_to(hello(9, 8)), FailsWith(Errc::incompatible, "versions 2 and 9"));
   EXPECT_THAT(answer_to(Bytes(hello(2, 0)).first(9)), FailsWith(Errc::protocol));
   EXPECT_THAT(answer_to(hello(2, pmd::max_ticket_size + 1)), FailsWith(Errc::protocol));
   EXPECT_THAT(answer_to(hello(2, 20'000)), FailsWith(Errc::protocol));
@@ -147,6 +151,7 @@ TEST_F(ShmRail, RefusedPeerGetsNoMemory) {
 TEST_F(ShmRail, SilentCallerIsDroppedInTime) {
   rig.acceptor.context.connect_timeout = 20ms;
   const Fd silent = call();
+  EXPECT_THAT(answer_on(silent), FailsWith(Errc::timed_out));
   rig.until("the hang-up", [&] { return is_readable(silent.get()); });
   Buffer buffer(1);
   EXPECT_EQ(shm::receive_packet(silent, buffer).state, shm::Packet::State::hung_up);
@@ -155,7 +160,7 @@ TEST_F(ShmRail, SilentCallerIsDroppedInTime) {
 TEST_F(ShmRail, SilentCallersMakeWayForOthers) {
   rig.acceptor.context.connect_timeout = 1h;
   std::vector<Fd> silent;
-  while (silent.size() < 150) {
+  while (silent.size() < pmd::most_waiting_sockets()) {
     silent.push_back(call());
     rig.step();
   }

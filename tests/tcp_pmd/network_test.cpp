@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include "base/interfaces.hpp"
 #include "pmd/conformance.hpp"
 #include "support/shell.hpp"
 #include "tcp_pmd/rail.hpp"

@@ -1,9 +1,8 @@
 // The handshake and the stream, against a peer that the test plays by hand.
 
-#include <sys/resource.h>
-
 #include "pmd/conformance.hpp"
-#include "tcp_pmd/handshake.hpp"
+#include "pmd/socket_acceptor.hpp"
+#include "tcp_pmd/carrier.hpp"
 #include "tcp_pmd/rail.hpp"
 
 namespace railyard::test {
@@ -16,6 +15,8 @@ template <class T>
 std::string text_of(const T& value) {
   return std::string(as_text(bytes_of(value)));
 }
+
+std::string with_magic(const Buffer& message) { return "RYLN" + std::string(as_text(message)); }
 
 std::string padded(std::string_view text) {
   return std::string(text) + std::string(tcp::padding_after(text.size()), '\0');
@@ -50,18 +51,19 @@ class TcpStream : public testing::Test {
     return bytes;
   }
 
-  Result<Buffer> read_greeting(const Fd& socket) {
-    tcp::GreetingReader reader;
-    Result<Buffer> answer;
-    rig.until("an answer", [&] { return !(answer = reader.read(socket, {})).try_again(); });
-    return answer;
+  Status read_answer(const Fd& socket) {
+    Buffer received;
+    std::optional<Result<Bytes>> answer;
+    rig.until("an answer",
+              [&] { return (answer = tcp::receive_ticket(socket, {}, received)).has_value(); });
+    return *answer ? Status() : answer->error();
   }
 
   /// Makes `peer` the other end of a lane.
   End& open_lane() {
     peer = dial();
-    write(peer, text_of(tcp::Greeting{.size = 1}) + "t");
-    must(read_greeting(peer));
+    write(peer, with_magic(pmd::encode_ticket(as_bytes("t"))));
+    must(read_answer(peer));
     return rig.acceptor.attach(rig.take_accepted());
   }
 
@@ -101,38 +103,45 @@ class TcpStream : public testing::Test {
 TEST_F(TcpStream, GarbageInTheHandshakeIsRefused) {
   const std::vector<std::pair<std::string, Errc>> cases = {
       {"GET / HTTP/1.1\r\n\r\n", Errc::protocol},
-      {text_of(tcp::Greeting{.size = pmd::max_ticket_size + 1}), Errc::protocol},
-      {text_of(tcp::Greeting{.version = 99}), Errc::incompatible}};
+      {with_magic(pmd::encode_ticket(Buffer(pmd::max_ticket_size + 1))), Errc::protocol},
+      {"RYLN\x02\xff\xff", Errc::protocol},
+      // The last release's greeting.
+      {std::string("RYLN\x01\x00\x28\x00", 8), Errc::incompatible}};
   for (const auto& [bytes, code] : cases) {
     peer = dial();
     write(peer, bytes);
-    EXPECT_THAT(read_greeting(peer), FailsWith(code));
+    EXPECT_THAT(read_answer(peer), FailsWith(code));
   }
   EXPECT_TRUE(rig.tickets_shown.empty());
   EXPECT_TRUE(rig.connect());
+}
+
+TEST_F(TcpStream, AnOfferMayArriveAByteAtATime) {
+  peer = dial();
+  set_no_delay(peer);
+  for (const char byte : with_magic(pmd::encode_ticket(as_bytes("ticket")))) {
+    write(peer, {&byte, 1});
+    rig.loop->run_once(1ms);
+  }
+  EXPECT_THAT(read_answer(peer), Succeeds());
+  EXPECT_THAT(rig.tickets_shown, ElementsAre("ticket"));
 }
 
 TEST_F(TcpStream, SilenceInTheHandshakeTimesOut) {
   rig.acceptor.context.connect_timeout = 20ms;
   peer = dial();
   write(peer, "RYLN");
-  EXPECT_THAT(read_greeting(peer), FailsWith(Errc::timed_out, "20 ms"));
+  EXPECT_THAT(read_answer(peer), FailsWith(Errc::timed_out, "20 ms"));
 }
 
 TEST_F(TcpStream, SilentConnectionsCannotKeepOthersOut) {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  if (::setrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur < 3 * tcp::max_pending_handshakes) {
-    GTEST_SKIP() << "the descriptor limit is too low";
-  }
   std::vector<Fd> silent;
-  while (silent.size() < tcp::max_pending_handshakes) {
+  while (silent.size() < pmd::most_waiting_sockets()) {
     silent.push_back(dial());
     rig.step();
   }
   EXPECT_TRUE(rig.connect());
-  EXPECT_THAT(read_greeting(silent.front()), FailsWith(Errc::peer_limit));
+  EXPECT_THAT(read_answer(silent.front()), FailsWith(Errc::peer_limit));
 }
 
 TEST_F(TcpStream, BadAnswersFailTheAttempt) {
@@ -146,10 +155,10 @@ TEST_F(TcpStream, BadAnswersFailTheAttempt) {
   rig.acceptor.context.discovery_address = SocketAddress::local_of(impostor.socket());
   rig.acceptor.rail = tcp::open_default_rail(rig.route().remote, rig.acceptor.context);
   answer = "HTTP/1.1 400 Bad Request\r\n";
-  EXPECT_THAT(rig.connect(), FailsWith(Errc::protocol, "HTTP/1.1"));
-  answer = text_of(tcp::Greeting{.size = 8}) + "cut";
+  EXPECT_THAT(rig.connect(), FailsWith(Errc::protocol, "HTTP/1."));
+  answer = with_magic(pmd::encode_ticket(Buffer(8))).substr(0, 10);
   EXPECT_THAT(rig.connect(), FailsWith(Errc::unreachable, "handshake"));
-  answer = text_of(tcp::Greeting{.refusal = 200, .size = 2}) + "\x1b[";
+  answer = with_magic(pmd::encode_refusal({Errc{200}, "\x1b["}));
   const auto refused = rig.connect();
   ASSERT_THAT(refused, FailsWith(Errc::protocol));
   EXPECT_EQ(refused.error().detail().find('\x1b'), std::string_view::npos);

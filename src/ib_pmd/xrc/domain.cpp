@@ -7,28 +7,32 @@
 namespace railyard::ib::xrc {
 namespace {
 
-class SetupAttempt final : public pmd::Attempt {
- public:
-  explicit SetupAttempt(Setup& setup) : setup_(setup.weak_from_this()) {}
-  ~SetupAttempt() override {  // NOLINT(bugprone-exception-escape): it has an owner here
-    if (const auto setup = setup_.lock()) {
-      setup->give_up();
-    }
+struct XrcCarrier final : pmd::Carrier {
+  XrcCarrier(pmd::Request& request, std::unique_ptr<Setup> its_setup)
+      : pmd::Carrier(request), setup(std::move(its_setup)) {
+    key = setup->token();
   }
 
- private:
-  std::weak_ptr<Setup> setup_;
+  Status start() override {
+    return setup->connect(request_.ticket(), [this](pmd::MadeLane lane, Bytes ticket) {
+      request_.finish(std::move(lane), ticket);
+    });
+  }
+
+  std::unique_ptr<Setup> setup;
 };
 
-auto key_of(const IncomingRequest& incoming) {
-  return std::tuple(incoming.from.to_string(), incoming.tag, incoming.reciprocal,
-                    incoming.target_number);
+std::tuple<std::string, std::uint32_t, bool, std::uint32_t> key_of(
+    const IncomingRequest& incoming) {
+  const CmTerms& terms = incoming.terms;
+  return {incoming.from.to_string(), std::uint32_t{terms.tag}, terms.reciprocal != 0,
+          std::uint32_t{terms.target}};
 }
 
 void send_answer(const IncomingRequest& incoming, const Result<Buffer>& acceptance) {
   if (acceptance) {
     // If this fails, the request comes again or the set-up times out.
-    std::ignore = accept_sidr(incoming.id.get(), *Offer::decode(*acceptance));
+    std::ignore = accept_sidr(incoming.id.get(), incoming.terms, *acceptance);
   } else {
     refuse(incoming.id.get(), acceptance.error());
   }
@@ -50,20 +54,6 @@ Result<XrcDomain> Domain::open(const std::shared_ptr<verbs::Device>& device) {
   return XrcDomain(opened, [device](ibv_xrcd* domain) { ibv_close_xrcd(domain); });
 }
 
-Domain::~Domain() {  // NOLINT(bugprone-exception-escape): each has an owner here
-  while (!setups_.empty()) {
-    std::shared_ptr(setups_.begin()->second)->give_up();
-  }
-}
-
-Setup& Domain::add(Role role, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
-                   const SocketAddress& peer, unsigned lane_index) {
-  sweep();
-  const std::uint32_t token = next_token();
-  return *(setups_[token] = std::make_shared<Setup>(*this, role, std::move(port), srq_group, peer,
-                                                    lane_index, token));
-}
-
 void Domain::sweep() {
   if (initiators_.size() + targets_.size() > 2 * entries_after_sweep_) {
     std::erase_if(initiators_, [](const auto& entry) {
@@ -80,54 +70,39 @@ Domain::Initiator& Domain::initiator(const SrqGroup& srq_group, const SocketAddr
   return initiators_[{srq_group.queues().get(), peer.to_string(), lane_index}];
 }
 
-std::unique_ptr<pmd::Attempt> Domain::connect(std::shared_ptr<pmd::Port> port,
-                                              const SocketAddress& peer, unsigned lane_index,
-                                              Bytes ticket, OnConnection on_done) {
-  const auto srq_group = static_cast<Port&>(*port).srq_group(Transport::xrc);
-  if (!srq_group) {
-    return failed_attempt(local_->context.loop, srq_group.error(), std::move(on_done));
-  }
-  Setup& setup = add(Role::connector, std::move(port), **srq_group, peer, lane_index);
-  setup.connect(ticket, std::move(on_done));
-  return std::make_unique<SetupAttempt>(setup);
+Status Domain::add_carrier(pmd::Request& request, const SocketAddress& peer) {
+  auto setup = Setup::create(*this, request.port(), peer, request.route().lane_index);
+  return setup ? request.add_carrier<XrcCarrier>(std::move(*setup)) : setup.error();
 }
 
-void Domain::on_request(verbs::CmId id, const Offer& offer) {
-  const SocketAddress from = SocketAddress(*rdma_get_peer_addr(id.get())).with_port(offer.port);
-  IncomingRequest incoming{std::move(id), from,         offer.tag, offer.reciprocal,
-                           offer.mtu,     offer.target, {}};
-  if (const auto saved = saved_.find(key_of(incoming));
-      incoming.is_sidr() && saved != saved_.end()) {
-    send_answer(incoming, saved->second.acceptance);
-    return;
-  }
-  // Check the target first, since a ticket is good only once and the peer will need it to try
-  // again.
-  auto target = target_of(incoming);
-  if (!target) {
-    refuse(incoming.id.get(), target.error());
-    return;
-  }
-  incoming.target = std::move(*target);
-  if (!offer.reciprocal) {
-    if (const Status begun = begin_accepting(incoming, offer); !begun) {
+void Domain::on_request(verbs::CmId id, const pmd::Offer<CmTerms>& offer) {
+  const CmTerms& terms = offer.terms;
+  const SocketAddress from = SocketAddress(*rdma_get_peer_addr(id.get())).with_port(terms.port);
+  IncomingRequest incoming{std::move(id), from, terms};
+  if (const auto* const saved = incoming.is_sidr() ? saved_.find(key_of(incoming)) : nullptr) {
+    send_answer(incoming, *saved);
+  } else if (const Status found = find_target(incoming); !found) {
+    // This comes first, since a ticket is good only once and the peer will need it to try again.
+    refuse(incoming.id.get(), found.error());
+  } else if (terms.reciprocal == 0) {
+    if (const Status begun = begin_accepting(incoming, offer.ticket); !begun) {
       reject(incoming, begun.error());
     }
-  } else if (const auto found = setups_.find(offer.tag);
-             found != setups_.end() && found->second->awaits_reciprocal_from(from)) {
-    std::shared_ptr(found->second)->on_incoming(std::move(incoming));
+  } else if (const auto* const carrier = handshakes_.find<XrcCarrier>(terms.tag);
+             carrier != nullptr && carrier->setup->awaits_reciprocal_from(from)) {
+    carrier->setup->on_reciprocal(std::move(incoming));
   } else {
-    reject(incoming,
-           fail(Errc::unreachable, "no XRC connection is waiting with the tag {:#x}", offer.tag));
+    reject(incoming, fail(Errc::unreachable, "no XRC connection is waiting with the tag {:#x}",
+                          std::uint32_t{terms.tag}));
   }
 }
 
 /// A target that was cut off in the middle of a frame holds a worker's receive buffer. Destroying
 /// it before the device has flushed that would lose the buffer for good.
-QpRef Domain::hold_target(std::shared_ptr<ConnectedQp> qp) {
+QpRef Domain::hold_target(std::shared_ptr<ConnectedQp> qp, const SocketAddress& from) {
   constexpr auto receives_end_within = std::chrono::milliseconds(100);
-  EventLoop& loop = local_->context.loop;
-  return make_qp_ref(
+  EventLoop& loop = local_.context.loop;
+  QpRef held = make_qp_ref(
       std::move(qp), [&loop, inbox = loop.inbox(), weak = std::weak_ptr(draining_targets_),
                       receives_end_within](std::shared_ptr<ConnectedQp> stopped) {
         inbox->post([&loop, weak, receives_end_within, kept = std::move(stopped)] {
@@ -137,44 +112,53 @@ QpRef Domain::hold_target(std::shared_ptr<ConnectedQp> qp) {
           }
         });
       });
+  targets_[held->pair().get()->qp_num] = {held, from};
+  return held;
 }
 
-Result<QpRef> Domain::target_of(const IncomingRequest& incoming) {
+Status Domain::find_target(IncomingRequest& incoming) {
   if (!incoming.is_sidr()) {
-    return QpRef();
+    return {};
   }
-  const auto found = targets_.find(incoming.target_number);
+  const std::uint32_t number = incoming.terms.target;
+  const auto found = targets_.find(number);
   const bool is_theirs =
       found != targets_.end() && found->second.from.to_string() == incoming.from.to_string();
-  QpRef target = is_theirs ? found->second.qp.lock() : nullptr;
-  if (!target || target->stopped()) {
-    return fail(unknown_target, "the peer has no XRC target {:#x} any more",
-                incoming.target_number);
+  incoming.target = is_theirs ? found->second.qp.lock() : nullptr;
+  if (!incoming.target || incoming.target->stopped()) {
+    return fail(unknown_target, "the peer has no XRC target {:#x} any more", number);
   }
-  return target;
-}
-
-Status Domain::begin_accepting(IncomingRequest& incoming, const Offer& offer) {
-  auto admission = local_->context.admit(rail_, offer.ticket);
-  const auto srq_group = admission ? static_cast<Port&>(*admission->port).srq_group(Transport::xrc)
-                                   : admission.error();
-  if (!srq_group) {
-    return srq_group.error();
-  }
-  const auto setup =
-      add(Role::acceptor, admission->port, **srq_group, incoming.from, offer.lane_index)
-          .shared_from_this();
-  setup->accept(std::move(incoming), offer, std::move(*admission));
   return {};
 }
 
-void Domain::answer_sidr(const IncomingRequest& incoming, const Result<Offer>& answer) {
-  const RequestKey key = key_of(incoming);
-  SavedAnswer saved{answer ? Result<Buffer>(answer->encode()) : answer.error(),
-                    local_->context.loop.after(local_->context.connect_timeout,
-                                               [this, key] { saved_.erase(key); })};
-  send_answer(incoming, saved.acceptance);
-  saved_.insert_or_assign(key, std::move(saved));
+Status Domain::begin_accepting(IncomingRequest& incoming, Bytes ticket) {
+  auto admission = handshakes_.admit(ticket);
+  if (!admission) {
+    return admission.error();
+  }
+  auto setup = Setup::create(*this, admission->port, incoming.from, incoming.terms.lane_index);
+  if (const Status ready = setup ? (*setup)->reserve(incoming) : setup.error(); !ready) {
+    return admission->refusal_for(ready.error());
+  }
+  const std::uint32_t token = (*setup)->token();
+  const Buffer own_ticket = admission->ticket;
+  auto on_done = [this, token, shown = Buffer(ticket.begin(), ticket.end()),
+                  admitted = std::move(*admission)](pmd::MadeLane lane, Bytes) mutable {
+    accepting_.erase(token);
+    if (lane) {
+      admitted.on_lane(std::move(*lane));
+    } else if (const Errc code = lane.error().code();
+               code == Errc::unreachable || code == Errc::no_memory) {
+      handshakes_.keep(shown, std::move(admitted));  // It is too late to refuse, but notes follow.
+    }
+  };
+  accepting_.add(token, std::move(*setup))
+      ->accept(std::move(incoming), own_ticket, std::move(on_done));
+  return {};
+}
+
+void Domain::answer_sidr(const IncomingRequest& incoming, Result<Buffer> answer) {
+  send_answer(incoming, saved_.add(key_of(incoming), std::move(answer)));
 }
 
 void Domain::reject(const IncomingRequest& incoming, const Error& reason) {

@@ -3,7 +3,6 @@
 #include <list>
 #include <map>
 
-#include "ib_pmd/connect.hpp"
 #include "ib_pmd/xrc/setup.hpp"
 
 namespace railyard::ib::xrc {
@@ -14,21 +13,24 @@ class Domain : Immovable {
  public:
   /// Gives null if the device has no XRC.
   static Result<XrcDomain> open(const std::shared_ptr<verbs::Device>& device);
-  Domain(std::shared_ptr<LocalEnd> local, pmd::Rail& rail, XrcDomain handle)
-      : local_(std::move(local)), rail_(rail), handle_(std::move(handle)) {}
-  ~Domain();
+  Domain(LocalEnd& local, pmd::Handshakes& handshakes, XrcDomain handle)
+      : local_(local), handshakes_(handshakes), handle_(std::move(handle)) {}
 
   [[nodiscard]] const XrcDomain& handle() const { return handle_; }
-  std::unique_ptr<pmd::Attempt> connect(std::shared_ptr<pmd::Port> port, const SocketAddress& peer,
-                                        unsigned lane_index, Bytes ticket, OnConnection on_done);
+  Status add_carrier(pmd::Request& request, const SocketAddress& peer);
   /// Takes an original or reciprocal request, in either port space.
-  void on_request(verbs::CmId id, const Offer& offer);
+  void on_request(verbs::CmId id, const pmd::Offer<CmTerms>& offer);
 
  private:
   friend class Setup;
 
   /// A worker's initiator queue pair for one rail of one remote node, and one index of lanes.
   struct Initiator {
+    [[nodiscard]] QpRef usable() const {
+      const QpRef live = qp.lock();
+      return live && !live->stopped() ? live : nullptr;
+    }
+
     std::weak_ptr<ConnectedQp> qp;
     std::uint32_t target = 0;     ///< the number of the queue pair that it is connected to
     Setup* connecting = nullptr;  ///< set while a `Setup` is making the connection
@@ -40,25 +42,19 @@ class Domain : Immovable {
   };
   /// The requester's address, its tag, whether it is reciprocal, and the target that it names.
   using RequestKey = std::tuple<std::string, std::uint32_t, bool, std::uint32_t>;
-  struct SavedAnswer {
-    Result<Buffer> acceptance;
-    Subscription expiry;
-  };
 
   Initiator& initiator(const SrqGroup& srq_group, const SocketAddress& peer, unsigned lane_index);
-  QpRef hold_target(std::shared_ptr<ConnectedQp> qp);
-  Result<QpRef> target_of(const IncomingRequest& incoming);
-  Status begin_accepting(IncomingRequest& incoming, const Offer& offer);
+  QpRef hold_target(std::shared_ptr<ConnectedQp> qp, const SocketAddress& from);
+  Status find_target(IncomingRequest& incoming);
+  Status begin_accepting(IncomingRequest& incoming, Bytes ticket);
   /// Answers a SIDR request, and keeps the answer in case it is lost and the request comes again.
-  void answer_sidr(const IncomingRequest& incoming, const Result<Offer>& answer);
+  void answer_sidr(const IncomingRequest& incoming, Result<Buffer> answer);
   void reject(const IncomingRequest& incoming, const Error& reason);
-  Setup& add(Role role, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
-             const SocketAddress& peer, unsigned lane_index);
   /// Forgets queue pairs that have gone, once there could be as many of those as of the others.
   void sweep();
 
-  std::shared_ptr<LocalEnd> local_;
-  pmd::Rail& rail_;
+  LocalEnd& local_;
+  pmd::Handshakes& handshakes_;
   XrcDomain handle_;
   std::map<std::tuple<const Queues*, std::string, unsigned>, Initiator> initiators_;
   std::map<std::uint32_t, Inbound> targets_;  ///< by number
@@ -67,8 +63,11 @@ class Domain : Immovable {
   /// whether it has gone.
   std::shared_ptr<std::list<Subscription>> draining_targets_ =
       std::make_shared<std::list<Subscription>>();
-  std::map<RequestKey, SavedAnswer> saved_;
-  std::map<std::uint32_t, std::shared_ptr<Setup>> setups_;  ///< by token
+  WaitingList<RequestKey, Result<Buffer>> saved_{local_.context.loop,
+                                                 local_.context.connect_timeout};
+  /// By token. Each has shown a ticket, so none is displaced.
+  WaitingList<std::uint32_t, std::unique_ptr<Setup>> accepting_{
+      local_.context.loop, local_.context.connect_timeout, SIZE_MAX};
 };
 
 }  // namespace railyard::ib::xrc

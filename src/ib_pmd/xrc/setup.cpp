@@ -1,6 +1,5 @@
 #include "ib_pmd/xrc/setup.hpp"
 
-#include "base/errors.hpp"
 #include "ib_pmd/xrc/domain.hpp"
 
 namespace railyard::ib::xrc {
@@ -10,179 +9,177 @@ namespace {
 constexpr unsigned max_stale_targets = 4;
 constexpr Duration watch_interval = std::chrono::milliseconds(10);
 
+Status take_pair(Result<std::unique_ptr<QueuePair>> made, std::unique_ptr<QueuePair>& place) {
+  return made.transform([&place](std::unique_ptr<QueuePair>& pair) { place = std::move(pair); });
+}
+
 }  // namespace
 
-Setup::Setup(Domain& domain, Role role, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
-             const SocketAddress& peer, unsigned lane_index, std::uint32_t token)
+Result<std::unique_ptr<Setup>> Setup::create(Domain& domain, std::shared_ptr<pmd::Port> port,
+                                             const SocketAddress& peer, unsigned lane_index) {
+  const auto srq_group = static_cast<Port&>(*port).srq_group(Transport::xrc);
+  if (!srq_group) {
+    return srq_group.error();
+  }
+  domain.sweep();
+  return std::make_unique<Setup>(domain, std::move(port), **srq_group, peer, lane_index);
+}
+
+Setup::Setup(Domain& domain, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
+             const SocketAddress& peer, unsigned lane_index)
     : domain_(domain),
-      local_(*domain.local_),
-      role_(role),
+      local_(domain.local_),
       port_(std::move(port)),
       srq_group_(srq_group),
       peer_(peer),
       lane_index_(lane_index),
       // The lane is added at once, since the peer may be connected first, and send.
-      shared_(srq_group.add_lane(token)) {}
+      shared_(srq_group.add_lane(next_token())) {}
 
-void Setup::connect(Bytes ticket, OnConnection on_done) {
+Setup::~Setup() {  // NOLINT(bugprone-exception-escape): only memory can run out
+  if (hears_target_) {
+    in_->on_established = {};
+  }
+  if (incoming_) {
+    domain_.reject(*incoming_, {Errc::unreachable, "the peer has given up the XRC connection"});
+  }
+  if (shared_) {
+    // The peer may think that it is connected. If there is a queue pair to it, the worker sends a
+    // FIN.
+    if (out_ && destination_) {
+      shared_->destination = *destination_;
+      shared_->out = out_;
+      shared_->in = in_ ? in_ : out_;
+    }
+    shared_->abandon();
+  }
+  release_waiters();
+}
+
+Status Setup::connect(Bytes ticket, OnDone on_done) {
   ticket_.assign(ticket.begin(), ticket.end());
   on_done_ = std::move(on_done);
-  timer_ = local_.context.loop.after({}, [this] { raise(Event::go); });
-}
-
-void Setup::accept(IncomingRequest incoming, const Offer& offer, pmd::Admission admission) {
-  peers_ticket_.assign(offer.ticket.begin(), offer.ticket.end());
-  destination_ = {offer.tag, offer.srq};
-  admission_ = std::move(admission);
-  ticket_ = admission_.ticket;
-  on_done_ = [this](Result<pmd::Connection> made) {
-    if (made) {
-      admission_.on_lane(std::move(made->lane));
-    } else if (made.error().code() == Errc::unreachable) {
-      local_.keep_admission(peers_ticket_, std::move(admission_));
-    }
-  };
-  deadline_ = local_.context.loop.after(local_.context.connect_timeout, [this] { give_up(); });
-  // Create the queue pair now, while a failure can still be told to the peer.
-  const Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_, lane_index_);
-  const Status ready =
-      initiator.qp.expired() && initiator.connecting == nullptr ? create_pair() : Status();
-  incoming_ = std::move(incoming);
-  ready ? raise(Event::requested) : fail(ready.error());
-}
-
-Status Setup::create_pair() {
-  auto pair = new_pair_ ? std::move(new_pair_) : QueuePair::create(srq_group_.queues());
-  if (!pair) {
-    return pair.error();
-  }
-  new_pair_ = std::move(*pair);
-  return {};
-}
-
-void Setup::give_up() {
-  on_done_ = {};
-  raise(Event::failed);
-}
-
-void Setup::fail(const Error& reason) {
-  failure_ = reason;
-  raise(Event::failed);
+  return request();
 }
 
 bool Setup::awaits_reciprocal_from(const SocketAddress& address) const {
-  return role_ == Role::connector && !incoming_ && address.to_string() == peer_.to_string();
+  return !incoming_ && !in_ && address.to_string() == peer_.to_string();
 }
 
-void Setup::on_incoming(IncomingRequest incoming) {
+void Setup::on_reciprocal(IncomingRequest incoming) {
   incoming_ = std::move(incoming);
-  raise(Event::requested);
-}
-
-void Setup::raise(Event event) {
-  const auto self = shared_from_this();
-  const auto [next, action] = step(role_, state_, event);
-  state_ = next;
-  switch (action) {
-    case Action::none:
-    case Action::hold:
-      break;
-    case Action::request:
-      request();
-      break;
-    case Action::accept:
-      accept_incoming();
-      break;
-    case Action::refuse:
-      refuse(std::exchange(incoming_, {})->id.get(),
-             {Errc::protocol, "the XRC connection has been requested already"});
-      break;
-    case Action::resume:
-      if (incoming_ || role_ == Role::acceptor) {
-        raise(incoming_ ? Event::requested : Event::go);
-      } else {
-        watch_connection();
-      }
-      break;
-    case Action::deliver:
-      deliver();
-      break;
-    case Action::roll_back:
-      roll_back();
-      break;
+  // Otherwise the request has overtaken the answer, or that was lost and will be repeated.
+  if (destination_) {
+    accept_incoming();
   }
 }
 
-Offer Setup::own_offer(bool reciprocal) const {
-  return {.xrc = true,
-          .reciprocal = reciprocal,
-          .mtu = local_.mtu(),
-          .port = local_.metadata.port,
-          .tag = reciprocal && role_ == Role::acceptor ? destination_->token : shared_->token,
-          .srq = srq_group_.queues()->receives_number,
-          .ticket = reciprocal ? Bytes() : ticket_,
-          .lane_index = lane_index_};
+Status Setup::reserve(const IncomingRequest& incoming) {
+  const Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_, lane_index_);
+  const Status made =
+      initiator.usable() || initiator.connecting != nullptr ? Status() : create_initiator();
+  return made && !incoming.is_sidr() ? create_target() : made;
+}
+
+void Setup::accept(IncomingRequest incoming, Bytes ticket, OnDone on_done) {
+  is_acceptor_ = true;
+  ticket_.assign(ticket.begin(), ticket.end());
+  on_done_ = std::move(on_done);
+  destination_ = {incoming.terms.tag, incoming.terms.srq};
+  incoming_ = std::move(incoming);
+  accept_incoming();
+}
+
+CmTerms Setup::own_terms(bool reciprocal) const {
+  CmTerms terms =
+      local_.terms(reciprocal && is_acceptor_ ? destination_->token : token(), lane_index_);
+  terms.reciprocal = reciprocal ? 1 : 0;
+  terms.srq = srq_group_.queues()->receives_number & number_mask;
+  terms.port = local_.metadata.port;
+  return terms;
+}
+
+Status Setup::create_initiator() {
+  return new_initiator_ ? Status()
+                        : take_pair(QueuePair::create(srq_group_.queues()), new_initiator_);
+}
+
+Status Setup::create_target() {
+  return new_target_
+             ? Status()
+             : take_pair(QueuePair::create_target(local_.device, domain_.handle()), new_target_);
 }
 
 // This side's request.
 
-void Setup::request() {
+Status Setup::request() {
   Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_, lane_index_);
-  Offer offer = own_offer(role_ == Role::acceptor);
-  out_ = initiator.qp.lock();
-  if (out_ && !out_->stopped()) {
-    offer.target = initiator.target;
-    new_pair_.reset();
-  } else if (out_ = {}; initiator.connecting != nullptr) {
-    initiator.waiters.push_back(*this);
-    return;
-  } else if (const Status made = create_pair()) {
-    initiator.connecting = this;
-  } else {
-    fail(made.error());
-    return;
+  CmTerms terms = own_terms(is_acceptor_);
+  if (!terms.is_xrc()) {
+    return railyard::fail(Errc::unreachable, "{} has stopped listening", local_.name());
   }
-  request_.emplace(local_, peer_, new_pair_.get(), offer,
+  out_ = initiator.usable();
+  if (out_) {
+    terms.target = initiator.target & number_mask;
+    new_initiator_.reset();
+  } else if (initiator.connecting != nullptr) {
+    initiator.waiters.push_back(*this);
+    return {};
+  } else if (Status made = create_initiator(); !made) {
+    return made;
+  } else {
+    initiator.connecting = this;
+  }
+  request_.emplace(local_, peer_, new_initiator_.get(),
+                   pmd::encode_offer(terms, is_acceptor_ ? Bytes() : ticket_),
                    [this](Result<CmRequest::Answer> answer) { on_answer(std::move(answer)); });
+  return request_->start();
+}
+
+void Setup::request_or_fail() {
+  if (const Status sent = request(); !sent) {
+    fail(sent.error());
+  }
 }
 
 void Setup::on_answer(Result<CmRequest::Answer> answer) {
-  const bool is_stale = !answer && out_ && answer.error().code() == unknown_target;
-  if (is_stale) {
+  if (!answer && out_ && answer.error().code() == unknown_target) {
     out_->on_peer_closed();
-    if (++stale_targets_ < max_stale_targets) {
-      request();
-    } else {
-      fail({Errc::unreachable, std::string(answer.error().detail())});
-    }
+    ++stale_targets_ < max_stale_targets
+        ? request_or_fail()
+        : fail({Errc::unreachable, std::string(answer.error().detail())});
     return;
   }
-  if (answer && role_ == Role::connector) {
-    destination_ = {answer->offer.tag, answer->offer.srq};
+  if (answer && !is_acceptor_) {
+    destination_ = {answer->offer.terms.tag, answer->offer.terms.srq};
     ticket_.assign(answer->offer.ticket.begin(), answer->offer.ticket.end());
   }
   if (const Status taken = answer ? take_connection(*answer) : answer.error(); !taken) {
     fail(taken.error());
+  } else if (is_acceptor_) {
+    deliver();
+  } else if (incoming_) {
+    accept_incoming();
   } else {
-    raise(Event::answered);
+    watch_connection();
   }
 }
 
 Status Setup::take_connection(CmRequest::Answer& answer) {
-  if (!new_pair_) {
+  if (!new_initiator_) {
     return {};
   }
-  const auto qp = local_.add_qp(std::move(new_pair_), std::move(answer.id));
+  const auto qp = local_.add_qp(std::move(new_initiator_), std::move(answer.id));
   qp->set_path(answer.path);
   srq_group_.add_qp(qp);
   QpRef made = make_qp_ref(qp);
-  if (Status ready = establish(local_, *qp, answer.offer); !ready) {
+  if (Status ready = establish(local_, *qp, answer.offer.terms); !ready) {
     return ready;
   }
   out_ = std::move(made);
   Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_, lane_index_);
   initiator.qp = out_;
-  initiator.target = answer.offer.target;
+  initiator.target = answer.offer.terms.target;
   release_waiters();
   return {};
 }
@@ -199,7 +196,6 @@ void Setup::watch_connection() {
 }
 
 void Setup::release_waiters() {
-  unlink();
   Domain::Initiator& initiator = domain_.initiator(srq_group_, peer_, lane_index_);
   if (initiator.connecting != this) {
     return;
@@ -208,7 +204,7 @@ void Setup::release_waiters() {
   // If there is still no connection, the first waiter makes one and the rest wait again.
   while (Setup* const next = initiator.waiters.pop_front()) {
     next->out_ = out_;
-    next->timer_ = local_.context.loop.after({}, [next] { next->request(); });
+    next->timer_ = local_.context.loop.after({}, [next] { next->request_or_fail(); });
   }
 }
 
@@ -216,35 +212,37 @@ void Setup::release_waiters() {
 
 void Setup::accept_incoming() {
   IncomingRequest incoming = *std::exchange(incoming_, {});
-  Offer answer = own_offer(incoming.reciprocal);
   if (incoming.is_sidr()) {
     in_ = std::move(incoming.target);
-    answer.target = incoming.target_number;
-    domain_.answer_sidr(incoming, answer);
-    raise(Event::confirmed);  // A SIDR acceptor hears no more.
-  } else if (const Status sent = accept_new_connection(incoming, answer); !sent) {
+    domain_.answer_sidr(incoming, own_answer());
+    on_accepted();  // A SIDR acceptor hears no more.
+  } else if (const Status sent = accept_new_connection(incoming); !sent) {
     refuse(in_ ? in_->id() : incoming.id.get(), sent.error());
     fail(sent.error());
   }
 }
 
-Status Setup::accept_new_connection(IncomingRequest& incoming, Offer answer) {
-  auto pair = QueuePair::create_target(local_.device, domain_.handle());
-  if (!pair) {
-    return pair.error();
+Status Setup::accept_new_connection(IncomingRequest& incoming) {
+  if (Status made = create_target(); !made) {
+    return made;
   }
-  answer.target = (*pair)->get()->qp_num;
-  in_ = domain_.hold_target(local_.add_qp(std::move(*pair), std::move(incoming.id)));
-  domain_.targets_[answer.target] = {in_, incoming.from};
-  in_->on_established = [weak = weak_from_this()](bool established) {
-    if (const auto self = weak.lock(); self && established) {
-      self->raise(Event::confirmed);
-    } else if (self) {
-      self->fail({Errc::unreachable, "the peer did not complete the XRC connection"});
-    }
+  in_ = domain_.hold_target(local_.add_qp(std::move(new_target_), std::move(incoming.id)),
+                            incoming.from);
+  hears_target_ = true;
+  in_->on_established = [this](bool established) {
+    established ? on_accepted()
+                : fail({Errc::unreachable, "the peer did not complete the XRC connection"});
   };
-  return accept_connection(local_, *in_, incoming.mtu, answer);
+  return accept_connection(local_, *in_, incoming.terms, own_answer());
 }
+
+Buffer Setup::own_answer() const {
+  CmTerms terms = own_terms(!is_acceptor_);
+  terms.target = in_->pair().get()->qp_num & number_mask;
+  return pmd::encode_offer(terms, is_acceptor_ ? ticket_ : Bytes());
+}
+
+void Setup::on_accepted() { is_acceptor_ ? request_or_fail() : deliver(); }
 
 // Finishing.
 
@@ -253,37 +251,9 @@ void Setup::deliver() {
   shared_->destination = *destination_;
   shared_->out = out_;
   shared_->in = in_;
-  pmd::Connection connection{std::make_unique<Lane>(shared_), std::move(ticket_)};
-  const auto on_done = std::move(on_done_);
-  leave_domain();
-  on_done(std::move(connection));
+  std::exchange(on_done_, {})(std::make_unique<Lane>(std::exchange(shared_, {})), ticket_);
 }
 
-void Setup::roll_back() {
-  if (incoming_) {
-    domain_.reject(*incoming_, failure_);
-  }
-  // The peer may think that it is connected. If there is a queue pair to it, the worker sends a
-  // FIN.
-  if (out_ && destination_) {
-    shared_->destination = *destination_;
-    shared_->out = out_;
-    shared_->in = in_ ? in_ : out_;
-  }
-  shared_->abandon();
-  const auto on_done = std::move(on_done_);
-  leave_domain();
-  if (on_done) {
-    on_done(failure_);
-  }
-}
-
-void Setup::leave_domain() {
-  release_waiters();
-  request_.reset();
-  timer_.reset();
-  deadline_.reset();
-  domain_.setups_.erase(shared_->token);
-}
+void Setup::fail(const Error& reason) { std::exchange(on_done_, {})(reason, {}); }
 
 }  // namespace railyard::ib::xrc

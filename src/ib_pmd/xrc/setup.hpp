@@ -1,8 +1,7 @@
 #pragma once
 
 #include "ib_pmd/cm_request.hpp"
-#include "ib_pmd/connect.hpp"
-#include "ib_pmd/xrc/steps.hpp"
+#include "ib_pmd/port.hpp"
 
 namespace railyard::ib::xrc {
 
@@ -17,35 +16,46 @@ struct IncomingRequest {
 
   verbs::CmId id;
   SocketAddress from;  ///< where the peer listens
-  std::uint32_t tag;
-  bool reciprocal;
-  ibv_mtu mtu;
-  // These two are the target that a SIDR request names.
-  std::uint32_t target_number;
-  QpRef target;
+  CmTerms terms;
+  QpRef target{};  ///< the one that a SIDR request names
 };
 
-/// One side of one lane that is being connected. It does what `step` says, and leaves its domain
-/// once it is connected or has failed. The slow path owns it.
-class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup> {
+/// One side of one lane that is being connected. XRC carries one direction, so the acceptor
+/// connects back, and each side makes one request and accepts one: the connector in that order, and
+/// the acceptor in the other. Destroying it before then rolls it back. The slow path owns it.
+class Setup final : public ListHook<> {
  public:
-  Setup(Domain& domain, Role role, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
-        const SocketAddress& peer, unsigned lane_index, std::uint32_t token);
+  /// Gets the lane, and on the connector the acceptor's ticket. It must destroy the set-up.
+  using OnDone = Function<void(pmd::MadeLane, Bytes ticket)>;
 
-  void connect(Bytes ticket, OnConnection on_done);
-  void accept(IncomingRequest incoming, const Offer& offer, pmd::Admission admission);
-  /// Fails without calling back whoever asked for the lane.
-  void give_up();
+  static Result<std::unique_ptr<Setup>> create(Domain& domain, std::shared_ptr<pmd::Port> port,
+                                               const SocketAddress& peer, unsigned lane_index);
+  Setup(Domain& domain, std::shared_ptr<pmd::Port> port, SrqGroup& srq_group,
+        const SocketAddress& peer, unsigned lane_index);
+  ~Setup();
 
+  [[nodiscard]] std::uint32_t token() const { return shared_->token; }
+
+  // For the connector.
+
+  Status connect(Bytes ticket, OnDone on_done);
   [[nodiscard]] bool awaits_reciprocal_from(const SocketAddress& address) const;
-  void on_incoming(IncomingRequest incoming);
+  void on_reciprocal(IncomingRequest incoming);
+
+  // For the acceptor.
+
+  /// Creates the queue pairs that the lane will need, while a failure can still be told to the
+  /// peer.
+  Status reserve(const IncomingRequest& incoming);
+  void accept(IncomingRequest incoming, Bytes ticket, OnDone on_done);
 
  private:
-  void raise(Event event);
-  void fail(const Error& reason);
+  [[nodiscard]] CmTerms own_terms(bool reciprocal) const;
+  Status create_initiator();
+  Status create_target();
 
-  Status create_pair();
-  void request();
+  Status request();
+  void request_or_fail();
   void on_answer(Result<CmRequest::Answer> answer);
   Status take_connection(CmRequest::Answer& answer);
   void watch_connection();
@@ -53,38 +63,34 @@ class Setup final : public ListHook<>, public std::enable_shared_from_this<Setup
   void release_waiters();
 
   void accept_incoming();
-  Status accept_new_connection(IncomingRequest& incoming, Offer answer);
-  [[nodiscard]] Offer own_offer(bool reciprocal) const;
+  Status accept_new_connection(IncomingRequest& incoming);
+  [[nodiscard]] Buffer own_answer() const;
+  void on_accepted();
 
   void deliver();
-  void roll_back();
-  void leave_domain();
+  void fail(const Error& reason);
 
   Domain& domain_;
   LocalEnd& local_;
-  const Role role_;
-  State state_ = State::unconnected;
   std::shared_ptr<pmd::Port> port_;  ///< it owns `srq_group_`
   SrqGroup& srq_group_;
   SocketAddress peer_;
   unsigned lane_index_;
-  std::shared_ptr<LaneShared> shared_;
+  std::shared_ptr<LaneShared> shared_;  ///< null once the lane has it
+  bool is_acceptor_ = false;
   Buffer ticket_;  ///< this side's ticket, until the connector has the acceptor's
-  OnConnection on_done_;
-  // These two are the acceptor's.
-  Buffer peers_ticket_;
-  pmd::Admission admission_;
-  Error failure_{Errc::unreachable, "the peer has given up the XRC connection"};
+  OnDone on_done_;
 
   std::optional<Destination> destination_;
   std::optional<IncomingRequest> incoming_;
   QpRef out_;
   QpRef in_;
-  std::unique_ptr<QueuePair> new_pair_;  ///< set while this one connects the initiator
+  bool hears_target_ = false;  ///< `in_` tells this set-up when it is established
+  std::unique_ptr<QueuePair> new_initiator_;
+  std::unique_ptr<QueuePair> new_target_;
   std::optional<CmRequest> request_;
   unsigned stale_targets_ = 0;
   Subscription timer_;
-  Subscription deadline_;
 };
 
 }  // namespace railyard::ib::xrc

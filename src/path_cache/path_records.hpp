@@ -7,7 +7,7 @@
 
 #include "base/immovable.hpp"
 
-namespace railyard::pmd {
+namespace railyard::path_cache {
 
 /// A node's cache of InfiniBand paths, as its rails see it. Any thread may use it, and a lane may
 /// keep it beyond the node's end.
@@ -23,4 +23,4 @@ class PathRecords : public Immovable, public std::enable_shared_from_this<PathRe
   virtual void on_port_event(std::string port) = 0;
 };
 
-}  // namespace railyard::pmd
+}  // namespace railyard::path_cache

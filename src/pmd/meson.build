@@ -1,0 +1,1 @@
+sources = files('handshake.cpp', 'offer.cpp', 'rail.cpp', 'socket_acceptor.cpp')
