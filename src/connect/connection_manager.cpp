@@ -198,8 +198,7 @@ void ConnectionManager::on_signal(Peer& peer, ControlType type, std::uint32_t nu
 LaneEvidence ConnectionManager::lane_evidence(Peer& peer) {
   LaneEvidence evidence = LaneEvidence::gone;
   for (const auto& [ids, pair] : state_of(peer).paths().all()) {
-    const NetType type = pair.local.nid.net.type;
-    if (pair.lanes != 0 && (type == NetType::tcp || type == NetType::shm)) {
+    if (pair.lanes != 0 && pair.local.nid.net.traits().ends_with_process) {
       return LaneEvidence::held;
     }
     evidence = pair.lanes != 0 ? LaneEvidence::inconclusive : evidence;

@@ -47,7 +47,7 @@ bool is_shortage(const Error& error) {
 Duration time_for_links(PeerPaths& paths) {
   Duration time{};
   for (const Path& pair : paths.down()) {
-    const bool dpdk = pair.local.nid.net.type == NetType::dpdk;
+    const bool dpdk = pair.local.nid.net.traits().on_eal_port;
     time = std::max(time, dpdk ? wait_for_dpdk_link : wait_for_link);
   }
   return time;

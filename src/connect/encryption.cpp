@@ -7,7 +7,7 @@ namespace {
 
 bool is_tcp_on_loopback(const Nid& rail) {
   const auto address = SocketAddress::parse(rail.address);
-  return rail.net.type == NetType::tcp && address && address->is_loopback();
+  return rail.net.traits().on_interface && address && address->is_loopback();
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ LaneConfig Path::config() const {
 
 unsigned Path::width(bool busy) const {
   const auto [fewer, more] = std::minmax(local.lanes, remote.lanes);
-  if (local.nid.net.type == NetType::shm) {
+  if (local.nid.net.traits().same_host) {
     return 1;
   }
   if (local.lanes_are_set != remote.lanes_are_set) {

@@ -123,8 +123,8 @@ void PeerState::note_failure(Path& pair, const Error& failure) {
   const Deadline now = context_.loop.now();
   const bool is_news = !pair.health.broken();
   // A peer that exits closes its lanes, and most hosts advertise some interface that leads nowhere.
-  const bool usual =
-      failure.code() == Errc::peer_lost || (!pair.tried && pair.local.nid.net.type == NetType::tcp);
+  const bool usual = failure.code() == Errc::peer_lost ||
+                     (!pair.tried && pair.local.nid.net.traits().on_interface);
   pair.health.on_failure(now);
   pair.tried = true;
   pair.last_failure = failure;

@@ -362,7 +362,7 @@ void SessionRecord::serve_gpus(const Gpus& gpus) {
 /// Replaces the lanes that only this side still believes in, even if its worker is not polled.
 void SessionRecord::on_peer_has_no_lane() {
   for (auto& [id, lane] : lanes_) {
-    if (lane.serves() && lane.config.attributes.type != NetType::shm && lane.first_answer &&
+    if (lane.serves() && !traits_of(lane.config.attributes.type).same_host && lane.first_answer &&
         context_.loop.now() > *lane.first_answer + crossing_time) {
       close_lane(id);
     }

@@ -175,7 +175,7 @@ auto preference_of(const Candidate& pair) {
 std::vector<Use> plan_lanes(std::span<const Candidate> candidates, std::span<const Gpus> gpus) {
   const auto best = std::ranges::min_element(
       candidates, {}, [](const Candidate& pair) { return cost_of(pair.attributes, {}); });
-  if (best != candidates.end() && best->attributes.type == NetType::shm &&
+  if (best != candidates.end() && traits_of(best->attributes.type).same_host &&
       !best->attributes.failed) {
     std::vector uses(candidates.size(), Use::not_needed);
     uses[static_cast<std::size_t>(best - candidates.begin())] = Use::lane;
