@@ -26,7 +26,7 @@ std::size_t worker_count(const Facts& facts) {
   return facts.layout.workers.empty() ? facts.requirements.workers : facts.layout.workers.size();
 }
 
-/// The buffers that the workers pin, once each has used every RDMA rail.
+/// The most buffers that the workers pin, once each has been busy on every RDMA rail.
 std::size_t rdma_buffers(const Facts& facts) {
   const unsigned receives = facts.requirements.receive_credits + spare_receives;
   std::size_t buffers = 0;
@@ -218,7 +218,7 @@ Findings check_locked_memory(const Facts& facts) {
       "systemd: `LimitMEMLOCK=infinity`; Docker: `--ulimit  memlock=-1`";
   if (limit < need) {
     return Finding{Verdict::failure,
-                   fmt::format("the limit is {}, and the workers' buffers alone pin {}",
+                   fmt::format("the limit is {}, and the workers' buffers can pin {}",
                                format_size(limit), format_size(need)),
                    fix};
   }

@@ -79,6 +79,12 @@ void Lane::update_posting() {
 
 // Frames.
 
+void Lane::expect_frames(unsigned count) {
+  if (is_open()) {
+    port_->queue_.receives->change_share(std::exchange(expected_frames_, count), count);
+  }
+}
+
 SendBuffer* Lane::take_buffer() {
   SendBuffer* const frame = port_->frames_.take(buffers_held_);
   if (frame != nullptr) {
@@ -150,13 +156,12 @@ void Lane::flush() {
 
 void Lane::post_frames(unsigned limit) {
   Srd& srd = *port_->queue_.srd;
-  const std::uint32_t lkey = port_->queue_.buffers->lkey();
   unsigned count = 0;
   srd.begin_batch();
   for (SendBuffer* frame = unposted_.front(); frame != nullptr && count < limit;
-       frame = unposted_.next(*frame), ++count) {
+       frame = frame->next, ++count) {
     srd.add_send(reinterpret_cast<std::uintptr_t>(frame), frames_to_, frame->token,
-                 {frame->data, frame->size}, lkey);
+                 {frame->data, frame->size}, frame->lkey);
   }
   if (const int error = srd.end_batch(); error != 0) [[unlikely]] {
     on_post_refused(error);
@@ -305,6 +310,7 @@ void Lane::fail(Error reason, Fin fin) {
   if (is_open()) {
     reason_ = std::move(reason);
     fin_ = fin;
+    expect_frames(0);
     stage_ = Stage::closing;
     update_posting();
     port_->schedule(*this);
@@ -316,8 +322,8 @@ Deadline Lane::advance_close(Deadline now, bool caught_up) {
     return no_deadline;
   }
   release_room();
-  while (SendBuffer* const frame = unposted_.pop_front()) {
-    give_back(*frame);
+  while (!unposted_.empty()) {
+    give_back(unposted_.pop_front());
   }
   waiting_copies_.take_all(to_read_back_);
   while (CopyRequest* const request = waiting_copies_.front()) {

@@ -21,6 +21,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
 
   void commit(std::size_t size, pmd::Flush when) override;
   void flush() override;
+  void expect_frames(unsigned count) override;
 
   std::optional<pmd::RemoteMemory> expose(const pmd::LocalMemory& memory) override;
   std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size) override;
@@ -145,11 +146,12 @@ class Lane final : public pmd::Lane, public ListHook<> {
   std::uint32_t peer_token_;
   Destination frames_to_;
   SendBuffer* claimed_ = nullptr;
-  List<SendBuffer> unposted_;
+  verbs::SendList<SendBuffer> unposted_;
   unsigned buffers_held_ = 0;
   unsigned frames_in_flight_ = 0;
   std::shared_ptr<LaneShared> shared_;
 
+  unsigned expected_frames_ = 0;
   Gid peer_;
   AddressHandle handle_;
   Lease handle_lease_;

@@ -106,14 +106,14 @@ unsigned Lane::begin_batch(std::size_t copies, std::uint64_t cookie) {
 /// A write completes when the peer's device has acknowledged it, and may then still be on its way
 /// to memory. A read cannot pass it there, but only one that is posted after that completion.
 void Lane::read_back(unsigned batch) {
-  const Buffers& buffers = *port_->queue_.buffers;
+  const ibv_sge& scratch = port_->queue_.sends->scratch();
   for (CopyRequest* next = to_read_back_.front(); next != nullptr;) {
     if (CopyRequest& request = *std::exchange(next, to_read_back_.next(*next));
         request.batch == batch) {
       static_cast<CopyOrder&>(request) = {.lane = this,
-                                          .local = buffers.scratch(),
+                                          .local = verbs::data_of(scratch),
                                           .remote = request.remote + request.size - 1,
-                                          .lkey = buffers.lkey(),
+                                          .lkey = scratch.lkey,
                                           .rkey = request.rkey,
                                           .size = 1,
                                           .batch = request.batch,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "efa_pmd/port_inbox.hpp"
 #include "efa_pmd/rdma_qp.hpp"
 #include "slowpath/inbox.hpp"
 

@@ -17,15 +17,13 @@ constexpr Duration fast_poll = 1ms;
 constexpr Duration idle_poll = 10ms;
 constexpr Duration fast_poll_period = 100ms;
 
-Buffers::Shape manager_shape(const Nic& nic) {
-  return {std::min(packets_each_way, nic.max_sends), std::min(packets_each_way, nic.max_receives),
-          packet_size};
-}
-
 }  // namespace
 
 Result<MessageQueue> ManagerQp::open_queue(const std::shared_ptr<const Nic>& nic) {
-  return MessageQueue::create(nic, manager_shape(*nic), manager_qkey);
+  const MessageQueue::Counts all{std::min(packets_each_way, nic->max_sends),
+                                 std::min(packets_each_way, nic->max_receives)};
+  return MessageQueue::create(nic, {.device = nic->device, .buffer_size = packet_size}, all, all,
+                              manager_qkey);
 }
 
 ManagerQp::ManagerQp(EventLoop& loop, std::shared_ptr<const Nic> nic, AddressHandleTable& handles,
@@ -35,11 +33,9 @@ ManagerQp::ManagerQp(EventLoop& loop, std::shared_ptr<const Nic> nic, AddressHan
       handles_(handles),
       callbacks_(std::move(callbacks)),
       queue_(std::move(queue)),
-      slots_(manager_shape(*nic_).sends),
       poll_timer_(loop.after({}, [this] { poll(); })) {
-  for (unsigned index = 0; index < slots_.size(); ++index) {
-    slots_[index].data = queue_.buffers->send_buffer(index);
-    free_slots_.push_back(&slots_[index]);
+  for (const ibv_sge& memory : queue_.sends->take_new()) {
+    free_slots_.push_back(&slots_.emplace_back(Slot{verbs::data_of(memory), memory.lkey}));
   }
   if (queue_.srd->fd() >= 0) {
     watch_ = loop.watch(queue_.srd->fd(), EPOLLIN, [this](std::uint32_t) { poll(); });
@@ -118,7 +114,7 @@ void ManagerQp::post_first(const Gid& gid, Outbox& outbox) {
   Srd& srd = *queue_.srd;
   srd.begin_batch();
   srd.add_send(reinterpret_cast<std::uintptr_t>(&slot), {outbox.claim->handle().get(), queued.to},
-               0, {slot.data, sizeof(ControlHeader) + queued.body.size()}, queue_.buffers->lkey());
+               0, {slot.data, sizeof(ControlHeader) + queued.body.size()}, slot.lkey);
   if (srd.end_batch() == 0) {
     free_slots_.pop_back();
     ++outbox.in_flight;
@@ -143,13 +139,13 @@ void ManagerQp::poll() {
       nic_->defunct = true;
     }
     if ((completion.id & receive_flag) != 0) {
-      on_received(queue_.buffers->received(completion));
-      queue_.buffers->give_back(completion);
+      on_received(queue_.received(completion));
+      queue_.give_back(completion);
     } else {
       on_sent(completion);
     }
   }
-  queue_.buffers->repost(*queue_.srd);
+  queue_.repost();
   if (!completions.empty()) {
     // Poll again, until a poll after arming finds nothing.
     last_traffic_ = loop_.now();

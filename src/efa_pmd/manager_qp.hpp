@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "efa_pmd/address_handles.hpp"
-#include "efa_pmd/buffers.hpp"
+#include "efa_pmd/message_queue.hpp"
 
 namespace railyard::efa {
 
@@ -44,6 +44,7 @@ class ManagerQp : Immovable {
   };
   struct Slot {
     std::byte* data = nullptr;
+    std::uint32_t lkey = 0;
     Gid gid{};
     std::uint64_t channel = 0;
   };
@@ -62,7 +63,7 @@ class ManagerQp : Immovable {
   Callbacks callbacks_;
   std::map<Gid, Outbox> outboxes_;
   MessageQueue queue_;
-  std::vector<Slot> slots_;
+  std::deque<Slot> slots_;
   std::vector<Slot*> free_slots_;
   std::size_t packets_ = 0;
   bool will_post_ = false;

@@ -1,6 +1,5 @@
 sources = files(
   'address_handles.cpp',
-  'buffers.cpp',
   'control_channel.cpp',
   'device_watch.cpp',
   'emulated_writes.cpp',
@@ -10,6 +9,7 @@ sources = files(
   'lane_shared.cpp',
   'manager.cpp',
   'manager_qp.cpp',
+  'message_queue.cpp',
   'nic.cpp',
   'nids.cpp',
   'port.cpp',

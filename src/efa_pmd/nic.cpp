@@ -8,7 +8,6 @@
 #include <infiniband/efadv.h>
 
 #include "base/errors.hpp"
-#include "verbs/loopback.hpp"
 #include "verbs/memory.hpp"
 
 namespace railyard::efa {
@@ -83,59 +82,30 @@ Result<std::shared_ptr<const Nic>> open_nic(const std::string& name) {
               .slot = slot_of(**device)});
 }
 
-class Registration final : public pmd::Registration {
+class Registrar final : public verbs::Registrar {
  public:
-  Registration(std::shared_ptr<const Nic> nic, verbs::MemoryRegion region)
-      : nic_(std::move(nic)), region_(std::move(region)) {}
-
-  [[nodiscard]] pmd::MemoryHandle handle() const override {
-    const std::uint64_t keys = join_keys(region_->lkey, region_->rkey);
-    return {.local = keys, .remote = keys};
-  }
-
- private:
-  std::shared_ptr<const Nic> nic_;
-  verbs::MemoryRegion region_;
-};
-
-class Registrar final : public pmd::Registrar {
- public:
-  explicit Registrar(std::shared_ptr<const Nic> nic) : nic_(std::move(nic)) {}
+  explicit Registrar(const Nic& nic)
+      : verbs::Registrar(nic.device), writes_(nic.caps.writes != 0) {}
 
   /// Both limits count pages, and an unaligned range touches one more.
   [[nodiscard]] std::size_t max_size(std::size_t page_size) const override {
-    const std::size_t advertised = nic_->device->limits().max_mr_size;
+    const std::size_t advertised = verbs::Registrar::max_size(page_size);
     return std::min(advertised, max_pages_per_registration * page_size) - page_size;
-  }
-  Result<std::unique_ptr<pmd::Registration>> register_memory(MutableBytes memory,
-                                                             Rights rights) override {
-    return add(memory, rights, nullptr);
-  }
-  Result<std::unique_ptr<pmd::Registration>> register_dma_buf(MutableBytes memory, Rights rights,
-                                                              const DmaBuf& exported) override {
-    return add(memory, rights, &exported);
-  }
-  void flush_writes(const std::byte* address, pmd::MemoryHandle handle) override {
-    loopback_.flush_writes(address, static_cast<std::uint32_t>(handle.local));
   }
 
  private:
-  Result<std::unique_ptr<pmd::Registration>> add(MutableBytes memory, Rights rights,
-                                                 const DmaBuf* exported) {
-    // Any region may be the source of a put that its target reads. The device refuses a right that
-    // it has no operation for.
-    const bool peers_write = rights == Rights::write || rights == Rights::read_write;
-    const bool by_nic = peers_write && nic_->caps.writes != 0;
-    auto region =
-        verbs::pin(*nic_->device, memory, by_nic ? Rights::read_write : Rights::read, exported);
-    if (!region) {
-      return region.error();
-    }
-    return std::make_unique<Registration>(nic_, std::move(*region));
+  /// Any region may be the source of a put that its target reads. The device refuses a right that
+  /// it has no operation for.
+  [[nodiscard]] Rights device_rights(Rights peers) const override {
+    const bool peers_write = peers == Rights::write || peers == Rights::read_write;
+    return peers_write && writes_ ? Rights::read_write : Rights::read;
+  }
+  [[nodiscard]] pmd::MemoryHandle handle_of(const ibv_mr& region) const override {
+    const std::uint64_t keys = join_keys(region.lkey, region.rkey);
+    return {.local = keys, .remote = keys};
   }
 
-  std::shared_ptr<const Nic> nic_;
-  verbs::Loopback loopback_{nic_->device};
+  bool writes_;
 };
 
 }  // namespace
@@ -159,8 +129,8 @@ Error defunct_error(const Nic& nic) {
   return fail(Errc::no_device, "{} has failed, or was reset or removed; see `dmesg`", nic.name);
 }
 
-std::shared_ptr<pmd::Registrar> make_registrar(std::shared_ptr<const Nic> nic) {
-  return nic->caps.reads != 0 ? std::make_shared<Registrar>(std::move(nic)) : nullptr;
+std::shared_ptr<pmd::Registrar> make_registrar(const std::shared_ptr<const Nic>& nic) {
+  return nic->caps.reads != 0 ? std::make_shared<Registrar>(*nic) : nullptr;
 }
 
 CommonCaps in_common(DeviceCaps one, DeviceCaps other) {

@@ -44,7 +44,7 @@ struct FoundNics {
 FoundNics find_nics();
 
 /// Null if the device has no RDMA.
-std::shared_ptr<pmd::Registrar> make_registrar(std::shared_ptr<const Nic> nic);
+std::shared_ptr<pmd::Registrar> make_registrar(const std::shared_ptr<const Nic>& nic);
 
 /// The copies that two devices can make between them.
 struct CommonCaps {

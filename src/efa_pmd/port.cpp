@@ -19,27 +19,35 @@ constexpr auto time_to_finish_copies = std::chrono::milliseconds(20);
 }  // namespace
 
 Result<std::shared_ptr<pmd::Port>> Port::open(const std::shared_ptr<const Nic>& nic,
-                                              const pmd::PortSpec& spec) {
-  const Buffers::Shape shape{.sends = std::clamp(spec.send_credits, 1U, nic->max_sends),
-                             .receives = std::min({spec.receive_credits + spare_receive_buffers,
-                                                   max_receive_buffers, nic->max_receives}),
-                             .size = pmd::standard_frame_size,
-                             .numa_node = spec.numa_node};
+                                              const pmd::PortSpec& spec,
+                                              std::shared_ptr<Inbox> slow_path) {
   auto inbox = PortInbox::create();
-  auto queue = inbox ? MessageQueue::create(nic, shape) : inbox.error();
-  if (const Status ready = queue ? (*inbox)->watch(queue->srd->fd()) : queue.error(); !ready) {
+  if (!inbox) {
+    return inbox.error();
+  }
+  const auto& waker = (*inbox)->waker();
+  auto queue = MessageQueue::create(nic,
+                                    {.device = nic->device,
+                                     .numa_node = spec.numa_node,
+                                     .slow_path = std::move(slow_path),
+                                     .waker = waker},
+                                    {verbs::first_send_buffers, verbs::first_receive_buffers},
+                                    {std::clamp(spec.send_credits, 1U, nic->max_sends),
+                                     std::min({spec.receive_credits + spare_receive_buffers,
+                                               max_receive_buffers, nic->max_receives})});
+  if (const Status ready = queue ? waker->watch(queue->srd->fd()) : queue.error(); !ready) {
     return ready.error();
   }
-  return std::make_shared<Port>(nic, std::move(*queue), shape.sends, std::move(*inbox));
+  return std::make_shared<Port>(nic, std::move(*queue), std::move(*inbox));
 }
 
-Port::Port(std::shared_ptr<const Nic> nic, MessageQueue queue, unsigned send_buffers,
-           std::shared_ptr<PortInbox> inbox)
+Port::Port(std::shared_ptr<const Nic> nic, MessageQueue queue, std::shared_ptr<PortInbox> inbox)
     : nic_(std::move(nic)),
-      frames_(*queue.buffers, send_buffers),
+      frames_(queue.sends),
       queue_(std::move(queue)),
       inbox_(std::move(inbox)),
-      rdma_qp_(std::make_shared<RdmaQp>(nic_, inbox_)),
+      waker_(*inbox_->waker()),
+      rdma_qp_(std::make_shared<RdmaQp>(nic_, inbox_->waker())),
       rdma_qp_slots_(rdma_qp_->depth()) {}
 
 Port::~Port() { rdma_qp_->shut(); }
@@ -79,42 +87,40 @@ bool Port::prepare_wait() {
     access.srd()->arm();
     fetched_copies_ = access.srd()->poll(copy_completions_);
   }
-  return fetched_.empty() && fetched_copies_.empty() && !inbox_->has_events() &&
-         service_at_ > last_poll_;
+  return fetched_.empty() && fetched_copies_.empty() && !waker_.woken() && service_at_ > last_poll_;
 }
 
 void Port::receive(const Completion& completion) {
-  const Bytes frame = queue_.buffers->received(completion);
+  const Bytes frame = queue_.received(completion);
   const auto found = lanes_.find(completion.token);
   if (frame.empty() || found == lanes_.end() || !found->second.lane) [[unlikely]] {
     receive_unusual(completion);
     return;
   }
   found->second.lane->deliver(frame);
-  queue_.buffers->give_back(completion);
-}
-
-void Port::handle(const Completion& completion, Deadline now) {
-  if ((completion.id & receive_flag) != 0) {
-    receive(completion);
-  } else {
-    SendBuffer& frame = *reinterpret_cast<SendBuffer*>(completion.id);
-    frame.lane->on_sent(frame, completion.error, now);
-  }
+  queue_.give_back(completion);
 }
 
 std::size_t Port::poll(Deadline now) {
   last_poll_ = now;
   std::size_t work = 0;
-  if (inbox_->has_events()) [[unlikely]] {
+  if (waker_.woken()) [[unlikely]] {
     work += handle_events();
   }
   const bool polls_afresh = fetched_.empty();
   const auto completions =
       polls_afresh ? queue_.srd->poll(completions_) : std::exchange(fetched_, {});
+  unsigned received = 0;
   for (const Completion& completion : completions) {
-    handle(completion, now);
+    if ((completion.id & receive_flag) != 0) {
+      ++received;
+      receive(completion);
+    } else {
+      SendBuffer& frame = *reinterpret_cast<SendBuffer*>(completion.id);
+      frame.lane->on_sent(frame, completion.error, now);
+    }
   }
+  queue_.receives->note_poll(received, completions.size() < completions_.size(), kept_frames_);
   work += completions.size();
   if (!copies_in_flight_.empty()) {
     work += poll_copies(now);
@@ -122,23 +128,24 @@ std::size_t Port::poll(Deadline now) {
   if (now >= service_at_) [[unlikely]] {
     work += service_lanes(now, polls_afresh && completions.size() < completions_.size());
   }
-  queue_.buffers->repost(*queue_.srd);
+  queue_.repost();
   return work;
 }
 
 void Port::receive_unusual(const Completion& completion) {
-  const Bytes packet = queue_.buffers->received(completion);
+  const Bytes packet = queue_.received(completion);
   const std::uint32_t token = completion.token & ~read_request_flag;
   if (is_local(completion.error)) {
     check_queue(explain(completion.error, *nic_, nic_->gid));
   } else if (!packet.empty()) {
-    if (!lanes_.contains(token) && inbox_->has_events()) {
+    if (!lanes_.contains(token) && waker_.woken()) {
       handle_events();
     }
     if (const auto found = lanes_.find(token); found == lanes_.end()) {
       stray_frames_.add();  // Its lane has gone, or was of an earlier run of this node.
     } else if (!found->second.lane) {
       found->second.frames.push_back(completion);
+      ++kept_frames_;
       return;
     } else if (token != completion.token) {
       found->second.lane->on_read_request(packet);
@@ -147,7 +154,7 @@ void Port::receive_unusual(const Completion& completion) {
     }
   }
   if (!broken_) {
-    queue_.buffers->give_back(completion);
+    queue_.give_back(completion);
   }
 }
 
@@ -169,18 +176,21 @@ std::size_t Port::handle_events() {
       entry.events.push_back(std::move(event));
     } else {
       for (const Completion& completion : entry.frames) {
-        queue_.buffers->give_back(completion);
+        queue_.give_back(completion);
       }
+      kept_frames_ -= entry.frames.size();
       lanes_.erase(found);
     }
   }
-  return work;
+  queue_.adopt_new_receives();
+  return work + (frames_.adopt_new() ? 1 : 0);
 }
 
 std::size_t Port::service_lanes(Deadline now, bool caught_up) {
   std::size_t work = 0;
   for (const std::uint32_t token : std::exchange(just_attached_, {})) {
     for (const Completion& completion : std::exchange(lanes_.at(token).frames, {})) {
+      --kept_frames_;
       receive(completion);
       ++work;
     }
@@ -228,7 +238,7 @@ void Port::give_up(const Error& failure) {
     return;
   }
   broken_ = failure;
-  inbox_->forget(queue_.srd->fd());
+  waker_.unwatch(queue_.srd->fd());
   rdma_qp_->shut();
   for (const auto& [token, entry] : lanes_) {
     if (entry.lane) {

@@ -4,6 +4,7 @@
 
 #include "base/counter.hpp"
 #include "efa_pmd/lane.hpp"
+#include "efa_pmd/message_queue.hpp"
 
 namespace railyard::efa {
 
@@ -13,14 +14,14 @@ namespace railyard::efa {
 class Port final : public pmd::Port {
  public:
   static Result<std::shared_ptr<pmd::Port>> open(const std::shared_ptr<const Nic>& nic,
-                                                 const pmd::PortSpec& spec);
-  Port(std::shared_ptr<const Nic> nic, MessageQueue queue, unsigned send_buffers,
-       std::shared_ptr<PortInbox> inbox);
+                                                 const pmd::PortSpec& spec,
+                                                 std::shared_ptr<Inbox> slow_path);
+  Port(std::shared_ptr<const Nic> nic, MessageQueue queue, std::shared_ptr<PortInbox> inbox);
   ~Port() override;
 
   pmd::Lane& attach(std::unique_ptr<pmd::Lane> lane, pmd::LaneUser& user) override;
   std::size_t poll(Deadline now) override;
-  [[nodiscard]] int fd() const override { return queue_.srd->fd() < 0 ? -1 : inbox_->fd(); }
+  [[nodiscard]] int fd() const override { return queue_.srd->fd() < 0 ? -1 : waker_.fd(); }
   bool prepare_wait() override;
   [[nodiscard]] std::uint64_t stray_frames() const override { return stray_frames_.get(); }
 
@@ -55,7 +56,6 @@ class Port final : public pmd::Port {
     }
   }
 
-  void handle(const Completion& completion, Deadline now);
   void receive(const Completion& completion);
   void receive_unusual(const Completion& completion);
   std::size_t handle_events();
@@ -73,7 +73,8 @@ class Port final : public pmd::Port {
   void replace_rdma_qp_if_ready(Deadline now);
 
   std::shared_ptr<const Nic> nic_;
-  SendPool frames_;
+  /// It has at most one buffer for each entry of the send queue, so that the queue is never full.
+  verbs::SendPool<SendBuffer> frames_;
   /// One lane keeps a buffer ready for its next frame. If all did, idle ones would empty the pool.
   Lane* ready_lane_ = nullptr;
   bool ready_room_recalled_ = false;
@@ -82,6 +83,8 @@ class Port final : public pmd::Port {
   /// It comes after the lanes, so that it is destroyed before their address handles.
   MessageQueue queue_;
   std::shared_ptr<PortInbox> inbox_;
+  verbs::Waker& waker_;
+  std::size_t kept_frames_ = 0;  ///< for lanes that are not attached yet
   Completions completions_{};
   std::span<const Completion> fetched_;  ///< what `prepare_wait` has taken from the queue
   std::optional<Error> broken_;

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <mutex>
 #include <vector>
 
-#include "base/fd.hpp"
 #include "efa_pmd/address_handles.hpp"
+#include "verbs/waker.hpp"
 
 namespace railyard::efa {
 
@@ -29,33 +28,27 @@ struct LaneEvent {
   Fin fin{};
 };
 
-/// Carries events from other threads to a port, and has the descriptor on which its worker sleeps.
+/// Carries events from other threads to a port, and wakes its worker for them, or at a set time.
 class PortInbox : Immovable {
  public:
   static Result<std::shared_ptr<PortInbox>> create();
 
   void post(LaneEvent event);
-  /// Makes `fd` readable whenever `watched` is. A negative one is ignored.
-  Status watch(int watched) const;
-  void forget(int watched) const;
+  [[nodiscard]] const std::shared_ptr<verbs::Waker>& waker() const { return waker_; }
 
   // For the worker.
 
-  [[nodiscard]] bool has_events() const { return has_events_.load(std::memory_order_relaxed); }
+  /// Also acknowledges the waker.
   std::vector<LaneEvent> take();
-  [[nodiscard]] int fd() const { return epoll_.get(); }
-  /// Makes `fd` unreadable until the next event, or until `wait` has passed. Check `has_events`
-  /// afterwards.
+  /// Makes the waker's descriptor unreadable until it is woken, or until `wait` has passed.
   void prepare_wait(std::optional<Duration> wait);
 
  private:
-  std::atomic<bool> has_events_ = false;
+  std::shared_ptr<verbs::Waker> waker_;
   std::mutex mutex_;
   std::vector<LaneEvent> events_;
-  Fd event_fd_;
   Fd timer_fd_;
   bool timer_is_set_ = false;
-  Fd epoll_;
 };
 
 }  // namespace railyard::efa

@@ -59,7 +59,7 @@ class Rail final : public pmd::Rail {
   }
 
   Result<std::shared_ptr<pmd::Port>> open_port(const pmd::PortSpec& spec) override {
-    return is_defunct() ? defunct_error(*nic_) : Port::open(nic_, spec);
+    return is_defunct() ? defunct_error(*nic_) : Port::open(nic_, spec, loop.inbox());
   }
 
   std::unique_ptr<pmd::Attempt> connect(const std::shared_ptr<pmd::Port>& port,

@@ -9,9 +9,9 @@ constexpr unsigned wanted_rdma_qp_depth = 512;
 
 }  // namespace
 
-RdmaQp::RdmaQp(std::shared_ptr<const Nic> nic, std::shared_ptr<PortInbox> inbox)
+RdmaQp::RdmaQp(std::shared_ptr<const Nic> nic, std::shared_ptr<verbs::Waker> waker)
     : nic_(std::move(nic)),
-      inbox_(std::move(inbox)),
+      waker_(std::move(waker)),
       depth_(std::min(wanted_rdma_qp_depth, nic_->max_sends)) {}
 
 Result<RdmaQp::Advertisement> RdmaQp::advertise(LaneUse& rdma_use) {
@@ -50,7 +50,7 @@ Status RdmaQp::open() {
   }
   if (!srd_) {
     auto made = Srd::create(nic_, {.sends = depth_, .copies = true});
-    if (Status watched = made ? inbox_->watch((*made)->fd()) : made.error(); !watched) {
+    if (Status watched = made ? waker_->watch((*made)->fd()) : made.error(); !watched) {
       return watched;
     }
     srd_ = std::move(*made);
@@ -66,7 +66,7 @@ void RdmaQp::replace() {
 void RdmaQp::retire() {
   ++generation_;
   if (srd_) {
-    inbox_->forget(srd_->fd());
+    waker_->unwatch(srd_->fd());
   }
   srd_.reset();
 }

@@ -2,8 +2,8 @@
 
 #include <mutex>
 
-#include "efa_pmd/port_inbox.hpp"
 #include "efa_pmd/srd.hpp"
+#include "verbs/waker.hpp"
 
 namespace railyard::efa {
 
@@ -38,7 +38,7 @@ class RdmaQp : Immovable {
     RdmaQp& rdma_qp_;
   };
 
-  RdmaQp(std::shared_ptr<const Nic> nic, std::shared_ptr<PortInbox> inbox);
+  RdmaQp(std::shared_ptr<const Nic> nic, std::shared_ptr<verbs::Waker> waker);
 
   [[nodiscard]] unsigned depth() const { return depth_; }
 
@@ -64,7 +64,7 @@ class RdmaQp : Immovable {
   void retire();
 
   std::shared_ptr<const Nic> nic_;
-  std::shared_ptr<PortInbox> inbox_;
+  std::shared_ptr<verbs::Waker> waker_;
   unsigned depth_;
   std::mutex mutex_;
   std::unique_ptr<Srd> srd_;  ///< made on first use

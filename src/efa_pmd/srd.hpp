@@ -5,6 +5,7 @@
 #include <span>
 
 #include "efa_pmd/statuses.hpp"
+#include "verbs/receive_pool.hpp"
 
 namespace railyard::efa {
 
@@ -16,9 +17,8 @@ struct Completion {
   std::uint32_t token;
 };
 
-/// Marks the id of a receive. A completion's opcode is no guide: a failure has none, and rdma-core
-/// 44 calls a read a send.
-inline constexpr std::uint64_t receive_flag = 1;
+// Ids tell completions apart, also because rdma-core 44 calls a read a send.
+using verbs::receive_flag;
 
 using Completions = std::array<Completion, 32>;
 

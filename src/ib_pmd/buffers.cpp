@@ -2,42 +2,30 @@
 
 namespace railyard::ib {
 
-SendPool::SendPool(const Queues& queues)
-    : buffers_(queues.send_buffers),
-      reserve_(queues.send_buffers / 4),
-      scratch_(queues.scratch()),
-      scratch_key_(queues.region->lkey) {
-  for (unsigned index = queues.first_send_buffer(); SendBuffer & buffer : buffers_) {
-    buffer.sge = queues.buffer(index++);
-    buffer.request.opcode = IBV_WR_SEND_WITH_IMM;
-    buffer.request.sg_list = &buffer.sge;
-    buffer.request.num_sge = 1;
-    give(buffer);
-  }
-}
-
-ReceivePool::ReceivePool(Queues& queues)
-    : memory_(queues.memory.get()),
+ReceiveQueue::ReceiveQueue(Queues& queues)
+    : pool(queues.receive_buffers),
       ring_(queues.direct() ? &*queues.receive_ring : nullptr),
-      queue_(queues.receives.get()),
-      buffers_(queues.direct() ? 0 : queues.receive_buffers) {
-  for (unsigned index = 0; index < buffers_.size(); ++index) {
-    Buffer& buffer = buffers_[index];
-    buffer.sge = queues.buffer(index);
-    buffer.request.wr_id = receive_flag | index;
-    buffer.request.sg_list = &buffer.sge;
-    buffer.request.num_sge = 1;
-    give(buffer.request.wr_id);
-  }
+      queue_(*queues.receives) {
+  adopt_new();
 }
 
-void ReceivePool::reclaim(std::uint64_t sequence) {
+void ReceiveQueue::adopt_new() {
+  pool.adopt_new([this](std::uint64_t id, const ibv_sge& memory) {
+    if (ring_ != nullptr) {
+      ring_->add(static_cast<std::uint16_t>(id), memory);
+    } else {
+      uses_.push_back({});
+      give(id);
+    }
+  });
+}
+
+void ReceiveQueue::reclaim(std::uint64_t sequence) {
   constexpr std::uint64_t one_more_time = std::uint64_t{1} << 32U;
   const std::uint64_t end = std::min(sequence, latest_used_);
-  for (Buffer& buffer : buffers_) {
-    if (buffer.sequence < end) {
-      buffer.request.wr_id = (buffer.request.wr_id + one_more_time) | receive_flag;
-      give(buffer.request.wr_id);
+  for (const Use& use : uses_) {
+    if (use.sequence < end) {
+      give((use.id + one_more_time) | receive_flag);
     }
   }
   reclaimed_at_ = posts_;

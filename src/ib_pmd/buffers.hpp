@@ -1,6 +1,6 @@
 #pragma once
 
-// The buffers of an `SrqGroup`, which its worker owns. Each has a ready-made work request.
+// The buffers of an `SrqGroup`, which its worker owns.
 
 #include <algorithm>
 #include <cstdint>
@@ -8,90 +8,60 @@
 #include <vector>
 
 #include "ib_pmd/queues.hpp"
+#include "verbs/send_pool.hpp"
 
 namespace railyard::ib {
 
 class Lane;
 
-struct SendBuffer {
+/// It has a ready-made work request.
+struct SendBuffer : Immovable {
+  explicit SendBuffer(const ibv_sge& memory) : sge(memory) {
+    request.opcode = IBV_WR_SEND_WITH_IMM;
+    request.sg_list = &sge;
+    request.num_sge = 1;
+  }
+
   ibv_send_wr request{};
-  ibv_sge sge{};
+  ibv_sge sge;
   SendBuffer* next = nullptr;
   Lane* lane = nullptr;
-
-  [[nodiscard]] std::byte* data() const { return reinterpret_cast<std::byte*>(sge.addr); }
 };
 
-/// Send buffers, oldest first.
-class SendList {
- public:
-  [[nodiscard]] SendBuffer* front() const { return front_; }
-  /// The list must not be empty.
-  [[nodiscard]] SendBuffer& back() const { return *back_; }
-
-  void push_back(SendBuffer& buffer) {
-    buffer.next = nullptr;
-    (front_ == nullptr ? front_ : back_->next) = &buffer;
-    back_ = &buffer;
-  }
-  SendBuffer& pop_front() { return *std::exchange(front_, front_->next); }
-
- private:
-  SendBuffer* front_ = nullptr;
-  SendBuffer* back_ = nullptr;
-};
+using SendList = verbs::SendList<SendBuffer>;
 
 /// What a group's lanes share in order to send: buffers, and entries of the completion queue.
-class SendPool : Immovable {
- public:
-  explicit SendPool(const Queues& queues);
+struct SendRoom {
+  explicit SendRoom(const Queues& queues)
+      : buffers(queues.send_buffers), scratch(queues.send_buffers->scratch()) {}
 
-  /// Gives a buffer to a lane that has `held` already, or null. The more it has, the more must be
-  /// left, and a quarter is kept for lanes that have none. So stalled peers cannot stop the others.
-  SendBuffer* take(unsigned held) {
-    if (free_count_ <= (held == 0 ? 0 : held + reserve_)) {
-      return nullptr;
-    }
-    --free_count_;
-    return std::exchange(free_, free_->next);
-  }
   void give(SendBuffer& buffer) {
-    buffer.next = std::exchange(free_, &buffer);
-    ++free_count_;
-    room_returned_ = wanted_;
+    buffers.give(buffer);
+    returned = wanted;
   }
-
-  /// Remembers that a lane found no room, so that the next `give` counts as work.
-  void note_shortage() { wanted_ = true; }
-  [[nodiscard]] bool room_returned() const { return room_returned_; }
-  void forget_shortage() { wanted_ = room_returned_ = false; }
-
   /// Makes the read that follows `write` to its last byte.
   [[nodiscard]] pmd::Copy read_back(const pmd::Copy& write) const {
-    return {scratch_, scratch_key_, write.remote + write.size - 1, write.remote_key, 1};
+    return {verbs::data_of(scratch), scratch.lkey, write.remote + write.size - 1, write.remote_key,
+            1};
   }
 
+  verbs::SendPool<SendBuffer> buffers;
+  const ibv_sge scratch;
   unsigned spare_entries = shared_entries;
-
- private:
-  std::vector<SendBuffer> buffers_;
-  SendBuffer* free_ = nullptr;
-  unsigned free_count_ = 0;
-  unsigned reserve_;
-  std::byte* scratch_;
-  std::uint32_t scratch_key_;
-  bool wanted_ = false;
-  bool room_returned_ = false;
+  /// Once a lane has found no room, the next buffer that comes back counts as work.
+  bool wanted = false;
+  bool returned = false;
 };
 
-/// The buffers of the shared receive queue.
-class ReceivePool : Immovable {
+/// Keeps the shared receive queue filled, through verbs or mlx5's ring.
+class ReceiveQueue : Immovable {
  public:
-  /// All buffers wait for the first `post`.
-  explicit ReceivePool(Queues& queues);
+  explicit ReceiveQueue(Queues& queues);
 
+  /// Gives the buffers that have been registered since the last call.
+  void adopt_new();
   [[nodiscard]] Bytes frame(const Completion& completion) const {
-    return {memory_ + index_of(completion.id) * pmd::standard_frame_size, completion.size};
+    return {verbs::data_of(pool.memory_of(completion.id)), completion.size};
   }
   /// Takes a buffer back for the next `post`. With verbs, returns the sequence number that the
   /// buffer had; those count from 1, in the order of posting.
@@ -100,54 +70,42 @@ class ReceivePool : Immovable {
       ring_->give(static_cast<std::uint16_t>(id));
       return 0;
     }
-    Buffer& buffer = buffers_[index_of(id)];
-    buffer.request.next = nullptr;
-    (unposted_ == nullptr ? unposted_ : last_unposted_->next) = &buffer.request;
-    last_unposted_ = &buffer.request;
-    latest_used_ = std::max(latest_used_, buffer.sequence);
-    return std::exchange(buffer.sequence, ++posts_);
+    pool.give(id);
+    const Use last = std::exchange(uses_[verbs::ReceivePool::index_of(id)], {id, ++posts_});
+    latest_used_ = std::max(latest_used_, last.sequence);
+    return last.sequence;
   }
   /// False for a completion that comes after its buffer was reclaimed.
   [[nodiscard]] bool expects(std::uint64_t id) const {
-    return ring_ != nullptr || buffers_[index_of(id)].request.wr_id == id;
+    return ring_ != nullptr || uses_[verbs::ReceivePool::index_of(id)].id == id;
   }
-  /// Posts the buffers that were given, and returns an errno. The next call retries what was
-  /// refused.
+  /// Posts the buffers that were given, and returns an errno.
   int post() {
     if (ring_ != nullptr) {
       ring_->ring();
       return 0;
     }
-    ibv_recv_wr* const first = std::exchange(unposted_, nullptr);
-    ibv_recv_wr* refused = nullptr;
-    const int error = first != nullptr ? ibv_post_srq_recv(queue_, first, &refused) : 0;
-    if (error != 0) [[unlikely]] {
-      unposted_ = refused;
-    }
-    return error;
+    return pool.post(queue_);
   }
 
   /// Whether as many buffers as there are have been used since the last `reclaim`.
-  [[nodiscard]] bool lap_ended() const { return posts_ - reclaimed_at_ >= buffers_.size(); }
+  [[nodiscard]] bool lap_ended() const { return posts_ - reclaimed_at_ >= uses_.size(); }
   /// Gives back the buffers from before `sequence` that the device took and never completed. The
   /// device must take its buffers in order.
   void reclaim(std::uint64_t sequence);
 
+  verbs::ReceivePool pool;
+
  private:
-  struct Buffer {
-    ibv_recv_wr request{};
-    ibv_sge sge{};
+  /// A buffer's latest posting. Above its index, the id counts how often it was reclaimed.
+  struct Use {
+    std::uint64_t id = 0;
     std::uint64_t sequence = 0;
   };
 
-  static std::uint32_t index_of(std::uint64_t id) { return static_cast<std::uint32_t>(id); }
-
-  const std::byte* memory_;
   mlx5::ReceiveRing* ring_;  ///< null with verbs, which the members below are for
-  ibv_srq* queue_;
-  std::vector<Buffer> buffers_;
-  ibv_recv_wr* unposted_ = nullptr;
-  ibv_recv_wr* last_unposted_ = nullptr;
+  ibv_srq& queue_;
+  std::vector<Use> uses_;
   std::uint64_t posts_ = 0;
   std::uint64_t latest_used_ = 0;
   std::uint64_t reclaimed_at_ = 0;

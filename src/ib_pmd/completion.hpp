@@ -2,14 +2,12 @@
 
 #include <cstdint>
 
-#include <infiniband/verbs.h>
+#include "verbs/receive_pool.hpp"
 
 namespace railyard::ib {
 
-/// A failed completion does not say what it was for, so its id must. The id of a send, read or
-/// write is its number in its send queue. The id of a receive has this flag and its buffer's index,
-/// and between them how often the buffer was reclaimed.
-inline constexpr std::uint64_t receive_flag = std::uint64_t{1} << 63U;
+// The id of a send, read or write is its number in its send queue.
+using verbs::receive_flag;
 
 /// A work completion, from verbs or from mlx5's own queue.
 struct Completion {

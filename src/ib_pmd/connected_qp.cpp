@@ -22,7 +22,7 @@ ConnectedQp::ConnectedQp(std::unique_ptr<QueuePair> pair, verbs::CmId id)
   pair_->get()->qp_context = this;
 }
 
-void ConnectedQp::add_waker(const std::shared_ptr<Waker>& waker) {
+void ConnectedQp::add_waker(const std::shared_ptr<verbs::Waker>& waker) {
   const std::scoped_lock lock(mutex_);
   if (std::ranges::find(wakers_, waker) == wakers_.end()) {
     wakers_.push_back(waker);

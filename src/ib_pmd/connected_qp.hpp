@@ -49,7 +49,7 @@ class ConnectedQp final : public verbs::CmUser, public ListHook<> {
   // For the slow path.
 
   /// The waker is woken when the queue pair stops.
-  void add_waker(const std::shared_ptr<Waker>& waker);
+  void add_waker(const std::shared_ptr<verbs::Waker>& waker);
   void set_path(CachedPath path) { path_ = std::move(path); }
   void on_cm_event(verbs::CmEvent& event) override;
   void on_device_event(ibv_event_type type);
@@ -69,7 +69,7 @@ class ConnectedQp final : public verbs::CmUser, public ListHook<> {
   std::unique_ptr<QueuePair> pair_;
   std::optional<CachedPath> path_;  ///< set on the side that connected
   mutable std::mutex mutex_;
-  std::vector<std::shared_ptr<Waker>> wakers_;
+  std::vector<std::shared_ptr<verbs::Waker>> wakers_;
   std::optional<Error> reason_;
   std::atomic<bool> stopped_ = false;
   std::atomic<bool> receives_ended_ = false;

@@ -110,12 +110,20 @@ void Lane::fence_peer() {
   static_cast<Gate&>(*gate_).retire();
 }
 
-void Lane::start(SendPool& pool, List<Lane>& closing, pmd::LaneUser* user) {
-  pool_ = &pool;
+void Lane::start(SendRoom& room, verbs::ReceivePool& receives, List<Lane>& closing,
+                 pmd::LaneUser* user) {
+  shared_room_ = &room;
+  receives_ = &receives;
   closing_ = &closing;
   user_ = user;
   delivering_ = user != nullptr;
   stage_ = Stage::open;
+}
+
+void Lane::expect_frames(unsigned count) {
+  if (stage_ == Stage::open) {
+    receives_->change_share(std::exchange(expected_frames_, count), count);
+  }
 }
 
 void Lane::set_ready() {
@@ -134,7 +142,7 @@ std::byte* Lane::make_room(std::size_t size) {
   if (!has_room()) [[unlikely]] {
     queue_.flush();  // Frames that are held back would never make room.
     if (!has_room()) {
-      pool_->note_shortage();
+      shared_room_->wanted = true;
       return nullptr;
     }
   }
@@ -145,12 +153,12 @@ std::byte* Lane::make_room(std::size_t size) {
   // If this claim is not committed, the next one must come here to set `room_` again.
   clear_ready();
   room_ = Room::buffer;
-  return claimed_->data();
+  return verbs::data_of(claimed_->sge);
 }
 
 bool Lane::take_buffer() {
   if (claimed_ == nullptr) {
-    claimed_ = pool_->take(held_buffers_);
+    claimed_ = shared_room_->buffers.take(held_buffers_);
     if (claimed_ == nullptr) {
       return false;
     }
@@ -176,7 +184,8 @@ void Lane::commit(std::size_t size, pmd::Flush when) {
     return;
   } else {
     if (room_ == Room::staged) {
-      std::memcpy(claimed_->data(), ready_, size);  // Verbs can hold back only what has a buffer.
+      std::memcpy(verbs::data_of(claimed_->sge), ready_,
+                  size);  // Verbs can hold back only what has a buffer.
     }
     queue_.add_buffer(*std::exchange(claimed_, nullptr), size, destination_);
     if (stage_ == Stage::open && linked()) {
@@ -257,6 +266,7 @@ void Lane::begin_closing() {
   if (stage_ != Stage::open) {
     return;
   }
+  expect_frames(0);
   stage_ = Stage::closing;
   clear_ready();
   closing_->push_back(*this);
@@ -267,7 +277,7 @@ void Lane::begin_closing() {
 
 void Lane::advance_close(Deadline now, bool caught_up) {
   if (claimed_ != nullptr) {
-    pool_->give(*std::exchange(claimed_, nullptr));
+    shared_room_->give(*std::exchange(claimed_, nullptr));
     --held_buffers_;
   }
   if (qp().pair().is_shared() && !leave_shared_pairs(now, caught_up)) {

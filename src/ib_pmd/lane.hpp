@@ -21,6 +21,7 @@ class Lane final : public pmd::Lane, public ListHook<> {
 
   void commit(std::size_t size, pmd::Flush when) override;
   void flush() override { queue_.flush(); }
+  void expect_frames(unsigned count) override;
 
   std::optional<pmd::RemoteMemory> expose(const pmd::LocalMemory& memory) override;
   std::optional<pmd::Import> import(const pmd::RemoteMemory& memory, std::size_t size) override;
@@ -36,7 +37,8 @@ class Lane final : public pmd::Lane, public ListHook<> {
   [[nodiscard]] const LaneShared& shared() const { return *shared_; }
   [[nodiscard]] ConnectedQp& qp() const { return *shared_->out; }
   /// The lane joins `closing` when it begins to close. `user` is null if it was never attached.
-  void start(SendPool& pool, List<Lane>& closing, pmd::LaneUser* user);
+  void start(SendRoom& room, verbs::ReceivePool& receives, List<Lane>& closing,
+             pmd::LaneUser* user);
   void deliver(Bytes frame) {
     if (delivering_) [[likely]] {
       user_->on_frame(frame);
@@ -85,7 +87,9 @@ class Lane final : public pmd::Lane, public ListHook<> {
   mlx5::InlineWqe wqe_;
 
   Destination destination_;
-  SendPool* pool_ = nullptr;
+  SendRoom* shared_room_ = nullptr;
+  verbs::ReceivePool* receives_ = nullptr;
+  unsigned expected_frames_ = 0;
   SendBuffer* claimed_ = nullptr;
   unsigned held_buffers_ = 0;
   unsigned batches_ = 0;

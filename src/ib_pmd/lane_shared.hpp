@@ -16,14 +16,14 @@ std::uint32_t next_token();
 /// The part of a lane that threads share. The slow path fills it in before the lane is attached or
 /// abandoned, and the worker reads the rest only after that.
 struct LaneShared : Immovable {
-  LaneShared(std::uint32_t own_token, std::shared_ptr<Waker> port_waker)
+  LaneShared(std::uint32_t own_token, std::shared_ptr<verbs::Waker> port_waker)
       : token(own_token), waker(std::move(port_waker)) {}
 
   /// Says that the lane has gone, attached or not, or will never be made.
   void abandon();
 
   const std::uint32_t token;
-  const std::shared_ptr<Waker> waker;
+  const std::shared_ptr<verbs::Waker> waker;
   std::atomic<bool> abandoned = false;
 
   Destination destination{};

@@ -24,7 +24,6 @@ sources = files(
   'send_queue.cpp',
   'settings.cpp',
   'srq_group.cpp',
-  'waker.cpp',
   'xrc/domain.cpp',
   'xrc/setup.cpp',
 )

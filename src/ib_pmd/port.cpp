@@ -3,7 +3,7 @@
 namespace railyard::ib {
 
 Result<std::shared_ptr<Port>> Port::create(Queues::Spec spec) {
-  auto waker = Waker::create();
+  auto waker = verbs::Waker::create();
   if (!waker) {
     return waker.error();
   }

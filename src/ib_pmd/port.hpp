@@ -5,7 +5,7 @@
 
 namespace railyard::ib {
 
-/// A worker's `SrqGroup`s for RC and XRC. Each opens with its first lane, since it pins megabytes.
+/// A worker's `SrqGroup`s for RC and XRC. Each opens with its first lane.
 class Port final : public pmd::Port {
  public:
   /// `spec.xrc` is the rail's domain, if it has one. Without it, the RC group is opened at once.

@@ -10,8 +10,6 @@
 namespace railyard::ib {
 namespace {
 
-static_assert(pmd::standard_frame_size % cache_line == 0, "buffers lie back to back");
-
 // Extra buffers serve frames that need no credit, and cover those that wait to be posted again.
 constexpr unsigned receive_margin = 64;
 constexpr unsigned entries_per_lane = own_entries + 1;  // and the drain marker
@@ -22,24 +20,8 @@ Error creation_error(const Queues& queues, std::string_view action, std::size_t 
   return verbs::pinning_error(*queues.device, action, size, errno, Errc::system);
 }
 
-Status create_buffers(Queues& queues, int numa_node) {
-  const std::size_t size =
-      (queues.first_send_buffer() + queues.send_buffers) * pmd::standard_frame_size + cache_line;
-  auto memory = allocate_numa_memory(size, numa_node, "an RDMA port's buffers");
-  if (!memory) {
-    return memory.error();
-  }
-  queues.memory = std::move(*memory);
-  auto region = verbs::pin(*queues.device, {queues.memory.get(), size}, Rights::none);
-  if (!region) {
-    return region.error();
-  }
-  queues.region = std::move(*region);
-  return {};
-}
-
 ibv_srq* create_receive_queue(Queues& queues) {
-  const ibv_srq_attr size{.max_wr = queues.receive_buffers, .max_sge = 1, .srq_limit = 0};
+  const ibv_srq_attr size{.max_wr = queues.receive_buffers->most(), .max_sge = 1, .srq_limit = 0};
   if (!queues.xrc) {
     ibv_srq_init_attr wanted{.srq_context = nullptr, .attr = size};
     return ibv_create_srq(queues.device->domain(), &wanted);
@@ -70,7 +52,7 @@ Status create_queues(Queues& queues, unsigned entries) {
   queues.receives.reset(create_receive_queue(queues));
   if (!queues.receives) {
     return creation_error(queues, "create a shared receive queue",
-                          entry_size * queues.receive_buffers);
+                          entry_size * queues.receive_buffers->most());
   }
   const int error =
       queues.xrc ? ibv_get_srq_num(queues.receives.get(), &queues.receives_number) : 0;
@@ -91,10 +73,9 @@ Status take_over(const std::shared_ptr<Queues>& queues) {
     return system_error("allocate a thread domain");
   }
   const auto receives =
-      mlx5::ReceiveRing::take_over(*queues->receives, queues->buffer(0), queues->receive_buffers);
+      mlx5::ReceiveRing::take_over(*queues->receives, queues->receive_buffers->most());
   const auto completions =
-      receives ? mlx5::CompletionRing::take_over(*queues->completions, queues->memory.get())
-               : receives.error();
+      receives ? mlx5::CompletionRing::take_over(*queues->completions) : receives.error();
   if (!completions) {
     return completions.error();
   }
@@ -116,19 +97,27 @@ Result<std::shared_ptr<Queues>> create_for_verbs(const Queues::Spec& spec) {
     return fail(Errc::bad_config, "the queues of {} cannot hold {} receive credits; use fewer",
                 device.name(), spec.port.receive_credits);
   }
+  const verbs::BufferSource source{.device = spec.device,
+                                   .numa_node = spec.port.numa_node,
+                                   .slow_path = spec.slow_path,
+                                   .waker = spec.waker};
+  const auto sends = verbs::BufferSupply::create(source, verbs::first_send_buffers,
+                                                 std::max(spec.port.send_credits, 1U));
+  const auto receives =
+      sends ? verbs::BufferSupply::create(source, verbs::first_receive_buffers, receive_buffers)
+            : sends.error();
+  if (!receives) {
+    return receives.error();
+  }
   auto queues = std::make_shared<Queues>();
   queues->device = spec.device;
   queues->xrc = spec.xrc;
   queues->waker = spec.waker;
-  queues->receive_buffers = receive_buffers;
-  queues->send_buffers = std::max(spec.port.send_credits, 1U);
+  queues->receive_buffers = *receives;
+  queues->send_buffers = *sends;
   queues->max_lanes =
       std::min(spec.settings.max_lanes, (max_entries - common_entries) / entries_per_lane);
-
-  Status made = create_buffers(*queues, spec.port.numa_node);
-  if (made) {
-    made = create_queues(*queues, common_entries + queues->max_lanes * entries_per_lane);
-  }
+  const Status made = create_queues(*queues, common_entries + queues->max_lanes * entries_per_lane);
   if (!made) {
     return made.error();
   }
@@ -153,12 +142,6 @@ Result<std::shared_ptr<Queues>> Queues::create(const Spec& spec) {
     return create_for_verbs(spec);
   }
   return queues;
-}
-
-ibv_sge Queues::buffer(unsigned index) const {
-  return {.addr = reinterpret_cast<std::uintptr_t>(memory.get() + index * pmd::standard_frame_size),
-          .length = pmd::standard_frame_size,
-          .lkey = region->lkey};
 }
 
 }  // namespace railyard::ib

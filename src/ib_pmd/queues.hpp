@@ -6,10 +6,7 @@
 
 #include "ib_pmd/mlx5/receive_rings.hpp"
 #include "ib_pmd/settings.hpp"
-#include "ib_pmd/waker.hpp"
-#include "pmd/rail.hpp"
-#include "rings/numa_memory.hpp"
-#include "verbs/device.hpp"
+#include "verbs/buffer_supply.hpp"
 
 namespace railyard::ib {
 
@@ -38,30 +35,22 @@ struct Queues : Immovable {
     pmd::PortSpec port;
     Settings settings;
     XrcDomain xrc;  ///< null for RC
-    std::shared_ptr<Waker> waker;
+    std::shared_ptr<Inbox> slow_path;
+    std::shared_ptr<verbs::Waker> waker{};
   };
 
   static Result<std::shared_ptr<Queues>> create(const Spec& spec);
 
-  /// Receive buffers come first, with one to spare.
-  [[nodiscard]] ibv_sge buffer(unsigned index) const;
-  [[nodiscard]] unsigned first_send_buffer() const { return receive_buffers + 1; }
-  /// A byte behind the buffers, for reads whose result nobody wants.
-  [[nodiscard]] std::byte* scratch() const {
-    return memory.get() + (first_send_buffer() + send_buffers) * pmd::standard_frame_size;
-  }
   /// Whether the driver writes and reads mlx5's queues itself.
   [[nodiscard]] bool direct() const { return completion_ring.has_value(); }
 
   std::shared_ptr<verbs::Device> device;
   XrcDomain xrc;
-  std::shared_ptr<Waker> waker;
-  unsigned receive_buffers = 0;
-  unsigned send_buffers = 0;
+  std::shared_ptr<verbs::Waker> waker;
   unsigned max_lanes = 0;
   std::atomic<unsigned> lanes = 0;
-  NumaMemory memory;
-  verbs::MemoryRegion region;
+  std::shared_ptr<verbs::BufferSupply> send_buffers;
+  std::shared_ptr<verbs::BufferSupply> receive_buffers;
   verbs::CompletionChannel channel;
   verbs::CompletionQueue completions;
   verbs::SharedReceiveQueue receives;

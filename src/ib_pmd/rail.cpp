@@ -81,7 +81,7 @@ class Rail final : public pmd::Rail {
 Rail::Rail(Net net, std::string interface, std::unique_ptr<LocalEnd> local, XrcDomain domain)
     : net_(net),
       local_(std::move(local)),
-      registrar_(verbs::make_registrar(local_->device)),
+      registrar_(std::make_shared<verbs::Registrar>(local_->device)),
       notes_(*local_, handshakes_),
       watch_(
           *local_, std::move(interface), [this] { report_any_change(); },
@@ -144,8 +144,8 @@ std::optional<unsigned> Rail::distance_to(const pmd::RailInfo& peer,
 }
 
 Result<std::shared_ptr<pmd::Port>> Rail::open_port(const pmd::PortSpec& spec) {
-  auto port = Port::create(
-      {local_->device, spec, local_->settings, xrc_ ? xrc_->handle() : nullptr, nullptr});
+  auto port = Port::create({local_->device, spec, local_->settings, xrc_ ? xrc_->handle() : nullptr,
+                            local_->context.loop.inbox()});
   if (!port) {
     return port.error();
   }

@@ -21,8 +21,8 @@ void describe(const pmd::Copy& copy, bool write, ibv_send_wr& request, ibv_sge& 
 
 }  // namespace
 
-void SendQueue::start(SendPool& pool, Function<void(int)> on_refusal) {
-  pool_ = &pool;
+void SendQueue::start(SendRoom& room, Function<void(int)> on_refusal) {
+  shared_room_ = &room;
   on_refusal_ = std::move(on_refusal);
   return_cq_quota();
 }
@@ -52,12 +52,12 @@ void SendQueue::keep_room_for(Lane& lane) { ready_lanes_.push_back(lane); }
 
 bool SendQueue::borrow(unsigned slots) {
   const std::uint64_t wanted = issued_ + slots - completed_;
-  if (stopped_ || wanted > depth_ || wanted > cq_quota_ + pool_->spare_entries) {
+  if (stopped_ || wanted > depth_ || wanted > cq_quota_ + shared_room_->spare_entries) {
     return false;
   }
-  const auto more = static_cast<unsigned>(
-      std::min<std::uint64_t>(round_up(wanted - cq_quota_, signal_interval), pool_->spare_entries));
-  pool_->spare_entries -= more;
+  const auto more = static_cast<unsigned>(std::min<std::uint64_t>(
+      round_up(wanted - cq_quota_, signal_interval), shared_room_->spare_entries));
+  shared_room_->spare_entries -= more;
   cq_quota_ += more;
   limit_ = completed_ + std::min(cq_quota_, depth_);
   return true;
@@ -67,7 +67,7 @@ bool SendQueue::borrow(unsigned slots) {
 void SendQueue::return_cq_quota() {
   const auto needed = static_cast<unsigned>(
       std::clamp<std::uint64_t>(issued_ + frame_slots - completed_, own_entries, cq_quota_));
-  pool_->spare_entries += std::exchange(cq_quota_, needed) - needed;
+  shared_room_->spare_entries += std::exchange(cq_quota_, needed) - needed;
   limit_ = stopped_ ? 0 : completed_ + std::min(cq_quota_, depth_);
   update_plain_until();
 }
@@ -126,7 +126,7 @@ int SendQueue::post(ibv_send_wr& first) {
 
 void SendQueue::give_back(SendBuffer& buffer) {
   buffer.lane->on_buffer_returned();
-  pool_->give(buffer);
+  shared_room_->give(buffer);
 }
 
 bool SendQueue::send_copies(Lane& lane, Destination destination, bool write,
@@ -137,7 +137,7 @@ bool SendQueue::send_copies(Lane& lane, Destination destination, bool write,
   std::size_t regions = 0;
   for (std::size_t index = 0; write && index < copies.size(); ++index) {
     if (index + 1 == copies.size() || copies[index + 1].remote_key != copies[index].remote_key) {
-      read_backs[regions++] = pool_->read_back(copies[index]);
+      read_backs[regions++] = shared_room_->read_back(copies[index]);
     }
   }
   const auto writes = write ? copies : std::span<const pmd::Copy>();

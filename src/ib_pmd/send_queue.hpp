@@ -22,7 +22,7 @@ class SendQueue : Immovable {
       : ring_(ring), pair_(pair), depth_(depth), inline_size_(inline_size) {}
 
   /// `on_refusal` gets the errno if verbs refuses a request.
-  void start(SendPool& pool, Function<void(int)> on_refusal);
+  void start(SendRoom& room, Function<void(int)> on_refusal);
 
   [[nodiscard]] bool direct() const { return ring_.has_value(); }
   /// The longest frame that can be sent without a buffer.
@@ -167,7 +167,7 @@ class SendQueue : Immovable {
 
   std::uint64_t completed_ = 0;
   unsigned cq_quota_ = own_entries;  ///< how many entries of the completion queue it may fill
-  SendPool* pool_ = nullptr;
+  SendRoom* shared_room_ = nullptr;
   List<Lane> ready_lanes_;
   SendList unposted_;
   SendList in_flight_;

@@ -23,14 +23,14 @@ Result<std::unique_ptr<SrqGroup>> SrqGroup::create(const Queues::Spec& spec) {
     return ready.error();
   }
   auto srq_group = std::make_unique<SrqGroup>(std::move(*queues));
-  if (const int error = srq_group->receive_pool_.post(); error != 0) {
+  if (const int error = srq_group->receives_.post(); error != 0) {
     return system_error("fill a shared receive queue", error);
   }
   return srq_group;
 }
 
 SrqGroup::SrqGroup(std::shared_ptr<Queues> queues)
-    : queues_(std::move(queues)), send_pool_(*queues_), receive_pool_(*queues_) {}
+    : queues_(std::move(queues)), send_room_(*queues_), receives_(*queues_) {}
 
 SrqGroup::~SrqGroup() {
   adopt_pending();
@@ -53,7 +53,7 @@ void SrqGroup::add_qp(std::shared_ptr<ConnectedQp> qp) {
 void SrqGroup::adopt_pending() {
   const std::scoped_lock lock(pending_mutex_);
   for (std::shared_ptr<ConnectedQp>& qp : std::exchange(pending_qps_, {})) {
-    qp->pair().sends().start(send_pool_, [&own = *qp](int number) {
+    qp->pair().sends().start(send_room_, [&own = *qp](int number) {
       own.fail(system_error("post to a queue pair", number));
     });
     const std::uint32_t number = qp->pair().get()->qp_num;
@@ -69,7 +69,7 @@ void SrqGroup::adopt_pending() {
 
 Lane& SrqGroup::attach(std::unique_ptr<Lane> lane, pmd::LaneUser& user) {
   adopt_pending();
-  lane->start(send_pool_, closing_, &user);
+  lane->start(send_room_, receives_.pool, closing_, &user);
   LaneEntry& entry = lanes_.at(lane->shared().token);
   entry.lane = std::move(lane);
   queues_->waker->wake();
@@ -96,6 +96,7 @@ inline SrqGroup::LaneEntry* SrqGroup::find_receiver(std::uint32_t token) {
   using Ring = mlx5::CompletionRing;
   Ring& ring = *queues_->completion_ring;
   mlx5::ReceiveRing& receives = *queues_->receive_ring;
+  const std::uint16_t given = receives.given();
   std::size_t count = 0;
   do {
     const mlx5_cqe64& cqe = ring.pop();
@@ -104,7 +105,7 @@ inline SrqGroup::LaneEntry* SrqGroup::find_receiver(std::uint32_t token) {
       entry = find_receiver(Ring::token_of(cqe));
     }
     if (entry != nullptr) [[likely]] {
-      entry->receiving->deliver(ring.frame_of(cqe));
+      entry->receiving->deliver(Ring::frame_of(cqe, receives));
       receives.give(Ring::buffer_of(cqe));
     } else {
       decode_and_handle(cqe);
@@ -112,24 +113,29 @@ inline SrqGroup::LaneEntry* SrqGroup::find_receiver(std::uint32_t token) {
   } while (++count < poll_budget && !ring.empty());
   ring.release();
   receives.ring();
+  receives_.pool.note_poll(static_cast<std::uint16_t>(receives.given() - given),
+                           count < poll_budget || ring.empty(), early_frames_.size());
   return count;
 }
 
 [[gnu::noinline]] void SrqGroup::decode_and_handle(const mlx5_cqe64& cqe) {
-  handle(queues_->completion_ring->decode(cqe));
+  handle(mlx5::CompletionRing::decode(cqe, *queues_->receive_ring));
 }
 
 [[gnu::noinline]] std::size_t SrqGroup::poll_verbs(Deadline now) {
   const bool polls_afresh = fetched_ == 0;
   fetch_completions();
   const unsigned count = std::exchange(fetched_, 0);
+  unsigned received = 0;
   for (const Completion& completion : std::span(completions_).first(count)) {
+    received += (completion.id & receive_flag) != 0 ? 1U : 0U;
     handle(completion);
   }
-  if (may_have_lost_buffers_ && receive_pool_.lap_ended()) [[unlikely]] {
+  receives_.pool.note_poll(received, count < poll_budget, early_frames_.size());
+  if (may_have_lost_buffers_ && receives_.lap_ended()) [[unlikely]] {
     reclaim_buffers();
   }
-  receive_pool_.post();
+  receives_.post();
   return has_upkeep() ? finish_poll(now, count, polls_afresh && count < poll_budget) : count;
 }
 
@@ -142,8 +148,8 @@ inline SrqGroup::LaneEntry* SrqGroup::find_receiver(std::uint32_t token) {
   if (!closing_.empty() || (work != 0 && !lingering_.empty())) {
     work += end_lanes(now, caught_up);
   }
-  if (send_pool_.room_returned()) {
-    send_pool_.forget_shortage();
+  if (send_room_.returned) {
+    send_room_.wanted = send_room_.returned = false;
     ++work;
   }
   return work;
@@ -194,8 +200,8 @@ void SrqGroup::handle(const Completion& completion) {
     handle_unusual_receive(completion);
     return;
   }
-  entry->receiving->deliver(receive_pool_.frame(completion));
-  entry->last_sequence = receive_pool_.give(completion.id);
+  entry->receiving->deliver(receives_.frame(completion));
+  entry->last_sequence = receives_.give(completion.id);
 }
 
 bool SrqGroup::prepare_wait() {
@@ -220,7 +226,7 @@ bool SrqGroup::prepare_wait() {
     fetch_completions();
   }
   return (ring ? ring->empty() : fetched_ == 0) && draining_.empty() && closing_.empty() &&
-         !send_pool_.room_returned();
+         !send_room_.returned;
 }
 
 void SrqGroup::handle_unusual_receive(const Completion& completion) {
@@ -242,14 +248,15 @@ void SrqGroup::handle_unusual_receive(const Completion& completion) {
   } else if ((completion.token & fin_flag) != 0) {
     lane->on_fin((completion.token & rail_ok_flag) != 0);
   }
-  if (receive_pool_.expects(completion.id)) {
-    receive_pool_.give(completion.id);
+  if (receives_.expects(completion.id)) {
+    receives_.give(completion.id);
   }
 }
 
 std::size_t SrqGroup::check_state(Deadline now) {
   adopt_pending();
-  std::size_t work = 0;
+  receives_.adopt_new();
+  std::size_t work = send_room_.buffers.adopt_new() ? 1 : 0;
   for (auto& [number, entry] : qps_) {
     if (entry.stage == QpEntry::Stage::running && entry.qp->stopped()) {
       entry.qp->pair().sends().stop();
@@ -271,7 +278,7 @@ std::size_t SrqGroup::check_lanes() {
     if (!entry.lane && entry.shared->abandoned && entry.shared->out) {
       // A stand-in for the lane that was never attached tells the peer, and takes what has come.
       entry.lane = std::make_unique<Lane>(entry.shared);
-      entry.lane->start(send_pool_, closing_, nullptr);
+      entry.lane->start(send_room_, receives_.pool, closing_, nullptr);
       entry.lane->close();
     }
     entry.receiving = entry.lane.get();
@@ -284,7 +291,7 @@ std::size_t SrqGroup::check_lanes() {
   for (const Completion& completion : frames) {
     handle(completion);
   }
-  receive_pool_.post();
+  receives_.post();
   return frames.size() - early_frames_.size();
 }
 
@@ -307,6 +314,8 @@ std::size_t SrqGroup::drain(Deadline now, bool queue_is_empty) {
       const std::uint32_t number = entry.qp->pair().get()->qp_num;
       qps_.erase(number);
       may_have_lost_buffers_ = queues_->device->limits().vendor_id == soft_roce_vendor;
+      // A buffer that it has lost is reclaimed only while others are left to receive in.
+      receives_.pool.change_share(0, may_have_lost_buffers_ ? 1 : 0);
       ++work;
     }
   }
@@ -341,7 +350,7 @@ void SrqGroup::reclaim_buffers() {
   for (const auto& [token, entry] : lanes_) {
     earliest_held = std::min(earliest_held, entry.last_sequence);
   }
-  receive_pool_.reclaim(earliest_held);
+  receives_.reclaim(earliest_held);
 }
 
 }  // namespace railyard::ib

@@ -79,8 +79,7 @@ class SrqGroup : Immovable {
   void decode_and_handle(const mlx5_cqe64& cqe);
   std::size_t poll_verbs(Deadline now);
   [[nodiscard]] bool has_upkeep() const {
-    return !draining_.empty() || !closing_.empty() || !lingering_.empty() ||
-           send_pool_.room_returned();
+    return !draining_.empty() || !closing_.empty() || !lingering_.empty() || send_room_.returned;
   }
   /// Drains queue pairs and closes lanes, after `count` completions. Returns the whole poll's work.
   std::size_t finish_poll(Deadline now, std::size_t count, bool caught_up);
@@ -97,8 +96,8 @@ class SrqGroup : Immovable {
   void reclaim_buffers();
 
   std::shared_ptr<Queues> queues_;
-  SendPool send_pool_;
-  ReceivePool receive_pool_;
+  SendRoom send_room_;
+  ReceiveQueue receives_;
   /// Tokens that are drawn in a row get different slots, so `lanes_` is rarely searched.
   std::array<LaneEntry*, 256> receiver_cache_{};
 

@@ -100,6 +100,10 @@ class Lane : Immovable {
   virtual void commit(std::size_t size, Flush flush) = 0;
   virtual void flush() = 0;
 
+  /// The peer may now have this many frames on their way, beyond the few that every peer may. A
+  /// driver that posts its receives can make room before they come.
+  virtual void expect_frames(unsigned /*count*/) {}
+
   // One-sided copies.
 
   /// Describes local memory to the peer. Nothing, if the peer cannot reach it this way.

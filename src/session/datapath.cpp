@@ -71,7 +71,7 @@ bool Datapath::route(const Arrival& frame) {
 bool Datapath::on_answer(wire::Kind kind, Decoder& body) {
   switch (kind) {
     case wire::Kind::give_back:
-      return stream_.shrink_window(body.get<std::uint32_t>(), host_->credit_pool());
+      return stream_.on_give_back(body.get<std::uint32_t>());
     case wire::Kind::fence:
       return stream_.monitor().on_fence(body.get<wire::Fence>());
     case wire::Kind::fenced:

@@ -32,6 +32,7 @@ void Stream::add(LaneBinding binding) {
   const std::uint32_t turn = binding.turn;
   LaneState& lane = lanes_.add(std::make_unique<LaneState>(*this, std::move(binding)), turn);
   worker_.counters().lanes.add();
+  lane.driver->expect_frames(window_ - wire::base_credits);
   monitor_.on_attached(lane, connector_);
   monitor_.configure(lane, std::move(config));
 }
@@ -157,10 +158,27 @@ void Stream::note_traffic(LaneState& lane) {
   inbound_ = &lane.counters;
 }
 
+bool Stream::on_give_back(unsigned credits) {
+  const bool covered = shrink_window(credits, worker_.credit_pool());
+  tell_lanes_of_window();
+  return covered;
+}
+
+/// The peer may spend all its credits on any one lane.
+void Stream::tell_lanes_of_window() const {
+  for (const auto& lane : lanes_) {
+    lane->driver->expect_frames(window_ - wire::base_credits);
+  }
+}
+
 /// Acts on the flags of a frame that has had its turn.
 void Stream::heed(std::uint8_t flags) {
   if ((flags & wire::flag::credit_request) != 0 && !is_closed()) {
+    const unsigned before = window_;
     grow_window(worker_.settings().credits, worker_.credit_pool());
+    if (window_ != before) {
+      tell_lanes_of_window();
+    }
   }
   if ((flags & wire::flag::ack_now) != 0) {
     hasten_ack();

@@ -50,6 +50,8 @@ class Stream : public Transmitter {
 
   void on_frame(LaneState& lane, Bytes frame, std::size_t tail_size);
   void on_tail(LaneState& lane);
+  /// False if the peer does not have those credits.
+  [[nodiscard]] bool on_give_back(unsigned credits);
 
   /// Begins a service, and comes before whatever must know all that the peer has acknowledged.
   void read_unread_header();
@@ -84,6 +86,7 @@ class Stream : public Transmitter {
   void sequence(const Arrival& arrival);
   void deliver(const Arrival& arrival);
   void catch_up();
+  void tell_lanes_of_window() const;
   void heed(std::uint8_t flags);
   void note_traffic(LaneState& lane);
   [[nodiscard]] bool has(std::uint32_t number) const {

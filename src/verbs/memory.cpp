@@ -7,54 +7,21 @@
 #include "base/errors.hpp"
 #include "base/locked_memory.hpp"
 #include "base/units.hpp"
-#include "verbs/loopback.hpp"
 
 namespace railyard::verbs {
 namespace {
 
 class Registration final : public pmd::Registration {
  public:
-  Registration(std::shared_ptr<Device> device, MemoryRegion region)
-      : device_(std::move(device)), region_(std::move(region)) {}
+  Registration(std::shared_ptr<Device> device, MemoryRegion region, pmd::MemoryHandle keys)
+      : device_(std::move(device)), region_(std::move(region)), handle_(keys) {}
 
-  [[nodiscard]] pmd::MemoryHandle handle() const override {
-    return {.local = region_->lkey, .remote = region_->rkey};
-  }
+  [[nodiscard]] pmd::MemoryHandle handle() const override { return handle_; }
 
  private:
   std::shared_ptr<Device> device_;
   MemoryRegion region_;
-};
-
-class Registrar final : public pmd::Registrar {
- public:
-  explicit Registrar(std::shared_ptr<Device> device) : device_(std::move(device)) {}
-
-  [[nodiscard]] std::size_t max_size(std::size_t /*page_size*/) const override {
-    return device_->limits().max_mr_size;
-  }
-  Result<std::unique_ptr<pmd::Registration>> register_memory(MutableBytes memory,
-                                                             Rights rights) override {
-    return own(pin(*device_, memory, rights));
-  }
-  Result<std::unique_ptr<pmd::Registration>> register_dma_buf(MutableBytes memory, Rights rights,
-                                                              const DmaBuf& exported) override {
-    return own(pin(*device_, memory, rights, &exported));
-  }
-  void flush_writes(const std::byte* address, pmd::MemoryHandle handle) override {
-    loopback_.flush_writes(address, static_cast<std::uint32_t>(handle.local));
-  }
-
- private:
-  Result<std::unique_ptr<pmd::Registration>> own(Result<MemoryRegion> region) {
-    if (!region) {
-      return region.error();
-    }
-    return std::make_unique<Registration>(device_, std::move(*region));
-  }
-
-  std::shared_ptr<Device> device_;
-  Loopback loopback_{device_};
+  pmd::MemoryHandle handle_;
 };
 
 }  // namespace
@@ -120,8 +87,14 @@ Result<MemoryRegion> pin(const Device& device, MutableBytes memory, Rights right
               action, device.name(), device.limits().max_mr);
 }
 
-std::shared_ptr<pmd::Registrar> make_registrar(std::shared_ptr<Device> device) {
-  return std::make_shared<Registrar>(std::move(device));
+Result<std::unique_ptr<pmd::Registration>> Registrar::add(MutableBytes memory, Rights rights,
+                                                          const DmaBuf* exported) const {
+  auto region = pin(*device_, memory, device_rights(rights), exported);
+  if (!region) {
+    return region.error();
+  }
+  const pmd::MemoryHandle handle = handle_of(**region);
+  return std::make_unique<Registration>(device_, std::move(*region), handle);
 }
 
 }  // namespace railyard::verbs

@@ -1,1 +1,9 @@
-sources = files('cm.cpp', 'device.cpp', 'fork_safety.cpp', 'loopback.cpp', 'memory.cpp')
+sources = files(
+  'buffer_supply.cpp',
+  'cm.cpp',
+  'device.cpp',
+  'fork_safety.cpp',
+  'loopback.cpp',
+  'memory.cpp',
+  'waker.cpp',
+)

@@ -53,5 +53,9 @@ class OnHugePages(ProgramTest):
         daemon = self.daemon("--in-memory", "--no-pci", "-l", 0, "--", "--net", "o2ib0(rxe0b)")
         self.succeeds("railyard", "ping", daemon.address, "-c", 1, "--net", "o2ib0(rxe0a)")
         self.assertTrue(self.status(daemon)["huge_pages"])
-        used = (before - int((pool / "free_hugepages").read_text())) * 2 * MIB
-        self.assertGreater(used, 30 * MIB)
+        free = int((pool / "free_hugepages").read_text())
+        self.assertGreater((before - free) * 2 * MIB, 10 * MIB)
+        # The port's buffers grow with the session's credits.
+        flood = ("rate", daemon.address, "--size", 8, "--iters", 5000, "--net", "o2ib0(rxe0a)")
+        self.succeeds("railyard-perf", *flood)
+        self.assertLess(int((pool / "free_hugepages").read_text()), free)

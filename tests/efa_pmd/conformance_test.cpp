@@ -1,5 +1,6 @@
 #include "efa_pmd/devices.hpp"
 #include "lcore/eal.hpp"
+#include "verbs/growth.hpp"
 
 namespace railyard::test {
 namespace {
@@ -15,6 +16,7 @@ const testing::Environment* const model = testing::AddGlobalTestEnvironment(new 
 // Between two devices, and between two nodes on one.
 INSTANTIATE_TEST_SUITE_P(Efa, Conformance,
                          testing::Values(between("efa_0", "efa_1"), between("efa_2", "efa_2")));
+INSTANTIATE_TEST_SUITE_P(Efa, Growth, testing::Values(between("efa_0", "efa_1")));
 
 }  // namespace
 }  // namespace railyard::test

@@ -251,7 +251,7 @@ TEST(Frames, AreRepeatedUntilAStoppedReceiverHasRoom) {
     while (link.near.try_send(std::to_string(count))) {
       ++count;
     }
-    return count > 128 && counter("efa_0", "10") > before;
+    return count > verbs::first_receive_buffers && counter("efa_0", "10") > before;
   });
   rig.acceptor.mode = Host::Mode::polling;
   for (std::size_t index = 0; index < count; ++index) {

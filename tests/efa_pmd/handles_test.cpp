@@ -113,9 +113,8 @@ TEST_F(Handles, IdleOnesGoBackWhenAnotherProcessHasFilledTheDevice) {
 }
 
 TEST(SendPool, StuckLanesLeaveEveryOtherAWindow) {
-  const auto own = nic(0);
-  const auto buffers = must(efa::Buffers::create(own, {512, 1, 64}));
-  efa::SendPool pool(*buffers, 512);
+  verbs::SendPool<efa::SendBuffer> pool(
+      must(verbs::BufferSupply::create({.device = nic(0)->device, .buffer_size = 64}, 512, 512)));
   for (int lane = 0; lane < 12; ++lane) {
     unsigned held = 0;
     while (pool.take(held) != nullptr) {

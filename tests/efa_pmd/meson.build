@@ -1,5 +1,6 @@
 efa_test = executable(
   'efa_pmd_test',
+  '../verbs/growth_test.cpp',
   'conformance_test.cpp',
   'faults_test.cpp',
   'fences_test.cpp',

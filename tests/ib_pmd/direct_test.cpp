@@ -3,12 +3,14 @@
 #include "base/units.hpp"
 #include "ib_pmd/modelled.hpp"
 #include "pmd/memory.hpp"
+#include "verbs/growth.hpp"
 
 namespace railyard::test {
 namespace {
 
 class Queues : public Conformance {};
 INSTANTIATE_TEST_SUITE_P(Mlx5, Queues, every_way());
+INSTANTIATE_TEST_SUITE_P(Mlx5, Growth, every_way());
 
 TEST_P(Queues, AreWhatTheSettingsSay) {
   const Link link = rig.link();

@@ -90,7 +90,7 @@ std::size_t send_without_polling(End& from) {
 void expect_all_receive_buffers(Rig& rig) {
   End& near = rig.connector.attach(must(rig.connect()).lane);
   const std::size_t share = send_without_polling(near);
-  for (std::size_t index = 0; index < queues_of(rig.acceptor).receive_buffers; ++index) {
+  for (std::size_t index = 0; index < queues_of(rig.acceptor).receive_buffers->most(); ++index) {
     rig.send(near, pattern(share + index, buffered_size));
   }
 }
@@ -264,6 +264,8 @@ TEST(IbPort, StalledLanesLeaveBuffersForAnother) {
   while (links.size() < 10) {
     links.push_back(rig.link());
   }
+  send_without_polling(links.front().near);  // This makes the pool grow to its full size.
+  rig.idle_for(std::chrono::seconds(1));
   for (const Link& link : links) {
     EXPECT_GT(send_without_polling(link.near), 0U);
   }
@@ -314,7 +316,8 @@ TEST(IbPort, ReclaimsTheBuffersOfFramesThatWereCutShort) {
   const Link slow = rig.link();
   const std::array doomed = {rig.link(), rig.link(), rig.link()};
   const auto use_every_buffer_twice = [&] {
-    for (std::size_t index = 0; index < 2UL * queues_of(rig.acceptor).receive_buffers; ++index) {
+    for (std::size_t index = 0; index < 2UL * queues_of(rig.acceptor).receive_buffers->most();
+         ++index) {
       rig.send(busy.near, pattern(index, 100));
       ASSERT_TRUE(rig.receive(busy.far) == pattern(index, 100));
     }
@@ -397,13 +400,17 @@ TEST(IbMemory, LockedMemoryLimitIsExplained) {
   const Unprivileged user(4 * mib);  // first, since rdma_cm serves only the user who opened it
   const Rig rig(between("rxe0a", "rxe0b"));
   const auto registrar = rig.connector.rail->registrar();
-  Buffer memory(8 * mib);  // besides the 3 MiB of the rig's ports
-  const auto explained = testing::AllOf(
-      FailsWith(Errc::no_memory, "limit is " + format_size(4 * mib)),
-      FailsWith(Errc::no_memory, "needs at least 11"), FailsWith(Errc::no_memory, "ulimit -l"));
-  EXPECT_THAT(registrar->register_memory(memory, Rights::read), explained);
+  Buffer memory(8 * mib);  // besides the 1.5 MiB of the rig's ports
+  const auto explained = [](const std::string& need) {
+    return testing::AllOf(FailsWith(Errc::no_memory, "limit is " + format_size(4 * mib)),
+                          FailsWith(Errc::no_memory, "needs at least " + need),
+                          FailsWith(Errc::no_memory, "ulimit -l"));
+  };
+  EXPECT_THAT(registrar->register_memory(memory, Rights::read), explained("9.5"));
+  const auto most =
+      must(registrar->register_memory(std::span(memory).first(2 * mib), Rights::read));
   EXPECT_THAT(rig.connector.rail->open_port({.receive_credits = 500, .send_credits = 500}),
-              explained);
+              explained("4."));
   EXPECT_THAT(registrar->register_memory(std::span(memory).first(kib), Rights::read), Succeeds());
 }
 

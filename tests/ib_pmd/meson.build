@@ -21,6 +21,7 @@ test(
 
 mlx5_test = executable(
   'mlx5_test',
+  '../verbs/growth_test.cpp',
   'direct_test.cpp',
   'fabrics_test.cpp',
   'interruptions_test.cpp',

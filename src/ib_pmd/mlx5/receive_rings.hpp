@@ -9,7 +9,6 @@
 #include "base/codec.hpp"
 #include "base/cpu.hpp"
 #include "ib_pmd/completion.hpp"
-#include "pmd/rail.hpp"
 
 namespace railyard::ib::mlx5 {
 
@@ -17,9 +16,17 @@ namespace railyard::ib::mlx5 {
 /// buffer N, so posting a buffer again only relinks its entry.
 class ReceiveRing {
  public:
-  /// Uses `count` + 1 buffers from `first` on. The first `ring` posts `count` of them.
-  static Result<ReceiveRing> take_over(ibv_srq& queue, const ibv_sge& first, unsigned count);
+  /// The ring is empty, and has room for `most` buffers.
+  static Result<ReceiveRing> take_over(ibv_srq& queue, unsigned most);
 
+  /// Gives a new buffer. They come in order, from 0.
+  void add(std::uint16_t index, const ibv_sge& memory);
+  [[nodiscard]] std::byte* buffer(std::uint16_t index) const {
+    constexpr std::size_t at = sizeof(mlx5_wqe_srq_next_seg) + offsetof(mlx5_wqe_data_seg, addr);
+    return reinterpret_cast<std::byte*>(be64toh(load<std::uint64_t>(entry(index) + at)));
+  }
+  /// How many buffers have been given, modulo 65,536.
+  [[nodiscard]] std::uint16_t given() const { return given_; }
   void give(std::uint16_t index) {
     std::byte* const link = std::exchange(tail_, entry(index));
     ++given_;
@@ -47,8 +54,7 @@ class ReceiveRing {
 /// A completion queue. Once it is taken over, destroying a queue pair leaves its entries there.
 class CompletionRing {
  public:
-  /// `buffers` are those of the receive ring.
-  static Result<CompletionRing> take_over(ibv_cq& queue, std::byte* buffers);
+  static Result<CompletionRing> take_over(ibv_cq& queue);
 
   [[nodiscard]] bool empty() const {
     const unsigned owner =
@@ -82,10 +88,10 @@ class CompletionRing {
   static std::uint32_t size_of(const mlx5_cqe64& entry) { return be32toh(entry.byte_cnt); }
   static std::uint16_t buffer_of(const mlx5_cqe64& entry) { return be16toh(entry.wqe_counter); }
   /// The device may have put a short frame into the entry instead of into its buffer.
-  [[nodiscard]] Bytes frame_of(const mlx5_cqe64& entry) const {
+  static Bytes frame_of(const mlx5_cqe64& entry, const ReceiveRing& receives) {
     const auto* start = reinterpret_cast<const std::byte*>(&entry);
     if ((entry.op_own & (MLX5_INLINE_SCATTER_32 | MLX5_INLINE_SCATTER_64)) == 0) {
-      start = buffers_ + buffer_of(entry) * pmd::standard_frame_size;
+      start = receives.buffer(buffer_of(entry));
     } else if ((entry.op_own & MLX5_INLINE_SCATTER_32) == 0) [[unlikely]] {
       start -= sizeof entry;
     }
@@ -93,7 +99,7 @@ class CompletionRing {
   }
   /// Gives the completion as verbs would, with its frame in its buffer. The id of a send is only
   /// the low 16 bits of the number of its WQE's first block.
-  [[nodiscard]] Completion decode(const mlx5_cqe64& entry) const;
+  static Completion decode(const mlx5_cqe64& entry, const ReceiveRing& receives);
 
   /// Asks for an event at the next completion. libmlx5 cannot do that, since it has lost count.
   void arm();
@@ -114,7 +120,6 @@ class CompletionRing {
   std::size_t stride_ = 0;
   std::uint32_t consumed_ = 0;
   volatile std::uint32_t* records_ = nullptr;
-  std::byte* buffers_ = nullptr;
   std::byte* registers_ = nullptr;
   std::uint32_t number_ = 0;
   std::uint32_t events_ = 0;

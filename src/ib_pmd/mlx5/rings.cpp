@@ -53,14 +53,14 @@ Result<SendRing> SendRing::take_over(ibv_qp& pair, unsigned min_blocks,
   return ring;
 }
 
-Result<ReceiveRing> ReceiveRing::take_over(ibv_srq& queue, const ibv_sge& first, unsigned count) {
+Result<ReceiveRing> ReceiveRing::take_over(ibv_srq& queue, unsigned most) {
   mlx5dv_srq layout{};
   mlx5dv_obj objects{};
   objects.srq = {.in = &queue, .out = &layout};
   if (const int error = mlx5dv_init_obj(&objects, MLX5DV_OBJ_SRQ); error != 0) {
     return refused("receive queue", error);
   }
-  if (layout.head != 0 || layout.tail < count) {
+  if (layout.head != 0 || layout.tail < most) {
     return refused("receive queue", ERANGE);
   }
   ReceiveRing ring;
@@ -68,21 +68,22 @@ Result<ReceiveRing> ReceiveRing::take_over(ibv_srq& queue, const ibv_sge& first,
   ring.stride_ = layout.stride;
   ring.record_ = layout.dbrec;
   ring.tail_ = ring.entry(0);
-  for (std::uint32_t index = 0; index <= count; ++index) {
-    std::byte* const data = ring.entry(index) + sizeof(mlx5_wqe_srq_next_seg);
-    store(data, mlx5_wqe_data_seg{htobe32(first.length), htobe32(first.lkey),
-                                  htobe64(first.addr + std::uint64_t{index} * first.length)});
-    if (layout.stride > 2 * segment_size) {
-      store(data + segment_size, mlx5_wqe_data_seg{0, htobe32(MLX5_INVALID_LKEY), 0});
-    }
-    if (index != 0) {
-      ring.give(static_cast<std::uint16_t>(index));
-    }
-  }
   return ring;
 }
 
-Result<CompletionRing> CompletionRing::take_over(ibv_cq& queue, std::byte* buffers) {
+void ReceiveRing::add(std::uint16_t index, const ibv_sge& memory) {
+  std::byte* const data = entry(index) + sizeof(mlx5_wqe_srq_next_seg);
+  store(data,
+        mlx5_wqe_data_seg{htobe32(memory.length), htobe32(memory.lkey), htobe64(memory.addr)});
+  if (stride_ > 2 * segment_size) {
+    store(data + segment_size, mlx5_wqe_data_seg{0, htobe32(MLX5_INVALID_LKEY), 0});
+  }
+  if (index != 0) {  // The first is the list's tail already.
+    give(index);
+  }
+}
+
+Result<CompletionRing> CompletionRing::take_over(ibv_cq& queue) {
   mlx5dv_cq layout{};
   mlx5dv_obj objects{};
   objects.cq = {.in = &queue, .out = &layout};
@@ -95,7 +96,6 @@ Result<CompletionRing> CompletionRing::take_over(ibv_cq& queue, std::byte* buffe
   ring.next_ = ring.entries_;
   ring.end_ = ring.entries_ + std::size_t{layout.cqe_cnt} * layout.cqe_size;
   ring.records_ = layout.dbrec;
-  ring.buffers_ = buffers;
   ring.registers_ = static_cast<std::byte*>(layout.cq_uar);
   ring.number_ = layout.cqn;
   return ring;
@@ -113,7 +113,7 @@ void CompletionRing::arm() {
   flush_device_writes();
 }
 
-Completion CompletionRing::decode(const mlx5_cqe64& entry) const {
+Completion CompletionRing::decode(const mlx5_cqe64& entry, const ReceiveRing& receives) {
   Completion completion{.id = be16toh(entry.wqe_counter),
                         .qp_num = be32toh(entry.sop_drop_qpn) & counter_mask,
                         .status = IBV_WC_SUCCESS,
@@ -121,8 +121,8 @@ Completion CompletionRing::decode(const mlx5_cqe64& entry) const {
                         .token = token_of(entry)};
   if (has_frame(entry)) {
     completion.id |= receive_flag;
-    std::byte* const buffer = buffers_ + buffer_of(entry) * pmd::standard_frame_size;
-    if (const Bytes frame = frame_of(entry); frame.data() != buffer) {
+    std::byte* const buffer = receives.buffer(buffer_of(entry));
+    if (const Bytes frame = frame_of(entry, receives); frame.data() != buffer) {
       copy_bytes(buffer, frame);
     }
   } else if (entry.op_own >> 4U != MLX5_CQE_REQ) [[unlikely]] {

@@ -1,11 +1,11 @@
-#include "ib_pmd/waker.hpp"
+#include "verbs/waker.hpp"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
 #include "base/errors.hpp"
 
-namespace railyard::ib {
+namespace railyard::verbs {
 
 Result<std::shared_ptr<Waker>> Waker::create() {
   auto waker = std::make_shared<Waker>();
@@ -19,7 +19,7 @@ Result<std::shared_ptr<Waker>> Waker::create() {
 
 Status Waker::watch(int watched) const {
   epoll_event event{.events = EPOLLIN, .data = {}};
-  return ::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, watched, &event) == 0
+  return watched < 0 || ::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, watched, &event) == 0
              ? Status()
              : system_error("watch a completion channel");
 }
@@ -39,4 +39,4 @@ void Waker::clear_fd() const {
   ::eventfd_read(event_fd_.get(), &ignored);
 }
 
-}  // namespace railyard::ib
+}  // namespace railyard::verbs

@@ -8,15 +8,15 @@
 #include "base/fd.hpp"
 #include "base/immovable.hpp"
 
-namespace railyard::ib {
+namespace railyard::verbs {
 
-/// Lets any thread make a port's worker check its lanes, and has the descriptor that it sleeps on.
+/// Lets any thread make a port's worker look for news, and has the descriptor that it sleeps on.
 class Waker : Immovable {
  public:
   static Result<std::shared_ptr<Waker>> create();
 
   void wake();
-  /// Makes `fd` readable whenever `watched` is.
+  /// Makes `fd` readable whenever `watched` is. A negative one is ignored.
   Status watch(int watched) const;
   void unwatch(int watched) const;
 
@@ -34,4 +34,4 @@ class Waker : Immovable {
   Fd epoll_;
 };
 
-}  // namespace railyard::ib
+}  // namespace railyard::verbs
