@@ -47,6 +47,8 @@ threads = dependency('threads')
 verbs = dependency('libibverbs', include_type: 'system')
 rdmacm = dependency('librdmacm', include_type: 'system')
 efa = dependency('libefa', include_type: 'system')
+mlx5 = dependency('libmlx5', include_type: 'system')
+umad = dependency('libibumad', include_type: 'system')
 # An enumerator, which the preprocessor cannot see.
 if cpp.has_header_symbol('infiniband/efadv.h', 'EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE', dependencies: efa)
   add_project_arguments('-DRAILYARD_EFADV_HAS_WRITE', language: 'cpp')

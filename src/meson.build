@@ -1,7 +1,11 @@
 public_headers = include_directories('../include')
 private_headers = include_directories('.')
-libraries = [dpdk, efa, expat, fmt, hwloc, json, openssl, rdmacm, sodium, tbb, threads, verbs, yaml]
+libraries = [dpdk, expat, fmt, hwloc, json, openssl, rdmacm, sodium, tbb, threads, verbs, yaml]
 libraries += prometheus
+# Only their headers: each is loaded when a device needs it.
+foreach late : [efa, mlx5, umad]
+  libraries += late.partial_dependency(compile_args: true, includes: true)
+endforeach
 
 # The project's default_options again, since a subproject would get its parent's.
 layer_options = ['cpp_std=c++20', 'unity=on', 'unity_size=64']

@@ -5,6 +5,7 @@ sources = files(
   'cpu.cpp',
   'crypto.cpp',
   'descriptors.cpp',
+  'dynamic_library.cpp',
   'errors.cpp',
   'file.cpp',
   'fork.cpp',

@@ -5,9 +5,8 @@
 #include <algorithm>
 #include <filesystem>
 
-#include <infiniband/efadv.h>
-
 #include "base/errors.hpp"
+#include "efa_pmd/library.hpp"
 #include "verbs/memory.hpp"
 
 namespace railyard::efa {
@@ -41,13 +40,13 @@ std::optional<std::array<std::uint8_t, 2>> slot_of(const verbs::Device& device) 
 
 /// Gives null for a device that is not an EFA.
 Result<std::shared_ptr<const Nic>> open_nic(const std::string& name) {
-  const auto device = verbs::Device::open(name);
+  const auto device = library().status() ? verbs::Device::open(name) : library().status().error();
   if (!device) {
     return device.error();
   }
   ibv_context* const context = (*device)->context();
   efadv_device_attr limits{};
-  const int error = efadv_query_device(context, &limits, sizeof limits);
+  const int error = library().query_device(context, &limits, sizeof limits);
   if (error == EOPNOTSUPP) {
     return std::shared_ptr<const Nic>();
   }

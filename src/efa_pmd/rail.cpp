@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "efa_pmd/device_watch.hpp"
+#include "efa_pmd/library.hpp"
 #include "efa_pmd/manager.hpp"
 #include "efa_pmd/nids.hpp"
 #include "efa_pmd/port.hpp"
@@ -193,6 +194,9 @@ Error no_such_device(const std::string& wanted, const FoundNics& found) {
     if (name == wanted) {
       return failure;
     }
+  }
+  if (!library().status()) {
+    return library().status().error();  // libibverbs lists no device without its provider.
   }
   std::vector<std::string> names;
   names.reserve(found.nics.size());

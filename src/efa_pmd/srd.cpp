@@ -2,10 +2,9 @@
 
 #include <vector>
 
-#include <infiniband/efadv.h>
-
 #include "base/errors.hpp"
 #include "base/random.hpp"
+#include "efa_pmd/library.hpp"
 
 namespace railyard::efa {
 namespace {
@@ -74,7 +73,7 @@ Status Srd::create_pair(const Shape& shape) {
   // until the device has offered another.
   const auto create = [&] {
     return verbs::QueuePair(
-        efadv_create_qp_ex(nic_->device->context(), &wanted, &kind, sizeof kind));
+        library().create_qp_ex(nic_->device->context(), &wanted, &kind, sizeof kind));
   };
   std::vector<verbs::QueuePair> passed_over;
   for (pair_ = create(); pair_ && nic_->reserved_numbers.contains(pair_->qp_num);

@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/random.hpp"
+#include "ib_pmd/mlx5/library.hpp"
 
 namespace railyard::ib {
 namespace {
@@ -33,8 +34,9 @@ void apply_path_settings(const LocalEnd& local, const Terms& terms, ibv_qp_attr&
 /// Left to its hash, a bond could put all of a session's lanes on one member. A device that refuses
 /// this still has the hash.
 void choose_member(const LocalEnd& local, const QueuePair& pair, unsigned turn) {
-  if (local.link.members > 1 && mlx5dv_is_supported(local.device->context()->device)) {
-    mlx5dv_modify_qp_lag_port(pair.get(), static_cast<std::uint8_t>(1 + turn % local.link.members));
+  if (local.link.members > 1 && mlx5::is_mlx5(*local.device)) {
+    mlx5::library().modify_qp_lag_port(pair.get(),
+                                       static_cast<std::uint8_t>(1 + turn % local.link.members));
   }
 }
 

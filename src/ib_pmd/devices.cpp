@@ -7,6 +7,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "ib_pmd/address.hpp"
+#include "ib_pmd/mlx5/library.hpp"
 #include "verbs/cm.hpp"
 
 namespace railyard::ib {
@@ -85,6 +86,9 @@ Result<std::vector<FoundPort>> select_ports(const std::string& wanted) {
   std::erase_if(ports, [&](const FoundPort& port) {
     return wanted != port.name && wanted != port.device->name() && !port.has_interface(wanted);
   });
+  if (ports.empty() && wanted.starts_with("mlx5") && !mlx5::library().status()) {
+    return mlx5::library().status().error();  // libibverbs lists no device without its provider.
+  }
   if (ports.empty()) {
     return fail(Errc::no_device, "there is no InfiniBand or RoCE device {}; this machine has {}",
                 quote(wanted), known.empty() ? "none" : join(known));

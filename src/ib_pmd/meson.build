@@ -1,5 +1,3 @@
-libraries += dependency('libmlx5', include_type: 'system')
-
 sources = files(
   'address.cpp',
   'bring_up.cpp',

@@ -1,6 +1,7 @@
 #include "ib_pmd/queue_pair.hpp"
 
 #include "base/errors.hpp"
+#include "ib_pmd/mlx5/library.hpp"
 #include "verbs/memory.hpp"
 
 namespace railyard::ib {
@@ -34,7 +35,7 @@ verbs::QueuePair create_pair(const Queues& queues, ibv_qp_cap& size) {
   wanted.cap = size;
   // Unless it is told what will be posted, libmlx5 gives each request room to bind a memory window.
   // Some other providers refuse to be told.
-  if (mlx5dv_is_supported(queues.device->context()->device)) {
+  if (mlx5::is_mlx5(*queues.device)) {
     wanted.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     wanted.send_ops_flags =
         IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ;

@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
+#include "ib_pmd/mlx5/library.hpp"
 #include "ib_pmd/queue_pair.hpp"
 #include "verbs/memory.hpp"
 
@@ -131,7 +132,7 @@ Result<std::shared_ptr<Queues>> Queues::create(const Spec& spec) {
   if (!queues || spec.settings.path == Settings::Path::verbs) {
     return queues;
   }
-  const bool is_mlx5 = mlx5dv_is_supported(spec.device->context()->device);
+  const bool is_mlx5 = mlx5::is_mlx5(*spec.device);
   const Status taken = is_mlx5 ? take_over(*queues) : Error(Errc::no_device, "it is not an mlx5");
   if (!taken && (is_mlx5 || spec.settings.path == Settings::Path::direct)) {
     log(LogLevel::warning, "{} falls back to verbs, which costs more for each message: {}",

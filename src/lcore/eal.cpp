@@ -1,10 +1,12 @@
 #include "lcore/eal.hpp"
 
+#include <dlfcn.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
+#include <filesystem>
 #include <mutex>
 #include <numeric>
 #include <optional>
@@ -100,7 +102,29 @@ Error refusal(const EalPlan& plan, int error, std::string_view cause) {
                   : "check its arguments, or give none");
 }
 
+std::filesystem::path folder_of_call(const char* name) {
+  Dl_info found{};
+  return ::dladdr(::dlsym(RTLD_DEFAULT, name), &found) != 0
+             ? std::filesystem::path(found.dli_fname).parent_path()
+             : "";
+}
+
+/// EAL fails unless it can load all of DPDK's drivers, and some of those link a verbs provider. A
+/// provider works only with the libibverbs of its own release. So if the process has another than
+/// the one beside DPDK, such as conda's, its providers must be loaded first, to be the ones linked.
+void load_matching_verbs_providers() {
+  const std::filesystem::path verbs = folder_of_call("ibv_get_device_list");
+  std::error_code ignored;
+  if (!verbs.empty() &&
+      !std::filesystem::equivalent(verbs, folder_of_call("rte_eal_init"), ignored)) {
+    for (const char* const provider : {"libmana.so.1", "libmlx4.so.1", "libmlx5.so.1"}) {
+      ::dlopen((verbs / provider).c_str(), RTLD_NOW);
+    }
+  }
+}
+
 Status initialise(const EalPlan& plan, std::string& first_complaints) {
+  load_matching_verbs_providers();
   std::vector<std::string> line = plan.command_line();
   line.insert(line.begin(), "railyard");
   if (plan.arguments.find(EalArguments::Topic::telemetry) == nullptr &&

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "base/log.hpp"
 #include "path_cache/port_cache.hpp"
 
 namespace railyard::path_cache {
@@ -49,7 +50,11 @@ void Cache::review(bool every_port, const std::string& port_with_event) {
   const bool any_watched =
       std::ranges::any_of(ports_, [](const auto& port) { return port.second->watches_port(); });
   if (settings_.paths_per_dest != 0 && (every_port || any_watched)) {
-    const std::vector<PortInfo> present = list_ports();
+    const auto listed = list_ports();
+    if (!listed && !std::exchange(warned_, true)) {
+      log(LogLevel::warning, "the path cache sees no port: {}", listed.error().detail());
+    }
+    const std::vector<PortInfo> present = listed ? *listed : std::vector<PortInfo>();
     for (const PortInfo& port : every_port ? present : std::vector<PortInfo>()) {
       need(port.gid);
       shares_ports_ = settings_.share;

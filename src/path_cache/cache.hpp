@@ -43,6 +43,7 @@ class Cache final : public Directory::Owner {
   CacheSettings settings_;
   std::shared_ptr<Directory> directory_;
   std::map<Gid, std::unique_ptr<PortCache>> ports_;
+  bool warned_ = false;
   bool shares_ports_ = false;  ///< it is to share, and the host has had an InfiniBand port
   std::optional<Subscription> next_review_;
 };

@@ -1,5 +1,3 @@
-libraries += dependency('libibumad', include_type: 'system')
-
 sources = files(
   'api.cpp',
   'cache.cpp',

@@ -10,9 +10,13 @@ namespace railyard::path_cache {
 namespace {
 
 Result<std::vector<PortInfo>> ports_named(const std::string& device) {
+  const auto present = list_ports();
+  if (!present) {
+    return present.error();
+  }
   std::vector<PortInfo> ports;
   std::vector<std::string> known;
-  for (const PortInfo& port : list_ports()) {
+  for (const PortInfo& port : *present) {
     known.push_back(port.name());
     if (device == port.device || device == port.name()) {
       ports.push_back(port);

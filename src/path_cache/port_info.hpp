@@ -25,7 +25,8 @@ struct PortInfo {
   friend bool operator==(const PortInfo&, const PortInfo&) = default;
 };
 
-/// Reads sysfs, so it needs no permission. RoCE ports are left out.
-std::vector<PortInfo> list_ports();
+/// Reads sysfs, so it needs no permission. RoCE ports are left out. It fails if the host has an
+/// RDMA device but no libibumad.
+Result<std::vector<PortInfo>> list_ports();
 
 }  // namespace railyard::path_cache

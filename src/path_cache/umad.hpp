@@ -20,6 +20,7 @@ class Umad : Immovable {
     bool returned;
   };
 
+  /// `port` is one that `list_ports` gave.
   static Result<std::unique_ptr<Umad>> open(const PortInfo& port);
   explicit Umad(int descriptor) : descriptor_(descriptor) {}
   ~Umad();

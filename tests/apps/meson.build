@@ -86,6 +86,7 @@ subjects = {
     'env': {'FAN_IN': fan_in.full_path()},
   },
   'lanes': {'suite': 'optimised', 'needs': vnic_model},
+  'libraries': {'suite': 'optimised', 'needs': vnic_model},
   'hotplug': {'suite': 'optimised', 'needs': vnic_model},
   'addresses': {'suite': 'optimised'},
   'encryption': {'suite': 'optimised'},

@@ -4,6 +4,7 @@ test(
     'base_test',
     'addresses_test.cpp',
     'aead_test.cpp',
+    'dynamic_library_test.cpp',
     'log_test.cpp',
     'units_test.cpp',
     dependencies: test_dep,

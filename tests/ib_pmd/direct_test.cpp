@@ -1,6 +1,7 @@
 // Send, receive and completion queues: mlx5's own, beside those of verbs.
 
 #include "base/units.hpp"
+#include "ib_pmd/mlx5/library.hpp"
 #include "ib_pmd/modelled.hpp"
 #include "pmd/memory.hpp"
 #include "verbs/growth.hpp"
@@ -28,7 +29,7 @@ TEST_P(Queues, PinNoRoomForRequestsThatAreNeverPosted) {
   mlx5dv_qp layout{};
   mlx5dv_obj objects{};
   objects.qp = {.in = pair.get(), .out = &layout};
-  ASSERT_EQ(mlx5dv_init_obj(&objects, MLX5DV_OBJ_QP), 0);
+  ASSERT_EQ(ib::mlx5::library().init_obj(&objects, MLX5DV_OBJ_QP), 0);
   const std::size_t direct_size = pair.is_shared() ? 128 * kib : 32 * kib;
   EXPECT_EQ(layout.sq.wqe_cnt * layout.sq.stride, direct_size * (pair.sends().direct() ? 1 : 2));
 }

@@ -80,10 +80,12 @@ class Developer(ConsumerTest):
         run("cmake", "--build", build)
         self.assert_greets(build / "hello")
 
-    def test_the_driver_that_eal_loads_is_a_dependency(self) -> None:
+    def test_what_is_loaded_at_run_time_is_a_dependency(self) -> None:
         for name in ("railyard", "librailyard1"):
             depends = run("dpkg-deb", "--field", packages()[name], "Depends")
             self.assertRegex(depends, r"\blibrte-mempool-ring\d+")
+            self.assertRegex(depends, r"\bibverbs-providers\b")
+            self.assertRegex(depends, r"\blibibumad3\b")
 
 
 class Operator(ProgramTest):

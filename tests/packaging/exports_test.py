@@ -1,4 +1,4 @@
-"""What the shared library exports."""
+"""What the shared library exports, and what it links."""
 
 import os
 import re
@@ -22,6 +22,11 @@ class Exports(unittest.TestCase):
 
     def test_they_are_what_the_headers_declare_and_no_more(self) -> None:
         self.assertSetEqual(self.names, declared_symbols(CHECKOUT / "include"))
+
+    def test_it_links_no_library_that_only_some_devices_need(self) -> None:
+        needed = re.findall(r"NEEDED.*\[(\w+)", run("readelf", "--dynamic", os.environ["LIBRARY"]))
+        self.assertIn("libibverbs", needed)
+        self.assertFalse({"libefa", "libibumad", "libmlx5"} & set(needed))
 
     def test_none_names_an_internal_type(self) -> None:
         internal = re.compile(r"railyard::(\w+Core|Block|Config::State|Error::Detail)\b")

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "ib_pmd/mlx5/library.hpp"
 #include "ib_pmd/mlx5/receive_rings.hpp"
 #include "ib_pmd/mlx5/send_ring.hpp"
 
@@ -34,7 +35,7 @@ Result<SendRing> SendRing::take_over(ibv_qp& pair, unsigned min_blocks,
   mlx5dv_qp layout{};
   mlx5dv_obj objects{};
   objects.qp = {.in = &pair, .out = &layout};
-  if (const int error = mlx5dv_init_obj(&objects, MLX5DV_OBJ_QP); error != 0) {
+  if (const int error = library().init_obj(&objects, MLX5DV_OBJ_QP); error != 0) {
     return refused("send queue", error);
   }
   if (layout.sq.stride != block_size || layout.sq.wqe_cnt < min_blocks) {
@@ -57,7 +58,7 @@ Result<ReceiveRing> ReceiveRing::take_over(ibv_srq& queue, unsigned most) {
   mlx5dv_srq layout{};
   mlx5dv_obj objects{};
   objects.srq = {.in = &queue, .out = &layout};
-  if (const int error = mlx5dv_init_obj(&objects, MLX5DV_OBJ_SRQ); error != 0) {
+  if (const int error = library().init_obj(&objects, MLX5DV_OBJ_SRQ); error != 0) {
     return refused("receive queue", error);
   }
   if (layout.head != 0 || layout.tail < most) {
@@ -87,7 +88,7 @@ Result<CompletionRing> CompletionRing::take_over(ibv_cq& queue) {
   mlx5dv_cq layout{};
   mlx5dv_obj objects{};
   objects.cq = {.in = &queue, .out = &layout};
-  if (const int error = mlx5dv_init_obj(&objects, MLX5DV_OBJ_CQ); error != 0) {
+  if (const int error = library().init_obj(&objects, MLX5DV_OBJ_CQ); error != 0) {
     return refused("completion queue", error);
   }
   CompletionRing ring;
