@@ -135,7 +135,7 @@ subjects = {
   'encrypt_bench': {'suite': 'full', 'needs': bench_programs},
   'eth_bench': {'suite': 'full', 'needs': packet_loss_shim},
   'gpu_bench': {'suite': 'full', 'needs': gpu_programs, 'env': gpu_env},
-  'scale': {'suite': 'full', 'needs': bench_programs},
+  'scale': {'suite': 'full', 'needs': [bench_programs, vnic_model]},
   'compare': {'suite': 'full', 'alone': true, 'needs': bench_programs},
 }
 foreach subject, plan : subjects

@@ -56,6 +56,10 @@ class Crowds(InPrivate):
         output = self.succeeds(SCALE, "--sessions", 20, "--driver", "tcp", *brief)
         self.assertRegex(output, r"\| tcp \| 20 of 20 \|.* x \|\n(?s:.*)\| tcp \|.* ms \|")
 
+    def test_the_benchmark_counts_pinned_buffers(self) -> None:
+        output = self.succeeds(SCALE, "--driver", "mlx5", "--build", self.programs.parent)
+        self.assertRegex(output, r"\| mlx5 \| 0.0 MiB \| [1-5]\d\.\d MiB \|")
+
     def assert_cheap(self, net: str) -> None:
         daemon = self.listening(net)
         self.assertEqual(Crowd(self, daemon, 1, net).order("c")["up"], 1)

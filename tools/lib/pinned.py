@@ -7,22 +7,19 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import ROOT, BenchError, Word, output_of, program, running
+from benchmarks import ROOT, BenchError, Word, output_of, print_table, program, running
 
 # A modelled host has at most eight mlx5 devices. Rails share no buffers, so the figure scales.
 DEVICES = 8
 RAILS = 32
-NETS = {"mlx5": "o2ib{0}(mlx5_{0})", "efa": "efa{0}(efa_{0};ipif=lo)"}
-HEADING = ["Device", f"Pinned for {RAILS} rails: idle", "After a ping on each"]
-HEADING += ["For a rail that is flooded"]
+MODELS = {"mlx5": "o2ib{0}(mlx5_{0})", "efa": "efa{0}(efa_{0};ipif=lo)"}
 
 
 def pinned_buffers(arguments: argparse.Namespace, model: str) -> list[str]:
-    """A row under HEADING."""
     with ExitStack() as stack:
         fabric = Path(stack.enter_context(TemporaryDirectory()))
         vnic: list[Word] = [ROOT / "tools/vnic", "--fabric", fabric, "--host"]
-        nets = [NETS[model].format(device) for device in range(DEVICES)]
+        nets = [MODELS[model].format(device) for device in range(DEVICES)]
 
         def on(host: int, name: str) -> list[Word]:
             return [*vnic, host, "--device", f"{model}:{DEVICES}", "--", program(arguments, name)]
@@ -44,3 +41,8 @@ def pinned_buffers(arguments: argparse.Namespace, model: str) -> list[str]:
         output_of(*on(0, "railyard-perf"), "rate", address, "--iters", 20_000, "--net", nets[0])
         figures = [idle * RAILS / DEVICES, light * RAILS / DEVICES, max(mib_by_rail())]
     return [model, *(f"{figure:.1f} MiB" for figure in figures)]
+
+
+def print_pinned_buffers(arguments: argparse.Namespace, models: list[str]) -> None:
+    heading = ["Device", f"Pinned for {RAILS} rails", "After a ping on each", "One flooded rail"]
+    print_table(heading, [pinned_buffers(arguments, model) for model in models])
