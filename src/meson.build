@@ -1,6 +1,6 @@
 public_headers = include_directories('../include')
 private_headers = include_directories('.')
-libraries = [dpdk, expat, fmt, hwloc, json, openssl, rdmacm, sodium, tbb, threads, verbs, yaml]
+libraries = [dpdk, expat, fmt, hwloc, json, openssl, rdmacm, tbb, threads, verbs, yaml]
 libraries += prometheus
 # Only their headers: each is loaded when a device needs it.
 foreach late : [efa, mlx5, umad]

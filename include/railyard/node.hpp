@@ -72,8 +72,8 @@ class RAILYARD_API Node {
   /// The settings that would start a node like this one, as it is now: with its name, its port, and
   /// the rails that it has come to have.
   [[nodiscard]] Result<Config> config() const;
-  /// Reads the key file again, for peers that connect from now on. After an error the old keys
-  /// stay.
+  /// Reads the key file again. A connected peer that holds none of its keys is soon lost. After an
+  /// error the old keys stay.
   Status reload_cluster_keys();
   /// Blocks until the change is made, and polls the caller's workers and detached ones meanwhile.
   Status change_rails(const RailChange& change);

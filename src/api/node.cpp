@@ -164,8 +164,9 @@ Status Node::reload_cluster_keys() {
   if (!keys) {
     return keys.error();
   }
-  return ask_slow_path<void>(*core_, [&](SlowPath&) {
+  return ask_slow_path<void>(*core_, [&](SlowPath& slow) {
     core_->use_keys(*keys);
+    slow.discovery().on_keys_changed();
     return Status();
   });
 }

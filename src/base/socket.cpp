@@ -307,6 +307,12 @@ void set_user_timeout(const Fd& socket, Duration limit) {
              static_cast<int>(std::min<std::int64_t>(milliseconds, INT32_MAX)));
 }
 
+void set_keepalive(const Fd& socket, bool on) {
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 1);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, on ? 1 : 0);
+}
+
 void reset_on_close(const Fd& socket) {
   const linger none{.l_onoff = 1, .l_linger = 0};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &none, sizeof none);

@@ -77,6 +77,8 @@ unsigned arrival_interface(const Fd& socket);
 void set_no_delay(const Fd& socket);
 /// The connection fails once what it has sent has gone unacknowledged for this long.
 void set_user_timeout(const Fd& socket, Duration limit);
+/// Has the kernel probe a connection on which nothing is sent, every second.
+void set_keepalive(const Fd& socket, bool on);
 /// Closing will drop what is unsent, and tell the peer with a reset.
 void reset_on_close(const Fd& socket);
 /// The kernel's estimate of the round trip, or zero if it has none.

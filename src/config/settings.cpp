@@ -179,7 +179,7 @@ constexpr auto rules = std::to_array<SettingRule>({
    [](Settings& s, Value v) { return assign(s.checksums, parse_switch(v)); }},
   {{"peer-timeout", "TIME", "10s", "How long a peer may be silent, or cut off, before its sessions end"},
    [](Settings& s, Value v) { return assign(s.discovery.peer_timeout, some_time(v)); }},
-  {{"keepalive", "TIME", "1s", "How often a peer is probed; at most a quarter of peer-timeout is used"},
+  {{"keepalive", "TIME", "1s", "How often a peer is probed, unless it is one of many idle ones; at most a quarter of peer-timeout is used"},
    [](Settings& s, Value v) { return assign(s.discovery.keepalive, some_time(v)); }},
   {{"connect-timeout", "TIME", "10s", "The limit on a discovery handshake, and on each attempt at a lane"},
    [](Settings& s, Value v) { return assign(s.discovery.connect_timeout, some_time(v)); }},

@@ -114,7 +114,7 @@ void SessionRecord::add_lane(const Ticket& ticket, RailPair rails, const RailPor
                       .peer_restarted = connector_ && connector_->entry().restarted_for(
                                                           host.index(), node_info.incarnation),
                       .peer_max_message_size = node_info.max_message_size,
-                      .heard = peer.heard()};
+                      .activity = peer.activity()};
   host.loop().mailbox().post([session = session_, binding = std::move(binding)]() mutable {
     session->attach(std::move(binding));
   });

@@ -7,8 +7,6 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include <sodium.h>
-
 #include "base/errors.hpp"
 #include "base/file.hpp"
 #include "base/random.hpp"
@@ -21,14 +19,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t shortest_secret = 16;
-constexpr std::size_t most_keys = 16;
 constexpr std::size_t largest_key_file = 64 * kib;
 /// Says that the rest of a line is a secret, whatever it looks like.
 constexpr std::string_view literal_prefix = "literal:";
-
-const unsigned char* as_unsigned(Bytes bytes) {
-  return reinterpret_cast<const unsigned char*>(bytes.data());
-}
 
 /// A comment begins a line, or follows a blank.
 std::string_view without_comment(std::string_view line) {
@@ -43,14 +36,21 @@ bool is_hex(std::string_view line) {
          line.find_first_not_of("0123456789abcdefABCDEF-") == std::string_view::npos;
 }
 
+/// Whether an encoder of base64 with these last two digits could have written it, padded or not.
+bool decodes(std::string_view line, std::string_view last_digits) {
+  const std::string alphabet =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789" + std::string(last_digits);
+  const std::string_view digits = line.substr(0, line.find_last_not_of('=') + 1);
+  const std::size_t spare_bits = digits.size() * 6 % 8;
+  const std::size_t padding = line.size() - digits.size();
+  return !digits.empty() && digits.find_first_not_of(alphabet) == std::string_view::npos &&
+         spare_bits != 6 && alphabet.find(digits.back()) % (1U << spare_bits) == 0 &&
+         (padding == 0 || padding == spare_bits / 2);
+}
+
 /// A row of slashes or a name such as `production-key-2` decodes too, but random bytes give letters
 /// of both cases, and a generated password gives at least letters and digits.
 bool is_base64(std::string_view line) {
-  const auto decodes = [line](int variant) {
-    std::vector<unsigned char> bytes(line.size());
-    return ::sodium_base642bin(bytes.data(), bytes.size(), line.data(), line.size(), nullptr,
-                               nullptr, nullptr, variant) == 0;
-  };
   const auto count = [line](char first, char last) {
     return std::ranges::count_if(line, [&](char each) { return each >= first && each <= last; });
   };
@@ -59,10 +59,7 @@ bool is_base64(std::string_view line) {
   const auto digits = count('0', '9');
   const bool mixed =
       (upper > 0 && lower > 0) || (digits > 0 && upper + lower + digits == std::ssize(line));
-  constexpr std::array variants = {
-      sodium_base64_VARIANT_ORIGINAL, sodium_base64_VARIANT_ORIGINAL_NO_PADDING,
-      sodium_base64_VARIANT_URLSAFE, sodium_base64_VARIANT_URLSAFE_NO_PADDING};
-  return mixed && std::ranges::any_of(variants, decodes);
+  return mixed && (decodes(line, "+/") || decodes(line, "-_"));
 }
 
 bool is_encoded_secret(std::string_view line) {
@@ -146,10 +143,11 @@ int create_key_file(const fs::path& path) {
   if (!file) {
     return ignored ? ignored.value() : errno;
   }
-  std::array<char, 2 * sizeof(Digest) + 1> line{};
-  const auto secret = random_value<Digest>();
-  ::sodium_bin2hex(line.data(), line.size(), as_unsigned(secret), secret.size());
-  line.back() = '\n';
+  std::string line;
+  for (const std::byte each : random_value<Digest>()) {
+    line += fmt::format("{:02x}", std::to_integer<unsigned>(each));
+  }
+  line += '\n';
   errno = ENOSPC;
   const bool made = ::write(file.get(), line.data(), line.size()) == std::ssize(line) &&
                     ::fsync(file.get()) == 0 &&

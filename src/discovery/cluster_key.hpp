@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-#include <initializer_list>
 #include <string>
 #include <vector>
 
@@ -10,6 +8,8 @@
 #include "base/crypto.hpp"
 
 namespace railyard {
+
+inline constexpr std::size_t most_keys = 16;
 
 /// The secrets that a cluster's nodes share. A node shows the first, and accepts any.
 using ClusterKeys = std::vector<Digest>;

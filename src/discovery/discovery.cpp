@@ -19,6 +19,9 @@ namespace {
 
 // How often to ask a load balancer for another replica, when it has chosen one that is down.
 constexpr unsigned most_hang_ups = 16;
+// A node that hangs up after its hello is crowded, and would stay so if all came back at once.
+constexpr Duration shortest_pause_when_crowded = std::chrono::milliseconds(10);
+constexpr Duration longest_pause_when_crowded = std::chrono::milliseconds(500);
 
 }  // namespace
 
@@ -38,14 +41,15 @@ Peer* Discovery::find(std::uint64_t key) const {
   return found == established_.end() ? nullptr : found->second;
 }
 
+Peer* Discovery::find_dialler(std::uint64_t exchange) {
+  Peer* const peer = find(key_of(exchange, Side::listener));
+  return peer != nullptr && peer->side() == Side::listener ? peer : nullptr;
+}
+
 void Discovery::on_connection(std::string_view magic, Fd socket, const std::string& address) {
   if (magic.empty()) {
     // This is commonly an attempt at a lane that its node gave up.
     log(LogLevel::debug, "dropped a connection from {}: it said nothing", address);
-    return;
-  }
-  if (magic == resume_magic) {
-    resume(std::move(socket));
     return;
   }
   if (magic != discovery_magic) {
@@ -68,20 +72,6 @@ void Discovery::on_connection(std::string_view magic, Fd socket, const std::stri
   set_no_delay(socket);
   Peer& unproved = add(Side::listener, std::move(socket), address, nullptr);
   connections_.at(&unproved).place = unproved_.insert(unproved_.end(), &unproved);
-}
-
-void Discovery::resume(Fd socket) {
-  std::array<std::byte, DiscoveryListener::magic_size + sizeof(ResumeRequest)> opening{};
-  ::recv(socket.get(), opening.data(), opening.size(), 0);
-  const auto request = load<ResumeRequest>(&opening[DiscoveryListener::magic_size]);
-  set_no_delay(socket);
-  Peer* const peer = find(key_of(request.exchange, Side::listener));
-  if (peer == nullptr || !peer->resume(request, socket)) {
-    ++refusals_;
-    Channel refusal(loop_, std::move(socket), 0, {});
-    refusal.send(
-        encode_refusal({Errc::unreachable, "it has restarted, or has given this node up"}));
-  }
 }
 
 Peer& Discovery::add(Side side, Fd socket, std::string address, Target* target) {
@@ -117,12 +107,38 @@ void Discovery::ping(const std::shared_ptr<PeerEntry>& entry) {
   }
 }
 
+/// Each dial waits for the handshakes that are under way, so that its own time limit does not run
+/// while this node is too busy for it. The target cannot expire, since it is awaited.
+void Discovery::queue_dial(Target& target) {
+  to_dial_.push_back(&target);
+  if (to_dial_.size() == 1) {
+    defer_next_dial();
+  }
+}
+
+void Discovery::defer_next_dial() {
+  next_dial_ = loop_.defer(loop_.now(), [this] {
+    Target& target = *to_dial_.front();
+    to_dial_.pop_front();
+    if (!to_dial_.empty()) {
+      defer_next_dial();
+    }
+    resolve_host(target);
+  });
+}
+
+void Discovery::on_keys_changed() {
+  for (const auto& [peer, connection] : connections_) {
+    connection.peer->on_keys_changed();
+  }
+}
+
 /// It waits in steps, since an urgent look-up may join those who wait at any time.
 void Discovery::back_off(Target& target) {
   constexpr Duration step = std::chrono::milliseconds(100);
   target.timer = loop_.after(std::min(target.not_before - loop_.now(), step), [this, &target] {
     if (target.entry->is_urgent() || loop_.now() >= target.not_before) {
-      resolve_host(target);
+      queue_dial(target);
     } else {
       back_off(target);
     }
@@ -251,10 +267,14 @@ void Discovery::on_handshake_failed(Target& target, const Peer& peer, const Erro
     target.untried.push_back(target.last_way);
   }
   // A node that has answered and refused would say the same at its other addresses.
-  if (reason.code() == Errc::unreachable && !target.untried.empty()) {
-    dial(target);
-  } else {
+  if (reason.code() != Errc::unreachable || target.untried.empty()) {
     give_up_dialling(target, reason);
+  } else if (peer.hung_up() && peer.handshake().version() != 0) {
+    const Duration pause = backoff(target.hang_ups, shortest_pause_when_crowded,
+                                   longest_pause_when_crowded, random_value<std::uint64_t>());
+    target.timer = loop_.after(pause, [this, &target] { dial(target); });
+  } else {
+    dial(target);
   }
 }
 
@@ -347,9 +367,11 @@ void Discovery::on_end(Peer& peer, const Error& reason) {
     on_handshake_failed(*target, peer, reason);
   } else {
     unproved_.erase(connection.place);
-    ++refusals_;
-    log(reason.code() == Errc::unreachable ? LogLevel::info : LogLevel::warning, "refused {}: {}",
-        peer.address(), reason.detail());
+    if (!peer.handed_over()) {
+      ++refusals_;
+      log(reason.code() == Errc::unreachable ? LogLevel::info : LogLevel::warning, "refused {}: {}",
+          peer.address(), reason.detail());
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <list>
 #include <unordered_map>
 
@@ -49,6 +50,8 @@ class Discovery : PeerObserver {
   }
   /// Sends this node's node info to every established peer.
   void announce_node_info();
+  /// Follows a change of the keys in the settings.
+  void on_keys_changed();
   /// Finds an established peer by its `key_of`. Null if it has gone.
   [[nodiscard]] Peer* find(std::uint64_t key) const;
   [[nodiscard]] const std::unordered_map<std::uint64_t, Peer*>& peers() const {
@@ -84,6 +87,8 @@ class Discovery : PeerObserver {
   };
 
   NodeInfo own_node_info(const pmd::Route& route) override { return hooks_.own_node_info(route); }
+  Peer* find_dialler(std::uint64_t exchange) override;
+  std::size_t count_peers() override { return established_.size(); }
   Status on_proved(Peer& peer) override;
   void on_node_info(Peer& peer) override;
   void on_signal(Peer& peer, ControlType type, std::uint32_t session) override;
@@ -93,11 +98,12 @@ class Discovery : PeerObserver {
   void on_end(Peer& peer, const Error& reason) override;
 
   void on_connection(std::string_view magic, Fd socket, const std::string& address);
-  void resume(Fd socket);
   Peer& add(Side side, Fd socket, std::string address, Target* target);
   void ping_again(Target& target);
   [[nodiscard]] Duration timeout_for(const Target* target) const;
   void back_off(Target& target);
+  void queue_dial(Target& target);
+  void defer_next_dial();
   void resolve_host(Target& target);
   void dial_large_nid(Target& target);
   void dial(Target& target);
@@ -116,6 +122,8 @@ class Discovery : PeerObserver {
   std::unordered_map<const Peer*, Connection> connections_;
   std::unordered_map<std::uint64_t, Peer*> established_;  ///< by `key_of`
   std::list<Peer*> unproved_;                             ///< accepted, and still in the handshake
+  std::deque<Target*> to_dial_;
+  Subscription next_dial_;
   std::uint64_t pings_ = 0;
   std::uint64_t refusals_ = 0;
   DiscoveryListener listener_;

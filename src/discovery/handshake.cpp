@@ -3,15 +3,29 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
-#include "base/random.hpp"
 
 namespace railyard {
 namespace {
 
-Error malformed() { return {Errc::protocol, "it does not speak Railyard's protocol"}; }
+// Release 0.1.0 reads 32 bytes where a hello now has only the exchange.
+using HelloPadding = std::array<std::byte, 24>;
 
-Digest proof_mac(const Digest& secret, Side prover, Bytes node_info) {
-  return authenticate(secret, prover == Side::dialler ? "dialler" : "listener", {node_info});
+/// Both sides give the same words, since one may send them to the other.
+Error no_common_version(Side side, VersionRange ours, VersionRange theirs) {
+  const auto describe = [](std::string_view release, VersionRange versions) {
+    return fmt::format("{} (protocol versions {} to {})", release, versions.oldest,
+                       versions.newest);
+  };
+  const std::string own = describe("Railyard " RAILYARD_RELEASE, ours);
+  const std::string other =
+      describe(theirs.newest == 1 ? "Railyard 0.1.0" : "another release", theirs);
+  return fail(Errc::incompatible,
+              "the listening node runs {}, and the connecting node {}; upgrade the older",
+              side == Side::listener ? own : other, side == Side::listener ? other : own);
+}
+
+Digest key_proof(const Digest& key, Side prover, const Digest& secret) {
+  return authenticate(key, prover == Side::dialler ? "dialler" : "listener", {secret});
 }
 
 }  // namespace
@@ -24,107 +38,80 @@ Buffer encode_refusal(const Error& reason) {
       .take();
 }
 
-Handshake::Handshake(Side side, ClusterKeys keys, VersionRange versions)
-    : side_(side), keys_(std::move(keys)), versions_(versions) {
-  hello_ = Encoder()
-               .put(ControlType::hello)
-               .put(versions)
-               .put(static_cast<std::uint8_t>(!keys_.empty()))
-               .put(random_value<Digest>())
-               .take();
+Buffer Hello::encode() const {
+  Encoder hello;
+  hello.put(ControlType::hello).put(versions).put(static_cast<std::uint8_t>(has_key));
+  return hello.put(resumes).put(HelloPadding{}).take();
 }
 
-Status Handshake::on_hello(Bytes message) {
+Result<Hello> Hello::decode(Bytes message) {
   Decoder decoder(message);
   const auto type = decoder.get<ControlType>();
-  const auto theirs = decoder.get<VersionRange>();
-  const bool has_key = decoder.get<std::uint8_t>() != 0;
-  decoder.get<Digest>();
+  const Hello hello{.versions = decoder.get<VersionRange>(),
+                    .has_key = decoder.get<std::uint8_t>() != 0,
+                    .resumes = decoder.get<std::uint64_t>()};
   if (!decoder.ok() || type != ControlType::hello) {
-    return malformed();
+    return fail(Errc::protocol, "it does not speak Railyard's protocol");
   }
-  const std::uint16_t newest = std::min(theirs.newest, versions_.newest);
-  if (newest < std::max(theirs.oldest, versions_.oldest)) {
-    return fail(Errc::incompatible,
-                "it speaks protocol versions {} to {}, and this node {} to {}; upgrade the older",
-                theirs.oldest, theirs.newest, versions_.oldest, versions_.newest);
+  return hello;
+}
+
+Result<Hello> Handshake::on_hello(Bytes message) {
+  auto theirs = Hello::decode(message);
+  if (!theirs) {
+    return theirs;
   }
-  if (has_key == keys_.empty()) {
+  const std::uint16_t newest = std::min(theirs->versions.newest, own_.versions.newest);
+  if (newest < std::max(theirs->versions.oldest, own_.versions.oldest)) {
+    return no_common_version(side_, own_.versions, theirs->versions);
+  }
+  if (theirs->has_key != own_.has_key) {
     return fail(Errc::auth_failed, "{}; give both the same key file, or both --no-auth",
-                has_key ? "it needs a cluster key, and this node runs with --no-auth"
-                        : "it runs with --no-auth, and this node needs a cluster key");
+                theirs->has_key ? "it needs a cluster key, and this node runs with --no-auth"
+                                : "it runs with --no-auth, and this node needs a cluster key");
   }
-  version_ = newest;
-  // The secret covers both hellos whole, so that a changed version range or nonce spoils every
-  // proof.
-  const bool dialler = side_ == Side::dialler;
-  if (dialler || keys_.empty()) {
-    keys_.resize(1);
-  }
-  for (const Digest& key : std::exchange(keys_, {})) {
-    possible_secrets_.push_back(
-        authenticate(key, "exchange", {dialler ? hello() : message, dialler ? message : hello()}));
-  }
-  secret_ = possible_secrets_.front();
-  return {};
+  // The hello of an attempt to resume may be anyone's, and changes nothing.
+  version_ = exchange_ == 0 ? newest : version_;
+  return theirs;
 }
 
-Buffer Handshake::proof(const NodeInfo& node_info) const {
-  const Buffer encoded = node_info.encode();
-  return Encoder()
-      .put(ControlType::proof)
-      .put(proof_mac(secret_, side_, encoded))
-      .append(encoded)
-      .take();
+std::vector<Digest> Handshake::tls_keys(std::span<const Digest> keys, Bytes their_hello) const {
+  const Buffer own_hello = hello();
+  const Bytes diallers = side_ == Side::dialler ? Bytes(own_hello) : their_hello;
+  const Bytes listeners = side_ == Side::dialler ? their_hello : Bytes(own_hello);
+  std::vector<Digest> bound(keys.begin(), keys.end());
+  bound.resize(std::max<std::size_t>(bound.size(), 1));
+  for (Digest& key : bound) {
+    key = authenticate(key, "psk", {diallers, listeners});
+  }
+  return bound;
 }
 
-Result<NodeInfo> Handshake::on_proof(Bytes message) {
-  Decoder decoder(message);
-  const auto type = decoder.get<ControlType>();
-  const auto shown = decoder.get<Digest>();
-  if (!decoder.ok() || type != ControlType::proof) {
-    return malformed();
+void Handshake::finish(const Digest& secret) {
+  secret_ = secret;
+  exchange_ = load<std::uint64_t>(authenticate(secret, "name", {}).data()) | 1U;
+  own_.resumes = exchange_;
+}
+
+Buffer Handshake::prove(const ClusterKeys& keys) const {
+  Encoder proofs;
+  for (const Digest& key : keys) {
+    proofs.put(key_proof(key, side_, secret_));
   }
+  return proofs.take();
+}
+
+bool Handshake::proves_any(Bytes proofs, const ClusterKeys& keys) const {
   const Side prover = side_ == Side::dialler ? Side::listener : Side::dialler;
-  const auto proved = std::ranges::find_if(possible_secrets_, [&](const Digest& secret) {
-    return same_secret(shown, proof_mac(secret, prover, decoder.rest()));
-  });
-  if (proved == possible_secrets_.end()) {
-    return Error(Errc::auth_failed);
+  for (const Digest& key : keys) {
+    const Digest expected = key_proof(key, prover, secret_);
+    for (Decoder shown(proofs); shown.ok();) {
+      if (same_secret(shown.take(sizeof expected), expected)) {
+        return true;
+      }
+    }
   }
-  secret_ = *proved;
-  possible_secrets_ = std::vector<Digest>();
-  return NodeInfo::decode(decoder.rest());
-}
-
-std::uint64_t Handshake::exchange() const {
-  return load<std::uint64_t>(authenticate(secret_, "name", {}).data());
-}
-
-ResumeRequest Handshake::request_resume() {
-  ++last_attempt_;
-  return {exchange(), last_attempt_, authenticate(secret_, "resume", {bytes_of(last_attempt_)})};
-}
-
-bool Handshake::accept_resume(const ResumeRequest& request) {
-  if (side_ != Side::listener || request.attempt <= last_attempt_ ||
-      !same_secret(request.mac, authenticate(secret_, "resume", {bytes_of(request.attempt)}))) {
-    return false;
-  }
-  last_attempt_ = request.attempt;
-  return true;
-}
-
-Buffer Handshake::resume_answer() const {
-  return Encoder()
-      .put(ControlType::resumed)
-      .put(authenticate(secret_, "resumed", {bytes_of(last_attempt_)}))
-      .take();
-}
-
-bool Handshake::is_resume_answer(Bytes message) const {
-  const Buffer expected = resume_answer();
-  return same_secret(message.first(std::min(message.size(), expected.size())), expected);
+  return false;
 }
 
 }  // namespace railyard

@@ -6,7 +6,6 @@
 #include <array>
 
 #include "base/descriptors.hpp"
-#include "discovery/handshake.hpp"
 
 namespace railyard {
 
@@ -39,11 +38,11 @@ void DiscoveryListener::receive(Fd socket, std::string origin) {
 }
 
 void DiscoveryListener::peek(std::uint64_t id, std::uint32_t events) {
-  std::array<char, magic_size + sizeof(ResumeRequest)> opening{};
+  std::array<char, magic_size> opening{};
   const ssize_t count =
       ::recv(incoming_.at(id).socket.get(), opening.data(), opening.size(), MSG_PEEK);
   const std::string_view magic(opening.data(), magic_size);
-  if (count >= (magic == resume_magic ? std::ssize(opening) : std::ssize(magic))) {
+  if (count >= std::ssize(magic)) {
     dispatch(id, magic);
   } else if (events != EPOLLIN) {
     dispatch(id, {});

@@ -12,8 +12,7 @@ namespace railyard {
 std::size_t most_waiting_connections();
 
 /// The discovery port. It waits for each connection's first four bytes, which say what it is for,
-/// so that TCP lanes can use the same port, and for the whole of a request to resume. The slow path
-/// owns it.
+/// so that TCP lanes can use the same port. The slow path owns it.
 class DiscoveryListener : Immovable {
  public:
   static constexpr std::size_t magic_size = 4;

@@ -10,3 +10,4 @@ sources = files(
   'small_nid.cpp',
   'ticket.cpp',
 )
+extra = [declare_dependency(compile_args: '-DRAILYARD_RELEASE="@0@"'.format(meson.project_version()))]

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <atomic>
 #include <list>
 #include <memory>
 
 #include "discovery/handshake.hpp"
 #include "discovery/liveness.hpp"
+#include "discovery/peer_activity.hpp"
 #include "slowpath/channel.hpp"
 
 namespace railyard {
@@ -20,6 +20,7 @@ struct DiscoverySettings {
   Duration reconnect_min{};
   Duration reconnect_max{};
   unsigned max_peers = 0;
+  unsigned probes_per_round = 128;  ///< of idle peers, in each `keepalive`
 };
 
 class Peer;
@@ -28,6 +29,9 @@ class Peer;
 class PeerObserver : Immovable {
  public:
   virtual NodeInfo own_node_info(const pmd::Route& route) = 0;
+  /// Finds the established peer that dialled this node in that exchange, if there is one.
+  virtual Peer* find_dialler(std::uint64_t exchange) = 0;
+  virtual std::size_t count_peers() = 0;
   /// The peer has proved itself. An error turns it away.
   virtual Status on_proved(Peer& peer) = 0;
   /// The peer's node info has come, as it does with the handshake and after each change.
@@ -53,15 +57,17 @@ class Peer : Immovable {
   /// On the listener's side, the socket's magic has been read. `timeout` limits the handshake.
   Peer(EventLoop& loop, const DiscoverySettings& settings, PeerObserver& observer, Side side,
        Fd socket, std::string address, Duration timeout);
-  ~Peer() { say_goodbye(); }
+  ~Peer();
 
   [[nodiscard]] Side side() const { return side_; }
   /// The address that was dialled, or that the peer came from.
   [[nodiscard]] const std::string& address() const { return address_; }
   [[nodiscard]] bool established() const { return established_; }
-  /// Whether the other end closed the connection without a word, as a load balancer does when the
-  /// replica that it chose is down.
+  /// Whether the other end closed the connection in the handshake and gave no reason, as a crowded
+  /// node does, or a load balancer when the replica that it chose is down.
   [[nodiscard]] bool hung_up() const { return hung_up_; }
+  /// Whether its connection turned out to resume an earlier peer, which has taken it.
+  [[nodiscard]] bool handed_over() const { return !channel_; }
 
   // These need an established peer.
 
@@ -70,8 +76,7 @@ class Peer : Immovable {
   /// Whether no proxy, tunnel or address translation lies between the two sides.
   [[nodiscard]] bool direct() const { return direct_; }
   [[nodiscard]] const Handshake& handshake() const { return handshake_; }
-  /// A flag for any thread to set when it sees a sign of the peer's life on a rail.
-  [[nodiscard]] const std::shared_ptr<std::atomic<bool>>& heard() const { return heard_; }
+  [[nodiscard]] const std::shared_ptr<PeerActivity>& activity() const { return activity_; }
   /// Whether the channel is lost, or nothing has come on it for one `keepalive`.
   [[nodiscard]] bool channel_silent() const { return silent_; }
 
@@ -85,8 +90,8 @@ class Peer : Immovable {
   void send_note(Bytes note);
   /// Tells the peer something about a session. The signal may arrive twice.
   void signal(ControlType type, std::uint32_t session);
-  /// For a listener: takes `socket` as its channel, if the request that came on it is good.
-  [[nodiscard]] bool resume(const ResumeRequest& request, Fd& socket);
+  /// Shows the peer which keys this node now holds, and soon ends it if it shares none of them.
+  void on_keys_changed();
   /// Tells the other side the reason, and then ends.
   void refuse(const Error& reason);
   void end(const Error& reason);
@@ -98,10 +103,17 @@ class Peer : Immovable {
     std::uint32_t session;
   };
 
+  Channel::Callbacks channel_callbacks();
   void open_channel(Fd socket);
   void on_message(Bytes message);
+  void on_refusal(const Error& reason);
   void on_control(ControlType type, Decoder fields);
-  void shake_hands(Bytes message);
+
+  void on_listeners_hello(Bytes message);
+  void on_diallers_hello(Bytes message);
+  void on_secured(const Digest& secret);
+  void introduce();
+  void on_introduction(Bytes encoded);
   void learn_route();
   void limit_retries();
   NodeInfo own_node_info();
@@ -110,7 +122,16 @@ class Peer : Immovable {
   void send(Bytes message);
   void say_goodbye();
 
+  void send_keys();
+  void review_keys();
+
   void note_message();
+  void send_keepalive(ControlType type, std::uint64_t signals);
+  void review_rest(Duration asked);
+  void wake();
+  void probe();
+  /// Returns false if the peer has ended.
+  bool review_life();
   void on_keepalive();
   void begin_search();
   void search();
@@ -119,6 +140,7 @@ class Peer : Immovable {
   void lose_channel(const Error& reason);
   void suspect_exit(const Error& sign);
   void redial();
+  void hand_over(std::uint64_t exchange);
   void on_resumed();
 
   EventLoop& loop_;
@@ -130,7 +152,7 @@ class Peer : Immovable {
   bool established_ = false;
   bool ended_ = false;
   bool hung_up_ = false;
-  bool proof_is_stale_ = false;  ///< our node info has changed since it was shown
+  bool node_info_is_stale_ = false;  ///< our node info has changed since it was shown
   NodeInfo node_info_;
   pmd::Route route_;
   /// Both sides see the same two ends, so no proxy can be between them.
@@ -139,9 +161,15 @@ class Peer : Immovable {
   std::list<Signal> unconfirmed_;
   std::uint64_t last_signal_ = 0;
 
+  Buffer key_proofs_;  ///< the peer's latest
+  Subscription key_task_;
+  std::optional<Subscription> key_timer_;  ///< runs while the two sides share no key
+
   Liveness liveness_;
-  std::shared_ptr<std::atomic<bool>> heard_ = std::make_shared<std::atomic<bool>>(false);
-  bool spoke_ = false;  ///< on the channel, in this round
+  std::shared_ptr<PeerActivity> activity_;
+  Duration own_rest_{};   ///< the rest that this side last asked for
+  bool resting_ = false;  ///< `timer_` ends the rest, and no round is under way
+  bool spoke_ = false;    ///< on the channel, in this round
   bool silent_ = false;
   Deadline last_message_{};
   Deadline next_search_{};

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
-#include <sodium/core.h>
-
 #include "base/errors.hpp"
 #include "base/fork.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "lcore/eal.hpp"
+#include "slowpath/tls.hpp"
 #include "verbs/fork_safety.hpp"
 #include "worker/wait.hpp"
 
@@ -34,8 +33,12 @@ Result<std::unique_ptr<NodeCore>> NodeCore::start(const Config& config) {
   if (in_forked_child()) {
     return forked_child_error();
   }
-  if (::sodium_init() < 0) {
-    return fail(Errc::system, "libsodium did not start; check that getrandom(2) is allowed");
+  if (char sample = 0; ::getentropy(&sample, sizeof sample) != 0) {
+    return fail(Errc::system,
+                "the kernel gives no random bytes; check that getrandom(2) is allowed");
+  }
+  if (const Status prepared = Tls::prepare(); !prepared) {
+    return prepared.error();
   }
   auto settings = resolve_settings(config);
   if (!settings) {

@@ -14,6 +14,7 @@ class Exports : Immovable {
   Exports(Stream& stream, LaneGrants& grants) : stream_(stream), grants_(grants) {}
 
   [[nodiscard]] bool idle() const { return recall_groups_ == 0; }
+  [[nodiscard]] bool awaits_answer() const { return recalling_.has_value(); }
   /// Sends the recall that is due, if there is room.
   void pump();
 

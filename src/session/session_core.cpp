@@ -4,6 +4,7 @@
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "discovery/peer_activity.hpp"
 
 namespace railyard {
 namespace {
@@ -14,6 +15,8 @@ constexpr std::size_t longest_reason = 1024;
 // Nothing acknowledges a goodbye. If all are lost, the peer learns of the end but not of its
 // reason.
 constexpr unsigned goodbyes_under_loss = 6;
+// Ticks fall on so many instants in their period, so that idle sessions wake a worker seldom.
+constexpr int instants_per_tick = 16;
 
 }  // namespace
 
@@ -67,7 +70,7 @@ void SessionCore::attach(LaneBinding binding) {
   const bool first = state_ == State::connecting;
   const bool peer_restarted = first && binding.peer_restarted;
   if (first) {
-    heard_ = binding.heard;
+    activity_ = binding.activity;
     become(State::greeting,
            stream_.is_connector() ? std::optional(wire::Kind::hello) : std::nullopt);
   }
@@ -135,6 +138,7 @@ void SessionCore::become(State state, std::optional<wire::Kind> signal) {
   stream_.set_may_send(state == State::open && !signal);
   if (state >= State::lingering) {
     tick_timer_.stop();
+    set_awaits_peer(false);
   }
   stream_.schedule();
 }
@@ -224,16 +228,37 @@ void SessionCore::on_greeting(Bytes greeting) {
 void SessionCore::start_ticking() {
   quiet_for_ = {};
   if (!tick_timer_.running()) {
-    host_->loop().timers().start(tick_timer_, host_->loop().now() + host_->settings().tick);
+    schedule_tick();
+  }
+}
+
+void SessionCore::schedule_tick() {
+  const Duration tick = host_->settings().tick;
+  const Deadline due = host_->loop().now() + tick;
+  host_->loop().timers().start(tick_timer_,
+                               due - due.time_since_epoch() % (tick / instants_per_tick));
+}
+
+void SessionCore::set_awaits_peer(bool awaits) {
+  if (std::exchange(awaits_peer_, awaits) == awaits) {
+    return;
+  }
+  if (awaits) {
+    activity_->begin_wait();
+  } else {
+    activity_->end_wait();
   }
 }
 
 void SessionCore::on_tick() {
   const SessionSettings& settings = host_->settings();
   if (stream_.lanes().empty() && !asked_for_lanes_) {
+    set_awaits_peer(false);
     return;
   }
-  host_->loop().timers().start(tick_timer_, host_->loop().now() + settings.tick);
+  schedule_tick();
+  set_awaits_peer(state_ == State::greeting || !quiet() || stream_.monitor().writes_may_land() ||
+                  (rma_ && rma_->exports.awaits_answer()));
   // The request may have been lost, or have crossed the connector's decision to park.
   if (asked_for_lanes_ && stream_.lanes().primary() == nullptr) {
     host_->control().reopen(SessionRef(*this));
@@ -242,7 +267,7 @@ void SessionCore::on_tick() {
   const bool heard = std::exchange(heard_at_tick_, news) != news;
   const bool sent = std::exchange(frames_at_tick_, stream_.next_number()) != stream_.next_number();
   if (heard) {
-    heard_->store(true, std::memory_order_relaxed);
+    activity_->note_frames();
   }
   const bool in_use = (rma_ && rma_->initiator.on_tick()) || heard || sent || signal_ || !quiet();
   stream_.release_ring();

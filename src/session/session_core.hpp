@@ -96,7 +96,9 @@ class SessionCore final : public Datapath, public ListHook<InHost> {
   bool review_state();
   void retire();
   void start_ticking();
+  void schedule_tick();
   void on_tick();
+  void set_awaits_peer(bool awaits);
   void on_close_timer();
 
   State state_ = State::connecting;
@@ -106,9 +108,10 @@ class SessionCore final : public Datapath, public ListHook<InHost> {
   bool was_up_ = false;
   bool asked_for_lanes_ = false;  ///< and none has answered since
   bool peer_knows_end_ = false;
+  bool awaits_peer_ = false;  ///< as `activity_` has been told
   std::shared_ptr<void> user_data_;
   Buffer greeting_;
-  std::shared_ptr<std::atomic<bool>> heard_;
+  std::shared_ptr<PeerActivity> activity_;
   std::optional<Error> verdict_;  ///< the slow path's, while the lanes are read once more
   Deadline close_deadline_ = no_deadline;
   std::uint32_t frames_at_tick_ = 0;

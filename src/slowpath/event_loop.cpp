@@ -62,15 +62,31 @@ Subscription EventLoop::watch(int fd, std::uint32_t events,
   if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
     return after({}, [on_ready = std::move(on_ready)] { on_ready(EPOLLERR); });
   }
-  entries_.emplace(last_id_, std::make_shared<Entry>(Entry{fd, {}, std::move(on_ready)}));
+  entries_.emplace(last_id_, std::make_shared<Entry>(Entry{fd, nullptr, {}, std::move(on_ready)}));
   return {*this, last_id_};
 }
 
 Subscription EventLoop::after(Duration wait, Function<void()> on_time) {
-  const auto timer = timers_.emplace(now_ + wait, ++last_id_);
-  auto callback = [on_time = std::move(on_time)](std::uint32_t) { on_time(); };
-  entries_.emplace(last_id_, std::make_shared<Entry>(Entry{-1, timer, std::move(callback)}));
+  return enqueue(timers_, now_ + wait, std::move(on_time));
+}
+
+Subscription EventLoop::defer(Deadline since, Function<void()> task) {
+  return enqueue(deferred_, since, std::move(task));
+}
+
+Subscription EventLoop::enqueue(TimerQueue& queue, Deadline when, Function<void()> task) {
+  const auto place = queue.emplace(when, ++last_id_);
+  auto callback = [task = std::move(task)](std::uint32_t) { task(); };
+  entries_.emplace(last_id_,
+                   std::make_shared<Entry>(Entry{-1, &queue, place, std::move(callback)}));
   return {*this, last_id_};
+}
+
+void EventLoop::run_first(const TimerQueue& queue) {
+  const std::uint64_t id = queue.begin()->second;
+  const std::shared_ptr<Entry> entry = entries_.at(id);
+  remove(id);
+  entry->callback(0);
 }
 
 void EventLoop::remove(std::uint64_t id) {
@@ -79,10 +95,10 @@ void EventLoop::remove(std::uint64_t id) {
   if (node.empty()) {
     return;
   }
-  if (node.mapped()->fd >= 0) {
+  if (node.mapped()->queue == nullptr) {
     ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, node.mapped()->fd, nullptr);
   } else {
-    timers_.erase(node.mapped()->timer);
+    node.mapped()->queue->erase(node.mapped()->place);
   }
 }
 
@@ -93,7 +109,9 @@ void EventLoop::advance_clock(Duration expected) {
 
 void EventLoop::run_once(Duration longest_wait) {
   advance_clock({});
-  if (!timers_.empty()) {
+  if (!deferred_.empty()) {
+    longest_wait = {};
+  } else if (!timers_.empty()) {
     longest_wait = std::clamp(timers_.begin()->first - now_, Duration{},
                               std::min(longest_wait, longest_timed_wait));
   }
@@ -111,16 +129,16 @@ void EventLoop::run_once(Duration longest_wait) {
     }
   }
   fire_timers();
+  if (!deferred_.empty()) {
+    run_first(deferred_);
+  }
 }
 
 void EventLoop::fire_timers() {
   // Timers set from here on wait for the next turn, so one that renews itself cannot spin.
   const std::uint64_t newest = last_id_;
   while (!timers_.empty() && timers_.begin()->first <= now_ && timers_.begin()->second <= newest) {
-    const std::uint64_t id = timers_.begin()->second;
-    const std::shared_ptr<Entry> entry = entries_.at(id);
-    remove(id);
-    entry->callback(0);
+    run_first(timers_);
   }
 }
 

@@ -21,8 +21,8 @@ namespace railyard {
 /// No callback may block.
 class EventLoop : Immovable {
  public:
-  /// Ends a watch or a timer when destroyed, also from inside its own callback. Must not outlive
-  /// the loop, nor a watch its descriptor.
+  /// Ends a watch, a timer or a task when destroyed, also from inside its own callback. Must not
+  /// outlive the loop, nor a watch its descriptor.
   class Subscription {
    public:
     Subscription() = default;
@@ -54,6 +54,9 @@ class EventLoop : Immovable {
                                    Function<void(std::uint32_t events)> on_ready);
   /// Starts a timer that fires once.
   [[nodiscard]] Subscription after(Duration wait, Function<void()> on_time);
+  /// Queues a costly task. A turn runs only one, that with the earliest `since`, so that a storm of
+  /// them delays nothing else by more than that one.
+  [[nodiscard]] Subscription defer(Deadline since, Function<void()> task);
 
   /// The loop's clock, which timers follow. It stands still while the process is stopped or
   /// starved, so that such time counts against no peer.
@@ -66,11 +69,14 @@ class EventLoop : Immovable {
  private:
   using TimerQueue = std::multimap<Deadline, std::uint64_t>;
   struct Entry {
-    int fd = -1;  ///< negative for a timer
-    TimerQueue::iterator timer{};
+    int fd = -1;
+    TimerQueue* queue = nullptr;  ///< null for a watch
+    TimerQueue::iterator place{};
     Function<void(std::uint32_t)> callback;
   };
 
+  Subscription enqueue(TimerQueue& queue, Deadline when, Function<void()> task);
+  void run_first(const TimerQueue& queue);
   void remove(std::uint64_t id);
   void advance_clock(Duration expected);
   void fire_timers();
@@ -80,6 +86,7 @@ class EventLoop : Immovable {
   // The entries are shared, so that a callback survives ending its own subscription.
   std::unordered_map<std::uint64_t, std::shared_ptr<Entry>> entries_;
   TimerQueue timers_;
+  TimerQueue deferred_;
   std::uint64_t last_id_ = 0;
   Deadline now_ = Clock::now();
   Deadline clock_read_ = now_;

@@ -6,4 +6,5 @@ sources = files(
   'inbox.cpp',
   'link_watch.cpp',
   'listener.cpp',
+  'tls.cpp',
 )

@@ -14,6 +14,8 @@
 
 namespace railyard {
 
+class PeerActivity;
+
 /// Both ends know a lane by the same number, which is never 0 and never used again.
 using LaneId = std::uint32_t;
 
@@ -101,8 +103,7 @@ struct LaneBinding {
   bool checksums = false;
   bool peer_restarted = false;
   std::size_t peer_max_message_size = 0;
-  /// Set by the worker when frames have come, which shows the slow path that the peer lives.
-  std::shared_ptr<std::atomic<bool>> heard{};
+  std::shared_ptr<PeerActivity> activity{};
 };
 
 }  // namespace railyard

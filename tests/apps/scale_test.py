@@ -68,7 +68,8 @@ class Crowds(InPrivate):
         for order in "ce":
             answer = crowd.order(order)
             self.assertEqual((answer["up"], answer["failures"]), (1000, {}))
-        self.wait_until(lambda: own_kib(daemon) - before < 9 * 1000, "each took under 9 KiB")
+        # OpenSSL keeps 14 KiB of that, and 33 KiB more if it does not release its buffers.
+        self.wait_until(lambda: own_kib(daemon) - before < 25 * 1000, "each took under 25 KiB")
 
     def test_a_thousand_connect_at_once_and_then_cost_little(self) -> None:
         for net in NETS:

@@ -146,7 +146,7 @@ class Keys(ProgramTest):
         daemon = self.daemon(*self.keys("served", OLD))
         ping: list[Word] = ["ping", daemon.address, "-c", 1]
         load: list[Word] = ["rate", daemon.address, "--seconds", 600, "--verify", "--json"]
-        traffic = self.start("railyard-perf", *load, *self.keys("load", OLD))
+        traffic = self.start("railyard-perf", *load, *self.keys("load", OLD, NEW))
 
         def wait_for_traffic() -> None:
             def received() -> int:

@@ -39,9 +39,11 @@ TEST(ClusterKey, EachLineIsOneInOrder) {
 TEST(ClusterKey, AHeadingIsNoKey) {
   for (const char* const heading :
        {"// This file is managed centrally.", "; managed by Puppet", "[the keys of the cluster]",
-        "The keys of the cluster", "////////////////////////", "========================",
-        "________________________", "production-cluster-key-2", "DO_NOT_EDIT_THIS_KEYFILE",
-        "/etc/railyard/production", "; g\xe9r\xe9 par le service", "\x1b[1mThe cluster's keys"}) {
+        "The keys of the cluster", "////////////////////////",
+        "========================", "________________________", "production-cluster-key-2",
+        "DO_NOT_EDIT_THIS_KEYFILE", "TheKeysOfOurCluster12", "TheKeysOfOurClusters12",
+        "//8Ab3+q9ZkP0mXcT1uVvw=", "//8Ab3_q9ZkP0mXcT1uVvw", "/etc/railyard/production",
+        "; g\xe9r\xe9 par le service", "\x1b[1mThe cluster's keys"}) {
     EXPECT_THAT(parse_cluster_keys(fmt::format("{}\n{}\n", heading, hex_key), "it"),
                 FailsWith(Errc::bad_config, "line 1 of it is neither hex nor base64"))
         << heading;

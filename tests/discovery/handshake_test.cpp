@@ -27,91 +27,59 @@ NodeInfo some_node_info() {
                      true}}};
 }
 
-struct Exchange {
-  explicit Exchange(Digest listeners_key = {std::byte{1}}, VersionRange listeners_versions = {1, 1})
-      : listener(Side::listener, {listeners_key}, listeners_versions) {}
-  void greet() {
-    must(dialler.on_hello(listener.hello()));
-    must(listener.on_hello(dialler.hello()));
-  }
-
-  Handshake dialler{Side::dialler, {Digest{std::byte{1}}}, {1, 3}};
-  Handshake listener;
-};
-
-TEST(Handshake, BothSidesProveThemselvesAndAgreeOnASecret) {
-  Exchange exchange({std::byte{1}}, {2, 5});
-  exchange.greet();
-  const NodeInfo node_info =
-      must(exchange.listener.on_proof(exchange.dialler.proof(some_node_info())));
-  EXPECT_EQ(node_info.encode(), some_node_info().encode());
-  EXPECT_EQ(node_info.rails.at(0).lanes, 16);
-  EXPECT_TRUE(node_info.rails.at(0).lanes_are_set);
-  EXPECT_THAT(exchange.dialler.on_proof(exchange.listener.proof(node_info)), Succeeds());
-  EXPECT_EQ(exchange.dialler.secret(), exchange.listener.secret());
-  EXPECT_EQ(exchange.dialler.version(), 3);
-  EXPECT_EQ(exchange.listener.version(), 3);
-}
-
-TEST(Handshake, TheDiallerShowsItsFirstKeyAndTheListenerAcceptsAny) {
-  const Digest old_key = {std::byte{1}};
-  const Digest new_key = {std::byte{2}};
-  const auto agree = [](ClusterKeys diallers, ClusterKeys listeners) {
-    Handshake dialler(Side::dialler, std::move(diallers), {1, 1});
-    Handshake listener(Side::listener, std::move(listeners), {1, 1});
-    must(dialler.on_hello(listener.hello()));
-    must(listener.on_hello(dialler.hello()));
-    return listener.on_proof(dialler.proof(some_node_info())) &&
-           dialler.on_proof(listener.proof(some_node_info())) &&
-           dialler.secret() == listener.secret();
-  };
-  EXPECT_TRUE(agree({old_key}, {new_key, old_key}));
-  EXPECT_TRUE(agree({new_key, old_key}, {old_key, new_key}));
-  EXPECT_FALSE(agree({new_key, old_key}, {old_key}));
+TEST(Handshake, TheSidesUseTheNewestVersionInCommon) {
+  Handshake dialler(Side::dialler, {2, 3}, true);
+  Handshake listener(Side::listener, {2, 5}, true);
+  Buffer longer = listener.hello();
+  longer.resize(200);
+  must(dialler.on_hello(longer));
+  must(listener.on_hello(dialler.hello()));
+  EXPECT_EQ(dialler.version(), 3);
+  EXPECT_EQ(listener.version(), 3);
 }
 
 TEST(Handshake, NoVersionInCommonNamesBothRanges) {
-  Exchange exchange({std::byte{1}}, {4, 5});
-  EXPECT_THAT(exchange.dialler.on_hello(exchange.listener.hello()),
-              FailsWith(Errc::incompatible, "versions 4 to 5, and this node 1 to 3"));
+  EXPECT_THAT(Handshake(Side::dialler, {2, 3}, true).on_hello(Hello{{4, 5}, true}.encode()),
+              FailsWith(Errc::incompatible,
+                        "listening node runs another release (protocol versions 4 to 5), and the "
+                        "connecting node Railyard 0."));
 }
 
-TEST(Handshake, AProofIsGoodOnlyForItsKeyItsExchangeItsSideAndItsNodeInfo) {
-  Exchange ours;
-  Exchange earlier;
-  Exchange other_key({std::byte{2}});
-  for (Exchange* const exchange : {&ours, &earlier, &other_key}) {
-    exchange->greet();
-  }
-  Buffer edited = ours.dialler.proof(some_node_info());
-  edited.back() ^= std::byte{1};
-  for (const Buffer& proof :
-       {earlier.dialler.proof(some_node_info()), ours.listener.proof(some_node_info()), edited}) {
-    EXPECT_THAT(ours.listener.on_proof(proof), FailsWith(Errc::auth_failed));
-  }
-  EXPECT_THAT(other_key.listener.on_proof(other_key.dialler.proof(some_node_info())),
-              FailsWith(Errc::auth_failed));
-  EXPECT_THAT(other_key.dialler.on_proof(other_key.listener.proof(some_node_info())),
-              FailsWith(Errc::auth_failed));
+TEST(Handshake, AnAlteredHelloGivesTheSidesDifferentKeys) {
+  const Handshake dialler(Side::dialler, {2, 3}, true);
+  const Handshake listener(Side::listener, {2, 3}, true);
+  const ClusterKeys keys = {Digest{std::byte{1}}};
+  const Buffer lowered = Hello{{2, 2}, true}.encode();
+  const auto diallers = dialler.tls_keys(keys, listener.hello());
+  const auto listeners = listener.tls_keys(keys, dialler.hello());
+  EXPECT_EQ(diallers, listeners);
+  EXPECT_NE(dialler.tls_keys(keys, lowered), listeners);
+  EXPECT_NE(listener.tls_keys(keys, lowered), diallers);
 }
 
-TEST(Handshake, AResumeIsGoodOnlyForItsExchangeAndItsLatestAttempt) {
-  Exchange ours;
-  Exchange other;
-  ours.greet();
-  other.greet();
-  EXPECT_FALSE(ours.listener.accept_resume(other.dialler.request_resume()));
-  const ResumeRequest overtaken = ours.dialler.request_resume();
-  const Buffer stale_answer = ours.dialler.resume_answer();
-  ResumeRequest request = ours.dialler.request_resume();
-  EXPECT_TRUE(ours.listener.accept_resume(request));
-  EXPECT_FALSE(ours.listener.accept_resume(request));
-  EXPECT_FALSE(ours.listener.accept_resume(overtaken));
-  ++request.attempt;
-  EXPECT_FALSE(ours.listener.accept_resume(request));
-  EXPECT_TRUE(ours.dialler.is_resume_answer(ours.listener.resume_answer()));
-  EXPECT_FALSE(ours.dialler.is_resume_answer(stale_answer));
-  EXPECT_FALSE(ours.dialler.is_resume_answer({}));
+TEST(Handshake, AProofIsGoodOnlyForItsKeyItsExchangeAndItsSide) {
+  const auto finished = [](Side side, std::byte secret) {
+    Handshake handshake(side, {2, 2}, true);
+    handshake.finish({secret});
+    return handshake;
+  };
+  const Digest ours = {std::byte{1}};
+  const Digest other = {std::byte{2}};
+  const Handshake dialler = finished(Side::dialler, std::byte{7});
+  const Handshake listener = finished(Side::listener, std::byte{7});
+  EXPECT_TRUE(listener.proves_any(dialler.prove({other, ours}), {Digest{}, ours}));
+  EXPECT_FALSE(listener.proves_any(dialler.prove({other}), {ours}));
+  EXPECT_FALSE(listener.proves_any(listener.prove({ours}), {ours}));
+  EXPECT_FALSE(listener.proves_any(finished(Side::dialler, std::byte{8}).prove({ours}), {ours}));
+  EXPECT_FALSE(listener.proves_any(Bytes(dialler.prove({ours})).first(31), {ours}));
+  EXPECT_FALSE(listener.proves_any({}, {ours}));
+}
+
+TEST(NodeInfo, ReadsBackTheSame) {
+  const NodeInfo node_info = must(NodeInfo::decode(some_node_info().encode()));
+  EXPECT_EQ(node_info.encode(), some_node_info().encode());
+  EXPECT_EQ(node_info.rails.at(0).lanes, 16);
+  EXPECT_TRUE(node_info.rails.at(0).lanes_are_set);
 }
 
 TEST(NodeInfo, CarriesWhatTheNodeSaysOfEachRail) {

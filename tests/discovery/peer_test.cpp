@@ -1,140 +1,14 @@
-// Two nodes' discovery, with a relay between them that fails as networks do.
+// A peer's life, as its connection is cut, closed and resumed.
 
 #include <poll.h>
 
-#include <functional>
-
-#include "discovery/discovery.hpp"
-#include "discovery/relay.hpp"
+#include "discovery/two_peers.hpp"
 
 namespace railyard::test {
 namespace {
 
-using namespace std::chrono_literals;
-using State = Relay::State;
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-/// A node's discovery, and a record of what it reports.
-struct Party : Immovable {
-  Party(EventLoop& loop, const DiscoverySettings& settings, const SocketAddress& place) {
-    Fd listener = must(listen_tcp(place));
-    address = SocketAddress::local_of(listener);
-    node_info.incarnation = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
-    discovery = std::make_unique<Discovery>(
-        loop, settings, table, std::move(listener),
-        DiscoveryHooks{.own_node_info =
-                           [this](const pmd::Route&) {
-                             ++infos_shown;
-                             return node_info;
-                           },
-                       .on_signal = [this](Peer&, ControlType,
-                                           std::uint32_t session) { signals.push_back(session); },
-                       .on_lost = [this](Peer&, const Error& reason) { lost = reason; },
-                       .adopt = [](std::string_view, Fd) { return false; },
-                       .on_node_info = [this](Peer&) { ++later_infos; },
-                       .on_silence =
-                           [this](Peer& silent) {
-                             ++silences;
-                             *silent.heard() = rails_work;
-                           },
-                       .lane_evidence = [this](Peer&) { return lanes; }});
-  }
-
-  [[nodiscard]] Peer& peer() const {
-    if (discovery->peers().size() != 1) {
-      throw std::runtime_error(lost ? lost->message() : "there is not exactly one peer");
-    }
-    return *discovery->peers().begin()->second;
-  }
-
-  SocketAddress address;
-  NodeInfo node_info{.versions = {1, 1}, .workers = 1, .max_message_size = max_message_size};
-  bool rails_work = false;
-  LaneEvidence lanes = LaneEvidence::inconclusive;
-  unsigned infos_shown = 0;
-  unsigned later_infos = 0;
-  unsigned silences = 0;
-  std::vector<std::uint32_t> signals;
-  std::optional<Error> lost;
-  PeerTable table{[this](const std::shared_ptr<PeerEntry>& entry) { discovery->ping(entry); }};
-  std::unique_ptr<Discovery> discovery;
-};
-
-class TwoPeers : public testing::Test {
- protected:
-  void start() {
-    const SocketAddress anywhere = SocketAddress::parse("127.0.0.3").value();
-    listener.emplace(*loop, settings, anywhere);
-    dialler.emplace(*loop, settings, anywhere);
-    relay.emplace(*loop, listener->address);
-  }
-  void connect() {
-    start();
-    must(ping());
-  }
-
-  void until(const std::function<bool()>& condition) {
-    for (const Deadline deadline = after(1min); !condition();) {
-      if (Clock::now() > deadline) {
-        throw std::runtime_error("timed out");
-      }
-      loop->run_once(1ms);
-      relay->step();
-    }
-  }
-  /// By the loop's clock, which is the one that the peers go by.
-  void let_pass(Duration time) {
-    until([this, end = loop->now() + time] { return loop->now() >= end; });
-  }
-
-  void begin_ping(const SocketAddress& to) {
-    answer.reset();
-    dialler->table.look_up({to.host(), to.port()}, PeerTable::Age::fresh,
-                           [this](const std::shared_ptr<PeerEntry>& found, const Status& status) {
-                             entry = found;
-                             answer = status;
-                           });
-  }
-  Status await_answer() {
-    until([this] { return answer.has_value(); });
-    return *answer;
-  }
-  Status ping() {
-    begin_ping(relay->address());
-    return await_answer();
-  }
-
-  void cut(State state) {
-    relay->set(state);
-    until([this] { return dialler->peer().channel_silent() && listener->peer().channel_silent(); });
-  }
-  void restore() {
-    relay->set(State::open);
-    until(
-        [this] { return !dialler->peer().channel_silent() && !listener->peer().channel_silent(); });
-  }
-  void restart_listener() {
-    const SocketAddress place = listener->address;
-    listener.emplace(*loop, settings, place);
-  }
-
-  DiscoverySettings settings{.keys = {Digest{std::byte{1}}},
-                             .versions = {1, 1},
-                             .connect_timeout = 1h,
-                             .keepalive = 20ms,
-                             .peer_timeout = 1h,
-                             .peer_expiry = 1h,
-                             .reconnect_min = 1ms,
-                             .reconnect_max = 1ms,
-                             .max_peers = 8};
-  std::unique_ptr<EventLoop> loop = must(EventLoop::create());
-  std::optional<Status> answer;
-  std::shared_ptr<PeerEntry> entry;
-  std::optional<Party> listener;
-  std::optional<Party> dialler;
-  std::optional<Relay> relay;
-};
 
 TEST_F(TwoPeers, AnnouncedNodeInfoReachesThePeerAndTheTable) {
   connect();
@@ -189,9 +63,10 @@ TEST_F(TwoPeers, SilenceEverywhereEndsThePeerButNotBeforeItsTime) {
   until([this] { return listener->lost.has_value(); });
 }
 
-class TwoPeersCut : public TwoPeers, public testing::WithParamInterface<State> {};
+class TwoPeersCut : public TwoPeers, public testing::WithParamInterface<Relay::State> {};
 INSTANTIATE_TEST_SUITE_P(Each, TwoPeersCut,
-                         testing::Values(State::frozen, State::resetting, State::refusing));
+                         testing::Values(Relay::State::frozen, Relay::State::resetting,
+                                         Relay::State::refusing));
 
 TEST_P(TwoPeersCut, LifeOnTheRailsKeepsThePeerUntilTheChannelReturns) {
   settings.peer_timeout = 700ms;
@@ -227,10 +102,10 @@ TEST_P(TwoPeersCut, APingFailsInTimeAndLeavesThePeerAlone) {
   connect();
   dialler->rails_work = true;
   cut(GetParam());
-  settings.connect_timeout = 30ms;
+  dialler->settings.connect_timeout = 30ms;
   EXPECT_THAT(ping(), FailsWith(Errc::unreachable, "no answer within 30 ms"));
   EXPECT_TRUE(entry->result());
-  settings.connect_timeout = 1h;
+  dialler->settings.connect_timeout = 1h;
   begin_ping(relay->address());
   restore();
   EXPECT_THAT(await_answer(), Succeeds());
@@ -272,22 +147,6 @@ TEST_F(TwoPeers, AListenerThatNoticedNothingTakesTheNewChannel) {
   EXPECT_THAT(ping(), Succeeds());
   EXPECT_EQ(relay->accepted(), 2);
   EXPECT_FALSE(dialler->lost || listener->lost);
-}
-
-TEST_F(TwoPeers, ARequestToResumeIsGoodOnlyOnce) {
-  settings.keepalive = 1h;
-  connect();
-  relay->reset_dialler_only();
-  until([this] { return dialler->later_infos == 1; });
-  std::optional<ControlType> reply;
-  Channel again(
-      *loop, must(connect_tcp(listener->address)), 1000,
-      {[&](Bytes message) { reply = Decoder(message).get<ControlType>(); }, [](const Error&) {}});
-  again.send_preamble(as_bytes(relay->recording()));
-  until([&] { return reply.has_value(); });
-  EXPECT_EQ(reply, ControlType::refusal);
-  EXPECT_THAT(ping(), Succeeds());
-  EXPECT_EQ(relay->accepted(), 2);
 }
 
 TEST(Channel, AResetThatASendMeetsFirstIsNoOrderlyClose) {
@@ -354,19 +213,24 @@ TEST_F(TwoPeers, AnotherNodeBehindTheSameAddressIsNoRestartWhileLanesAreOpen) {
 TEST_F(TwoPeers, ACloseWithNothingInBetweenEndsThePeerWhateverItsLanesSay) {
   start();
   listener->lanes = LaneEvidence::held;
-  const Fd socket = must(connect_tcp(listener->address));
-  Handshake handshake(Side::dialler, settings.keys, settings.versions);
-  Channel channel(*loop, Fd(::dup(socket.get())), 1000,
+  Handshake handshake(Side::dialler, settings.versions, true);
+  NodeInfo own = dialler->node_info;
+  const auto introduce = [&own](Channel& secured) {
+    own.channel_end = SocketAddress::local_of(secured.socket()).to_string();
+    own.channel_far_end = SocketAddress::remote_of(secured.socket()).to_string();
+    secured.send(Encoder().put(ControlType::node_info).append(own.encode()).bytes());
+  };
+  listener->settings.keepalive = 1h;
+  Channel channel(*loop, must(connect_tcp(listener->address)), 1000,
                   {[&](Bytes message) {
-                     if (!handshake.greeted() && handshake.on_hello(message)) {
-                       NodeInfo own = dialler->node_info;
-                       own.channel_end = SocketAddress::local_of(socket).to_string();
-                       own.channel_far_end = listener->address.to_string();
-                       channel.send(handshake.proof(own));
+                     if (!channel.secure()) {
+                       channel.start_tls(Tls::Role::client,
+                                         handshake.tls_keys(settings.keys, message),
+                                         [&](const Digest&) { introduce(channel); });
                      }
                    },
                    [](const Error&) {}});
-  channel.send_preamble(as_bytes(discovery_magic));
+  channel.add_preamble(as_bytes(discovery_magic));
   channel.send(handshake.hello());
   until([this] { return !listener->discovery->peers().empty(); });
   channel.close();
@@ -396,6 +260,29 @@ TEST(Liveness, AllowsThePeerTimeoutAndOneRound) {
   liveness.on_life(Deadline(5s));
   EXPECT_FALSE(liveness.timed_out(Deadline(15999ms)));
   EXPECT_TRUE(liveness.timed_out(Deadline(16s)));
+}
+
+TEST(Liveness, SilenceCountsFromTheEndOfARestOrFromWhenWorkBeganToWait) {
+  Liveness liveness(1s, 10s);
+  liveness.on_life(Deadline(5s));
+  liveness.excuse_until(Deadline(37s));
+  EXPECT_FALSE(liveness.timed_out(Deadline(47s)));
+  EXPECT_TRUE(liveness.timed_out(Deadline(48s)));
+  liveness.on_sign_of_exit(Deadline(6s));
+  EXPECT_FALSE(liveness.has_exited(Deadline(37s), LaneEvidence::inconclusive));
+  liveness.set_awaited(true, Deadline(20s));
+  liveness.set_awaited(true, Deadline(29s));
+  EXPECT_FALSE(liveness.timed_out(Deadline(30s)));
+  EXPECT_TRUE(liveness.timed_out(Deadline(30500ms)));
+  liveness.set_awaited(false, Deadline(30s));
+  EXPECT_FALSE(liveness.timed_out(Deadline(47s)));
+}
+
+TEST(Liveness, OnlyManyPeersRestAndNoneForLong) {
+  EXPECT_EQ(rest_among(255, 128, 1s), 0s);
+  EXPECT_EQ(rest_among(256, 128, 1s), 2s);
+  EXPECT_EQ(rest_among(1000, 128, 100ms), 700ms);
+  EXPECT_EQ(rest_among(10'000, 128, 1s), 32s);
 }
 
 TEST(Liveness, RefusalsMeanAnExitUnlessLifeGoesOn) {

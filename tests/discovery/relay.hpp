@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/socket.hpp"
+#include "discovery/handshake.hpp"
 #include "slowpath/listener.hpp"
 #include "support/expect.hpp"
 
@@ -32,6 +33,14 @@ class Relay : Immovable {
   [[nodiscard]] unsigned accepted() const { return accepted_; }
   /// All that the dialler has sent on its latest connection.
   [[nodiscard]] const std::string& recording() const { return recording_; }
+  /// All that any listener has sent.
+  [[nodiscard]] const std::string& answers() const { return answers_; }
+  /// Sends bytes of its own on the latest connection.
+  void inject(Side to, Bytes bytes) {
+    const Pipe& pipe = pipes_.back();
+    ::send((to == Side::dialler ? pipe.dialler : pipe.listener).get(), bytes.data(), bytes.size(),
+           MSG_NOSIGNAL);
+  }
 
   void set(State state) {
     state_ = state;
@@ -51,9 +60,11 @@ class Relay : Immovable {
 
   /// Resets the dialler's ends, and leaves the listener's open but dead.
   void reset_dialler_only() {
-    for (Pipe& pipe : pipes_) {
-      reset_on_close(pipe.dialler);
-      pipe.dialler.reset();
+    for (std::list<Pipe>* const pipes : {&pipes_, &dead_}) {
+      for (Pipe& pipe : *pipes) {
+        reset_on_close(pipe.dialler);
+        pipe.dialler.reset();
+      }
     }
   }
 
@@ -76,7 +87,7 @@ class Relay : Immovable {
     for (Pipe& pipe : pipes_) {
       if (state_ == State::open && pipe.dialler) {
         recording_ += pipe.carry(pipe.dialler, pipe.listener);
-        pipe.carry(pipe.listener, pipe.dialler);
+        answers_ += pipe.carry(pipe.listener, pipe.dialler);
       }
     }
   }
@@ -129,6 +140,7 @@ class Relay : Immovable {
   State state_ = State::open;
   unsigned accepted_ = 0;
   std::string recording_;
+  std::string answers_;
   std::list<Pipe> pipes_;
   std::list<Pipe> dead_;
   std::optional<Listener> listener_;

@@ -25,7 +25,10 @@ class Caller {
   /// What the other end refuses, or has no room for, is dropped.
   void write(Bytes bytes) {
     ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    loop_.run_once({});
+    // A new connection takes a turn to be accepted, and another to show what it is for.
+    for (int turn = 0; turn < 3; ++turn) {
+      loop_.run_once({});
+    }
   }
   void say(Bytes message) { write(Encoder().put_bytes(message).bytes()); }
 
@@ -80,16 +83,26 @@ void check_node_info(const Peer& peer) {
   require(must(NodeInfo::decode(node_info.encode())).rails.size() == node_info.rails.size());
 }
 
-/// With an odd first byte the caller proves itself, and the rest is its messages. Otherwise the
-/// rest is all that it writes, and must make it no peer.
+Buffer opening_of(Bytes hello) {
+  return Encoder().append(as_bytes(discovery_magic)).put_bytes(hello).take();
+}
+
+/// With an odd first byte the caller proves the key, and the rest is its messages inside TLS.
+/// Otherwise the rest is what it writes, piece by piece, and must make it no peer.
 void visit_discovery(Bytes input) {
   set_log_level(LogLevel::error);
   const DiscoverySettings settings{{Digest{}}, {1, 1}, 1h, 1h, 4h, 1h, 1s, 1s, 8};
   const auto loop = must(EventLoop::create());
   PeerTable table([](const std::shared_ptr<PeerEntry>&) {});
+  Decoder decoder(input);
+  const bool proves = decoder.get<std::uint8_t>() % 2 != 0;
   unsigned lost = 0;
   const Discovery node(*loop, settings, table, must(listen_local(socket_name(), SOCK_STREAM)),
-                       {.own_node_info = [](const pmd::Route&) { return sample_node_info(); },
+                       {.own_node_info =
+                            [proves](const pmd::Route&) {
+                              require(proves);
+                              return sample_node_info();
+                            },
                         .on_signal = [](Peer&, ControlType, std::uint32_t) {},
                         .on_lost =
                             [&](Peer&, const Error& reason) {
@@ -99,20 +112,28 @@ void visit_discovery(Bytes input) {
                         .adopt = [](std::string_view, Fd) { return false; },
                         .on_node_info = check_node_info});
   Caller caller(*loop, socket_name());
-  Decoder decoder(input);
-  const bool proves = decoder.get<std::uint8_t>() % 2 != 0;
   if (proves) {
-    Handshake handshake(Side::dialler, settings.keys, settings.versions);
-    caller.write(as_bytes(discovery_magic));
-    caller.say(handshake.hello());
-    must(handshake.on_hello(Decoder(caller.read()).get_bytes()));
-    caller.say(handshake.proof(sample_node_info()));
-    for (const Buffer& message : parts_of(decoder.rest())) {
-      caller.say(message);
-    }
-    caller.say(encode_refusal(Errc::shut_down));  // A close alone could be a proxy's.
+    const Handshake handshake(Side::dialler, settings.versions, true);
+    caller.write(opening_of(handshake.hello()));
+    Tls tls(Tls::Role::client,
+            handshake.tls_keys(settings.keys, Decoder(caller.read()).get_bytes()));
+    Buffer plain;
+    Buffer sealed;
+    must(tls.receive({}, plain, sealed));
+    caller.write(std::exchange(sealed, {}));
+    must(tls.receive(caller.read(), plain, sealed));
+    require(tls.established());
+    const auto say = [&](Bytes message) {
+      tls.send(Encoder().put_bytes(message).bytes(), sealed);
+      caller.write(std::exchange(sealed, {}));
+    };
+    say(Encoder().put(ControlType::node_info).append(sample_node_info().encode()).bytes());
+    std::ranges::for_each(parts_of(decoder.rest()), say);
+    say(encode_refusal(Errc::shut_down));  // A close alone could be a proxy's.
   } else {
-    caller.write(decoder.rest());
+    for (const Buffer& piece : parts_of(decoder.rest())) {
+      caller.write(piece);
+    }
     require(!Ticket::verify(decoder.rest(), {}, Side::dialler));
   }
   caller.hang_up();
@@ -125,21 +146,19 @@ std::vector<Buffer> discovery_samples() {
     return Encoder().put(type).append(fields).take();
   };
   const auto proved = [](Bytes parts) { return Encoder().put('\1').append(parts).take(); };
-  const auto unproved = [](std::string_view magic) {
-    return Encoder().put('\0').append(as_bytes(magic));
-  };
-  const Handshake stranger(Side::dialler, {Digest{}}, {1, 1});
-  Buffer greeting = message(hello, Encoder().put(VersionRange{1, 1}).put('\1').bytes());
-  greeting.resize(stranger.hello().size());
+  const auto unproved = [](Bytes parts) { return Encoder().put('\0').append(parts).take(); };
+  // This is what a recorder has, and is good for the listener's first step.
+  const Handshake recorded(Side::dialler, {1, 1}, true);
+  Buffer plain;
+  Buffer client_hello;
+  must(Tls(Tls::Role::client, recorded.tls_keys({}, recorded.hello()))
+           .receive({}, plain, client_hello));
   return {proved(join_parts({message(ping), message(node_info, sample_node_info().encode())})),
-          proved(join_parts({message(probe, Buffer(8)), message(alive, Buffer(8)),
-                             message(reopen, Buffer(4)), message(note, Buffer(9)),
-                             encode_refusal({Errc::rejected, "no"})})),
-          unproved(discovery_magic)
-              .put_bytes(greeting)
-              .put_bytes(stranger.proof(sample_node_info()))
-              .take(),
-          unproved(resume_magic).put(ResumeRequest{1, 1}).take()};
+          proved(join_parts({message(probe, Buffer(12, std::byte{1})), message(alive, Buffer(12)),
+                             message(ControlType::keys, Buffer(64)), message(reopen, Buffer(4)),
+                             message(note, Buffer(9)), encode_refusal({Errc::rejected, "no"})})),
+          unproved(join_parts({opening_of(recorded.hello()), client_hello, client_hello})),
+          unproved(join_parts({opening_of(Hello{{1, 1}, true, 5}.encode())}))};
 }
 
 /// As a node reads it, and as the tool would read it for the node's report.

@@ -30,35 +30,23 @@ TEST(Golden, NodeInfo) {
   EXPECT_THAT(rail.gpu_distances, testing::ElementsAre(0, 3000));
 }
 
-// The listener's nonce is random, so the test plays the dialler by the manual's formulas. The key
-// files' vectors pin `authenticate` itself.
-TEST(Golden, AHandshakeAndItsResumption) {
-  Handshake listener(Side::listener, {golden_key()}, {1, 1});
-  EXPECT_TRUE(spells(listener.hello().first(6), "02 0100 0100 01"));
-  EXPECT_EQ(listener.hello().size(), 38);
-  const Buffer hello = from_hex("02 0100 0100 01" + std::string(64, 'a'));
-  must(listener.on_hello(hello));
+TEST(Golden, HellosAndWhatIsDerivedAroundTls) {
+  Handshake dialler(Side::dialler, {2, 3}, true);
+  const Buffer listeners_hello = from_hex("02 0200 0200 01" + std::string(64, '0'));
+  EXPECT_TRUE(spells(dialler.hello(), "02 0200 0300 01" + std::string(64, '0')));
+  EXPECT_TRUE(spells(dialler.tls_keys(ClusterKeys{golden_key()}, listeners_hello).at(0),
+                     "de9423157f362e73a59644d9fdc4137ddfbffee3eb3e2b332fdb56e2a4d295e7"));
+  EXPECT_TRUE(spells(dialler.tls_keys({}, listeners_hello).at(0),
+                     "f4cf5c3172c8be5beca213c9e4f4572ba342bc79e0c26787fc117687fd914e4f"));
 
-  const Digest secret = authenticate(golden_key(), "exchange", {hello, listener.hello()});
-  const Buffer node_info = from_hex(golden_node_info);
-  const auto proof_by = [&](std::string_view side) {
-    return Encoder()
-        .put('\3')
-        .put(authenticate(secret, side, {node_info}))
-        .append(node_info)
-        .take();
-  };
-  EXPECT_EQ(listener.proof(must(listener.on_proof(proof_by("dialler")))), proof_by("listener"));
-
-  const Buffer attempt = from_hex("0500000000000000");
-  Encoder request;
-  request.append(Bytes(authenticate(secret, "name", {})).first(8)).append(attempt);
-  request.put(authenticate(secret, "resume", {attempt}));
-  const auto resume = Decoder(request.bytes()).get<ResumeRequest>();
-  EXPECT_EQ(resume.exchange, listener.exchange());
-  EXPECT_TRUE(listener.accept_resume(resume));
-  EXPECT_EQ(listener.resume_answer(),
-            Encoder().put('\x0a').put(authenticate(secret, "resumed", {attempt})).take());
+  const Digest secret = {std::byte{7}};
+  dialler.finish(secret);
+  EXPECT_TRUE(spells(dialler.hello(), "02 0200 0300 01 4384beb37a1a0065" + std::string(48, '0')));
+  EXPECT_TRUE(spells(dialler.prove({golden_key()}),
+                     "69ed63c339895ee4511b4fb6ea6263476967d8e1b99a89f81a74c1832261787b"));
+  EXPECT_TRUE(dialler.proves_any(
+      from_hex("724f8231a129232da7a4a03e3cfdf8206a989081c522e83766bd22302bcf14ba"),
+      {golden_key()}));
 }
 
 TEST(Golden, ATicketFromEachSide) {
@@ -79,10 +67,9 @@ TEST(Golden, ATicketFromEachSide) {
 TEST(Golden, DiscoverysMagicsAndTypes) {
   using enum ControlType;
   EXPECT_EQ(discovery_magic, "RYDS");
-  EXPECT_EQ(resume_magic, "RYRS");
-  EXPECT_TRUE(spells(codes_of({refusal, hello, proof, ping, node_info, probe, alive, reopen, closed,
-                               resumed, note}),
-                     "01 02 03 04 05 06 07 08 09 0a 0b"));
+  EXPECT_TRUE(spells(codes_of({refusal, hello, keys, ping, node_info, probe, alive, reopen, closed,
+                               note, stalled}),
+                     "01 02 03 04 05 06 07 08 09 0b 0c"));
   EXPECT_TRUE(spells(encode_refusal({Errc::peer_limit, "no"}), "01 0c 6e6f"));
 }
 

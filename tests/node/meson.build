@@ -22,6 +22,7 @@ node_test = executable(
   'endings_test.cpp',
   'faults_test.cpp',
   'handing_back_test.cpp',
+  'keys_test.cpp',
   'lazy_lanes_test.cpp',
   'messages_test.cpp',
   'rails_test.cpp',
@@ -68,6 +69,15 @@ foreach name, suite : {'own_eal': [], 'steady_state': [], 'threads': ['threads']
   node_programs += {name: program}
   test('node_' + name, program, suite: suite, timeout: 300)
 endforeach
+
+# A leak checker would count what the nodes hold when OpenSSL has gone.
+test(
+  'node_beside_openssl',
+  executable('beside_openssl', 'beside_openssl.cpp', dependencies: test_dep, build_by_default: false),
+  env: {'OPENSSL_CONF': meson.current_source_dir() / 'beside_openssl.cnf'},
+  suite: 'optimised',
+  timeout: 300,
+)
 
 test(
   'node_workers',

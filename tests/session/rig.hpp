@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "config/settings.hpp"
+#include "discovery/peer_activity.hpp"
 #include "lcore/eal.hpp"
 #include "session/session_core.hpp"
 #include "support/expect.hpp"
@@ -155,7 +156,7 @@ class ScriptedSession : Immovable {
                            .driver = {}},
                   .checksums = checksums_,
                   .peer_max_message_size = max_message_size,
-                  .heard = std::make_shared<std::atomic<bool>>()});
+                  .activity = activity});
     session = Access::make<Session>(*core);
     say(wire::Kind::hello);
     say(wire::Kind::ack, Encoder().put(wire::Ack{1, 0, 0}).append(Buffer(1)).bytes());  // its probe
@@ -208,6 +209,7 @@ class ScriptedSession : Immovable {
   std::shared_ptr<SessionHost> host;
   std::shared_ptr<ScriptedPort> port = std::make_shared<ScriptedPort>();
   std::shared_ptr<LaneCounters> counters = std::make_shared<LaneCounters>();
+  std::shared_ptr<PeerActivity> activity = std::make_shared<PeerActivity>();
   Session session;
 
  private:

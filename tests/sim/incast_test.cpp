@@ -8,6 +8,7 @@
 
 #include <railyard/log.hpp>
 
+#include "discovery/peer_activity.hpp"
 #include "lcore/eal.hpp"
 #include "session/session_core.hpp"
 #include "sim/process.hpp"
@@ -101,7 +102,7 @@ class Incast final : Application, SessionControl {
                      .config = {},
                      .info = {},
                      .peer_max_message_size = max_message_size,
-                     .heard = std::make_shared<std::atomic<bool>>()});
+                     .activity = std::make_shared<PeerActivity>()});
     process.nic.has_work = true;
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "discovery/peer_activity.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard::sim {
@@ -287,7 +288,7 @@ void SlowPath::hand_over(Line& line, Slot slot, const std::shared_ptr<End>& end)
                       .info = info,
                       .checksums = checksums_ || peer_->checksums_,
                       .peer_max_message_size = max_message_size,
-                      .heard = std::make_shared<std::atomic<bool>>()};
+                      .activity = std::make_shared<PeerActivity>()};
 
   process_.post([session = *line.session, binding = std::move(binding)]() mutable {
     session->attach(std::move(binding));
