@@ -18,44 +18,36 @@ DiscoveryListener::DiscoveryListener(EventLoop& loop, Fd socket, Duration timeou
     : loop_(loop),
       timeout_(timeout),
       on_connection_(std::move(on_connection)),
+      incoming_(loop, timeout_, most_waiting_connections(),
+                [this](Incoming& dropped, bool) { dispatch(dropped, true); }),
       listener_(loop, std::move(socket), [this](Fd accepted) {
         std::string origin = SocketAddress::remote_of(accepted).to_string();
         receive(std::move(accepted), std::move(origin));
       }) {}
 
 void DiscoveryListener::receive(Fd socket, std::string origin) {
-  if (incoming_.size() >= most_waiting_connections()) {
-    peek(incoming_.begin()->first, EPOLLHUP);
-  }
+  incoming_.set_capacity(most_waiting_connections());  // The application may change its limit.
   const std::uint64_t id = ++last_id_;
-  Incoming& incoming = incoming_[id];
-  incoming.socket = std::move(socket);
-  incoming.origin = std::move(origin);
+  Incoming& incoming = incoming_.add(id, {std::move(socket), std::move(origin)});
   // The watch is edge-triggered, since a socket with part of a magic stays readable.
   incoming.watch = loop_.watch(incoming.socket.get(), EPOLLIN | EPOLLRDHUP | EPOLLET,
-                               [this, id](std::uint32_t events) { peek(id, events); });
-  incoming.timer = loop_.after(timeout_, [this, id] { peek(id, EPOLLHUP); });
+                               [this, id, &incoming](std::uint32_t events) {
+                                 if (dispatch(incoming, events != EPOLLIN)) {
+                                   incoming_.erase(id);
+                                 }
+                               });
 }
 
-void DiscoveryListener::peek(std::uint64_t id, std::uint32_t events) {
-  std::array<char, magic_size> opening{};
-  const ssize_t count =
-      ::recv(incoming_.at(id).socket.get(), opening.data(), opening.size(), MSG_PEEK);
-  const std::string_view magic(opening.data(), magic_size);
-  if (count >= std::ssize(magic)) {
-    dispatch(id, magic);
-  } else if (events != EPOLLIN) {
-    dispatch(id, {});
+bool DiscoveryListener::dispatch(Incoming& incoming, bool last_chance) {
+  std::array<char, magic_size> magic{};
+  const bool whole =
+      ::recv(incoming.socket.get(), magic.data(), magic.size(), MSG_PEEK) == std::ssize(magic);
+  if (whole || last_chance) {
+    incoming.watch.reset();
+    on_connection_({magic.data(), whole ? magic_size : 0}, std::move(incoming.socket),
+                   incoming.origin);
   }
-}
-
-void DiscoveryListener::dispatch(std::uint64_t id, std::string_view magic) {
-  Incoming& incoming = incoming_.at(id);
-  incoming.watch.reset();
-  Fd socket = std::move(incoming.socket);
-  const std::string origin = std::move(incoming.origin);
-  incoming_.erase(id);
-  on_connection_(magic, std::move(socket), origin);
+  return whole || last_chance;
 }
 
 }  // namespace railyard

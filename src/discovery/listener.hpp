@@ -1,8 +1,7 @@
 #pragma once
 
-#include <map>
-
 #include "slowpath/listener.hpp"
+#include "slowpath/waiting_list.hpp"
 
 namespace railyard {
 
@@ -30,17 +29,17 @@ class DiscoveryListener : Immovable {
   struct Incoming {
     Fd socket;
     std::string origin;
-    Subscription watch;
-    Subscription timer;
+    Subscription watch{};
   };
 
-  void peek(std::uint64_t id, std::uint32_t events);
-  void dispatch(std::uint64_t id, std::string_view magic);
+  /// Hands the socket on if its magic has come, or if this is its `last_chance`. Says whether it
+  /// did.
+  bool dispatch(Incoming& incoming, bool last_chance);
 
   EventLoop& loop_;
   Duration timeout_;
   OnConnection on_connection_;
-  std::map<std::uint64_t, Incoming> incoming_;  ///< oldest first
+  WaitingList<std::uint64_t, Incoming> incoming_;
   std::uint64_t last_id_ = 0;
   Listener listener_;
 };

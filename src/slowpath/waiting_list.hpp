@@ -21,10 +21,13 @@ class WaitingList : Immovable {
               OnDropped on_dropped = {})
       : loop_(loop), lifetime_(lifetime), capacity_(capacity), on_dropped_(std::move(on_dropped)) {}
 
+  /// A list that has more entries than this stops growing.
+  void set_capacity(std::size_t capacity) { capacity_ = capacity; }
+
   /// Replaces any entry with this key. The value stays where it is until it leaves.
   Value& add(const Key& key, Value value) {
     erase(key);
-    if (entries_.size() == capacity_) {
+    if (entries_.size() >= capacity_) {
       drop(*by_age_.front(), false);
     }
     Entry& entry = entries_.try_emplace(key, key, std::move(value)).first->second;
