@@ -41,6 +41,7 @@ enum class Errc : std::uint8_t {
   would_deadlock,  ///< a blocking form was called inside a callback
   mapping_failed,  ///< a NIC could not map the memory, or its device copy it
   handler_threw,   ///< the peer's message handler threw an exception
+  truncated,       ///< a tagged message was longer than the buffer of its receive
 };
 
 /// What a failed operation did at the peer.

@@ -11,4 +11,5 @@
 #include <railyard/rails.hpp>
 #include <railyard/result.hpp>
 #include <railyard/session.hpp>
+#include <railyard/tags.hpp>
 #include <railyard/worker.hpp>

@@ -40,6 +40,20 @@ struct OutgoingMessage {
   Bytes payload{};
 };
 
+/// What a receive matches a tagged message by. <railyard/tags.hpp> has the receiving side.
+using Tag = std::uint64_t;
+
+struct TaggedMessage {
+  Tag tag = 0;
+  Bytes payload{};
+  /// Reaches the receiver in the envelope, and takes no part in matching.
+  std::uint64_t data = 0;
+  /// Keeps the payload here until a receive takes it, however short it is, so that `on_done` says
+  /// that one has.
+  bool synchronous = false;
+  detail::Reserved<1> reserved{};
+};
+
 /// Gets the reply, which is valid while it runs, or the reason why there is none.
 using ReplyHandler = Function<void(const Result<Message>&)>;
 
@@ -80,6 +94,17 @@ class RAILYARD_API Session {
   Result<std::size_t> send_burst(std::span<const OutgoingMessage> messages) const;
   Result<std::size_t> send_burst(std::span<const OutgoingMessage> messages, OnHost promise) const;
 
+  /// Sends a message to the receives of the peer's worker, and copies the payload. While too many
+  /// wait for a receive, it says "try again" unless the peer expects this tag.
+  Status send_tagged(Tag tag, Bytes payload) const;
+  /// Succeeds when the peer's worker has the payload, in a receive's buffer or in one of its own.
+  /// A payload longer than `small_message_size` may wait here until a receive takes it.
+  Result<OperationId> send_tagged(const TaggedMessage& message, Options&& options = {}) const;
+  /// Gives the peer a number, by which a `TagFilter` can name it even before the session exists.
+  /// Sessions with the same number are one source. Only the worker's thread may call this, before
+  /// the session has had a tagged message or a receive: in the accept handler, or at `up`.
+  Status set_source(std::uint32_t source) const;
+
   /// Sends a request, and gives the answer to `on_reply`. A request that is longer than
   /// `small_message_size`, or has a `precondition`, is borrowed until then.
   Result<OperationId> call(HandlerId handler, Bytes request, ReplyHandler&& on_reply,
@@ -107,6 +132,7 @@ class RAILYARD_API Session {
   /// thread, and the session's own if it is detached. They end by their deadline even if the
   /// session's worker is not being polled.
   Status send_and_wait(HandlerId handler, Bytes payload, Deadline deadline = no_deadline) const;
+  Status send_tagged_and_wait(const TaggedMessage& message, Deadline deadline = no_deadline) const;
   Result<Payload> call_and_wait(HandlerId handler, Bytes request,
                                 Deadline deadline = no_deadline) const;
   Status put_and_wait(std::span<const Range> ranges, Deadline deadline = no_deadline) const;

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include <railyard/session.hpp>
+#include <railyard/tags.hpp>
 
 namespace railyard {
 
@@ -57,6 +58,25 @@ class RAILYARD_API Worker {
   /// Runs `task` on the worker. It says "try again" if the mailbox is full, and no event follows
   /// that.
   Status post(Function<void()> task) const;
+
+  /// Posts a receive for the first tagged message that `filter` matches. The buffer, which may be a
+  /// device's, is borrowed until `on_done` runs. None of these calls says "try again".
+  Result<ReceiveId> receive(const TagFilter& filter, MutableBytes buffer, ReceiveHandler&& on_done,
+                            const ReceiveOptions& options = {}) const;
+  /// Reports the message that such a receive would get, and leaves it to be received.
+  Result<ReceiveId> probe(const TagFilter& filter, ReceiveHandler&& on_done,
+                          const ReceiveOptions& options = {}) const;
+  /// Takes that message out of matching, so that it can be received once its size is known.
+  Result<ReceiveId> claim(const TagFilter& filter, ClaimHandler&& on_done,
+                          const ReceiveOptions& options = {}) const;
+  /// Ends a receive, probe or claim with `Errc::cancelled`, unless it has matched a message.
+  void cancel(ReceiveId receive) const;
+  /// These wait as the blocking forms of `Session` do.
+  Result<Envelope> receive_and_wait(const TagFilter& filter, MutableBytes buffer,
+                                    Deadline deadline = no_deadline) const;
+  Result<Envelope> probe_and_wait(const TagFilter& filter, Deadline deadline = no_deadline) const;
+  Result<ClaimedMessage> claim_and_wait(const TagFilter& filter,
+                                        Deadline deadline = no_deadline) const;
 
   /// Runs `on_done` exactly once, on the worker: with success once `when` has come, with
   /// `Errc::cancelled` after `cancel`, or with `Errc::shut_down` if the worker stops first.

@@ -3,5 +3,6 @@ sources = files(
   'message.cpp',
   'node.cpp',
   'session.cpp',
+  'tags.cpp',
   'worker.cpp',
 )

@@ -27,6 +27,12 @@ struct detail::Access {
     return handle.core_;
   }
 
+  /// Points a handle at a core, or at none, and counts no reference.
+  template <class Public, class Core>
+  static void set_core(Public& handle, Core core) {
+    handle.core_ = core;
+  }
+
   /// Makes a `Worker` or a `PathCache`. This allocates, while a copy of the handle does not.
   template <class Public>
   static Public share(std::shared_ptr<void> core) {

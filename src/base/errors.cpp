@@ -46,8 +46,9 @@ constexpr auto descriptions = std::to_array<Description>({
      "a NIC or a GPU could not reach the memory, here or at the peer; check that it is still "
      "allocated, and both nodes' gpu-memory"},
     {"handler_threw", "the peer's handler threw an exception; see the peer's log"},
+    {"truncated", "the message was longer than the buffer of its receive; post a longer one"},
 });
-static_assert(descriptions.size() == static_cast<std::size_t>(Errc::handler_threw));
+static_assert(descriptions.size() == static_cast<std::size_t>(Errc::truncated));
 
 const Description& describe(Errc code) {
   return descriptions.at(static_cast<std::size_t>(code) - 1);

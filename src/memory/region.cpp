@@ -45,8 +45,8 @@ Result<Region> RegionCore::register_memory(const std::shared_ptr<const MemoryDom
 }
 
 Result<Region> RegionCore::on_demand(const std::shared_ptr<const MemoryDomain>& domain,
-                                     MutableBytes memory, Rights rights) {
-  return open(std::make_shared<RegionCore>(domain, memory, rights), {}, true);
+                                     MutableBytes memory, Rights rights, const DevicePlace& place) {
+  return open(std::make_shared<RegionCore>(domain, memory, rights), place, true);
 }
 
 Result<Region> RegionCore::borrow(const std::shared_ptr<const MemoryDomain>& domain, Bytes payload,

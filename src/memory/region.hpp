@@ -44,7 +44,8 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
                                     std::string_view device, std::size_t size, Rights rights);
   /// Makes a region that NICs register only when they need it, for a worker, which must not wait.
   static Result<Region> on_demand(const std::shared_ptr<const MemoryDomain>& domain,
-                                  MutableBytes memory, Rights rights);
+                                  MutableBytes memory, Rights rights,
+                                  const DevicePlace& place = {});
   /// The same for a message's payload on a device. It shares the mapping cache's registrations.
   static Result<Region> borrow(const std::shared_ptr<const MemoryDomain>& domain, Bytes payload,
                                const DevicePlace& place);

@@ -39,6 +39,9 @@ void Dispatcher::deliver(Bytes records, std::uint32_t frame) {
       const Bytes payload(next + sizeof record, record.size);
       next += sizeof record + round_up(record.size, 8);
       on_message(record, Access::make<Message>(handle_, payload, nullptr));
+    } else if (record.type == wire::RecordType::tagged ||
+               record.type == wire::RecordType::tag_offer) {
+      next = on_tagged(record, next, end);
     } else {
       next = on_other(record, next, end);
     }
@@ -72,7 +75,30 @@ inline void Dispatcher::on_message(wire::Record record, const Message& message) 
   }
 }
 
-/// Takes the record at `place`, which may not fit before `end`, and says where the next begins.
+// These two take the record at `place`, which may not fit before `end`, and say where the next
+// begins.
+
+[[gnu::noinline]] const std::byte* Dispatcher::on_tagged(wire::Record record,
+                                                         const std::byte* place,
+                                                         const std::byte* end) {
+  constexpr std::size_t head = record_length({0, 0, wire::RecordType::tagged, 0});
+  if (head + record.size > static_cast<std::size_t>(end - place)) [[unlikely]] {
+    stream_.listener().protocol_error("a message runs past the end of its frame");
+    return end;
+  }
+  const auto tag = load<Tag>(place + sizeof record);
+  const auto data = load<std::uint64_t>(place + sizeof record + sizeof tag);
+  stream_.inbound().rx_messages.add();
+  if (shutting_down_ && refuses_messages()) [[unlikely]] {
+    on_unhandled(record, Errc::shut_down);
+  } else if (record.type == wire::RecordType::tagged) {
+    tags_.on_message(tag, data, {place + head, record.size});
+  } else {
+    tags_.on_offer(tag, data, {place + head, record.size});
+  }
+  return place + head + round_up(record.size, 8);
+}
+
 [[gnu::noinline, gnu::flatten]] const std::byte* Dispatcher::on_other(wire::Record record,
                                                                       const std::byte* place,
                                                                       const std::byte* end) {
@@ -106,6 +132,10 @@ void Dispatcher::on_other(wire::Record record, std::uint64_t call, const Message
     if (calls_.abandon(call)) {
       sender_.send_own(wire::RecordType::reply, call, Errc::cancelled);
     }
+  } else if (record.type == wire::RecordType::tag_taken) {
+    sender_.on_taken(call, record.status);
+  } else if (record.type == wire::RecordType::tag_withdrawn) {
+    tags_.on_withdrawn(call);
   } else if (record.type != wire::RecordType::barrier) {
     stream_.listener().protocol_error("a message is of an unknown type");
   } else if (is_watched(record) && missed_) {

@@ -3,6 +3,7 @@
 #include "messages/handlers.hpp"
 #include "messages/nacks.hpp"
 #include "messages/sender.hpp"
+#include "messages/tag_inbox.hpp"
 
 namespace railyard {
 
@@ -11,9 +12,14 @@ namespace railyard {
 class Dispatcher : Immovable {
  public:
   /// Handlers are shown `handle`.
-  Dispatcher(Stream& stream, Sender& sender, OpenCalls& calls, Handlers& handlers,
+  Dispatcher(Stream& stream, Sender& sender, OpenCalls& calls, Handlers& handlers, TagInbox& tags,
              const Session& handle)
-      : stream_(stream), sender_(sender), calls_(calls), handlers_(handlers), handle_(handle) {}
+      : stream_(stream),
+        sender_(sender),
+        calls_(calls),
+        handlers_(handlers),
+        tags_(tags),
+        handle_(handle) {}
 
   /// Runs the handlers of a `messages` frame whose turn it is.
   void deliver(Bytes records, std::uint32_t frame);
@@ -22,6 +28,7 @@ class Dispatcher : Immovable {
   /// The peer withdrew a message that it had offered.
   void on_withdrawn(const wire::Offer& offer, Errc reason);
 
+  [[nodiscard]] TagInbox& tags() const { return tags_; }
   Nacks& nacks() { return nacks_; }
   [[nodiscard]] const Nacks& nacks() const { return nacks_; }
 
@@ -41,6 +48,7 @@ class Dispatcher : Immovable {
 
  private:
   void on_message(wire::Record record, const Message& message);
+  const std::byte* on_tagged(wire::Record record, const std::byte* place, const std::byte* end);
   const std::byte* on_other(wire::Record record, const std::byte* place, const std::byte* end);
   void on_other(wire::Record record, std::uint64_t call, const Message& message);
   void on_call(HandlerId id, std::uint64_t call, const Message& message);
@@ -52,6 +60,7 @@ class Dispatcher : Immovable {
   Sender& sender_;
   OpenCalls& calls_;
   Handlers& handlers_;
+  TagInbox& tags_;
   const Session& handle_;
   Nacks nacks_{stream_};
   /// The first unwatched message that was not handled, for the next flush to report.

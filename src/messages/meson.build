@@ -5,6 +5,10 @@ sources = files(
   'offers.cpp',
   'open_calls.cpp',
   'receiver.cpp',
+  'receives.cpp',
   'sender.cpp',
+  'tag_inbox.cpp',
+  'tag_matcher.cpp',
+  'tag_outbox.cpp',
 )
 session_sources += sources

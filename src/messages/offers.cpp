@@ -104,9 +104,11 @@ bool Offers::on_pull(std::uint32_t number, Bytes key) {
 void Offers::fill(Op& op, const Key& key) {
   List<Op, OnOffer>::remove(op);
   op.pulled = true;
-  const auto put = ops_.start_own_put({&op.on_device, 0, &key, 0, op.payload.size()},
-                                      [this, offer = op.frame_number, id = op.id](
-                                          const Status& status) { on_filled(offer, id, status); });
+  const auto put =
+      ops_.start_own(Transfer::Direction::put, {&op.on_device, 0, &key, 0, op.payload.size()},
+                     [this, offer = op.frame_number, id = op.id](const Status& status) {
+                       on_filled(offer, id, status);
+                     });
   if (!put) {
     on_filled(op.frame_number, op.id, put.error());
     return;

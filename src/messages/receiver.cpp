@@ -21,7 +21,8 @@ Receiver::Receiver(Stream& stream, Dispatcher& dispatcher, ReceiveBudget& budget
 
 [[gnu::flatten]] void Receiver::on_messages(Bytes records) {
   if (stream_.is_open() && idle() && !dispatcher_.nacks().full() &&
-      (account_->used() == 0 || account_->has_room(0))) [[likely]] {
+      !dispatcher_.tags().withholds_credits() && (account_->used() == 0 || account_->has_room(0)))
+      [[likely]] {
     stream_.release(credits_for(records.size()));
     dispatcher_.deliver(records, stream_.expected() - 1);
     stream_.set_delivered(stream_.expected());
@@ -300,7 +301,7 @@ void Receiver::deliver(Held& held) {
     dispatcher_.deliver(*held.offer, held.number, *held.body);
   }
   assembling_ -= held.body ? held.body->size : 0;
-  stream_.release(held.credits);
+  dispatcher_.tags().release(held.credits);
   FrameList<Held>::erase(held);
   note_delivered();
 }

@@ -1,5 +1,6 @@
 #include "messages/sender.hpp"
 
+#include "base/access.hpp"
 #include "base/errors.hpp"
 
 namespace railyard {
@@ -10,13 +11,17 @@ Error nobody_waits() {
       .with(Outcome::not_delivered);
 }
 
+bool is_open_offer(const Op& op) {
+  return op.record.type == wire::RecordType::tag_offer && op.reached_peer;
+}
+
 Error error_of(const wire::Nack& nack, bool is_notification) {
   const Errc code = errc_from_wire(nack.error);
   if (nack.type == wire::RecordType::reply) {
     return nobody_waits();
   }
   if (code == Errc::shut_down) {
-    const bool alone = nack.type == wire::RecordType::message && !is_notification;
+    const bool alone = nack.type != wire::RecordType::barrier && !is_notification;
     return peer_is_draining().with(alone ? Outcome::not_delivered : Outcome::unknown);
   }
   const bool threw = code == Errc::handler_threw;
@@ -52,6 +57,8 @@ Error error_of(const wire::Nack& nack, bool is_notification) {
 /// A flush may have to wait for transfers, which the queue sees to.
 inline bool Sender::may_go_now(const SendRequest& request) const {
   return may_send_now() && !request.is_held_back() && request.type != wire::RecordType::barrier &&
+         (!wire::has_tag(request.type) ||
+          (request.type == wire::RecordType::tagged && !tags_.is_paused())) &&
          request.size <= stream_.peer_max_message_size() && fits_a_frame(request.record()) &&
          (request.on_host || stream_.worker().is_on_host(request.bytes));
 }
@@ -60,9 +67,13 @@ inline bool Sender::may_go_now(const SendRequest& request) const {
 inline Sender::Sent Sender::send_at_once(const SendRequest& request) {
   const bool is_reply = request.type == wire::RecordType::reply;
   Operations::NewOp op = request.has_callback() ? ops_.make(is_reply) : nullptr;
+  const bool is_call = request.type == wire::RecordType::call;
   const Outgoing message{request.record(),
-                         is_reply || !op ? request.call : static_cast<std::uint64_t>(op->id),
-                         request.bytes, request.fill};
+                         is_call && op ? static_cast<std::uint64_t>(op->id) : request.call,
+                         request.bytes,
+                         request.fill,
+                         true,
+                         request.data};
   const std::uint32_t frame = stream_.next_number();
   if ((request.has_callback() && !op) || transmit(&message, &message + 1) == 0) [[unlikely]] {
     return std::nullopt;
@@ -175,6 +186,9 @@ Result<OperationId> Sender::submit_later(const SendRequest& request) {
   if (!place) {
     return place.error().with(Outcome::not_delivered);
   }
+  if (wire::has_tag(request.type)) {
+    return submit_tagged(request, *place);
+  }
   const bool is_reply = request.type == wire::RecordType::reply;
   Operations::NewOp op = is_reply ? ops_.make(true) : ops_.make_or_queue();
   if (!op) {
@@ -182,6 +196,22 @@ Result<OperationId> Sender::submit_later(const SendRequest& request) {
   }
   op->call = is_reply ? request.call : static_cast<std::uint64_t>(op->id);
   return ops_.submit(std::move(op), request, *place);
+}
+
+Result<OperationId> Sender::submit_tagged(SendRequest request, const DevicePlace& place) {
+  Operations::NewOp op = ops_.make_tagged();
+  if (!op) {
+    return ops_.try_again(0);
+  }
+  Result<Charge> charge = tags_.admit(request);
+  if (!charge) {
+    return charge.error();
+  }
+  request.charge = &*charge;
+  op->call = request.call;
+  op->data = request.data;
+  op->lent = request.lent != nullptr ? *request.lent : nullptr;
+  return ops_.submit(std::move(op), request, place);
 }
 
 /// Whatever `fill` itself sends must queue behind this frame, and it must not poll.
@@ -204,18 +234,21 @@ void Sender::start(Op& op) {
 
 void Sender::enqueue(Op& op) {
   op.stage = Stage::queued;
+  offer_if_paused(op);
   queued_.push_back(op);
   stream_.close_window();
 }
 
-void Sender::send_own(wire::RecordType type, std::uint64_t call, Errc status) {
-  if (!stream_.is_closed()) {
-    Op& op = ops_.enter(ops_.make(true), {});
-    op.record = {0, 0, type, static_cast<std::uint8_t>(status)};
-    op.call = call;
-    enqueue(op);
-    stream_.schedule();
+Op* Sender::send_own(wire::RecordType type, std::uint64_t call, Errc status) {
+  if (stream_.is_closed()) {
+    return nullptr;
   }
+  Op& op = ops_.enter(ops_.make(true), {});
+  op.record = {0, 0, type, static_cast<std::uint8_t>(status)};
+  op.call = call;
+  enqueue(op);
+  stream_.schedule();
+  return &op;
 }
 
 bool Sender::pump() {
@@ -248,6 +281,13 @@ std::optional<std::size_t> Sender::send_from_queue() {
   if (op.held_back() || !offers_.lets_pass(op)) {
     return std::nullopt;
   }
+  if (op.record.type == wire::RecordType::tagged &&
+      (op.goes_by_put() || !fits_a_frame(op.record))) {
+    op.record.type = wire::RecordType::tag_offer;
+  }
+  if (op.record.type == wire::RecordType::tag_offer) {
+    return send_tag_offer(op);
+  }
   std::optional<KeyTable::Reader> guard;
   if (!ops_.may_touch(op, guard)) {
     return 0;
@@ -269,6 +309,69 @@ std::optional<std::size_t> Sender::send_from_queue() {
     await_ending(sent, frame, index);
   }
   return count != 0 ? std::optional(size) : std::nullopt;
+}
+
+void Sender::offer_if_paused(Op& op) const {
+  if (op.record.type == wire::RecordType::tagged && tags_.is_paused()) {
+    op.record.type = wire::RecordType::tag_offer;
+  }
+}
+
+bool Sender::on_tag_pause(bool paused) {
+  const bool allowed = tags_.on_pause(paused);
+  for (Op& op : queued_) {
+    offer_if_paused(op);
+  }
+  return allowed;
+}
+
+/// The offer takes the message's place in the order, and holds nothing up there.
+std::optional<std::size_t> Sender::send_tag_offer(Op& op) {
+  if (offers_.blocks_queue() || !tags_.may_offer()) {
+    return std::nullopt;
+  }
+  if (!op.lent && !op.payload.empty()) {
+    auto lent = lend_payload(stream_.worker(), op.payload,
+                             op.on_device ? Access::core(op.on_device)->place() : DevicePlace());
+    if (!lent) {
+      ops_.fail(op, lent.error());
+      return 0;
+    }
+    op.lent = std::move(*lent);
+  }
+  std::optional<KeyTable::Reader> guard;
+  if (!ops_.may_touch(op, guard)) {
+    return 0;
+  }
+  wire::TagOffer offer{static_cast<std::uint64_t>(op.id), op.payload.size(), {}};
+  if (op.lent) {
+    store(offer.key.data(), fields_of(op.lent->key()));
+  }
+  const Outgoing message{{sizeof offer, 0, wire::RecordType::tag_offer, 0},
+                         op.call,
+                         bytes_of(offer),
+                         nullptr,
+                         false,
+                         op.data};
+  if (transmit(&message, &message + 1) == 0) {
+    return std::nullopt;
+  }
+  tags_.add(op);
+  return record_length(message.record);
+}
+
+void Sender::on_taken(std::uint64_t operation, std::uint8_t status) {
+  Op* const op = ops_.find(static_cast<OperationId>(operation));
+  if (op == nullptr || !is_open_offer(*op)) {
+    return;  // It has been given up.
+  }
+  tags_.remove(*op);
+  if (status != 0) {
+    const Error cause(errc_from_wire(status));
+    op->error = fail(cause.code(), "the peer's receive for the message failed: {}", cause.detail())
+                    .with(Outcome::unknown);
+  }
+  ops_.complete(*op);
 }
 
 /// The operation's record has left, at this place in this frame.
@@ -365,6 +468,14 @@ bool Sender::has_calls() const {
 
 void Sender::abandon(Op& op) {
   offers_.abandon(op);
+  if (is_open_offer(op)) {
+    tags_.remove(op);
+    // It goes ahead of further offers, or the peer could count too many.
+    if (Op* const withdrawal =
+            send_own(wire::RecordType::tag_withdrawn, static_cast<std::uint64_t>(op.id))) {
+      queued_.insert_after(nullptr, *withdrawal);
+    }
+  }
   if (op.record.type == wire::RecordType::call && op.reached_peer) {
     ++abandoned_calls_;
     ops_.add_load(1);
@@ -381,7 +492,8 @@ void Sender::abandon(Op& op) {
 }
 
 void Sender::fail_all(const Error& reason) {
-  for (const List<Op>* const list : {&called_, &sent_, &queued_}) {
+  for (const List<Op>* const list :
+       std::array<const List<Op>*, 4>{&called_, &tags_.offers(), &sent_, &queued_}) {
     while (Op* const op = list->front()) {
       ops_.fail(*op, reason);
     }

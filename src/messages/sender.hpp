@@ -3,6 +3,7 @@
 #include "messages/offers.hpp"
 #include "messages/open_calls.hpp"
 #include "messages/records.hpp"
+#include "messages/tag_outbox.hpp"
 
 namespace railyard {
 
@@ -22,6 +23,19 @@ class Sender : Immovable {
       return false;
     }
     const OutgoingMessage message{handler, payload};
+    transmit(&message, &message + 1);
+    return true;
+  }
+  /// The same for a tagged message.
+  bool send_now(Tag tag, std::uint64_t data, Bytes payload, bool promised_host) {
+    const SendRequest request{.type = wire::RecordType::tagged,
+                              .size = payload.size(),
+                              .bytes = payload,
+                              .on_host = promised_host};
+    if (!fits_window(request, Admission::no_calls) || tags_.is_paused()) [[unlikely]] {
+      return false;
+    }
+    const Outgoing message{request.record(), tag, payload, nullptr, true, data};
     transmit(&message, &message + 1);
     return true;
   }
@@ -45,15 +59,20 @@ class Sender : Immovable {
   [[nodiscard]] bool has_backlog() const { return queued_.front() != queued_.back(); }
   /// Whether `pump` has anything to do.
   [[nodiscard]] bool has_work() const { return !queued_.empty() || !offers_.idle(); }
-  [[nodiscard]] bool idle() const { return !has_work() && sent_.empty() && called_.empty(); }
+  [[nodiscard]] bool idle() const {
+    return !has_work() && sent_.empty() && called_.empty() && tags_.offers().empty();
+  }
   [[nodiscard]] bool has_calls() const;
   Offers& offers() { return offers_; }
+  TagOutbox& tags() { return tags_; }
+  [[nodiscard]] const TagOutbox& tags() const { return tags_; }
 
   /// Queues an operation that has just been admitted.
   void start(Op& op);
   void enqueue(Op& op);
-  /// Queues a record with no payload, which no limit on the application holds back.
-  void send_own(wire::RecordType type, std::uint64_t call, Errc status = {});
+  /// Queues a record with no payload, which no limit on the application holds back. Gives null
+  /// if the session is over.
+  Op* send_own(wire::RecordType type, std::uint64_t call, Errc status = {});
   /// Sends what credits and room allow. True if it stopped only to keep the poll short.
   bool pump();
 
@@ -67,6 +86,10 @@ class Sender : Immovable {
   bool on_reply(std::uint64_t call, const Result<Message>& reply);
   /// Returns false if the nack is about a frame that has not been sent.
   [[nodiscard]] bool on_nack(const wire::Nack& nack);
+  /// The peer has finished with a tagged offer. `status` is 0 or an `Errc`.
+  void on_taken(std::uint64_t operation, std::uint8_t status);
+  /// Returns false if the peer was not entitled to say so.
+  [[nodiscard]] bool on_tag_pause(bool paused);
   /// The peer has said goodbye, and handles nothing that had not reached it by then.
   void on_goodbye();
   /// Completes an operation that has failed.
@@ -83,6 +106,7 @@ class Sender : Immovable {
     Bytes payload{};
     const Function<void(MutableBytes)>* fill = nullptr;
     bool may_share = true;  ///< a frame with the records before it
+    std::uint64_t data = 0;
   };
 
   // A copy would pass through the stack, which costs calls a fifth of their rate.
@@ -97,8 +121,13 @@ class Sender : Immovable {
             message.payload.size() <= small_message_size};
   }
   static Outgoing outgoing(const Op& op) {
-    return {op.record, op.call, op.payload, nullptr,
-            !op.held_back() && !op.goes_by_put() && !op.token};
+    return {op.record,
+            op.call,
+            op.payload,
+            nullptr,
+            !op.held_back() && !op.goes_by_put() && !op.token &&
+                op.record.type != wire::RecordType::tag_offer,
+            op.data};
   }
 
   /// Sends one frame with the first message and as many more as may share it. Says how many that
@@ -128,7 +157,8 @@ class Sender : Immovable {
       if (left != 0) {
         store(end - 8, std::uint64_t{0});  // The padding must not carry older bytes.
       }
-      std::byte* const payload = write_record_head(place, message.record, message.call);
+      std::byte* const payload =
+          write_record_head(place, message.record, message.call, message.data);
       if (message.fill != nullptr) {
         fill_in_place(*message.fill, {payload, message.record.size});
       } else {
@@ -159,8 +189,11 @@ class Sender : Immovable {
   }
   Error refuse(std::size_t size, Admission least) const;
   Result<OperationId> submit_later(const SendRequest& request);
+  Result<OperationId> submit_tagged(SendRequest request, const DevicePlace& place);
   void fill_in_place(const Function<void(MutableBytes)>& fill, MutableBytes payload);
   std::optional<std::size_t> send_from_queue();
+  void offer_if_paused(Op& op) const;
+  std::optional<std::size_t> send_tag_offer(Op& op);
   void await_ending(Op& op, std::uint32_t frame, std::size_t index);
   void on_handled(Op& op);
 
@@ -171,6 +204,7 @@ class Sender : Immovable {
   List<Op> sent_;  ///< by frame number
   List<Op> called_;
   Offers offers_{ops_};
+  TagOutbox tags_{ops_};
   unsigned abandoned_calls_ = 0;  ///< whose replies have yet to come
 };
 

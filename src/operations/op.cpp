@@ -13,8 +13,8 @@ void Op::deliver() {
 void Op::on_timer() { table->on_deadline(*this); }
 
 std::optional<pmd::RemoteMemory> Op::lend(const LaneState& lane, Bytes bytes) {
-  const MutableBytes lent(const_cast<std::byte*>(bytes.data()), bytes.size());  // It is only read.
-  const auto memory = lane.outlet->expose({.bytes = lent, .group = lent_buffers_group});
+  const MutableBytes read(const_cast<std::byte*>(bytes.data()), bytes.size());  // It is only read.
+  const auto memory = lane.outlet->expose({.bytes = read, .group = lent_buffers_group});
   exposed = exposed || memory.has_value();
   if (memory && token) {
     token->share_with(lane.gate);
@@ -63,6 +63,11 @@ Op& OpPool::make_extra(Operations& table) {
   free_extras_.pop_back();
   op.table = &table;
   return op;
+}
+
+std::size_t OpPool::extra_count() {
+  const std::lock_guard lock(extras_mutex_);
+  return extras_.size() - free_extras_.size();
 }
 
 void OpPool::destroy(Op& op, Caller caller) {

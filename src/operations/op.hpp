@@ -90,7 +90,8 @@ struct Op final : Mail,
   bool in_backlog = false;    ///< so it does not count against `queue-depth`
 
   wire::Record record{};
-  std::uint64_t call = 0;
+  std::uint64_t call = 0;  ///< or the tag
+  std::uint64_t data = 0;  ///< of a tagged message
   Bytes payload{};
   BlockPtr copy{};  ///< holds `payload`, unless that is borrowed
   /// Set if a thread other than the worker's waits for it, and will give up at the deadline.
@@ -103,6 +104,7 @@ struct Op final : Mail,
 
   Region on_device{};                      ///< holds `payload`, if that is borrowed device memory
   OperationId filler = OperationId::none;  ///< the put that moves it
+  std::shared_ptr<Region> lent{};          ///< lets the peer get `payload`, for a tagged offer
 
   std::optional<Transfer> transfer{};
   std::uint64_t serial = 0;  ///< orders it among its session's flushes
@@ -136,8 +138,9 @@ class OpPool : Immovable {
   }
   /// If the pool is empty, the operation comes from the heap and has no id.
   Op& make_anyway(Operations& table, Caller caller);
-  /// Makes one for a backlog. It has an id, and leaves the pool to operations that are under way.
+  /// Makes one that may wait long. It has an id, and leaves the pool to those that are under way.
   Op& make_extra(Operations& table);
+  [[nodiscard]] std::size_t extra_count();
   void destroy(Op& op, Caller caller);
   /// Takes back an operation whose fields are all as they were when it was made.
   void give(Op& op, Caller caller) {

@@ -47,6 +47,14 @@ void Operations::Discard::operator()(Op* op) const {
   table.pool_.destroy(*op, caller);
 }
 
+Operations::NewOp Operations::make_tagged() {
+  if (backlog_.load(std::memory_order_relaxed) != 0 || !has_room()) {
+    return make_for_backlog();
+  }
+  load_.add(1, worker_.owner().caller());
+  return NewOp(&pool_.make_extra(*this));
+}
+
 Admission Operations::restrict_to(Admission admission) {
   Admission was = admission_;
   while (was < admission && !admission_.compare_exchange_weak(was, admission)) {
@@ -96,7 +104,9 @@ Status Operations::keep_payload(Op& op, const SendRequest& request, const Device
   if (request.size == 0) {
     return {};
   }
-  Charge charge = small ? Charge() : send_account_->try_charge(request.size);
+  const bool prepaid = request.charge != nullptr && *request.charge;
+  Charge own = small || prepaid ? Charge() : send_account_->try_charge(request.size);
+  Charge& charge = prepaid ? *request.charge : own;
   if (!small && !charge && !has_backlog()) {
     return try_again(request.size);
   }
@@ -198,15 +208,18 @@ Result<OperationId> Operations::submit(Transfer::Direction direction, std::span<
                 *place);
 }
 
-Result<Op*> Operations::start_own_put(const Range& range, Completion on_done) {
+Result<Op*> Operations::start_own(Transfer::Direction direction, const Range& range,
+                                  Completion on_done) {
   BlockPtr list = worker_.blocks()->take(Segments::storage_for(1));
   NewOp op = make(true);
   if (!list || op->id == OperationId::none) {
     return railyard::fail(Errc::no_memory,
                           "the worker has too many operations; raise `max-operations`");
   }
-  const Status checked = op->transfer.emplace().segments.assign({&range, 1}, Rights::write,
-                                                                worker_.memory(), std::move(list));
+  op->transfer.emplace().direction = direction;
+  const Rights needed = direction == Transfer::Direction::put ? Rights::write : Rights::read;
+  const Status checked =
+      op->transfer->segments.assign({&range, 1}, needed, worker_.memory(), std::move(list));
   if (!checked) {
     return checked.error();
   }
@@ -269,6 +282,9 @@ void Operations::admit(Op& op) {
   if (op.in_backlog || (has_waiting() && op.record.type != wire::RecordType::reply)) [[unlikely]] {
     join_backlog(op);
     return;
+  }
+  if (wire::has_tag(op.record.type)) {
+    pool_.make_findable(op);
   }
   enter(op);
   start(op);
@@ -395,7 +411,8 @@ void Operations::complete(Op& op) {
     stream_.schedule();
     return;
   }
-  if (op.error && op.record.type == wire::RecordType::message && !op.cancelled) [[unlikely]] {
+  if (op.error && (op.record.type == wire::RecordType::message || wire::has_tag(op.record.type)) &&
+      !op.cancelled) [[unlikely]] {
     note_missed(op.serial, railyard::fail(op.error->code(), "an earlier operation failed: {}",
                                           op.error->detail())
                                .with(Outcome::unknown));

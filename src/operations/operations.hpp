@@ -34,9 +34,12 @@ struct SendRequest {
   ReplyHandler* on_reply = nullptr;
   Precondition* precondition = nullptr;
   Deadline deadline = no_deadline;
-  std::uint64_t call = 0;   ///< that a reply answers
+  std::uint64_t call = 0;   ///< that a reply answers; or the tag
+  std::uint64_t data = 0;   ///< of a tagged message
   std::uint8_t status = 0;  ///< of a reply
   const std::shared_ptr<AccessToken>* token = nullptr;
+  const std::shared_ptr<Region>* lent = nullptr;  ///< by a blocking call, for a tagged offer
+  Charge* charge = nullptr;                       ///< pays for the copy, if it is not empty
   bool on_host = false;
 };
 
@@ -98,6 +101,10 @@ class Operations : Immovable {
     NewOp op = backlog_.load(std::memory_order_relaxed) == 0 ? make() : nullptr;
     return op ? std::move(op) : make_for_backlog();
   }
+  /// The same for a tagged message. That may wait for ever, so it takes nothing from the pool.
+  NewOp make_tagged();
+  /// How many operations the worker has beside its pool.
+  [[nodiscard]] std::size_t extra_count() const { return pool_.extra_count(); }
   /// Borrows or copies the payload, and gives the operation to the worker.
   Result<OperationId> submit(NewOp op, const SendRequest& request, const DevicePlace& place);
   Result<OperationId> submit(Transfer::Direction direction, std::span<const Range> ranges,
@@ -126,8 +133,8 @@ class Operations : Immovable {
   /// Fails those whose local region has been destroyed.
   void fail_lost_waiting();
   void fail_all_waiting(const Error& reason);
-  /// Starts a put of the session's own, which `queue-depth` does not hold back.
-  Result<Op*> start_own_put(const Range& range, Completion on_done);
+  /// Starts a put or get of the session's own, which `queue-depth` does not hold back.
+  Result<Op*> start_own(Transfer::Direction direction, const Range& range, Completion on_done);
   void start_message(Op& op) { router_.start_message(op); }
   /// An admitted operation of this session that has not ended.
   [[nodiscard]] Op* find(OperationId id) const { return pool_.find(id, *this); }

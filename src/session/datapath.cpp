@@ -97,6 +97,14 @@ bool Datapath::on_answer(wire::Kind kind, Decoder& body) {
     case wire::Kind::draining:
       ops_.restrict_to(Admission::no_calls);
       return true;
+    case wire::Kind::tag_pause:
+      return sender_.on_tag_pause(body.get<std::uint32_t>() != 0);
+    case wire::Kind::tag_paused:
+      return tag_inbox_.on_paused();
+    case wire::Kind::tag_ask:
+      return tag_inbox_.on_ask(body);
+    case wire::Kind::tag_permit:
+      return sender_.tags().on_permit(body);
     case wire::Kind::lane_request:
       rma().initiator.gpu_lanes().on_request(body.get<wire::LaneRequest>());
       return true;
@@ -132,7 +140,14 @@ bool Datapath::serve() {
     ops_.run_callbacks();
     ops_.start_waiting();
   }
+  if (tag_inbox_.has_fetches_to_start()) [[unlikely]] {
+    tag_inbox_.start_fetches();
+  }
   if (ops_.owes_writable() && !stream_.is_closed() && ops_.take_writable()) [[unlikely]] {
+    announce(SessionEvent::writable);
+  }
+  if (TagOutbox& tags = sender_.tags();
+      tags.owes_writable() && !stream_.is_closed() && tags.take_writable()) [[unlikely]] {
     announce(SessionEvent::writable);
   }
   return again;
@@ -149,6 +164,10 @@ bool Datapath::pump() {
   }
   if (dispatcher_.nacks().has_unsent()) [[unlikely]] {
     dispatcher_.nacks().pump();
+  }
+  if (has_tag_frames()) [[unlikely]] {
+    tag_inbox_.pump();
+    sender_.tags().pump();
   }
   if (rma_ && !(rma_->idle() && rma_->writes.idle())) {
     return pump_rma() || again;
@@ -179,12 +198,13 @@ bool Datapath::pump() {
 
 bool Datapath::unfinished() const {
   return !sender_.idle() || ops_.has_waiting() || has_transfers() || calls_.owes_replies() ||
-         dispatcher_.nacks().has_unsent() || stream_.has_undelivered_messages();
+         tag_inbox_.has_fetches_to_start() || dispatcher_.nacks().has_unsent() ||
+         stream_.has_undelivered_messages();
 }
 
 bool Datapath::quiet() const {
   return !unfinished() && receiver_.idle() && (!rma_ || rma_->idle()) && stream_.all_delivered() &&
-         !stream_.monitor().has_fences_to_send();
+         !stream_.monitor().has_fences_to_send() && !has_tag_frames();
 }
 
 void Datapath::clear(const Error& reason) {
@@ -197,6 +217,7 @@ void Datapath::clear(const Error& reason) {
   }
   sender_.fail_all(reason);
   ops_.fail_all_waiting(reason);
+  tag_inbox_.clear();
   ops_.shut();
 }
 

@@ -20,6 +20,7 @@ class Datapath : public StreamListener, OpRouter {
   [[nodiscard]] Operations& ops() { return ops_; }
   [[nodiscard]] Sender& sender() { return sender_; }
   [[nodiscard]] Dispatcher& dispatcher() { return dispatcher_; }
+  [[nodiscard]] TagInbox& tag_inbox() { return tag_inbox_; }
   [[nodiscard]] Account& receive_account() const { return receiver_.account(); }
 
   /// Any thread: starts a put or get.
@@ -79,7 +80,8 @@ class Datapath : public StreamListener, OpRouter {
   OpenCalls calls_{host_->counters().deferred_calls};
   Sender sender_{ops_, calls_};
   Session self_;  ///< what handlers are shown, and the worker's reference
-  Dispatcher dispatcher_{stream_, sender_, calls_, host_->handlers(), self_};
+  TagInbox tag_inbox_{ops_, sender_, host_->receives(), self_};
+  Dispatcher dispatcher_{stream_, sender_, calls_, host_->handlers(), tag_inbox_, self_};
   Receiver receiver_{stream_, dispatcher_, host_->receive_budget()};
   std::unique_ptr<Rma> rma_;
 
@@ -93,6 +95,9 @@ class Datapath : public StreamListener, OpRouter {
 
   bool on_answer(wire::Kind kind, Decoder& body);
   bool pump_rma();
+  [[nodiscard]] bool has_tag_frames() const {
+    return tag_inbox_.has_unsent() || sender_.tags().has_unsent();
+  }
 };
 
 }  // namespace railyard

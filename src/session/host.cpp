@@ -100,6 +100,7 @@ void SessionHost::stop() {
   // These sessions came too late to get a lane, so one round ends them.
   serve_sessions();
   user_timers_->stop();
+  receives_.stop();
   std::ignore = std::exchange(handlers_, {});
   polling_ = false;
   loop().drop_ports();

@@ -36,6 +36,8 @@ class SessionHost : public WorkerContext {
   Handlers& handlers() { return handlers_; }
   ReceiveBudget& receive_budget() { return receive_budget_; }
   [[nodiscard]] UserTimers& user_timers() const { return *user_timers_; }
+  /// Any thread may use these as far as their own comments say.
+  Receives& receives() { return receives_; }
 
   /// Makes the calling thread the worker, delivers the mail that came before, and says how much.
   std::size_t adopt() { return adopt(loop().read_clock()); }
@@ -98,6 +100,7 @@ class SessionHost : public WorkerContext {
   std::atomic<bool> cut_short_ = false;
   List<SessionCore, InHost> sessions_;
   ReceiveBudget receive_budget_;
+  Receives receives_{*this};
   Handlers handlers_;
   std::unique_ptr<UserTimers> user_timers_;
 };

@@ -170,7 +170,8 @@ void SessionCore::become(State state, std::optional<wire::Kind> signal) {
   }
   stream_.acknowledge();
   // Room may come from another session, or from another thread, and neither would tell us.
-  if (receiver_.awaits_budget() || ops_.owes_writable() || ops_.has_waiting()) [[unlikely]] {
+  if (receiver_.awaits_budget() || ops_.owes_writable() || ops_.has_waiting() ||
+      sender_.tags().owes_writable()) [[unlikely]] {
     stream_.serve_soon();
   }
   if (stream_.take_poll_again() || again || ops_.has_work()) {
@@ -459,6 +460,7 @@ void SessionCore::retire() {
   close_timer_.stop();
 
   ops_.run_callbacks();
+  host_->receives().run_callbacks();
   if (was_up_ || stream_.is_connector()) {
     announce(SessionEvent::down);
   }

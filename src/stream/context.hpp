@@ -19,6 +19,7 @@ struct WorkerCounters {
   Counter callback_exceptions;
   Counter stalled_sessions;  ///< that wait for room in the receive budget
   Counter deferred_calls;    ///< of peers, that a handler has left to be answered later
+  Counter unexpected_bytes;  ///< of tagged messages that wait for a receive
 };
 
 class Scheduled;

@@ -25,8 +25,8 @@ class Transmitter : public Scheduled, public Counts {
   /// A part of a session stops for this poll once it has moved this much, since the worker's other
   /// sessions wait meanwhile.
   static constexpr std::size_t quantum = 256 * kib;
-  /// The longest body of a frame in the window: a call with a short payload.
-  static constexpr std::size_t short_body = 16 + short_copy_size;
+  /// The longest body of a frame in the window: a tagged message with a short payload.
+  static constexpr std::size_t short_body = 24 + short_copy_size;
 
   /// Where a frame's body is to be written. It is false if there is no room.
   struct Room {

@@ -2,6 +2,7 @@
 
 // The frames of a session, little-endian. docs/protocol.md explains them.
 
+#include <array>
 #include <cstdint>
 
 #include "memory/key.hpp"
@@ -27,6 +28,9 @@ constexpr unsigned surcharge(std::size_t requested_bytes) {
 }
 /// A callee may end a session that has more calls than this unanswered.
 inline constexpr unsigned max_open_calls = 8192;
+/// A receiver may end a session that has more tagged offers than this waiting for receives.
+inline constexpr unsigned max_tag_offers = 16384;
+inline constexpr std::size_t most_tags_in_a_frame = 1024;
 
 enum class Kind : std::uint8_t {
   // These frames have no number, and cost no credit.
@@ -62,6 +66,10 @@ enum class Kind : std::uint8_t {
   lane_request = 47,  ///< LaneRequest
   nack = 48,          ///< Nack...
   draining = 49,      ///< the sender is shutting down, and refuses new calls
+  tag_pause = 50,     ///< a 32-bit 1: offer all tagged messages from now on; or 0: no longer
+  tag_paused = 51,    ///< answers a 1: no tagged message that follows is whole
+  tag_ask = 52,       ///< tags, of messages that there is no room to offer
+  tag_permit = 53,    ///< those that are expected; with none or any, the others may be asked again
 };
 
 constexpr bool is_numbered(Kind kind) { return kind >= Kind::messages; }
@@ -132,12 +140,17 @@ enum class RecordType : std::uint8_t {
   barrier,
   call,
   reply,
-  cancel,  ///< the caller no longer waits for the reply to this call
+  cancel,         ///< the caller no longer waits for the reply to this call
+  tag_taken,      ///< the receiver has finished with the offer of this operation
+  tag_withdrawn,  ///< the sender has given that offer up
+  tagged,         ///< its call number is the tag, and a word of data follows that
+  tag_offer,      ///< the same, with a `TagOffer` in place of the payload
 };
 
 constexpr bool has_call_number(RecordType type) { return type >= RecordType::call; }
+constexpr bool has_tag(RecordType type) { return type >= RecordType::tagged; }
 constexpr bool reaches_handler(RecordType type) {
-  return type != RecordType::barrier && type != RecordType::cancel;
+  return type != RecordType::barrier && (type < RecordType::cancel || has_tag(type));
 }
 
 struct Record {
@@ -147,7 +160,8 @@ struct Record {
   std::uint32_t size;
   HandlerId handler;
   RecordType type;
-  /// In a reply, 0 or an `Errc`. The payload of `application` is a 32-bit code and a text.
+  /// In a reply or a `tag_taken`, 0 or an `Errc`. The payload of `application` is a 32-bit code and
+  /// a text.
   std::uint8_t status;
 };
 static_assert(sizeof(Record) == 8);
@@ -172,6 +186,14 @@ struct Offer {
   std::uint64_t lane;        ///< through which `source` can be read
 };
 static_assert(sizeof(Offer) == 48);
+
+/// Announces a tagged message whose payload stays with its sender, until a receive gets it.
+struct TagOffer {
+  std::uint64_t operation;
+  std::uint64_t size;
+  std::array<std::byte, Key::encoded_size> key;  ///< zeros if the payload is empty
+};
+static_assert(sizeof(TagOffer) == 64);
 
 /// Stands in for the payload of an offer that its sender has withdrawn.
 struct Withdrawn {

@@ -86,7 +86,8 @@ NodeStatus::Worker WorkerCore::status() const {
   status.lanes = counters.lanes.get();
   status.callback_exceptions = counters.callback_exceptions.get();
   status.send_budget_bytes = host_->blocks()->sending.total();
-  status.receive_budget_bytes = host_->blocks()->receiving.total();
+  status.receive_budget_bytes =
+      host_->blocks()->receiving.total() + counters.unexpected_bytes.get();
   status.stalled_sessions = counters.stalled_sessions.get();
   status.busy_ns = static_cast<std::uint64_t>(load.busy.count());
   status.busy_percent = load.busy_percent;

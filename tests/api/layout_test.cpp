@@ -47,6 +47,8 @@ TEST(Layout, ValuesNeverGrow) {
   EXPECT_EQ(sizeof(Key), 48U);
   EXPECT_EQ(sizeof(Range), 40U);
   EXPECT_EQ(sizeof(OutgoingMessage), 24U);
+  EXPECT_EQ(sizeof(TagFilter), 32U);
+  EXPECT_EQ(sizeof(ClaimedMessage), 64U);
   EXPECT_EQ(sizeof(Notification), 24U);
   EXPECT_EQ(sizeof(PathRecord), 52U);
   EXPECT_EQ(sizeof(DeviceCopy), 24U);
@@ -62,6 +64,9 @@ TEST(Layout, OptionsAndProviderTablesGrowIntoTheirReserve) {
   EXPECT_LAYOUT(Options, 144, on_host, 120);
   EXPECT_LAYOUT(CallOptions, 88, on_host, 64);
   EXPECT_LAYOUT(TransferOptions, 168, precondition, 96);
+  EXPECT_LAYOUT(TaggedMessage, 48, synchronous, 32);
+  EXPECT_LAYOUT(ReceiveOptions, 48, on_host, 8);
+  EXPECT_LAYOUT(Envelope, 56, size, 32);
   EXPECT_LAYOUT(ConnectOptions, 120, retry_until, 56);
   EXPECT_LAYOUT(RailChange, 104, duration, 64);
   EXPECT_LAYOUT(PathCacheRequest, 48, with_records, 12);

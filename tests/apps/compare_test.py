@@ -28,7 +28,7 @@ class Comparison(InPrivate):
         self.assertRegex(output, rf"\| {title} \|({FIGURE}){{{count}}}")
 
     def test_each_kind_of_case(self) -> None:
-        rows = "shm-lat shm-burst shm-call shm-put tcp-lat tcp-1m"
+        rows = "shm-lat shm-burst shm-call shm-put tag-lat tag-crowd tcp-lat tcp-1m"
         output = self.compare(f"--case {rows} behind rings bulk --long-put 1M --cores any")
         self.assertRegex(
             output, r"\| Railyard \| UCX .* \| ucx_perftest .* \| libfabric .* \| Bare"
@@ -38,6 +38,8 @@ class Comparison(InPrivate):
             ("shm, 8 B, bursts of 32", 3),
             ("shm, 8 B calls", 3),
             ("shm, 8 B put", 1),
+            ("shm, 8 B tagged, one way", 5),
+            ("shm, 8 B tagged, among 100,000", 3),
             ("TCP, 8 B, one way", 6),
             ("TCP, 1 MiB", 3),
             ("shm, 8 B", 3),

@@ -1,8 +1,8 @@
 // For tools/compare: railyard-perf's work, done by UCX in the fastest of its ways. The sender
 // reuses one registered buffer and keeps a window of sends in flight, and the receiver reads every
-// cache line of every payload. UCX_TLS chooses the transport.
+// cache line of every payload. UCX_TLS chooses the transport, and `tag-` keeps it to tags.
 //
-//   ucx lat|stream SECONDS BYTES...
+//   ucx [tag-]lat|[tag-]stream SECONDS BYTES...
 
 #include <ucp/api/ucp.h>
 
@@ -233,13 +233,15 @@ Method method(const char* name, Connection& connection, bool is_client, bool str
 
 int main(int argc, char** argv) try {
   using namespace railyard::bench;
-  const std::string_view test = argc > 3 ? argv[1] : "";
+  std::string_view test = argc > 3 ? argv[1] : "";
+  const bool only_tags = test.starts_with("tag-");
+  test.remove_prefix(only_tags ? 4 : 0);
   std::vector<std::size_t> sizes;
   for (int index = 3; index < argc; ++index) {
     sizes.push_back(std::stoul(argv[index]));
   }
   if ((test != "lat" && test != "stream") || std::ranges::min(sizes) == 0) {
-    throw std::runtime_error("usage: ucx lat|stream SECONDS BYTES...");
+    throw std::runtime_error("usage: ucx [tag-]lat|[tag-]stream SECONDS BYTES...");
   }
   const bool streams = test == "stream";
   ProcessPair pair;
@@ -247,10 +249,11 @@ int main(int argc, char** argv) try {
   pair.while_waiting([&connection] { connection.progress(); });
   for (const std::size_t size : sizes) {
     connection.set_size(size);
-    pair.report_best({method<Api::tag>("tag", connection, pair.is_client(), streams),
-                      method<Api::am>("am", connection, pair.is_client(), streams),
-                      method<Api::am_eager>("eager am", connection, pair.is_client(), streams)},
-                     std::stod(argv[2]), streams ? 1 : 2);
+    std::vector methods{method<Api::tag>("tag", connection, pair.is_client(), streams),
+                        method<Api::am>("am", connection, pair.is_client(), streams),
+                        method<Api::am_eager>("eager am", connection, pair.is_client(), streams)};
+    methods.resize(only_tags ? 1 : methods.size());
+    pair.report_best(methods, std::stod(argv[2]), streams ? 1 : 2);
   }
   pair.exit();
 } catch (const std::exception& error) {

@@ -32,6 +32,8 @@ enum class Step : std::uint8_t {
   revoke,
   block_lane,
   close,
+  send_tagged,
+  receive,  ///< whose low bit is the tag, and whose next makes it a claim
 };
 
 struct FrameStart {
@@ -47,6 +49,10 @@ constexpr KeyName readable_name{0x5252525252525252, {}};
 constexpr KeyName writable_name{0x5757575757575757, {}};
 constexpr std::size_t region_size = 128 * kib;
 constexpr std::uint64_t peers_key_id = 5;
+constexpr KeyFields peers_key_fields{.rights = Rights::read_write,
+                                     .incarnation = ScriptedSession::peer_incarnation,
+                                     .size = region_size,
+                                     .name = {peers_key_id, {}}};
 constexpr HandlerId call_handler = 2;
 constexpr std::size_t most_steps = 64;
 constexpr std::byte untouched{7};
@@ -58,6 +64,7 @@ struct Ledger {
   Buffer local = Buffer(region_size);
   std::vector<OperationId> accepted;
   std::map<std::size_t, unsigned> endings;  ///< by place in `accepted`
+  unsigned open_receives = 0;
 };
 
 Config config_with_checksums(bool checksums) {
@@ -65,6 +72,7 @@ Config config_with_checksums(bool checksums) {
   must(settings.set("max-message-size", "1M"));
   must(settings.set("max-operations", "64"));
   must(settings.set("queue-depth", "16"));
+  must(settings.set("receive-budget", "0"));  // so that one unexpected message pauses the peer
   must(settings.set("checksums", checksums ? "true" : "false"));
   return settings;
 }
@@ -180,7 +188,25 @@ class Player : ScriptedSession {
       port->lane().full = number != 0;
     } else if (what == Step::close) {
       session.close();
+    } else if (what == Step::send_tagged) {
+      note(session.send_tagged({number % 2, payload}, {on_end}));
+    } else if (what == Step::receive) {
+      receive(number);
     }
+  }
+
+  void receive(std::size_t number) {
+    unsigned& open = ledger_.open_receives;
+    ReceiveHandler on_done = [&open](const Status&, const Envelope&) { require(open-- != 0); };
+    ClaimHandler on_claim = [&open](const Result<ClaimedMessage>&) { require(open-- != 0); };
+    must(host->receives().submit(
+        {.kind = (number & 2U) != 0 ? Receive::Kind::claim : Receive::Kind::receive,
+         .tag = number % 2,
+         .mask = 1,
+         .buffer = MutableBytes(ledger_.local).first(number),
+         .on_done = &on_done,
+         .on_claim = &on_claim}));
+    ++open;
   }
 
   void note(const Result<OperationId>& operation) {
@@ -195,10 +221,7 @@ class Player : ScriptedSession {
   Region writable_ =
       must(RegionCore::register_memory(memory, ledger_.writable, Rights::read_write));
   Region local_ = must(RegionCore::register_memory(memory, ledger_.local, Rights::none));
-  Key peers_key_ = must(Key::decode(bytes_of(KeyFields{.rights = Rights::read_write,
-                                                       .incarnation = peer_incarnation,
-                                                       .size = region_size,
-                                                       .name = {peers_key_id, {}}})));
+  Key peers_key_ = must(Key::decode(bytes_of(peers_key_fields)));
 };
 
 void play_session(Bytes input) {
@@ -211,7 +234,7 @@ void play_session(Bytes input) {
       player.play(step);
     }
   }
-  require(ledger.endings.size() == ledger.accepted.size());
+  require(ledger.endings.size() == ledger.accepted.size() && ledger.open_receives == 0);
   for (const auto& [place, endings] : ledger.endings) {
     require(endings == 1);
   }
@@ -242,7 +265,21 @@ std::vector<Buffer> scripts() {
   const Buffer acknowledged = action(Step::acknowledge);
   const Buffer granted = arrival({frame, grant}, Grant{peers_key_id, region_size, {1, 1, 3}, lane});
   const Buffer message = arrival({frame, messages}, Record{8, 1, RecordType::message, 0}, word);
+  const Buffer whole =
+      arrival({frame, messages}, Record{8, 0, RecordType::tagged, 0}, word, word, word);
+  const Buffer offered =
+      arrival({frame, messages}, Record{sizeof(TagOffer), 0, RecordType::tag_offer, 0}, word, word,
+              word, std::uint64_t{5}, peers_key_fields);
   return {
+      join_parts({action(Step::receive, 5), whole, whole, arrival({frame, tag_paused}), offered,
+                  action(Step::receive, 3),
+                  arrival({frame, messages}, Record{0, 0, RecordType::tag_withdrawn, 0}, word)}),
+      join_parts({offered, action(Step::receive, 9), arrival({frame, tag_ask}, word, word + 1),
+                  action(Step::receive, 8), acknowledged}),
+      join_parts({arrival({frame, tag_pause}, 1U), action(Step::send_tagged, 9), acknowledged,
+                  arrival({frame, messages}, Record{0, 0, RecordType::tag_taken, 0}, latest),
+                  action(Step::send_tagged, 40000), arrival({frame, tag_permit}, word),
+                  action(Step::cancel, 1), arrival({frame, tag_pause}, 0U)}),
       join_parts({arrival({frame, messages, 0, 1}, Record{0, 0, RecordType::barrier, 0}), message}),
       join_parts({arrival({frame, messages}, Record{0, call_handler, RecordType::call, 0}, word),
                   action(Step::reply, 30000), arrival({frame, pull}, 1U), acknowledged}),

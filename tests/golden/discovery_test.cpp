@@ -84,6 +84,7 @@ TEST(Golden, ErrorCodes) {
   EXPECT_TRUE(spells(codes_of({unknown_handler, no_reply, application, bad_key, stale_key,
                                out_of_range, access_denied, would_deadlock, mapping_failed}),
                      "15 16 17 18 19 1a 1b 1c 1d"));
+  EXPECT_TRUE(spells(codes_of({handler_threw, truncated}), "1e 1f"));
 }
 
 }  // namespace

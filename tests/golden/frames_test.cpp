@@ -69,6 +69,16 @@ TEST(Golden, TheFramesOfMessages) {
                      "0100000000000000 0200000000000000 0300000000000000" + some_keys_bytes));
 }
 
+TEST(Golden, TheFramesOfTaggedMessages) {
+  using enum RecordType;
+  EXPECT_TRUE(spells(codes_of({tag_taken, tag_withdrawn, tagged, tag_offer}), "06 07 08 09"));
+  EXPECT_TRUE(spells(codes_of({Kind::tag_pause, Kind::tag_paused, Kind::tag_ask, Kind::tag_permit}),
+                     "32 33 34 35"));
+  EXPECT_TRUE(spells(bytes_of(TagOffer{.operation = 1, .size = 2, .key = {std::byte{3}}}),
+                     "0100000000000000 0200000000000000 03" + std::string(2 * 47, '0')));
+  EXPECT_EQ(max_tag_offers, 16384);
+}
+
 TEST(Golden, TheFramesOfPutsAndGets) {
   using enum Done::Verdict;
   EXPECT_TRUE(

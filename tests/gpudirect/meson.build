@@ -38,6 +38,7 @@ gpu_test = executable(
   'kernels_test.cpp',
   'messages_test.cpp',
   'registrations_test.cpp',
+  'tags_test.cpp',
   'transfers_test.cpp',
   dependencies: gpu_rig,
   build_by_default: false,

@@ -27,6 +27,7 @@ node_test = executable(
   'messages_test.cpp',
   'rails_test.cpp',
   'sessions_test.cpp',
+  'tags_test.cpp',
   'transfers_test.cpp',
   dependencies: test_dep,
   link_with: node_rig,

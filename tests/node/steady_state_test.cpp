@@ -52,12 +52,17 @@ class SteadyState : public Pair {
   /// Every kind of operation, with more small messages than there are credits.
   void round(const Region& local, const std::array<Key, 2>& keys) {
     const auto count = [this](const auto& result) { succeeded += result ? 1U : 0U; };
-    const std::size_t goal = succeeded + 3 * 6 + 1;
+    const std::size_t goal = succeeded + 3 * 6 + 1 + 100;
     const std::array<OutgoingMessage, 32> burst{};
     for (int message = 0; message < 600; ++message) {
       must(session.send(0, local.bytes().first(8)));
     }
     must(session.send_burst(burst));
+    for (Tag tag = 0; tag < 100; ++tag) {
+      must(server->worker.receive(
+          {tag}, landing, [count](const Status& status, const Envelope&) { count(status); }));
+      must(session.send_tagged(tag, local.bytes().first(8)));
+    }
     for (const std::size_t size : {8UL, 100 * kib, 2 * mib}) {
       must(session.send(0, local.bytes().first(size), {count, after(patience)}));
       must(session.call(echo, local.bytes().first(size), count, {after(patience)}));
@@ -75,6 +80,7 @@ class SteadyState : public Pair {
   }
 
   std::size_t succeeded = 0;
+  std::array<std::byte, 8> landing{};
 };
 
 TEST_P(SteadyState, AllocatesNothing) {

@@ -103,6 +103,8 @@ bool Director::play() {
   }
 
   rig_.workload.wind_down();
+  rig_.workload.tags().receive_the_rest();
+  rig_.await_calm();
   for (std::size_t index = 0; index < rig_.workload.parties.size(); index += 2) {
     Party& party = rig_.workload.parties[index + random_.below(2)];
     rig_.close(party.session ? party : *party.other, 2 * Rig::patience);

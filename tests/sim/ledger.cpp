@@ -180,7 +180,7 @@ void Ledger::check_error(const Operation& op, const Error& error) {
               (op.refusal == code || (reply != nullptr && (reply->may_expire() || reply->error)));
   } else if (code == Errc::timed_out) {
     world_.count(Seen::timeouts);
-    excused = world_.now() >= op.deadline;
+    excused = world_.now() >= op.deadline || (op.kind == Kind::flush && op.party->may_miss_tagged);
   } else if (code == Errc::cancelled) {
     world_.count(Seen::cancellations);
     excused =

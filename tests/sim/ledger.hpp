@@ -20,7 +20,8 @@ struct Party {
   Session session{};
   bool down = false;
   bool awaits_writable = false;
-  bool draining = false;  ///< its node is shutting down
+  bool draining = false;         ///< its node is shutting down
+  bool may_miss_tagged = false;  ///< a flush may report that a receive of the other's timed out
   /// Until this, the session's end is no excuse for a failure. Faults of rails never move it.
   Deadline safe_until = no_deadline;
   /// What it has sent and the other has not seen. The worker's thread has an order of its own.

@@ -8,6 +8,7 @@ simulator = static_library(
   'process.cpp',
   'rig.cpp',
   'slow_path.cpp',
+  'tags.cpp',
   'workload.cpp',
   include_directories: '..',
   dependencies: core_dep,

@@ -104,6 +104,21 @@ MUTATIONS = [
         "|| !grant->mapped.stands()) {",
         "|| (!GONE && !grant->mapped.stands())) {",
     ),
+    (
+        "permits",
+        "tag_outbox.cpp",
+        "permits_.erase(tag) != 0",
+        "!GONE && permits_.erase(tag) != 0",
+    ),
+    (
+        "tagged-in-turn",
+        "sender.cpp",
+        "return may_send_now() && !request.is_held_back() &&",
+        (
+            "return (may_send_now() || (GONE && wire::has_tag(request.type) && stream_.may_send()"
+            " && stream_.worker().owner().may_transmit())) && !request.is_held_back() &&"
+        ),
+    ),
 ]
 
 PREAMBLE = """#include <cstdlib>

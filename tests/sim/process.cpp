@@ -159,6 +159,7 @@ bool Process::check_for_leaks() {
   check(left.ops().free_count() == left.settings().operations, "an operation");
   check(left.credit_pool() == left.settings().credit_pool, "credits");
   check(left.blocks()->sending.total() == 0 && left.blocks()->receiving.total() == 0, "budget");
+  check(left.counters().unexpected_bytes.get() == 0, "a tagged message");
   check(left.counters().deferred_calls.get() == 0, "a call");
   check(left.counters().stalled_sessions.get() == 0, "a stall");
   check(left.loop().timers().next() == no_deadline, "a timer");

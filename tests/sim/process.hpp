@@ -67,12 +67,13 @@ class Process : Immovable {
   /// Runs `action` as the worker's own thread would, or as any other.
   template <class Action>
   void act(bool as_worker, const Action& action) {
+    const bool was_worker = host().owner().is_caller();
     set_owner(as_worker);
     if (as_worker) {
       take_turn();
     }
     action();
-    set_owner(true);
+    set_owner(was_worker);
     nic.has_work = true;
   }
 

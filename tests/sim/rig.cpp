@@ -174,7 +174,8 @@ const char* Rig::unfinished() {
   if (sides[0].slow_path.is_waiting() || sides[1].slow_path.is_waiting()) {
     return "a session asked for a lane, and never said that it had one";
   }
-  return workload.awaits_writable() ? "no `writable` followed \"try again\"" : nullptr;
+  return workload.awaits_writable() ? "no `writable` followed \"try again\""
+                                    : workload.tags().unfinished();
 }
 
 void Rig::await_calm() {
@@ -193,8 +194,17 @@ bool Rig::clear_up() {
     side_of(party).slow_path.kill(party.number);
   }
   // To the last packet, which may be a late write.
-  for (std::size_t steps = 0; steps < most_steps && step(); ++steps) {
+  const auto run_out = [this] {
+    for (std::size_t steps = 0; steps < most_steps && step(); ++steps) {
+    }
+  };
+  run_out();
+  workload.tags().expect_stop();
+  for (Side& side : sides) {
+    side.process.act(true, [&] { side.process.host().receives().clear(); });
   }
+  run_out();
+  workload.tags().check_all();
   for (const Side& side : sides) {
     side.memory.check_all();
   }

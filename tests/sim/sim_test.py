@@ -21,6 +21,8 @@ SYMPTOMS = {
     "closing-the-window": "promise 2",
     "checking-mappings": "promise",
     "withholding": "promise 2: .* succeeded",
+    "permits": "liveness: a tagged message never reached",
+    "tagged-in-turn": "promise 2: .* overtook",
 }
 
 

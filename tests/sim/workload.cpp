@@ -38,6 +38,7 @@ Mix Mix::draw(Random& random) {
   for (const Deed deed : {burst, flush, take_back}) {
     mix.deeds.insert(mix.deeds.end(), random.below(2), deed);
   }
+  mix.deeds.insert(mix.deeds.end(), random.one_of({0U, 0U, 0U, 12U}), tagged);
   return mix;
 }
 
@@ -99,6 +100,9 @@ void Workload::act(Party& party, bool by_worker) {
       break;
     case Deed::take_back:
       take_back(party);
+      break;
+    case Deed::tagged:
+      tags_.act(party, by_worker);
       break;
   }
 }
@@ -177,6 +181,7 @@ void Workload::give_up(const std::byte* source) {
     op->given_up_in_read = true;
     op->region ? destroy_region(*op) : cancel(*op);
   }
+  tags_.give_up(source);
 }
 
 void Workload::on_ended(Operation& op, const Status& status) {
@@ -378,6 +383,9 @@ void Workload::on_session(const Session& session, SessionEvent event) {
     return;
   }
   party.awaits_writable = party.awaits_writable && event != SessionEvent::writable;
+  if (event == SessionEvent::writable) {
+    tags_.on_writable(party);
+  }
   if (mix_.follow_ups != 0) {
     --mix_.follow_ups;
     act(party, true);
@@ -421,13 +429,14 @@ bool Workload::awaits_writable() const {
   });
 }
 
-/// Besides the worker's one overdraft, a session may have its allowance, or what it has retained of
-/// one frame.
+/// Besides the worker's one overdraft, a session may have its allowance (and another for tagged
+/// messages), or what it has retained of one frame.
 void Workload::check_budgets(const Process& process) const {
   constexpr std::size_t retained_frame = 80 * kib;
   const BlockPool& blocks = *process.host().blocks();
   for (const Budget* const budget : {&blocks.sending, &blocks.receiving}) {
-    const std::size_t allowance = parties.size() / 2 * std::max(budget->allowance, retained_frame);
+    const std::size_t allowance =
+        parties.size() / 2 * std::max(2 * budget->allowance, retained_frame);
     world_.require(budget->used <= budget->limit + allowance &&
                        budget->overdraft <= std::max(mix_.largest, 64 * kib),
                    "promise 5: {} is over a budget", process.name());

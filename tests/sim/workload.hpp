@@ -1,10 +1,11 @@
 #pragma once
 
 #include "sim/ledger.hpp"
+#include "sim/tags.hpp"
 
 namespace railyard::sim {
 
-enum class Deed : std::uint8_t { send, burst, call, flush, put, get, take_back };
+enum class Deed : std::uint8_t { send, burst, call, flush, put, get, take_back, tagged };
 
 /// What the applications of one run do.
 struct Mix {
@@ -42,6 +43,7 @@ class Workload final : public Application {
   /// Callbacks start nothing more.
   void wind_down() { mix_.follow_ups = 0; }
   [[nodiscard]] bool awaits_writable() const;
+  TagWorkload& tags() { return tags_; }
   /// Between polls.
   void check_budgets(const Process& process) const;
 
@@ -79,6 +81,7 @@ class Workload final : public Application {
   Ledger& ledger_;
   Mix mix_;
   std::size_t bytes_left_;
+  TagWorkload tags_{world_, mix_};
 };
 
 }  // namespace railyard::sim

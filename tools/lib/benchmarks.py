@@ -23,6 +23,7 @@ PROGRAMS = {
     "bare_cipher": "tests/bench",
     "crowd": "tests/bench",
     "in_a_service": "tests/bench",
+    "tags": "tests/bench",
 }
 
 Word = str | int | float | Path

@@ -34,6 +34,8 @@ class Case:
     transport: Transport
     test: Test
     size: int
+    tagged: bool = False
+    crowd: int = 0  # of receives and unexpected messages, which only Railyard's program makes
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,16 @@ class Railyard(Contestant):
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         super().__init__("Railyard", program(arguments, "railyard-perf"), arguments)
+        self.arguments = arguments
 
     def run(self, cases: list[Case]) -> list[Outcome]:
         """Its two processes take one of the allowed CPUs each."""
         first = cases[0]
+        if first.tagged:
+            test = "lat" if first.test == "lat" else "stream"
+            tags = program(self.arguments, "tags")
+            command = (tags, test, net_for(first.transport)[1], first.crowd, self.seconds)
+            return best_methods(*command, *(case.size for case in cases))
         tests = {
             "burst": f"rate --burst {BURST}",
             "call": "rate --op call",
@@ -144,6 +152,7 @@ class Ucx(Contestant):
 
     def run(self, cases: list[Case]) -> list[Outcome]:
         test = "lat" if cases[0].test == "lat" else "stream"
+        test = f"tag-{test}" if cases[0].tagged else test
         env = ucx_environment(cases[0].transport)
         return best_methods(self.program, test, self.seconds, *(c.size for c in cases), env=env)
 
@@ -206,7 +215,7 @@ class UcxPerftest(ServerAndClient):
         super().__init__(f"ucx_perftest {ucx.version}", ucx.prefix / "bin/ucx_perftest", arguments)
 
     def iterate(self, case: Case, count: int) -> float:
-        latency = "ucp_am_lat" if case.size <= SMALL else "tag_lat"
+        latency = "ucp_am_lat" if case.size <= SMALL and not case.tagged else "tag_lat"
         test = {"lat": latency, "put": "ucp_put_bw"}.get(case.test, "tag_bw")
         options = f"127.0.0.1 -t {test} -s {case.size} -n {count} -w {max(count // 10, 2)} -v -f"
         text = self.pair(f"-p {PORT}", f"-p {PORT} {options}", ucx_environment(case.transport))

@@ -1,0 +1,200 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include <railyard/tags.hpp>
+
+#include "lcore/mailbox.hpp"
+#include "messages/tag_matcher.hpp"
+#include "stream/context.hpp"
+
+namespace railyard {
+
+class Receives;
+class TagInbox;
+struct Receive;
+
+/// What a receive can be directed at: one session, or all that have been given the same number.
+struct TagSource {
+  List<Receive> directed;
+  unsigned sessions = 0;  ///< that are not down
+  std::optional<std::uint32_t> number;
+};
+
+/// All that is known of a tagged message but its payload.
+struct TagHeader {
+  TagInbox* inbox = nullptr;
+  Tag tag = 0;
+  std::uint64_t data = 0;
+  std::size_t size = 0;
+};
+
+/// A message that outlives its frame. Its payload follows it in one block, or for an offer the key
+/// to the sender's.
+struct KeptMessage : TagMatcher::Unexpected, ListHook<> {
+  struct Forget {
+    void operator()(KeptMessage* message) const;
+  };
+
+  [[nodiscard]] TagHeader header() const { return {inbox, tag, data, size}; }
+  [[nodiscard]] MutableBytes bytes() const { return storage->bytes().subspan(sizeof *this); }
+
+  TagInbox* inbox = nullptr;
+  Block* storage = nullptr;
+  std::uint64_t data = 0;
+  std::size_t size = 0;
+  std::optional<std::uint64_t> offer{};  ///< the sender's operation, while that awaits an answer
+  Errc failure{};                        ///< for that answer
+};
+using KeptMessagePtr = std::unique_ptr<KeptMessage, KeptMessage::Forget>;
+
+/// A receive, probe or claim. Its submitter fills it in; from then on only the worker touches it.
+struct Receive final : Mail, TagMatcher::Posted, ListHook<> {
+  enum class Kind : std::uint8_t { receive, probe, claim };
+  enum class Stage : std::uint8_t {
+    free,  ///< or in the mailbox
+    posted,
+    fetching,  ///< has matched an offer
+    ended,     ///< its callback is due
+    claimed,   ///< holds a message for a `ClaimedMessage`
+  };
+
+  Receive(Receives& owner, ReceiveId identity) : table(owner), id(identity) {}
+
+  void deliver() override;
+  void on_timer();
+
+  Receives& table;
+  ReceiveId id;
+  Receive* next_free = nullptr;
+  Kind kind = Kind::receive;
+  Stage stage = Stage::free;
+  bool on_device = false;
+  MutableBytes buffer{};
+  ReceiveHandler on_done{};
+  /// Set if a thread other than the worker's waits for it, and will give up at the deadline.
+  std::shared_ptr<AccessToken> token{};
+
+  // These matter only until it is admitted.
+  TagInbox* from = nullptr;
+  std::optional<std::uint32_t> source_number{};
+  ReceiveId claim = ReceiveId::none;
+  Deadline deadline = no_deadline;
+
+  TagHeader matched{};
+  Status status{};
+  KeptMessagePtr message{};
+  Timer timer = Timer::calling<&Receive::on_timer>(this);
+  ClaimHandler on_claim{};
+  Region region{};                      ///< of `buffer`, for the get
+  OperationId get = OperationId::none;  ///< that fetches an offered payload
+};
+
+/// A receive as the application hands it over. Nothing is moved out of it unless it is accepted.
+struct ReceiveRequest {
+  Receive::Kind kind = Receive::Kind::receive;
+  Tag tag = 0;
+  Tag mask = 0;
+  TagInbox* from = nullptr;
+  std::optional<std::uint32_t> source_number{};
+  ReceiveId claim = ReceiveId::none;  ///< whose message it takes, instead of matching
+  MutableBytes buffer{};
+  ReceiveHandler* on_done = nullptr;
+  ClaimHandler* on_claim = nullptr;
+  Deadline deadline = no_deadline;
+  bool on_host = false;
+  const std::shared_ptr<AccessToken>* token = nullptr;
+};
+
+/// One worker's receives, probes and claims, and the tagged messages that wait for them.
+class Receives : Immovable {
+ public:
+  static constexpr std::size_t most_receives = std::size_t{1} << 20U;
+
+  explicit Receives(WorkerContext& worker) : worker_(worker) {}
+
+  // Any thread may call these.
+
+  Result<ReceiveId> submit(const ReceiveRequest& request);
+  void cancel(ReceiveId id);
+  /// Drops the message that a claim holds.
+  void discard(ReceiveId claim);
+
+  // Only the worker may call these.
+
+  /// Gives a message that has just arrived to its receive, or else keeps it.
+  void on_message(const TagHeader& header, Bytes payload);
+  /// The same for an offer, which it returns if that is unexpected.
+  KeptMessage* on_offer(KeptMessagePtr message);
+  /// Takes an unexpected message out of matching.
+  KeptMessagePtr extract(KeptMessage& message);
+  /// Whether such a message would find a receive, probe or claim.
+  [[nodiscard]] bool expects(Tag tag, const TagSource& source) const {
+    return matcher_.find(tag, &source) != nullptr;
+  }
+  /// Tells the inbox of each filter that is posted, until it unlinks itself.
+  void watch_filters(TagInbox& inbox);
+  TagSource& source(std::uint32_t number);
+  /// Fails the receives that are directed at the source.
+  void fail_all(TagSource& directed_at, const Error& reason);
+  /// A receive that had matched an offer is over. Its callback runs later.
+  void on_fetched(Receive& receive, const Status& status);
+
+  void run_callbacks();
+  /// Once no session is left: fails every receive, and drops every message.
+  void clear();
+  /// `clear`, after which it refuses receives. The mailbox must be closed.
+  void stop();
+
+ private:
+  friend Receive;
+
+  /// Brings a poll in which to run callbacks.
+  struct Wakeup final : Mail {
+    explicit Wakeup(Receives& owner) : table(owner) {}
+    void deliver() override;
+    Receives& table;
+    bool is_sent = false;
+  };
+
+  Receive* make(bool by_worker);
+  Receive* make_under_lock();
+  Result<ReceiveId> mail(Receive& receive, const ReceiveRequest& request);
+  void release(Receive& receive);
+  Receive* find(ReceiveId id);
+
+  void admit(Receive& receive);
+  void admit_claimed(Receive& receive);
+  void on_found(Receive& receive, KeptMessage& message);
+  void tell_watchers(const TagMatcher::Filter& filter);
+  void keep(Receive* claim, const TagHeader& header, Bytes payload);
+  Receive* match(const TagHeader& header);
+  void unpost(Receive& receive);
+  bool may_take(Receive& receive);
+  void take(Receive& receive, KeptMessagePtr message);
+  void land(Receive& receive, Bytes payload);
+  Status copy_with_care(const Receive& receive, Bytes payload);
+
+  void fail(Receive& receive, const Error& reason);
+  void end(Receive& receive);
+  void run_callback(Receive& receive);
+  void run_claim_handler(Receive& claim);
+
+  WorkerContext& worker_;
+  TagMatcher matcher_;
+  List<Receive> ended_;
+  List<TagInbox> watchers_;
+  Receive* own_free_ = nullptr;  ///< which only the worker uses, and so without the lock
+  std::size_t own_free_count_ = 0;
+  bool stopped_ = false;
+  Wakeup wakeup_{*this};
+  std::map<std::uint32_t, TagSource> sources_;
+
+  std::mutex mutex_;  ///< for the next two
+  std::deque<Receive> all_;
+  Receive* shared_free_ = nullptr;
+};
+
+}  // namespace railyard

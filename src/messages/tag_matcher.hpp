@@ -1,0 +1,155 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "base/list.hpp"
+
+namespace railyard {
+
+/// Matches tagged messages with receives: a message finds the earliest receive that takes it, and a
+/// receive the earliest message. It owns neither, and allocates only to grow.
+///
+/// A filter's *shape* is its mask, and whether it names a source. Within one shape a match is an
+/// equality, which a hash table finds. So the cost grows with the shapes in use, and not with the
+/// entries.
+class TagMatcher : Immovable {
+ public:
+  /// The messages that wait are indexed for this many shapes, the most recently used.
+  static constexpr std::size_t most_indexes = 6;
+
+  struct Filter {
+    [[nodiscard]] bool matches(std::uint64_t its_tag, const void* its_source) const {
+      return ((its_tag ^ tag) & mask) == 0 && (source == nullptr || source == its_source);
+    }
+
+    std::uint64_t tag = 0;
+    std::uint64_t mask = 0;
+    const void* source = nullptr;  ///< null for any
+  };
+
+  /// The base of a receive. Its filter must not change while it is posted.
+  struct Posted : ListHook<TagMatcher> {
+    Filter filter{};
+    std::uint64_t serial = 0;
+  };
+
+  struct Link : ListHook<> {};
+  struct Links {
+    std::array<Link, most_indexes> in_index;
+  };
+  /// The base of a message that no receive has taken.
+  struct Unexpected : Links, ListHook<TagMatcher> {
+    std::uint64_t tag = 0;
+    const void* source = nullptr;
+  };
+
+  void add(Posted& receive) {
+    if (++posted_count_ > posted_.size()) [[unlikely]] {
+      grow_posted();
+    }
+    receive.serial = ++serial_;
+    ++use_of(shape_of(receive.filter)).receives;
+    posted_.at(key_of(receive.filter)).push_back(receive);
+  }
+  void remove(Posted& receive) {
+    PostedList::remove(receive);
+    --use_of(shape_of(receive.filter)).receives;
+    --posted_count_;
+  }
+  /// The earliest receive that takes such a message, or null.
+  [[nodiscard]] Posted* find(std::uint64_t tag, const void* source) const {
+    Posted* earliest = nullptr;
+    for (const ShapeUse& use : shapes_) {
+      if (use.receives == 0) {
+        continue;
+      }
+      for (Posted& receive : posted_.at(use.shape.key(tag, source))) {
+        if (receive.filter.matches(tag, source)) {
+          earliest = earliest != nullptr && earliest->serial < receive.serial ? earliest : &receive;
+          break;
+        }
+      }
+    }
+    return earliest;
+  }
+
+  void add(Unexpected& message);
+  void remove(Unexpected& message);
+  /// The earliest message that the filter takes, or null.
+  [[nodiscard]] Unexpected* find(const Filter& filter) {
+    return unexpected_.empty() ? nullptr : search(filter);
+  }
+
+ private:
+  using PostedList = List<Posted, TagMatcher>;
+
+  static constexpr std::uint64_t golden = 0x9e3779b97f4a7c15;
+
+  struct Shape {
+    /// It is equal for a message and for each filter of this shape that takes it.
+    [[nodiscard]] std::uint64_t key(std::uint64_t tag, const void* source) const {
+      const std::uint64_t who = directed ? reinterpret_cast<std::uintptr_t>(source) : 0;
+      return (tag & mask) + (who ^ mask) * golden;
+    }
+    bool operator==(const Shape&) const = default;
+
+    std::uint64_t mask = 0;
+    bool directed = false;
+  };
+  struct ShapeUse {
+    Shape shape;
+    std::size_t receives = 0;
+  };
+
+  /// A hash table whose buckets keep their entries in the order of arrival.
+  template <class Bucket>
+  struct Table {
+    [[nodiscard]] std::size_t size() const { return buckets.size(); }
+    Bucket& at(std::uint64_t key) { return buckets[place_of(key)]; }
+    [[nodiscard]] const Bucket& at(std::uint64_t key) const { return buckets[place_of(key)]; }
+    [[nodiscard]] std::size_t place_of(std::uint64_t key) const {
+      return (((key ^ (key >> 32U)) * golden) >> 32U) & (size() - 1);
+    }
+
+    std::vector<Bucket> buckets;  ///< a power of two of them
+  };
+  struct Index {
+    Shape shape;
+    std::uint64_t used_at = 0;
+    Table<List<Link>> table;
+  };
+
+  static Shape shape_of(const Filter& filter) { return {filter.mask, filter.source != nullptr}; }
+  static std::uint64_t key_of(const Filter& filter) {
+    return shape_of(filter).key(filter.tag, filter.source);
+  }
+  ShapeUse& use_of(Shape shape) {
+    for (ShapeUse& use : shapes_) {
+      if (use.shape == shape) {
+        return use;
+      }
+    }
+    return add_shape(shape);
+  }
+  ShapeUse& add_shape(Shape shape);
+  void grow_posted();
+
+  Unexpected* search(const Filter& filter);
+  std::size_t index_for(Shape shape);
+  void fill_index(std::size_t index);
+  void link(std::size_t index, Unexpected& message);
+
+  std::uint64_t serial_ = 0;
+  std::size_t posted_count_ = 0;
+  std::vector<ShapeUse> shapes_;
+  Table<PostedList> posted_;
+
+  List<Unexpected, TagMatcher> unexpected_;  ///< in the order of arrival
+  std::size_t unexpected_count_ = 0;
+  std::size_t indexes_in_use_ = 0;
+  std::array<Index, most_indexes> indexes_{};
+};
+
+}  // namespace railyard
