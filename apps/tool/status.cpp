@@ -1,6 +1,9 @@
+#include <algorithm>
+
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "common/output.hpp"
+#include "monitor/control_socket.hpp"
 #include "tool/commands.hpp"
 #include "tool/local_node.hpp"
 
@@ -36,6 +39,29 @@ void print_workers(const std::vector<Json>& workers) {
                           {"LONGEST POLL", "longest_poll_ns", as_time},
                           {"EXCEPTIONS", "callback_exceptions"},
                           {"OVER BUDGET", "stalled_sessions"}});
+  Table budgets{{"IN USE BY", "SEND BUDGET", "RECEIVE BUDGET", "OPERATIONS", "UNANSWERED CALLS"}};
+  Table handlers{{"HANDLER", "KIND", "ON WORKER", "RUNS"}};
+  for (const Json& worker : workers) {
+    const auto share = [&](std::string_view used, std::string_view limit) {
+      return fmt::format("{} of {}", as_size(worker[used]), as_size(worker[limit]));
+    };
+    const std::string index = worker["index"].text();
+    budgets.push_back({"worker " + index, share("send_budget_bytes", "send_budget_limit_bytes"),
+                       share("receive_budget_bytes", "receive_budget_limit_bytes"),
+                       fmt::format("{} of {}", worker["pending_operations"].text(),
+                                   worker["max_operations"].text()),
+                       worker["unanswered_calls"].text()});
+    for (const Json& handler : worker["handlers"].items()) {
+      handlers.push_back(
+          {handler["id"].text(), handler["kind"].text(), index, handler["runs"].text()});
+    }
+  }
+  for (const Table& table : {budgets, handlers}) {
+    if (table.size() > 1) {
+      print_line();
+      print_table(table);
+    }
+  }
 }
 
 /// A row for each rail, worker, peer and lane.
@@ -128,13 +154,22 @@ void print_status(const Json& status) {
                {"metrics", metrics.empty() ? "off" : fmt::format("http://{}/metrics", metrics)},
                {"huge pages", status["huge_pages"].text()},
                {"discoveries", status["discoveries"].text()},
-               {"refused connections", status["refused_connections"].text()}});
+               {"refused connections", status["refused_connections"].text()},
+               {"regions", fmt::format("{} ({})", status["regions_in_use"].text(),
+                                       as_size(status["region_bytes"]))},
+               {"leases", status["leases"].text()}});
   print_line();
   print_rails(status["rails"].items());
   for (const Json& gpu : status["gpus"].items()) {
     print_gpu(gpu);
   }
   print_workers(status["workers"].items());
+  print_section(status["regions"].items(), {{"REGION", "id"},
+                                            {"SIZE", "size", as_size},
+                                            {"MEMORY", "memory"},
+                                            {"RIGHTS", "rights"},
+                                            {"KEYS", "keys"},
+                                            {"LEASES", "leases"}});
   for (const Json& peer : status["peers"].items()) {
     print_peer(peer);
   }
@@ -148,7 +183,52 @@ void print_status(const Json& status) {
   print_counters(status);
 }
 
+/// Another user's node may say anything, so only numbers and printable text are taken from it.
+Json summary_of(const LocalNode& node) {
+  const Json status = Json::parse(node.status).value_or(Json::object({}));
+  const bool answers = status["uptime_ns"].number() != 0;
+  return Json::object({{"name", node.name},
+                       {"user", node.user},
+                       {"answers", answers},
+                       {"address", answers ? printable(status["address"].text()) : std::string()},
+                       {"uptime_ns", status["uptime_ns"].number()},
+                       {"workers", std::uint64_t{status["workers"].items().size()}},
+                       {"peers", std::uint64_t{status["peers"].items().size()}}});
+}
+
+std::string as_uptime(const Json& value) {
+  return value.number() != 0 ? format_uptime(value.number()) : "no answer";
+}
+
+/// Lists the host's nodes, and says whether the default one is still to be shown.
+bool list_nodes(bool as_json) {
+  const std::vector<LocalNode> nodes = query_local_nodes();
+  const bool has_default = std::ranges::count(nodes, default_node_name, &LocalNode::name) != 0;
+  if (nodes.empty() || (has_default && (as_json || nodes.size() == 1))) {
+    return true;
+  }
+  std::vector<Json> summaries;
+  std::ranges::transform(nodes, std::back_inserter(summaries), summary_of);
+  if (as_json) {
+    print_line(Json::object({{"nodes", Json::array(summaries)}}).dump());
+    return false;
+  }
+  print_columns(summaries, {{"NODE", "name"},
+                            {"USER", "user"},
+                            {"ADDRESS", "address"},
+                            {"UPTIME", "uptime_ns", as_uptime},
+                            {"WORKERS", "workers"},
+                            {"PEERS", "peers"}});
+  if (has_default) {
+    print_line();
+  }
+  return has_default;
+}
+
 Status show_status(Arguments& arguments) {
+  if (!arguments.config().is_set("name") && !list_nodes(arguments.has("--json"))) {
+    return {};
+  }
   const auto status = local_status(arguments);
   if (!status) {
     return status.error();
@@ -165,7 +245,7 @@ Status show_status(Arguments& arguments) {
 
 Command status_command() {
   return {"status",
-          "Show the rails, workers, peers and counters of the local node --name (default: default)",
+          "Show the state and counters of the local node --name, or list this host's nodes",
           {json_option},
           show_status};
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <railyard/atomic.hpp>
 #include <railyard/completion_queue.hpp>
 #include <railyard/config.hpp>
 #include <railyard/device.hpp>
@@ -7,6 +8,7 @@
 #include <railyard/memory.hpp>
 #include <railyard/message.hpp>
 #include <railyard/node.hpp>
+#include <railyard/pages.hpp>
 #include <railyard/paths.hpp>
 #include <railyard/rails.hpp>
 #include <railyard/result.hpp>

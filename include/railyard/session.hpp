@@ -7,9 +7,11 @@
 #include <string>
 #include <utility>
 
+#include <railyard/atomic.hpp>
 #include <railyard/memory.hpp>
 #include <railyard/message.hpp>
 #include <railyard/operation.hpp>
+#include <railyard/pages.hpp>
 
 namespace railyard {
 
@@ -119,10 +121,19 @@ class RAILYARD_API Session {
   Result<OperationId> get(const Range& range, TransferOptions&& options = {}) const {
     return get(std::span(&range, 1), std::move(options));
   }
+  /// These move pages of prepared lists, as if each pair were a `Range`.
+  Result<OperationId> put(const PagePairs& pages, TransferOptions&& options = {}) const;
+  Result<OperationId> get(const PagePairs& pages, TransferOptions&& options = {}) const;
 
-  /// Makes a round trip to the peer's worker, which ends after every earlier put, get and message.
-  /// If one of those that have no callback has failed since the last flush, other than by `cancel`,
-  /// this fails with the same code.
+  /// Changes a word at the peer exactly once, whatever rails fail, and gives its old value to
+  /// `on_done`. A session's atomics take effect in the order of their calls. Nothing orders one
+  /// against a put, get or message that has not ended.
+  Result<OperationId> atomic(const Atomic& atomic, AtomicHandler&& on_done = {},
+                             CallOptions&& options = {}) const;
+
+  /// Makes a round trip to the peer's worker, which ends after every earlier put, get, atomic and
+  /// message. If one of those that have no callback has failed since the last flush, other than by
+  /// `cancel`, this fails with the same code.
   Result<OperationId> flush(Options&& options) const;
   /// Ends the operation with `Errc::cancelled`, unless it has ended already.
   void cancel(OperationId operation) const;
@@ -156,6 +167,10 @@ class RAILYARD_API Session {
                       Deadline deadline = no_deadline) const {
     return get_and_wait(std::span(&range, 1), notify, deadline);
   }
+  Status put_and_wait(const PagePairs& pages, Deadline deadline = no_deadline) const;
+  Status get_and_wait(const PagePairs& pages, Deadline deadline = no_deadline) const;
+  Result<std::uint64_t> atomic_and_wait(const Atomic& atomic,
+                                        Deadline deadline = no_deadline) const;
   Status flush_and_wait(Deadline deadline = no_deadline) const;
 
   /// Refuses new operations, gives the accepted ones until `deadline` to end, and goes down.

@@ -107,6 +107,13 @@ struct NodeStatus {
     bool encrypted = false;
     detail::Extension<6> extension{};
   };
+  /// A handler that is set. Its count goes on if it is replaced.
+  struct Handler {
+    HandlerId id = 0;
+    std::string kind;  ///< `message` or `call`
+    std::uint64_t runs = 0;
+    detail::Extension<7> extension{};
+  };
   struct Worker : Counters {
     unsigned index = 0;
     std::vector<unsigned> cpus;
@@ -121,6 +128,12 @@ struct NodeStatus {
     std::uint64_t send_budget_bytes = 0;  ///< in use
     std::uint64_t receive_budget_bytes = 0;
     std::uint64_t stalled_sessions = 0;  ///< that wait for room in `receive-budget`
+    std::uint64_t send_budget_limit_bytes = 0;
+    std::uint64_t receive_budget_limit_bytes = 0;
+    std::uint64_t pending_operations = 0;  ///< accepted, and not yet ended
+    std::uint64_t max_operations = 0;
+    std::uint64_t unanswered_calls = 0;  ///< of peers, whose responders the application holds
+    std::vector<Handler> handlers{};
     detail::Extension<15> extension{};
   };
   /// A device whose memory the node has used.
@@ -138,6 +151,16 @@ struct NodeStatus {
     std::vector<Rail> rails;         ///< without RDMA rails that it has not needed
     detail::Extension<7> extension{};
   };
+  /// Memory that the application has registered or allocated.
+  struct Region {
+    std::uint64_t id = 0;  ///< from 1, and never used again by this node
+    std::uint64_t size = 0;
+    std::string memory;        ///< `host`, or a device such as `cuda:0`
+    std::string rights;        ///< `none`, `read`, `write` or `read_write`
+    std::uint64_t keys = 0;    ///< that are live, its own included
+    std::uint64_t leases = 0;  ///< that are live, and have pages in it
+    detail::Extension<7> extension{};
+  };
 
   std::string name;
   std::string address;
@@ -152,9 +175,14 @@ struct NodeStatus {
   std::vector<Lane> lanes{};  ///< the oldest `max_listed_lanes` of those that are open
   std::string metrics{};      ///< where the Prometheus endpoint listens; empty if there is none
   std::uint64_t uptime_ns = 0;
+  std::vector<Region> regions{};  ///< the oldest `max_listed_regions`
+  std::uint64_t regions_in_use = 0;
+  std::uint64_t region_bytes = 0;
+  std::uint64_t leases = 0;  ///< whose keys are live
   detail::Extension<31> extension{};
 
   static constexpr std::size_t max_listed_lanes = 4096;
+  static constexpr std::size_t max_listed_regions = 1024;
 };
 
 RAILYARD_API std::string to_json(const NodeStatus& status);

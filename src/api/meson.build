@@ -1,5 +1,6 @@
 sources = files(
   'completion_queue.cpp',
+  'lease.cpp',
   'message.cpp',
   'node.cpp',
   'session.cpp',

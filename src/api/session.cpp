@@ -64,6 +64,14 @@ Status transfer_blocking(SessionCore* core, Transfer::Direction direction,
   });
 }
 
+Status pages_blocking(SessionCore* core, Transfer::Direction direction, const PagePairs& pages,
+                      Deadline deadline) {
+  return and_wait<void>(core, deadline, [&](const auto& finish, const auto& token) {
+    TransferOptions options{finish, deadline};
+    return core->ops().submit(direction, pages, options, token);
+  });
+}
+
 }  // namespace
 
 Session::Session(SessionCore& core) noexcept : core_(&core) { core.add_handle(); }
@@ -178,6 +186,21 @@ Result<OperationId> Session::call(HandlerId handler, Bytes request, ReplyHandler
   return transfer(core_, Transfer::Direction::get, ranges, options);
 }
 
+Result<OperationId> Session::put(const PagePairs& pages, TransferOptions&& options) const {
+  return usable(core_) ? core_->ops().submit(Transfer::Direction::put, pages, options, {})
+                       : no_session();
+}
+
+Result<OperationId> Session::get(const PagePairs& pages, TransferOptions&& options) const {
+  return usable(core_) ? core_->ops().submit(Transfer::Direction::get, pages, options, {})
+                       : no_session();
+}
+
+Result<OperationId> Session::atomic(const Atomic& atomic, AtomicHandler&& on_done,
+                                    CallOptions&& options) const {
+  return usable(core_) ? Atomics::submit(core_->ops(), atomic, on_done, options) : no_session();
+}
+
 Result<OperationId> Session::flush(Options&& options) const {
   return submit(core_, {.type = wire::RecordType::barrier,
                         .on_done = &options.on_done,
@@ -227,6 +250,22 @@ Status Session::put_and_wait(std::span<const Range> ranges, const Notification& 
 Status Session::get_and_wait(std::span<const Range> ranges, const Notification& notify,
                              Deadline deadline) const {
   return transfer_blocking(core_, Transfer::Direction::get, ranges, deadline, notify);
+}
+
+Status Session::put_and_wait(const PagePairs& pages, Deadline deadline) const {
+  return pages_blocking(core_, Transfer::Direction::put, pages, deadline);
+}
+
+Status Session::get_and_wait(const PagePairs& pages, Deadline deadline) const {
+  return pages_blocking(core_, Transfer::Direction::get, pages, deadline);
+}
+
+Result<std::uint64_t> Session::atomic_and_wait(const Atomic& atomic, Deadline deadline) const {
+  return and_wait<std::uint64_t>(core_, deadline, [&](const auto& finish, const auto& token) {
+    AtomicHandler on_done = finish;
+    CallOptions options{deadline};
+    return Atomics::submit(core_->ops(), atomic, on_done, options, token);
+  });
 }
 
 Status Session::flush_and_wait(Deadline deadline) const {

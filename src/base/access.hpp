@@ -41,6 +41,12 @@ struct detail::Access {
     return Public(std::move(reference));
   }
 
+  /// Whether such a handle was made with no object, or has been moved from.
+  template <class Public>
+  static bool is_empty(const Public& handle) {
+    return handle.core_.target_ == nullptr;
+  }
+
   /// The object that was given to `share`.
   template <class Core, class Public>
   static Core& shared(const Public& handle) {

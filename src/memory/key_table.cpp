@@ -10,6 +10,15 @@
 
 namespace railyard {
 
+KeyRange KeyEntry::at(std::size_t offset) const {
+  if (!is_lease()) [[likely]] {
+    return {bytes.subspan(offset), region};
+  }
+  const auto& [end, range] =
+      *std::ranges::upper_bound(extents.begin(), extents.end() - 1, offset, {}, &Extent::end);
+  return {range.bytes.last(end - offset), range.region};
+}
+
 void KeyEntry::export_to(const std::shared_ptr<KeyImporter>& importer) {
   const std::lock_guard lock(importers_mutex);
   std::erase_if(importers, [&](const auto& known) {
@@ -28,10 +37,11 @@ Result<KeyRange> KeyTable::Reader::open(const KeyName& name, std::uint64_t offse
   if (!allows(entry->rights, needed)) {
     return Error(Errc::access_denied);
   }
-  if (!within(offset, size, entry->bytes.size())) {
+  if (!within(offset, size, entry->size())) {
     return Error(Errc::out_of_range);
   }
-  return KeyRange{entry->bytes.subspan(offset, size), entry->region};
+  const auto [bytes, region] = entry->at(offset);
+  return KeyRange{bytes.first(std::min<std::size_t>(size, bytes.size())), region};
 }
 
 void KeyTable::Free::operator()(KeyEntry** slots) const { std::free(static_cast<void*>(slots)); }

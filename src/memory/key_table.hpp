@@ -13,14 +13,31 @@
 
 namespace railyard {
 
+struct KeyRange {
+  MutableBytes bytes;
+  const RegionCore* region;
+};
+
 /// What a live key stands for.
 struct KeyEntry {
+  struct Extent {
+    std::size_t end;  ///< as an offset into the key's memory
+    KeyRange range;
+  };
+
+  [[nodiscard]] bool is_lease() const { return !extents.empty(); }
+  [[nodiscard]] std::size_t size() const { return is_lease() ? extents.back().end : bytes.size(); }
+  /// The bytes that lie side by side from `offset` on, which is at most `size()`.
+  [[nodiscard]] KeyRange at(std::size_t offset) const;
+
   KeyName name{};
   MutableBytes bytes{};
   Rights rights = Rights::none;
   const RegionCore* region = nullptr;
   /// Shared memory that peers may map, or -1. Such a key cannot be revoked.
   int shared_file = -1;
+  /// A lease has these in place of `bytes` and `region`: its pages, with neighbours merged.
+  std::vector<Extent> extents{};
 
   /// Notes that a lane's peer has been told of the key. A worker calls it inside a
   /// `KeyTable::Reader`, the first time that the peer asks.
@@ -28,11 +45,6 @@ struct KeyEntry {
 
   std::mutex importers_mutex{};
   std::vector<std::weak_ptr<KeyImporter>> importers{};
-};
-
-struct KeyRange {
-  MutableBytes bytes;
-  const RegionCore* region;
 };
 
 /// A node's live keys. Workers read it without a lock; any thread may change it.
@@ -55,7 +67,8 @@ class KeyTable : Immovable {
       KeyEntry* const entry = table_.slot(name.id).load(std::memory_order_acquire);
       return entry != nullptr && entry->name == name ? entry : nullptr;
     }
-    /// Finds a range of a key's memory, if the key is live and allows that access.
+    /// Finds a range of a key's memory, if the key is live and allows that access. Of a lease's
+    /// range it gives only as much as lies side by side.
     [[nodiscard]] Result<KeyRange> open(const KeyName& name, std::uint64_t offset,
                                         std::uint64_t size, Rights needed) const;
 

@@ -8,6 +8,7 @@
 #include "base/errors.hpp"
 #include "base/fork.hpp"
 #include "base/units.hpp"
+#include "memory/lease.hpp"
 #include "memory/mapping_cache.hpp"
 #include "memory/protection.hpp"
 #include "rails/topology.hpp"
@@ -125,6 +126,9 @@ Result<Region> RegionCore::open(const std::shared_ptr<RegionCore>& core, DeviceP
   if (!on_demand && !core->place() && !registry.ignores_devices()) {
     core->known_as_host_.emplace(core->bytes_);
   }
+  if (!on_demand) {
+    core->census_id_ = core->domain_->census.add(*core);
+  }
   core->self_ = core;
   return Access::make<Region>(core.get());
 }
@@ -153,15 +157,41 @@ Result<Key> RegionCore::publish(MutableBytes bytes, Rights rights, int shared_fi
   if (const Status added = domain_->keys->add(*entry); !added) {
     return added.error();
   }
-  const KeyFields fields{.rights = rights,
+  const Key key = key_for(*entry);
+  const std::lock_guard lock(keys_mutex_);
+  keys_.emplace(fields_of(key).name.id, std::move(entry));
+  ++key_count_;
+  return key;
+}
+
+Key RegionCore::key_for(const KeyEntry& entry) const {
+  const KeyFields fields{.rights = entry.rights,
                          .numa_node_plus_one = static_cast<std::uint16_t>(numa_node() + 1),
                          .device = place() ? DeviceHint::of_gpu(place().use->index) : DeviceHint(),
                          .incarnation = domain_->incarnation,
-                         .size = bytes.size(),
-                         .name = entry->name};
-  const std::lock_guard lock(keys_mutex_);
-  keys_.emplace(fields.name.id, std::move(entry));
-  return Key::decode(bytes_of(fields));
+                         .size = entry.size(),
+                         .name = entry.name};
+  return *Key::decode(bytes_of(fields));
+}
+
+bool RegionCore::add_lease(const std::shared_ptr<LeaseCore>& lease) {
+  const std::lock_guard lock(leases_mutex_);
+  return token_.valid() && leases_.insert(lease).second;
+}
+
+void RegionCore::remove_lease(const std::shared_ptr<LeaseCore>& lease) {
+  const std::lock_guard lock(leases_mutex_);
+  leases_.erase(lease);
+}
+
+std::set<std::shared_ptr<LeaseCore>> RegionCore::leases() const {
+  const std::lock_guard lock(leases_mutex_);
+  return leases_;
+}
+
+std::size_t RegionCore::lease_count() const {
+  const std::lock_guard lock(leases_mutex_);
+  return leases_.size();
 }
 
 Result<Key> RegionCore::issue_key(std::size_t offset, std::size_t size, Rights rights) {
@@ -189,14 +219,11 @@ Status RegionCore::revoke(const Key& key, Function<void()> on_done) {
                 "issue_key instead, or destroy the region");
   }
   const std::unique_ptr<KeyEntry> entry = std::move(keys_.extract(found).mapped());
+  --key_count_;
   domain_->keys->remove({&entry, 1});
   end_device_copies();
   auto revocation = std::make_unique<Revocation>(std::move(on_done));
-  for (const auto& known : entry->importers) {
-    if (const auto importer = known.lock()) {
-      revocation->recall_from(importer, mask_of(group_of(name.id)));
-    }
-  }
+  revocation->recall(*entry);
   lock.unlock();
   domain_->await(std::move(revocation));
   return {};
@@ -205,11 +232,16 @@ Status RegionCore::revoke(const Key& key, Function<void()> on_done) {
 void RegionCore::deregister() {
   const std::shared_ptr<RegionCore> self = std::move(self_);
   known_as_host_.reset();
-  // Besides the `Region` that is going, only puts and gets hold references.
-  const bool in_use = self.use_count() > 1;
+  domain_->census.remove(census_id_);
+  // Besides the `Region` that is going, puts and gets hold references, and a page list may take one
+  // at any moment.
+  const bool in_use = self.use_count() > 1 || in_page_list_;
   if (in_use) {
     token_.share_with(place().device);
     token_.end(*domain_);
+  }
+  for (const auto& lease : leases()) {
+    lease->on_region_lost();
   }
   const std::lock_guard lock(keys_mutex_);
   std::vector<std::unique_ptr<KeyEntry>> entries;
@@ -234,7 +266,7 @@ void RegionCore::deregister() {
   }
   for (const auto& [importer, groups] : recalls) {
     importer->gate()->withdraw(groups);
-    importer->recall(groups, nullptr);
+    importer->recall({.groups = groups}, nullptr);
   }
   cache_registrations_ =
       !in_use && !allocation_ && !shares_registrations_ && registrations_->reusable();

@@ -3,10 +3,12 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "base/access.hpp"
 #include "memory/access_token.hpp"
+#include "memory/census.hpp"
 #include "memory/key_table.hpp"
 #include "memory/registry.hpp"
 #include "memory/revoker.hpp"
@@ -14,6 +16,8 @@
 #include "rails/position.hpp"
 
 namespace railyard {
+
+class LeaseCore;
 
 /// What all of a node's regions share. It lives as long as any of them, and any thread may use it.
 struct MemoryDomain {
@@ -30,6 +34,7 @@ struct MemoryDomain {
   /// Counts the access tokens that have ended, so that a page list need not look at each of its
   /// regions before each slice.
   mutable std::atomic<std::uint64_t> ended_tokens = 0;
+  mutable Census census{};
 };
 
 /// A `Region`'s state. Operations share it, so that allocated memory outlives them. Any thread may
@@ -56,6 +61,8 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
 
   [[nodiscard]] const MemoryDomain& domain() const { return *domain_; }
   [[nodiscard]] MutableBytes bytes() const { return bytes_; }
+  [[nodiscard]] const std::shared_ptr<const MemoryDomain>& shared_domain() const { return domain_; }
+  [[nodiscard]] Rights rights() const { return rights_; }
   [[nodiscard]] const Key& own_key() const { return own_key_; }
   /// Whether this process itself cannot write it.
   [[nodiscard]] bool read_only() const { return read_only_; }
@@ -70,6 +77,19 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   /// The token of the puts and gets whose local region this is.
   [[nodiscard]] AccessToken& token() const { return token_; }
 
+  [[nodiscard]] std::size_t key_count() const { return key_count_; }
+  [[nodiscard]] std::size_t lease_count() const;
+
+  /// Gives a page list its reference. Whoever locks it must then check the token.
+  std::weak_ptr<RegionCore> enter_page_list() {
+    in_page_list_ = true;
+    return weak_from_this();
+  }
+  /// Has the lease told when the region is destroyed. False if it has been already.
+  [[nodiscard]] bool add_lease(const std::shared_ptr<LeaseCore>& lease);
+  void remove_lease(const std::shared_ptr<LeaseCore>& lease);
+  /// The key of a live entry whose memory begins in this region.
+  [[nodiscard]] Key key_for(const KeyEntry& entry) const;
   Result<Key> issue_key(std::size_t offset, std::size_t size, Rights rights);
   Status revoke(const Key& key, Function<void()> on_done);
   /// On return no peer can reach the memory, and no put or get uses it.
@@ -79,6 +99,7 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
  private:
   int look_for_numa_node() const;
   void end_device_copies() const;
+  [[nodiscard]] std::set<std::shared_ptr<LeaseCore>> leases() const;
   static Result<Region> open(const std::shared_ptr<RegionCore>& core, DevicePlace place = {},
                              bool on_demand = false);
   Result<Key> publish(MutableBytes bytes, Rights rights, int shared_file);
@@ -99,9 +120,14 @@ class RegionCore : public std::enable_shared_from_this<RegionCore>, Immovable {
   std::shared_ptr<RegionCore> self_;  ///< the reference that the `Region` holds
   std::optional<HostRegionEntry> known_as_host_;
   mutable AccessToken token_;
+  std::uint64_t census_id_ = 0;
+  std::atomic<bool> in_page_list_ = false;
 
   std::mutex keys_mutex_;
   std::map<std::uint64_t, std::unique_ptr<KeyEntry>> keys_;
+  std::atomic<std::size_t> key_count_ = 0;  ///< for a status, which must not wait for a revocation
+  mutable std::mutex leases_mutex_;         ///< taken inside a lease's own
+  std::set<std::shared_ptr<LeaseCore>> leases_;
 };
 
 }  // namespace railyard

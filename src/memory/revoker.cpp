@@ -22,13 +22,18 @@ Revocation::~Revocation() {
   }
 }
 
-void Revocation::recall_from(const std::shared_ptr<KeyImporter>& importer, pmd::GroupMask groups) {
-  Confirmation confirmation;
-  if (!importer->gate()->withdraw(groups)) {
-    confirmation = std::make_shared<std::atomic<bool>>(false);
-    pending_.push_back({importer->gate(), confirmation});
+void Revocation::recall(const KeyEntry& entry) {
+  const pmd::GroupMask group = mask_of(group_of(entry.name.id));
+  for (const auto& known : entry.importers) {
+    const auto importer = known.lock();
+    if (importer && importer->gate()->withdraw(group)) {
+      importer->recall({.groups = group}, nullptr);
+    } else if (importer) {
+      // Nothing was withdrawn, so the peer may keep the other keys of the group.
+      pending_.push_back({importer->gate(), std::make_shared<std::atomic<bool>>(false)});
+      importer->recall({.id = entry.name.id}, pending_.back().confirmation);
+    }
   }
-  importer->recall(groups, confirmation);
 }
 
 bool Revocation::confirmed() const {

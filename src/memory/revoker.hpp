@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "memory/key_importer.hpp"
+#include "memory/key_table.hpp"
 #include "slowpath/event_loop.hpp"
 
 namespace railyard {
@@ -16,7 +16,8 @@ class Revocation : Immovable {
   explicit Revocation(Function<void()> on_done) : on_done_(std::move(on_done)) {}
   ~Revocation();
 
-  void recall_from(const std::shared_ptr<KeyImporter>& importer, pmd::GroupMask groups);
+  /// Stops the peers that have been told of a key, which must have left its table.
+  void recall(const KeyEntry& entry);
   [[nodiscard]] bool confirmed() const;
 
  private:

@@ -65,7 +65,7 @@ void Dispatcher::deliver(const wire::Offer& offer, std::uint32_t frame, Block& b
 
 inline void Dispatcher::on_message(wire::Record record, const Message& message) {
   stream_.inbound().rx_messages.add();
-  const MessageHandler* const handler = handlers_.message(record.handler);
+  const auto* const handler = handlers_.message(record.handler);
   if (shutting_down_ && refuses_messages()) [[unlikely]] {
     on_unhandled(record, Errc::shut_down);
   } else if (handler == nullptr) [[unlikely]] {
@@ -159,7 +159,7 @@ inline void Dispatcher::on_call(HandlerId id, std::uint64_t call, const Message&
   calls_.begin_handler(call);
   if (refuses_calls()) [[unlikely]] {
     sender_.refuse_call(call, Errc::shut_down);
-  } else if (const CallHandler* const handler = handlers_.call(id)) {
+  } else if (const auto* const handler = handlers_.call(id)) {
     if (!std::exchange(has_spare_reference_, false)) {
       stream_.listener().add_reference();
     }

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <fstream>
 #include <map>
+#include <set>
 #include <thread>
 
 #include "base/errors.hpp"
@@ -53,12 +54,11 @@ Error too_busy(std::string_view node_name) {
               quote(node_name));
 }
 
-/// The kernel's list of sockets only suggests which users have such a node. Each is believed if its
-/// listener is the user that it names.
-Result<std::map<uid_t, Fd>> nodes_of_all_users(std::string_view node_name, Deadline deadline) {
+/// The user and node name of each control socket that the kernel lists. Anyone can take any name,
+/// so a node is believed only if its listener is the user that it names.
+std::set<std::pair<uid_t, std::string>> claimed_nodes() {
   constexpr std::string_view prefix = " @railyard/";
-  std::map<uid_t, Fd> nodes;
-  bool any_is_busy = false;
+  std::set<std::pair<uid_t, std::string>> claims;
   std::ifstream sockets("/proc/thread-self/net/unix");
   for (std::string line; std::getline(sockets, line);) {
     const std::size_t start = line.find(prefix);
@@ -66,8 +66,18 @@ Result<std::map<uid_t, Fd>> nodes_of_all_users(std::string_view node_name, Deadl
       continue;
     }
     const auto parts = split(std::string_view(line).substr(start + prefix.size()), '/');
-    const auto user = static_cast<uid_t>(parse_number(parts[0], 0, UINT32_MAX - 1).value_or(0));
-    if (parts.size() == 2 && parts[1] == node_name && !nodes.contains(user)) {
+    if (const auto user = parse_number(parts[0], 0, UINT32_MAX - 1); user && parts.size() == 2) {
+      claims.emplace(static_cast<uid_t>(*user), parts[1]);
+    }
+  }
+  return claims;
+}
+
+Result<std::map<uid_t, Fd>> nodes_of_all_users(std::string_view node_name, Deadline deadline) {
+  std::map<uid_t, Fd> nodes;
+  bool any_is_busy = false;
+  for (const auto& [user, name] : claimed_nodes()) {
+    if (name == node_name) {
       auto socket = connect_by(deadline, user, node_name);
       any_is_busy = any_is_busy || socket.try_again();
       if (socket && user_at(*socket) == user) {
@@ -127,6 +137,18 @@ Result<Fd> listen_for_control(std::string_view node_name) {
                   ? "a process of the user " + name_of_user(user_at(*holder))
                   : "another node",
               quote(node_name));
+}
+
+void visit_local_nodes(const Function<void(LocalNode, Fd)>& visit) {
+  for (const auto& [user, name] : claimed_nodes()) {
+    if (user != ::geteuid() && ::geteuid() != 0) {
+      continue;
+    }
+    auto socket = connect_local(socket_name(user, name), SOCK_STREAM);
+    if (socket.try_again() || (socket && user_at(*socket) == user)) {
+      visit({printable(name), name_of_user(user)}, socket ? std::move(*socket) : Fd());
+    }
+  }
 }
 
 bool is_trusted(const Fd& socket) {

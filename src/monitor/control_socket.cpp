@@ -8,7 +8,6 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "monitor/control_address.hpp"
 #include "path_cache/report.hpp"
 
 namespace railyard {
@@ -47,11 +46,7 @@ std::optional<RailChange> decode_change(Bytes request) {
   return is_change && decoder.ok() ? std::optional(std::move(change)) : std::nullopt;
 }
 
-Result<std::string> ask(std::string_view name, Bytes request, Duration longest_wait) {
-  auto socket = connect_for_control(name, after(longest_wait));
-  if (!socket) {
-    return socket.error();
-  }
+Result<std::string> ask(Fd socket, std::string_view name, Bytes request, Duration longest_wait) {
   const auto loop = EventLoop::create();
   if (!loop) {
     return loop.error();
@@ -60,7 +55,7 @@ Result<std::string> ask(std::string_view name, Bytes request, Duration longest_w
   const auto on_silence = [&] {
     answer = fail(Errc::unreachable, "node {} did not answer; it may be stopped", quote(name));
   };
-  Channel channel(**loop, std::move(*socket), 256 * mib,
+  Channel channel(**loop, std::move(socket), 256 * mib,
                   {[&](Bytes message) { answer = std::string(as_text(message)); },
                    [&](const Error&) { on_silence(); }});
   channel.send(request);
@@ -69,6 +64,11 @@ Result<std::string> ask(std::string_view name, Bytes request, Duration longest_w
     (*loop)->run_once(longest_wait);
   }
   return *answer;
+}
+
+Result<std::string> ask(std::string_view name, Bytes request, Duration longest_wait) {
+  auto socket = connect_for_control(name, after(longest_wait));
+  return socket ? ask(std::move(*socket), name, request, longest_wait) : socket.error();
 }
 
 }  // namespace
@@ -128,6 +128,21 @@ void ControlSocket::on_request(std::uint64_t client, Bytes request) {
 
 Result<std::string> query_status(std::string_view name) {
   return ask(name, as_bytes(status_request), status_timeout);
+}
+
+std::vector<LocalNode> query_local_nodes() {
+  // Stopped nodes must neither hide the others nor hold the list up for long.
+  constexpr auto patience_with_one = std::chrono::seconds(2);
+  const Deadline deadline = after(status_timeout);
+  std::vector<LocalNode> nodes;
+  visit_local_nodes([&](LocalNode node, Fd socket) {
+    const Duration wait = std::min<Duration>(patience_with_one, deadline - Clock::now());
+    if (socket && wait > Duration{}) {
+      node.status = ask(std::move(socket), node.name, as_bytes(status_request), wait).value_or("");
+    }
+    nodes.push_back(std::move(node));
+  });
+  return nodes;
 }
 
 Result<std::string> query_config(std::string_view name) {

@@ -6,6 +6,7 @@
 #include <railyard/paths.hpp>
 #include <railyard/rails.hpp>
 
+#include "monitor/control_address.hpp"
 #include "slowpath/channel.hpp"
 #include "slowpath/listener.hpp"
 
@@ -36,5 +37,8 @@ class ControlSocket : Immovable {
   std::uint64_t last_id_ = 0;
   Listener listener_;
 };
+
+/// Asks every node of this host that the user may ask for its status.
+std::vector<LocalNode> query_local_nodes();
 
 }  // namespace railyard

@@ -45,7 +45,7 @@ constexpr auto lane_rows = std::to_array<LaneRow>({
   {"unhandled_messages", &Counters::unhandled_messages, &LaneCounters::unhandled_messages,
    "Messages dropped, and calls failed, for want of a handler"},
   {"refused_requests", &Counters::refused_requests, &LaneCounters::refused_requests,
-   "Parts of a peer's puts and gets that were refused, as for a revoked key"},
+   "Parts of a peer's puts, gets and atomics that were refused, as for a revoked key"},
   {"protocol_errors", &Counters::protocol_errors, &LaneCounters::protocol_errors,
    "Sessions and lanes ended because a peer broke the protocol"},
   {"budget_stalls", &Counters::budget_stalls, &LaneCounters::budget_stalls,
@@ -71,6 +71,9 @@ Figures figures_of(const NodeStatus& node) {
     {"uptime_ns", varies, node.uptime_ns, "Time since the node started"},
     {"discoveries", rises, node.discoveries, "Discovery exchanges that the node began"},
     {"refused_connections", rises, node.refused_connections, "Connections refused, on the discovery port or on a rail"},
+    {"regions_in_use", varies, node.regions_in_use, "Regions that the application has registered or allocated"},
+    {"region_bytes", varies, node.region_bytes, "The size of those regions"},
+    {"leases", varies, node.leases, "Leases whose keys are live"},
   };
 }
 
@@ -105,7 +108,16 @@ Figures figures_of(const NodeStatus::Worker& worker) {
     {"send_budget_bytes", varies, worker.send_budget_bytes, "Bytes that count against send-budget"},
     {"receive_budget_bytes", varies, worker.receive_budget_bytes, "Bytes that count against receive-budget"},
     {"stalled_sessions", varies, worker.stalled_sessions, "Sessions that wait for room in receive-budget"},
+    {"send_budget_limit_bytes", varies, worker.send_budget_limit_bytes, "The setting send-budget"},
+    {"receive_budget_limit_bytes", varies, worker.receive_budget_limit_bytes, "The setting receive-budget"},
+    {"pending_operations", varies, worker.pending_operations, "Operations that count against max-operations"},
+    {"max_operations", varies, worker.max_operations, "The setting max-operations"},
+    {"unanswered_calls", varies, worker.unanswered_calls, "Calls of peers that the application has yet to answer"},
   });
+}
+
+Figures figures_of(const NodeStatus::Handler& handler) {
+  return {{"runs", rises, handler.runs, "Messages or calls that the handler has been given"}};
 }
 
 Figures figures_of(const NodeStatus::Gpu& gpu) {

@@ -30,6 +30,7 @@ Figures figures_of(const NodeStatus::Rail& rail);
 Figures figures_of(const NodeStatus::Peer& peer);
 Figures figures_of(const NodeStatus::Lane& lane);
 Figures figures_of(const NodeStatus::Worker& worker);
+Figures figures_of(const NodeStatus::Handler& handler);
 Figures figures_of(const NodeStatus::Gpu& gpu);
 
 void add_lane(Counters& sum, const LaneCounters& lane);

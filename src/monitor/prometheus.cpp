@@ -64,6 +64,26 @@ Labels labels_of(const NodeStatus::Worker& worker) {
   return {{"worker", std::to_string(worker.index)}};
 }
 
+struct HandlerOfWorker : NodeStatus::Handler {
+  unsigned worker = 0;
+};
+
+Labels labels_of(const HandlerOfWorker& handler) {
+  return {{"handler", std::to_string(handler.id)},
+          {"kind", handler.kind},
+          {"worker", std::to_string(handler.worker)}};
+}
+
+std::vector<HandlerOfWorker> handlers_of(const NodeStatus& status) {
+  std::vector<HandlerOfWorker> handlers;
+  for (const NodeStatus::Worker& worker : status.workers) {
+    for (const NodeStatus::Handler& handler : worker.handlers) {
+      handlers.push_back({handler, worker.index});
+    }
+  }
+  return handlers;
+}
+
 Labels labels_of(const NodeStatus::Gpu& gpu) { return {{"gpu", gpu.name}, {"pci", gpu.pci}}; }
 
 /// Adds a metric family for each figure, with a sample for each of `parts`.
@@ -92,6 +112,7 @@ std::string to_prometheus(const NodeStatus& status) {
   add_scope(families, "node", std::span(&status, 1));
   add_scope(families, "rail", std::span(status.rails));
   add_scope(families, "worker", std::span(status.workers));
+  add_scope<HandlerOfWorker>(families, "handler", handlers_of(status));
   add_scope(families, "peer", std::span(status.peers));
   add_scope(families, "lane", std::span(status.lanes));
   add_scope(families, "gpu", std::span(status.gpus));

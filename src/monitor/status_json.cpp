@@ -88,10 +88,16 @@ Json json_of(const NodeStatus::Lane& lane) {
 }
 
 Json json_of(const NodeStatus::Worker& worker) {
-  return with_figures(figures_of(worker), {{"index", worker.index},
-                                           {"cpus", worker.cpus},
-                                           {"numa", worker.numa},
-                                           {"state", worker.state}});
+  Json json = with_figures(figures_of(worker), {{"index", worker.index},
+                                                {"cpus", worker.cpus},
+                                                {"numa", worker.numa},
+                                                {"state", worker.state}});
+  json["handlers"] = Json::array();
+  for (const NodeStatus::Handler& handler : worker.handlers) {
+    json["handlers"].push_back(
+        with_figures(figures_of(handler), {{"id", handler.id}, {"kind", handler.kind}}));
+  }
+  return json;
 }
 
 Json json_of(const NodeStatus::Gpu& gpu) {
@@ -110,6 +116,15 @@ std::string to_json(const NodeStatus& status) {
   json["lanes"] = list_of(status.lanes);
   json["workers"] = list_of(status.workers);
   json["gpus"] = list_of(status.gpus);
+  json["regions"] = Json::array();
+  for (const NodeStatus::Region& region : status.regions) {
+    json["regions"].push_back({{"id", region.id},
+                               {"size", region.size},
+                               {"memory", region.memory},
+                               {"rights", region.rights},
+                               {"keys", region.keys},
+                               {"leases", region.leases}});
+  }
   // An interface's name need not be valid UTF-8.
   return json.dump(-1, ' ', true, Json::error_handler_t::replace);
 }

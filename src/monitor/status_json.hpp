@@ -6,7 +6,7 @@
 
 namespace railyard {
 
-/// Each of these writes one thing's own fields, without the lists of its parts.
+/// Each of these writes one thing's fields. The node's leaves out the lists of its parts.
 nlohmann::ordered_json json_of(const NodeStatus& node);
 nlohmann::ordered_json json_of(const NodeStatus::Rail& rail);
 nlohmann::ordered_json json_of(const NodeStatus::Peer& peer);

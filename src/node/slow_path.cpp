@@ -222,6 +222,9 @@ NodeStatus SlowPath::status() {
   for (const auto& worker : workers_) {
     status.workers.push_back(worker->status());
   }
+  if (!workers_.empty()) {
+    workers_.front()->host()->memory().census.read(status);
+  }
   for (const auto& use : registry_->gpus_in_use()) {
     status.gpus.push_back(status_of(*use, rails_));
   }

@@ -18,6 +18,7 @@
 namespace railyard {
 
 class Operations;
+struct AtomicState;
 
 /// Which part of its session has an operation, and so in which list it is.
 enum class Stage : std::uint8_t {
@@ -25,8 +26,8 @@ enum class Stage : std::uint8_t {
   waiting,       ///< in the backlog, for room to start
   issuing,       ///< a put or get with more to start
   transferring,  ///< one with all of it started
-  blocked,       ///< a flush behind earlier puts and gets
-  queued,        ///< a message that has no number yet
+  blocked,       ///< a flush behind earlier puts, gets and atomics
+  queued,        ///< a message or atomic that has no number yet
   sent,          ///< waiting to hear that it was handled
   called,        ///< waiting for its reply
   ended,         ///< its callback is due
@@ -107,8 +108,9 @@ struct Op final : Mail,
   std::shared_ptr<Region> lent{};          ///< lets the peer get `payload`, for a tagged offer
 
   std::optional<Transfer> transfer{};
-  std::uint64_t serial = 0;  ///< orders it among its session's flushes
-  std::size_t blockers = 0;  ///< for a flush: the earlier transfers that have not ended
+  AtomicState* atomic = nullptr;  ///< owned by `on_done`, or else by `copy`
+  std::uint64_t serial = 0;       ///< orders it among its session's flushes
+  std::size_t blockers = 0;       ///< for a flush: the earlier operations that it waits for
 
   Precondition precondition{};
   Completion on_done{};

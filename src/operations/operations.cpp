@@ -162,7 +162,7 @@ Result<OperationId> Operations::submit(NewOp op, const SendRequest& request,
   return Error(Errc::shut_down, Outcome::not_delivered);
 }
 
-Result<OperationId> Operations::submit(Transfer::Direction direction, std::span<const Range> ranges,
+Result<OperationId> Operations::submit(Transfer::Direction direction, const Ranges& ranges,
                                        TransferOptions& options,
                                        const std::shared_ptr<AccessToken>& token) {
   if (!admits(Admission::no_calls)) {
@@ -219,7 +219,7 @@ Result<Op*> Operations::start_own(Transfer::Direction direction, const Range& ra
   op->transfer.emplace().direction = direction;
   const Rights needed = direction == Transfer::Direction::put ? Rights::write : Rights::read;
   const Status checked =
-      op->transfer->segments.assign({&range, 1}, needed, worker_.memory(), std::move(list));
+      op->transfer->segments.assign(std::span(&range, 1), needed, worker_.memory(), std::move(list));
   if (!checked) {
     return checked.error();
   }

@@ -107,7 +107,7 @@ class Operations : Immovable {
   [[nodiscard]] std::size_t extra_count() const { return pool_.extra_count(); }
   /// Borrows or copies the payload, and gives the operation to the worker.
   Result<OperationId> submit(NewOp op, const SendRequest& request, const DevicePlace& place);
-  Result<OperationId> submit(Transfer::Direction direction, std::span<const Range> ranges,
+  Result<OperationId> submit(Transfer::Direction direction, const Ranges& ranges,
                              TransferOptions& options, const std::shared_ptr<AccessToken>& token);
   /// Says "try again", and has `writable` follow once there is room for an operation and `bytes`.
   Error try_again(std::size_t bytes);

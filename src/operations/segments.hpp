@@ -3,6 +3,8 @@
 #include <memory>
 #include <span>
 
+#include <railyard/pages.hpp>
+
 #include "memory/blocks.hpp"
 #include "memory/key.hpp"
 
@@ -22,6 +24,19 @@ struct Segment {
   std::shared_ptr<RegionCore> keep_alive;
 };
 
+/// What a put or get is given: ranges, or pages of prepared lists.
+struct Ranges {
+  Ranges(std::span<const Range> given) : list(given) {}
+  Ranges(const PagePairs& given) : pages(&given) {}
+
+  [[nodiscard]] std::size_t size() const {
+    return pages != nullptr ? pages->local_indices.size() : list.size();
+  }
+
+  std::span<const Range> list;
+  const PagePairs* pages = nullptr;
+};
+
 /// The checked copy of a put's or get's ranges, with neighbours merged.
 class Segments {
  public:
@@ -33,8 +48,7 @@ class Segments {
   ~Segments();
 
   /// Sets the list, which can be done only once. Each key must have the `needed` right.
-  Status assign(std::span<const Range> ranges, Rights needed, const MemoryDomain& domain,
-                BlockPtr storage);
+  Status assign(const Ranges& ranges, Rights needed, const MemoryDomain& domain, BlockPtr storage);
   static std::size_t storage_for(std::size_t ranges) { return ranges * sizeof(Segment); }
 
   [[nodiscard]] std::span<Segment> all() const {
@@ -51,7 +65,10 @@ class Segments {
   [[nodiscard]] std::uint64_t incarnation() const { return incarnation_; }
 
  private:
-  void append(const Range& range, const KeyFields& key);
+  Status assign(const PagePairs& pages, Rights needed, const MemoryDomain& domain);
+  /// `keep_alive` is null if the region is the last segment's.
+  void append(MutableBytes local, std::shared_ptr<RegionCore> keep_alive, const KeyFields& key,
+              std::uint64_t remote_offset);
 
   BlockPtr storage_;
   std::size_t count_ = 0;

@@ -9,6 +9,10 @@ inline bool is_put(const Transfer& transfer) {
   return transfer.direction == Transfer::Direction::put;
 }
 
+inline bool all_started(const Transfer& transfer) {
+  return transfer.segment == transfer.segments.all().size();
+}
+
 inline Placement placement_of(const Segment& segment, const LaneSet& lanes) {
   Placement placement = lanes.placement_of(*segment.region);
   placement.peer_numa_node = segment.peer_numa_node;

@@ -115,7 +115,7 @@ Step DeviceTransfers::get_shared(Op& op, LaneState& lane) {
     return std::nullopt;
   }
   write->shared = grant->shared;
-  write->shared_offset = cursor.remote_offset();
+  write->source_offset = cursor.remote_offset();
   write->lane = lane.id;
   write->stamp = grant->stamp;
   op.reached_peer = true;

@@ -1,6 +1,7 @@
 #include "rma/device_writes.hpp"
 
 #include "memory/providers.hpp"
+#include "rma/target.hpp"
 
 namespace railyard {
 namespace {
@@ -43,7 +44,7 @@ MutableBytes DeviceWrites::place(DataFrame& frame, const KeyRange& range) {
     frame.refusal = allowed ? Errc::no_memory : allowed.error().code();
     return {};
   }
-  return {frame.bounce.get(), frame.size};
+  return MutableBytes(frame.bounce.get(), frame.size).subspan(frame.moved);
 }
 
 DeviceWrite* DeviceWrites::add(std::size_t size) {
@@ -80,6 +81,27 @@ void DeviceWrites::end_copied() {
   }
 }
 
+/// Cuts a put's write where a page of its lease ends. The rest is the next that is due.
+void DeviceWrites::split(DeviceWrite& write, std::size_t size) {
+  if (size == write.size) {
+    return;
+  }
+  if (DeviceWrite* const rest = add(write.size - size)) {
+    due_.insert_after(&write, *rest);
+    rest->bounce = write.bounce;
+    rest->shared = write.shared;
+    rest->source_offset = write.source_offset + size;
+    rest->lane = write.lane;
+    rest->stamp = write.stamp;
+    rest->job = write.job;
+    rest->operation = write.operation;
+    rest->key = write.key;
+    rest->offset = write.offset + size;
+    ++write.job->device_writes;
+  }
+  write.size = size;
+}
+
 /// Leaves `region` null if the destination has been taken back.
 void DeviceWrites::locate(DeviceWrite& write, const KeyTable::Reader& keys) {
   if (write.job != nullptr) {
@@ -87,6 +109,7 @@ void DeviceWrites::locate(DeviceWrite& write, const KeyTable::Reader& keys) {
     write.region = place ? place->region : nullptr;
     if (place) {
       write.to = place->bytes.data();
+      split(write, place->bytes.size());
     } else {
       write.error = place.error();
     }
@@ -152,7 +175,7 @@ bool DeviceWrites::start_batch() {
       }
       if (*from != nullptr) {
         device = place.device;
-        parts.batch.add({write.to, *from + write.shared_offset, write.size}, &place,
+        parts.batch.add({write.to, *from + write.source_offset, write.size}, &place,
                         write.shared ? write.shared : std::shared_ptr<void>(write.bounce));
         (write.shared ? place.use->ipc_bytes : place.use->staged_bytes) += write.size;
         bytes += write.size;

@@ -14,7 +14,7 @@ struct DeviceWrite : FrameBuffer {
   std::size_t size = 0;
   DeviceLease bounce;
   std::shared_ptr<SharedRange> shared;
-  std::uint64_t shared_offset = 0;
+  std::uint64_t source_offset = 0;
   LaneId lane = 0;
   std::uint64_t stamp = 0;  ///< stands while `shared` may be read
 
@@ -52,7 +52,8 @@ class DeviceWrites : Immovable {
   [[nodiscard]] bool idle() const { return count_ == 0; }
   [[nodiscard]] std::size_t count() const { return count_; }
 
-  /// Where the bytes of a frame for `range` land: there, or if that is on a device, in a bounce.
+  /// Where the next bytes of a frame for `range` land: there, or if that is on a device, in a
+  /// bounce.
   MutableBytes place(DataFrame& frame, const KeyRange& range);
   /// Adds a blank write. If the system is out of memory, it aborts the session and returns null.
   DeviceWrite* add(std::size_t size);
@@ -73,6 +74,7 @@ class DeviceWrites : Immovable {
 
   Engine& engine();
   [[nodiscard]] bool stands(const DeviceWrite& write) const;
+  void split(DeviceWrite& write, std::size_t size);
   void locate(DeviceWrite& write, const KeyTable::Reader& keys);
   void wipe_if_late(DeviceWrite& write);
   void end_copied();

@@ -6,34 +6,21 @@
 namespace railyard {
 namespace {
 
+// With a mask or a lane's number in front, each of these fits a frame of one credit.
+constexpr std::size_t most_recalled_ids = wire::credit_size / sizeof(std::uint64_t) - 1;
+constexpr std::size_t most_extents_in_frame = wire::credit_size / sizeof(wire::Extent) - 1;
+
 void confirm(const std::vector<Confirmation>& confirmations) {
   for (const Confirmation& confirmation : confirmations) {
     *confirmation = true;
   }
 }
 
-/// What follows a grant whose memory the lane's NIC holds in several registrations, or nothing.
-Buffer describe_pieces(const LaneState& lane, const KeyEntry& entry) {
-  const Bytes bytes = entry.bytes;
-  const std::size_t first_size = lane.piece_at(*entry.region, bytes.data()).reach;
-  if (first_size >= bytes.size()) {
-    return {};
-  }
-  const std::size_t size = lane.piece_at(*entry.region, &bytes[first_size]).reach;
-  Encoder fields;
-  fields.put(wire::GrantPieces{first_size, size});
-  for (std::size_t offset = first_size, count = 0;
-       offset < bytes.size() && count < wire::GrantPieces::most_keys; offset += size, ++count) {
-    const MutableBytes piece = entry.bytes.subspan(offset, std::min(size, bytes.size() - offset));
-    const pmd::MemoryHandle handle = lane.piece_at(*entry.region, piece.data()).handle;
-    const auto exposed =
-        lane.driver->expose({piece, entry.rights, group_of(entry.name.id), &handle});
-    if (!exposed) {
-      break;
-    }
-    fields.put(exposed->key);
-  }
-  return fields.take();
+/// The bytes of a key from `offset` on that one copy through the lane can cover. The lane must
+/// reach their region.
+KeyRange extent_of(const LaneState& lane, const KeyEntry& entry, std::size_t offset) {
+  const auto [bytes, region] = entry.at(offset);
+  return {bytes.first(std::min(bytes.size(), lane.piece_at(*region, bytes.data()).reach)), region};
 }
 
 }  // namespace
@@ -46,14 +33,14 @@ class Exports::LaneImporter final : public KeyImporter,
 
   [[nodiscard]] const std::shared_ptr<pmd::Gate>& gate() const override { return gate_; }
 
-  void recall(pmd::GroupMask groups, Confirmation confirmation) override {
+  void recall(Recall keys, Confirmation confirmation) override {
     const WorkerContext& worker = exports_.stream_.worker();
     if (worker.owner().is_caller()) {
       // The recall is not mailed, so that it goes out ahead of whatever the application does next.
-      exports_.recall(lane_, groups, confirmation);
+      exports_.recall(lane_, keys, confirmation);
     } else {
-      worker.loop().mailbox().post([self = shared_from_this(), groups, confirmation] {
-        self->exports_.recall(self->lane_, groups, confirmation);
+      worker.loop().mailbox().post([self = shared_from_this(), keys, confirmation] {
+        self->exports_.recall(self->lane_, keys, confirmation);
       });
     }
   }
@@ -65,10 +52,15 @@ class Exports::LaneImporter final : public KeyImporter,
   std::shared_ptr<pmd::Gate> gate_;
 };
 
-void Exports::recall(LaneId lane, pmd::GroupMask groups, const Confirmation& confirmation) {
+void Exports::recall(LaneId lane, Recall keys, const Confirmation& confirmation) {
   const bool lane_open = stream_.lanes().find(lane) != nullptr;
   if (lane_open) {
-    recall_groups_ |= groups;
+    recall_groups_ |= keys.groups;
+    if (keys.id && recall_ids_.size() < most_recalled_ids) {
+      recall_ids_.push_back(*keys.id);
+    } else if (keys.id) {
+      recall_groups_ |= mask_of(group_of(*keys.id));
+    }
     stream_.schedule();
   }
   if (confirmation && lane_open) {
@@ -79,9 +71,16 @@ void Exports::recall(LaneId lane, pmd::GroupMask groups, const Confirmation& con
 }
 
 void Exports::pump() {
-  if (recall_groups_ != 0 && !recalling_ &&
-      stream_.send(wire::Kind::recall, bytes_of(recall_groups_))) {
-    recall_groups_ = 0;
+  if (idle() || recalling_) {
+    return;
+  }
+  const Bytes ids = std::as_bytes(std::span(recall_ids_));
+  const std::size_t size = sizeof recall_groups_ + ids.size();
+  if (const Stream::Room room = stream_.begin(wire::Kind::recall, size)) {
+    store(room.body, std::exchange(recall_groups_, 0));
+    copy_bytes(room.body + sizeof recall_groups_, ids);
+    stream_.commit(room, wire::Kind::recall, size);
+    recall_ids_.clear();
     recalling_ = std::exchange(to_recall_, {});
   }
 }
@@ -91,56 +90,104 @@ bool Exports::send_grant(const wire::LookUp& question) {
   const KeyTable::Reader keys = stream_.worker().read_keys();
   KeyEntry* const entry = keys.find(key);
   LaneState* const lane = stream_.lanes().find(question.lane);
-  const bool reachable = entry != nullptr && !entry->bytes.empty() &&
-                         entry->rights != Rights::none && lane != nullptr && lane->gate &&
-                         lane->state != LaneState::State::closing;
-  if (reachable && lane->prepare(*entry->region).try_again()) {
-    stream_.poll_again();
+  // What a peer on this host could map or read by itself would be more than a lease's pages.
+  const bool reachable = entry != nullptr && entry->size() != 0 && entry->rights != Rights::none &&
+                         lane != nullptr && lane->gate &&
+                         lane->state != LaneState::State::closing &&
+                         (!entry->is_lease() || lane->port.needs_registration);
+  if (reachable && !send_extents(*lane, *entry)) {
     return false;
   }
-  const bool one_sided = reachable && lane->reaches(*entry->region);
-  const Buffer pieces = one_sided ? describe_pieces(*lane, *entry) : Buffer();
   // Room comes first: an exposure may pass a descriptor, which the peer must then hear about.
-  const Stream::Room room = stream_.begin(
-      wire::Kind::grant, sizeof(wire::Grant) + std::max(sizeof(wire::Share), pieces.size()));
+  const Stream::Room room =
+      stream_.begin(wire::Kind::grant, sizeof(wire::Grant) + sizeof(wire::Share));
   if (!room) {
     return false;
   }
   wire::Grant grant{
       .key_id = key.id, .size = 0, .memory = {}, .lane = static_cast<LaneId>(question.lane)};
   std::optional<wire::Share> shared;
-  if (one_sided) {
-    const auto first = lane->piece_at(*entry->region, entry->bytes.data());
+  if (reachable && lane->reaches(*entry->at(described_.bytes).region)) {
+    const KeyRange last = extent_of(*lane, *entry, described_.bytes);
     lend(*lane, *entry);
-    entry->region->registrations().note_lent();
-    grant.size = entry->bytes.size();
-    grant.memory =
-        lane->driver
-            ->expose({entry->bytes.first(std::min(first.reach, entry->bytes.size())), entry->rights,
-                      group_of(key.id), &first.handle, entry->shared_file})
-            .value_or(pmd::RemoteMemory{});
-    if (const auto& device = entry->region->place().device; device && device->needs_flush) {
-      note_nic_writes_to(device);
-      grant.needs_flush = 1;
-    }
-    // The peer reads its writes back, but a put may also be a read by this side's NIC.
-    if (entry->region->place().allocation.needs_nic_flush) {
-      std::erase_if(to_flush_by_nic_, [](const auto& known) { return known.expired(); });
-      to_flush_by_nic_.insert(entry->region->registrations().weak_from_this());
-      grant.needs_flush = 1;
-    }
-  } else if (reachable && lane->driver->capabilities().same_host &&
+    grant.size = described_.bytes + last.bytes.size();
+    grant.memory = expose(*lane, *entry, last).value_or(pmd::RemoteMemory{});
+    grant.needs_flush = described_.needs_flush ? 1 : 0;
+  } else if (reachable && lane->driver->capabilities().same_host && !entry->is_lease() &&
              allows(entry->rights, Rights::read)) {
     grant.size = entry->bytes.size();
     grant.memory.key = lane->same_host()->stamp(group_of(key.id));
     shared = share(*lane, *entry);
   }
+  described_ = {};
   store(room.body, grant);
-  const Bytes further = grant.memory.rights != 0 ? Bytes(pieces) : Bytes();
-  const Bytes rest = shared ? bytes_of(*shared) : further;
+  const Bytes rest = shared ? bytes_of(*shared) : Bytes();
   copy_bytes(room.body + sizeof grant, rest);
   stream_.commit(room, wire::Kind::grant, sizeof grant + rest.size());
   return true;
+}
+
+/// Whether the next extent is neither the last, which the grant itself describes, nor out of the
+/// lane's reach. It says "try again" while the extent's region is being registered.
+Result<bool> Exports::has_leading_extent(const LaneState& lane, const KeyEntry& entry) const {
+  const RegionCore& region = *entry.at(described_.bytes).region;
+  if (lane.prepare(region).try_again()) {
+    return Error(Errc::try_again);
+  }
+  return lane.reaches(region) && described_.extents < wire::Extent::most && !described_.refused &&
+         described_.bytes + extent_of(lane, entry, described_.bytes).bytes.size() < entry.size();
+}
+
+/// Returns true once the grant can follow. It sends one frame at a time, to keep the poll short.
+bool Exports::send_extents(LaneState& lane, const KeyEntry& entry) {
+  Result<bool> more = has_leading_extent(lane, entry);
+  if (more && *more) {
+    constexpr std::size_t longest =
+        sizeof(std::uint64_t) + most_extents_in_frame * sizeof(wire::Extent);
+    const Stream::Room room = stream_.begin(wire::Kind::extents, longest);
+    if (!room) {
+      return false;
+    }
+    store(room.body, std::uint64_t{lane.id});
+    std::size_t size = sizeof(std::uint64_t);
+    for (; more && *more && size < longest; more = has_leading_extent(lane, entry)) {
+      const KeyRange extent = extent_of(lane, entry, described_.bytes);
+      if (const auto memory = expose(lane, entry, extent)) {
+        store(room.body + size, wire::Extent{extent.bytes.size(), memory->address, memory->key});
+        size += sizeof(wire::Extent);
+        described_.bytes += extent.bytes.size();
+        ++described_.extents;
+      } else {
+        described_.refused = true;
+      }
+    }
+    stream_.commit(room, wire::Kind::extents, size);
+  }
+  if (more && !*more) {
+    return true;
+  }
+  stream_.poll_again();
+  return false;
+}
+
+std::optional<pmd::RemoteMemory> Exports::expose(LaneState& lane, const KeyEntry& entry,
+                                                 const KeyRange& extent) {
+  const RegionCore& region = *extent.region;
+  region.registrations().note_lent();
+  if (const auto& device = region.place().device; device && device->needs_flush) {
+    note_nic_writes_to(device);
+    described_.needs_flush = true;
+  }
+  // The peer reads its writes back, but a put may also be a read by this side's NIC.
+  if (region.place().allocation.needs_nic_flush) {
+    if (to_flush_by_nic_.insert(region.registrations().weak_from_this()).second) {
+      std::erase_if(to_flush_by_nic_, [](const auto& known) { return known.expired(); });
+    }
+    described_.needs_flush = true;
+  }
+  const pmd::MemoryHandle handle = lane.piece_at(region, extent.bytes.data()).handle;
+  return lane.driver->expose(
+      {extent.bytes, entry.rights, group_of(entry.name.id), &handle, entry.shared_file});
 }
 
 void Exports::lend(LaneState& lane, KeyEntry& entry) {
@@ -162,6 +209,7 @@ void Exports::on_recalled() {
 
 void Exports::on_all_fenced() {
   recall_groups_ = 0;
+  recall_ids_.clear();
   confirm(std::exchange(to_recall_, {}));
   if (recalling_) {
     confirm(std::exchange(*recalling_, {}));  // Its answer is still to come.

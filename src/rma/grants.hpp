@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <unordered_map>
 #include <vector>
@@ -16,19 +17,22 @@ namespace railyard {
 class Grants : Immovable {
  public:
   struct Grant {
-    /// The driver's key for an offset, and how many bytes from there on it could cover.
-    struct Piece {
-      std::uint64_t key;
-      std::size_t reach;
+    struct Extent {
+      std::uint64_t end;  ///< as an offset into the key's memory
+      wire::Extent place;
     };
 
-    /// `offset` is less than `size`.
-    [[nodiscard]] Piece piece_at(std::uint64_t offset) const {
-      if (offset < pieces.first_size) [[likely]] {
-        return {import.memory.key, pieces.first_size - offset};
+    /// Where `import` begins.
+    [[nodiscard]] std::uint64_t extents_end() const {
+      return extents.empty() ? 0 : extents.back().end;
+    }
+    /// What one copy could cover from `offset` on, which is less than `size`.
+    [[nodiscard]] wire::Extent extent_at(std::uint64_t offset) const {
+      if (offset >= extents_end()) [[likely]] {
+        return {size - offset, import.memory.address + offset - extents_end(), import.memory.key};
       }
-      offset -= pieces.first_size;
-      return {further_keys[offset / pieces.size], pieces.size - offset % pieces.size};
+      const auto& [end, place] = *std::ranges::upper_bound(extents, offset, {}, &Extent::end);
+      return {end - offset, place.address + place.size - (end - offset), place.key};
     }
 
     KeyName key{};
@@ -36,8 +40,7 @@ class Grants : Immovable {
     std::uint64_t size = 0;
     pmd::Import import{};  ///< with no rights if the key can be used only through frames
     pmd::MappedMemory mapped{};
-    wire::GrantPieces pieces{.first_size = UINT64_MAX, .size = 0};
-    std::vector<std::uint64_t> further_keys{};
+    std::vector<Extent> extents{};
     bool needs_flush = false;
     std::shared_ptr<SharedRange> shared{};
     std::uint64_t stamp = 0;
@@ -57,11 +60,14 @@ class Grants : Immovable {
   /// that `find` gave may still be in use.
   void ask(const Cursor& cursor);
 
-  /// Returns false if this side did not ask for the grant.
-  [[nodiscard]] bool on_grant(const wire::Grant& answer, const wire::Share* share, Bytes pieces);
+  /// Keeps extents for the grant that follows them. False if they are malformed, or too many.
+  [[nodiscard]] bool on_extents(Decoder& body);
+  /// Returns false if the grant is malformed, or this side did not ask for it.
+  [[nodiscard]] bool on_grant(Decoder& body, const wire::Grant& answer);
   /// Gives the same range for each use of a key, so that it is opened once.
   std::shared_ptr<SharedRange> shared(const wire::Share& share);
   void forget(pmd::GroupMask groups);
+  void forget_key(std::uint64_t id);
 
   /// The other direction: set once this side has granted something over the lane.
   std::shared_ptr<KeyImporter> importer;
@@ -69,13 +75,14 @@ class Grants : Immovable {
  private:
   bool ask(const KeyName& key);
   void look_for(const KeyName& key);
-  static void take_pieces(Grant& grant, Decoder fields);
 
   Stream& stream_;
   const LaneState& lane_;
   const Grant* last_found_ = nullptr;
   std::unordered_map<std::uint64_t, Grant> grants_;
   std::unordered_map<std::uint64_t, std::shared_ptr<SharedRange>> shared_;
+  std::vector<Grant::Extent> next_extents_;
+  std::size_t extents_held_ = 0;  ///< by `grants_`
 };
 
 /// The grants of each lane that has been used for RMA.
@@ -94,6 +101,14 @@ class LaneGrants : Immovable {
       grants.forget(groups);
     }
   }
+  void forget_key(std::uint64_t key_id) {
+    for (auto& [id, grants] : lanes_) {
+      grants.forget_key(key_id);
+    }
+  }
+  // These two return false if the frame breaks the rules.
+  [[nodiscard]] bool on_extents(Decoder& body);
+  [[nodiscard]] bool on_grant(Decoder& body);
   void remove(const LaneState& lane) {
     last_lane_ = nullptr;
     lanes_.erase(lane.id);
@@ -101,6 +116,8 @@ class LaneGrants : Immovable {
 
  private:
   void look_for(const LaneState& lane);
+  /// Null if the lane has closed since it was asked about.
+  Grants* of_open(std::uint64_t lane);
 
   Stream& stream_;
   const LaneState* last_lane_ = nullptr;

@@ -16,19 +16,20 @@ class PostedCopies : Immovable {
     std::pair<std::size_t, std::size_t> start{};  ///< its segment and offset
     std::size_t bytes = 0;
     std::uint32_t serial = 0;
+    pmd::GroupMask groups = 0;  ///< of its keys
+    bool recalled = false;
   };
 
-  [[nodiscard]] bool empty() const { return free_.size() == batches_.size(); }
   [[nodiscard]] std::span<const Batch> all() const { return batches_; }
 
   [[nodiscard]] std::size_t next_cookie() const {
     return free_.empty() ? batches_.size() : free_.back();
   }
   /// Adds a batch that begins where the operation's transfer stands.
-  void add(Op& op, LaneState& lane, std::size_t bytes) {
+  void add(Op& op, LaneState& lane, std::size_t bytes, pmd::GroupMask groups) {
     Transfer& transfer = *op.transfer;
     const Batch batch{
-        &op, &lane, {transfer.segment, transfer.offset}, bytes, lane.stats.on_sent(bytes)};
+        &op, &lane, {transfer.segment, transfer.offset}, bytes, lane.stats.on_sent(bytes), groups};
     if (free_.empty()) {
       batches_.push_back(batch);
     } else {
@@ -44,6 +45,16 @@ class PostedCopies : Immovable {
     --batch.op->transfer->posted_copies;
     --batch.lane->posted_copies;
     return batch;
+  }
+
+  /// Marks the batches that may use keys of these groups.
+  void recall(pmd::GroupMask groups) {
+    for (Batch& batch : batches_) {
+      batch.recalled = batch.recalled || (batch.groups & groups) != 0;
+    }
+  }
+  [[nodiscard]] bool has_recalled() const {
+    return std::ranges::any_of(batches_, &Batch::recalled);
   }
 
   /// How many of the operation's batches are on lanes that traffic has left.

@@ -69,7 +69,8 @@ void Target::on_request(const Arrival& arrival) {
 }
 
 MutableBytes Target::place(DataFrame& frame, const KeyTable::Reader& keys) {
-  const auto range = keys.open(frame.where.key, frame.where.offset, frame.size, Rights::write);
+  const auto range = keys.open(frame.where.key, frame.where.offset + frame.moved,
+                               frame.size - frame.moved, Rights::write);
   if (!range) {
     frame.refusal = range.error().code();
   }
@@ -125,10 +126,10 @@ bool Target::pump() {
 std::optional<std::size_t> Target::send_piece(Job& job) {
   const auto piece = load<wire::Piece>(job.bytes.data());
   const KeyTable::Reader keys = stream_.worker().read_keys();
-  const auto range = keys.open(piece.key, piece.offset, piece.size, Rights::read);
+  const auto range =
+      keys.open(piece.key, piece.offset + job.offset, piece.size - job.offset, Rights::read);
   const bool staged = range && range->region->place() && piece.size != 0;
-  Result<Source> source =
-      range ? Result<Source>(Source{range->bytes.subspan(job.offset)}) : range.error();
+  Result<Source> source = range ? Result<Source>(Source{range->bytes}) : range.error();
   if (staged) {
     source = stage(keys, {job.operation, range->region->place(), source->bytes});
   }
@@ -179,9 +180,15 @@ std::size_t Target::read_pieces(Job& job) {
     return 0;
   }
   const KeyTable::Reader keys = stream_.worker().read_keys();
+  const auto read_batch = [&] {
+    const std::span batch(copies.data(), std::exchange(count, 0));
+    job.resend = !batch.empty() && driver.read(batch, 0) != pmd::CopyState::done;
+    job.began = job.began || !batch.empty();
+    return !job.resend;
+  };
   for (Decoder decoder(std::exchange(job.bytes, {})); !decoder.rest().empty();) {
     const auto piece = decoder.get<wire::Piece>();
-    const auto destination = keys.open(piece.key, piece.offset, piece.size, Rights::write);
+    auto destination = keys.open(piece.key, piece.offset, piece.size, Rights::write);
     if (!destination) {
       job.refusal = destination.error().code();
       return 0;
@@ -197,13 +204,24 @@ std::size_t Target::read_pieces(Job& job) {
       job.resend = true;
       return 0;
     }
-    copies[count++] = {destination->bytes.data(), 0, source->memory.address, source->memory.key,
-                       piece.size};
+    // A piece may cover several pages of a lease, which may be revoked between two of them.
+    for (std::size_t done = 0; done < piece.size;) {
+      if (!destination) {
+        job.refusal = destination.error().code();
+        return total;
+      }
+      if (count == copies.size() && !read_batch()) {
+        return total;
+      }
+      const MutableBytes to = destination->bytes;
+      copies[count++] = {to.data(), 0, source->memory.address + done, source->memory.key,
+                         to.size()};
+      done += to.size();
+      destination = keys.open(piece.key, piece.offset + done, piece.size - done, Rights::write);
+    }
     total += piece.size;
   }
-  const auto state = count == 0 ? pmd::CopyState::done : driver.read({copies.data(), count}, 0);
-  job.resend = state != pmd::CopyState::done;
-  lane->counters.rx_bytes.add(job.resend ? 0 : total);
+  lane->counters.rx_bytes.add(read_batch() ? total : 0);
   return total;
 }
 
@@ -235,15 +253,19 @@ Result<Source> Target::stage(const KeyTable::Reader& keys, const ReadAhead::Run&
     ahead_ = std::make_unique<ReadAhead>();
   }
   return ahead_->front(first, [&](const auto& visit) {
-    bool more = visit(first);
-    for (const Job* job = jobs_.front(); more && job != nullptr && job->kind == wire::Kind::get;
+    std::size_t done = jobs_.front()->offset;
+    for (const Job* job = jobs_.front(); job != nullptr && job->kind == wire::Kind::get;
          job = jobs_.next(*job)) {
-      Decoder pieces(job->bytes.subspan(job == jobs_.front() ? sizeof(wire::Piece) : 0));
-      while (more && !pieces.rest().empty()) {
-        const auto piece = pieces.get<wire::Piece>();
-        const auto source = keys.open(piece.key, piece.offset, piece.size, Rights::read);
-        more = source && source->region->place() &&
-               visit({job->operation, source->region->place(), source->bytes});
+      for (Decoder pieces(job->bytes); !pieces.rest().empty(); done = 0) {
+        for (const auto piece = pieces.get<wire::Piece>(); done < piece.size;) {
+          const auto source =
+              keys.open(piece.key, piece.offset + done, piece.size - done, Rights::read);
+          if (!source || !source->region->place() ||
+              !visit({job->operation, source->region->place(), source->bytes})) {
+            return;
+          }
+          done += source->bytes.size();
+        }
       }
     }
   });
@@ -274,7 +296,7 @@ void Target::on_shared_put(Job& job, Decoder body) {
     if (DeviceWrite* const write =
             piece.size != 0 ? add_write(job, piece.key, piece.offset, piece.size) : nullptr) {
       write->shared = source;
-      write->shared_offset = piece.place_offset;
+      write->source_offset = piece.place_offset;
       write->lane = lane->id;
       write->stamp = piece.place;
       lane->counters.rx_bytes.add(piece.size);

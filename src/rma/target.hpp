@@ -32,7 +32,7 @@ class Target : Immovable {
 
   /// Takes a `get`, `put_from`, `put_shared` or `look_up`.
   void on_request(const Arrival& arrival);
-  /// Where the bytes of a `put` frame go.
+  /// Where the next bytes of a `put` frame go.
   MutableBytes place(DataFrame& frame, const KeyTable::Reader& keys);
   /// A `put` frame has landed, or failed to.
   void on_put(const DataFrame& frame);

@@ -3,8 +3,12 @@
 namespace railyard {
 
 void Datapath::start(Op& op) {
-  if (op.transfer || (op.record.type == wire::RecordType::barrier && has_transfers())) {
+  if (op.transfer) {
     rma().initiator.start(op);
+  } else if (op.atomic != nullptr) {
+    rma().atomics.start(op);
+  } else if (op.record.type == wire::RecordType::barrier && has_transfers()) {
+    rma_->flushes.hold(op);
   } else {
     sender_.start(op);
   }
@@ -13,6 +17,8 @@ void Datapath::start(Op& op) {
 void Datapath::abandon(Op& op) {
   if (op.stage == Stage::issuing || op.stage == Stage::transferring) {
     rma_->initiator.abandon(op);
+  } else if (op.atomic != nullptr && op.stage != Stage::submitted) {
+    rma_->atomics.abandon(op);
   } else {
     sender_.abandon(op);
   }
@@ -35,7 +41,8 @@ void Datapath::fail_lost_transfers() {
 
 MutableBytes Datapath::place(DataFrame& frame, const KeyTable::Reader& keys) {
   if (frame.kind == wire::Kind::chunk) {
-    return receiver_.place(frame);
+    const MutableBytes all = receiver_.place(frame);
+    return all.empty() ? all : all.subspan(frame.moved);
   }
   return frame.kind == wire::Kind::put ? rma().target.place(frame, keys)
                                        : rma().initiator.place(frame);
@@ -60,6 +67,8 @@ bool Datapath::route(const Arrival& frame) {
   } else if (frame.kind == get || frame.kind == put_from || frame.kind == put_shared ||
              frame.kind == look_up) {
     rma().target.on_request(frame);
+  } else if (frame.kind == atomics) {
+    return rma().atomic_target.on_atomics(frame);
   } else {
     Decoder body(frame.body);
     stream_.release(frame.credits);
@@ -111,15 +120,14 @@ bool Datapath::on_answer(wire::Kind kind, Decoder& body) {
     case wire::Kind::done:
       rma().initiator.on_done(body.get<wire::Done>());
       return true;
-    case wire::Kind::grant: {
-      const auto grant = body.get<wire::Grant>();
-      const bool shares = grant.memory.rights == 0 && !body.rest().empty();
-      const auto share = shares ? body.get<wire::Share>() : wire::Share{};
-      rma().initiator.on_grant(grant, shares ? &share : nullptr, body.rest());
-      return true;
-    }
+    case wire::Kind::fetched:
+      return rma().atomics.on_fetched(body);
+    case wire::Kind::extents:
+      return rma().grants.on_extents(body);
+    case wire::Kind::grant:
+      return rma().grants.on_grant(body);
     case wire::Kind::recall:
-      rma().initiator.on_recall(body.get<pmd::GroupMask>());
+      rma().initiator.on_recall(body);
       return true;
     case wire::Kind::recalled:
       rma().exports.on_recalled();
@@ -177,6 +185,9 @@ bool Datapath::pump() {
 
 [[gnu::noinline]] bool Datapath::pump_rma() {
   rma_->exports.pump();
+  rma_->atomic_target.pump();
+  rma_->late_writes.pump();
+  rma_->atomics.pump();
   bool again = !rma_->target.idle() && rma_->target.pump();
   again = (stream_.may_send() && sender_.has_work() && sender_.pump()) || again;
   if (stream_.may_send() && !rma_->initiator.idle()) {
@@ -213,7 +224,9 @@ void Datapath::clear(const Error& reason) {
   if (rma_) {
     rma_->writes.clear();
     rma_->target.clear();
+    rma_->atomic_target.clear();
     rma_->initiator.fail_all(reason);
+    rma_->atomics.fail_all(reason);
   }
   sender_.fail_all(reason);
   ops_.fail_all_waiting(reason);

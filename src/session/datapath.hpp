@@ -66,7 +66,8 @@ class Datapath : public StreamListener, OpRouter {
   bool pump();
   void announce(SessionEvent event);
 
-  [[nodiscard]] bool has_transfers() const { return rma_ && rma_->initiator.has_transfers(); }
+  /// Whether a put, get or atomic is under way.
+  [[nodiscard]] bool has_transfers() const { return rma_ && rma_->flushes.must_wait(); }
   /// Whether anything that this side has accepted has yet to end.
   [[nodiscard]] bool unfinished() const;
   /// Whether the session could do without lanes.

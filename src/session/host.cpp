@@ -101,7 +101,7 @@ void SessionHost::stop() {
   serve_sessions();
   user_timers_->stop();
   receives_.stop();
-  std::ignore = std::exchange(handlers_, {});
+  handlers_.clear();
   polling_ = false;
   loop().drop_ports();
   blocks()->trim();

@@ -14,8 +14,9 @@ class StreamListener : public RefCounted {
   virtual void on_messages(Bytes records) = 0;
   /// Any other numbered frame, or a `close`. For bulk data it is a `DataFrame`.
   virtual void on_frame(const Arrival& frame) = 0;
-  /// Where all the bytes of a data frame belong, while `keys` lives. This is asked before the
-  /// frame's turn, and again for each piece. It is empty if they are refused or break the rules.
+  /// Where a data frame's bytes from `moved` on belong, or the first of them, while `keys` lives.
+  /// This is asked before the frame's turn, and again for each piece. It is empty if they are
+  /// refused or break the rules.
   virtual MutableBytes place(DataFrame& frame, const KeyTable::Reader& keys) = 0;
   /// The peer has handled more frames.
   virtual void on_delivered() = 0;

@@ -261,8 +261,11 @@ void Stream::land(LaneState& lane, const Mover& move) {
   DataFrame& frame = *lane.incoming;
   {
     const KeyTable::Reader keys = worker_.read_keys();
-    if (const MutableBytes place = listener_.place(frame, keys); !place.empty()) {
-      frame.moved += move(place.subspan(frame.moved));
+    for (bool more = true; more;) {
+      const MutableBytes place = listener_.place(frame, keys);
+      const std::size_t moved = place.empty() ? 0 : move(place);
+      frame.moved += moved;
+      more = moved != 0 && moved == place.size() && frame.moved < frame.size;
     }
   }
   if (!is_closed() && (frame.refusal || frame.moved == frame.size)) {
@@ -293,9 +296,9 @@ void Stream::begin_data(LaneState& lane, const Arrival& arrival, std::size_t tai
     lane.incoming->refusal = Errc::cancelled;
     end_data(lane);
   } else if (tail_size == 0) {
-    land(lane, [bytes](MutableBytes place) {
-      copy_bytes(place.data(), bytes);
-      return bytes.size();
+    land(lane, [bytes, &lane](MutableBytes place) {
+      copy_bytes(place.data(), bytes.subspan(lane.incoming->moved, place.size()));
+      return place.size();
     });
   }
 }

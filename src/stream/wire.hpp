@@ -5,6 +5,8 @@
 #include <array>
 #include <cstdint>
 
+#include <railyard/atomic.hpp>
+
 #include "memory/key.hpp"
 #include "pmd/rail.hpp"
 
@@ -47,6 +49,7 @@ enum class Kind : std::uint8_t {
   get = 20,         ///< Request, Piece...
   look_up = 21,     ///< LookUp
   put_shared = 22,  ///< Request, Share, Piece...
+  atomics = 27,     ///< Atomic...
 
   // The remaining kinds are dealt with on arrival, whatever their order.
   hello = 32,  ///< the greeting
@@ -60,7 +63,7 @@ enum class Kind : std::uint8_t {
   get_data = 41,   ///< Data, bytes
   done = 42,       ///< Done
   grant = 43,      ///< Grant; for device memory on this host, Share
-  recall = 44,     ///< a pmd::GroupMask
+  recall = 44,     ///< a pmd::GroupMask, and the 64-bit ids of single keys
   recalled = 45,
   filled = 46,        ///< the 32-bit number of an offer `by_put`: all its bytes are there
   lane_request = 47,  ///< LaneRequest
@@ -70,6 +73,8 @@ enum class Kind : std::uint8_t {
   tag_paused = 51,    ///< answers a 1: no tagged message that follows is whole
   tag_ask = 52,       ///< tags, of messages that there is no room to offer
   tag_permit = 53,    ///< those that are expected; with none or any, the others may be asked again
+  fetched = 54,       ///< Fetched...
+  extents = 55,       ///< a lane's 64-bit number, Extent...
 };
 
 constexpr bool is_numbered(Kind kind) { return kind >= Kind::messages; }
@@ -247,7 +252,8 @@ struct LookUp {
   std::uint64_t lane;
 };
 
-/// Answers `look_up`. With no rights, the key can be used only through frames.
+/// Answers `look_up`. With no rights, the key can be used only through frames. Its `memory` holds
+/// what the extents that came just before it leave of `size`.
 struct Grant {
   std::uint64_t key_id;
   std::uint64_t size;
@@ -257,14 +263,14 @@ struct Grant {
   std::uint32_t needs_flush = 0;
 };
 
-/// Follows a `Grant` that has rights, if the NIC holds the key's memory in several registrations.
-/// The grant's own `key` is that of the first piece, and a `u64` for each further one follows this.
-struct GrantPieces {
-  /// So many fit in a frame of one credit. Memory beyond them is reached through frames.
-  static constexpr std::size_t most_keys = 1000;
+/// A part of a key's memory that is contiguous, and lies in one of the NIC's registrations.
+struct Extent {
+  /// So many may precede a grant. Memory beyond them is reached through frames.
+  static constexpr std::size_t most = std::size_t{1} << 20U;
 
-  std::uint64_t first_size;
   std::uint64_t size;
+  std::uint64_t address;
+  std::uint64_t key;
 };
 
 /// How another process on the host can read the device memory of a key.
@@ -272,6 +278,28 @@ struct Share {
   std::uint64_t key_id;
   std::uint64_t size;
   DeviceHandle handle;
+};
+
+struct Atomic {
+  static constexpr std::size_t most_in_frame = 128;
+
+  std::uint64_t operation;
+  KeyName key;
+  std::uint64_t offset;
+  std::uint64_t operand;
+  std::uint64_t expected;
+  AtomicOp op;
+  std::uint8_t size;
+  std::array<std::uint8_t, 6> reserved{};
+};
+static_assert(sizeof(Atomic) == 64 && Atomic::most_in_frame * sizeof(Atomic) <= credit_size);
+
+/// Answers an `Atomic`.
+struct Fetched {
+  std::uint64_t operation;
+  std::uint64_t old_value;
+  std::uint32_t error;  ///< 0, or the `Errc` for which the word was left alone
+  std::uint32_t reserved = 0;
 };
 
 /// Asks the connector for lanes between the rails of two GPUs.

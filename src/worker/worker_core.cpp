@@ -89,6 +89,15 @@ NodeStatus::Worker WorkerCore::status() const {
   status.receive_budget_bytes =
       host_->blocks()->receiving.total() + counters.unexpected_bytes.get();
   status.stalled_sessions = counters.stalled_sessions.get();
+  status.send_budget_limit_bytes = host_->blocks()->sending.limit;
+  status.receive_budget_limit_bytes = host_->blocks()->receiving.limit;
+  status.max_operations = host_->settings().operations;
+  // The pool's count is the sum of two, which are not read at one instant.
+  const std::int64_t most = host_->settings().operations;
+  status.pending_operations =
+      static_cast<std::uint64_t>(std::max<std::int64_t>(most - host_->ops().free_count(), 0));
+  status.unanswered_calls = counters.deferred_calls.get();
+  status.handlers = host_->handlers().status();
   status.busy_ns = static_cast<std::uint64_t>(load.busy.count());
   status.busy_percent = load.busy_percent;
   status.longest_poll_ns = static_cast<std::uint64_t>(load.longest_poll.count());

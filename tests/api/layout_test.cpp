@@ -24,6 +24,9 @@ TEST(Layout, HandlesAndResultsAreAWordOrTwo) {
   EXPECT_EQ(sizeof(Worker), 8U);
   EXPECT_EQ(sizeof(Session), 8U);
   EXPECT_EQ(sizeof(Region), 8U);
+  EXPECT_EQ(sizeof(Lease), 8U);
+  EXPECT_EQ(sizeof(PageList), 8U);
+  EXPECT_EQ(sizeof(RemotePageList), 8U);
   EXPECT_EQ(sizeof(Payload), 8U);
   EXPECT_EQ(sizeof(PathCache), 8U);
   EXPECT_EQ(sizeof(Responder), 16U);
@@ -46,6 +49,10 @@ TEST(Layout, ValuesNeverGrow) {
   EXPECT_EQ(sizeof(Message), 32U);
   EXPECT_EQ(sizeof(Key), 48U);
   EXPECT_EQ(sizeof(Range), 40U);
+  EXPECT_EQ(sizeof(Atomic), 48U);
+  EXPECT_EQ(sizeof(PageRun), 32U);
+  EXPECT_EQ(sizeof(RemotePageRun), 32U);
+  EXPECT_EQ(sizeof(PagePairs), 48U);
   EXPECT_EQ(sizeof(OutgoingMessage), 24U);
   EXPECT_EQ(sizeof(TagFilter), 32U);
   EXPECT_EQ(sizeof(ClaimedMessage), 64U);
@@ -80,13 +87,15 @@ TEST(Layout, StatusesGrowIntoTheirExtension) {
   EXPECT_LAYOUT(SessionInfo, 272, peer_name, 152);
   EXPECT_LAYOUT(PeerInfo, 240, rails, 88);
   EXPECT_LAYOUT(PeerInfo::Rail, 136, up, 64);
-  EXPECT_LAYOUT(NodeStatus, 512, uptime_ns, 248);
+  EXPECT_LAYOUT(NodeStatus, 560, leases, 296);
   EXPECT_LAYOUT(NodeStatus::Rail, 560, missed_packets, 424);
   EXPECT_LAYOUT(NodeStatus::PeerRail, 200, reason, 104);
   EXPECT_LAYOUT(NodeStatus::Path, 232, lanes, 164);
   EXPECT_LAYOUT(NodeStatus::Peer, 456, paths, 304);
   EXPECT_LAYOUT(NodeStatus::Lane, 408, encrypted, 344);
-  EXPECT_LAYOUT(NodeStatus::Worker, 464, stalled_sessions, 328);
+  EXPECT_LAYOUT(NodeStatus::Worker, 528, handlers, 376);
+  EXPECT_LAYOUT(NodeStatus::Handler, 112, runs, 40);
+  EXPECT_LAYOUT(NodeStatus::Region, 160, leases, 88);
   EXPECT_LAYOUT(NodeStatus::Gpu, 168, rails, 80);
   EXPECT_LAYOUT(NodeStatus::Gpu::Rail, 128, mapping, 32);
   EXPECT_LAYOUT(PathCacheReport, 96, ports, 8);
@@ -99,6 +108,7 @@ static_assert(!std::is_constructible_v<Responder, SessionCore&, std::uint64_t>);
 static_assert(!std::is_constructible_v<Message, const Session&, Bytes, Block*>);
 static_assert(!std::is_constructible_v<Payload, Block*>);
 static_assert(!std::is_constructible_v<Region, RegionCore*>);
+static_assert(!std::is_constructible_v<Lease, LeaseCore*>);
 static_assert(!std::is_constructible_v<Worker, detail::Reference>);
 
 // Empty braces are options, and not the promise `on_host`.

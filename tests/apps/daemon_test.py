@@ -84,6 +84,27 @@ class Lifetime(ProgramTest):
         daemon.process.terminate()
         self.assertEqual(daemon.process.wait(PATIENCE_S), 0)
 
+    def test_status_with_no_name_lists_the_hosts_nodes(self) -> None:
+        alone = self.namespace("--net", "ip link set lo up")
+        first = self.start("railyardd", "--name", "one", "--listen", "127.0.0.1:1001", wrapper=alone)
+        self.ready_address(first)
+        beside: list[Word] = ["nsenter", "-t", first.pid, "-U", "-n", "--preserve-credentials"]
+        second = self.start("railyardd", "--name", "two", "--listen", "127.0.0.1:0", wrapper=beside)
+        self.ready_address(second)
+        second.send_signal(signal.SIGSTOP)
+
+        def listed() -> list[tuple[str, str]]:
+            nodes = self.json_of("railyard", "status", wrapper=beside)["nodes"]
+            return [(node["name"], node["address"]) for node in nodes]
+
+        self.wait_until(lambda: listed() == [("one", "127.0.0.1:1001"), ("two", "")], "it lists")
+        second.kill()
+        second.wait()
+        self.ready_address(self.start("railyardd", wrapper=beside))
+        text = self.succeeds("railyard", "status", wrapper=beside)
+        self.assertRegex(text, r"\ANODE .*\ndefault .*\none .*\n\nname +default\n")
+        self.assertEqual(self.json_of("railyard", "status", wrapper=beside)["name"], "default")
+
     def test_default_port_and_name(self) -> None:
         first = self.start("railyardd", wrapper=self.namespace("--net", "ip link set lo up"))
         self.assertEqual(self.ready_address(first), "127.0.0.1:7988")

@@ -111,6 +111,8 @@ class Counters(Watched):
             self.assertRegex(text, rf"(?m)^{row} .*B +{counts}$")
         self.assertRegex(text, r"(?m)^rail 127.0.0.1@tcp +0 B +0 B( +0){4}$")
         self.assertIn(f"http://{status['metrics']}/metrics", text)
+        self.assertRegex(text, r"(?m)^worker 0 +0 B of .*B +0 B of .*B +\d+ of \d+ +0$")
+        self.assertRegex(text, r"(?m)^HANDLER +KIND(?s:.*)^65535 +call +0 +1$")
 
     def test_prometheus_has_the_figures_of_status(self) -> None:
         daemon = self.node_with_a_lane()
@@ -122,6 +124,10 @@ class Counters(Watched):
             for name, value in settled(part).items()
             if type(value) is int and name not in NOT_FIGURES
         }
+        runs = re.findall(r'(?m)^railyard_handler_runs_total\{handler="(\d+)",kind="(\w+)".* (\d+)$', page)
+        handlers = status["workers"][0]["handlers"]
+        self.assertEqual(runs, [(str(one["id"]), one["kind"], str(one["runs"])) for one in handlers])
+        samples = {key: value for key, value in samples.items() if "_handler_" not in key[0]}
         timed = {name: samples.pop((name, key)) for name, key in samples.keys() - expected.keys()}
         self.assertEqual(samples, expected)
         self.assertTrue(0 < timed.pop("railyard_node_uptime_seconds") < status["uptime_ns"] / 1e9)

@@ -11,7 +11,7 @@ executable(
 bench_programs = [
   executable('bare', 'bare.cpp', include_directories: ['..', private_headers], build_by_default: false),
 ]
-foreach name : ['bare_cipher', 'crowd', 'in_a_service', 'tags']
+foreach name : ['bare_cipher', 'crowd', 'in_a_service', 'leases', 'tags', 'workers']
   bench_programs += executable(
     name,
     name + '.cpp',

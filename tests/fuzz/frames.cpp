@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "fuzz/target.hpp"
+#include "memory/lease.hpp"
 #include "session/rig.hpp"
 
 namespace railyard::test::fuzz {
@@ -34,6 +35,8 @@ enum class Step : std::uint8_t {
   close,
   send_tagged,
   receive,  ///< whose low bit is the tag, and whose next makes it a claim
+  atomic,
+  revoke_lease,
 };
 
 struct FrameStart {
@@ -43,10 +46,13 @@ struct FrameStart {
   std::int8_t ahead = 0;  ///< of the frame whose turn it is
 };
 
-// No fuzzer would guess these. In a frame they stand for two keys, and the user's latest operation.
+// No fuzzer would guess these. In a frame they stand for three keys, and the user's latest
+// operation.
 constexpr std::uint64_t latest = 0x4c4c4c4c4c4c4c4c;
 constexpr KeyName readable_name{0x5252525252525252, {}};
 constexpr KeyName writable_name{0x5757575757575757, {}};
+constexpr KeyName leased_name{0x5050505050505050, {}};
+constexpr std::size_t leased_page_size = 1000;
 constexpr std::size_t region_size = 128 * kib;
 constexpr std::uint64_t peers_key_id = 5;
 constexpr KeyFields peers_key_fields{.rights = Rights::read_write,
@@ -61,6 +67,7 @@ constexpr std::byte untouched{7};
 struct Ledger {
   Buffer readable = Buffer(region_size, untouched);
   Buffer writable = Buffer(region_size);
+  Buffer leased = Buffer(region_size, untouched);  ///< only its odd pages are lent
   Buffer local = Buffer(region_size);
   std::vector<OperationId> accepted;
   std::map<std::size_t, unsigned> endings;  ///< by place in `accepted`
@@ -88,6 +95,15 @@ void substitute(Buffer& body, const T& stand_in, const T& value) {
   if (const auto place = std::ranges::search(body, bytes_of(stand_in)); !place.empty()) {
     store(place.data(), value);
   }
+}
+
+Lease lease_odd_pages(const Region& region) {
+  const PageRun run{&region, 0, leased_page_size, region_size / leased_page_size};
+  std::vector<PageIndex> indices;
+  for (PageIndex index = 1; index < run.count; index += 2) {
+    indices.push_back(index);
+  }
+  return must(must(PageList::create({&run, 1})).lease(indices, Rights::read_write));
 }
 
 class Player : ScriptedSession {
@@ -136,6 +152,7 @@ class Player : ScriptedSession {
     Buffer body(fields.rest().begin(), fields.rest().end());
     substitute(body, readable_name, fields_of(readable_.key()).name);
     substitute(body, writable_name, fields_of(writable_.key()).name);
+    substitute(body, leased_name, fields_of(lease_.key()).name);
     if (!ledger_.accepted.empty()) {
       substitute(body, latest, static_cast<std::uint64_t>(ledger_.accepted.back()));
     }
@@ -192,6 +209,10 @@ class Player : ScriptedSession {
       note(session.send_tagged({number % 2, payload}, {on_end}));
     } else if (what == Step::receive) {
       receive(number);
+    } else if (what == Step::atomic) {
+      note(session.atomic({AtomicOp::add, &peers_key_, number, 1}, on_end));
+    } else if (what == Step::revoke_lease) {
+      Access::core(lease_)->revoke({});
     }
   }
 
@@ -221,6 +242,8 @@ class Player : ScriptedSession {
   Region writable_ =
       must(RegionCore::register_memory(memory, ledger_.writable, Rights::read_write));
   Region local_ = must(RegionCore::register_memory(memory, ledger_.local, Rights::none));
+  Region leased_ = must(RegionCore::register_memory(memory, ledger_.leased, Rights::read_write));
+  Lease lease_ = lease_odd_pages(leased_);
   Key peers_key_ = must(Key::decode(bytes_of(peers_key_fields)));
 };
 
@@ -241,6 +264,10 @@ void play_session(Bytes input) {
   require(shared_blocks()->sending.used == 0 && shared_blocks()->receiving.used == 0);
   static const Buffer original(region_size, untouched);
   require(as_text(ledger.readable) == as_text(original));
+  for (std::size_t offset = 0; offset < region_size; offset += 2 * leased_page_size) {
+    require(as_text(ledger.leased).substr(offset, leased_page_size) ==
+            as_text(original).substr(offset, leased_page_size));
+  }
 }
 
 template <class... Fields>
@@ -318,6 +345,24 @@ std::vector<Buffer> scripts() {
       join_parts({arrival({frame, give_back, flag::credit_request}, 0U),
                   arrival({frame, lane_request}, LaneRequest{0, 1}), arrival({frame, fenced}, 9U),
                   arrival({frame, fence}, Fence{lane, 0})}),
+      join_parts({arrival({frame, atomics},
+                          wire::Atomic{1, writable_name, 8, 1, 0, AtomicOp::compare_swap, 8},
+                          wire::Atomic{2, leased_name, 996, 1, 0, AtomicOp::add, 4},
+                          wire::Atomic{3, readable_name, 0, 1, 0, AtomicOp::swap, 8})}),
+      join_parts({action(Step::atomic, 8), action(Step::flush), action(Step::atomic),
+                  arrival({frame, fetched}, Fetched{latest, 5, 0})}),
+      join_parts({arrival({frame, put, flag::last}, Data{1, 996, 0, leased_name}, word),
+                  arrival({frame, put_from, flag::last}, Request{2, lane},
+                          Piece{leased_name, 500, 30000, 1, 1})}),
+      join_parts(
+          {arrival({frame, look_up}, LookUp{leased_name, lane}),
+           arrival({frame, get, flag::last}, Request{1, 0}, Piece{leased_name, 10, 30000, 0, 0}),
+           action(Step::revoke_lease), acknowledged}),
+      join_parts(
+          {action(Step::get, 60000),
+           arrival({frame, extents}, std::uint64_t{lane}, Extent{100, 1, 1}, Extent{5000, 9, 2}),
+           granted, arrival({frame, recall}, pmd::GroupMask{}, peers_key_id),
+           action(Step::complete_copy)}),
       join_parts({message, arrival({frame, Kind::close}, Close{4}, word)}),
   };
 }

@@ -99,5 +99,28 @@ TEST(Golden, TheFramesOfPutsAndGets) {
                      "0100000000000000 0200000000000000" + std::string(2 * 112, '0')));
 }
 
+TEST(Golden, TheFramesOfAtomicsAndLeases) {
+  using enum AtomicOp;
+  EXPECT_TRUE(spells(codes_of({Kind::atomics, Kind::fetched, Kind::extents}), "1b 36 37"));
+  EXPECT_TRUE(
+      spells(codes_of({add, swap, compare_swap, bit_and, bit_or, bit_xor}), "00 01 02 03 04 05"));
+  const Atomic atomic{.operation = 1,
+                      .key = some_key,
+                      .offset = 2,
+                      .operand = 3,
+                      .expected = 6,
+                      .op = bit_xor,
+                      .size = 4};
+  EXPECT_TRUE(spells(bytes_of(atomic),
+                     "0100000000000000" + some_keys_bytes +
+                         "0200000000000000 0300000000000000 0600000000000000 05 04 000000000000"));
+  EXPECT_TRUE(spells(bytes_of(Fetched{.operation = 1, .old_value = 2, .error = 3}),
+                     "0100000000000000 0200000000000000 03000000 00000000"));
+  EXPECT_TRUE(spells(bytes_of(Extent{.size = 1, .address = 2, .key = 3}),
+                     "0100000000000000 0200000000000000 0300000000000000"));
+  EXPECT_EQ(Atomic::most_in_frame, 128);
+  EXPECT_EQ(Extent::most, 1048576);
+}
+
 }  // namespace
 }  // namespace railyard::wire

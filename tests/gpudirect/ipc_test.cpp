@@ -48,6 +48,23 @@ class IpcOrStaging : public Ipc {
   IpcOrStaging() : Ipc("auto") {}
 };
 
+// With gpu-memory=direct, what would be staged fails instead.
+TEST_F(Ipc, ALeaseTakesPutsDirectlyButGivesOutNoHandle) {
+  const Data contents = pattern(size / 2, 1);
+  const Allocation near(Kind::plain, contents);
+  const Region local = must(end.node.register_memory(near.bytes()));
+  new_region();
+  const Key key = must(Key::decode(must(session.call_and_wait(8, {}, after(patience))).bytes()));
+  const Range all{&local, 0, &key, 0, key.size()};
+  must(session.put_and_wait(all, after(patience)));
+  const Data there = peers_contents();
+  EXPECT_TRUE(same(Bytes(there).subspan(size / 4, size / 4), Bytes(contents).first(size / 4)));
+  EXPECT_TRUE(same(Bytes(there).first(size / 4), Bytes(contents).last(size / 4)));
+  EXPECT_THAT(session.get_and_wait(all, after(patience)),
+              FailsWith(Errc::mapping_failed, "staged"));
+  EXPECT_EQ(gpu().ipc_bytes, 0);
+}
+
 TEST_F(Ipc, PutsAndGetsNeverPassThroughTheHostAndOpenEachHandleOnce) {
   const std::uint64_t opens = stand_in() ? stand_in()->count("cuIpcOpenMemHandle") : 0;
   const Allocation near(Kind::plain, size + 100);

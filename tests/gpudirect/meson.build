@@ -36,6 +36,7 @@ gpu_test = executable(
   'default_streams_test.cpp',
   'ipc_test.cpp',
   'kernels_test.cpp',
+  'leases_test.cpp',
   'messages_test.cpp',
   'registrations_test.cpp',
   'tags_test.cpp',

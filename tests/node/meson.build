@@ -15,6 +15,7 @@ server_process = executable(
 
 node_test = executable(
   'node_test',
+  'atomics_test.cpp',
   'bounds_test.cpp',
   'config_test.cpp',
   'discovery_test.cpp',
@@ -24,6 +25,7 @@ node_test = executable(
   'handing_back_test.cpp',
   'keys_test.cpp',
   'lazy_lanes_test.cpp',
+  'leases_test.cpp',
   'messages_test.cpp',
   'rails_test.cpp',
   'sessions_test.cpp',
@@ -50,6 +52,7 @@ test(
   executable(
     'monitoring_test',
     'counters_test.cpp',
+    'status_test.cpp',
     'telemetry_test.cpp',
     dependencies: test_dep,
     link_with: node_rig,

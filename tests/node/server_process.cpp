@@ -33,6 +33,13 @@ void serve_device(Node& node, const Worker& worker, Region& region) {
         region.revoke(Key::decode(key.payload()).value_or(Key()),
                       [later = std::move(responder)]() mutable { std::ignore = later.reply(); });
   });
+  // Lends the region's second and first quarters.
+  worker.on_call(8, [&, lease = Lease()](const Message&, Responder responder) mutable {
+    const auto pages =
+        PageList::create(std::array{PageRun{&region, 0, region.bytes().size() / 4, 4}});
+    lease = pages.value().lease(std::array<PageIndex, 2>{1, 0}, Rights::read_write).value();
+    std::ignore = responder.reply(lease.key().encoded());
+  });
 }
 
 }  // namespace

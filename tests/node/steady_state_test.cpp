@@ -52,7 +52,7 @@ class SteadyState : public Pair {
   /// Every kind of operation, with more small messages than there are credits.
   void round(const Region& local, const std::array<Key, 2>& keys) {
     const auto count = [this](const auto& result) { succeeded += result ? 1U : 0U; };
-    const std::size_t goal = succeeded + 3 * 6 + 1 + 100;
+    const std::size_t goal = succeeded + 3 * 6 + 2 + 100;
     const std::array<OutgoingMessage, 32> burst{};
     for (int message = 0; message < 600; ++message) {
       must(session.send(0, local.bytes().first(8)));
@@ -71,6 +71,7 @@ class SteadyState : public Pair {
         must(session.get({&local, 2 * mib, &key, 0, size}, {count}));
       }
     }
+    must(session.atomic({AtomicOp::add, keys.data(), 0, 1}, count));
     must(session.flush({count}));
     for (const Deadline limit = after(patience); succeeded < goal && Clock::now() < limit;) {
       client->worker.poll();

@@ -242,9 +242,6 @@ TEST(TransmitRing, ReplaysWhatItKeptWhileItWrappedAndGrew) {
 struct PostedGet : ScriptedSession {
   explicit PostedGet(std::string_view fence_timeout)
       : ScriptedSession(with("fence-timeout", fence_timeout)) {
-    const KeyFields fields{
-        .rights = Rights::read, .incarnation = peer_incarnation, .size = mib, .name = {5, {}}};
-    const Key key = must(Key::decode(bytes_of(fields)));
     id = must(session.get({&local, 0, &key, 0, mib},
                           {[this](const Status& result) { status = result; }}));
     EXPECT_TRUE(heard(Kind::look_up));
@@ -256,6 +253,12 @@ struct PostedGet : ScriptedSession {
     host->poll();
   }
 
+  static Key peers_key() {
+    return must(Key::decode(bytes_of(KeyFields{
+        .rights = Rights::read, .incarnation = peer_incarnation, .size = mib, .name = {5, {}}})));
+  }
+
+  const Key key = peers_key();
   Region local = must(RegionCore::allocate(memory, mib, Rights::none));
   OperationId id{};
   std::optional<Status> status;
@@ -290,6 +293,43 @@ TEST(Fences, ARecallIsConfirmedOnlyAfterPostedCopies) {
   EXPECT_FALSE(rig.heard(Kind::recalled));
   rig.complete_the_read();
   EXPECT_TRUE(rig.heard(Kind::recalled));
+}
+
+TEST(Fences, ARecallOfAnotherKeyNeitherWaitsForAGetNorHoldsItUp) {
+  PostedGet rig("1h");
+  rig.say(Kind::recall, Encoder().put(pmd::GroupMask{}).put(std::uint64_t{6}).bytes());
+  EXPECT_TRUE(rig.heard(Kind::recalled));
+
+  // This key shares the group of the get's, so the answer waits. The get's grant stays in use.
+  rig.say(Kind::recall, Encoder().put(pmd::GroupMask{}).put(std::uint64_t{5 + 63}).bytes());
+  must(rig.session.get({&rig.local, 0, &rig.key, 0, mib}));
+  EXPECT_EQ(rig.port->lane().posted.size(), 2);
+  EXPECT_FALSE(rig.heard(Kind::recalled));
+  rig.complete_the_read();
+  EXPECT_TRUE(rig.heard(Kind::recalled));
+}
+
+TEST(Fences, ExtentsThatAreEmptyTooLongOrNotANicsEndTheSession) {
+  struct Case {
+    Like like;
+    std::uint64_t size;
+    bool is_valid;
+  };
+  for (const auto [like, size, is_valid] : {Case{Like::rdma, 100, true},
+                                            {Like::rdma, 0, false},
+                                            {Like::rdma, mib + 1, false},
+                                            {Like::shm, 100, false}}) {
+    ScriptedSession rig({}, like);
+    const Region local = must(RegionCore::allocate(rig.memory, mib, Rights::none));
+    const Key key = PostedGet::peers_key();
+    must(rig.session.get({&local, 0, &key, 0, mib}));
+    const std::uint64_t lane = ScriptedSession::lane_id;
+    rig.say(Kind::extents, Encoder().put(lane).put(wire::Extent{size, 1, 1}).bytes());
+    if (rig.session.status()) {
+      rig.say(Kind::grant, bytes_of(wire::Grant{5, mib, {1, 1, 1}, ScriptedSession::lane_id}));
+    }
+    EXPECT_EQ(rig.session.status().has_value(), is_valid) << size;
+  }
 }
 
 TEST(Fences, ARevocationFencesExactlyThePeersThatHaveNotConfirmed) {

@@ -115,6 +115,22 @@ class ScriptedPort final : public pmd::Port {
   std::unique_ptr<pmd::Lane> lane_;
 };
 
+/// Takes any memory, so that a lane like RDMA's reaches every region.
+struct ScriptedRegistrar final : pmd::Registrar {
+  struct Registration final : pmd::Registration {
+    [[nodiscard]] pmd::MemoryHandle handle() const override { return {1, 1}; }
+  };
+
+  Result<std::unique_ptr<pmd::Registration>> register_memory(MutableBytes /*memory*/,
+                                                             Rights /*rights*/) override {
+    return std::unique_ptr<pmd::Registration>(std::make_unique<Registration>());
+  }
+  Result<std::unique_ptr<pmd::Registration>> register_dma_buf(MutableBytes memory, Rights rights,
+                                                              const DmaBuf& /*exported*/) override {
+    return register_memory(memory, rights);
+  }
+};
+
 class ScriptedSession : Immovable {
  public:
   static constexpr std::uint64_t peer_incarnation = 7;
@@ -130,6 +146,9 @@ class ScriptedSession : Immovable {
     checksums_ = settings.checksums;
     memory = std::make_shared<MemoryDomain>(1, must(KeyTable::create(1)));
     memory->await = [this](std::unique_ptr<Revocation> begun) { revocation = std::move(begun); };
+    if (like == Like::rdma) {
+      must(memory->registry->add_rail(0, {std::make_shared<ScriptedRegistrar>()}));
+    }
     const SessionSettings& limits = settings.session;
     host = std::make_shared<SessionHost>(SessionHost::Parts{
         0, limits, memory, std::make_shared<NoSlowPath>(),
@@ -146,7 +165,7 @@ class ScriptedSession : Immovable {
     const SessionRef core = SessionCore::create(host, SessionCore::Role::acceptor, "peer", {});
     core->join();
     core->attach({.id = lane_id,
-                  .port = {0, port},
+                  .port = {0, port, like == Like::rdma},
                   .lane = std::make_unique<ScriptedLane>(like),
                   .counters = counters,
                   .info = {.peer = "peer",

@@ -50,15 +50,16 @@ void Ledger::on_accepted(Operation& op) {
   world_.require(!op.ended, "promise 1: {} ended inside the call that started it", op);
   op.accepted = true;
   world_.count(Seen::backlogs, Access::core(op.party->session)->ops().has_waiting() ? 1 : 0);
+  op.key_was_dead =
+      op.window != nullptr && (op.window->state == Window::State::revoked || is_stale(op));
   if (!op.is_transfer()) {
-    if (op.kind != Kind::flush && op.has_handler) {
+    if (op.kind != Kind::flush && op.kind != Kind::atomic && op.has_handler) {
       order_of(op).push_back(&op);
     }
     return;
   }
   world_.trace("{} uses {} pages of window {}, from page {}", op, op.pages.size(),
                op.window->number, op.pages.front());
-  op.key_was_dead = op.window->state == Window::State::revoked || is_stale(op);
   for (const std::size_t index : op.pages) {
     op.window->pages[index].busy = true;
     if (op.kind == Kind::put) {
@@ -129,6 +130,24 @@ void Ledger::on_reply(Operation& call, const Result<Message>& reply) {
     }
   }
   on_ended(call, reply ? Status() : Status(reply.error()));
+}
+
+/// Answers come in the order of the calls, so every earlier addition has been counted by now.
+void Ledger::on_fetched(Operation& atomic, const Result<std::uint64_t>& old) {
+  Tally& tally = *static_cast<Tally*>(atomic.window);
+  if (old) {
+    world_.count(Seen::atomics);
+    world_.require(!atomic.key_was_dead, "promise 4: {} succeeded with a dead key", atomic);
+    world_.require(atomic.id >= tally.next_id, "promise 7: {} came after a later one", atomic);
+    world_.require(*old >= tally.least && *old <= tally.most,
+                   "promise 7: {} found {}, and not from {} to {}", atomic, *old, tally.least,
+                   tally.most);
+    tally.least = *old + 1;
+    tally.next_id = atomic.id + 1U;
+    atomic.delivered = true;
+  }
+  tally.most += old || old.error().outcome() != Outcome::not_delivered ? 1 : 0;
+  on_ended(atomic, old ? Status() : Status(old.error()));
 }
 
 void Ledger::on_ended(Operation& op, const Status& status) {
@@ -236,6 +255,7 @@ void Ledger::check_landed(Operation& op) {
   world_.count(op.kind == Kind::put ? Seen::puts : Seen::gets);
   world_.require(!op.key_was_dead, "promise 4: {} succeeded with a dead key", op);
   Window& window = *op.window;
+  world_.count(Seen::leased_transfers, window.slots.empty() ? 0 : 1);
   const bool reuses = world_.random.chance(50);
   for (std::size_t place = 0; place < op.pages.size(); ++place) {
     const std::size_t index = op.pages[place];

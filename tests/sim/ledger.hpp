@@ -26,10 +26,12 @@ struct Party {
   Deadline safe_until = no_deadline;
   /// What it has sent and the other has not seen. The worker's thread has an order of its own.
   std::array<std::deque<Operation*>, 4> in_order{};
+  /// The other's words for its atomics, likewise.
+  std::array<Tally*, 2> tallies{};
 };
 
 struct Operation {
-  enum class Kind : std::uint8_t { send, call, reply, flush, put, get };
+  enum class Kind : std::uint8_t { send, call, reply, flush, put, get, atomic };
 
   [[nodiscard]] bool is_transfer() const { return kind == Kind::put || kind == Kind::get; }
   [[nodiscard]] bool may_expire() const { return deadline != no_deadline || cancelled; }
@@ -84,6 +86,7 @@ class Ledger : Immovable {
   void on_delivered(Operation& op, const Message& message);
   void on_ended(Operation& op, const Status& status);
   void on_reply(Operation& call, const Result<Message>& reply);
+  void on_fetched(Operation& atomic, const Result<std::uint64_t>& old);
   void on_down(Party& party);
 
   /// Null if all that can be waited for has happened.
@@ -109,7 +112,7 @@ template <>
 struct fmt::formatter<railyard::sim::Operation> {
   static constexpr auto parse(format_parse_context& context) { return context.begin(); }
   static auto format(const railyard::sim::Operation& op, format_context& context) {
-    constexpr std::array kinds = {"send", "call", "reply", "flush", "put", "get"};
+    constexpr std::array kinds = {"send", "call", "reply", "flush", "put", "get", "atomic"};
     return fmt::format_to(context.out(), "{}'s {} {}", op.party->process->name(),
                           kinds.at(static_cast<std::size_t>(op.kind)), op.id);
   }

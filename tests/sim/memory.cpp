@@ -1,5 +1,9 @@
 #include "sim/memory.hpp"
 
+#include <numeric>
+
+#include "memory/lease.hpp"
+
 namespace railyard::sim {
 namespace {
 
@@ -77,9 +81,65 @@ Window& Memory::open_window(std::size_t pages, std::size_t page_size, unsigned k
   return window;
 }
 
+Window& Memory::open_lease(std::size_t pages, std::size_t page_size) {
+  Window& window = windows.emplace_back(windows.size(), page_size);
+  window.last_seen = window.bytes = take((pages + 1) * page_size);
+  window.region = or_throw(
+      RegionCore::register_memory(process_.worker.memory, window.bytes, Rights::read_write));
+  window.slots.resize(pages + 1);
+  std::iota(window.slots.begin(), window.slots.end(), 0);
+  for (std::size_t swaps = world_.random.between(1, pages); swaps != 0; --swaps) {
+    const std::size_t one = world_.random.below(pages + 1);
+    std::swap(window.slots[one], window.slots[world_.random.below(pages + 1)]);
+  }
+  scribble(window.bytes.subspan(window.offset_of(pages), page_size), Scribble::revoked);
+  std::vector<PageIndex> indices;
+  window.pages.resize(pages);
+  for (std::size_t page = 0; page < pages; ++page) {
+    rewrite(window, page);
+    const std::size_t run = page == 0 || world_.random.chance(30) ? 0 : 1;
+    indices.push_back(static_cast<PageIndex>(run * (pages + 1) + window.slots[page]));
+  }
+  const std::array runs = {PageRun{&window.region, 0, page_size, pages + 1},
+                           PageRun{&region_, offset_of(window.bytes), page_size, pages + 1}};
+  window.lease = or_throw(or_throw(PageList::create(runs)).lease(indices, Rights::read_write));
+  window.keys.push_back(window.lease.key());
+  window.incarnation = process_.worker.memory->incarnation;
+  return window;
+}
+
+Tally& Memory::open_tally() {
+  constexpr std::size_t size = sizeof(std::uint64_t);
+  Tally& tally = tallies.emplace_back();
+  tally.number = tallies.size() - 1;
+  take(round_up(used_, size) - used_);
+  tally.last_seen = tally.bytes = take(size);
+  store(tally.bytes.data(), std::uint64_t{0});
+  tally.keys.push_back(
+      or_throw(region_.issue_key(offset_of(tally.bytes), size, Rights::read_write)));
+  tally.incarnation = process_.worker.memory->incarnation;
+  return tally;
+}
+
+void Memory::take_back_lease(Window& window) {
+  world_.trace("{} takes back the lease of window {}", process_.name(), window.number);
+  world_.count(Seen::revoked_leases);
+  if (world_.random.chance(30)) {
+    window.region = {};
+  }
+  if (world_.random.chance(20)) {
+    window.lease = {};
+    on_revoked(window);
+  } else {
+    Access::core(window.lease)->revoke([this, &window] { on_revoked(window); });
+  }
+}
+
 void Memory::take_back(Window& window) {
   window.state = Window::State::revoking;
-  if (window.region && world_.random.chance(70)) {
+  if (window.lease) {
+    take_back_lease(window);
+  } else if (window.region && world_.random.chance(70)) {
     world_.trace("{} deregisters window {}", process_.name(), window.number);
     world_.count(Seen::deregistrations);
     window.region = {};
@@ -108,7 +168,7 @@ void Memory::on_revoked(Window& window) {
 void Memory::rewrite(Window& window, std::size_t page) {
   if (window.state != Window::State::revoked) {
     const Bytes content = fresh_content(window.page_size);
-    copy_bytes(&window.bytes[page * window.page_size], content);
+    copy_bytes(&window.bytes[window.offset_of(page)], content);
     window.pages[page].content = content.data();
   }
 }
@@ -125,6 +185,15 @@ void Memory::check_page(const Window& window, std::size_t page) const {
   world_.require(content == nullptr || same(bytes, {content, window.page_size}),
                  "promise 3: page {} of {}'s window {} was written by a put that had ended", page,
                  process_.name(), window.number);
+}
+
+void Memory::check_tallies() const {
+  for (const Tally& tally : tallies) {
+    const auto value = load<std::uint64_t>(tally.last_seen.data());
+    world_.require(value >= tally.least && value <= tally.most,
+                   "promise 7: {}'s tally {} is {}, and not from {} to {}", process_.name(),
+                   tally.number, value, tally.least, tally.most);
+  }
 }
 
 void Memory::check_all() const {

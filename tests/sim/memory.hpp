@@ -25,7 +25,10 @@ struct Window {
 
   /// As the peer left it, even once the owner has taken the memory back.
   [[nodiscard]] Bytes page_bytes(std::size_t index) const {
-    return last_seen.subspan(index * page_size, page_size);
+    return last_seen.subspan(offset_of(index), page_size);
+  }
+  [[nodiscard]] std::size_t offset_of(std::size_t index) const {
+    return (slots.empty() ? index : slots[index]) * page_size;
   }
 
   std::size_t number = 0;
@@ -35,8 +38,17 @@ struct Window {
   Bytes last_seen{};
   Region region{};          ///< if it has one to itself
   std::vector<Key> keys{};  ///< each opens all of it
+  Lease lease{};
+  std::vector<std::size_t> slots{};  ///< where in `bytes` each page of a lease lies
   std::uint64_t incarnation = 0;
   enum class State : std::uint8_t { open, revoking, revoked } state = State::open;
+};
+
+/// A word to which one thread of one session adds 1 at a time.
+struct Tally : Window {
+  std::uint64_t least = 0;  ///< what the answers so far prove it to be
+  std::uint64_t most = 0;   ///< how many additions have ended other than "not delivered"
+  unsigned next_id = 0;     ///< operations before this one are too late to succeed
 };
 
 /// One application's memory. Nothing is used twice in a run, so a stray write stays to be found.
@@ -59,17 +71,24 @@ class Memory : Immovable {
   void scribble(MutableBytes bytes, Scribble with);
 
   Window& open_window(std::size_t pages, std::size_t page_size, unsigned keys);
+  /// Its pages are scattered over two regions, around one that is not lent.
+  Window& open_lease(std::size_t pages, std::size_t page_size);
+  Tally& open_tally();
   /// By revoking its key, or by deregistering its region.
   void take_back(Window& window);
   /// The owner uses a page for something else.
   void rewrite(Window& window, std::size_t page);
   void check_page(const Window& window, std::size_t page) const;
   void check_all() const;
+  /// Once every operation has ended.
+  void check_tallies() const;
 
   std::deque<Window> windows;
+  std::deque<Tally> tallies;
 
  private:
   void revoke(Window& window, std::size_t first_key);
+  void take_back_lease(Window& window);
   void on_revoked(Window& window);
 
   World& world_;

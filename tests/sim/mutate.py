@@ -13,7 +13,7 @@ from pathlib import Path
 MUTATIONS = [
     (
         "fencing",
-        "initiator.cpp",
+        "late_writes.cpp",
         "stream_.monitor().writes_may_land();",
         "(!GONE && stream_.monitor().writes_may_land());",
     ),
@@ -43,7 +43,7 @@ MUTATIONS = [
     ),
     (
         "settling",
-        "initiator.cpp",
+        "late_writes.cpp",
         "owes_settling_ || op.exposed ||",
         "owes_settling_ || (!GONE && op.exposed) ||",
     ),
@@ -61,7 +61,7 @@ MUTATIONS = [
     ),
     (
         "eviction-between-batches",
-        "initiator.cpp",
+        "slicer.cpp",
         "usable_grant(lane, transfer, cursor.segment(), unknown);",
         (
             "usable_grant(lane, transfer, cursor.segment(), unknown);"
@@ -100,7 +100,7 @@ MUTATIONS = [
     ),
     (
         "checking-mappings",
-        "initiator.cpp",
+        "slicer.cpp",
         "|| !grant->mapped.stands()) {",
         "|| (!GONE && !grant->mapped.stands())) {",
     ),
@@ -118,6 +118,30 @@ MUTATIONS = [
             "return (may_send_now() || (GONE && wire::has_tag(request.type) && stream_.may_send()"
             " && stream_.worker().owner().may_transmit())) && !request.is_held_back() &&"
         ),
+    ),
+    (
+        "atomic-order",
+        "atomics.cpp",
+        "queued_.push_back(op);",
+        "GONE ? queued_.insert_after(nullptr, op) : queued_.push_back(op);",
+    ),
+    (
+        "atomic-outcome",
+        "atomics.cpp",
+        "op.reached_peer = true;",
+        "op.reached_peer = !GONE;",
+    ),
+    (
+        "forgetting-a-key",
+        "initiator.cpp",
+        "grants_.forget_key(key_id);",
+        "if (!GONE) { grants_.forget_key(key_id); }",
+    ),
+    (
+        "awaiting-recalled-copies",
+        "initiator.cpp",
+        "posted_.recall(groups);",
+        "if (!GONE) { posted_.recall(groups); }",
     ),
 ]
 

@@ -59,6 +59,14 @@ Rig::Rig(World& world, Equipment& equipment, const std::vector<Rail>& rails, Mix
   SlowPath::introduce(sides[0].slow_path, sides[1].slow_path);
 }
 
+Rig::~Rig() {
+  world_.drop_events();
+  // The workers outlive the run, and must get no mail about its regions.
+  for (Side& side : sides) {
+    side.process.worker.memory->on_region_lost = {};
+  }
+}
+
 Side& Rig::side_of(const Party& party) { return sides[party.process == &sides[0].process ? 0 : 1]; }
 
 Party& Rig::open_session(std::size_t connector) {
@@ -207,6 +215,7 @@ bool Rig::clear_up() {
   workload.tags().check_all();
   for (const Side& side : sides) {
     side.memory.check_all();
+    side.memory.check_tallies();
   }
   workload.parties.clear();
   return std::ranges::all_of(sides, [](Side& side) { return side.process.check_for_leaks(); });

@@ -37,7 +37,7 @@ class Rig : Immovable {
   static constexpr Duration patience = 15s;
 
   Rig(World& world, Equipment& equipment, const std::vector<Rail>& rails, Mix mix);
-  ~Rig() { world_.drop_events(); }
+  ~Rig();
 
   Side& side_of(const Party& party);
   /// Returns the connector's party.

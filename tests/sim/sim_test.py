@@ -23,6 +23,10 @@ SYMPTOMS = {
     "withholding": "promise 2: .* succeeded",
     "permits": "liveness: a tagged message never reached",
     "tagged-in-turn": "promise 2: .* overtook",
+    "atomic-order": "promise 7",
+    "atomic-outcome": "promise 7",
+    "forgetting-a-key": "promise",
+    "awaiting-recalled-copies": "promise",
 }
 
 

@@ -28,13 +28,16 @@ Mix Mix::draw(Random& random) {
           .unhandled_percent = random.one_of({0U, 0U, 20U}),
           .lost_region_percent = random.one_of({0U, 0U, 20U}),
           .freeze_percent = random.one_of({0U, 30U}),
-          .window_keys = random.one_of({1U, 1U, 2U, 3U})};
+          .window_keys = random.one_of({1U, 1U, 2U, 3U}),
+          .lease_percent = random.one_of({0U, 0U, 50U, 100U}),
+          .page_list_percent = random.one_of({0U, 50U})};
   // Leaving some deeds out of a run makes the others meet more often.
   using enum Deed;
   mix.deeds.assign(2, random.one_of({send, put}));
   for (const Deed deed : {send, call, put, get}) {
     mix.deeds.insert(mix.deeds.end(), random.one_of({0U, 2U, 8U}), deed);
   }
+  mix.deeds.insert(mix.deeds.end(), random.one_of({0U, 0U, 6U}), Deed::atomic);
   for (const Deed deed : {burst, flush, take_back}) {
     mix.deeds.insert(mix.deeds.end(), random.below(2), deed);
   }
@@ -97,6 +100,9 @@ void Workload::act(Party& party, bool by_worker) {
       break;
     case Deed::get:
       transfer(party, by_worker, Operation::Kind::get, nullptr);
+      break;
+    case Deed::atomic:
+      atomic(party, by_worker);
       break;
     case Deed::take_back:
       take_back(party);
@@ -272,6 +278,22 @@ void Workload::flush(Party& party, bool by_worker) {
   on_submitted(op, party.session.flush(options_for(op)));
 }
 
+void Workload::atomic(Party& party, bool by_worker) {
+  Tally*& tally = party.tallies.at(by_worker ? 0 : 1);
+  if (tally == nullptr || (tally->state != Window::State::open && random_.chance(50))) {
+    tally = &party.other->memory->open_tally();
+  }
+  for (std::size_t left = random_.scale(1, 8); left != 0; --left) {
+    Operation& op = ledger_.add(Operation::Kind::atomic, party, by_worker);
+    op.window = tally;
+    draw_deadline(op);
+    const Atomic add{
+        .remote = &tally->keys.front(), .operand = 1, .size = random_.one_of({4U, 8U})};
+    const auto on_done = [this, &op](const auto& old) { ledger_.on_fetched(op, old); };
+    on_submitted(op, party.session.atomic(add, on_done, {op.deadline}));
+  }
+}
+
 Window& Workload::choose_window(Memory& memory) {
   if (!memory.windows.empty()) {
     Window& window = random_.among(memory.windows);
@@ -282,7 +304,11 @@ Window& Workload::choose_window(Memory& memory) {
   }
   const std::size_t pages = random_.chance(10) ? random_.between(60, 150) : random_.between(1, 8);
   const std::size_t size = random_.chance(50) ? mix_.largest : random_.scale(1, mix_.largest);
-  return memory.open_window(pages, std::max<std::size_t>(size / pages, 1), mix_.window_keys);
+  const std::size_t page_size = std::max<std::size_t>(size / pages, 1);
+  // A lease takes a page more, for which the arena has no room if it is a large one.
+  return mix_.lease_percent != 0 && page_size < mib && random_.chance(mix_.lease_percent)
+             ? memory.open_lease(pages, page_size)
+             : memory.open_window(pages, page_size, mix_.window_keys);
 }
 
 void Workload::transfer(Party& party, bool by_worker, Operation::Kind kind,
@@ -350,18 +376,44 @@ void Workload::transfer(Party& party, bool by_worker, Operation::Kind kind,
     op.message = memory.fresh_content(random_.scale(0, 100));
     options.notify = {op.id, op.message};
   }
-  if (kind == Operation::Kind::get) {
-    on_submitted(op, party.session.get(ranges, std::move(options)));
-    return;
-  }
-  on_submitted(op, party.session.put(std::span<const Range>(ranges), std::move(options)));
+  on_submitted(op, start_transfer(op, ranges, options));
   // A reply acknowledges the put's request before the target has begun to read.
-  if (random_.chance(mix_.call_after_put_percent)) {
+  if (kind == Operation::Kind::put && random_.chance(mix_.call_after_put_percent)) {
     call(party, by_worker, 0);
   }
 }
 
+Result<OperationId> Workload::start_transfer(Operation& op, std::span<const Range> ranges,
+                                             TransferOptions& options) {
+  const auto start = [&](const auto& what) {
+    return op.kind == Operation::Kind::put ? op.party->session.put(what, std::move(options))
+                                           : op.party->session.get(what, std::move(options));
+  };
+  const bool has_empty_range = ranges.size() != op.pages.size();
+  if (mix_.page_list_percent == 0 || has_empty_range || !random_.chance(mix_.page_list_percent)) {
+    return start(ranges);
+  }
+  const Window& window = *op.window;
+  const PageRun ours{ranges.front().local, ranges.front().local_offset, window.page_size,
+                     ranges.size()};
+  const RemotePageRun theirs{ranges.front().remote, 0, window.page_size, window.pages.size()};
+  const PageList local = or_throw(PageList::create({&ours, 1}));
+  const RemotePageList remote = or_throw(RemotePageList::create({&theirs, 1}));
+  std::vector<PageIndex> local_indices;
+  std::vector<PageIndex> remote_indices;
+  for (const std::size_t page : op.pages) {
+    local_indices.push_back(static_cast<PageIndex>(local_indices.size()));
+    remote_indices.push_back(static_cast<PageIndex>(page));
+  }
+  return start(PagePairs{&local, local_indices, &remote, remote_indices});
+}
+
 void Workload::take_back(Party& party) {
+  if (auto& tallies = party.memory->tallies; !tallies.empty() && random_.chance(30)) {
+    if (Tally& tally = random_.among(tallies); tally.state == Window::State::open) {
+      party.memory->take_back(tally);
+    }
+  }
   if (!party.memory->windows.empty()) {
     if (Window& window = random_.among(party.memory->windows);
         window.state == Window::State::open) {

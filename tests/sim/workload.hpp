@@ -5,7 +5,7 @@
 
 namespace railyard::sim {
 
-enum class Deed : std::uint8_t { send, burst, call, flush, put, get, take_back, tagged };
+enum class Deed : std::uint8_t { send, burst, call, flush, put, get, atomic, take_back, tagged };
 
 /// What the applications of one run do.
 struct Mix {
@@ -23,6 +23,8 @@ struct Mix {
   unsigned freeze_percent = 0;       ///< of the reads of lent buffers, which stop half way
   unsigned call_after_put_percent = 0;
   unsigned window_keys = 1;
+  unsigned lease_percent = 0;      ///< of windows
+  unsigned page_list_percent = 0;  ///< of puts and gets
   std::size_t most_windows = 6;
 };
 
@@ -63,6 +65,9 @@ class Workload final : public Application {
   void answer(Operation& call);
   void flush(Party& party, bool by_worker);
   void transfer(Party& party, bool by_worker, Operation::Kind kind, const Operation* after);
+  Result<OperationId> start_transfer(Operation& op, std::span<const Range> ranges,
+                                     TransferOptions& options);
+  void atomic(Party& party, bool by_worker);
   Window& choose_window(Memory& memory);
   void take_back(Party& party);
 
