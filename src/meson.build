@@ -41,6 +41,7 @@ layers += [
   'connect',
   'node',
   'api',
+  'c_api',
 ]
 
 parts = []

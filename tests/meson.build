@@ -36,6 +36,7 @@ harness = ['-B', files('apps/harness.py')]
 subdir('rigs/vnic')
 subdir('rigs/cuda')
 subdir('api')
+subdir('c_api')
 subdir('base')
 subdir('lcore')
 subdir('rails')

@@ -37,11 +37,11 @@ def squeezed(code: str) -> str:
 
 class Manual(unittest.TestCase):
     def test_its_code_comes_from_the_examples(self) -> None:
-        examples = [squeezed(path.read_text()) for path in (ROOT / "examples").glob("*.cpp")]
+        examples = [squeezed(path.read_text()) for path in (ROOT / "examples").glob("*.c*")]
         blocks = [
             (page.name, block)
             for page in PAGES
-            for block in re.findall(r"```cpp\n(.*?)```", page.read_text(), re.DOTALL)
+            for block in re.findall(r"```c(?:pp)?\n(.*?)```", page.read_text(), re.DOTALL)
         ]
         self.assertTrue(blocks)
         for name, block in blocks:
@@ -58,6 +58,15 @@ class Manual(unittest.TestCase):
             for errors in re.findall(r"enum class Errc.*?{(.*?)}", code, re.DOTALL):
                 names |= set(re.findall(r"[a-z_]+", errors))
             self.assertEqual(names - reference, set(), header.name)
+
+    def test_c_has_every_error_under_its_number(self) -> None:
+        def listed(header: str, pattern: str) -> list[str]:
+            code = re.sub(r"//.*", "", (ROOT / "include/railyard" / header).read_text())
+            return re.findall(r"[A-Za-z_]+", re.findall(pattern, code, re.DOTALL)[0])
+
+        errors = listed("error.hpp", r"enum class Errc.*?{(.*?)}")
+        expected = [f"RY_{name.upper()}" for name in errors]
+        self.assertEqual(listed("railyard.h", r"RY_OK,(.*?)}"), expected)
 
     def test_its_links_lead_somewhere(self) -> None:
         for page in PAGES + RIG_PAGES:

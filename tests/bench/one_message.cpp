@@ -8,6 +8,7 @@
 #include <iostream>
 #include <thread>
 
+#include <railyard/railyard.h>
 #include <railyard/railyard.hpp>
 
 #include "support/must.hpp"
@@ -45,6 +46,9 @@ extern "C" {
 }
 [[gnu::noinline]] bool counted_send(const Session& session) {
   return session.send(handler, payload).has_value();
+}
+[[gnu::noinline]] bool counted_c_send(ry_session* session) {
+  return ry_send(session, handler, payload.data(), payload.size()) == RY_OK;
 }
 [[gnu::noinline]] bool counted_burst(const Session& session,
                                      std::span<const OutgoingMessage> burst) {
@@ -103,6 +107,18 @@ int main(int argc, char** argv) try {
         counted_poll(*worker);
         end_of_sample();
       }
+    }
+  }
+  settle();
+  // The two APIs are compared on one session, whose C handle is the same word as its C++ handle.
+  ry_session* const c_session = *reinterpret_cast<ry_session* const*>(&session);
+  for (int round = 0; round < singles; ++round) {
+    sent += counted_c_send(c_session) ? 1U : 0U;
+    end_of_sample();
+    while (received != sent && Clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+      receiver.poll();
+      sender.poll();
     }
   }
   settle();

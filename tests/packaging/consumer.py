@@ -17,9 +17,9 @@ for variable in ("MALLOC_PERTURB_", "LD_LIBRARY_PATH", "CXX_LD"):
     os.environ.pop(variable, None)
 
 
-def from_manual(heading: str, language: str) -> str:
-    """The first block of that language under a heading of the page on installing."""
-    section = (CHECKOUT / "docs/installing.md").read_text().split(f"# {heading}\n")[1]
+def from_manual(heading: str, language: str, page: str = "installing.md") -> str:
+    """The first block of that language under a heading of the page."""
+    section = (CHECKOUT / "docs" / page).read_text().split(f"# {heading}\n")[1]
     return section.split(f"```{language}\n")[1].partition("```")[0]
 
 

@@ -2,15 +2,23 @@
 
 import os
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-from consumer import CHECKOUT, attempt, install_into, run
-from harness import ProgramTest
+from consumer import (
+    CHECKOUT,
+    HELLO,
+    ConsumerTest,
+    attempt,
+    from_manual,
+    install_into,
+    run,
+)
 
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror")
 
 
-class Installed(ProgramTest):
+class Installed(ConsumerTest):
     maxDiff = None
 
     def setUp(self) -> None:
@@ -43,6 +51,19 @@ class Installed(ProgramTest):
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             self.assertEqual("".join(pool.map(complaints, headers)), "")
+
+    def test_a_strict_c_compiler_builds_hello_by_pkg_config(self) -> None:
+        libraries = next(self.prefix.rglob("librailyard.so")).parent
+        shutil.copy(HELLO.with_suffix(".c"), self.scratch)
+        strict = " ".join((*STRICT, "-Wstrict-prototypes"))
+        run(
+            *("sh", "-ec", f"{from_manual('The C API', 'sh', 'c.md').strip()} {strict}"),
+            cwd=self.scratch,
+            PKG_CONFIG_SYSROOT_DIR=self.root,
+            PKG_CONFIG_LIBDIR=libraries / "pkgconfig",
+        )
+        self.env["LD_LIBRARY_PATH"] = str(libraries)
+        self.assert_greets(self.scratch / "hello")
 
     def test_the_operators_files_are_left_alone(self) -> None:
         self.assertEqual(list(self.root.rglob("etc")), [])

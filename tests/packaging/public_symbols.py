@@ -1,6 +1,7 @@
 """What the public headers leave for the library to define, as Clang reads them."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,11 @@ def syntax_trees(include: Path) -> Iterator[Node]:
         yield tree
 
 
+def c_functions(include: Path) -> set[str]:
+    code = re.sub(r"//.*", "", (include / "railyard/railyard.h").read_text())
+    return set(re.findall(r"\b(ry_\w+)\(", code))
+
+
 def declared_symbols(include: Path) -> set[str]:
     declared, defined, polymorphic = set(), set(), set()
     for tree in syntax_trees(include):
@@ -61,4 +67,4 @@ def declared_symbols(include: Path) -> set[str]:
                 if function.get("virtual"):
                     polymorphic.add(scope)
     tables = {f"{table} {name}" for table in OF_A_POLYMORPHIC_CLASS for name in polymorphic}
-    return demangle(declared - defined) | tables
+    return demangle(declared - defined) | tables | c_functions(include)
