@@ -11,6 +11,7 @@ from traffic import Load, Traffic, total
 
 TAMPERER = Path(__file__).resolve().parent.parent / "rigs/tamperer.py"
 RELAY = "10.0.0.2:8000"
+DEFAULT: list[Word] = []
 OFF: list[Word] = ["--encrypt", "off"]
 SECRET = b"the weights of a model "
 
@@ -41,9 +42,9 @@ class EncryptionTest(ProgramTest):
 
 class Agreement(EncryptionTest):
     def test_it_is_off_only_if_both_sides_say_so(self) -> None:
-        for theirs in ([], OFF):
+        for theirs in (DEFAULT, OFF):
             daemon = self.serve("10.0.0.2:0", *theirs)
-            for ours in ([], OFF):
+            for ours in (DEFAULT, OFF):
                 encrypted = self.is_encrypted(self.near, daemon.address, *ours)
                 self.assertEqual(encrypted, not (ours and theirs), (ours, theirs))
 
@@ -72,7 +73,7 @@ class Agreement(EncryptionTest):
 
     def test_a_relay_can_read_a_copy_only_if_encryption_is_off(self) -> None:
         (self.scratch / "model").write_bytes(SECRET * 2000)
-        for port, setting in ((8000, []), (8001, OFF)):
+        for port, setting in ((8000, DEFAULT), (8001, OFF)):
             inbox = self.scratch / f"inbox{port}"
             inbox.mkdir()
             daemon = self.serve("127.0.0.1:0", "--export", f"inbox={inbox},rw", *setting)
