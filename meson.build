@@ -68,6 +68,9 @@ subdir('src')
 meson.override_dependency('railyard', railyard_dep)
 if meson.is_subproject()
   subdir_done()
+elif get_option('python')
+  subdir('python')
+  subdir_done()
 endif
 
 subdir('examples')

@@ -82,7 +82,10 @@ def prefill(cache: Cache, decoder: railyard.Session, request: Request, layers: r
             decoder.put_pages(cache.pages, layer * CACHE_BLOCKS + blocks, leased, theirs)
             decoder.send_tagged_async(request.prompt)
         except railyard.Error as error:
-            print(f"prefill: dropped prompt {request.prompt} at layer {layer} ({error.code})", flush=True)
+            print(
+                f"prefill: dropped prompt {request.prompt} at layer {layer} ({error.code})",
+                flush=True,
+            )
             return
 
 
@@ -121,7 +124,9 @@ def fetch(
     """
     pages = numpy.arange(LAYERS)[:, None] * CACHE_BLOCKS + blocks
     with cache.pages.lease(pages, "write") as lease:
-        session.send_tagged(REQUEST_TAG, json.dumps(Request(lease.key.hex(), prompt, trouble)).encode())
+        session.send_tagged(
+            REQUEST_TAG, json.dumps(Request(lease.key.hex(), prompt, trouble)).encode()
+        )
         for _ in range(wanted):  # A decoder could start on each layer as it lands.
             session.node.receive(bytearray(), prompt, session=session, timeout=PATIENCE_S)
 
@@ -145,7 +150,9 @@ def run_decode(device: str, address: str) -> None:
         intact = cache.count_intact(2, cache.rooms[0]) + cache.count_intact(3, cache.rooms[1])
         total = 2 * LAYERS * PROMPT_BLOCKS
         memory = "host" if device == "cpu" else device
-        print(f"{intact} of {total} pages arrived intact in {memory} memory (over {session.info.driver})")
+        print(
+            f"{intact} of {total} pages arrived intact in {memory} memory (over {session.info.driver})"
+        )
     sys.exit(intact != total)
 
 

@@ -77,6 +77,6 @@ public_library = shared_library(
   # docs/installing.md says what may change without raising it.
   soversion: 1,
   version: meson.project_version(),
-  install: true,
+  install: not get_option('python'),
 )
 railyard_dep = declare_dependency(link_with: public_library, include_directories: public_headers)

@@ -125,15 +125,15 @@ def indices_of(name: str, value: Any) -> _core.Buffer:
     """A contiguous array of 32-bit or 64-bit integers on the host is read in place."""
     if isinstance(value, array.array | memoryview) or hasattr(value, "__dlpack__"):
         buffer = _any_buffer(name, value)
-        if not buffer.integer_items:
-            raise TypeError(f"{name} must hold integers, not {getattr(value, 'dtype', 'these')}")
-        if buffer.item_size in (4, 8) and buffer.contiguous and not buffer.on_device:
+        if buffer.holds_indices and buffer.contiguous and not buffer.on_device:
             return buffer
         value = (value.flatten() if hasattr(value, "flatten") else value).tolist()
-    try:
-        return _core.Buffer.of_memoryview(memoryview(array.array("q", list(value))))
-    except TypeError:
-        raise type_error(name, "an array or a sequence of integers", value) from None
+    if not isinstance(value, Iterable):
+        raise type_error(name, "an array or a sequence of integers", value)
+    items = list(value)
+    if items and isinstance(items[0], bool | float):  # A mask is no list of indices.
+        raise type_error(name, "integers", items[0])
+    return _core.Buffer.of_memoryview(memoryview(array.array("q", items)))
 
 
 def copy(to: Memory, source: Memory) -> None:
@@ -142,4 +142,6 @@ def copy(to: Memory, source: Memory) -> None:
     It waits for the copy, but for no kernel.
     """
     _process.require_unforked()
-    _core.copy(buffer_of("to", to, unless_read_only="copy into another"), buffer_of("source", source))
+    _core.copy(
+        buffer_of("to", to, unless_read_only="copy into another"), buffer_of("source", source)
+    )

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -43,7 +43,9 @@ class Handler:
             if inspect.iscoroutinefunction(function):
                 raise TypeError("set a coroutine handler inside its running event loop") from None
 
-    def run(self, node: "Node", worker: int, payload: bytes, delivery: _core.Delivery) -> bytes | None:
+    def run(
+        self, node: "Node", worker: int, payload: bytes, delivery: _core.Delivery
+    ) -> bytes | None:
         """Returns the reason for a failure, or None."""
         try:
             if not self._with_session:

@@ -6,7 +6,16 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from . import _core, _process
-from ._arguments import RIGHTS, Indices, Rights, choice, indices_of, integer, small_bytes, type_error
+from ._arguments import (
+    RIGHTS,
+    Indices,
+    Rights,
+    choice,
+    indices_of,
+    integer,
+    small_bytes,
+    type_error,
+)
 from ._operation import Operation, blocking, started
 
 if TYPE_CHECKING:

@@ -79,7 +79,9 @@ class Node:
 
     def __init__(self, *, launch: bool = True, **settings: Setting) -> None:
         self._lifetime = lifetime = _process.Lifetime(settings_of(settings))
-        finalizer = weakref.finalize(self, lambda: lifetime.end(time.monotonic() + _process.DRAIN_S))
+        finalizer = weakref.finalize(
+            self, lambda: lifetime.end(time.monotonic() + _process.DRAIN_S)
+        )
         finalizer.atexit = False  # At exit, all the nodes drain at once.
         self._core = lifetime.node
         self.address, self.name, self.incarnation, count = self._core.identity()
@@ -147,7 +149,11 @@ class Node:
 
     @overload
     def on_message(
-        self, number: int, handler: Callable[[Session, bytes], object], *, with_session: Literal[True]
+        self,
+        number: int,
+        handler: Callable[[Session, bytes], object],
+        *,
+        with_session: Literal[True],
     ) -> None: ...
 
     def on_message(self, number: int, handler: Any, *, with_session: bool = False) -> None:
@@ -163,7 +169,11 @@ class Node:
 
     @overload
     def on_call(
-        self, number: int, handler: Callable[[Session, bytes], Reply], *, with_session: Literal[True]
+        self,
+        number: int,
+        handler: Callable[[Session, bytes], Reply],
+        *,
+        with_session: Literal[True],
     ) -> None: ...
 
     def on_call(self, number: int, handler: Any, *, with_session: bool = False) -> None:
@@ -241,7 +251,9 @@ class Node:
         self._require_open()
         size, device = integer("size", size), str(device)
         on_device = device != "cpu"
-        core = self._core.allocate(size, device if on_device else "", choice("rights", rights, RIGHTS))
+        core = self._core.allocate(
+            size, device if on_device else "", choice("rights", rights, RIGHTS)
+        )
         region = Region(self, core, size, on_device)
         region._gpu = int(device.partition(":")[2]) if on_device else None
         return region

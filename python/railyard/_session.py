@@ -132,7 +132,9 @@ class Session:
         timeout: float | None = None,
     ) -> Operation[None]:
         """Sends a message, and returns once the peer's `on_message` handler has run."""
-        return self._message(partial(self._core.send, handler_id(handler)), payload, stream, timeout)
+        return self._message(
+            partial(self._core.send, handler_id(handler)), payload, stream, timeout
+        )
 
     send = blocking(_send)
     send_async = started(_send)
@@ -146,7 +148,9 @@ class Session:
         timeout: float | None = None,
     ) -> Operation[bytes]:
         """Sends a request to the peer's `on_call` handler, and returns the reply."""
-        return self._message(partial(self._core.call, handler_id(handler)), request, stream, timeout)
+        return self._message(
+            partial(self._core.call, handler_id(handler)), request, stream, timeout
+        )
 
     call = blocking(_call)
     call_async = started(_call)

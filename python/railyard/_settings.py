@@ -28,7 +28,9 @@ def settings_of(keywords: Mapping[str, Setting]) -> list[tuple[str, bytes]]:
     for keyword, value in keywords.items():
         name = keyword.replace("_", "-")
         if isinstance(value, list | tuple) and name in separators:
-            settings.append((name, separators[name].join(_text_of(keyword, each) for each in value)))
+            settings.append(
+                (name, separators[name].join(_text_of(keyword, each) for each in value))
+            )
         elif value is not None:
             settings.append((name, _text_of(keyword, value)))
     return settings

@@ -1,9 +1,9 @@
 #include "buffer.hpp"
 
-#include <nanobind/ndarray.h>
-
 #include <cstring>
 #include <limits>
+
+#include <nanobind/ndarray.h>
 
 namespace railyard::python {
 namespace {
@@ -100,6 +100,11 @@ Buffer of_capsule(nb::handle capsule) {
   return of_tensor(capsule, versioned->tensor, (versioned->flags & unwritable) != 0);
 }
 
+bool holds_indices(const Buffer& buffer) {
+  return buffer.integer_items &&
+         (buffer.item_size == sizeof(std::int32_t) || buffer.item_size == sizeof(std::int64_t));
+}
+
 template <class Integer>
 std::vector<PageIndex> narrowed(Bytes bytes) {
   std::vector<PageIndex> indices(bytes.size() / sizeof(Integer));
@@ -135,8 +140,7 @@ void bind_buffers(nb::module_& module) {
       .def_static("of_memoryview", of_memoryview)
       .def_static("of_capsule", of_capsule, nb::arg().none())
       .def_prop_ro("size", [](const Buffer& self) { return self.bytes.size(); })
-      .def_ro("item_size", &Buffer::item_size)
-      .def_ro("integer_items", &Buffer::integer_items)
+      .def_prop_ro("holds_indices", holds_indices)
       .def_ro("contiguous", &Buffer::contiguous)
       .def_ro("read_only", &Buffer::read_only)
       .def_ro("on_device", &Buffer::on_device);

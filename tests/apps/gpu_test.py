@@ -21,6 +21,15 @@ def need_stand_in(case: ProgramTest) -> Path:
     return Path(os.environ["CUDA_STAND_IN"])
 
 
+def story_of_example(memory: str, driver: str) -> str:
+    return (
+        r"\Adecode: aborted prompt 1, and gave its blocks to prompt 2\n"
+        r"prefill: dropped prompt 1 at layer 20 \(bad_key\)\n"
+        r"decode: prompt 3 failed \(peer_(lost|restarted)\), so waiting for the prefill server\n"
+        rf"20000 of 20000 pages arrived intact in {memory} memory \(over {driver}\)\n\Z"
+    )
+
+
 def hide_gpus(case: ProgramTest) -> None:
     case.env.pop("LD_LIBRARY_PATH", None)
     case.env["CUDA_VISIBLE_DEVICES"] = ""
@@ -125,10 +134,7 @@ class Alone(ProgramTest):
         self.fails(1, f"{peer}: .*CUDA_ERROR_UNKNOWN", "railyard-perf", *words)
 
     def test_the_example(self) -> None:
-        output = self.succeeds(KV_TRANSFER, "cuda:0")
-        self.assertEqual(
-            output, "20000 of 20000 pages arrived intact in cuda:0 memory (over shm)\n"
-        )
+        self.assertRegex(self.succeeds(KV_TRANSFER, "cuda:0"), story_of_example("cuda:0", "shm"))
 
 
 class MissingGpu(ProgramTest):
@@ -153,5 +159,8 @@ class MissingGpu(ProgramTest):
 
 class HostMemory(ProgramTest):
     def test_the_example(self) -> None:
-        output = self.succeeds(KV_TRANSFER)
-        self.assertEqual(output, "20000 of 20000 pages arrived intact in host memory (over shm)\n")
+        self.assertRegex(self.succeeds(KV_TRANSFER), story_of_example("host", "shm"))
+
+    def test_the_example_over_tcp(self) -> None:
+        output = self.succeeds(KV_TRANSFER, "--net", "tcp0(lo)")
+        self.assertRegex(output, story_of_example("host", "tcp"))

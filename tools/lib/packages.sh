@@ -16,7 +16,7 @@ rdma_tools=(
 )
 check_packages=(
   "${test_libraries[@]}" "${system_tools[@]}" "${rdma_tools[@]}"
-  clang-19 clang-format-19 clang-tidy-22 clang-tools-22 shellcheck mypy python3-venv mold git jq
+  clang-19 clang-format-19 clang-tidy-22 clang-tools-22 shellcheck mypy python3-venv python3-dev mold git jq
 )
 fuzz_packages=(clang-19 libclang-rt-19-dev llvm-19)
 debian_packages=(debhelper)
