@@ -47,6 +47,7 @@ class Handler:
         self, node: "Node", worker: int, payload: bytes, delivery: _core.Delivery
     ) -> bytes | None:
         """Returns the reason for a failure, or None."""
+        is_call = self.kind == "call"
         try:
             if not self._with_session:
                 result = self._function(payload)
@@ -58,7 +59,8 @@ class Handler:
                     raise type_error("an accept handler's result", "True or False", result)
                 return None if result else b"its accept handler said no"
             if result is not None and type(result) is not bytes:
-                if inspect.isawaitable(result):
+                # Only a reply is worth awaiting for an operation that the handler has started.
+                if inspect.isawaitable(result) and (is_call or inspect.iscoroutine(result)):
                     result = self._start_task(result)
                 if isinstance(result, Future):
                     delivery.retain()  # The peer is held back if too many are unfinished.

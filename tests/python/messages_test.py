@@ -143,13 +143,18 @@ def test_a_flush_reports_the_failure_of_a_dropped_operation(session: Session) ->
 
 
 def test_a_call_times_out_or_is_cancelled(server: Node, session: Session) -> None:
-    server.on_call(1, lambda _: Future())
+    never: Future[bytes] = Future()
+    server.on_call(1, lambda _: never)
+    server.on_call(2, lambda _: Future())
+    with fails_with("no_reply"):
+        session.call(2)
     with fails_with("timed_out"):
         session.call(1, timeout=0.02)
     call = session.call_async(1)
     call.cancel()
     with fails_with("cancelled"):
         call.result()
+    never.cancel()
 
 
 def test_a_call_times_out_while_its_own_worker_is_held_up(server: Node) -> None:
