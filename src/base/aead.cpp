@@ -1,10 +1,10 @@
 #include "base/aead.hpp"
 
-#include <openssl/core_names.h>
-#include <openssl/evp.h>
-
 #include <algorithm>
 #include <cassert>
+
+#include <openssl/core_names.h>
+#include <openssl/evp.h>
 
 #include "base/codec.hpp"
 

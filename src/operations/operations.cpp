@@ -218,8 +218,8 @@ Result<Op*> Operations::start_own(Transfer::Direction direction, const Range& ra
   }
   op->transfer.emplace().direction = direction;
   const Rights needed = direction == Transfer::Direction::put ? Rights::write : Rights::read;
-  const Status checked =
-      op->transfer->segments.assign(std::span(&range, 1), needed, worker_.memory(), std::move(list));
+  const Status checked = op->transfer->segments.assign(std::span(&range, 1), needed,
+                                                       worker_.memory(), std::move(list));
   if (!checked) {
     return checked.error();
   }

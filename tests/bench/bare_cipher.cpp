@@ -2,13 +2,13 @@
 //
 //   bare_cipher BYTES SECONDS
 
-#include <openssl/core_names.h>
-#include <openssl/evp.h>
-
 #include <array>
 #include <iostream>
 #include <memory>
 #include <vector>
+
+#include <openssl/core_names.h>
+#include <openssl/evp.h>
 
 #include "bench/timing.hpp"
 
