@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -32,7 +33,7 @@ class RAILYARD_API CompletionQueue {
       done,     ///< a send, reply, put, get, flush, timer or revocation has ended
       reply,    ///< a call has ended: `session` and `payload`, if it succeeded
       atomic,   ///< an atomic has ended: `value`, if it succeeded
-      receive,  ///< a receive or probe has ended: `session`, `tag`, `value` and `size`
+      receive,  ///< a receive or probe has ended: `session`, `source`, `tag`, `value` and `size`
       claim,    ///< a claim has ended: the same and `claimed`, if it succeeded
       message,  ///< a message or notification has come: `session` and `payload`
       call,     ///< a call has come: `session`, `payload` and `responder`
@@ -49,6 +50,8 @@ class RAILYARD_API CompletionQueue {
     std::uint64_t value = 0;  ///< an atomic's old value, or a tagged message's `data`
     std::uint64_t tag = 0;
     std::size_t size = 0;  ///< of the whole tagged message
+    std::optional<std::uint32_t> source{};
+    ClaimedMessage claimed{};
     detail::Reserved<2> reserved{};
   };
 
@@ -70,6 +73,8 @@ class RAILYARD_API CompletionQueue {
     void operator()(const Status& status);
     void operator()(const Result<Message>& reply);
     void operator()(const Result<std::uint64_t>& old_value);
+    void operator()(const Status& status, const Envelope& envelope);
+    void operator()(Result<ClaimedMessage> claimed);
 
    private:
     friend detail::Access;

@@ -50,6 +50,16 @@ void enqueue(const QueueFeed& feed, QueueEntry::Kind kind, const Message& messag
   }
 }
 
+QueueEntry entry_for(QueueEntry::Kind kind, const Status& status, const Envelope& envelope) {
+  return {.kind = kind,
+          .status = status,
+          .session = envelope.session,
+          .value = envelope.data,
+          .tag = envelope.tag,
+          .size = envelope.size,
+          .source = envelope.source};
+}
+
 }  // namespace
 
 Result<CompletionQueue> CompletionQueue::create(std::size_t capacity) {
@@ -146,6 +156,20 @@ void CompletionQueue::Slot::operator()(const Result<std::uint64_t>& old_value) {
   fill({.kind = Entry::Kind::atomic,
         .status = old_value ? Status() : old_value.error(),
         .value = old_value.value_or(0U)});
+}
+
+void CompletionQueue::Slot::operator()(const Status& status, const Envelope& envelope) {
+  fill(entry_for(Entry::Kind::receive, status, envelope));
+}
+
+void CompletionQueue::Slot::operator()(Result<ClaimedMessage> claimed) {
+  if (!claimed) {
+    fill({.kind = Entry::Kind::claim, .status = claimed.error()});
+    return;
+  }
+  Entry entry = entry_for(Entry::Kind::claim, {}, claimed->envelope());
+  entry.claimed = *std::move(claimed);
+  fill(std::move(entry));
 }
 
 void CompletionQueue::Handler::operator()(const Message& message) const {

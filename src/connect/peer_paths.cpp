@@ -108,7 +108,9 @@ Path PeerPaths::path_at(const Rails& rails, Places places) const {
   if (const auto kept = paths_.find({local.id, remote.id}); kept != paths_.end()) {
     return kept->second;
   }
-  Path path{.remote = remote, .advertised = true};
+  Path path;
+  path.remote = remote;
+  path.advertised = true;
   path.follow(*rails.rails[places.local], local);
   return path;
 }
