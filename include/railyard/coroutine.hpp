@@ -104,7 +104,8 @@ class [[nodiscard]] Future {
 };
 
 /// The callback that makes a future ready. It converts to the callback type of any operation that
-/// ends with a `T`; a call ends with a `Payload`. Dropping it uncalled gives `Errc::cancelled`.
+/// ends with a `T`; a call ends with a `Payload`, and a receive or probe with an `Envelope`.
+/// Dropping it uncalled gives `Errc::cancelled`.
 template <class T>
 class Promise {
  public:
@@ -128,6 +129,11 @@ class Promise {
     requires std::is_same_v<T, Payload>
   {
     (*this)(reply.and_then(&Message::retain));
+  }
+  void operator()(const Status& status, const Envelope& envelope)
+    requires std::is_same_v<T, Envelope>
+  {
+    (*this)(status ? Result<T>(envelope) : status.error());
   }
 
  private:
@@ -208,6 +214,13 @@ Future<void> async_get(const Session& session, const What& what, Deadline deadli
   });
 }
 
+inline Future<std::uint64_t> async_atomic(const Session& session, const Atomic& atomic,
+                                          Deadline deadline = no_deadline) {
+  return async<std::uint64_t>([&](AtomicHandler on_done) {
+    return session.atomic(atomic, std::move(on_done), {deadline});
+  });
+}
+
 inline Future<void> async_flush(const Session& session, Deadline deadline = no_deadline) {
   return async<void>(
       [&](Completion on_done) { return session.flush({std::move(on_done), deadline}); });
@@ -216,6 +229,22 @@ inline Future<void> async_flush(const Session& session, Deadline deadline = no_d
 inline Future<void> async_sleep(const Worker& worker, Deadline until) {
   return async<void>(
       [&](Completion on_done) { return worker.start_timer(until, std::move(on_done)); });
+}
+
+// These two borrow their buffer until the operation ends, even if the future is dropped.
+
+inline Future<void> async_send_tagged(const Session& session, const TaggedMessage& message,
+                                      Deadline deadline = no_deadline) {
+  return async<void>([&](Completion on_done) {
+    return session.send_tagged(message, {std::move(on_done), deadline});
+  });
+}
+
+inline Future<Envelope> async_receive(const Worker& worker, const TagFilter& filter,
+                                      MutableBytes buffer, Deadline deadline = no_deadline) {
+  return async<Envelope>([&](ReceiveHandler on_done) {
+    return worker.receive(filter, buffer, std::move(on_done), {deadline});
+  });
 }
 
 namespace detail {

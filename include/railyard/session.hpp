@@ -169,6 +169,10 @@ class RAILYARD_API Session {
   }
   Status put_and_wait(const PagePairs& pages, Deadline deadline = no_deadline) const;
   Status get_and_wait(const PagePairs& pages, Deadline deadline = no_deadline) const;
+  Status put_and_wait(const PagePairs& pages, const Notification& notify,
+                      Deadline deadline = no_deadline) const;
+  Status get_and_wait(const PagePairs& pages, const Notification& notify,
+                      Deadline deadline = no_deadline) const;
   Result<std::uint64_t> atomic_and_wait(const Atomic& atomic,
                                         Deadline deadline = no_deadline) const;
   Status flush_and_wait(Deadline deadline = no_deadline) const;

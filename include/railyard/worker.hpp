@@ -86,7 +86,7 @@ class RAILYARD_API Worker {
 
   /// Gives this worker to the calling thread, until that detaches it or ends, so that the thread's
   /// operations act at once. It pins nothing, and costs about as much as taking a lock. First it
-  /// starts what threads have sent the worker, posted tasks included, to keep their order.
+  /// starts what threads have sent the worker, to keep their order, so tasks and callbacks may run.
   ///
   /// It says "try again" while another thread has the worker, and gives `Errc::in_use` for one that
   /// was launched. It does nothing if the caller has the worker already.

@@ -65,9 +65,9 @@ Status transfer_blocking(SessionCore* core, Transfer::Direction direction,
 }
 
 Status pages_blocking(SessionCore* core, Transfer::Direction direction, const PagePairs& pages,
-                      Deadline deadline) {
+                      Deadline deadline, std::optional<Notification> notify = {}) {
   return and_wait<void>(core, deadline, [&](const auto& finish, const auto& token) {
-    TransferOptions options{finish, deadline};
+    TransferOptions options{finish, deadline, notify};
     return core->ops().submit(direction, pages, options, token);
   });
 }
@@ -258,6 +258,16 @@ Status Session::put_and_wait(const PagePairs& pages, Deadline deadline) const {
 
 Status Session::get_and_wait(const PagePairs& pages, Deadline deadline) const {
   return pages_blocking(core_, Transfer::Direction::get, pages, deadline);
+}
+
+Status Session::put_and_wait(const PagePairs& pages, const Notification& notify,
+                             Deadline deadline) const {
+  return pages_blocking(core_, Transfer::Direction::put, pages, deadline, notify);
+}
+
+Status Session::get_and_wait(const PagePairs& pages, const Notification& notify,
+                             Deadline deadline) const {
+  return pages_blocking(core_, Transfer::Direction::get, pages, deadline, notify);
 }
 
 Result<std::uint64_t> Session::atomic_and_wait(const Atomic& atomic, Deadline deadline) const {
