@@ -28,6 +28,13 @@ void print_section(const std::vector<Json>& items, const std::vector<Column>& co
   }
 }
 
+void print_unless_empty(Table table) {
+  if (table.size() > 1) {
+    print_line();
+    print_table(std::move(table));
+  }
+}
+
 void print_workers(const std::vector<Json>& workers) {
   print_section(workers, {{"WORKER", "index"},
                           {"CPUS", "cpus", as_list},
@@ -39,7 +46,7 @@ void print_workers(const std::vector<Json>& workers) {
                           {"LONGEST POLL", "longest_poll_ns", as_time},
                           {"EXCEPTIONS", "callback_exceptions"},
                           {"OVER BUDGET", "stalled_sessions"}});
-  Table budgets{{"IN USE BY", "SEND BUDGET", "RECEIVE BUDGET", "OPERATIONS", "UNANSWERED CALLS"}};
+  Table budgets{{"IN USE BY", "SEND BUDGET", "RECEIVE BUDGET", "OPERATIONS"}};
   Table handlers{{"HANDLER", "KIND", "ON WORKER", "RUNS"}};
   for (const Json& worker : workers) {
     const auto share = [&](std::string_view used, std::string_view limit) {
@@ -49,19 +56,19 @@ void print_workers(const std::vector<Json>& workers) {
     budgets.push_back({"worker " + index, share("send_budget_bytes", "send_budget_limit_bytes"),
                        share("receive_budget_bytes", "receive_budget_limit_bytes"),
                        fmt::format("{} of {}", worker["pending_operations"].text(),
-                                   worker["max_operations"].text()),
-                       worker["unanswered_calls"].text()});
+                                   worker["max_operations"].text())});
     for (const Json& handler : worker["handlers"].items()) {
       handlers.push_back(
           {handler["id"].text(), handler["kind"].text(), index, handler["runs"].text()});
     }
   }
-  for (const Table& table : {budgets, handlers}) {
-    if (table.size() > 1) {
-      print_line();
-      print_table(table);
-    }
-  }
+  print_unless_empty(std::move(budgets));
+  print_section(workers, {{"WAITING ON WORKER", "index"},
+                          {"BACKLOG", "backlog_operations"},
+                          {"UNANSWERED CALLS", "unanswered_calls"},
+                          {"POSTED RECEIVES", "posted_receives"},
+                          {"UNEXPECTED MESSAGES", "unexpected_messages"}});
+  print_unless_empty(std::move(handlers));
 }
 
 /// A row for each rail, worker, peer and lane.

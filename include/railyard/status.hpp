@@ -130,9 +130,13 @@ struct NodeStatus {
     std::uint64_t stalled_sessions = 0;  ///< that wait for room in `receive-budget`
     std::uint64_t send_budget_limit_bytes = 0;
     std::uint64_t receive_budget_limit_bytes = 0;
-    std::uint64_t pending_operations = 0;  ///< accepted, and not yet ended
+    /// Those accepted and not yet ended. Tagged offers and a backlog can take it past the next.
+    std::uint64_t pending_operations = 0;
     std::uint64_t max_operations = 0;
-    std::uint64_t unanswered_calls = 0;  ///< of peers, whose responders the application holds
+    std::uint64_t unanswered_calls = 0;    ///< of peers, whose responders the application holds
+    std::uint64_t backlog_operations = 0;  ///< the pending ones that wait for room to start
+    std::uint64_t posted_receives = 0;  ///< with probes and claims, that have matched nothing yet
+    std::uint64_t unexpected_messages = 0;  ///< tagged ones that wait here for a receive
     std::vector<Handler> handlers{};
     detail::Extension<15> extension{};
   };

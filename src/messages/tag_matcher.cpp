@@ -31,9 +31,9 @@ void TagMatcher::grow_posted() {
 
 void TagMatcher::add(Unexpected& message) {
   unexpected_.push_back(message);
-  ++unexpected_count_;
+  unexpected_count_.add();
   for (std::size_t index = 0; index < indexes_in_use_; ++index) {
-    if (unexpected_count_ > indexes_[index].table.size()) {
+    if (unexpected_count() > indexes_[index].table.size()) {
       fill_index(index);
     } else {
       link(index, message);
@@ -46,7 +46,8 @@ void TagMatcher::remove(Unexpected& message) {
   for (Link& one : std::span(message.in_index).first(indexes_in_use_)) {
     one.unlink();
   }
-  if (--unexpected_count_ == 0) {
+  unexpected_count_.subtract();
+  if (unexpected_.empty()) {
     indexes_in_use_ = 0;
   }
 }
@@ -91,9 +92,9 @@ std::size_t TagMatcher::index_for(Shape shape) {
 }
 
 void TagMatcher::fill_index(std::size_t index) {
-  if (auto& table = indexes_[index].table; unexpected_count_ > table.size()) {
+  if (auto& table = indexes_[index].table; unexpected_count() > table.size()) {
     table.buckets =
-        std::vector<List<Link>>(std::max(std::bit_ceil(unexpected_count_), fewest_buckets));
+        std::vector<List<Link>>(std::max(std::bit_ceil(unexpected_count()), fewest_buckets));
   }
   for (Unexpected& message : unexpected_) {
     link(index, message);

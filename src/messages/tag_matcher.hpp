@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/counter.hpp"
 #include "base/list.hpp"
 
 namespace railyard {
@@ -45,8 +46,13 @@ class TagMatcher : Immovable {
     const void* source = nullptr;
   };
 
+  // Any thread may ask these two.
+  [[nodiscard]] std::size_t posted_count() const { return posted_count_.get(); }
+  [[nodiscard]] std::size_t unexpected_count() const { return unexpected_count_.get(); }
+
   void add(Posted& receive) {
-    if (++posted_count_ > posted_.size()) [[unlikely]] {
+    posted_count_.add();
+    if (posted_count() > posted_.size()) [[unlikely]] {
       grow_posted();
     }
     receive.serial = ++serial_;
@@ -56,7 +62,7 @@ class TagMatcher : Immovable {
   void remove(Posted& receive) {
     PostedList::remove(receive);
     --use_of(shape_of(receive.filter)).receives;
-    --posted_count_;
+    posted_count_.subtract();
   }
   /// The earliest receive that takes such a message, or null.
   [[nodiscard]] Posted* find(std::uint64_t tag, const void* source) const {
@@ -142,12 +148,12 @@ class TagMatcher : Immovable {
   void link(std::size_t index, Unexpected& message);
 
   std::uint64_t serial_ = 0;
-  std::size_t posted_count_ = 0;
+  Counter posted_count_;
   std::vector<ShapeUse> shapes_;
   Table<PostedList> posted_;
 
   List<Unexpected, TagMatcher> unexpected_;  ///< in the order of arrival
-  std::size_t unexpected_count_ = 0;
+  Counter unexpected_count_;
   std::size_t indexes_in_use_ = 0;
   std::array<Index, most_indexes> indexes_{};
 };

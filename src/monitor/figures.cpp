@@ -110,9 +110,12 @@ Figures figures_of(const NodeStatus::Worker& worker) {
     {"stalled_sessions", varies, worker.stalled_sessions, "Sessions that wait for room in receive-budget"},
     {"send_budget_limit_bytes", varies, worker.send_budget_limit_bytes, "The setting send-budget"},
     {"receive_budget_limit_bytes", varies, worker.receive_budget_limit_bytes, "The setting receive-budget"},
-    {"pending_operations", varies, worker.pending_operations, "Operations that count against max-operations"},
+    {"pending_operations", varies, worker.pending_operations, "Operations that have been accepted, and have not ended"},
     {"max_operations", varies, worker.max_operations, "The setting max-operations"},
     {"unanswered_calls", varies, worker.unanswered_calls, "Calls of peers that the application has yet to answer"},
+    {"backlog_operations", varies, worker.backlog_operations, "Pending operations that wait for room to start"},
+    {"posted_receives", varies, worker.posted_receives, "Receives, probes and claims that wait for a message"},
+    {"unexpected_messages", varies, worker.unexpected_messages, "Tagged messages that wait for a receive"},
   });
 }
 

@@ -26,6 +26,7 @@ void Operations::join_backlog(Op& op) {
   pool_.make_findable(op);
   enter(op);
   op.stage = Stage::waiting;
+  worker_.counters().backlog_operations.add();
   if (shut_) {
     leave_backlog(op);
     start(op);
@@ -45,6 +46,7 @@ void Operations::leave_backlog(Op& op) {
   op.in_backlog = false;
   load_.add(1, Caller::owner);
   --backlog_;
+  worker_.counters().backlog_operations.subtract();
 }
 
 void Operations::start_waiting() {

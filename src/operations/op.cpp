@@ -61,13 +61,9 @@ Op& OpPool::make_extra(Operations& table) {
   }
   Op& op = *free_extras_.back();
   free_extras_.pop_back();
+  extras_in_use_.add();
   op.table = &table;
   return op;
-}
-
-std::size_t OpPool::extra_count() {
-  const std::lock_guard lock(extras_mutex_);
-  return extras_.size() - free_extras_.size();
 }
 
 void OpPool::destroy(Op& op, Caller caller) {
@@ -86,6 +82,7 @@ void OpPool::destroy(Op& op, Caller caller) {
   }
   const std::lock_guard lock(extras_mutex_);
   free_extras_.push_back(std::construct_at(&op, next_use(id)));
+  extras_in_use_.subtract();
 }
 
 }  // namespace railyard

@@ -142,7 +142,7 @@ class OpPool : Immovable {
   Op& make_anyway(Operations& table, Caller caller);
   /// Makes one that may wait long. It has an id, and leaves the pool to those that are under way.
   Op& make_extra(Operations& table);
-  [[nodiscard]] std::size_t extra_count();
+  [[nodiscard]] std::size_t extra_count() const { return extras_in_use_.get(); }
   void destroy(Op& op, Caller caller);
   /// Takes back an operation whose fields are all as they were when it was made.
   void give(Op& op, Caller caller) {
@@ -188,6 +188,7 @@ class OpPool : Immovable {
   std::mutex extras_mutex_;
   std::deque<Op> extras_;  ///< their places follow the pool's
   std::vector<Op*> free_extras_;
+  Counter extras_in_use_;  ///< written under the lock
 };
 
 }  // namespace railyard

@@ -20,6 +20,7 @@ struct WorkerCounters {
   Counter stalled_sessions;  ///< that wait for room in the receive budget
   Counter deferred_calls;    ///< of peers, that a handler has left to be answered later
   Counter unexpected_bytes;  ///< of tagged messages that wait for a receive
+  Counter backlog_operations;
 };
 
 class Scheduled;

@@ -95,8 +95,12 @@ NodeStatus::Worker WorkerCore::status() const {
   // The pool's count is the sum of two, which are not read at one instant.
   const std::int64_t most = host_->settings().operations;
   status.pending_operations =
-      static_cast<std::uint64_t>(std::max<std::int64_t>(most - host_->ops().free_count(), 0));
+      static_cast<std::uint64_t>(std::max<std::int64_t>(most - host_->ops().free_count(), 0)) +
+      host_->ops().extra_count();
   status.unanswered_calls = counters.deferred_calls.get();
+  status.backlog_operations = counters.backlog_operations.get();
+  status.posted_receives = host_->receives().posted_count();
+  status.unexpected_messages = host_->receives().unexpected_count();
   status.handlers = host_->handlers().status();
   status.busy_ns = static_cast<std::uint64_t>(load.busy.count());
   status.busy_percent = load.busy_percent;

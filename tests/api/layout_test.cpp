@@ -74,6 +74,7 @@ TEST(Layout, OptionsAndProviderTablesGrowIntoTheirReserve) {
   EXPECT_LAYOUT(TaggedMessage, 48, synchronous, 32);
   EXPECT_LAYOUT(ReceiveOptions, 48, on_host, 8);
   EXPECT_LAYOUT(Envelope, 56, size, 32);
+  EXPECT_LAYOUT(CompletionQueue::Entry, 168, claimed, 88);
   EXPECT_LAYOUT(ConnectOptions, 120, retry_until, 56);
   EXPECT_LAYOUT(RailChange, 104, duration, 64);
   EXPECT_LAYOUT(PathCacheRequest, 48, with_records, 12);
@@ -93,7 +94,7 @@ TEST(Layout, StatusesGrowIntoTheirExtension) {
   EXPECT_LAYOUT(NodeStatus::Path, 232, lanes, 164);
   EXPECT_LAYOUT(NodeStatus::Peer, 456, paths, 304);
   EXPECT_LAYOUT(NodeStatus::Lane, 408, encrypted, 344);
-  EXPECT_LAYOUT(NodeStatus::Worker, 528, handlers, 376);
+  EXPECT_LAYOUT(NodeStatus::Worker, 552, handlers, 400);
   EXPECT_LAYOUT(NodeStatus::Handler, 112, runs, 40);
   EXPECT_LAYOUT(NodeStatus::Region, 160, leases, 88);
   EXPECT_LAYOUT(NodeStatus::Gpu, 168, rails, 80);
