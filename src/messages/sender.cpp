@@ -239,16 +239,19 @@ void Sender::enqueue(Op& op) {
   stream_.close_window();
 }
 
-Op* Sender::send_own(wire::RecordType type, std::uint64_t call, Errc status) {
+void Sender::send_own(wire::RecordType type, std::uint64_t call, Errc status) {
   if (stream_.is_closed()) {
-    return nullptr;
+    return;
   }
   Op& op = ops_.enter(ops_.make(true), {});
   op.record = {0, 0, type, static_cast<std::uint8_t>(status)};
   op.call = call;
   enqueue(op);
+  // What ends an offer goes ahead of further offers, which may be waiting for just that.
+  if (type == wire::RecordType::tag_taken || type == wire::RecordType::tag_withdrawn) {
+    queued_.insert_after(nullptr, op);
+  }
   stream_.schedule();
-  return &op;
 }
 
 bool Sender::pump() {
@@ -470,11 +473,7 @@ void Sender::abandon(Op& op) {
   offers_.abandon(op);
   if (is_open_offer(op)) {
     tags_.remove(op);
-    // It goes ahead of further offers, or the peer could count too many.
-    if (Op* const withdrawal =
-            send_own(wire::RecordType::tag_withdrawn, static_cast<std::uint64_t>(op.id))) {
-      queued_.insert_after(nullptr, *withdrawal);
-    }
+    send_own(wire::RecordType::tag_withdrawn, static_cast<std::uint64_t>(op.id));
   }
   if (op.record.type == wire::RecordType::call && op.reached_peer) {
     ++abandoned_calls_;

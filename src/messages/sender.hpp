@@ -70,9 +70,9 @@ class Sender : Immovable {
   /// Queues an operation that has just been admitted.
   void start(Op& op);
   void enqueue(Op& op);
-  /// Queues a record with no payload, which no limit on the application holds back. Gives null
-  /// if the session is over.
-  Op* send_own(wire::RecordType type, std::uint64_t call, Errc status = {});
+  /// Queues a record with no payload, which no limit on the application holds back, unless the
+  /// session is over.
+  void send_own(wire::RecordType type, std::uint64_t call, Errc status = {});
   /// Sends what credits and room allow. True if it stopped only to keep the poll short.
   bool pump();
 
