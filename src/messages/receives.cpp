@@ -220,6 +220,9 @@ inline void Receives::admit(Receive& receive) {
   matcher_.add(receive);
   if (its_source != nullptr) {
     its_source->directed.push_back(receive);
+    while (TagInbox* const dormant = its_source->dormant.front()) [[unlikely]] {
+      dormant->wake();
+    }
   }
   if (!watchers_.empty()) [[unlikely]] {
     tell_watchers(receive.filter);

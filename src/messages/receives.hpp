@@ -15,11 +15,13 @@ namespace railyard {
 class Receives;
 class TagInbox;
 struct Receive;
+struct Dormant;
 
 /// What a receive can be directed at: one session, or all that have been given the same number.
 struct TagSource {
   List<Receive> directed;
-  unsigned sessions = 0;  ///< that are not down
+  unsigned sessions = 0;            ///< that are not down
+  List<TagInbox, Dormant> dormant;  ///< those that must be told of the next directed receive
   std::optional<std::uint32_t> number;
 };
 
@@ -121,6 +123,8 @@ class Receives : Immovable {
   void cancel(ReceiveId id);
   /// Drops the message that a claim holds.
   void discard(ReceiveId claim);
+  [[nodiscard]] std::size_t posted_count() const { return matcher_.posted_count(); }
+  [[nodiscard]] std::size_t unexpected_count() const { return matcher_.unexpected_count(); }
 
   // Only the worker may call these.
 

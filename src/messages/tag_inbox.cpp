@@ -32,7 +32,13 @@ Status TagInbox::set_source(std::uint32_t number) {
   }
   source_ = &receives_.source(number);
   ++source_->sessions;
+  wake();
   return {};
+}
+
+void TagInbox::wake() {
+  List<TagInbox, Dormant>::remove(*this);
+  stream_.schedule();
 }
 
 void TagInbox::on_offer(Tag tag, std::uint64_t data, Bytes body) {
@@ -67,7 +73,7 @@ void TagInbox::on_extracted(KeptMessage& message) {
   if (List<KeptMessage>::is_listed(message)) {
     List<KeptMessage>::remove(message);
     // What the peer asked has probably been sent since, and would cost every later receive a look.
-    if (--offer_count_ == 0 && linked()) {
+    if (--offer_count_ == 0 && List<TagInbox>::is_listed(*this)) {
       have_peer_ask_again();
     }
   }
@@ -195,7 +201,7 @@ void TagInbox::on_posted(const TagMatcher::Filter& filter) {
   if (forgot_an_ask_ && (filter.source == nullptr || filter.source == source_)) {
     have_peer_ask_again();
   } else if (asked_.empty() && !forgot_an_ask_) {
-    unlink();
+    List<TagInbox>::remove(*this);
   }
 }
 
@@ -211,7 +217,7 @@ void TagInbox::permit(Tag tag) {
 void TagInbox::have_peer_ask_again() {
   asked_.clear();
   forgot_an_ask_ = false;
-  unlink();
+  List<TagInbox>::remove(*this);
   owes_permits_ = true;
   note_unsent();
 }
@@ -316,7 +322,8 @@ void TagInbox::abandon(Receive& receive, const Error& reason) {
 void TagInbox::clear() {
   is_over_ = true;
   has_unsent_ = false;
-  unlink();
+  List<TagInbox, Dormant>::remove(*this);
+  List<TagInbox>::remove(*this);
   while (KeptMessage* const offer = offers_.front()) {
     receives_.extract(*offer);
   }

@@ -10,7 +10,7 @@ namespace railyard {
 /// A session's incoming tagged messages. It never holds the stream up: what is unexpected is kept,
 /// and once too much is, the peer is *paused*. A paused peer sends only offers, whose payloads it
 /// keeps until a receive gets them. A peer with too many offers *asks* whether a tag is expected.
-class TagInbox : public ListHook<> {
+class TagInbox : public ListHook<>, public ListHook<Dormant> {
  public:
   /// Envelopes are given `handle`.
   TagInbox(Operations& ops, Sender& sender, Receives& receives, const Session& handle)
@@ -24,6 +24,13 @@ class TagInbox : public ListHook<> {
   [[nodiscard]] TagSource& source() const { return *source_; }
   Status set_source(std::uint32_t number);
   [[nodiscard]] Error reason_for_end() const { return ops_.refusal(); }
+
+  /// Whether a receive is directed at the peer, and so would fail if that were found dead.
+  [[nodiscard]] bool awaits_peer() const { return !source_->directed.empty(); }
+  /// The session has stopped asking that. The next such receive has it served.
+  void go_dormant() { source_->dormant.push_back(*this); }
+  [[nodiscard]] bool is_dormant() const { return List<TagInbox, Dormant>::is_listed(*this); }
+  void wake();
 
   // What the peer has sent. Those that return false have found it malformed.
 

@@ -254,12 +254,17 @@ void SessionCore::set_awaits_peer(bool awaits) {
 void SessionCore::on_tick() {
   const SessionSettings& settings = host_->settings();
   if (stream_.lanes().empty() && !asked_for_lanes_) {
-    set_awaits_peer(false);
+    set_awaits_peer(tag_inbox_.awaits_peer());
+    if (awaits_peer_) {
+      schedule_tick();
+    } else {
+      tag_inbox_.go_dormant();
+    }
     return;
   }
   schedule_tick();
   set_awaits_peer(state_ == State::greeting || !quiet() || stream_.monitor().writes_may_land() ||
-                  (rma_ && rma_->exports.awaits_answer()));
+                  (rma_ && rma_->exports.awaits_answer()) || tag_inbox_.awaits_peer());
   // The request may have been lost, or have crossed the connector's decision to park.
   if (asked_for_lanes_ && stream_.lanes().primary() == nullptr) {
     host_->control().reopen(SessionRef(*this));
@@ -322,6 +327,8 @@ void SessionCore::begin_close(Deadline deadline, Errc reason) {
   } else if (alive && state_ != State::connecting && stream_.lanes().primary() == nullptr &&
              (signal_ || !quiet()) && !std::exchange(asked_for_lanes_, true)) {
     host_->control().reopen(SessionRef(*this));
+    start_ticking();
+  } else if (alive && state_ != State::connecting && !tag_inbox_.is_dormant()) {
     start_ticking();
   }
   // Another thread may have made the session, and its `join` be in the mailbox still.
