@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <mutex>
 #include <thread>
 
 #include "base/errors.hpp"
@@ -19,7 +20,33 @@ namespace {
 /// shut down after the main thread's destructors have run.
 constinit thread_local WorkerCore* first_of_thread = nullptr;  // NOLINT(*-non-const-global-*)
 
+struct AllWorkers {
+  std::mutex mutex;
+  List<WorkerCore> list;
+};
+
+/// It is never destroyed, for the same reason.
+AllWorkers& all_workers() {
+  static AllWorkers& all = *new AllWorkers;
+  return all;
+}
+
 }  // namespace
+
+WorkerCore::WorkerCore(std::shared_ptr<SessionHost> host, Lcore lcore, IdlePolicy idle,
+                       std::shared_ptr<SlowPathProxy> slow_path)
+    : host_(std::move(host)),
+      idler_(idle),
+      lcore_(std::move(lcore)),
+      slow_path_(std::move(slow_path)) {
+  const std::lock_guard lock(all_workers().mutex);
+  all_workers().list.push_back(*this);
+}
+
+WorkerCore::~WorkerCore() {
+  const std::lock_guard lock(all_workers().mutex);
+  unlink();
+}
 
 /// Lets go of a thread's workers when it ends, so that another, or a shutdown, can take them over.
 struct WorkerCore::ThreadEnd : Immovable {
@@ -56,13 +83,17 @@ bool WorkerCore::in_callback() {
 
 void WorkerCore::watch_for_forks() {
   railyard::watch_for_forks();
-  // The child's thread gives its workers up, so that the fast path, which only an owner takes,
-  // needs no test for a fork.
-  [[maybe_unused]] static const int once = ::pthread_atfork(nullptr, nullptr, [] {
-    for (; first_of_thread != nullptr; first_of_thread = first_of_thread->next_of_thread_) {
-      first_of_thread->host_->abandon();
+  // In the child no worker has an owner, so that the fast path, which only an owner takes, needs no
+  // test for a fork. That goes for other threads' too, since new threads reuse their tags.
+  const auto enter_child = [] {
+    first_of_thread = nullptr;
+    for (const WorkerCore& worker : all_workers().list) {
+      worker.host_->abandon();
     }
-  });
+    all_workers().mutex.unlock();
+  };
+  [[maybe_unused]] static const int once = ::pthread_atfork(
+      [] { all_workers().mutex.lock(); }, [] { all_workers().mutex.unlock(); }, enter_child);
 }
 
 bool WorkerCore::claim(State as) {

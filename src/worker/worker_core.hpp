@@ -19,7 +19,7 @@ class SlowPathProxy;
 ///
 /// `state_` is the lock on all that only the worker's thread may touch. `claim` acquires it, and
 /// `release` releases it.
-class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
+class WorkerCore : public std::enable_shared_from_this<WorkerCore>, public ListHook<> {
  public:
   enum class State : std::uint8_t {
     unused,     ///< no thread has it, and it gets no new sessions
@@ -54,11 +54,8 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   static constexpr Duration nap = std::chrono::microseconds(500);
 
   WorkerCore(std::shared_ptr<SessionHost> host, Lcore lcore, IdlePolicy idle,
-             std::shared_ptr<SlowPathProxy> slow_path)
-      : host_(std::move(host)),
-        idler_(idle),
-        lcore_(std::move(lcore)),
-        slow_path_(std::move(slow_path)) {}
+             std::shared_ptr<SlowPathProxy> slow_path);
+  ~WorkerCore();
 
   // Any thread.
 
@@ -124,7 +121,7 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, Immovable {
   /// The workers that the calling thread has now.
   static std::vector<std::shared_ptr<WorkerCore>> of_this_thread();
   static bool in_callback();
-  /// From now on, the one thread of a forked child is no worker.
+  /// From now on, no thread of a forked child is a worker.
   static void watch_for_forks();
 
  private:
