@@ -60,6 +60,7 @@ class RAILYARD_API Region {
   /// slow-path thread, and must not block. The own key of an allocated region cannot be revoked,
   /// since peers on this host map it.
   Status revoke(const Key& key, Function<void()> on_done) const;
+  /// Meanwhile it polls the workers of the calling thread, and the node's detached ones.
   Status revoke_and_wait(const Key& key) const;
 
  private:

@@ -57,8 +57,8 @@ class RAILYARD_API Lease {
   /// be reused. That takes `fence-timeout` at most, and cannot fail. `on_done` runs on `worker`, or
   /// on any thread if that has stopped. The lease may be destroyed, or revoked again, meanwhile.
   Status revoke(const Worker& worker, Completion&& on_done) const;
-  /// Polls the workers of the calling thread meanwhile, and gives `Errc::would_deadlock` inside a
-  /// callback.
+  /// Meanwhile it polls the workers of the calling thread, and the node's detached ones. It gives
+  /// `Errc::would_deadlock` inside a callback.
   Status revoke_and_wait() const;
 
  private:

@@ -45,7 +45,7 @@ Status Lease::revoke_and_wait() const {
   if (WorkerCore::in_callback()) {
     return Error(Errc::would_deadlock);
   }
-  Wait wait;
+  Wait wait(core_->domain());
   core_->revoke([&wait] { wait.finish(); });
   wait.until_finished();
   return {};

@@ -203,8 +203,11 @@ Status Region::revoke_and_wait(const Key& key) const {
   if (WorkerCore::in_callback()) {
     return Error(Errc::would_deadlock);
   }
-  Wait wait;
-  Status begun = revoke(key, [&wait] { wait.finish(); });
+  if (core_ == nullptr || in_forked_child()) {
+    return unusable_region();
+  }
+  Wait wait(core_->domain());
+  Status begun = core_->revoke(key, [&wait] { wait.finish(); });
   if (begun) {
     wait.until_finished();
   }

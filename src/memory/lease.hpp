@@ -19,6 +19,7 @@ class LeaseCore : public std::enable_shared_from_this<LeaseCore>, Immovable {
                               Rights rights);
 
   [[nodiscard]] const Key& key() const { return key_; }
+  [[nodiscard]] const MemoryDomain& domain() const { return *domain_; }
 
   /// `on_done` runs on any thread, and inside the call if there is no peer to wait for.
   void revoke(Function<void()> on_done);

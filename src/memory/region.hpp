@@ -18,6 +18,7 @@
 namespace railyard {
 
 class LeaseCore;
+class WorkerCore;
 
 /// What all of a node's regions share. It lives as long as any of them, and any thread may use it.
 struct MemoryDomain {
@@ -35,6 +36,8 @@ struct MemoryDomain {
   /// regions before each slice.
   mutable std::atomic<std::uint64_t> ended_tokens = 0;
   mutable Census census{};
+  /// The node's workers, which carry a revocation to their peers.
+  std::vector<std::weak_ptr<WorkerCore>> workers{};
 };
 
 /// A `Region`'s state. Operations share it, so that allocated memory outlives them. Any thread may

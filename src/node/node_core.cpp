@@ -116,6 +116,7 @@ Status NodeCore::assemble(bool lcores_from_eal) {
     workers_.push_back(
         std::make_shared<WorkerCore>(*host, std::move(lcore), settings_.idle, proxy_));
     (*host)->worker = workers_.back();
+    memory->workers.push_back(workers_.back());
     handles_.push_back(Access::share<Worker>(workers_.back()));
   }
   memory->on_region_lost = [hosts = std::move(hosts)] {

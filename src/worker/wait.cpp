@@ -21,6 +21,14 @@ Wait::Wait(const SessionHost* host) : host_(host) {
   }
 }
 
+Wait::Wait(const MemoryDomain& domain) {
+  for (const auto& known : domain.workers) {
+    if (auto worker = known.lock()) {
+      needed_.push_back(std::move(worker));
+    }
+  }
+}
+
 void Wait::finish() {
   // Even the notification is under the lock, since the waiter destroys this as soon as it can take
   // it.

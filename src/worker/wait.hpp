@@ -18,6 +18,8 @@ class Wait : Immovable {
   explicit Wait(const SessionHost* host = nullptr);
   /// For a callback that runs elsewhere, but needs these workers to be polled.
   explicit Wait(std::vector<std::shared_ptr<WorkerCore>> needed) : needed_(std::move(needed)) {}
+  /// For a revocation, which may need any worker of the node.
+  explicit Wait(const MemoryDomain& domain);
 
   /// Ends the wait. Any thread may call it.
   void finish();
