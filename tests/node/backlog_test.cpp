@@ -2,6 +2,7 @@
 
 #include "base/codec.hpp"
 #include "node/rig.hpp"
+#include "stream/wire.hpp"
 
 namespace railyard::test {
 namespace {
@@ -68,6 +69,56 @@ TEST_P(Backlog, PeersThatBothHaveOneStillAnswerEachOther) {
     }
   }
   until([&] { return answered == 100; });
+}
+
+TEST_P(Backlog, HoldsAtomicsPagesAndTaggedMessagesAndShowsThem) {
+  start_and_connect({{"queue-depth", "1"}, {"backlog", "4"}});
+  const Region theirs = must(server->node.allocate(2 * kib));
+  const Key key = theirs.key();
+  Data page = pattern(kib, 1);
+  const Region ours = must(client->node.register_memory(page));
+  std::vector<std::uint64_t> olds;
+  const auto keep = [&](const Result<std::uint64_t>& old) { olds.push_back(must(old)); };
+  must(session.atomic({AtomicOp::swap, &key, 0, 5}, keep));
+  must(session.atomic({AtomicOp::add, &key, 0, 1}, keep));
+  {
+    const PageList local = must(PageList::create(std::array{PageRun{&ours, 0, kib}}));
+    const auto remote = must(RemotePageList::create(std::array{RemotePageRun{&key, kib, kib}}));
+    const std::array<PageIndex, 1> index = {0};
+    must(session.put({&local, index, &remote, index}));
+  }
+  must(session.send_tagged(1, {}));
+  must(session.atomic({AtomicOp::add, &key, 0, 1}, keep));
+  EXPECT_THAT(session.atomic({AtomicOp::add, &key, 0, 1}), FailsWith(Errc::try_again));
+  EXPECT_EQ(client->counters().backlog_operations, 4);
+  EXPECT_EQ(client->counters().pending_operations, 5);
+  must(session.flush_and_wait(after(patience)));
+  EXPECT_THAT(olds, testing::ElementsAre(0, 5, 6));
+  EXPECT_TRUE(same(theirs.bytes().last(kib), page));
+  EXPECT_EQ(server->counters().unexpected_messages, 1);
+  EXPECT_EQ(client->counters().backlog_operations, 0);
+  EXPECT_EQ(client->counters().pending_operations, 0);
+}
+
+TEST_P(Backlog, PeersThatBothHaveTooManyOffersStillAnswerThem) {
+  APPLIES_IF(GetParam().driver == "shm");
+  constexpr std::size_t count = wire::max_tag_offers + 1;
+  start_and_connect({{"backlog", std::to_string(count)}});
+  for (std::size_t sent = 0; sent < count; ++sent) {
+    must(session.send_tagged({.synchronous = true}));
+    must(server->latest.send_tagged({.synchronous = true}));
+  }
+  until([&] {
+    return client->counters().unexpected_messages + server->counters().unexpected_messages ==
+           2 * (count - 1);
+  });
+  std::size_t received = 0;
+  const auto note = [&](const Status& status, const Envelope&) { received += status ? 1U : 0U; };
+  for (std::size_t posted = 0; posted < count; ++posted) {
+    must(client->worker.receive({}, {}, note));
+    must(server->worker.receive({}, {}, note));
+  }
+  until([&] { return received == 2 * count; });
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Backlog, testing::ValuesIn(one_of_each_driver()), name_of);

@@ -104,6 +104,65 @@ TEST_P(Queued, EveryKindOfCallbackBecomesAnEntry) {
   EXPECT_FALSE(down.status);
 }
 
+TEST_P(Queued, ReceivesAndClaimsBringTheirEnvelope) {
+  start_and_connect();
+  must(server->latest.set_source(9));
+  const Worker& worker = server->worker;
+  const auto envelope_of = [](const Entry& entry) {
+    return std::tuple(entry.kind, entry.session, entry.source, entry.tag, entry.value, entry.size);
+  };
+  const Data payload = pattern(100 * kib, 1);
+  Data buffer(kib);
+  must(worker.receive({.mask = 0}, buffer, must(queue.reserve(0))));
+  must(session.send_tagged({5, payload, 6}));
+  const Entry cut = next(queue);
+  EXPECT_THAT(cut.status, FailsWith(Errc::truncated));
+  EXPECT_EQ(envelope_of(cut),
+            std::tuple(Entry::Kind::receive, server->latest, 9U, 5U, 6U, payload.size()));
+
+  must(session.send_tagged({7, payload, 8}));
+  must(worker.claim({7}, must(queue.reserve(0))));
+  Entry claim = next(queue);
+  EXPECT_EQ(envelope_of(claim),
+            std::tuple(Entry::Kind::claim, server->latest, 9U, 7U, 8U, payload.size()));
+  buffer.resize(claim.size);
+  must(claim.claimed.receive(buffer, must(queue.reserve(0))));
+  EXPECT_THAT(next(queue).status, Succeeds());
+  EXPECT_TRUE(same(buffer, payload));
+
+  worker.cancel(must(worker.claim({7}, must(queue.reserve(0)))));
+  const Entry cancelled = next(queue);
+  EXPECT_EQ(cancelled.kind, Entry::Kind::claim);
+  EXPECT_THAT(cancelled.status, FailsWith(Errc::cancelled));
+
+  // A claim that goes with its queue lets go of the sender.
+  Ending sent;
+  must(session.send_tagged({7, payload}, {sent.callback()}));
+  {
+    const CompletionQueue brief = must(CompletionQueue::create());
+    must(worker.claim({7}, must(brief.reserve(0))));
+    must(brief.wait(after(patience)));
+  }
+  EXPECT_THAT(wait(sent), Succeeds());
+}
+
+TEST_P(Queued, AnAtomicAndTheRevocationOfItsLeaseEndThere) {
+  start_and_connect();
+  const Region region = must(server->node.allocate(kib));
+  region.bytes()[8] = std::byte{42};
+  const PageList pages = must(PageList::create(std::array{PageRun{&region, 0, 8, 2}}));
+  const Lease lease = must(pages.lease(std::array<PageIndex, 1>{1}, Rights::read_write));
+  const Key key = lease.key();
+  must(session.atomic({AtomicOp::add, &key, 0, 1}, must(queue.reserve(1))));
+  const Entry added = next(queue);
+  EXPECT_EQ(std::tuple(added.kind, added.value), std::tuple(Entry::Kind::atomic, 42U));
+  must(lease.revoke(server->worker, must(queue.reserve(2))));
+  const Entry revoked = next(queue);
+  EXPECT_EQ(std::tuple(revoked.kind, revoked.context), std::tuple(Entry::Kind::done, 2U));
+  must(session.atomic({AtomicOp::add, &key, 0, 1}, must(queue.reserve(3))));
+  EXPECT_THAT(next(queue).status, FailsWith(Errc::bad_key));
+}
+
 TEST_P(Queued, MessagesThatNobodyTakesHoldTheirSenderBackAndNoneIsLost) {
   start_and_connect({{"receive-budget", "64K"}, {"queue-depth", "16"}, {"credits", "16"}});
   server->worker.on_message(inbox, queue.handler(0));

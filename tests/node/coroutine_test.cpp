@@ -32,6 +32,16 @@ Future<void> move_pages(Worker worker, Session session, Range there, Range back)
   co_return co_await async_flush(session);
 }
 
+Future<std::uint64_t> add_and_revoke(Session session, Worker owner, const Lease* lease) {
+  const Key key = lease->key();
+  (co_await async_atomic(session, {AtomicOp::add, &key, 0, 5})).value();
+  const std::uint64_t old = (co_await async_atomic(session, {AtomicOp::add, &key, 0, 1})).value();
+  Future<void> revoked =
+      async<void>([&](Completion on_done) { return lease->revoke(owner, std::move(on_done)); });
+  (co_await revoked).value();
+  co_return old;
+}
+
 Future<void> throw_later(Session session) {
   std::ignore = co_await async_flush(session);
   throw std::logic_error("thrown");
@@ -76,6 +86,25 @@ TEST_P(Coroutines, AwaitOperationsAndEachOther) {
       move_pages(client->worker, session, {&local, 0, &key, 0, kib}, {&local, kib, &key, 0, kib})));
   EXPECT_TRUE(same(Bytes(ours).last(kib), pattern(kib, 1)));
   EXPECT_EQ(server->received.size(), 1);
+}
+
+TEST_P(Coroutines, AwaitTaggedMessagesAtomicsAndRevocations) {
+  start_and_connect();
+  const Data payload = pattern(100 * kib, 1);
+  Data buffer(payload.size());
+  Future<void> sent = async_send_tagged(session, {1, payload, 2});
+  const Envelope envelope = must(result_of(async_receive(server->worker, {1}, buffer)));
+  EXPECT_EQ(std::tuple(envelope.session, envelope.data), std::tuple(server->latest, 2U));
+  EXPECT_TRUE(same(buffer, payload));
+  EXPECT_THAT(result_of(std::move(sent)), Succeeds());
+  EXPECT_THAT(result_of(async_receive(server->worker, {1}, buffer, Clock::now())),
+              FailsWith(Errc::timed_out));
+
+  const Region region = must(server->node.allocate(kib));
+  const PageList pages = must(PageList::create(std::array{PageRun{&region, 0, kib}}));
+  const Lease lease = must(pages.lease(std::array<PageIndex, 1>{0}, Rights::read_write));
+  EXPECT_EQ(must(result_of(add_and_revoke(session, server->worker, &lease))), 5);
+  EXPECT_THAT(result_of(add_and_revoke(session, server->worker, &lease)), FailsWith(Errc::bad_key));
 }
 
 TEST_P(Coroutines, GetErrorsRefusalsAndExceptions) {

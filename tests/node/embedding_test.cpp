@@ -8,7 +8,9 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <latch>
 #include <set>
+#include <thread>
 
 #include "base/fd.hpp"
 #include "base/log.hpp"
@@ -150,6 +152,10 @@ TEST_P(Embedded, TransfersGoOnThoughAForkedChildUsesAndDestroysEveryHandle) {
           refused(client->node.status()) && refused(client->node.discover("127.0.0.1")) &&
           refused(client->node.allocate(1)) && refused(target.revoke_and_wait(target.key())) &&
           refused(server->node.shutdown(no_deadline)) && refused(Node::start(config_with({}))) &&
+          refused(session.send_tagged(1, {})) && refused(session.atomic({})) &&
+          refused(client->worker.receive_and_wait({}, {})) &&
+          refused(client->worker.start_timer({}, [](const Status&) {})) &&
+          refused(CompletionQueue::create()) && refused(PageList().lease({}, Rights::read)) &&
           server->worker.poll() == 0;
       session.close();
       session = {};
@@ -166,6 +172,30 @@ TEST_P(Embedded, TransfersGoOnThoughAForkedChildUsesAndDestroysEveryHandle) {
   must(responder.reply(kept.bytes()));
   must(wait(call));
   EXPECT_EQ(as_text(call.reply), "kept");
+}
+
+/// The C library gives a child's new threads the stacks of those that the fork left behind.
+TEST_P(Embedded, NoThreadOfAForkedChildPassesForALaunchedWorker) {
+  start();
+  must(client->worker.detach());
+  must(client->node.launch({}, Pinning::leave));
+  const std::ptrdiff_t count = entries_in("/proc/self/task");
+  const pid_t child = ::fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) {
+    std::atomic<int> owners = 0;
+    std::latch all_alive(count);
+    std::vector<std::jthread> threads(static_cast<std::size_t>(count));
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        owners += client->worker.attached() ? 1 : 0;
+        all_alive.arrive_and_wait();
+      });
+    }
+    threads.clear();
+    ::_exit(owners);
+  }
+  EXPECT_TRUE(ends_well(child, {}));
 }
 
 TEST_P(Embedded, AForkedChildKeepsNoPortOrNameTaken) {

@@ -93,6 +93,12 @@ TEST_P(Leases, PreparedListsMovePagesByIndex) {
   must(session.get_and_wait({&ours.pages, spare, &remote, others}, after(patience)));
   EXPECT_TRUE(same(ours.gather(spare), untouched));
   must(session.put_and_wait({&ours.pages, {}, &remote, {}}, after(patience)));
+
+  const Notification notify{inbox, as_bytes("moved")};
+  must(session.put_and_wait({&ours.pages, spare, &remote, targets}, notify, after(patience)));
+  must(session.get_and_wait({&ours.pages, sources, &remote, targets}, notify, after(patience)));
+  EXPECT_EQ(server->received.size(), 3);
+  EXPECT_TRUE(same(ours.gather(sources), untouched));
 }
 
 TEST_P(Leases, OneKeyReachesExactlyTheLeasedPagesEndToEnd) {
@@ -201,6 +207,24 @@ TEST_P(Leases, TakeAtomicsWithinOnePage) {
   must(lease.revoke_and_wait());
   EXPECT_THAT(session.atomic_and_wait({AtomicOp::add, &key, 12, 3}, after(patience)),
               FailsWith(Errc::bad_key));
+}
+
+TEST_P(Leases, WaitingForARevocationPollsADetachedWorker) {
+  APPLIES_IF(on_rdma());  // No other lane needs the peer's answer.
+  start_and_connect();
+  const Cache cache(*server, 1, 4, 64 * kib, 1);
+  const Region local = must(client->node.allocate(mib));
+  const Lease lease = must(cache.pages.lease(Indices{2}, Rights::read));
+  const Key key = must(cache.layers[0].issue_key(0, 64 * kib, Rights::read));
+  must(get(local, lease.key()));
+  must(get(local, key));
+  const std::uint64_t lane = must(server->node.status()).lanes.front().id;
+  must(server->worker.detach());
+  must(lease.revoke_and_wait());
+  must(cache.layers[0].revoke_and_wait(key));
+  must(server->worker.attach());
+  must(session.flush_and_wait(after(patience)));
+  EXPECT_EQ(must(server->node.status()).lanes.front().id, lane) << "the lane was fenced";
 }
 
 TEST_P(Leases, ARevocationEndsEvenOnAWorkerThatHasStopped) {

@@ -53,6 +53,25 @@ TEST_P(Shown, BudgetsOperationsAndUnansweredCalls) {
   EXPECT_EQ(server->counters().unanswered_calls, 0);
 }
 
+TEST_P(Shown, TaggedWorkThatWaitsOnEitherSide) {
+  start_and_connect();
+  const auto ignore = [](const Status&, const Envelope&) {};
+  must(server->worker.receive({1}, {}, ignore));
+  must(session.send_tagged(2, {}));
+  must(session.send_tagged({.tag = 3, .synchronous = true}));
+  must(session.flush_and_wait(after(patience)));
+  EXPECT_EQ(client->counters().pending_operations, 1);
+  EXPECT_THAT(to_json(must(server->node.status())),
+              HasSubstr(R"("posted_receives":1,"unexpected_messages":2)"));
+  must(session.send_tagged(1, {}));
+  must(server->worker.receive({2}, {}, ignore));
+  must(server->worker.receive({3}, {}, ignore));
+  until([&] { return client->counters().pending_operations == 0; });
+  must(session.flush_and_wait(after(patience)));
+  EXPECT_EQ(server->counters().posted_receives, 0);
+  EXPECT_EQ(server->counters().unexpected_messages, 0);
+}
+
 TEST_P(Shown, RegionsWithTheirKeysAndLeases) {
   start();
   Region gone = must(client->node.allocate(10));

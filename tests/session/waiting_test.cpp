@@ -57,6 +57,42 @@ TEST_F(Waiting, AHeldResponderWaits) {
   EXPECT_FALSE(awaits_peer_after_acknowledgement());
 }
 
+TEST_F(Waiting, OnlyAReceiveThatNamesThePeerWaits) {
+  const auto post = [this](TagInbox* from, std::optional<std::uint32_t> source) {
+    ReceiveHandler on_done = [](const Status&, const Envelope&) {};
+    return must(
+        rig.host->receives().submit({.from = from, .source_number = source, .on_done = &on_done}));
+  };
+  must(rig.session.set_source(1));
+  post(nullptr, {});
+  post(nullptr, 2);
+  EXPECT_FALSE(awaits_peer());
+  for (const bool by_number : {true, false}) {
+    const ReceiveId id =
+        by_number ? post(nullptr, 1) : post(&Access::core(rig.session)->tag_inbox(), {});
+    EXPECT_TRUE(awaits_peer());
+    rig.host->receives().cancel(id);
+    EXPECT_FALSE(awaits_peer());
+  }
+}
+
+TEST_F(Waiting, ATaggedOfferWaitsUntilItIsTaken) {
+  const OperationId id = must(rig.session.send_tagged({.synchronous = true}));
+  EXPECT_TRUE(awaits_peer_after_acknowledgement());
+  rig.say(wire::Kind::messages,
+          Encoder().put(wire::Record{0, 0, wire::RecordType::tag_taken, 0}).put(id).bytes());
+  EXPECT_FALSE(awaits_peer_after_acknowledgement());
+}
+
+TEST_F(Waiting, AnAtomicWaitsUntilItIsAnswered) {
+  const Key key = must(Key::decode(bytes_of(KeyFields{
+      .rights = Rights::read_write, .incarnation = ScriptedSession::peer_incarnation, .size = 8})));
+  const OperationId id = must(rig.session.atomic({AtomicOp::add, &key, 0, 1}));
+  EXPECT_TRUE(awaits_peer_after_acknowledgement());
+  rig.say(wire::Kind::fetched, bytes_of(wire::Fetched{static_cast<std::uint64_t>(id), 0, 0}));
+  EXPECT_FALSE(awaits_peer_after_acknowledgement());
+}
+
 TEST_F(Waiting, ARecallWaitsUntilItIsAnswered) {
   Buffer memory(100);
   const Region region = must(RegionCore::register_memory(rig.memory, memory, Rights::write));

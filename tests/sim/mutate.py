@@ -120,6 +120,12 @@ MUTATIONS = [
         ),
     ),
     (
+        "waking-for-a-receive",
+        "receives.cpp",
+        "dormant = its_source->dormant.front()",
+        "dormant = GONE ? nullptr : its_source->dormant.front()",
+    ),
+    (
         "atomic-order",
         "atomics.cpp",
         "queued_.push_back(op);",

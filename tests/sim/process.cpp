@@ -157,6 +157,9 @@ bool Process::check_for_leaks() {
   check(left.counters().sessions.get() == 0 && worker.host.use_count() == 1, "a session");
   check(left.counters().lanes.get() == 0, "a lane");
   check(left.ops().free_count() == left.settings().operations, "an operation");
+  check(left.ops().extra_count() == 0 && left.counters().backlog_operations.get() == 0,
+        "an operation that had waited");
+  check(left.receives().posted_count() == 0, "a receive");
   check(left.credit_pool() == left.settings().credit_pool, "credits");
   check(left.blocks()->sending.total() == 0 && left.blocks()->receiving.total() == 0, "budget");
   check(left.counters().unexpected_bytes.get() == 0, "a tagged message");

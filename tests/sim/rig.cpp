@@ -173,6 +173,10 @@ const char* Rig::unfinished() {
   const auto lingers = [this](const Party& party) {
     return party.safe_until != no_deadline && !side_of(party).slow_path.is_gone(party.number);
   };
+  const auto waits_unseen = [this](const Party& party) {
+    return workload.tags().is_directed_at(party) &&
+           !side_of(party).slow_path.awaits_peer(party.number);
+  };
   if (ledger.first_open() != nullptr) {
     return "an operation never ended";
   }
@@ -181,6 +185,9 @@ const char* Rig::unfinished() {
   }
   if (sides[0].slow_path.is_waiting() || sides[1].slow_path.is_waiting()) {
     return "a session asked for a lane, and never said that it had one";
+  }
+  if (std::ranges::any_of(workload.parties, waits_unseen)) {
+    return "a receive waits for a peer that the keepalive takes for idle";
   }
   return workload.awaits_writable() ? "no `writable` followed \"try again\""
                                     : workload.tags().unfinished();

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "discovery/peer_activity.hpp"
 #include "session/session_core.hpp"
 
 namespace railyard::sim {
@@ -288,7 +287,7 @@ void SlowPath::hand_over(Line& line, Slot slot, const std::shared_ptr<End>& end)
                       .info = info,
                       .checksums = checksums_ || peer_->checksums_,
                       .peer_max_message_size = max_message_size,
-                      .activity = std::make_shared<PeerActivity>()};
+                      .activity = line.activity};
 
   process_.post([session = *line.session, binding = std::move(binding)]() mutable {
     session->attach(std::move(binding));

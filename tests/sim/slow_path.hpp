@@ -3,6 +3,7 @@
 #include <set>
 
 #include "connect/path.hpp"
+#include "discovery/peer_activity.hpp"
 #include "rails/plan.hpp"
 #include "sim/process.hpp"
 
@@ -27,6 +28,10 @@ class SlowPath final : public SessionControl {
 
   /// Whether this side has no such session, or none any more.
   [[nodiscard]] bool is_gone(std::uint32_t number) const;
+  /// Whether the session has said that it has work which only its peer can end.
+  [[nodiscard]] bool awaits_peer(std::uint32_t number) const {
+    return lines_.contains(number) && lines_.at(number).activity->awaited();
+  }
   /// Whether something is under way that would end a session or fence a lane if it lasted.
   [[nodiscard]] bool is_waiting() const;
   /// Whether every lane of the plan works at both ends, and its rails are trusted again.
@@ -78,6 +83,7 @@ class SlowPath final : public SessionControl {
     std::map<LaneId, LaneRecord> lanes{};
     std::set<Slot> dialling{};
     Deadline next_review = no_deadline;
+    std::shared_ptr<PeerActivity> activity = std::make_shared<PeerActivity>();
   };
 
   /// Runs `task` on the session's line, after what the worker has said before.

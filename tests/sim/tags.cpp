@@ -290,6 +290,11 @@ void TagWorkload::check_error(const Posting& posting, const Error& error) {
                  "promise 1: receive {} failed with the wrong outcome", posting.id);
 }
 
+bool TagWorkload::is_directed_at(const Party& party) const {
+  return std::ranges::any_of(
+      postings_, [&](const Posting& posting) { return !posting.ended && posting.from == &party; });
+}
+
 const char* TagWorkload::unfinished() const {
   for (const Posting& posting : postings_) {
     if (!posting.ended && (posting.may_expire() || posting.of_claim ||

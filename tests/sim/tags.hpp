@@ -20,6 +20,8 @@ class TagWorkload : Immovable {
   /// Posts a receive for each message that is left, so that sessions can close.
   void receive_the_rest();
 
+  /// Whether a receive that names the party's session has yet to end.
+  [[nodiscard]] bool is_directed_at(const Party& party) const;
   /// Null if all that can be waited for has happened.
   [[nodiscard]] const char* unfinished() const;
   /// From now on, the workers may fail any receive.
