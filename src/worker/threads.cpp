@@ -49,7 +49,7 @@ WorkerCore::~WorkerCore() {
 }
 
 /// Lets go of a thread's workers when it ends, so that another, or a shutdown, can take them over.
-struct WorkerCore::ThreadEnd : Immovable {
+struct WorkerCore::ThreadEnd : railyard::Immovable {
   ThreadEnd() = default;
   ~ThreadEnd() {  // NOLINT(bugprone-exception-escape): only if memory has run out
     while (first_of_thread != nullptr) {

@@ -33,7 +33,7 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, public ListH
 
   /// Gives the calling thread the worker while this lives. It converts to false if a thread, even
   /// the caller, had it already.
-  class Borrow : Immovable {
+  class Borrow : railyard::Immovable {
    public:
     explicit Borrow(WorkerCore& worker);
     ~Borrow();
