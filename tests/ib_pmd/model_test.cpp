@@ -167,7 +167,7 @@ TEST(PlainDevice, AnAcceptorWithNoMoreQueuePairsTellsItsNodeAndStaysUp) {
   Host third(*rig.loop, driver, "o2ib0(mlx5_2;path=verbs)");
   std::vector<Errc> failures;
   rig.acceptor.context.admit = [&](pmd::Rail&, Bytes) -> Result<pmd::Admission> {
-    return pmd::Admission{rig.acceptor.port, {}, {}, [&](const Error& failure) {
+    return pmd::Admission{rig.acceptor.port, {}, {}, {}, [&](const Error& failure) {
                             failures.push_back(failure.code());
                             return Error(Errc::try_again, "room is being made");
                           }};
