@@ -13,6 +13,7 @@
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "config/config_file.hpp"
 #include "config/settings.hpp"
 
@@ -161,6 +162,10 @@ Status Config::set_from(std::string origin, std::string_view name, std::string_v
   Settings scratch;
   if (const Status applied = rule->apply(scratch, value); !applied) {
     return fail(Errc::bad_config, "{}: {}", rule->setting.name, applied.error().detail());
+  }
+  // A switch has several spellings, and whoever asks `get` should need to know only one.
+  if (rule->setting.placeholder.empty()) {
+    value = *parse_switch(value) ? "true" : "false";
   }
   state().values[std::string(rule->setting.name)] = {std::string(value), std::move(origin)};
   return {};

@@ -26,6 +26,15 @@ TEST(Config, ReadsEalArgumentsAndOptions) {
   EXPECT_TRUE(settings.discovery.keys.empty());
 }
 
+TEST(Config, GivesASwitchInOneSpelling) {
+  Config config;
+  for (const auto& [given, read] : {std::pair("1", "true"), std::pair("Yes", "true"),
+                                    std::pair("off", "false"), std::pair("0", "false")}) {
+    must(config.set("no-auth", given));
+    EXPECT_EQ(config.get("no-auth"), read) << given;
+  }
+}
+
 TEST(Config, NamesEachMistake) {
   EXPECT_THAT(parse({"--lisen", "x"}), FailsWith(Errc::bad_config, "did you mean 'listen'?"));
   EXPECT_THAT(parse({"--listen"}), FailsWith(Errc::bad_config, "needs a value"));
