@@ -75,5 +75,6 @@ endif
 
 subdir('examples')
 subdir('apps')
+subdir('plugins')
 subdir('packaging')
 subdir('tests')
