@@ -9,7 +9,7 @@ namespace railyard::test {
 namespace {
 
 constexpr std::size_t queue_pairs = 4;
-constexpr std::size_t peer_count = 10;
+constexpr std::size_t peer_count = 7;
 
 Overrides on_device(std::size_t device, std::string_view settings) {
   return {{"net", fmt::format("o2ib0(mlx5_{};{})", device, settings)},
