@@ -33,6 +33,31 @@ if get_option('b_sanitize') == 'thread'
   add_project_arguments(cpp.get_supported_arguments('-Wno-tsan'), language: 'cpp')
 endif
 
+# Meson alone would stop at the first library that is missing, and name no package.
+missing = []
+foreach library, package : {
+  'expat': 'libexpat1-dev',
+  'fmt': 'libfmt-dev',
+  'hwloc': 'libhwloc-dev',
+  'libdpdk': 'libdpdk-dev',
+  'libibumad': 'libibumad-dev',
+  'libibverbs': 'libibverbs-dev',
+  'librdmacm': 'librdmacm-dev',
+  'nlohmann_json': 'nlohmann-json3-dev',
+  'openssl': 'libssl-dev',
+  'prometheus-cpp-core': 'prometheus-cpp-dev',
+  'tbb': 'libtbb-dev',
+  'yaml-cpp': 'libyaml-cpp-dev',
+}
+  if not dependency(library, required: false, allow_fallback: true).found()
+    missing += package
+  endif
+endforeach
+if missing.length() > 0
+  missing += find_program('pkg-config', required: false).found() ? [] : ['pkg-config']
+  error('Packages are missing. On Debian, run: apt-get install ' + ' '.join(missing))
+endif
+
 # As system headers, so that their warnings are not ours.
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
 expat = dependency('expat', include_type: 'system')
