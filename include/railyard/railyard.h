@@ -618,10 +618,11 @@ ry_status ry_put_pages(ry_session* session, const ry_page_pairs* pages, const ry
                        uint64_t* operation);
 ry_status ry_get_pages(ry_session* session, const ry_page_pairs* pages, const ry_options* options,
                        uint64_t* operation);
+// `notify` may be NULL.
 ry_status ry_put_pages_and_wait(ry_session* session, const ry_page_pairs* pages,
-                                ry_deadline deadline);
+                                const ry_message* notify, ry_deadline deadline);
 ry_status ry_get_pages_and_wait(ry_session* session, const ry_page_pairs* pages,
-                                ry_deadline deadline);
+                                const ry_message* notify, ry_deadline deadline);
 
 ry_status ry_lease_create(const ry_page_list* list, const uint32_t* indices, size_t count,
                           int rights, ry_lease** lease);

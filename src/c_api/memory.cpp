@@ -51,6 +51,12 @@ ry_status transfer_with(const ry_options* options, std::uint64_t* operation, con
   });
 }
 
+/// Gives `wait` the notification, or no argument if there is none.
+template <class Wait>
+Status with_notification(const ry_message* notify, const Wait& wait) {
+  return notify != nullptr ? wait(notification_of(*notify)) : wait();
+}
+
 /// Starts a revocation.
 template <class Start>
 ry_status revoke_with(const ry_options* options, const Start& start) {
@@ -166,20 +172,20 @@ ry_status ry_get(ry_session* session, const ry_range* ranges, size_t count,
 ry_status ry_put_and_wait(ry_session* session, const ry_range* ranges, size_t count,
                           const ry_message* notify, ry_deadline deadline) {
   return guard([&] {
-    const auto list = list_of(ranges, count);
-    const Deadline limit = deadline_of(deadline);
-    return notify != nullptr ? borrow(session)->put_and_wait(list, notification_of(*notify), limit)
-                             : borrow(session)->put_and_wait(list, limit);
+    return with_notification(notify, [&](const auto&... notice) {
+      return borrow(session)->put_and_wait(list_of(ranges, count), notice...,
+                                           deadline_of(deadline));
+    });
   });
 }
 
 ry_status ry_get_and_wait(ry_session* session, const ry_range* ranges, size_t count,
                           const ry_message* notify, ry_deadline deadline) {
   return guard([&] {
-    const auto list = list_of(ranges, count);
-    const Deadline limit = deadline_of(deadline);
-    return notify != nullptr ? borrow(session)->get_and_wait(list, notification_of(*notify), limit)
-                             : borrow(session)->get_and_wait(list, limit);
+    return with_notification(notify, [&](const auto&... notice) {
+      return borrow(session)->get_and_wait(list_of(ranges, count), notice...,
+                                           deadline_of(deadline));
+    });
   });
 }
 
@@ -236,15 +242,21 @@ ry_status ry_get_pages(ry_session* session, const ry_page_pairs* pages, const ry
 }
 
 ry_status ry_put_pages_and_wait(ry_session* session, const ry_page_pairs* pages,
-                                ry_deadline deadline) {
-  return guard(
-      [&] { return borrow(session)->put_and_wait(page_pairs_of(pages), deadline_of(deadline)); });
+                                const ry_message* notify, ry_deadline deadline) {
+  return guard([&] {
+    return with_notification(notify, [&](const auto&... notice) {
+      return borrow(session)->put_and_wait(page_pairs_of(pages), notice..., deadline_of(deadline));
+    });
+  });
 }
 
 ry_status ry_get_pages_and_wait(ry_session* session, const ry_page_pairs* pages,
-                                ry_deadline deadline) {
-  return guard(
-      [&] { return borrow(session)->get_and_wait(page_pairs_of(pages), deadline_of(deadline)); });
+                                const ry_message* notify, ry_deadline deadline) {
+  return guard([&] {
+    return with_notification(notify, [&](const auto&... notice) {
+      return borrow(session)->get_and_wait(page_pairs_of(pages), notice..., deadline_of(deadline));
+    });
+  });
 }
 
 ry_status ry_lease_create(const ry_page_list* list, const uint32_t* indices, size_t count,

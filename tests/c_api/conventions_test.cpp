@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <array>
+#include <cstdlib>
 #include <future>
 #include <map>
 
@@ -52,7 +53,7 @@ TEST(CErrors, ADeadlineNeverWraps) {
 }
 
 TEST(CLayout, FieldsStayWhereTheyAre) {
-  EXPECT_EQ(offsetof(ry_event, next), 88U);
+  EXPECT_EQ(offsetof(ry_event, next), 96U);
   EXPECT_EQ(offsetof(ry_options, notify), 64U);
   EXPECT_EQ(offsetof(ry_handler, release), 32U);
   EXPECT_EQ(offsetof(ry_connect_options, retry_until), 48U);
@@ -94,6 +95,20 @@ TEST(CSettings, AreListedSetAndReadBack) {
   must(ry_config_set_eal_arguments(config, 2, &argv[1]));
   must(ry_config_get(config, "eal", text.out()));
   EXPECT_STREQ(text, "--workers 2");
+}
+
+TEST(CSettings, ComeFromTheEnvironmentOnceCompleted) {
+  Owned<ry_config, ry_config_destroy> config;
+  must(ry_config_create(config.out()));
+  ::setenv("RAILYARD_WORKERS", "3", 1);
+  const ry_status completed = ry_config_complete(config);
+  ::unsetenv("RAILYARD_WORKERS");
+  must(completed);
+  Text text;
+  must(ry_config_get(config, "workers", text.out()));
+  EXPECT_STREQ(text, "3");
+  must(ry_config_origin(config, "workers", text.out()));
+  EXPECT_STREQ(text, "RAILYARD_WORKERS");
 }
 
 TEST(CStructures, AResultFillsExactlyTheCallersSize) {
@@ -165,8 +180,65 @@ TEST(CNode, DescribesItselfAndItsPeer) {
   EXPECT_TRUE(refused(ry_node_worker(one.node, 1, nullptr), "no worker 1"));
   EXPECT_NE(ry_query_status("no-such-node", json.out()), RY_OK);
   EXPECT_EQ(json, nullptr);
+  EXPECT_TRUE(refused(ry_node_reload_cluster_keys(one.node), "no key file"));
+}
+
+TEST(CNode, IsReachedByItsName) {
+  const End end;
+  must(ry_worker_detach(end.worker));
+  must(ry_node_launch(end.node, RY_LEAVE_UNPINNED, nullptr, nullptr));
+  auto change = sized<ry_rail_change>();
+  change.kind = RY_RAILS_SET_PRIORITY;
+  change.rails = "tcp0";
+  change.value = 38;
+  must(ry_change_rails(ry_node_name(end.node), &change));
+  Text text;
+  must(ry_query_status(ry_node_name(end.node), text.out()));
+  EXPECT_THAT(std::string(text), testing::ContainsRegex("\"priority\": ?38"));
+  must(ry_query_config(ry_node_name(end.node), text.out()));
+  EXPECT_THAT(std::string(text), HasSubstr(ry_node_name(end.node)));
+}
+
+TEST(CNode, HasNoPathFromAPortThatItLacks) {
+  const End end;
   const ry_gid nowhere{};
-  EXPECT_NE(ry_path_find(one.node, &nowhere, &nowhere, 0, nullptr), RY_OK);
+  ry_path_record path{};
+  EXPECT_NE(ry_path_find(end.node, &nowhere, &nowhere, 0, &path), RY_OK);
+  const auto visit = [](void*, const ry_path_record*) { ADD_FAILURE(); };
+  EXPECT_NE(ry_path_for_each(end.node, &nowhere, &nowhere, visit, nullptr), RY_OK);
+  EXPECT_EQ(ry_path_report_failure(end.node, &path), RY_OK);
+}
+
+TEST(CNode, AWorkerSleepsUntilItHasATask) {
+  const End end;
+  bool ran = false;
+  const auto task = [](void* flag) { *static_cast<bool*>(flag) = true; };
+  const ry_deadline limit = patience();
+  while (ry_worker_poll(end.worker) != 0 || !ry_worker_prepare_wait(end.worker)) {
+    ASSERT_LT(ry_after(0), limit);
+  }
+  std::thread([&] { must(ry_worker_post(end.worker, task, &ran)); }).join();
+  pollfd watched{ry_worker_fd(end.worker), POLLIN, 0};
+  EXPECT_EQ(::poll(&watched, 1, 0), 1);
+  while (!ran && ry_after(0) < limit) {
+    ry_worker_poll_or_sleep(end.worker, limit);
+  }
+  EXPECT_TRUE(ran);
+}
+
+TEST(CNode, LogsToASink) {
+  const End end;
+  std::promise<int> level;
+  const auto sink = [](void* promise, int its_level, const char* line) {
+    if (std::string_view(line).ends_with("oops")) {
+      static_cast<std::promise<int>*>(promise)->set_value(its_level);
+    }
+  };
+  must(ry_set_log_sink(sink, &level));
+  must(ry_worker_post(end.worker, [](void*) { throw std::runtime_error("oops"); }, nullptr));
+  ry_worker_poll(end.worker);
+  EXPECT_EQ(level.get_future().get(), RY_LOG_ERROR);
+  must(ry_set_log_sink(nullptr, nullptr));
 }
 
 TEST(CNode, AWorkerPassesBetweenThreadsAndOutlivesItsNode) {

@@ -261,6 +261,11 @@ TEST_P(CPair, PutsAndGetsKeepToTheirKeys) {
   options = to_me();
   must(ry_get(session, &range, 1, &options, nullptr));
   EXPECT_EQ(await(RY_EVENT_DONE).status, RY_BAD_KEY);
+
+  must(ry_region_issue_key(remote, 2, 4, RY_READ, &part));
+  must(ry_get_and_wait(session, &range, 1, nullptr, patience()));
+  must(ry_region_revoke_and_wait(remote, &part));
+  EXPECT_EQ(ry_get_and_wait(session, &range, 1, nullptr, patience()), RY_BAD_KEY);
 }
 
 TEST_P(CPair, AtomicsGiveTheOldValue) {
@@ -320,12 +325,22 @@ TEST_P(CPair, ALeaseLendsPagesUntilItIsRevoked) {
   EXPECT_EQ(await(RY_EVENT_DONE).status, RY_OK);
   EXPECT_EQ(theirs, "..AA..CC");
   from = {0, 1};
-  must(ry_get_pages_and_wait(session, &pages, patience()));
+  const ry_message notice{1, "moved", 5};
+  must(ry_get_pages_and_wait(session, &pages, &notice, patience()));
   EXPECT_EQ(ours, "CCAACC");
+  EXPECT_EQ(await(RY_EVENT_MESSAGE).text, "moved");
+  from = {1, 2};
+  must(ry_get_pages(session, &pages, &options, nullptr));
+  EXPECT_EQ(await(RY_EVENT_DONE).status, RY_OK);
+  EXPECT_EQ(ours, "CCCCAA");
+  from = {2, 0};
+  must(ry_put_pages_and_wait(session, &pages, &notice, patience()));
+  EXPECT_EQ(theirs, "..CC..AA");
+  EXPECT_EQ(await(RY_EVENT_MESSAGE).text, "moved");
 
   must(ry_lease_revoke(lease, server.worker, &options));
   EXPECT_EQ(await(RY_EVENT_DONE).status, RY_OK);
-  EXPECT_EQ(ry_put_pages_and_wait(session, &pages, patience()), RY_BAD_KEY);
+  EXPECT_EQ(ry_put_pages_and_wait(session, &pages, nullptr, patience()), RY_BAD_KEY);
 }
 
 }  // namespace
