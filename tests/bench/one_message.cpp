@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <cstring>
 #include <iostream>
 #include <thread>
 
@@ -111,7 +112,8 @@ int main(int argc, char** argv) try {
   }
   settle();
   // The two APIs are compared on one session, whose C handle is the same word as its C++ handle.
-  ry_session* const c_session = *reinterpret_cast<ry_session* const*>(&session);
+  ry_session* c_session = nullptr;
+  std::memcpy(static_cast<void*>(&c_session), static_cast<const void*>(&session), sizeof session);
   for (int round = 0; round < singles; ++round) {
     sent += counted_c_send(c_session) ? 1U : 0U;
     end_of_sample();
