@@ -60,6 +60,7 @@ py.install_sources(
   'railyard/_node.py',
   'railyard/_operation.py',
   'railyard/_process.py',
+  'railyard/_queue.py',
   'railyard/_session.py',
   'railyard/_settings.py',
   'railyard/py.typed',

@@ -10,10 +10,12 @@ from ._errors import Error
 from ._memory import Lease, PageList, Region, RemotePageList
 from ._node import Claim, Envelope, Node
 from ._operation import Operation
+from ._queue import CompletionQueue
 from ._session import Session, SessionInfo
 
 __all__ = [
     "Claim",
+    "CompletionQueue",
     "Envelope",
     "Error",
     "Lease",

@@ -62,13 +62,13 @@ def choice(name: str, value: object, names: tuple[str, ...]) -> int:
     return names.index(str(value))
 
 
-def deadline_after(timeout: object) -> float:
+def deadline_after(timeout: object, name: str = "timeout") -> float:
     if timeout is None:
         return math.inf
     if not isinstance(timeout, float | int | numbers.Real):
-        raise type_error("timeout", "a number of seconds or None", timeout)
+        raise type_error(name, "a number of seconds or None", timeout)
     if not float(timeout) >= 0:
-        raise ValueError(f"timeout must be at least 0, not {timeout}")
+        raise ValueError(f"{name} must be at least 0, not {timeout}")
     return time.monotonic() + float(timeout)
 
 

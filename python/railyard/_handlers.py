@@ -17,7 +17,7 @@ from ._session import Session
 if TYPE_CHECKING:
     from ._node import Node
 
-Kind: TypeAlias = Literal["message", "call", "session", "accept"]
+Kind: TypeAlias = Literal["message", "call", "session", "accept", "timer"]
 
 _log = logging.getLogger("railyard")
 
@@ -49,7 +49,9 @@ class Handler:
         """Returns the reason for a failure, or None."""
         is_call = self.kind == "call"
         try:
-            if not self._with_session:
+            if self.kind == "timer":
+                result = self._function()
+            elif not self._with_session:
                 result = self._function(payload)
             else:
                 argument = payload.decode() if self.kind == "session" else payload
@@ -67,7 +69,9 @@ class Handler:
                     result.add_done_callback(partial(self._finish, node, delivery))
                     return None
             self._answer(node, delivery, result)
-        except BaseException as error:  # noqa: BLE001 - a worker has no caller to raise it to
+        except BaseException as error:
+            if node._driver == "poll" and not isinstance(error, Exception):
+                raise  # Ctrl-C and `sys.exit` are meant for the thread that polls.
             return self._fail(delivery, error)
         return None
 
@@ -103,7 +107,7 @@ class Handler:
         return reason
 
 
-def dispatcher(node: "Node", worker: int, kind: Kind, number: int) -> _core.Dispatcher:
+def dispatcher(node: "Node", worker: int, kind: Kind, number: int) -> "_core.Dispatcher":
     """What the library holds instead of a handler, which often refers to its node. The collector
     could not see such a cycle, and the node would never close."""
     reference = weakref.ref(node)

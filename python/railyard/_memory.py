@@ -101,8 +101,9 @@ class Lease:
     def _revoke(self) -> Operation[None]:
         """Returns once no peer can reach the pages through the key, so that they can be reused."""
         _process.require_unforked()
-        submit = partial(self._core.revoke, self._pages._node._workers[0])
-        return Operation(self, submit, must_end=True)
+        node = self._pages._node
+        submit = partial(self._core.revoke, node._workers[0])
+        return Operation(self, node._polled(0), submit, must_end=True)
 
     revoke = blocking(_revoke)
     revoke_async = started(_revoke)

@@ -69,7 +69,7 @@ class Node:
 
     The keywords are the library's settings, such as `listen="0.0.0.0:7000"`, `peer_timeout="5s"`
     or `net=["shm", "tcp0(eth0)"]`. The others come from `RAILYARD_` variables. A server whose peers
-    may be waiting for it passes `launch=False`, sets its handlers, and then calls `launch`.
+    may be waiting for it passes `launch=False`, sets its handlers, and then calls `launch` or `poll`.
 
     Peers connect to `address`, the tools find the node by `name`, and `incarnation` tells this run
     from others. Any thread may use a node. It closes when it is collected, or at exit.
@@ -87,8 +87,9 @@ class Node:
         self.address, self.name, self.incarnation, count = self._core.identity()
         self._workers = [self._core.worker(index) for index in range(count)]
         self._handlers: dict[tuple[Kind, int], Handler] = {}
+        self._dispatched: set[tuple[Kind, int]] = set()  # Every worker looks these up already.
         self._knows_gpus = self._core.setting("gpu-memory") != "off"
-        self._is_launched = False
+        self._driver: Literal["launch", "poll"] | None = None
         if launch:
             self.launch()
 
@@ -97,9 +98,40 @@ class Node:
 
     def launch(self) -> None:
         """Starts the workers of a node that was made with `launch=False`."""
-        self._require_open()
+        self._choose_driver("launch")
         self._core.launch()
-        self._is_launched = True
+
+    def poll(self, timeout: float | None = 0, *, worker: int = 0) -> int:
+        """Runs a worker and its handlers on this thread, for a node made with `launch=False`.
+
+        It waits up to `timeout` seconds for work, and says how much it did. Any thread may poll,
+        one at a time. From the first poll on, the blocking forms poll their worker too, but
+        awaiting does not. Nothing moves while no thread polls.
+        """
+        _process.require_may_block()
+        polled, deadline = self._workers[self._worker_index(worker)], deadline_after(timeout)
+        while True:
+            self._choose_driver("poll")
+            work = polled.poll(_process.end_of_slice(deadline))
+            if work or time.monotonic() >= deadline:
+                return work
+
+    def start_timer(
+        self, delay: float, handler: Callable[[], object] | None = None, *, worker: int = 0
+    ) -> Operation[None]:
+        """Runs `handler()` on a worker after `delay` seconds, as `on_message` runs its own.
+
+        The operation ends then, unless it is cancelled. A handler keeps the node alive meanwhile.
+        """
+        self._require_running()
+        worker, when = self._worker_index(worker), deadline_after(delay, "delay")
+        dispatch = None
+        if handler is not None:
+            dispatch = partial(Handler("timer", 0, handler, False).run, self, worker)
+        submit = partial(_core.start_timer, self._workers[worker], when, dispatch)
+        operation: Operation[None] = Operation(self, self._polled(worker), submit)
+        operation._start()
+        return operation
 
     @property
     def closed(self) -> bool:
@@ -117,7 +149,7 @@ class Node:
         """Starts `close`, and returns its `Operation`. Coroutine handlers can finish meanwhile."""
         _process.require_unforked()
         self._lifetime.begin_end(deadline_after(timeout))
-        operation: Operation[bool] = Operation(self, None)
+        operation: Operation[bool] = Operation(self, None, None)
         operation._core = self._lifetime.shutdown
         return operation
 
@@ -182,6 +214,8 @@ class Node:
         A plain function runs on a worker and holds it up, so it must be quick, and cannot use the
         blocking forms. It may return a `concurrent.futures.Future` of the reply. A coroutine runs
         in the event loop that set it. An exception fails the call with "application".
+
+        Outside a handler, this returns once every worker has the new one.
         """
         self._set_handler("call", handler_id(number), handler, with_session)
 
@@ -221,7 +255,8 @@ class Node:
             bool(wait),
         )
         session = Session(self, worker, core)
-        operation: Operation[Session] = Operation(session, partial(core.flush, deadline), deadline)
+        submit = partial(core.flush, deadline)
+        operation: Operation[Session] = Operation(session, session._polled, submit, deadline)
         operation._convert = lambda _: session
         operation._undo = core.close
         return operation
@@ -292,7 +327,7 @@ class Node:
         """Describes the message that such a `receive` would get, and leaves it to be received."""
         worker, wanted = self._filter(tag, mask, session, worker)
         submit = partial(_core.probe, self._workers[worker], wanted, deadline_after(timeout))
-        operation: Operation[Envelope] = Operation(self, submit, must_end=True)
+        operation: Operation[Envelope] = Operation(self, self._polled(worker), submit, must_end=True)
         operation._convert = partial(self._envelope_of, worker)
         return operation
 
@@ -311,7 +346,7 @@ class Node:
         """Sets aside the message that `probe` describes, to be received once its size is known."""
         worker, wanted = self._filter(tag, mask, session, worker)
         submit = partial(_core.claim, self._workers[worker], wanted, deadline_after(timeout))
-        operation: Operation[Claim] = Operation(self, submit, must_end=True)
+        operation: Operation[Claim] = Operation(self, self._polled(worker), submit, must_end=True)
         operation._convert = partial(Claim, self, worker)
         return operation
 
@@ -325,8 +360,19 @@ class Node:
 
     def _require_running(self) -> None:
         self._require_open()
-        if not self._is_launched:
-            raise Error("the node's workers do not run yet; call launch first", "invalid_argument")
+        if self._driver is None:
+            detail = "the node's workers do not run yet; call launch or poll first"
+            raise Error(detail, "invalid_argument")
+
+    def _choose_driver(self, driver: Literal["launch", "poll"]) -> None:
+        self._require_open()
+        if self._driver not in (None, driver):
+            detail = "a node is either launched or polled; for poll, make it with launch=False"
+            raise Error(detail, "in_use")
+        self._driver = driver
+
+    def _polled(self, worker: int) -> _core.Worker | None:
+        return self._workers[worker] if self._driver == "poll" else None
 
     def _worker_index(self, worker: int) -> int:
         if integer("worker", worker) >= len(self._workers):
@@ -342,6 +388,8 @@ class Node:
     def _set_handler(self, kind: Kind, number: int, function: object, with_session: bool) -> None:
         self._require_open()
         self._handlers[kind, number] = Handler(kind, number, function, with_session)
+        if (kind, number) in self._dispatched:
+            return
         for index, worker in enumerate(self._workers):
             dispatch = dispatcher(self, index, kind, number)
             if kind == "message":
@@ -352,6 +400,11 @@ class Node:
                 _core.on_session(worker, dispatch)
             else:
                 _core.on_accept(worker, dispatch)
+        # A worker could otherwise read a message that is sent next before it takes the handler.
+        if self._driver and not _core.in_callback():
+            for index in range(len(self._workers)):
+                self.start_timer(0, worker=index).result()
+            self._dispatched.add((kind, number))
 
     def _filter(
         self, tag: int, mask: int, session: Session | None, worker: int
@@ -370,7 +423,7 @@ class Node:
     ) -> Operation[Envelope]:
         buffer = self._buffer_of("the buffer", memory, "receive into a bytearray or an array")
         submit = partial(submit, buffer, deadline_after(timeout))
-        operation: Operation[Envelope] = Operation(self, submit, borrowed=buffer, must_end=True)
+        operation: Operation[Envelope] = Operation(self, self._polled(worker), submit, borrowed=buffer, must_end=True)
         operation._convert = partial(self._envelope_of, worker)
         return operation
 

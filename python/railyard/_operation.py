@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import inspect
-import itertools
 import math
 import time
 import weakref
@@ -13,6 +12,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from . import _core, _process
 from ._arguments import deadline_after
 from ._errors import Error
+from ._queue import CompletionQueue
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -22,33 +22,15 @@ GRACE_S = 0.25
 RETRY_S = 0.001
 
 
-def _require_may_block() -> None:
-    if _core.in_callback():
-        raise Error(
-            "a handler cannot wait, since it holds up its worker; use the form that ends in _async, "
-            "a coroutine, or another thread",
-            "would_deadlock",
-            "not_delivered",
-        )
-
-
 class _Waker:
     """Wakes the tasks of one event loop when their operations end."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._queue = _core.CompletionQueue.create()
-        self._numbers = itertools.count()
-        self._futures: dict[int, asyncio.Future[None]] = {}
-        loop.add_reader(self._queue.fileno(), self._wake)
-
-    def watch(self, operation: _core.Operation, future: asyncio.Future[None]) -> None:
-        number = next(self._numbers)
-        self._futures[number] = future
-        operation.watch(self._queue, number)
+        self.queue = CompletionQueue()
+        loop.add_reader(self.queue.fileno(), self._wake)
 
     def _wake(self) -> None:
-        for number in self._queue.take():
-            future = self._futures.pop(number)
+        for future in self.queue._take_waiting():
             if not future.cancelled():
                 future.set_result(None)
 
@@ -63,7 +45,7 @@ def _end_of(operation: _core.Operation) -> asyncio.Future[None]:
     if waker is None:
         waker = _wakers[weakref.ref(loop)] = _Waker(loop)
     future = loop.create_future()
-    waker.watch(operation, future)
+    waker.queue._add(operation, future)
     return future
 
 
@@ -76,11 +58,21 @@ class Operation(Generic[T]):
     """
 
     __module__ = "railyard"
-    __slots__ = ("_convert", "_core", "_deadline", "_must_end", "_owner", "_submit", "_undo")
+    __slots__ = (
+        "_convert",
+        "_core",
+        "_deadline",
+        "_must_end",
+        "_owner",
+        "_polled",
+        "_submit",
+        "_undo",
+    )
 
     def __init__(
         self,
         owner: object,
+        polled: _core.Worker | None,
         submit: Callable[[_core.Operation], None] | None,
         deadline: float = math.inf,
         *,
@@ -89,6 +81,7 @@ class Operation(Generic[T]):
     ) -> None:
         # With `must_end`, a wait that is given up goes on until the library has let go.
         self._owner = owner
+        self._polled = polled  # A worker with no thread of its own, which a wait must poll.
         self._submit = submit
         self._deadline = deadline
         self._must_end = must_end
@@ -117,13 +110,13 @@ class Operation(Generic[T]):
         deadline = deadline_after(timeout)
         if self.done():
             return True
-        _require_may_block()
-        return _process.wait_until(self._core, deadline)
+        _process.require_may_block()
+        return _process.wait_until(self._core, deadline, self._polled)
 
     def result(self) -> T:
         """Waits until the operation has ended, and returns its result or raises its `Error`."""
         if not self.done():
-            _require_may_block()
+            _process.require_may_block()
         return self._run()
 
     def __await__(self) -> Generator[Any, None, T]:
@@ -151,19 +144,22 @@ class Operation(Generic[T]):
                     raise
                 if time.monotonic() >= self._deadline:
                     raise Error("the queue stayed full", "timed_out", "not_delivered") from None
-                time.sleep(RETRY_S)
+                if self._polled:
+                    self._polled.poll(time.monotonic() + RETRY_S)
+                else:
+                    time.sleep(RETRY_S)
 
     def _run(self) -> T:
         try:
             self._start_when_there_is_room()
             limit = math.inf if self._must_end else self._deadline + GRACE_S
-            if not _process.wait_until(self._core, limit):
+            if not _process.wait_until(self._core, limit, self._polled):
                 detail = "the deadline passed while the worker was held up, as by a slow handler"
                 raise Error(detail, "timed_out", "unknown")
         except BaseException:
             self.cancel()
             if self._must_end:
-                _process.wait_until(self._core, math.inf)
+                _process.wait_until(self._core, math.inf, self._polled)
             raise
         return self._outcome()
 
@@ -187,7 +183,7 @@ def blocking(describe: Callable[P, Operation[T]]) -> Callable[P, T]:
 
     @functools.wraps(describe)
     def form(*args: P.args, **kwargs: P.kwargs) -> T:
-        _require_may_block()
+        _process.require_may_block()
         return describe(*args, **kwargs)._run()
 
     _named(form, describe, "")

@@ -1,7 +1,8 @@
-"""What a fork and the interpreter's exit do to the nodes of a process."""
+"""What a signal, a fork and the interpreter's exit do to the nodes of a process."""
 
 import atexit
 import os
+import threading
 import time
 
 from . import _core
@@ -15,6 +16,7 @@ STOP_S = 2.5
 SLICE_S = 0.05
 
 _lifetimes: set["Lifetime"] = set()  # of the nodes that may still run
+_starting = threading.RLock()  # An exit must not take OpenSSL apart under a node that is starting.
 _has_started_node = False
 _is_forked = False
 _is_exiting = False
@@ -30,8 +32,24 @@ def require_unforked() -> None:
         )
 
 
-def wait_until(operation: _core.Operation, deadline: float) -> bool:
-    while not operation.wait(min(deadline, time.monotonic() + SLICE_S)):
+def require_may_block() -> None:
+    if _core.in_callback():
+        raise Error(
+            "a handler cannot wait, since it holds up its worker; use the form that ends in _async, "
+            "a coroutine, or another thread",
+            "would_deadlock",
+            "not_delivered",
+        )
+
+
+def end_of_slice(deadline: float) -> float:
+    return min(deadline, time.monotonic() + SLICE_S)
+
+
+def wait_until(
+    operation: _core.Operation, deadline: float, polled: _core.Worker | None = None
+) -> bool:
+    while not operation.wait(end_of_slice(deadline), polled):
         if time.monotonic() >= deadline:
             return False
     return True
@@ -43,15 +61,16 @@ class Lifetime:
     def __init__(self, settings: list[tuple[str, bytes]]) -> None:
         global _has_started_node
         require_unforked()
-        if _is_exiting:
-            raise Error("the interpreter is exiting, so no node can start", "shut_down")
-        _has_started_node = True
-        self.node = _core.Node(settings)
         self.shutdown = _core.Operation(None)
         self.is_ending = False
         self.is_given_up = False
-        _lifetimes.difference_update([each for each in _lifetimes.copy() if each.has_stopped()])
-        _lifetimes.add(self)
+        _has_started_node = True
+        with _starting:
+            if _is_exiting:
+                raise Error("the interpreter is exiting, so no node can start", "shut_down")
+            self.node = _core.Node(settings)
+            _lifetimes.difference_update([each for each in _lifetimes.copy() if each.has_stopped()])
+            _lifetimes.add(self)
 
     def has_stopped(self) -> bool:
         return self.is_ending and self.shutdown.done()
@@ -85,11 +104,13 @@ def _end_all() -> None:
     if _is_forked:
         return
     _is_exiting = True
-    deadline = time.monotonic() + DRAIN_S
     try:
-        for lifetime in _lifetimes.copy():
+        with _starting:
+            lifetimes = _lifetimes.copy()
+        deadline = time.monotonic() + DRAIN_S
+        for lifetime in lifetimes:
             lifetime.begin_end(deadline)
-        for lifetime in _lifetimes.copy():
+        for lifetime in lifetimes:
             lifetime.end(deadline)
     finally:
         _core.shut_out_threads()

@@ -42,6 +42,7 @@ class SessionInfo(NamedTuple):
     local_nid: str
     peer_nid: str
     driver: str
+    encrypted: bool
 
 
 def _notification(notify: object) -> Notification:
@@ -73,6 +74,7 @@ class Session:
     def __init__(self, node: "Node", worker: int, core: _core.Session) -> None:
         self.node = node
         self._worker = worker
+        self._polled = node._polled(worker)
         self._core = core
 
     def __eq__(self, other: object) -> bool:
@@ -117,6 +119,7 @@ class Session:
         is_borrowed = after is not None or buffer.size > _core.small_message_size
         return Operation(
             self,
+            self._polled,
             partial(submit, buffer, after, deadline),
             deadline,
             borrowed=buffer if is_borrowed else None,
@@ -161,14 +164,17 @@ class Session:
         payload: Memory = b"",
         *,
         data: int = 0,
+        synchronous: bool = False,
         stream: Stream = None,
         timeout: float | None = None,
     ) -> Operation[None]:
         """Sends a message for the peer's `Node.receive`, and returns once the peer has it.
 
-        One of more than 8 KiB may wait here for its receive. `data` goes in the envelope.
+        One of more than 8 KiB may wait here for its receive, and a `synchronous` one always does.
+        `data` goes in the envelope.
         """
-        submit = partial(self._core.send_tagged, integer("tag", tag), integer("data", data))
+        envelope = integer("tag", tag), integer("data", data)
+        submit = partial(self._core.send_tagged, *envelope, bool(synchronous))
         return self._message(submit, payload, stream, timeout)
 
     send_tagged = blocking(_send_tagged)
@@ -186,7 +192,7 @@ class Session:
         after = stream_to_follow(stream, local._on_device)
         deadline = deadline_after(timeout)
         submit = partial(submit, _notification(notify), after, deadline)
-        return Operation(self, submit, deadline, borrowed=local, must_end=True)
+        return Operation(self, self._polled, submit, deadline, borrowed=local, must_end=True)
 
     def _range(
         self, is_put: bool, region: Region, key: bytes, offset: int, remote: int, size: int | None
@@ -340,7 +346,7 @@ class Session:
             size,
             deadline,
         )
-        return Operation(self, submit, deadline)
+        return Operation(self, self._polled, submit, deadline)
 
     atomic = blocking(_atomic)
     atomic_async = started(_atomic)
@@ -352,7 +358,7 @@ class Session:
         """
         self.node._require_open()
         deadline = deadline_after(timeout)
-        return Operation(self, partial(self._core.flush, deadline), deadline)
+        return Operation(self, self._polled, partial(self._core.flush, deadline), deadline)
 
     flush = blocking(_flush)
     flush_async = started(_flush)

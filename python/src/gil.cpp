@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <thread>
 
 namespace railyard::python {
@@ -13,6 +14,8 @@ std::atomic<bool> shut_out = false;
 /// Counts the threads that may have missed `shut_out`, and do not have the GIL yet.
 std::atomic<unsigned> entering = 0;
 thread_local unsigned callback_depth = 0;
+thread_local bool is_polling = false;
+thread_local std::exception_ptr escaped;
 
 /// One more claim on a thread's Python state, which goes with the last.
 struct KeptThreadState {
@@ -45,6 +48,7 @@ struct KeptThreadState {
 WithGil::WithGil() {
   ++entering;
   if (!shut_out) {
+    made_state_ = PyGILState_GetThisThreadState() == nullptr;
     before_ = PyGILState_Ensure();
     held_ = true;
     callback_depth += before_ == PyGILState_UNLOCKED ? 1 : 0;
@@ -59,7 +63,11 @@ WithGil::~WithGil() {
   }
 }
 
-void WithGil::keep_thread_state() { static thread_local const KeptThreadState kept; }
+void WithGil::keep_thread_state() const {
+  if (made_state_) {  // The state of one of Python's own threads is Python's to end.
+    static thread_local const KeptThreadState kept;
+  }
+}
 
 WithoutGil::~WithoutGil() {
   run_or_park([this] { PyEval_RestoreThread(state_); });
@@ -71,6 +79,28 @@ Reference::~Reference() {
   }
   if (const WithGil gil; gil) {
     run_or_park([this] { Py_DECREF(object_); });
+  }
+}
+
+void poll_until(const Worker& worker, Deadline deadline,
+                const Function<bool(std::size_t)>& is_done) {
+  {
+    const WithoutGil released;
+    is_polling = true;
+    while (!is_done(worker.poll_or_sleep(deadline)) && !escaped && Clock::now() < deadline) {
+    }
+    is_polling = false;
+  }
+  if (escaped) {
+    std::rethrow_exception(std::exchange(escaped, nullptr));
+  }
+}
+
+void pass_on_exception(PyObject* handler) {
+  if (is_polling && !escaped) {
+    escaped = std::make_exception_ptr(nb::python_error());
+  } else {
+    PyErr_WriteUnraisable(handler);
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include <railyard/function.hpp>
+#include <railyard/worker.hpp>
 
 namespace railyard::python {
 
@@ -26,10 +26,11 @@ class WithGil {
   explicit operator bool() const noexcept { return held_; }
   /// Keeps this thread's Python state until the thread ends. Making one for each handler would cost
   /// more than the rest of a call, and would lose the values of `threading.local`.
-  static void keep_thread_state();
+  void keep_thread_state() const;
 
  private:
   bool held_ = false;
+  bool made_state_ = false;
   PyGILState_STATE before_ = PyGILState_LOCKED;
 };
 
@@ -63,7 +64,14 @@ class Reference {
   PyObject* object_ = nullptr;
 };
 
-/// Whether this is one of the library's threads, and runs Python.
+/// Polls without the GIL, until `is_done` or the deadline, and at least once. A signal may raise
+/// its exception inside a handler, so what escapes one is raised from here.
+void poll_until(const Worker& worker, Deadline deadline,
+                const Function<bool(std::size_t work)>& is_done);
+/// Disposes of the exception that has escaped a handler.
+void pass_on_exception(PyObject* handler);
+
+/// Whether the library has called the Python that this thread runs.
 bool in_callback();
 /// Keeps the library's threads out of the interpreter, which is about to be taken apart.
 void shut_out_threads();

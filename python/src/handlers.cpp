@@ -20,7 +20,7 @@ Status deliver(const Reference& handler, Bytes payload, Delivery&& delivery) {
   if (!gil) {
     return Error(Errc::shut_down, "the interpreter is exiting");
   }
-  WithGil::keep_thread_state();
+  gil.keep_thread_state();
   const nb::bytes copy = to_python(payload);
   const nb::object lent = nb::cast(std::move(delivery));
   nb::object failure;
@@ -28,11 +28,12 @@ Status deliver(const Reference& handler, Bytes payload, Delivery&& delivery) {
     failure =
         nb::steal(PyObject_CallFunctionObjArgs(handler.get(), copy.ptr(), lent.ptr(), nullptr));
     if (!failure.is_valid()) {
-      PyErr_WriteUnraisable(handler.get());
+      pass_on_exception(handler.get());
     }
   });
   nb::inst_ptr<Delivery>(lent)->message = nullptr;
   if (!failure.is_valid()) {
+    nb::inst_ptr<Delivery>(lent)->responder = {};  // The traceback would keep the caller waiting.
     return Error(Errc::rejected, "the handler could not be run");
   }
   if (failure.is_none()) {
@@ -77,6 +78,23 @@ void on_accept(const Worker& worker, nb::handle function) {
   });
 }
 
+/// `function` may be None. The operation ends once that has run.
+void start_timer(const Worker& worker, double when, nb::handle function, Operation& operation) {
+  operation.start([&](Finisher finisher) {
+    auto on_time = [handler = Reference(function.is_none() ? nb::handle() : function),
+                    finish = std::move(finisher)](const Status& status) mutable {
+      if (!status || handler.get() == nullptr) {
+        finish(status);
+        return;
+      }
+      const Status ran = deliver(handler, {}, {Session()});
+      finish(ran ? ran : Error(Errc::handler_threw, std::string(ran.error().detail())));
+    };
+    const TimerId id = worker.start_timer(deadline_at(when), std::move(on_time)).value();
+    return [worker, id] { worker.cancel(id); };
+  });
+}
+
 /// A reply that fails is its caller's news, so nothing is raised for it.
 void reply(Delivery& self, nb::pointer_and_handle<Buffer> payload) {
   Bytes bytes = payload.p->bytes;
@@ -112,6 +130,7 @@ void bind_handlers(nb::module_& module) {
   module.def("on_call", on_call);
   module.def("on_session", on_session);
   module.def("on_accept", on_accept);
+  module.def("start_timer", start_timer, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace railyard::python

@@ -111,11 +111,20 @@ SessionHandle connect(const Worker& worker, std::string_view address,
   return {worker.connect(address, options).value()};
 }
 
+std::size_t poll_for_work(const Worker& worker, double deadline) {
+  std::size_t work = 0;
+  poll_until(worker, deadline_at(deadline), [&](std::size_t done) {
+    work = done;
+    return work != 0;
+  });
+  return work;
+}
+
 }  // namespace
 
 void bind_node(nb::module_& module) {
   module.def("list_separators", list_separators);
-  nb::class_<Worker>(module, "Worker").def("connect", connect);
+  nb::class_<Worker>(module, "Worker").def("connect", connect).def("poll", poll_for_work);
   nb::class_<OwnedNode>(module, "Node")
       .def(nb::init<const Settings&>())
       .def("identity", identity_of)

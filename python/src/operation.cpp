@@ -67,11 +67,15 @@ void Operation::start(const Function<Function<void()>(Finisher)>& submit,
   spin_until_ = after(spin_time);
 }
 
-bool Operation::wait(double deadline) const {
+bool Operation::wait(double deadline, const Worker* polled) const {
   if (done()) {
     return true;
   }
   const Deadline limit = deadline_at(deadline);
+  if (polled != nullptr) {
+    poll_until(*polled, limit, [this](std::size_t) { return done(); });
+    return done();
+  }
   const WithoutGil released;
   while (!done() && Clock::now() < std::min(spin_until_, limit)) {
     std::this_thread::yield();  // The worker may be waiting for this core.
@@ -124,7 +128,7 @@ void bind_operations(nb::module_& module) {
   nb::class_<Operation>(module, "Operation")
       .def(nb::init<nb::handle>(), nb::arg().none())
       .def("done", &Operation::done)
-      .def("wait", &Operation::wait)
+      .def("wait", &Operation::wait, nb::arg(), nb::arg().none())
       .def("watch", &Operation::watch)
       .def("cancel", &Operation::cancel)
       .def("result", &Operation::result);

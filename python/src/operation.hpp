@@ -67,7 +67,8 @@ class Operation {
 
   /// One that has not started has nothing to wait for, and counts as done.
   [[nodiscard]] bool done() const { return !ending_ || ending_->done; }
-  [[nodiscard]] bool wait(double deadline) const;
+  /// Meanwhile it polls `polled`, unless that is null.
+  [[nodiscard]] bool wait(double deadline, const Worker* polled) const;
   /// Has `context` put in the queue when the operation ends.
   void watch(const CompletionQueue& queue, std::uint64_t context) const;
   void cancel() const;

@@ -19,11 +19,11 @@ void send(const SessionHandle& self, HandlerId handler, const Buffer& payload, S
   });
 }
 
-void send_tagged(const SessionHandle& self, Tag tag, std::uint64_t data, const Buffer& payload,
-                 Stream stream, double deadline, Operation& operation) {
+void send_tagged(const SessionHandle& self, Tag tag, std::uint64_t data, bool synchronous,
+                 const Buffer& payload, Stream stream, double deadline, Operation& operation) {
   self.start(operation, [&](Finisher finish) {
     return self.session.send_tagged(
-        {.tag = tag, .payload = payload.bytes, .data = data},
+        {.tag = tag, .payload = payload.bytes, .data = data, .synchronous = synchronous},
         {std::move(finish), deadline_at(deadline), precondition_for(stream), !payload.on_device});
   });
 }
@@ -132,7 +132,7 @@ nb::tuple info(const SessionHandle& self) {
   const SessionInfo info = self.session.info();
   return nb::make_tuple(to_python(info.peer), to_python(info.peer_name), info.peer_incarnation,
                         info.peer_worker, info.peer_workers, to_python(info.local_nid),
-                        to_python(info.peer_nid), to_python(info.driver));
+                        to_python(info.peer_nid), to_python(info.driver), info.encrypted);
 }
 
 }  // namespace

@@ -82,6 +82,7 @@ def test_other_arguments(client: Node, session: Session) -> None:
         (ValueError, "rights must be one of", lambda: node.register(bytearray(8), "rw")),
         (TypeError, "a handler must be callable", lambda: node.on_call(1, b"reply")),
         (TypeError, "address must be a string", lambda: node.connect(("127.0.0.1", 1))),
+        (ValueError, "delay must be at least 0", lambda: node.start_timer(-1)),
         (ValueError, "no worker 1", lambda: node.probe(1, worker=1)),
     ]
     for kind, complaint, use in cases:

@@ -2,8 +2,12 @@
 
 import pickle
 import queue
+import select
+import socket
+import socketserver
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import numpy
@@ -74,6 +78,22 @@ def test_a_full_backlog_refuses_or_waits(server: Node) -> None:
                 session.send(1, timeout=0.01)
             assert caught.value.outcome == "not_delivered"
         session.send(1)
+
+
+def test_a_handler_is_in_place_once_it_is_set(server: Node, session: Session) -> None:
+    with ThreadPoolExecutor(1) as pool:
+        with held_up(session, server):
+            setting = pool.submit(server.on_call, 1, lambda _: b"set")
+            with pytest.raises(TimeoutError):
+                setting.result(0.05)
+        setting.result()
+    assert session.call(1) == b"set"
+
+
+def test_a_handler_can_set_another(server: Node, session: Session) -> None:
+    server.on_call(1, lambda _: server.on_call(2, lambda _: b"second"))
+    session.call(1)
+    assert session.call(2) == b"second"
 
 
 def test_a_handler_can_answer_its_sender(server: Node, client: Node, session: Session) -> None:
@@ -192,6 +212,27 @@ def test_a_session_reports_its_events(server: Node, client: Node) -> None:
     eventually(lambda: events == ["up", "down"] and session.error)
     with fails_with("closed"):
         session.send(1)
+
+
+@pytest.mark.parametrize("net", ["tcp0(lo)"])
+def test_a_session_says_whether_it_is_encrypted(server: Node, session: Session) -> None:
+    """Loopback goes in the clear, unless a proxy may be one end of a tunnel."""
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            near, (host, port) = self.request, server.address.split(":")
+            with socket.create_connection((host, int(port))) as far, suppress(ConnectionError):
+                while data := (source := select.select([near, far], [], [])[0][0]).recv(MIB):
+                    (far if source is near else near).sendall(data)
+
+    assert not session.info.encrypted
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as proxy:
+        proxy.daemon_threads = True
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        with Node(net="tcp0(lo)") as distant:
+            info = distant.connect(f"127.0.0.1:{proxy.server_address[1]}").info
+        proxy.shutdown()
+    assert info.encrypted
 
 
 def test_only_true_admits_a_session(server: Node, client: Node) -> None:

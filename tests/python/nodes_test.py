@@ -56,7 +56,7 @@ def test_a_connect_waits_only_if_asked(client: Node) -> None:
         connecting = client.connect_async(address, wait=True)
         assert not connecting.wait(0.15)
     with Node(listen=address, launch=False) as server:
-        with fails_with("invalid_argument", "call launch"):
+        with fails_with("invalid_argument", "call launch or poll"):
             server.connect(client.address)
         server.on_call(1, lambda _: b"here")
         server.launch()
@@ -80,6 +80,8 @@ def test_a_closed_node_says_so(server: Node, client: Node, session: Session) -> 
         lambda: client.allocate(8),
         lambda: client.on_message(1, print),
         lambda: client.probe(1),
+        lambda: client.start_timer(0),
+        client.poll,
         lambda: session.call_async(1),
         lambda: session.put(region, region.key),
         lambda: session.atomic("add", region.key, 1),

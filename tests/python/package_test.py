@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import railyard
 from railyard import _core
-from support import ROOT, run, run_script
+from support import ROOT, run
 
 PACKAGE = Path(railyard.__file__).parent
 LISTINGS = {
@@ -61,16 +61,17 @@ def test_every_class_and_method_has_a_docstring() -> None:
 def test_a_missing_system_package_is_named(tmp_path: Path) -> None:
     (tmp_path / "empty").mkdir()
     env = dict(os.environ, PKG_CONFIG_LIBDIR=str(tmp_path / "empty"), PKG_CONFIG_PATH="")
+    env["CMAKE"] = "false"  # Meson would ask it next.
     command = ["meson", "setup", "-Dpython=true", str(tmp_path / "build"), str(ROOT)]
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert done.returncode != 0
-    assert re.search(r"apt-get install .*libdpdk-dev", done.stdout)
+    assert re.search(r"apt-get install .*libdpdk-dev .*libyaml-cpp-dev", done.stdout)
 
 
 @pytest.mark.parametrize("name", LISTINGS)
 def test_a_listing_of_the_manual_prints_what_it_says(name: str) -> None:
     promised = re.findall(r"print\(.*\)  # (.*)", LISTINGS[name])
-    done = run_script(LISTINGS[name])
+    done = run("-W", "error", "-c", LISTINGS[name])  # With -X dev, asyncio reports a busy machine.
     assert promised
     assert (done.stdout.splitlines(), done.stderr) == (promised, "")
 

@@ -163,6 +163,22 @@ EXITS = {
         session.send_async(4)
         entered.wait()
     """,
+    "daemons_that_poll": """
+        polled = railyard.Node(net="tcp0(lo)", launch=False)
+        polled.on_call(1, lambda request: entered.set())
+        polled.poll()
+        caller = client.connect_async(polled.address)
+        def forever(work):
+            try:
+                while True:
+                    work()
+            except railyard.Error:
+                pass
+        for work in (polled.poll, lambda: polled.probe(1), lambda: caller.result().call(1)):
+            threading.Thread(target=forever, args=(work,), daemon=True).start()
+        entered.wait()
+    """,
+    "a_timer_that_waits": "client.start_timer(1000, print)",
     "a_task_that_waits": """
         async def main():
             asyncio.ensure_future(session.call_async(2))
@@ -205,11 +221,13 @@ def test_a_forked_child_is_told_to_spawn() -> None:
         warnings.simplefilter("ignore", DeprecationWarning)
         pending = session.call_async(2)
         lease = railyard.PageList(ours, 8).lease([0])
+        queue = railyard.CompletionQueue()
         child = os.fork()
         if child == 0:
             for use in (
                 railyard.Node, client.status, pending.result, pending.wait, lease.revoke,
                 lambda: session.call(1), lambda: client.register(buffer), lambda: session.info,
+                client.poll, lambda: client.start_timer(0), queue.take, queue.post,
             ):
                 try:
                     use()

@@ -19,6 +19,15 @@ def test_a_message_lands_in_its_buffer(server: Node, session: Session, size: int
     assert buffer.tobytes() == payload + b"\0"
 
 
+def test_a_synchronous_message_waits_for_its_receive(server: Node, session: Session) -> None:
+    sending = session.send_tagged_async(1, b"a", synchronous=True)
+    server.probe(1)
+    session.flush()
+    assert not sending.done()
+    server.receive(bytearray(1), 1)
+    sending.result()
+
+
 def test_a_receive_matches_by_mask_and_session(
     server: Node, client: Node, session: Session
 ) -> None:
