@@ -175,13 +175,26 @@ class Interference(HeldCopyTest):
                 for partial in partial_files(destination.parent):
                     partial.unlink()
 
-    def test_a_damaged_bit_is_caught(self) -> None:
+    @contextlib.contextmanager
+    def damaged(self, source: Path, destination: Path) -> Iterator[list[str]]:
+        """The words of a copy that has one bit flipped on the way."""
+        with Relay(self.server.address, 3 * MIB + MIB // 2 + 30_000, damage=True) as relay:
+            yield [self.named(source, relay.url), self.named(destination, relay.url), *BY_TCP]
+            self.assertGreater(max(relay.passed), relay.at)
+
+    def test_a_damaged_bit_is_caught_in_the_clear(self) -> None:
+        self.serve("--encrypt=off")
         for source, destination in self.files():
-            with Relay(self.server.address, 3 * MIB + MIB // 2 + 30_000, damage=True) as relay:
-                ends = [self.named(source, relay.url), self.named(destination, relay.url)]
-                self.refused("checksum does not match", *ends, *BY_TCP)
+            with self.damaged(source, destination) as words:
+                self.refused("checksum does not match", *words, "--encrypt=off")
             self.assertEqual(destination.read_text(), "old")
             self.assertEqual(self.complete(source, destination), 3 * MIB)
+
+    def test_a_damaged_bit_costs_an_encrypted_copy_nothing(self) -> None:
+        for source, destination in self.files():
+            with self.damaged(source, destination) as words:
+                self.copy(*words)
+            self.assertEqual(destination.read_bytes(), source.read_bytes())
 
     def test_a_second_copy_waits_and_holds_up_no_other(self) -> None:
         def threads() -> int:
