@@ -15,6 +15,9 @@ constexpr Duration least_turn = 50ms;
 constexpr Duration time_to_answer = 1s;
 // A standby, or a further lane for bulk data, displaces only a session that has been idle so long.
 constexpr Duration idle_after = 1s;
+// Lanes that are being connected, or have just closed, hold queue pairs too. So many tries take
+// about a second, and unlike a deadline they are not used up while the machine pauses.
+constexpr unsigned most_fruitless_tries = 100;
 
 bool has_had_its_turn(const SessionRecord::Lane& lane, Deadline now) {
   return now >=
@@ -37,7 +40,8 @@ void sample_usage(SessionRecord& record, Deadline now) {
 }  // namespace
 
 bool make_room(ConnectContext& context, SessionRecord& session, std::uint16_t rail) {
-  if (const auto last = session.victim().lock(); last && last->is_being_evicted()) {
+  SessionRecord::RoomWait& wait = session.room_wait();
+  if (const auto last = wait.victim.lock(); last && last->is_being_evicted()) {
     return true;
   }
   const Deadline now = context.loop.now();
@@ -69,9 +73,10 @@ bool make_room(ConnectContext& context, SessionRecord& session, std::uint16_t ra
   }
   if (victim) {
     victim->second->evict();
-    session.victim() = victim->second->weak_from_this();
+    wait.victim = victim->second->weak_from_this();
   }
-  return victim || (starving && is_held);
+  wait.fruitless_tries = is_held ? 0 : (wait.fruitless_tries + 1) % most_fruitless_tries;
+  return victim || (starving && (is_held || wait.fruitless_tries != 0));
 }
 
 }  // namespace railyard

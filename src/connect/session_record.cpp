@@ -87,6 +87,7 @@ void SessionRecord::add_lane(const Ticket& ticket, RailPair rails, const RailPor
   pair.tried = pair.revived = pair.remote.up = true;
   pair.last_refusal.reset();
   ++pair.lanes;
+  room_wait_.fruitless_tries = 0;
   SessionHost& host = session_->host();
   const auto counters = CounterSum::open_lane(
       {context_.rails.find(rails.local)->counters, peer_state_->counters(), worker().counters()},

@@ -84,8 +84,11 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
   // For `make_room`.
 
   Usage& usage() { return usage_; }
-  /// The session that was last evicted for this one's sake.
-  std::weak_ptr<SessionRecord>& victim() { return victim_; }
+  struct RoomWait {
+    std::weak_ptr<SessionRecord> victim;  ///< the last that was evicted for this session's sake
+    unsigned fruitless_tries = 0;         ///< in a row, with no lane in the way
+  };
+  RoomWait& room_wait() { return room_wait_; }
   [[nodiscard]] bool may_be_evicted() const;
   [[nodiscard]] bool is_being_evicted() const;
   /// Has the connector park the session, whether or not it is idle.
@@ -119,7 +122,7 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
   Deadline told_of_stall_at_{};
   std::map<LaneId, Lane> lanes_;
   Usage usage_;
-  std::weak_ptr<SessionRecord> victim_;
+  RoomWait room_wait_;
   std::uint64_t last_evicted_lane_ = 0;  ///< its `id`
   Subscription eviction_timer_;
   std::optional<Error> end_reason_;
