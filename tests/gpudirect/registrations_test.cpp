@@ -69,7 +69,7 @@ INSTANTIATE_TEST_SUITE_P(On, GpuRegistrations, testing::Values(all_nets().front(
 TEST_P(GpuRegistrations, NoneInSteadyStateThoughMessagesOverlapAndAreRetained) {
   APPLIES_IF(has_gpudirect());
   // More credits would grow the driver's own receive pool, which is a registration too.
-  start_on_one_rail({{"send-credits", "16"}});
+  start_on_one_rail({{"credit-pool", "16"}});
   std::deque<Payload> kept;
   retain_into(kept);
   for (const Kind kind : {Kind::plain, Kind::vmm}) {
