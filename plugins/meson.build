@@ -1,1 +1,2 @@
+subdir('libfabric')
 subdir('nixl')

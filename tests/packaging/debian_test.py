@@ -164,6 +164,12 @@ class Operator(ProgramTest):
         self.wait_until(lambda: attempt(*self.enter, *ping, "/tmp/key")[0] == 0, "the key is taken")
         self.stop(daemon)
 
+    def test_libfabric_finds_the_provider(self) -> None:
+        listing = ("fi_info", "--provider", "railyard")
+        self.assertNotEqual(attempt(*self.enter, *listing)[0], 0)
+        self.install()
+        self.assertIn("provider: railyard\n", self.there(*listing))
+
     def test_the_key_and_the_configuration_last_until_a_purge(self) -> None:
         self.install()
         first_key = self.assert_new_key()

@@ -8,7 +8,7 @@ foreach subject : ['install', 'debian', 'subproject']
       'PYTHONPATH': meson.current_source_dir(),
       'WERROR': get_option('werror').to_string(),
     },
-    depends: [public_library, programs, man_pages],
+    depends: [public_library, programs, man_pages, is_disabler(fabric_provider) ? [] : fabric_provider],
     suite: 'package',
     protocol: 'tap',
     timeout: 2400,

@@ -3,7 +3,7 @@
 
 libraries=(
   libdpdk-dev libibverbs-dev librdmacm-dev libibumad-dev ibverbs-providers libhwloc-dev libtbb-dev
-  libssl-dev libfmt-dev libyaml-cpp-dev libexpat1-dev libxxhash-dev prometheus-cpp-dev
+  libssl-dev libfmt-dev libyaml-cpp-dev libexpat1-dev libxxhash-dev prometheus-cpp-dev libfabric-dev
 )
 # One package of each serves every architecture.
 header_libraries=(libcli11-dev nlohmann-json3-dev)

@@ -1,0 +1,25 @@
+provider_env = {
+  'FI_PROVIDER': 'railyard',
+  'FI_PROVIDER_PATH': meson.project_build_root() / 'plugins/libfabric',
+  # Debian's libfabric links a library that would otherwise catch crashes, and leave files about.
+  'IPATH_NO_BACKTRACE': '1',
+}
+
+test(
+  'libfabric',
+  executable(
+    'libfabric_test',
+    'control_test.cpp',
+    'memory_test.cpp',
+    'messages_test.cpp',
+    'peers_test.cpp',
+    include_directories: '..',
+    cpp_args: ['-O0', provider_args],
+    dependencies: [railyard_dep, libfabric, gtest, gmock, threads],
+    build_by_default: false,
+  ),
+  env: provider_env + cuda_env + {'RAILYARD_KEY': 'the key of the tests', 'RAILYARD_LISTEN': '127.0.0.1:0'},
+  depends: [fabric_provider, is_disabler(cuda_stand_in) ? [] : cuda_stand_in],
+  suite: 'threads',
+  timeout: 300,
+)
