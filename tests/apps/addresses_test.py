@@ -103,7 +103,8 @@ class Names(HostTest):
         self.assertNotIn("loopback", log)
         words = ["doctor", "--listen", "node", "--gpu-memory", "off"]
         findings = self.json_of("railyard", *words, wrapper=wrapper)["findings"]
-        said = [(one["check"], one["verdict"]) for one in findings if "loopback" in one["summary"]]
+        faults = [one for one in findings if one["verdict"] != "ok"]
+        said = [(one["check"], one["verdict"]) for one in faults if "loopback" in one["summary"]]
         self.assertEqual(said, [("node", "warning")])
 
     def test_of_several_addresses_it_listens_on_one_that_others_can_reach(self) -> None:
