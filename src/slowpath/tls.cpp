@@ -204,7 +204,7 @@ Status Tls::answer_opening() {
     output_->resize(before);  // Only the last key's alert is sent.
     input_ = opening;
     open();
-    const Status answered = shake_hands();
+    Status answered = shake_hands();
     if (answered) {
       return ::SSL_session_reused(ssl_) == 1 ? Status() : not_our_tls();
     }

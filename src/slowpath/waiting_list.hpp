@@ -25,6 +25,7 @@ class WaitingList : Immovable {
   void set_capacity(std::size_t capacity) { capacity_ = capacity; }
 
   /// Replaces any entry with this key. The value stays where it is until it leaves.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): `try_emplace` moves it
   Value& add(const Key& key, Value value) {
     erase(key);
     if (entries_.size() >= capacity_) {

@@ -20,6 +20,7 @@ struct Prefix {
 };
 static_assert(sizeof(Prefix) == 8);
 
+// NOLINTNEXTLINE(performance-enum-size): it fills the header
 enum class SealedKind : std::uint16_t { text = 1, padding = 2, padding_request = 3 };
 
 /// An encrypted lane cuts its stream of records into *sealed records*: this header, `size` bytes of
