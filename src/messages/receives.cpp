@@ -227,6 +227,12 @@ inline void Receives::admit(Receive& receive) {
   if (!watchers_.empty()) [[unlikely]] {
     tell_watchers(receive.filter);
   }
+  // Its timer would let it match whatever the next poll brings. It has still told held-back peers
+  // that their tags are wanted.
+  if (receive.kind != Receive::Kind::receive && receive.deadline <= worker_.loop().now())
+      [[unlikely]] {
+    receive.on_timer();
+  }
 }
 
 [[gnu::noinline]] void Receives::admit_claimed(Receive& receive) {

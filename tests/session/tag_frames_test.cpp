@@ -39,6 +39,22 @@ TEST(TagFrames, AnEightByteMessageIsThisRecord) {
             "ABCDEFGH"sv);
 }
 
+TEST(TagFrames, AProbeWhoseDeadlineHasPassedMissesWhatTheNextPollBrings) {
+  ScriptedSession rig;
+  const auto probe = [&] {
+    std::optional<Status> result;
+    ReceiveHandler on_done = [&](const Status& status, const Envelope&) { result = status; };
+    must(rig.host->receives().submit(
+        {.kind = Receive::Kind::probe, .on_done = &on_done, .deadline = Deadline{}}));
+    rig.until([&] { return result.has_value(); });
+    return result.value();
+  };
+  rig.port->incoming.push_back(
+      rig.frame(wire::Kind::messages, tagged_record(wire::RecordType::tagged, 0, {})));
+  EXPECT_THAT(probe(), FailsWith(Errc::timed_out));
+  EXPECT_THAT(probe(), Succeeds());
+}
+
 TEST(TagFrames, APeerThatDoesNotPauseRunsOutOfCredits) {
   ScriptedSession rig(with_no_budget());
   flood_until_told(rig);
