@@ -32,7 +32,8 @@ inline nb::bytes to_python(Bytes bytes) { return nb::bytes(bytes.data(), bytes.s
 
 /// Text may come from a peer, or hold a path, and so need not be UTF-8.
 inline nb::object to_python(std::string_view text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  return nb::steal(
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
 }
 
 /// Converts a reading of `time.monotonic`, which is the library's clock too.
