@@ -147,7 +147,7 @@ class Backend final : public nixlBackendEngine {
   }
 
   nixl_status_t checkXfer(nixlBackendReqH* request) const override {
-    const Status status = transfer_of(request).status();
+    const Status status = transfer_of(request).check();
     return status.try_again() ? NIXL_IN_PROG : report(status);
   }
 

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <numeric>
+#include <thread>
 
 namespace railyard::nixl_plugin {
 namespace {
 
 // The most that one put or get takes.
 constexpr std::size_t most_pages = std::size_t{1} << 20U;
+// A caller that checks less often than this has other work, which a yield would only delay.
+constexpr Duration spin_interval = std::chrono::microseconds(100);
 
 }  // namespace
 
@@ -44,6 +47,17 @@ Status Transfer::post(std::optional<std::string_view> notification) {
 Status Transfer::status() const {
   const std::lock_guard lock(mutex_);
   return in_flight_ ? Error(Errc::try_again) : result_;
+}
+
+Status Transfer::check() {
+  Status current = status();
+  if (current.try_again()) {
+    if (Clock::now() - checked_at_.load(std::memory_order_relaxed) < spin_interval) {
+      std::this_thread::yield();
+    }
+    checked_at_.store(Clock::now(), std::memory_order_relaxed);
+  }
+  return current;
 }
 
 Status Transfer::abort() {

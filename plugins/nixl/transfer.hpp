@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
@@ -31,6 +32,8 @@ class Transfer {
   Status post(std::optional<std::string_view> notification);
   /// Says "try again" while it is in flight, and then how it ended.
   [[nodiscard]] Status status() const;
+  /// Gives the `status`. A caller that spins on this yields its CPU, which a worker may need.
+  [[nodiscard]] Status check();
   /// Stops it, and waits until it will write no further byte on either side. This fails only if the
   /// peer of a write is lost before it has confirmed that.
   Status abort();
@@ -47,6 +50,7 @@ class Transfer {
   const Direction direction_;
   const PairedLists lists_;
   std::vector<PageIndex> indices_;
+  std::atomic<Deadline> checked_at_{};
 
   mutable std::mutex mutex_;
   std::condition_variable ended_;

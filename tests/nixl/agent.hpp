@@ -31,8 +31,8 @@ void until(const Condition& condition) {
   }
 }
 
-inline Status ending_of(const Transfer& transfer) {
-  until([&] { return !transfer.status().try_again(); });
+inline Status ending_of(Transfer& transfer) {
+  until([&] { return !transfer.check().try_again(); });
   return transfer.status();
 }
 
