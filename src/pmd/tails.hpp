@@ -28,7 +28,7 @@ class Tails : Immovable {
   /// Call it between `Port::attach` and the next poll.
   void deliver_tails_to(TailUser& user) { tail_user_ = &user; }
 
-  /// Like `Lane::commit` with `Flush::now`, followed by a tail of 1 to `tail_size` bytes.
+  /// Commits a frame and a tail of 1 to `tail_size` bytes, which leave by the next flush or poll.
   virtual void commit_with_tail(std::size_t size, Bytes tail) = 0;
   /// Moves up to `into.size()` bytes of the current tail, and says how many.
   virtual std::size_t receive_tail(MutableBytes into) = 0;

@@ -12,14 +12,16 @@ namespace railyard::tcp {
 namespace {
 
 // A lane with this many unsent bytes refuses claims.
-constexpr std::size_t backlog_limit = 64 * kib;
+constexpr std::size_t backlog_limit = 128 * kib;
+// A tail up to this size costs less to copy than a system call of its own. Pages are such tails.
+constexpr std::size_t short_tail = 32 * kib;
 // A claim leaves room for a tail that the socket does not take.
 constexpr std::size_t longest_record = head_size(max_frame_size) + max_tail_size;
 static_assert(alignment + backlog_limit + longest_record + SealedStream::most_overhead <=
               sizeof(Block));
 
 // Any part of a tail that is read into the input buffer is copied twice. So reads grow only while
-// frames fill them, and are shortest after a tail, since another tail usually follows.
+// frames fill them, and are shortest after a long tail, since another tail usually follows.
 constexpr std::size_t read_after_tail = 256;
 constexpr std::size_t shortest_read = 16 * kib;
 constexpr std::size_t longest_read = 256 * kib;
@@ -36,8 +38,8 @@ bool would_block(int number) { return number == EAGAIN || number == EINTR; }
 }  // namespace
 
 std::byte* Lane::make_room(std::size_t /*size*/) {
-  if (backlog() >= backlog_limit) [[unlikely]] {
-    flush();
+  if (backlog() >= backlog_limit && can_send()) [[unlikely]] {
+    send_buffered();
   }
   if (backlog() >= backlog_limit || close_reason_ || send_error_ != 0) [[unlikely]] {
     return nullptr;
@@ -65,6 +67,7 @@ void Lane::commit(std::size_t size, pmd::Flush flush) {
 }
 
 void Lane::flush() {
+  after_tail_ = false;
   if (can_send()) {
     send_buffered();
   }
@@ -76,6 +79,11 @@ void Lane::flush() {
 void Lane::commit_with_tail(std::size_t size, Bytes tail) {
   end_claim(size, tail.size());
   const Bytes padding = Bytes(zeros).first(padding_after(tail.size()));
+  // The first tail leaves at once, since it may be the only one.
+  if (std::exchange(after_tail_, true) && tail.size() <= short_tail) {
+    hold_tail(tail, padding);
+    return;
+  }
   if (sealed_) {
     send_sealed(tail, padding);
     settle_output();
@@ -98,6 +106,18 @@ void Lane::commit_with_tail(std::size_t size, Bytes tail) {
   output_.append(padding.subspan(sent - sent_of_tail));
   update_blocked();
   settle_output();
+}
+
+void Lane::hold_tail(Bytes tail, Bytes padding) {
+  if (sealed_) {
+    sealed_->hold(port_->blocks(), {output_.bytes(), tail, padding});
+    output_.consume(output_.size());
+  } else {
+    output_.append(tail);
+    output_.append(padding);
+  }
+  settle_output();
+  port_->schedule(*this);
 }
 
 std::size_t Lane::send_sealed(Bytes tail, Bytes padding) {
@@ -159,7 +179,9 @@ void Lane::settle_output() {
 
 std::size_t Lane::serve() {
   std::size_t work = 0;
-  if (std::exchange(writable_, false) && !close_reason_ && send_buffered() != 0) {
+  const bool may_hold_tails = std::exchange(after_tail_, false) && !blocked_;
+  if ((std::exchange(writable_, false) || may_hold_tails) && !close_reason_ &&
+      send_buffered() != 0) {
     ++work;
   }
   settle_output();
@@ -261,7 +283,10 @@ bool Lane::deliver_frame() {
   if (prefix.tail_size != 0) {
     tail_left_ = prefix.tail_size;
     to_discard_ = padding_after(prefix.tail_size);
-    read_size_ = read_after_tail;
+    // A short read of an encrypted lane's buffer takes no system call.
+    if (prefix.tail_size > short_tail || sealed_) {
+      read_size_ = read_after_tail;
+    }
     tail_user_->on_frame_with_tail(frame, prefix.tail_size);
   } else {
     user_->on_frame(frame);

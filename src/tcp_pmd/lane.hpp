@@ -48,6 +48,8 @@ class Lane final : public pmd::Lane,
   }
   /// Appends the record's prefix and frame to the output.
   void end_claim(std::size_t frame_size, std::size_t tail_size);
+  /// Keeps a tail for the next send.
+  void hold_tail(Bytes tail, Bytes padding);
   /// Says how many bytes the socket took.
   std::size_t send_buffered();
   /// The same on an encrypted lane. All of the output is sealed, and then a tail and its padding.
@@ -87,9 +89,10 @@ class Lane final : public pmd::Lane,
   unsigned busy_polls_ = 0;  ///< The polls with traffic since it last became active.
 
   StreamBuffer output_;
-  bool claimed_ = false;   ///< `make_room` has given out room that has not been committed.
-  bool blocked_ = false;   ///< The socket is full, and epoll watches it for room.
-  bool writable_ = false;  ///< Epoll has reported room.
+  bool claimed_ = false;     ///< `make_room` has given out room that has not been committed.
+  bool blocked_ = false;     ///< The socket is full, and epoll watches it for room.
+  bool writable_ = false;    ///< Epoll has reported room.
+  bool after_tail_ = false;  ///< A tail has been committed since the last flush or turn.
   int send_error_ = 0;
 
   StreamBuffer input_;

@@ -29,6 +29,20 @@ void SealedStream::seal(BlockPool& pool, SealedKind kind, Bytes text) {
   output_.produce(sealed_size(text.size()));
 }
 
+Bytes SealedStream::seal_front(BlockPool& pool, Bytes text) {
+  const std::size_t size = std::min(text.size(), Aead::max_text_size);
+  seal(pool, SealedKind::text, text.first(size));
+  return text.subspan(size);
+}
+
+void SealedStream::hold(BlockPool& pool, std::initializer_list<Bytes> parts) {
+  for (Bytes part : parts) {
+    while (!part.empty()) {
+      part = seal_front(pool, part);
+    }
+  }
+}
+
 ssize_t SealedStream::send(const Fd& socket, BlockPool& pool, std::initializer_list<Bytes> parts) {
   ssize_t sent = 0;
   int error = 0;
@@ -47,9 +61,7 @@ ssize_t SealedStream::send(const Fd& socket, BlockPool& pool, std::initializer_l
   };
   for (Bytes part : parts) {
     while (!part.empty()) {
-      const Bytes text = part.first(std::min(part.size(), Aead::max_text_size));
-      seal(pool, SealedKind::text, text);
-      part = part.subspan(text.size());
+      part = seal_front(pool, part);
       if (output_.size() >= sealed_batch_size) {
         send_sealed();
       }

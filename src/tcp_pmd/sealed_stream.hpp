@@ -22,6 +22,8 @@ class SealedStream : Immovable {
   /// Seals all of `parts`, and sends what the socket takes. Returns as `::send` does, but for the
   /// sealed bytes, and fails with `EAGAIN` also if there are none.
   ssize_t send(const Fd& socket, BlockPool& pool, std::initializer_list<Bytes> parts);
+  /// Seals all of `parts`, and adds them to `unsent`.
+  void hold(BlockPool& pool, std::initializer_list<Bytes> parts);
   [[nodiscard]] std::size_t unsent() const { return output_.size(); }
 
   /// Returns as `::recv` does. It fails with `EBADMSG` from the first bad record on.
@@ -40,6 +42,8 @@ class SealedStream : Immovable {
   enum class State : std::uint8_t { sound, bad_record, cut_short };
 
   void seal(BlockPool& pool, SealedKind kind, Bytes text);
+  /// Seals a record's worth of `text`, and returns the rest.
+  Bytes seal_front(BlockPool& pool, Bytes text);
   void pad(BlockPool& pool, SealedKind kind);
 
   /// Whether the next record is whole, or cannot be good.

@@ -40,6 +40,20 @@ TEST_P(Conformance, TailsArriveBetweenTheirFrameAndTheNext) {
   }
 }
 
+TEST_P(Conformance, ARunOfPageSizedTailsArrivesWithoutAFlush) {
+  APPLIES_IF(features.tails);
+  const Link link = rig.link();
+  constexpr std::size_t count = 43;
+  const auto page = [](std::size_t index) { return pattern(index, 16 * kib + index); };
+  for (std::size_t index = 0; index < count; ++index) {
+    send_with_tail(rig, link.near, "head", page(index));
+  }
+  rig.until("all tails", [&] { return link.far.tails.size() == count; });
+  for (std::size_t index = 0; index < count; ++index) {
+    EXPECT_TRUE(link.far.tails[index] == page(index)) << "tail " << index;
+  }
+}
+
 TEST_P(Conformance, TailCanBeTakenInsideOnFrame) {
   APPLIES_IF(features.tails);
   const Link link = rig.link();

@@ -270,6 +270,22 @@ TEST_F(TcpStream, CloseSendsHeldFrames) {
   EXPECT_EQ(read(peer, 16), record("goodbye"));
 }
 
+TEST_F(TcpStream, ShortTailsAfterTheFirstWaitForOneSend) {
+  const End& end = open_lane();
+  rig.acceptor.mode = Host::Mode::stopped;
+  const std::string one = record("head", "tail");
+  for (int round = 0; round < 2; ++round) {
+    for (int tail = 0; tail < 3; ++tail) {
+      ASSERT_TRUE(end.try_send("head", "tail"));
+    }
+    EXPECT_EQ(read(peer, one.size()), one);
+    EXPECT_FALSE(is_readable(peer.get()));
+    EXPECT_FALSE(rig.acceptor.port->prepare_wait());
+    end.lane->flush();
+    EXPECT_EQ(read(peer, 2 * one.size()), one + one);
+  }
+}
+
 TEST_F(TcpStream, TailsSurvivePartialWrites) {
   const End& end = open_lane();
   const auto tail = [](std::size_t index) {
