@@ -69,6 +69,12 @@ class Host:
         """Goes before a command that is to run on this host."""
         return [*self.enter, "setpriv", "--pdeathsig=KILL"]
 
+    @property
+    def container(self) -> list[str]:
+        """A `wrapper` under which /sys shows this host's interfaces, and children end too."""
+        own_pids = ["unshare", "--pid", "--kill-child", "--mount-proc"]
+        return [*self.wrapper, *own_pids, "sh", "-ec", 'mount -t sysfs sysfs /sys; exec "$@"', "sh"]
+
     def address(self, link: int) -> str:
         return f"10.{link}.0.{self.number}"
 
