@@ -13,6 +13,7 @@ enum class Seen : std::uint8_t {
   puts,
   gets,
   atomics,
+  atomics_over_failovers,
   notifications,
   flushes,
   receives,
@@ -67,6 +68,7 @@ enum class Seen : std::uint8_t {
   shutdowns,
   deaths,
   restarts,
+  all_together,  ///< seeds with tags, atomics, leases, a backlog, an eviction and a failover
 };
 
 struct Coverage {
@@ -75,6 +77,7 @@ struct Coverage {
                                                                  "puts",
                                                                  "gets",
                                                                  "atomics",
+                                                                 "atomics in failover",
                                                                  "notifications",
                                                                  "flushes",
                                                                  "receives",
@@ -128,8 +131,9 @@ struct Coverage {
                                                                  "closes",
                                                                  "shutdowns",
                                                                  "deaths",
-                                                                 "restarts"});
-  static_assert(names.size() == static_cast<std::size_t>(Seen::restarts) + 1);
+                                                                 "restarts",
+                                                                 "all together"});
+  static_assert(names.size() == static_cast<std::size_t>(Seen::all_together) + 1);
 
   void add(Seen what, std::uint64_t times) { counts[static_cast<std::size_t>(what)] += times; }
 

@@ -9,6 +9,14 @@ constexpr std::size_t most_sessions = 5;
 
 using Theme = Director::Theme;
 
+Theme draw_theme(Random& random) {
+  using enum Theme;
+  if (const std::uint64_t percentile = random.below(100); percentile < 70) {
+    return percentile < 6 ? all_together : none;
+  }
+  return random.one_of({late_writes, late_writes, late_reads, fragments});
+}
+
 NetType draw_type(Random& random, Theme theme, std::uint16_t id) {
   using enum NetType;
   if (theme == Theme::late_writes) {
@@ -38,6 +46,13 @@ Mix draw_mix(Random& random, Theme theme) {
     mix.follow_ups = 60;
   } else if (theme == Theme::fragments) {
     mix.largest = std::max(mix.largest, 80 * kib);
+  } else if (theme == Theme::all_together) {
+    for (const Deed deed : {Deed::tagged, Deed::atomic, Deed::put, Deed::get}) {
+      mix.deeds.insert(mix.deeds.end(), 6, deed);
+    }
+    mix.deeds.push_back(Deed::take_back);
+    mix.lease_percent = std::max(mix.lease_percent, 50U);
+    mix.has_backlog = true;
   }
   return mix;
 }
@@ -67,9 +82,7 @@ std::vector<Rail> draw_rails(Random& random, Theme theme) {
 Director::Director(World& world, Equipment& equipment)
     : world_(world),
       random_(world.random),
-      theme_(random_.chance(70) ? Theme::none
-                                : random_.one_of({Theme::late_writes, Theme::late_writes,
-                                                  Theme::late_reads, Theme::fragments})),
+      theme_(draw_theme(random_)),
       rails_(draw_rails(random_, theme_)),
       rig_(world, equipment, rails_, draw_mix(random_, theme_)),
       mishap_percent_(random_.one_of({3U, 8U, 15U, 25U})),
@@ -77,6 +90,7 @@ Director::Director(World& world, Equipment& equipment)
       turns_left_(random_.between(10, 80)) {
   using enum Mishap;
   mishaps_.assign(theme_ == Theme::none ? 1 : 6, random_.one_of({cut, one_way, link_down}));
+  mishaps_.insert(mishaps_.end(), theme_ == Theme::all_together ? 4 : 0, eviction);
   for (const Mishap mishap : {cut, one_way, narrow, noise, slowness, flow_control, link_down,
                               removal, priority, Mishap::drill, pause, eviction}) {
     mishaps_.insert(mishaps_.end(), random_.one_of({0U, 0U, 2U}), mishap);
@@ -110,7 +124,14 @@ bool Director::play() {
     rig_.close(party.session ? party : *party.other, 2 * Rig::patience);
   }
   rig_.await_calm();
+  world_.count(Seen::all_together, had_all_together() ? 1 : 0);
   return rig_.clear_up();
+}
+
+bool Director::had_all_together() const {
+  constexpr std::array all = {Seen::receives, Seen::atomics_over_failovers, Seen::leased_transfers,
+                              Seen::backlogs, Seen::evictions};
+  return std::ranges::all_of(all, [this](Seen what) { return world_.has_seen(what); });
 }
 
 /// Most turns follow closely, so that mishaps strike while something is on its way.

@@ -8,7 +8,7 @@ namespace railyard::sim {
 class Director : Immovable {
  public:
   /// Some seeds lean towards what an even draw seldom reaches.
-  enum class Theme : std::uint8_t { none, late_writes, late_reads, fragments };
+  enum class Theme : std::uint8_t { none, late_writes, late_reads, fragments, all_together };
 
   Director(World& world, Equipment& equipment);
 
@@ -36,6 +36,7 @@ class Director : Immovable {
   };
 
   void take_turn();
+  [[nodiscard]] bool had_all_together() const;
   void await_recovery();
   void strike();
   void impair(Side& side, Rail& rail, std::string_view what,

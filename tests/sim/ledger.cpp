@@ -28,6 +28,11 @@ std::deque<Operation*>& order_of(const Operation& op) {
   return op.party->in_order.at(thread_of(op) + (passes ? 2 : 0));
 }
 
+std::uint64_t failovers_around(const Operation& op) {
+  return op.party->process->counters->failovers.get() +
+         op.party->other->process->counters->failovers.get();
+}
+
 }  // namespace
 
 Operation& Ledger::add(Kind kind, Party& party, bool by_worker) {
@@ -49,6 +54,7 @@ void Ledger::on_accepted(Operation& op) {
                op.by_worker ? "" : ", from another thread", op.watched ? "" : ", unwatched");
   world_.require(!op.ended, "promise 1: {} ended inside the call that started it", op);
   op.accepted = true;
+  op.failovers_before = failovers_around(op);
   world_.count(Seen::backlogs, Access::core(op.party->session)->ops().has_waiting() ? 1 : 0);
   op.key_was_dead =
       op.window != nullptr && (op.window->state == Window::State::revoked || is_stale(op));
@@ -137,6 +143,7 @@ void Ledger::on_fetched(Operation& atomic, const Result<std::uint64_t>& old) {
   Tally& tally = *static_cast<Tally*>(atomic.window);
   if (old) {
     world_.count(Seen::atomics);
+    world_.count(Seen::atomics_over_failovers, failovers_around(atomic) != atomic.failovers_before);
     world_.require(!atomic.key_was_dead, "promise 4: {} succeeded with a dead key", atomic);
     world_.require(atomic.id >= tally.next_id, "promise 7: {} came after a later one", atomic);
     world_.require(*old >= tally.least && *old <= tally.most,

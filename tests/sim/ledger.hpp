@@ -47,6 +47,7 @@ struct Operation {
   bool reported = false;  ///< by a flush, as not handled
   Deadline deadline = no_deadline;
   OperationId handle{};
+  std::uint64_t failovers_before = 0;  ///< on both sides, when it was accepted
 
   Window* window = nullptr;
   std::vector<std::size_t> pages{};

@@ -51,6 +51,14 @@ class Forwarder final : public SessionControl {
 
 }  // namespace
 
+std::size_t Worker::draw_profile(Random& random, bool has_backlog) {
+  std::size_t profile = random.below(profiles);
+  while (has_backlog && profile_settings.at(profile).backlog == 0) {
+    profile = random.below(profiles);
+  }
+  return profile;
+}
+
 Worker::Worker(std::size_t profile)
     : host(or_throw(SessionHost::create(
           {0, profile_settings.at(profile), memory, std::make_shared<Forwarder>(*this)}, 0))) {

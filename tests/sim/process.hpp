@@ -37,6 +37,8 @@ struct Worker : Immovable {
   static constexpr std::size_t profiles = 8;
 
   /// The profile picks the settings, from the defaults to the tightest that are allowed.
+  static std::size_t draw_profile(Random& random, bool has_backlog);
+
   explicit Worker(std::size_t profile);
   ~Worker();
 

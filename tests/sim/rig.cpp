@@ -35,22 +35,22 @@ Worker& Equipment::worker(std::size_t side, std::size_t profile) {
 }
 
 Side::Side(World& world, Fabric& fabric, Equipment& equipment, std::size_t index,
-           std::vector<Rail> rails)
+           std::vector<Rail> rails, bool has_backlog)
     : process{world, index == 0 ? 'A' : 'B',
-              equipment.worker(index, world.random.below(Worker::profiles)), std::move(rails),
-              world.random.one_of<Duration>({1us, 1us, 20us, 300us})},
+              equipment.worker(index, Worker::draw_profile(world.random, has_backlog)),
+              std::move(rails), world.random.one_of<Duration>({1us, 1us, 20us, 300us})},
       slow_path(world, fabric, process),
       memory(world, process, equipment.arena(index)) {}
 
-Rig::Rig(World& world, Equipment& equipment, const std::vector<Rail>& rails, Mix mix)
-    : world_(world), ledger(world), workload(world, ledger, std::move(mix)) {
+Rig::Rig(World& world, Equipment& equipment, const std::vector<Rail>& rails, const Mix& mix)
+    : world_(world), ledger(world), workload(world, ledger, mix) {
   for (const Rail& rail : rails) {
     world.trace("rail {} is on {}: {} ns, {} MB/s, room for {} bytes, {}% loss", rail.id,
                 rail.net.to_string(), rail.latency.count(), rail.bytes_per_microsecond, rail.room,
                 rail.loss_percent);
   }
   for (const std::size_t index : {0U, 1U}) {
-    Side& side = sides.emplace_back(world, fabric_, equipment, index, rails);
+    Side& side = sides.emplace_back(world, fabric_, equipment, index, rails, mix.has_backlog);
     side.process.worker.application = &workload;
     side.process.nic.in_mid_read = [this, index](const std::byte* source) {
       freeze(sides[index].process, sides[1 - index].process, source);

@@ -20,7 +20,7 @@ class Equipment : Immovable {
 
 struct Side {
   Side(World& world, Fabric& fabric, Equipment& equipment, std::size_t index,
-       std::vector<Rail> rails);
+       std::vector<Rail> rails, bool has_backlog);
 
   Process process;
   SlowPath slow_path;
@@ -36,7 +36,7 @@ class Rig : Immovable {
   /// What anything may take once nothing is wrong. Retries back off for seconds.
   static constexpr Duration patience = 15s;
 
-  Rig(World& world, Equipment& equipment, const std::vector<Rail>& rails, Mix mix);
+  Rig(World& world, Equipment& equipment, const std::vector<Rail>& rails, const Mix& mix);
   ~Rig();
 
   Side& side_of(const Party& party);

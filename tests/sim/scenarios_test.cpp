@@ -16,8 +16,8 @@ using enum NetType;
 /// One session that is up, and has had time to prove its lanes.
 class Scene : public Rig {
  public:
-  Scene(World& its_world, Equipment& equipment, const std::vector<Rail>& rails, Mix mix)
-      : Rig(its_world, equipment, rails, std::move(mix)),
+  Scene(World& its_world, Equipment& equipment, const std::vector<Rail>& rails, const Mix& mix)
+      : Rig(its_world, equipment, rails, mix),
         world(its_world),
         connector(open_session(0)),
         acceptor(*connector.other) {

@@ -26,6 +26,7 @@ struct Mix {
   unsigned lease_percent = 0;      ///< of windows
   unsigned page_list_percent = 0;  ///< of puts and gets
   std::size_t most_windows = 6;
+  bool has_backlog = false;  ///< on both sides; otherwise that is left to chance
 };
 
 /// The applications of both processes.

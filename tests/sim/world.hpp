@@ -36,7 +36,13 @@ class World : Immovable {
   void run_event() { events_.extract(events_.begin()).mapped()(); }
   void drop_events() { events_.clear(); }
 
-  void count(Seen what, std::uint64_t times = 1) { coverage_.add(what, times); }
+  void count(Seen what, std::uint64_t times = 1) {
+    coverage_.add(what, times);
+    of_this_run_.add(what, times);
+  }
+  [[nodiscard]] bool has_seen(Seen what) const {
+    return of_this_run_.counts[static_cast<std::size_t>(what)] != 0;
+  }
   /// Two runs with the same fingerprint did the same things at the same times.
   void record(std::uint64_t fact) {
     fingerprint_ = Random::mix(fingerprint_ + fact) +
@@ -76,6 +82,7 @@ class World : Immovable {
   std::optional<std::string> broken_;
   bool tracing_;
   Coverage& coverage_;
+  Coverage of_this_run_;
 };
 
 }  // namespace railyard::sim
