@@ -43,18 +43,41 @@ Result<ReceiveId> post_receive(SessionHost& host, const ReceiveRequest& request)
   return host.receives().submit(request);
 }
 
-Result<ReceiveId> post_receive(SessionHost& host, const TagFilter& filter, ReceiveRequest request) {
+/// Returns false if the filter is wrong.
+bool add_filter(ReceiveRequest& request, const TagFilter& filter, const SessionHost& host) {
   if (filter.from != nullptr) {
     SessionCore* const from = Access::core(*filter.from);
     if (from == nullptr || &from->host() != &host || filter.source) [[unlikely]] {
-      return wrong_receive("a filter's `from` must be a session of this worker, with no `source`");
+      return false;
     }
     request.from = &from->tag_inbox();
   }
   request.tag = filter.tag;
   request.mask = filter.mask;
   request.source_number = filter.source;
-  return post_receive(host, request);
+  return true;
+}
+
+Result<ReceiveId> post_receive(SessionHost& host, const TagFilter& filter, ReceiveRequest request) {
+  return add_filter(request, filter, host)
+             ? post_receive(host, request)
+             : wrong_receive(
+                   "a filter's `from` must be a session of this worker, with no `source`");
+}
+
+ReceiveRequest request_for(MutableBytes buffer, ReceiveHandler& on_done,
+                           const ReceiveOptions& options) {
+  return {.buffer = buffer,
+          .on_done = &on_done,
+          .deadline = options.deadline,
+          .on_host = options.on_host};
+}
+
+/// It is out of line, to keep `receive` short.
+[[gnu::noinline]] Result<ReceiveId> submit_receive(SessionHost& host, const TagFilter& filter,
+                                                   MutableBytes buffer, ReceiveHandler& on_done,
+                                                   const ReceiveOptions& options) {
+  return post_receive(host, filter, request_for(buffer, on_done, options));
 }
 
 /// Has `start` post a receive or a probe with the request that it is given, and waits for it.
@@ -146,13 +169,17 @@ Status Session::set_source(std::uint32_t source) const {
   return core_->tag_inbox().set_source(source);
 }
 
-Result<ReceiveId> Worker::receive(const TagFilter& filter, MutableBytes buffer,
-                                  ReceiveHandler&& on_done, const ReceiveOptions& options) const {
-  return post_receive(host_of(*this), filter,
-                      {.buffer = buffer,
-                       .on_done = &on_done,
-                       .deadline = options.deadline,
-                       .on_host = options.on_host});
+[[gnu::flatten]] Result<ReceiveId> Worker::receive(const TagFilter& filter, MutableBytes buffer,
+                                                   ReceiveHandler&& on_done,
+                                                   const ReceiveOptions& options) const {
+  SessionHost& host = host_of(*this);
+  if (ReceiveRequest request = request_for(buffer, on_done, options);
+      on_done && buffer.data() != nullptr && add_filter(request, filter, host)) [[likely]] {
+    if (const Receive* const posted = host.receives().post_now(request)) [[likely]] {
+      return posted->id;
+    }
+  }
+  return submit_receive(host, filter, buffer, on_done, options);
 }
 
 Result<ReceiveId> Worker::probe(const TagFilter& filter, ReceiveHandler&& on_done,
@@ -215,11 +242,7 @@ ClaimedMessage::~ClaimedMessage() {
 
 Result<ReceiveId> ClaimedMessage::receive(MutableBytes buffer, ReceiveHandler&& on_done,
                                           const ReceiveOptions& options) {
-  return post_claimed(envelope_.session, claim_,
-                      {.buffer = buffer,
-                       .on_done = &on_done,
-                       .deadline = options.deadline,
-                       .on_host = options.on_host});
+  return post_claimed(envelope_.session, claim_, request_for(buffer, on_done, options));
 }
 
 Result<Envelope> ClaimedMessage::receive_and_wait(MutableBytes buffer, Deadline deadline) {

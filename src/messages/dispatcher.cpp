@@ -78,9 +78,9 @@ inline void Dispatcher::on_message(wire::Record record, const Message& message) 
 // These two take the record at `place`, which may not fit before `end`, and say where the next
 // begins.
 
-[[gnu::noinline]] const std::byte* Dispatcher::on_tagged(wire::Record record,
-                                                         const std::byte* place,
-                                                         const std::byte* end) {
+[[gnu::noinline, gnu::flatten]] const std::byte* Dispatcher::on_tagged(wire::Record record,
+                                                                       const std::byte* place,
+                                                                       const std::byte* end) {
   constexpr std::size_t head = record_length({0, 0, wire::RecordType::tagged, 0});
   if (head + record.size > static_cast<std::size_t>(end - place)) [[unlikely]] {
     stream_.listener().protocol_error("a message runs past the end of its frame");

@@ -55,7 +55,10 @@ void Receives::Wakeup::deliver() {
   table.run_callbacks();
 }
 
-[[gnu::flatten]] Result<ReceiveId> Receives::submit(const ReceiveRequest& request) {
+Result<ReceiveId> Receives::submit(const ReceiveRequest& request) {
+  if (const Receive* const posted = post_now(request)) {
+    return posted->id;
+  }
   bool on_device = false;
   if (!request.on_host && !request.buffer.empty() && !worker_.is_on_host(request.buffer))
       [[unlikely]] {
@@ -133,20 +136,25 @@ inline Receive* Receives::make(bool by_worker) {
     *request.on_done = std::move(receive.on_done);
   }
   receive.token.reset();
-  const std::lock_guard lock(mutex_);
-  receive.next_free = std::exchange(shared_free_, &receive);
+  free_under_lock(receive);
   return Error(Errc::shut_down, Outcome::not_delivered);
 }
 
-inline void Receives::release(Receive& receive) {
-  receive.stage = Receive::Stage::free;
-  receive.on_done.reset();
+void Receives::release(Receive& receive) {
   receive.token.reset();
   receive.status.emplace();
   receive.message.reset();
-  if (TagInbox* const inbox = std::exchange(receive.matched.inbox, nullptr)) {
+  TagInbox* const inbox = std::exchange(receive.matched.inbox, nullptr);
+  recycle(receive);
+  if (inbox != nullptr) {
     inbox->drop_user();
   }
+}
+
+/// The receive holds nothing but its handler.
+inline void Receives::recycle(Receive& receive) {
+  receive.stage = Receive::Stage::free;
+  receive.on_done.reset();
   // The count of uses skips zero, which could make `ReceiveId::none`.
   const std::uint64_t next = static_cast<std::uint64_t>(receive.id) + one_use_of_a_receive;
   receive.id =
@@ -155,9 +163,13 @@ inline void Receives::release(Receive& receive) {
     ++own_free_count_;
     receive.next_free = std::exchange(own_free_, &receive);
   } else {
-    const std::lock_guard lock(mutex_);
-    receive.next_free = std::exchange(shared_free_, &receive);
+    free_under_lock(receive);
   }
+}
+
+[[gnu::noinline]] void Receives::free_under_lock(Receive& receive) {
+  const std::lock_guard lock(mutex_);
+  receive.next_free = std::exchange(shared_free_, &receive);
 }
 
 /// Null if the id is stale, or its receive is in the mailbox still.
@@ -205,8 +217,7 @@ inline void Receives::admit(Receive& receive) {
     admit_claimed(receive);
     return;
   }
-  TagSource* its_source = receive.source_number ? &source(*receive.source_number) : nullptr;
-  its_source = receive.from != nullptr ? &receive.from->source() : its_source;
+  TagSource* const its_source = source_of(receive.from, receive.source_number);
   receive.filter.source = its_source;
   if (TagMatcher::Unexpected* const found = matcher_.find(receive.filter)) {
     on_found(receive, static_cast<KeptMessage&>(*found));
@@ -216,17 +227,7 @@ inline void Receives::admit(Receive& receive) {
     fail(receive, receive.from->reason_for_end());
     return;
   }
-  receive.stage = Receive::Stage::posted;
-  matcher_.add(receive);
-  if (its_source != nullptr) {
-    its_source->directed.push_back(receive);
-    while (TagInbox* const dormant = its_source->dormant.front()) [[unlikely]] {
-      dormant->wake();
-    }
-  }
-  if (!watchers_.empty()) [[unlikely]] {
-    tell_watchers(receive.filter);
-  }
+  post(receive, its_source);
   // Its timer would let it match whatever the next poll brings. It has still told held-back peers
   // that their tags are wanted.
   if (receive.kind != Receive::Kind::receive && receive.deadline <= worker_.loop().now())
@@ -254,10 +255,18 @@ inline void Receives::admit(Receive& receive) {
 
 void Receives::watch_filters(TagInbox& inbox) { watchers_.push_back(inbox); }
 
-[[gnu::noinline]] void Receives::tell_watchers(const TagMatcher::Filter& filter) {
+/// Tells the sessions that wait to hear of such a receive.
+[[gnu::noinline]] void Receives::announce(const TagMatcher::Filter& filter, TagSource* from) {
+  while (from != nullptr && !from->dormant.empty()) {
+    from->dormant.front()->wake();
+  }
   for (TagInbox* next = watchers_.front(); next != nullptr;) {
     std::exchange(next, watchers_.next(*next))->on_posted(filter);
   }
+}
+
+TagSource& Receives::find_source(const TagInbox* session, std::optional<std::uint32_t> number) {
+  return session != nullptr ? session->source() : source(*number);
 }
 
 [[gnu::noinline]] TagSource& Receives::source(std::uint32_t number) {
@@ -266,7 +275,22 @@ void Receives::watch_filters(TagInbox& inbox) { watchers_.push_back(inbox); }
   return numbered;
 }
 
-[[gnu::flatten]] void Receives::on_message(const TagHeader& header, Bytes payload) {
+void Receives::on_message(const TagHeader& header, Bytes payload) {
+  auto* const receive = static_cast<Receive*>(matcher_.find(header.tag, &header.inbox->source()));
+  // Callbacks run in the order of the endings.
+  if (receive == nullptr || receive->kind != Receive::Kind::receive || receive->on_device ||
+      receive->token || payload.size() > receive->buffer.size() || !ended_.empty()) [[unlikely]] {
+    on_other_message(header, payload);
+    return;
+  }
+  unpost(*receive);
+  copy_bytes(receive->buffer.data(), payload);
+  run_callback(*receive, {}, header);
+  recycle(*receive);
+}
+
+/// It takes a copy of the header, so that its caller's stays in registers.
+[[gnu::noinline]] void Receives::on_other_message(TagHeader header, Bytes payload) {
   Receive* const receive = match(header);
   if (receive == nullptr || receive->kind == Receive::Kind::claim) {
     keep(receive, header, payload);
@@ -274,9 +298,9 @@ void Receives::watch_filters(TagInbox& inbox) { watchers_.push_back(inbox); }
   }
   note_match(*receive, header);
   land(*receive, payload);
-  // Callbacks run in the order of the endings.
-  if (ended_.empty()) [[likely]] {
-    run_callback(*receive);
+  if (ended_.empty()) {
+    run_callback(*receive, receive->status, header);
+    release(*receive);
   } else {
     end(*receive);
   }
@@ -427,23 +451,24 @@ void Receives::run_callbacks() {
     if (receive->kind == Receive::Kind::claim) {
       run_claim_handler(*receive);
     } else {
-      run_callback(*receive);
+      run_callback(*receive, receive->status, receive->matched);
+      release(*receive);
     }
   }
 }
 
 /// The envelope borrows the session, since counting a handle takes locked instructions.
-inline void Receives::run_callback(Receive& receive) {
+inline void Receives::run_callback(Receive& receive, const Status& status,
+                                   const TagHeader& header) {
   receive.stage = Receive::Stage::ended;
   receive.timer.stop();
   Envelope envelope;
-  if (const TagHeader& header = receive.matched; header.inbox != nullptr) [[likely]] {
+  if (header.inbox != nullptr) [[likely]] {
     describe(header, envelope);
     Access::set_core(envelope.session, Access::core(header.inbox->session()));
   }
-  worker_.run([&] { receive.on_done(receive.status, envelope); });
+  worker_.run([&] { receive.on_done(status, envelope); });
   Access::set_core(envelope.session, nullptr);
-  release(receive);
 }
 
 void Receives::run_claim_handler(Receive& claim) {

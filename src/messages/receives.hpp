@@ -120,6 +120,30 @@ class Receives : Immovable {
   // Any thread may call these.
 
   Result<ReceiveId> submit(const ReceiveRequest& request);
+  /// `submit` for the commonest receive: the worker's own, into memory that is known to be the
+  /// host's, with no deadline, and ahead of its message. Null if it did nothing.
+  Receive* post_now(const ReceiveRequest& request) {
+    if (request.kind != Receive::Kind::receive || request.claim != ReceiveId::none ||
+        request.token != nullptr || request.deadline != no_deadline ||
+        !worker_.owner().is_caller() || own_free_ == nullptr || stopped_ ||
+        (!request.on_host && !worker_.is_known_host(request.buffer))) {
+      return nullptr;
+    }
+    Receive& receive = *own_free_;
+    TagSource* const from = source_of(request.from, request.source_number);
+    receive.filter = {request.tag, request.mask, from};
+    if (matcher_.find(receive.filter) != nullptr || (from != nullptr && from->sessions == 0)) {
+      return nullptr;
+    }
+    own_free_ = receive.next_free;
+    --own_free_count_;
+    receive.kind = Receive::Kind::receive;
+    receive.on_device = false;
+    receive.buffer = request.buffer;
+    receive.on_done = std::move(*request.on_done);
+    post(receive, from);
+    return &receive;
+  }
   void cancel(ReceiveId id);
   /// Drops the message that a claim holds.
   void discard(ReceiveId claim);
@@ -135,7 +159,7 @@ class Receives : Immovable {
   /// Takes an unexpected message out of matching.
   KeptMessagePtr extract(KeptMessage& message);
   /// Whether such a message would find a receive, probe or claim.
-  [[nodiscard]] bool expects(Tag tag, const TagSource& source) const {
+  [[nodiscard]] bool expects(Tag tag, const TagSource& source) {
     return matcher_.find(tag, &source) != nullptr;
   }
   /// Tells the inbox of each filter that is posted, until it unlinks itself.
@@ -163,16 +187,34 @@ class Receives : Immovable {
     bool is_sent = false;
   };
 
+  TagSource* source_of(const TagInbox* session, std::optional<std::uint32_t> number) {
+    return session != nullptr || number ? &find_source(session, number) : nullptr;
+  }
+  TagSource& find_source(const TagInbox* session, std::optional<std::uint32_t> number);
+
   Receive* make(bool by_worker);
   Receive* make_under_lock();
   Result<ReceiveId> mail(Receive& receive, const ReceiveRequest& request);
   void release(Receive& receive);
+  void recycle(Receive& receive);
+  void free_under_lock(Receive& receive);
   Receive* find(ReceiveId id);
 
   void admit(Receive& receive);
+  void post(Receive& receive, TagSource* from) {
+    receive.stage = Receive::Stage::posted;
+    matcher_.add(receive);
+    if (from != nullptr) {
+      from->directed.push_back(receive);
+    }
+    if (!watchers_.empty() || (from != nullptr && !from->dormant.empty())) [[unlikely]] {
+      announce(receive.filter, from);
+    }
+  }
   void admit_claimed(Receive& receive);
   void on_found(Receive& receive, KeptMessage& message);
-  void tell_watchers(const TagMatcher::Filter& filter);
+  void announce(const TagMatcher::Filter& filter, TagSource* from);
+  void on_other_message(TagHeader header, Bytes payload);
   void keep(Receive* claim, const TagHeader& header, Bytes payload);
   Receive* match(const TagHeader& header);
   void unpost(Receive& receive);
@@ -183,7 +225,7 @@ class Receives : Immovable {
 
   void fail(Receive& receive, const Error& reason);
   void end(Receive& receive);
-  void run_callback(Receive& receive);
+  void run_callback(Receive& receive, const Status& status, const TagHeader& header);
   void run_claim_handler(Receive& claim);
 
   WorkerContext& worker_;

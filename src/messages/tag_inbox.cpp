@@ -41,7 +41,7 @@ void TagInbox::wake() {
   stream_.schedule();
 }
 
-void TagInbox::on_offer(Tag tag, std::uint64_t data, Bytes body) {
+[[gnu::noinline]] void TagInbox::on_offer(Tag tag, std::uint64_t data, Bytes body) {
   Decoder decoder(body);
   const auto offer = decoder.get<wire::TagOffer>();
   if (!decoder.ok() || offer.size > stream_.worker().settings().max_message_size ||
@@ -162,7 +162,7 @@ bool TagInbox::on_paused() {
 }
 
 /// The word that the peer has paused overtakes the frames that the receiver is holding back.
-bool TagInbox::may_come_late(Bytes payload) {
+[[gnu::noinline]] bool TagInbox::may_come_late(Bytes payload) {
   late_bytes_ +=
       record_length({.size = 0, .handler = 0, .type = wire::RecordType::tagged, .status = 0}) +
       payload.size();

@@ -14,9 +14,38 @@ constexpr std::size_t longest_scan = 8;
 
 }  // namespace
 
-TagMatcher::ShapeUse& TagMatcher::add_shape(Shape shape) {
+[[gnu::noinline]] TagMatcher::ShapeUse& TagMatcher::add_shape(Shape shape) {
   std::erase_if(shapes_, [](const ShapeUse& use) { return use.receives == 0; });
   return shapes_.emplace_back(ShapeUse{shape});
+}
+
+[[gnu::noinline]] void TagMatcher::hash_newest() {
+  while (posted_count() > posted_.size()) {
+    grow_posted();
+  }
+  while (Posted* const receive = newest_.pop_front()) {
+    receive->serial = ++serial_;
+    ++use_of(shape_of(receive->filter)).receives;
+    posted_.at(key_of(receive->filter)).push_back(*receive);
+  }
+  hashed_count_ = posted_count();
+}
+
+[[gnu::noinline]] TagMatcher::Posted* TagMatcher::look_up(std::uint64_t tag,
+                                                          const void* source) const {
+  Posted* earliest = nullptr;
+  for (const ShapeUse& use : shapes_) {
+    if (use.receives == 0) {
+      continue;
+    }
+    for (Posted& receive : posted_.at(use.shape.key(tag, source))) {
+      if (receive.filter.matches(tag, source)) {
+        earliest = earliest != nullptr && earliest->serial < receive.serial ? earliest : &receive;
+        break;
+      }
+    }
+  }
+  return earliest;
 }
 
 /// A bucket splits in two, so each stays in order.
@@ -52,7 +81,7 @@ void TagMatcher::remove(Unexpected& message) {
   }
 }
 
-TagMatcher::Unexpected* TagMatcher::search(const Filter& filter) {
+[[gnu::noinline]] TagMatcher::Unexpected* TagMatcher::search(const Filter& filter) {
   Unexpected* next = unexpected_.front();
   for (std::size_t left = longest_scan; next != nullptr && left != 0; --left) {
     if (filter.matches(next->tag, next->source)) {

@@ -14,7 +14,8 @@ namespace railyard {
 ///
 /// A filter's *shape* is its mask, and whether it names a source. Within one shape a match is an
 /// equality, which a hash table finds. So the cost grows with the shapes in use, and not with the
-/// entries.
+/// entries. Most traffic matches in the order in which it was posted, and so needs no table: the
+/// newest receives enter theirs only when a message passes the first of them, or they are many.
 class TagMatcher : Immovable {
  public:
   /// The messages that wait are indexed for this many shapes, the most recently used.
@@ -33,7 +34,7 @@ class TagMatcher : Immovable {
   /// The base of a receive. Its filter must not change while it is posted.
   struct Posted : ListHook<TagMatcher> {
     Filter filter{};
-    std::uint64_t serial = 0;
+    std::uint64_t serial = 0;  ///< 0 unless it is in the table
   };
 
   struct Link : ListHook<> {};
@@ -51,34 +52,32 @@ class TagMatcher : Immovable {
   [[nodiscard]] std::size_t unexpected_count() const { return unexpected_count_.get(); }
 
   void add(Posted& receive) {
+    newest_.push_back(receive);
     posted_count_.add();
-    if (posted_count() > posted_.size()) [[unlikely]] {
-      grow_posted();
+    if (posted_count() - hashed_count_ > most_unhashed) [[unlikely]] {
+      hash_newest();
     }
-    receive.serial = ++serial_;
-    ++use_of(shape_of(receive.filter)).receives;
-    posted_.at(key_of(receive.filter)).push_back(receive);
   }
   void remove(Posted& receive) {
     PostedList::remove(receive);
-    --use_of(shape_of(receive.filter)).receives;
     posted_count_.subtract();
+    if (receive.serial != 0) {
+      receive.serial = 0;
+      --hashed_count_;
+      --use_of(shape_of(receive.filter)).receives;
+    }
   }
   /// The earliest receive that takes such a message, or null.
-  [[nodiscard]] Posted* find(std::uint64_t tag, const void* source) const {
-    Posted* earliest = nullptr;
-    for (const ShapeUse& use : shapes_) {
-      if (use.receives == 0) {
-        continue;
-      }
-      for (Posted& receive : posted_.at(use.shape.key(tag, source))) {
-        if (receive.filter.matches(tag, source)) {
-          earliest = earliest != nullptr && earliest->serial < receive.serial ? earliest : &receive;
-          break;
-        }
-      }
+  [[nodiscard]] Posted* find(std::uint64_t tag, const void* source) {
+    if (Posted* const older = hashed_count_ != 0 ? look_up(tag, source) : nullptr) {
+      return older;
     }
-    return earliest;
+    if (Posted* const first = newest_.front();
+        first == nullptr || first->filter.matches(tag, source)) [[likely]] {
+      return first;
+    }
+    hash_newest();
+    return look_up(tag, source);
   }
 
   void add(Unexpected& message);
@@ -91,6 +90,8 @@ class TagMatcher : Immovable {
  private:
   using PostedList = List<Posted, TagMatcher>;
 
+  /// This bounds the pause in which they enter the table.
+  static constexpr std::size_t most_unhashed = 1024;
   static constexpr std::uint64_t golden = 0x9e3779b97f4a7c15;
 
   struct Shape {
@@ -140,7 +141,9 @@ class TagMatcher : Immovable {
     return add_shape(shape);
   }
   ShapeUse& add_shape(Shape shape);
+  void hash_newest();
   void grow_posted();
+  [[nodiscard]] Posted* look_up(std::uint64_t tag, const void* source) const;
 
   Unexpected* search(const Filter& filter);
   std::size_t index_for(Shape shape);
@@ -149,6 +152,8 @@ class TagMatcher : Immovable {
 
   std::uint64_t serial_ = 0;
   Counter posted_count_;
+  std::size_t hashed_count_ = 0;
+  PostedList newest_;  ///< in order, and all later than those in the table
   std::vector<ShapeUse> shapes_;
   Table<PostedList> posted_;
 

@@ -122,8 +122,8 @@ MUTATIONS = [
     (
         "waking-for-a-receive",
         "receives.cpp",
-        "dormant = its_source->dormant.front()",
-        "dormant = GONE ? nullptr : its_source->dormant.front()",
+        "while (from != nullptr && !from->dormant.empty())",
+        "while (!GONE && from != nullptr && !from->dormant.empty())",
     ),
     (
         "atomic-order",
