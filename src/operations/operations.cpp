@@ -257,8 +257,10 @@ void Operations::Nudge::deliver() {
 
 bool Operations::take_writable() {
   // Waiting for half the depth gives the application room for more than one operation.
-  const bool writable = has_room((worker_.settings().queue_depth + 1) / 2) &&
-                        send_account_->has_room(wanted_bytes_.load(std::memory_order_relaxed));
+  // With a backlog the budget refuses nothing, and a tagged offer's copy may hold it for ever.
+  const bool writable =
+      has_room((worker_.settings().queue_depth + 1) / 2) &&
+      (has_backlog() || send_account_->has_room(wanted_bytes_.load(std::memory_order_relaxed)));
   return writable && owes_writable_.exchange(false);
 }
 

@@ -60,6 +60,18 @@ TEST_P(Backlog, CopiesPastTheBudgetAndIsSentBeforeTheSessionCloses) {
   EXPECT_TRUE(same(server->received.back(), pattern(300 * kib, 7)));
 }
 
+TEST_P(Backlog, IsWritableAgainThoughAnUnexpectedOfferHoldsTheBudget) {
+  start_and_connect({{"queue-depth", "1"}, {"backlog", "1"}, {"send-budget", "64K"}});
+  must(session.send_tagged(1, pattern(300 * kib, 1)));
+  until([&] { return server->counters().unexpected_messages == 1; });
+  std::array<Ending, 2> endings;
+  for (Ending& ending : endings) {
+    must(session.send(inbox, {}, {ending.callback()}));
+  }
+  EXPECT_THAT(session.send(inbox, {}), FailsWith(Errc::try_again));
+  until([&] { return client->saw(SessionEvent::writable); });
+}
+
 TEST_P(Backlog, PeersThatBothHaveOneStillAnswerEachOther) {
   start_and_connect({{"queue-depth", "2"}, {"backlog", "50"}});
   unsigned answered = 0;
