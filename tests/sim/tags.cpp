@@ -212,10 +212,15 @@ void TagWorkload::on_claimed(const Posting& claim, ClaimedMessage message) {
 }
 
 void TagWorkload::receive_the_rest() {
+  // They are counted first, since posting one may run the callbacks of those before it.
+  std::vector<Posting*> rest;
   for (const Send& send : sends_) {
     if ((send.accepted || send.waits_for_room) && send.taker == nullptr) {
-      post(draft(Receive::Kind::receive, *send.party->other, send.content.size()));
+      rest.push_back(&draft(Receive::Kind::receive, *send.party->other, send.content.size()));
     }
+  }
+  for (Posting* const posting : rest) {
+    post(*posting);
   }
 }
 
