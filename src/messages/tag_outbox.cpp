@@ -35,8 +35,13 @@ Result<Charge> TagOutbox::admit(const SendRequest& request) {
   if (Charge charge = fits ? try_charge(request.size) : Charge()) {
     return charge;
   }
-  if (has_room_for_permitted() && permits_.erase(tag) != 0) {
-    return Charge();
+  if (has_room_for_permitted() && permits_.contains(tag)) {
+    if (Charge charge = is_charged ? try_charge_permitted(request.size) : Charge();
+        charge || !is_charged) {
+      permits_.erase(tag);
+      return charge;
+    }
+    permit_awaits_room_ = true;
   }
   wanted_bytes_ = is_charged ? request.size : 0;
   bool is_news = !owes_writable_.exchange(true);
@@ -63,6 +68,17 @@ Charge TagOutbox::try_charge(std::size_t size) {
     account_ = std::make_shared<Account>(blocks, blocks->sending);
   }
   return account_->try_charge(size, false);
+}
+
+/// The receive may be gone when the offer arrives, so this copy too may stay for ever, and must not
+/// hold the session's account or the overdraft. One at a time may exceed the budget instead.
+Charge TagOutbox::try_charge_permitted(std::size_t size) {
+  if (!permitted_account_) {
+    const std::shared_ptr<BlockPool>& blocks = stream_.worker().blocks();
+    permitted_account_ = std::make_shared<Account>(blocks, blocks->sending);
+  }
+  return permitted_account_->used() == 0 ? permitted_account_->charge(size)
+                                         : permitted_account_->try_charge(size, false);
 }
 
 void TagOutbox::add(Op& op) {
@@ -124,6 +140,10 @@ void TagOutbox::pump() {
 bool TagOutbox::take_writable() {
   const SessionSettings& settings = stream_.worker().settings();
   const std::lock_guard lock(mutex_);
+  if (permit_awaits_room_ && permitted_account_->used() == 0) {
+    permit_awaits_room_ = false;
+    has_news_ = true;
+  }
   // Waiting for half the depth gives the application room for more than one message.
   const bool writable =
       (has_news_ && has_room_for_permitted()) ||

@@ -50,6 +50,7 @@ class TagOutbox : Immovable {
  private:
   [[nodiscard]] bool has_room_for_permitted() const;
   Charge try_charge(std::size_t size);
+  Charge try_charge_permitted(std::size_t size);
 
   Operations& ops_;
   Stream& stream_;
@@ -63,6 +64,8 @@ class TagOutbox : Immovable {
 
   std::mutex mutex_;  ///< for the rest
   std::shared_ptr<Account> account_;
+  std::shared_ptr<Account> permitted_account_;
+  bool permit_awaits_room_ = false;
   std::size_t wanted_bytes_ = 0;
   std::set<Tag> to_ask_;
   std::optional<Tag> last_asked_;

@@ -259,6 +259,8 @@ TEST_P(Tags, AFloodIsPushedBackAndStopsNothingThatIsExpected) {
     until([&] { return client->saw(SessionEvent::writable); });
     push(3, payload);
     EXPECT_THAT(wait(probe), Succeeds());
+    // The probe has left that message waiting, where it must hold no other up.
+    EXPECT_THAT(session.send(inbox, pattern(2 * mib, 3)), Succeeds());
     EXPECT_THAT(wait(post({3}, size)), Succeeds());
 
     for (std::size_t index = 0; index < count; ++index) {

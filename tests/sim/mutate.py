@@ -107,8 +107,8 @@ MUTATIONS = [
     (
         "permits",
         "tag_outbox.cpp",
-        "permits_.erase(tag) != 0",
-        "!GONE && permits_.erase(tag) != 0",
+        "permits_.contains(tag)",
+        "!GONE && permits_.contains(tag)",
     ),
     (
         "tagged-in-turn",

@@ -19,6 +19,7 @@ class TagWorkload : Immovable {
   void give_up(const std::byte* source);
   /// Posts a receive for each message that is left, so that sessions can close.
   void receive_the_rest();
+  [[nodiscard]] std::size_t longest() const { return longest_; }
 
   /// Whether a receive that names the party's session has yet to end.
   [[nodiscard]] bool is_directed_at(const Party& party) const;

@@ -482,13 +482,14 @@ bool Workload::awaits_writable() const {
 }
 
 /// Besides the worker's one overdraft, a session may have its allowance (and another for tagged
-/// messages), or what it has retained of one frame.
+/// messages), or what it has retained of one frame. It may also hold one permitted tagged message.
 void Workload::check_budgets(const Process& process) const {
   constexpr std::size_t retained_frame = 80 * kib;
   const BlockPool& blocks = *process.host().blocks();
   for (const Budget* const budget : {&blocks.sending, &blocks.receiving}) {
+    const std::size_t permitted = budget == &blocks.sending ? tags_.longest() : 0;
     const std::size_t allowance =
-        parties.size() / 2 * std::max(2 * budget->allowance, retained_frame);
+        parties.size() / 2 * (std::max(2 * budget->allowance, retained_frame) + permitted);
     world_.require(budget->used <= budget->limit + allowance &&
                        budget->overdraft <= std::max(mix_.largest, 64 * kib),
                    "promise 5: {} is over a budget", process.name());
