@@ -1,5 +1,6 @@
 // For tools/compare: the work of ucx.cpp, with tagged messages. Each side first makes a crowd of so
 // many receives and unexpected messages, which never match; the traffic then has ever new tags.
+// As railyard-perf does, a sender polls now and then, and a ping-pong answers from its callback.
 //
 //   tags lat|stream NET CROWD SECONDS BYTES...
 
@@ -14,6 +15,7 @@ namespace {
 using test::must;
 
 constexpr std::size_t most_in_flight = 32;
+constexpr std::uint64_t sends_between_polls = 32;
 constexpr Tag crowd_of_receives = Tag{1} << 62U;
 constexpr Tag crowd_of_messages = Tag{1} << 63U;
 
@@ -78,8 +80,11 @@ class Connection {
     ++sends_pending_;
   }
 
-  /// Returns when `count` more messages have been read.
-  void receive(std::uint64_t count) {
+  void poll() const { worker_.poll(); }
+
+  /// Returns when `count` more messages have been read, and the first `answers` of them answered.
+  void receive(std::uint64_t count, std::uint64_t answers = 0) {
+    answers_left_ = answers;
     for (expected_ += count; posted_ < std::min(expected_, received_ + most_in_flight);) {
       post();
     }
@@ -106,6 +111,10 @@ class Connection {
                          [this](const Status& status, const Envelope& /*envelope*/) {
                            received_ += status ? 1U : 0U;
                            read_every_line(incoming_);
+                           if (answers_left_ != 0) {
+                             --answers_left_;
+                             send();
+                           }
                            if (posted_ < expected_) {
                              post();
                            }
@@ -124,6 +133,7 @@ class Connection {
   std::uint64_t posted_ = 0;
   std::uint64_t received_ = 0;
   std::uint64_t expected_ = 0;
+  std::uint64_t answers_left_ = 0;
 };
 
 void stream(Connection& connection, bool is_client, std::uint64_t count) {
@@ -133,19 +143,17 @@ void stream(Connection& connection, bool is_client, std::uint64_t count) {
   }
   for (; count > 0; --count) {
     connection.send();
+    if (count % sends_between_polls == 0) {
+      connection.poll();
+    }
   }
 }
 
 void ping_pong(Connection& connection, bool is_client, std::uint64_t count) {
-  for (; count > 0; --count) {
-    if (is_client) {
-      connection.send();
-    }
-    connection.receive(1);
-    if (!is_client) {
-      connection.send();
-    }
+  if (is_client) {
+    connection.send();
   }
+  connection.receive(count, is_client ? count - 1 : count);
 }
 
 }  // namespace
