@@ -111,7 +111,8 @@ class Counters(Watched):
             self.assertRegex(text, rf"(?m)^{row} .*B +{counts}$")
         self.assertRegex(text, r"(?m)^rail 127.0.0.1@tcp +0 B +0 B( +0){4}$")
         self.assertIn(f"http://{status['metrics']}/metrics", text)
-        self.assertRegex(text, r"(?m)^worker 0 +0 B of .*B +0 B of .*B +\d+ of \d+ +0$")
+        self.assertRegex(text, r"(?m)^worker 0 +0 B of .*B +0 B of .*B +\d+ of \d+$")
+        self.assertRegex(text, r"(?m)^WAITING ON WORKER +BACKLOG.*\n0( +0){4}$")
         self.assertRegex(text, r"(?m)^HANDLER +KIND(?s:.*)^65535 +call +0 +1$")
 
     def test_prometheus_has_the_figures_of_status(self) -> None:
