@@ -23,3 +23,30 @@ test(
   suite: 'threads',
   timeout: 300,
 )
+
+# Ranks spin, and crawl while they must share their cores, so each judge runs alone.
+foreach judge, suite : {
+  'fabtests_test.OnShm': 'full',
+  'fabtests_test.OnTcp': 'full',
+  'mpi4py_test.PointToPoint': 'full',
+  'hpcc_test.Cuts': 'full',
+  'hpcc_test.OnShm': 'full',
+  'hpcc_test.OnTcp': 'full',
+  'hpcc_test.OnEfa': 'full',
+}
+  test(
+    'libfabric-' + judge.replace('_test.', '-'),
+    python,
+    args: [harness, judge],
+    env: provider_env + vnic_env + {
+      'PROGRAMS': meson.project_build_root() / 'apps',
+      'PYTHONPATH': meson.current_source_dir(),
+    },
+    depends: [fabric_provider, vnic_model],
+    suite: suite,
+    protocol: 'tap',
+    is_parallel: false,
+    priority: -1,
+    timeout: 1200,
+  )
+endforeach

@@ -153,12 +153,14 @@ class Rig:
             hook = f"type filter hook ingress device eth{link} priority 0;"
             host.nft("add table netdev rig", f"add chain netdev rig eth{link} {{ {hook} }}")
 
-    def cut(self, link: int, loss: Loss = "all", at: int | None = None) -> None:
-        """Drops packets silently, from now or from a Unix time. `outward` is from near to far."""
+    def cut(self, link: int, loss: Loss = "all", at: int | None = None, after: int = 0) -> None:
+        """Drops packets silently: from now, from a Unix time, or after so many bytes in their
+        direction. `outward` is from near to far."""
         # A veth carries a run of segments as one long packet. It is as long as the MTU only if at
         # least one of them is full.
         match = f"meta length >= {MTU}" if loss == "full-size" else ""
         match += f" meta time >= {at}" if at else ""
+        match += f" quota over {after} bytes" if after else ""
         for host in {"outward": [self.far], "inward": [self.near]}.get(loss, self.hosts):
             host.nft(f"add rule netdev rig eth{link} {match} counter drop")
 

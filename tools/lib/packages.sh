@@ -17,11 +17,22 @@ rdma_tools=(
 check_packages=(
   "${test_libraries[@]}" "${system_tools[@]}" "${rdma_tools[@]}"
   clang-19 clang-format-19 clang-tidy-22 clang-tools-22 shellcheck mypy python3-venv python3-dev mold git jq
+  hpcc
 )
 fuzz_packages=(clang-19 libclang-rt-19-dev llvm-19)
 debian_packages=(debhelper)
 installed_check_packages=(cmake man-db systemd)
 guest_packages=(qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils zstd)
+
+# Prints the address from which a Debian host takes its own release.
+find_mirror() (
+  # shellcheck source=/dev/null
+  source /etc/os-release
+  [[ $ID == debian ]] || return 0
+  # shellcheck disable=SC2016 # apt expands it
+  apt-get indextargets --no-release-info --format '$(REPO_URI)' \
+    "Release: ${VERSION_CODENAME:-}" 'Component: main' | sed -n 1p
+)
 
 # unpack_program PACKAGE PROGRAM FOLDER: puts one of a package's programs in FOLDER, unless it is on
 # the PATH. Nothing is installed, so none of the package's services starts.
