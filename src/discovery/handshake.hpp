@@ -12,17 +12,17 @@ inline constexpr std::string_view discovery_magic = "RYDS";
 /// handshake is over.
 enum class ControlType : std::uint8_t {
   refusal = 1,  ///< an `Errc` and a text; the connection then ends
-  hello,        ///< a `Hello` from each side, the dialler first; TLS follows
-  keys,         ///< a proof of each key that the sender holds
-  ping,
-  node_info,
-  probe,      ///< how many signals have been sent, and the rest that the sender asks for
-  alive,      ///< the same number, and the rest that this sender asks for
-  reopen,     ///< a session's number: its acceptor has work for it
-  closed,     ///< a session's number: it has ended with no lane to say so on
-  note = 11,  ///< from one driver to another
-  stalled,    ///< a session's number: a lane of its acceptor gets nothing through
-  park,       ///< a session's number: its acceptor needs its queue pairs for another
+  hello = 2,    ///< a `Hello` from each side, the dialler first; TLS follows
+  keys = 3,     ///< a proof of each key that the sender holds
+  ping = 4,
+  node_info = 5,
+  probe = 6,     ///< how many signals have been sent, and the rest that the sender asks for
+  alive = 7,     ///< the same number, and the rest that this sender asks for
+  reopen = 8,    ///< a session's number: its acceptor has work for it
+  closed = 9,    ///< a session's number: it has ended with no lane to say so on
+  note = 11,     ///< from one driver to another
+  stalled = 12,  ///< a session's number: a lane of its acceptor gets nothing through
+  park = 13,     ///< a session's number: its acceptor needs its queue pairs for another
 };
 
 Buffer encode_refusal(const Error& reason);

@@ -14,7 +14,7 @@ namespace railyard {
 
 class Receives;
 class TagInbox;
-struct Receive;
+struct Receive;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 struct Dormant;
 
 /// What a receive can be directed at: one session, or all that have been given the same number.

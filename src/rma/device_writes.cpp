@@ -21,7 +21,7 @@ std::uint64_t operation_of(const DeviceWrite& write) {
 
 bool DeviceWrites::stands(const DeviceWrite& write) const {
   const LaneState* const lane = stream_.lanes().find(write.lane);
-  return lane != nullptr && lane->same_host() && lane->same_host()->stands(write.stamp);
+  return lane != nullptr && lane->same_host() != nullptr && lane->same_host()->stands(write.stamp);
 }
 
 DeviceWrites::Engine& DeviceWrites::engine() {

@@ -23,7 +23,7 @@ GpuLanes::Known* GpuLanes::find_or_add(const Gpus& gpus, bool tell_peer) {
 }
 
 bool GpuLanes::should_wait(const Gpus& gpus, const LaneState& best) {
-  if (gpus == Gpus{} || best.driver->capabilities().same_host) {
+  if (gpus == Gpus{} || best.driver->capabilities().same_host != nullptr) {
     return false;
   }
   const bool accepted = !stream_.is_connector();

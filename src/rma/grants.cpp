@@ -86,7 +86,7 @@ bool Grants::on_grant(Decoder& body, const wire::Grant& answer) {
                        .value_or(pmd::Import{});
     grant.mapped =
         lane_.same_host() ? lane_.same_host()->mapping_of(grant.import) : pmd::MappedMemory{};
-  } else if (!body.rest().empty() && lane_.driver->capabilities().same_host) {
+  } else if (!body.rest().empty() && lane_.driver->capabilities().same_host != nullptr) {
     grant.shared = shared({answer.key_id, answer.size, body.get<wire::Share>().handle});
     grant.size = grant.shared->size();
     grant.stamp = answer.memory.key;

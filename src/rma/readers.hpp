@@ -19,7 +19,8 @@ class Readers : Immovable {
   [[nodiscard]] bool empty() const { return gates_.empty(); }
 
   void await(const LaneState& lane) {
-    if (lane.gate && lane.gate->lent_reads() && lane.gate->lent_reads()->is_being_read() &&
+    if (lane.gate && lane.gate->lent_reads() != nullptr &&
+        lane.gate->lent_reads()->is_being_read() &&
         std::ranges::find(gates_, lane.gate) == gates_.end()) {
       gates_.push_back(lane.gate);
       due_ = worker_.loop().now() + worker_.settings().fence_timeout;

@@ -181,9 +181,9 @@ std::size_t Target::read_pieces(Job& job) {
   }
   const KeyTable::Reader keys = stream_.worker().read_keys();
   const auto read_batch = [&] {
-    const std::span batch(copies.data(), std::exchange(count, 0));
-    job.resend = !batch.empty() && driver.read(batch, 0) != pmd::CopyState::done;
-    job.began = job.began || !batch.empty();
+    const std::span taken(copies.data(), std::exchange(count, 0));
+    job.resend = !taken.empty() && driver.read(taken, 0) != pmd::CopyState::done;
+    job.began = job.began || !taken.empty();
     return !job.resend;
   };
   for (Decoder decoder(std::exchange(job.bytes, {})); !decoder.rest().empty();) {

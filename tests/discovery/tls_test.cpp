@@ -132,7 +132,7 @@ TEST(Tls, AClientMadeFromTheManualGetsTheSameSecret) {
   EXPECT_STREQ(::SSL_get_version(client.ssl.get()), "TLSv1.3");
   EXPECT_STREQ(SSL_get_cipher(client.ssl.get()), "TLS_AES_128_GCM_SHA256");
   EVP_PKEY* share = nullptr;
-  ASSERT_EQ(SSL_get_peer_tmp_key(client.ssl.get(), &share), 1);
+  ASSERT_EQ(SSL_get_peer_tmp_key(client.ssl.get(), static_cast<void*>(&share)), 1);
   EXPECT_EQ(::EVP_PKEY_is_a(share, "X25519"), 1);
   ::EVP_PKEY_free(share);
   Digest secret{};

@@ -61,6 +61,7 @@ struct OwnedTask {
   std::coroutine_handle<> frame;
 };
 
+// NOLINTNEXTLINE(readability-static-accessed-through-instance): the compiler calls the promise
 OwnedTask await_call(Future<Payload>* call, bool* resumed) {
   std::ignore = co_await *call;
   *resumed = true;

@@ -49,7 +49,7 @@ class Rotation : public testing::TestWithParam<unsigned> {
   Rotation() {
     serve_until([this] { return static_cast<bool>(server.accepted); });
   }
-  void serve_until(const std::function<bool()>& condition) {
+  void serve_until(const std::function<bool()>& condition) const {
     poll_until({}, [&] {
       client.worker.poll();
       server.worker.poll();

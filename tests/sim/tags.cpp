@@ -74,7 +74,8 @@ void TagWorkload::submit(Send& send, bool by_worker) {
                send.party->process->name(), send.id, send.party->number, send.tag,
                send.content.size());
   world_.require(!send.ended, "promise 1: tagged message {} ended inside its call", send.id);
-  world_.count(Seen::paused_tags, Access::core(send.party->session)->sender().tags().is_paused());
+  world_.count(Seen::paused_tags,
+               Access::core(send.party->session)->sender().tags().is_paused() ? 1 : 0);
   send.accepted = true;
   send.by_worker = by_worker;
   send.turn = ++turns_;

@@ -89,7 +89,7 @@ class TagWorkload : Immovable {
   Deadline draw_deadline();
   void send(Party& party, bool by_worker);
   void submit(Send& send, bool by_worker);
-  void cancel(Send& send);
+  static void cancel(Send& send);
   void on_sent(Send& send, const Status& status);
 
   Posting& draft(Receive::Kind kind, const Party& party, std::size_t size);
