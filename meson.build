@@ -28,6 +28,11 @@ add_project_arguments(
   '-DRTE_USE_C11_MEM_MODEL',
   language: 'cpp',
 )
+if cpp.get_id() == 'gcc'
+  # GCC 12 can hoist a load out of a loop that stores to the same field through a pointer, if the
+  # loop names that field in two ways. Emptying an array of intrusive lists then never ends.
+  add_project_arguments('-fno-tree-loop-im', language: 'cpp')
+endif
 if get_option('b_sanitize') == 'thread'
   # GCC warns that ThreadSanitizer cannot follow the fences in DPDK's RCU.
   add_project_arguments(cpp.get_supported_arguments('-Wno-tsan'), language: 'cpp')

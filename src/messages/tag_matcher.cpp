@@ -122,9 +122,6 @@ std::size_t TagMatcher::index_for(Shape shape) {
 
 void TagMatcher::fill_index(std::size_t index) {
   if (auto& table = indexes_[index].table; unexpected_count() > table.size()) {
-    for (Unexpected& message : unexpected_) {
-      message.in_index[index].unlink();
-    }
     table.buckets =
         std::vector<List<Link>>(std::max(std::bit_ceil(unexpected_count()), fewest_buckets));
   }
