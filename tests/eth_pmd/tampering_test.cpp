@@ -138,7 +138,7 @@ TEST_F(EthTampering, ControlPacketsCannotBeForged) {
   const auto source_port = [&] {
     rig.send(link.far, "back");
     EXPECT_EQ(rig.receive(link.near), "back");
-    return rte_be16_t{headers_in(inward.seen.back()).udp.src_port};
+    return headers_in(inward.seen.back()).udp.src_port;
   };
   const rte_be16_t port = source_port();
   std::size_t injected = 0;

@@ -22,9 +22,9 @@ TEST_P(GpuLeases, ReachExactlyTheirPages) {
                              must(server->node.register_memory(far[1].bytes()))};
   const PageList pages = must(PageList::create(std::array{
       PageRun{layers.data(), 0, page, per_layer}, PageRun{&layers[1], 0, page, per_layer}}));
-  std::vector<PageIndex> lent;
-  for (PageIndex step = 0; step < 300; ++step) {
-    lent.push_back(step * 37 % (2 * per_layer));
+  std::vector<PageIndex> lent(300);
+  for (PageIndex step = 0; step < lent.size(); ++step) {
+    lent[step] = step * 37 % (2 * per_layer);
   }
   const Lease lease = must(pages.lease(lent, Rights::read_write));
   const Key key = lease.key();

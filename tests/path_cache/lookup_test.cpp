@@ -51,7 +51,7 @@ using Chosen = std::map<unsigned, int>;
 
 TEST(PathTable, FindsEachOfManyDestinationsInAnyOrder) {
   std::vector<PathRecord> paths = paths_to_hosts(0, 5000, 3);
-  std::ranges::stable_sort(paths, {}, &PathRecord::slid);
+  sort_stably(paths, &PathRecord::slid);
   const PathTable table(paths, 2);
   for (unsigned host = 0; host < 6000; ++host) {
     ASSERT_TRUE(std::ranges::equal(table.paths_to(host_gid(host)),

@@ -3,6 +3,7 @@
 // The SA's side of the wire, written out byte by byte so that it shares nothing with the parser.
 
 #include <algorithm>
+#include <list>
 #include <span>
 #include <vector>
 
@@ -87,6 +88,13 @@ inline Buffer table_answer(Bytes request, std::span<const PathRecord> paths,
     at += stride;
   }
   return mad;
+}
+
+/// Keeps the order of equals. Clang warns of what GCC 12's `std::stable_sort` uses.
+inline void sort_stably(std::vector<PathRecord>& paths, auto PathRecord::* field) {
+  std::list<PathRecord> sorted(paths.begin(), paths.end());
+  sorted.sort([field](const auto& one, const auto& other) { return one.*field < other.*field; });
+  paths.assign(sorted.begin(), sorted.end());
 }
 
 inline Buffer report_of(unsigned trap, const Gid& gid) {

@@ -104,7 +104,7 @@ class SaUpdater : public testing::Test {
     if (table) {
       paths.assign(table->records().begin(), table->records().end());
     }
-    std::ranges::stable_sort(paths, {}, &PathRecord::dgid);
+    sort_stably(paths, &PathRecord::dgid);
     return paths;
   }
 
@@ -429,7 +429,7 @@ TEST_F(SaUpdater, AgreesWithAChangingSubnetWhenAFifthOfEverythingIsLost) {
       }
     }
     serve(round % 2 == 0 ? 6min : 80min);
-    std::ranges::stable_sort(subnet, {}, &PathRecord::dgid);
+    sort_stably(subnet, &PathRecord::dgid);
     ASSERT_EQ(cached(), subnet) << round;
   }
 }
