@@ -76,6 +76,10 @@ class FabtestsTest(JudgeTest):
             setattr(cls, re.sub(r"\W+", "_", f"test {test}"), functools.partialmethod(run, test))
 
 
+class Few(FabtestsTest):
+    pass
+
+
 class OnShm(FabtestsTest):
     def test_loopback(self) -> None:
         self.assert_carried(self.finish(self.run_one("loopback"))[1], 1)
@@ -92,5 +96,6 @@ class OnTcp(OnShm):
     driver = "tcp"
 
 
+Few.add_cases(FabtestsTest.run_pair, FEW)
 OnShm.add_cases(FabtestsTest.run_alone, ALONE)
 OnShm.add_cases(FabtestsTest.run_pair, FEW + OTHERS)

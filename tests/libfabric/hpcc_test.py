@@ -63,6 +63,12 @@ class OnEfa(OnShm):
         return [VNIC, "--fabric", fabric, "--host", rank, "--device", self.model, "--"]
 
 
+class OnMlx5(OnEfa):
+    net = "o2ib0"
+    model = "mlx5"
+    driver = "ib"
+
+
 class Cuts(HpccTest):
     """The ranks are on two hosts with two rails. The launcher has a third link to itself."""
 

@@ -26,13 +26,17 @@ test(
 
 # Ranks spin, and crawl while they must share their cores, so each judge runs alone.
 foreach judge, suite : {
+  'fabtests_test.Few': 'optimised',
   'fabtests_test.OnShm': 'full',
   'fabtests_test.OnTcp': 'full',
-  'mpi4py_test.PointToPoint': 'full',
-  'hpcc_test.Cuts': 'full',
+  'mpi4py_test.PointToPoint': 'optimised',
+  'mpi4py_test.Everything': 'full',
+  'hpcc_test.Cuts': 'optimised',
   'hpcc_test.OnShm': 'full',
   'hpcc_test.OnTcp': 'full',
   'hpcc_test.OnEfa': 'full',
+  'hpcc_test.OnMlx5': 'full',
+  'mpi_bench_test.Benchmark': 'full',
 }
   test(
     'libfabric-' + judge.replace('_test.', '-'),

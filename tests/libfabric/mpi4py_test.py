@@ -24,3 +24,11 @@ class Mpi4pyTest(JudgeTest):
 class PointToPoint(Mpi4pyTest):
     def test_on_shm(self) -> None:
         self.run_suite(177, "-i", "test_p2p")
+
+
+class Everything(Mpi4pyTest):
+    def test_on_shm(self) -> None:
+        # MPICH 5.0's MPI_Dist_graph_create probes for any source, and may then receive from
+        # another. So this case also fails now and then on libfabric's own tcp and shm.
+        racy = "*.TestTopoWorld*.testDistgraphcomm"
+        self.run_suite(2077, "-e", "test_spawn", "-e", "test_dynproc", "-x", racy)
