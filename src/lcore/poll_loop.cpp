@@ -80,13 +80,6 @@ void PollLoop::wait() const {
   ::poll(&readable, 1, -1);
 }
 
-void PollLoop::keep_readable() {
-  if (!std::exchange(kept_readable_, true)) {
-    end_wait();
-    mailbox_.ring();
-  }
-}
-
 void PollLoop::end_wait() {
   prepared_ = false;
   mailbox_.end_wait();

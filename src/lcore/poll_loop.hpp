@@ -60,7 +60,7 @@ class PollLoop : Immovable {
   /// Delivers all the mail that has been sent so far.
   std::size_t catch_up(Deadline now) {
     now_ = now;
-    return mailbox_.has_mail() ? mailbox_.catch_up() : 0;
+    return mailbox_.catch_up();
   }
 
   [[nodiscard]] int fd() const { return epoll_.get(); }
@@ -70,7 +70,12 @@ class PollLoop : Immovable {
   /// Whether there has been no poll since `prepare_wait`.
   [[nodiscard]] bool prepared() const { return prepared_; }
   /// Makes `fd` readable until the next `prepare_wait`, however often the loop is polled.
-  void keep_readable();
+  void keep_readable() {
+    if (!std::exchange(kept_readable_, true)) [[unlikely]] {
+      end_wait();
+      mailbox_.ring();
+    }
+  }
 
  private:
   void end_wait();

@@ -38,19 +38,11 @@ SessionHost::SessionHost(Parts parts)
 
 SessionHost::~SessionHost() = default;
 
-std::size_t SessionHost::adopt(Deadline now) {
-  owner_.become();
-  blocks()->owner.become();
-  // This thread's own mail, from before it was the worker, must not be overtaken.
+std::size_t SessionHost::catch_up(Deadline now) {
   polling_ = true;
   const std::size_t delivered = loop().catch_up(now);
   polling_ = false;
   return delivered;
-}
-
-void SessionHost::abandon() {
-  owner_.resign();
-  blocks()->owner.resign();
 }
 
 std::size_t SessionHost::serve_sessions() {

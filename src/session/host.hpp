@@ -39,10 +39,19 @@ class SessionHost : public WorkerContext {
   /// Any thread may use these as far as their own comments say.
   Receives& receives() { return receives_; }
 
-  /// Makes the calling thread the worker, delivers the mail that came before, and says how much.
-  std::size_t adopt() { return adopt(loop().read_clock()); }
-  std::size_t adopt(Deadline now);
-  void abandon();
+  /// Makes the calling thread the worker. If it gives true, the thread must `catch_up` before it
+  /// starts anything, or it could overtake its own mail.
+  bool adopt() {
+    owner_.become();
+    blocks()->owner.become();
+    return loop().mailbox().has_mail();
+  }
+  /// Delivers all the mail that has been sent so far, and says how much.
+  std::size_t catch_up(Deadline now);
+  void abandon() {
+    owner_.resign();
+    blocks()->owner.resign();
+  }
 
   std::size_t poll(unsigned tries = 1) { return poll(loop().read_clock(), tries); }
   /// Sessions know no other time than this.

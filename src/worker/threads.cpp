@@ -101,14 +101,16 @@ bool WorkerCore::claim(State as) {
   return was <= State::detached && !in_forked_child() && state_.compare_exchange_strong(was, as);
 }
 
+[[gnu::noinline]] void WorkerCore::keep_self() { self_ = shared_from_this(); }
+
 std::size_t WorkerCore::enter_thread(bool shares_cpu) {
-  if (!self_) {
-    self_ = shared_from_this();
+  if (!self_) [[unlikely]] {
+    keep_self();
   }
   next_of_thread_ = std::exchange(first_of_thread, this);
   last_thread_ = this_thread_tag();
   idler_.set_shares_cpu(shares_cpu);
-  return host_->adopt();
+  return host_->adopt() ? host_->catch_up(host_->loop().read_clock()) : 0;
 }
 
 void WorkerCore::leave_thread(State to) {
@@ -155,12 +157,17 @@ WorkerCore::Borrow::~Borrow() {
   }
 }
 
-Status WorkerCore::try_attach() {
-  if (claim(State::attached)) {
-    wanted_.store(false, std::memory_order_relaxed);
-    attach(true);
-    return {};
+[[gnu::flatten]] Status WorkerCore::try_attach() {
+  if (!claim(State::attached)) [[unlikely]] {
+    return explain_failed_claim();
   }
+  wanted_.store(false, std::memory_order_relaxed);
+  attach(true);
+  return {};
+}
+
+/// It is a success if the caller has the worker already.
+[[gnu::noinline]] Status WorkerCore::explain_failed_claim() {
   if (host_->owner().is_caller()) {
     return {};
   }
@@ -178,7 +185,15 @@ Status WorkerCore::try_attach() {
   return Error(Errc::try_again);
 }
 
-Status WorkerCore::detach() {
+[[gnu::flatten]] Status WorkerCore::detach() {
+  if (!may_poll() || state_ == State::launched || disowned_) [[unlikely]] {
+    return detach_with_care();
+  }
+  leave_thread(State::detached);
+  return {};
+}
+
+[[gnu::noinline]] Status WorkerCore::detach_with_care() {
   if (!may_poll() || state_ == State::launched) {
     if (in_forked_child() || stopped()) {
       return in_forked_child() ? forked_child_error() : Status();
@@ -188,11 +203,7 @@ Status WorkerCore::detach() {
                 "outside callbacks",
                 host_->index());
   }
-  if (disowned_) {
-    run();
-  } else {
-    leave_thread(State::detached);
-  }
+  run();  // The node has disowned the worker.
   return {};
 }
 
@@ -203,7 +214,7 @@ void WorkerCore::disown() {
   }
 }
 
-std::size_t WorkerCore::borrow_and_poll() {
+[[gnu::flatten]] std::size_t WorkerCore::borrow_and_poll() {
   if (const Borrow borrow{*this}) {
     return borrow.work() + poll();
   }
@@ -246,7 +257,7 @@ bool WorkerCore::prepare_wait() {
   return armed_;
 }
 
-void WorkerCore::report_misuse(const char* call) {
+[[gnu::noinline]] void WorkerCore::report_misuse(const char* call) {
   const bool in_its_callback = host_->owner().is_caller();
   // Threads that take turns at a worker are bound to find it taken.
   if (stop_requested_ || in_forked_child() || (state_ <= State::attached && !in_its_callback)) {

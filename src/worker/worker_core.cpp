@@ -16,7 +16,7 @@ void WorkerCore::request_stop(Deadline deadline) {
   stop_requested_ = true;
 }
 
-void WorkerCore::stop_if_drained() {
+[[gnu::noinline]] void WorkerCore::stop_if_drained() {
   if (!host_->drained()) {
     return;
   }

@@ -127,9 +127,12 @@ class WorkerCore : public std::enable_shared_from_this<WorkerCore>, public ListH
  private:
   struct ThreadEnd;
 
+  void keep_self();
   std::size_t enter_thread(bool shares_cpu);
   void leave_thread(State to);
   void unlist();
+  Status explain_failed_claim();
+  Status detach_with_care();
   std::size_t borrow_and_poll();
   bool prepare_wait();
   void report_misuse(const char* call);

@@ -142,14 +142,15 @@ void Process::post(Function<void()> task) {
 }
 
 void Process::set_owner(bool is_caller) const {
-  // Not `SessionHost::adopt`, which would deliver the mail at once.
-  for (Owner* const owner : {&host().owner(), &host().blocks()->owner}) {
-    is_caller ? owner->become() : owner->resign();
+  if (is_caller) {
+    host().adopt();
+  } else {
+    host().abandon();
   }
 }
 
 void Process::take_turn() {
-  if (takes_turns && !host().polling() && host().adopt(world_.now()) != 0) {
+  if (takes_turns && !host().polling() && host().adopt() && host().catch_up(world_.now()) != 0) {
     world_.count(Seen::handovers);
     nic.has_work = true;
   }
