@@ -100,7 +100,8 @@ class RAILYARD_API Session {
   /// wait for a receive, it says "try again" unless the peer expects this tag.
   Status send_tagged(Tag tag, Bytes payload) const;
   /// Succeeds when the peer's worker has the payload, in a receive's buffer or in one of its own.
-  /// A payload longer than `small_message_size` may wait here until a receive takes it.
+  /// A payload longer than `small_message_size` may wait here until a receive takes it. With
+  /// `on_done` it is never copied, and may have any size.
   Result<OperationId> send_tagged(const TaggedMessage& message, Options&& options = {}) const;
   /// Gives the peer a number, by which a `TagFilter` can name it even before the session exists.
   /// Sessions with the same number are one source. Only the worker's thread may call this, before

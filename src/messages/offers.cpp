@@ -8,6 +8,14 @@
 
 namespace railyard {
 
+std::uint8_t Offers::flags_for(const Op& op) const {
+  const LaneState* const lane = stream_.lanes().primary();
+  const std::size_t length = record_length(op.record);
+  return lane != nullptr && length > stream_.longest_body() && length <= lane->longest_body()
+             ? wire::flag::credit_request
+             : 0;
+}
+
 bool Offers::send(Op& op) {
   const Stream::Room room = stream_.begin(wire::Kind::offer, sizeof(wire::Offer));
   if (!room) {
@@ -18,9 +26,7 @@ bool Offers::send(Op& op) {
   store(room.body, wire::Offer{op.record, op.call, source.value_or(pmd::RemoteMemory{}), lane.id});
   lane.counters.tx_bytes.add(source ? op.payload.size() : 0);  // The peer will read it unseen.
   offered_.push_back(op);
-  // With more credits, the next message of this size could go in one frame.
-  std::uint8_t flags =
-      record_length(op.record) <= lane.longest_body() ? wire::flag::credit_request : 0;
+  std::uint8_t flags = flags_for(op);
   if (op.goes_by_put()) {
     if (unfilled_++ == 0) {
       by_put_.fill(stream_.last_delivered());

@@ -23,6 +23,8 @@ class Offers : Immovable {
     return unfilled_ == 0 || (op.goes_by_put() && stream_.was_delivered(by_put_.front()));
   }
 
+  /// Has an offer's frame ask for credits, if with more a message of its size could go whole.
+  [[nodiscard]] std::uint8_t flags_for(const Op& op) const;
   /// Sends the offer, or returns false if there is no room.
   bool send(Op& op);
   void send_endings();

@@ -46,7 +46,8 @@ Error error_of(const wire::Nack& nack, bool is_notification) {
   const Admission unless_reply =
       request.type == wire::RecordType::call ? Admission::all : Admission::no_calls;
   const Admission least = is_reply ? Admission::replies : unless_reply;
-  if (!ops_.admits(least) || request.size > stream_.peer_max_message_size()) [[unlikely]] {
+  if (!ops_.admits(least) ||
+      (request.size > stream_.peer_max_message_size() && !request.is_unlimited())) [[unlikely]] {
     return refuse(request.size, least);
   }
   const bool at_once = may_go_now(request) && (!is_reply || calls_.is_open(request.call));
@@ -207,6 +208,9 @@ Result<OperationId> Sender::submit_tagged(SendRequest request, const DevicePlace
   if (!charge) {
     return charge.error();
   }
+  if (request.size > max_message_size) {
+    request.type = wire::RecordType::tag_offer;  // Only an offer has room for the size.
+  }
   request.charge = &*charge;
   op->call = request.call;
   op->data = request.data;
@@ -274,7 +278,7 @@ bool Sender::pump() {
 std::optional<std::size_t> Sender::send_from_queue() {
   Op& op = *queued_.front();
   // The peer's limit is not known until the session is up, so some messages meet it only here.
-  if (op.record.size > stream_.peer_max_message_size()) {
+  if (op.record.size > stream_.peer_max_message_size() && !wire::has_tag(op.record.type)) {
     if (!op.on_done && !op.on_reply && op.record.type != wire::RecordType::reply) {
       stream_.listener().abort(Errc::too_large);  // There is no other way to tell the application.
     }
@@ -355,7 +359,8 @@ std::optional<std::size_t> Sender::send_tag_offer(Op& op) {
                          bytes_of(offer),
                          nullptr,
                          false,
-                         op.data};
+                         op.data,
+                         offers_.flags_for(op)};
   if (transmit(&message, &message + 1) == 0) {
     return std::nullopt;
   }

@@ -107,6 +107,7 @@ class Sender : Immovable {
     const Function<void(MutableBytes)>* fill = nullptr;
     bool may_share = true;  ///< a frame with the records before it
     std::uint64_t data = 0;
+    std::uint8_t flags = 0;  ///< for its frame
   };
 
   // A copy would pass through the stack, which costs calls a fifth of their rate.
@@ -166,6 +167,7 @@ class Sender : Immovable {
       }
       place = end;
       flags |= is_watched(message.record) ? wire::flag::ack_now : std::uint8_t{0};
+      flags |= message.flags;
       messages += wire::reaches_handler(message.record.type) ? 1 : 0;
     }
     stream_.commit(room, wire::Kind::messages, size, flags, messages);

@@ -44,9 +44,8 @@ void TagInbox::wake() {
 [[gnu::noinline]] void TagInbox::on_offer(Tag tag, std::uint64_t data, Bytes body) {
   Decoder decoder(body);
   const auto offer = decoder.get<wire::TagOffer>();
-  if (!decoder.ok() || offer.size > stream_.worker().settings().max_message_size ||
-      offer_count_ >= wire::max_tag_offers) {
-    listener().protocol_error("a tagged offer is malformed, too large, or one too many");
+  if (!decoder.ok() || offer_count_ >= wire::max_tag_offers) {
+    listener().protocol_error("a tagged offer is malformed, or one too many");
     return;
   }
   if (KeptMessagePtr message = keep({this, tag, data, offer.size}, offer.key)) {

@@ -310,7 +310,7 @@ void Operations::start(Op& op) {
   if (Op* const lent = has_token ? find(id) : nullptr) [[unlikely]] {
     if (!lent->token->begin()) {
       fail(op, op.loss());
-    } else if (!op.transfer && op.record.size <= small_message_size) {
+    } else if (!op.transfer && op.payload.size() <= small_message_size) {
       op.token.reset();  // It has a copy of its payload.
     }
   }

@@ -19,6 +19,8 @@ struct SendRequest {
   [[nodiscard]] bool has_completion() const { return on_done != nullptr && *on_done; }
   [[nodiscard]] bool has_callback() const { return has_completion() || on_reply != nullptr; }
   [[nodiscard]] bool is_held_back() const { return precondition != nullptr && *precondition; }
+  /// Neither side ever copies such a payload if it is long, so `max-message-size` does not apply.
+  [[nodiscard]] bool is_unlimited() const { return wire::has_tag(type) && has_callback(); }
   [[nodiscard]] wire::Record record() const {
     return {static_cast<std::uint32_t>(size), handler, type,
             has_completion() ? wire::Record::watched : status};

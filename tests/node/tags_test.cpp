@@ -1,5 +1,7 @@
 // Tagged messages and posted receives.
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <deque>
 #include <future>
@@ -140,6 +142,25 @@ TEST_P(Tags, AShortBufferGetsTheStartAndTheWholeSize) {
     EXPECT_TRUE(same(one.buffer, Bytes(payloads.back()).first(room)));
     EXPECT_THAT(wait(sent), Succeeds());
   }
+}
+
+TEST_P(Tags, OnlyACopyIsLimitedInSize) {
+  APPLIES_IF(GetParam().driver != "ib" && GetParam().driver != "efa");  // A NIC would pin it all.
+  start_and_connect();
+  constexpr std::size_t size = 4096 * mib + 8;  // Its low half would pass for a short message's.
+  const auto unmap = [](void* memory) { ::munmap(memory, size); };
+  const std::unique_ptr<void, decltype(unmap)> memory(::mmap(
+      nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  ASSERT_NE(memory.get(), MAP_FAILED);
+  const MutableBytes payload(static_cast<std::byte*>(memory.get()), size);
+  const Data start = pattern(100, 1);
+  std::ranges::copy(start, payload.begin());
+  EXPECT_THAT(session.send_tagged(1, payload), FailsWith(Errc::too_large));
+  const Received& one = post({1}, start.size());
+  EXPECT_THAT(session.send_tagged_and_wait({1, payload}, after(patience)), Succeeds());
+  EXPECT_THAT(wait(one), FailsWith(Errc::truncated));
+  EXPECT_EQ(one.envelope.size, size);
+  EXPECT_TRUE(same(one.buffer, start));
 }
 
 TEST_P(Tags, AProbeLeavesTheMessageAndAClaimTakesIt) {
