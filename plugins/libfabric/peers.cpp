@@ -50,7 +50,7 @@ Peer& Peers::named(std::string_view name) {
   return place->second;
 }
 
-Peer* Peers::dial(fi_addr_t index) {
+[[gnu::noinline]] Peer* Peers::dial(fi_addr_t index) {
   const Address* const address = addresses_->find(index);
   if (address == nullptr) {
     return nullptr;
@@ -96,7 +96,34 @@ Status Peers::on_accept(const Session& session, std::string_view greeting) {
     peer.keys.clear();
     peer.has_unconfirmed = false;
   }
-  return join(peer, session);
+  Status joined = join(peer, session);
+  if (joined && peer.sessions.size() == 2 && !peer.is_moving && greeting < greeting_) {
+    move_to_second(peer);
+  }
+  return joined;
+}
+
+/// MPI's ranks usually dial each other at once. With a session each way, they would have twice the
+/// lanes, and no answer could carry an acknowledgement. So the one with the greater name moves.
+void Peers::move_to_second(Peer& peer) {
+  const auto is_over = [&peer]() -> Status {
+    return peer.is_moving ? Error(Errc::try_again) : Status();
+  };
+  const auto on_flushed = [this, &peer, former = peer.session(),
+                           had_unconfirmed = peer.has_unconfirmed](const Status& status) {
+    peer.is_moving = false;
+    former.close(no_deadline);  // Its offers wait for their receives.
+    if (!status) {
+      report_end(status.error(), had_unconfirmed);
+    }
+  };
+  // Later messages queue behind the first of these until the second has ended.
+  peer.is_moving = peer.sessions[1].flush(
+                       {.on_done = [](const Status& /*status*/) {}, .precondition = is_over}) &&
+                   peer.sessions[0].flush({.on_done = on_flushed});
+  if (peer.is_moving) {
+    peer.sessions.erase(peer.sessions.begin());
+  }
 }
 
 void Peers::on_down(Peer& peer, const Session& session) {
@@ -110,7 +137,10 @@ void Peers::on_down(Peer& peer, const Session& session) {
   if (peer.sessions.empty()) {
     peer.loss = reason;
   }
-  const bool had_unconfirmed = std::exchange(peer.has_unconfirmed, false);
+  report_end(reason, std::exchange(peer.has_unconfirmed, false));
+}
+
+void Peers::report_end(const Error& reason, bool had_unconfirmed) {
   if (is_orderly(reason)) {
     return;
   }
@@ -129,7 +159,7 @@ void Peers::end(Peer& peer, Operation operation, const Status& status) {
   completions_.fail(operation, status.error());
 }
 
-ssize_t Peers::refuse(Peer& peer, Operation operation, const Error& error) {
+[[gnu::noinline]] ssize_t Peers::refuse(Peer& peer, Operation operation, const Error& error) {
   if (error.code() == Errc::try_again || operation.has(no_entry)) {
     return -errno_of(error);
   }

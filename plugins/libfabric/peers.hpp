@@ -16,8 +16,10 @@ struct Peer {
   void on_error_entry() { has_unconfirmed = has_unconfirmed && session().status(); }
 
   std::uint32_t source = 0;  ///< by which receives are directed at it
-  /// Everything goes by the first. There is a second if both sides dialled at once.
+  /// Everything goes by the first. There is a second for a while if both sides dialled at once.
   std::vector<Session> sessions;
+  /// What went by a session that this side has given up may still be on its way.
+  bool is_moving = false;
   /// Why the last session ended, while there is none. It is not dialled again, since messages may
   /// be missing from the order, until it dials or its address is inserted anew.
   std::optional<Error> loss;
@@ -63,7 +65,9 @@ class Peers {
   Peer& named(std::string_view name);
   static Status join(Peer& peer, const Session& session);
   Status on_accept(const Session& session, std::string_view greeting);
+  void move_to_second(Peer& peer);
   void on_down(Peer& peer, const Session& session);
+  void report_end(const Error& reason, bool had_unconfirmed);
 
   const Worker& worker_;
   Completions& completions_;

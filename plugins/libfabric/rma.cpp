@@ -82,6 +82,9 @@ Result<const Key*> Rma::key_of(Peer& peer, std::uint64_t key) {
   if (peer.loss) {
     return *peer.loss;
   }
+  if (peer.is_moving) {
+    return Error(Errc::try_again);  // An atomic could overtake an earlier one.
+  }
   if (const auto known = peer.keys.find(key); known != peer.keys.end()) {
     if (known->second) {
       return &*known->second;

@@ -1,4 +1,5 @@
 #include <array>
+#include <filesystem>
 #include <numeric>
 
 #include "endpoint.hpp"
@@ -178,6 +179,43 @@ TEST_P(Messages, KeepTheirOrderWhenBothSidesDialAtOnce) {
   };
   const std::jthread other([&] { exchange(far, to_near); });
   exchange(near, to_far);
+}
+
+TEST_P(Messages, EndUpOnOneSessionWhenBothSidesDialAtOnce) {
+  const auto descriptors = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  };
+  const auto receive = [](const Endpoint& self, std::uint64_t tag, const std::string& expected) {
+    std::string got(expected.size(), '?');
+    ok(fi_trecv(self, got.data(), got.size(), nullptr, anyone, tag, 0, nullptr));
+    self.done();
+    EXPECT_TRUE(got == expected);
+  };
+  const Endpoint one;
+  const Endpoint other;
+  const auto at_first = descriptors();
+  ok(fi_tinject(one, "a", 1, one.insert(other.name()), 1));
+  receive(other, 1, "a");
+  const auto for_a_session = descriptors() - at_first;
+
+  // An offer on the session that is given up must wait for its receive.
+  const std::string offered = pattern(1U << 20U);
+  for (const auto& [self, to] : {std::pair(&near, to_far), std::pair(&far, to_near)}) {
+    ok(fi_tsend(*self, offered.data(), offered.size(), nullptr, to, 2, nullptr));
+  }
+  for (int round = 0; round < 10; ++round) {
+    ok(fi_tinject(near, "b", 1, to_far, 1));
+    receive(far, 1, "b");
+    ok(fi_tinject(far, "c", 1, to_near, 1));
+    receive(near, 1, "c");
+  }
+  for (const auto& [self, sender] : {std::pair(&near, &far), std::pair(&far, &near)}) {
+    receive(*self, 2, offered);
+    sender->done();
+  }
+  constexpr int for_a_second_discovery = 2;
+  const auto expected = at_first + 2 * for_a_session + for_a_second_discovery;
+  ok(retried([&] { return descriptors() <= expected ? 0 : -FI_EAGAIN; }));
 }
 
 TEST_P(Messages, ComeFromManyThreadsAtOnce) {
