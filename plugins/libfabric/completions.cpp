@@ -28,6 +28,7 @@ int Completions::bind(Counter& counter, std::uint64_t flags) {
   for (std::size_t kind = 0; kind < counted.size(); ++kind) {
     if ((flags & counted[kind]) != 0) {
       counters_[kind] = Use(counter);
+      with_counter_ |= counted[kind];
     }
   }
   return 0;
@@ -39,6 +40,7 @@ void Completions::unbind() {
   for (Use<Counter>& counter : counters_) {
     counter = {};
   }
+  with_counter_ = 0;
 }
 
 bool Completions::suffice_for(std::uint64_t caps) const {
@@ -46,13 +48,19 @@ bool Completions::suffice_for(std::uint64_t caps) const {
          (receive_.queue || (caps & FI_RECV) == 0);
 }
 
-/// Also completes the entry, and says where it belongs.
-inline Completions::Direction& Completions::count(Operation operation, bool succeeded,
-                                                  fi_cq_tagged_entry& entry) {
+[[gnu::noinline]] void Completions::count(Operation operation, bool succeeded) {
   for (std::size_t kind = 0; kind < counted.size(); ++kind) {
     if (counters_[kind] && operation.has(counted[kind]) && !operation.has(FI_PEEK)) {
       counters_[kind]->count(succeeded);
     }
+  }
+}
+
+/// Counts the operation, completes its entry, and says where that belongs.
+inline Completions::Direction& Completions::end(Operation operation, bool succeeded,
+                                                fi_cq_tagged_entry& entry) {
+  if (operation.has(with_counter_)) {
+    count(operation, succeeded);
   }
   entry.op_context = operation.context;
   entry.flags |= operation.flags & (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV |
@@ -61,7 +69,7 @@ inline Completions::Direction& Completions::count(Operation operation, bool succ
 }
 
 void Completions::succeed(Operation operation, fi_cq_tagged_entry entry) {
-  const Direction& direction = count(operation, true, entry);
+  const Direction& direction = end(operation, true, entry);
   const bool is_wanted =
       !direction.is_selective || operation.has(FI_COMPLETION) || (entry.flags & FI_MULTI_RECV) != 0;
   if (is_wanted && !operation.has(no_entry) && direction.queue) {
@@ -69,16 +77,16 @@ void Completions::succeed(Operation operation, fi_cq_tagged_entry entry) {
   }
 }
 
-void Completions::fail(Operation operation, const Error& error, const fi_cq_tagged_entry& entry,
-                       std::size_t overflow) {
+[[gnu::noinline]] void Completions::fail(Operation operation, const Error& error,
+                                         const fi_cq_tagged_entry& entry, std::size_t overflow) {
   // Programs that expect these errors often leave the fields for a text uninitialised.
   const bool is_routine = error.code() == Errc::cancelled || error.code() == Errc::truncated;
   fail(operation, errno_of(error), is_routine ? "" : error.message(), entry, overflow);
 }
 
-void Completions::fail(Operation operation, int number, std::string text, fi_cq_tagged_entry entry,
-                       std::size_t overflow) {
-  if (const Direction& direction = count(operation, false, entry); direction.queue) {
+[[gnu::noinline]] void Completions::fail(Operation operation, int number, std::string text,
+                                         fi_cq_tagged_entry entry, std::size_t overflow) {
+  if (const Direction& direction = end(operation, false, entry); direction.queue) {
     direction.queue->add_error(entry, number, std::move(text), overflow);
   }
 }

@@ -43,11 +43,13 @@ class Completions {
   };
   static constexpr std::array<std::uint64_t, 4> counted{FI_SEND, FI_RECV, FI_READ, FI_WRITE};
 
-  Direction& count(Operation operation, bool succeeded, fi_cq_tagged_entry& entry);
+  void count(Operation operation, bool succeeded);
+  Direction& end(Operation operation, bool succeeded, fi_cq_tagged_entry& entry);
 
   Direction transmit_;
   Direction receive_;
   std::array<Use<Counter>, counted.size()> counters_;
+  std::uint64_t with_counter_ = 0;  ///< those of `counted` that have one
 };
 
 }  // namespace railyard::ofi

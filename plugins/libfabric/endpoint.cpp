@@ -183,11 +183,11 @@ inline ssize_t Endpoint::on_worker(const Body& body) noexcept {
   return result;
 }
 
-ssize_t Endpoint::post(const Send& send) noexcept {
+[[gnu::flatten]] ssize_t Endpoint::post(const Send& send) noexcept {
   return on_worker([&] { return start_send(send, worker_, peers_, (caps_ & FI_HMEM) == 0); });
 }
 
-ssize_t Endpoint::post(const Receive& receive) noexcept {
+[[gnu::flatten]] ssize_t Endpoint::post(const Receive& receive) noexcept {
   return on_worker([&] { return receives_.start(receive); });
 }
 

@@ -1,5 +1,6 @@
 #include "info.hpp"
 
+#include <climits>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
@@ -92,7 +93,7 @@ void describe(fi_info& info, std::uint64_t caps) {
   endpoint.type = FI_EP_RDM;
   endpoint.protocol = 1U << 31U;  // The top bit marks a provider's own.
   endpoint.protocol_version = 1;
-  endpoint.max_msg_size = max_message_size;
+  endpoint.max_msg_size = SSIZE_MAX;
   endpoint.max_order_raw_size = endpoint.max_order_war_size = endpoint.max_order_waw_size =
       sizeof(std::uint64_t);
   endpoint.mem_tag_format = tag_format;

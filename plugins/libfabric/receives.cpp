@@ -77,7 +77,8 @@ void Receives::post(Records::iterator record) {
   }
 }
 
-void Receives::on_done(Records::iterator record, const Status& status, const Envelope& envelope) {
+[[gnu::noinline]] void Receives::on_done(Records::iterator record, const Status& status,
+                                         const Envelope& envelope) {
   fi_cq_tagged_entry entry = entry_for(envelope);
   entry.buf = record->buffer.data();
   entry.len = std::min(envelope.size, record->buffer.size());
@@ -104,8 +105,8 @@ void Receives::on_done(Records::iterator record, const Status& status, const Env
   }
 }
 
-void Receives::fail(const Record& record, const Error& error, const fi_cq_tagged_entry& entry,
-                    std::size_t overflow) {
+[[gnu::noinline]] void Receives::fail(const Record& record, const Error& error,
+                                      const fi_cq_tagged_entry& entry, std::size_t overflow) {
   Peer* const peer = record.from;
   const bool is_lost = peer != nullptr && peer->loss && error.code() == Errc::timed_out;
   if (peer != nullptr) {
@@ -114,7 +115,7 @@ void Receives::fail(const Record& record, const Error& error, const fi_cq_tagged
   completions_.fail(record.operation, is_lost ? *peer->loss : error, entry, overflow);
 }
 
-void Receives::peek(const Record& record) {
+[[gnu::noinline]] void Receives::peek(const Record& record) {
   // A record is too long for a callback to hold without allocating.
   const auto kept = remember(record, peeks_);
   const auto on_probed = [this, kept](const Status& status, const Envelope& envelope) {
@@ -152,7 +153,7 @@ void Receives::on_peeked(const Record& record, const Status& status, const Envel
   }
 }
 
-ssize_t Receives::take_claimed(const Record& record) {
+[[gnu::noinline]] ssize_t Receives::take_claimed(const Record& record) {
   auto claim = claims_.extract(record.operation.context);
   if (!claim) {
     return -FI_EINVAL;

@@ -6,7 +6,7 @@ namespace railyard::ofi {
 
 ssize_t start_send(const Send& send, const Worker& worker, Peers& peers, bool on_host) {
   const Operation operation = send.operation;
-  if (send.payload.size() > (operation.has(FI_INJECT) ? inject_size : max_message_size)) {
+  if (operation.has(FI_INJECT) && send.payload.size() > inject_size) {
     return -FI_EMSGSIZE;
   }
   Peer* const peer = (send.tag & untagged_bit) == 0 ? peers.reach(send.to) : nullptr;
