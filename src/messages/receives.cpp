@@ -1,5 +1,7 @@
 #include "messages/receives.hpp"
 
+#include <algorithm>
+
 #include "base/access.hpp"
 #include "base/errors.hpp"
 #include "messages/tag_inbox.hpp"
@@ -501,7 +503,10 @@ void Receives::clear() {
     }
     return found;
   };
-  for (Receive* const receive : all_in(Receive::Stage::posted)) {
+  std::vector<Receive*> posted = all_in(Receive::Stage::posted);
+  matcher_.hash_newest();
+  std::ranges::sort(posted, {}, &Receive::serial);
+  for (Receive* const receive : posted) {
     unpost(*receive);
     fail(*receive, Errc::shut_down);
   }

@@ -79,6 +79,8 @@ class TagMatcher : Immovable {
     hash_newest();
     return look_up(tag, source);
   }
+  /// After this every posted receive has a `serial`, which rises in the order of posting.
+  void hash_newest();
 
   void add(Unexpected& message);
   void remove(Unexpected& message);
@@ -141,7 +143,6 @@ class TagMatcher : Immovable {
     return add_shape(shape);
   }
   ShapeUse& add_shape(Shape shape);
-  void hash_newest();
   void grow_posted();
   [[nodiscard]] Posted* look_up(std::uint64_t tag, const void* source) const;
 

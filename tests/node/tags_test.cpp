@@ -377,6 +377,22 @@ TEST_P(Tags, AShutdownEndsReceivesAndOutlivesNoClaim) {
   EXPECT_THAT(claimed.receive_and_wait({}), FailsWith(Errc::shut_down));
 }
 
+TEST_P(Tags, AShutdownEndsReceivesInTheOrderOfPosting) {
+  start_and_connect();
+  // These leave their places to later receives, in another order.
+  for (const Received* const one : {&post({1}, 0), &post({1}, 0), &post({1}, 0)}) {
+    server->worker.cancel(one->id);
+    EXPECT_THAT(wait(*one), FailsWith(Errc::cancelled));
+  }
+  std::vector<Tag> ended;
+  for (const Tag tag : {1U, 2U, 3U, 4U}) {
+    must(server->worker.receive(
+        {tag}, {}, [&ended, tag](const Status&, const Envelope&) { ended.push_back(tag); }));
+  }
+  std::ignore = server->node.shutdown(Clock::now());
+  EXPECT_THAT(ended, testing::ElementsAre(1, 2, 3, 4));
+}
+
 TEST_P(Tags, AReceiveCanNameASourceBeforeItConnects) {
   start();
   server->worker.on_accept([](const Session& accepted, Bytes greeting) {
