@@ -92,7 +92,11 @@ void KeyTable::await_readers() const {
   const std::uint64_t token = rte_rcu_qsbr_start(rcu());
   // Pairs with a reader's going online: it sees what the caller has changed, or we see it online.
   full_barrier();
-  while (rte_rcu_qsbr_check(rcu(), token, false) == 0) {
+  const auto have_ended = [&] {
+    const std::lock_guard lock(check_mutex_);
+    return rte_rcu_qsbr_check(rcu(), token, false) != 0;
+  };
+  while (!have_ended()) {
     std::this_thread::yield();
   }
 }

@@ -100,6 +100,7 @@ class KeyTable : Immovable {
 
   NumaMemory rcu_;
   std::unique_ptr<KeyEntry*, Free> slots_;
+  mutable std::mutex check_mutex_;  ///< DPDK's checks share a word, and read it with no ordering.
   std::mutex mutex_;
   std::vector<std::uint64_t> free_slots_;
   std::uint64_t slots_used_ = 0;
