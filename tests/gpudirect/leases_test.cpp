@@ -24,7 +24,7 @@ TEST_P(GpuLeases, ReachExactlyTheirPages) {
       PageRun{layers.data(), 0, page, per_layer}, PageRun{&layers[1], 0, page, per_layer}}));
   std::vector<PageIndex> lent(300);
   for (PageIndex step = 0; step < lent.size(); ++step) {
-    lent[step] = step * 37 % (2 * per_layer);
+    lent[step] = static_cast<PageIndex>(step * 37 % (2 * per_layer));
   }
   const Lease lease = must(pages.lease(lent, Rights::read_write));
   const Key key = lease.key();

@@ -7,7 +7,13 @@ nixl_test = executable(
   dependencies: test_dep,
   build_by_default: false,
 )
-nixl_common = shared_module('nixl_common', 'nixl_common.cpp', build_by_default: false)
+# Its constants are searched as NIXL's are, so they must have no red zones between them.
+nixl_common = shared_module(
+  'nixl_common',
+  'nixl_common.cpp',
+  override_options: 'b_sanitize=none',
+  build_by_default: false,
+)
 
 test(
   'nixl',

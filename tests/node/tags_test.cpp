@@ -144,6 +144,16 @@ TEST_P(Tags, AShortBufferGetsTheStartAndTheWholeSize) {
   }
 }
 
+TEST_P(Tags, OffersEarnTheCreditsWithWhichTheirSizeGoesWhole) {
+  APPLIES_IF(GetParam().driver == "shm" || GetParam().driver == "tcp");  // Their frames are long.
+  start_and_connect();
+  for (int round = 0; round < 4; ++round) {
+    post({1}, 48 * kib);
+    ASSERT_THAT(wait(lend(1, 48 * kib)), Succeeds());
+  }
+  EXPECT_THAT(wait(lend(1, 48 * kib)), Succeeds());  // An offer would wait for a receive.
+}
+
 TEST_P(Tags, OnlyACopyIsLimitedInSize) {
   APPLIES_IF(GetParam().driver != "ib" && GetParam().driver != "efa");  // A NIC would pin it all.
   start_and_connect();

@@ -39,18 +39,6 @@ TEST(TagFrames, AnEightByteMessageIsThisRecord) {
             "ABCDEFGH"sv);
 }
 
-TEST(TagFrames, AnOfferAsksForCreditsIfWithMoreItsMessageCouldGoWhole) {
-  for (const std::size_t size : {48 * kib, mib}) {
-    const Buffer payload(size);
-    const ScriptedSession rig({}, Like::shm);
-    must(rig.session.send_tagged(1, payload));
-    rig.host->poll();
-    const auto header = load<wire::Header>(rig.port->lane().sent.back().data());
-    EXPECT_EQ(header.kind, wire::Kind::messages);
-    EXPECT_EQ((header.flags & wire::flag::credit_request) != 0, size < mib);
-  }
-}
-
 TEST(TagFrames, AProbeWhoseDeadlineHasPassedMissesWhatTheNextPollBrings) {
   ScriptedSession rig;
   const auto probe = [&] {
