@@ -180,7 +180,7 @@ std::size_t Target::read_pieces(Job& job) {
     return 0;
   }
   const KeyTable::Reader keys = stream_.worker().read_keys();
-  const auto read_batch = [&] {
+  const auto read_gathered = [&] {
     const std::span taken(copies.data(), std::exchange(count, 0));
     job.resend = !taken.empty() && driver.read(taken, 0) != pmd::CopyState::done;
     job.began = job.began || !taken.empty();
@@ -210,7 +210,7 @@ std::size_t Target::read_pieces(Job& job) {
         job.refusal = destination.error().code();
         return total;
       }
-      if (count == copies.size() && !read_batch()) {
+      if (count == copies.size() && !read_gathered()) {
         return total;
       }
       const MutableBytes to = destination->bytes;
@@ -221,7 +221,7 @@ std::size_t Target::read_pieces(Job& job) {
     }
     total += piece.size;
   }
-  lane->counters.rx_bytes.add(read_batch() ? total : 0);
+  lane->counters.rx_bytes.add(read_gathered() ? total : 0);
   return total;
 }
 

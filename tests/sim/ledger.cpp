@@ -143,7 +143,8 @@ void Ledger::on_fetched(Operation& atomic, const Result<std::uint64_t>& old) {
   Tally& tally = *static_cast<Tally*>(atomic.window);
   if (old) {
     world_.count(Seen::atomics);
-    world_.count(Seen::atomics_over_failovers, failovers_around(atomic) != atomic.failovers_before);
+    world_.count(Seen::atomics_over_failovers,
+                 failovers_around(atomic) != atomic.failovers_before ? 1 : 0);
     world_.require(!atomic.key_was_dead, "promise 4: {} succeeded with a dead key", atomic);
     world_.require(atomic.id >= tally.next_id, "promise 7: {} came after a later one", atomic);
     world_.require(*old >= tally.least && *old <= tally.most,

@@ -85,7 +85,7 @@ void TagWorkload::submit(Send& send, bool by_worker) {
     send.party->memory->scribble(std::exchange(send.buffer, {}), Scribble::handed_back);
   }
   if (send.watched && random_.chance(mix_.cancel_percent)) {
-    world_.after(random_.scale(1us, 30ms), [this, &send] { cancel(send); });
+    world_.after(random_.scale(1us, 30ms), [&send] { cancel(send); });
   }
 }
 
