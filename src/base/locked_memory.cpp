@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include <array>
-#include <fstream>
 #include <string>
 
+#include "base/input_file.hpp"
 #include "base/units.hpp"
 
 namespace railyard {
@@ -27,7 +27,7 @@ bool may_lock_without_limit() {
 }
 
 std::size_t pinned_bytes() {
-  std::ifstream status("/proc/self/status");
+  InputFile status("/proc/self/status");
   std::size_t kibibytes = 0;
   for (std::string word; status >> word;) {
     if (word == "VmPin:" && status >> kibibytes) {

@@ -6,11 +6,11 @@
 #include <array>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 
 #include <fmt/format.h>
 
 #include "base/errors.hpp"
+#include "base/input_file.hpp"
 #include "base/interfaces.hpp"
 #include "base/units.hpp"
 #include "path_cache/record.hpp"
@@ -23,7 +23,7 @@ constexpr unsigned partition_mask = 0x7fff;
 
 std::string first_word_of(const std::filesystem::path& file) {
   std::string word;
-  std::ifstream(file) >> word;
+  InputFile(file) >> word;
   return word;
 }
 

@@ -1,9 +1,9 @@
 #include "ib_pmd/link_width.hpp"
 
-#include <fstream>
 #include <iterator>
 #include <string>
 
+#include "base/input_file.hpp"
 #include "pmd/rail.hpp"
 
 namespace railyard::ib {
@@ -15,16 +15,16 @@ constexpr unsigned queue_pair_gbits = 200;
 /// Gives 0 unless the file begins with a number.
 unsigned number_in(const std::filesystem::path& file) {
   unsigned number = 0;
-  std::ifstream(file) >> number;
+  InputFile(file) >> number;
   return number;
 }
 
 /// Gives 0 unless the interface is a bond that spreads its flows.
 unsigned sending_members(const std::filesystem::path& interface) {
   std::string mode;
-  std::ifstream(interface / "bonding/mode") >> mode;
+  InputFile(interface / "bonding/mode") >> mode;
   if (mode == "balance-xor") {
-    std::ifstream names(interface / "bonding/slaves");
+    InputFile names(interface / "bonding/slaves");
     return static_cast<unsigned>(std::distance(std::istream_iterator<std::string>(names), {}));
   }
   return mode == "802.3ad" ? number_in(interface / "bonding/ad_num_ports") : 0;

@@ -7,13 +7,13 @@
 
 #include <array>
 #include <cerrno>
-#include <fstream>
 #include <limits>
 #include <optional>
 #include <string>
 
 #include "base/errors.hpp"
 #include "base/fd.hpp"
+#include "base/input_file.hpp"
 
 namespace railyard {
 namespace {
@@ -64,27 +64,28 @@ class Maps {
  private:
   /// Older kernels offer only the text, which takes the longer the more mappings there are.
   std::optional<Vma> read_up_to(std::uintptr_t address) {
-    if (!text_.is_open()) {
+    if (!text_) {
       file_ = {};
-      text_.open(maps_path);
+      text_.emplace(maps_path);
     }
+    std::istream& text = *text_;
     Vma vma;
     std::string rights;
     std::string skipped;
     char dash = 0;
     std::uint64_t inode = 0;
-    while (vma.end <= address && text_ >> std::hex >> vma.start >> dash >> vma.end >> rights >>
+    while (vma.end <= address && text >> std::hex >> vma.start >> dash >> vma.end >> rights >>
                                      skipped >> skipped >> std::dec >> inode) {
-      text_.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+      text.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
     }
-    if (!text_ || vma.start > address) {
+    if (!text || vma.start > address) {
       return std::nullopt;
     }
     return Vma{vma.start, vma.end, rights.starts_with('r'), rights.find('w') == 1, inode != 0};
   }
 
   Fd file_;
-  std::ifstream text_;
+  std::optional<InputFile> text_;
 };
 
 /// Touching a page past the end of its file raises SIGBUS. Linux 5.14 and later tell in advance.

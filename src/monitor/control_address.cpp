@@ -3,12 +3,12 @@
 #include <pwd.h>
 
 #include <atomic>
-#include <fstream>
 #include <map>
 #include <set>
 #include <thread>
 
 #include "base/errors.hpp"
+#include "base/input_file.hpp"
 #include "base/log.hpp"
 #include "base/socket.hpp"
 #include "base/text.hpp"
@@ -59,7 +59,7 @@ Error too_busy(std::string_view node_name) {
 std::set<std::pair<uid_t, std::string>> claimed_nodes() {
   constexpr std::string_view prefix = " @railyard/";
   std::set<std::pair<uid_t, std::string>> claims;
-  std::ifstream sockets("/proc/thread-self/net/unix");
+  InputFile sockets("/proc/thread-self/net/unix");
   for (std::string line; std::getline(sockets, line);) {
     const std::size_t start = line.find(prefix);
     if (start == std::string::npos) {

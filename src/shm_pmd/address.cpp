@@ -2,10 +2,9 @@
 
 #include <sys/stat.h>
 
-#include <fstream>
-
 #include <fmt/core.h>
 
+#include "base/input_file.hpp"
 #include "base/random.hpp"
 
 namespace railyard::shm {
@@ -13,7 +12,7 @@ namespace {
 
 std::string this_place() {
   std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  InputFile("/proc/sys/kernel/random/boot_id") >> boot;
   struct stat network{};
   if (boot.empty() || ::stat("/proc/thread-self/ns/net", &network) != 0) {
     return {};

@@ -1,11 +1,12 @@
 #include "core/pinning.hpp"
 
 #include <dlfcn.h>
+#include <ext/stdio_filebuf.h>
 #include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <fstream>
+#include <istream>
 #include <map>
 #include <mutex>
 #include <sstream>
@@ -30,7 +31,9 @@ bool is_in_huge_pages(const ib_uverbs_reg_mr& request) {
   std::uint64_t first = 0;
   std::uint64_t last = 0;
   bool eligible = false;
-  std::ifstream mappings("/proc/self/smaps");
+  __gnu_cxx::stdio_filebuf<char> file(::open("/proc/self/smaps", O_RDONLY | O_CLOEXEC),
+                                      std::ios::in);
+  std::istream mappings(&file);
   for (std::string line; unchecked < end && std::getline(mappings, line);) {
     if (std::isupper(line[0]) == 0) {
       char dash = 0;
