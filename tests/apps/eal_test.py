@@ -57,9 +57,10 @@ class LargeNode(EfaTest):
         self.env["CUDA_STAND_IN_GPUS"] = "8"
         patient = ("--net", EFA, "--peer-timeout", "1m", "--connect-timeout", "1m")
         daemon = self.daemon(*patient, "--workers", 8, wrapper=self.on(1))
+        bulk = Load("bw", "put", 256 << 10, 2)  # Small messages would open only two lanes.
         for worker in range(8):
             words = ("--peer-worker", worker, "--peer-mem", f"cuda:{worker}", *patient)
-            client = Traffic(self, Load("lat", "put", 8, 1), daemon.address, *words, wrapper=self.on(0))
+            client = Traffic(self, bulk, daemon.address, *words, wrapper=self.on(0))
 
             def has_every_rail(index: int = worker) -> bool:
                 lanes = self.status(daemon)["lanes"]
