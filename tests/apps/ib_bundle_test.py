@@ -6,6 +6,7 @@ from ib_doctor_test import shell
 
 
 class OnSoftRoce(PairTest):
+    longest_run_s = 1500  # It takes 440 s in a guest that has the machine to itself.
     address = "127.0.0.1"
     near = ("env", "RAILYARD_NET=o2ib0(rxe0a),o2ib1(rxe1a)")
     far = ("env", "RAILYARD_NET=o2ib0(rxe0b),o2ib1(rxe1b)")
