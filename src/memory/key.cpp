@@ -6,8 +6,9 @@ namespace railyard {
 
 Result<Key> Key::decode(Bytes encoded) {
   if (encoded.size() != encoded_size) {
+    // A reference to the constant would make the library export it.
     return fail(Errc::bad_key, "a key is {} bytes, not {}; pass what Key::encoded gave",
-                encoded_size, encoded.size());
+                std::size_t{encoded_size}, encoded.size());
   }
   Key key;
   copy_bytes(key.bytes_.data(), encoded);
