@@ -123,6 +123,7 @@ TEST(Mlx5ReadyRoom, GoesWhenAnotherLaneFillsTheSharedQueue) {
 }
 
 TEST(Mlx5Doorbells, ALoneFrameGoesByBlueFlameAndABurstRingsOnce) {
+  constexpr std::size_t too_long_for_a_cqe = 65;  // even of 128 bytes, as on arm64
   for (const char* const settings : {"qp=rc", "qp=xrc"}) {
     Rig rig(mlx5(settings));
     const Link link = rig.link();
@@ -134,11 +135,11 @@ TEST(Mlx5Doorbells, ALoneFrameGoesByBlueFlameAndABurstRingsOnce) {
     rig.send(link.near, pattern(0, 32));
     EXPECT_EQ(rig.receive(link.far), pattern(0, 32));
     for (std::size_t index = 0; index < 10; ++index) {
-      rig.send(link.near, pattern(index, 33), pmd::Flush::later);
+      rig.send(link.near, pattern(index, too_long_for_a_cqe), pmd::Flush::later);
     }
     link.near.lane->flush();
     for (std::size_t index = 0; index < 10; ++index) {
-      EXPECT_EQ(rig.receive(link.far), pattern(index, 33));
+      EXPECT_EQ(rig.receive(link.far), pattern(index, too_long_for_a_cqe));
     }
     // libmlx5 does not ask for that on an XRC target.
     const unsigned scattered = pair_of(link.near).is_shared() ? 0 : 1;
