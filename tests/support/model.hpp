@@ -16,8 +16,10 @@ namespace railyard::test {
 inline std::string control(std::string_view arguments) {
   const std::string command = fmt::format(R"("$VNIC" --fabric "$FABRIC" --host 0 {})", arguments);
   FILE* const pipe = ::popen(command.c_str(), "r");
-  std::string output(std::size_t{1} << 16U, '\0');
-  output.resize(std::fread(output.data(), 1, output.size(), pipe));
+  std::string output;
+  for (int byte = std::getc(pipe); byte != EOF; byte = std::getc(pipe)) {
+    output += static_cast<char>(byte);
+  }
   EXPECT_EQ(::pclose(pipe), 0) << command;
   return output;
 }
