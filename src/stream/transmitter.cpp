@@ -40,9 +40,12 @@ std::byte* Transmitter::make_room(wire::Kind kind, std::size_t size) {
     count_credit_stall();
     return nullptr;
   }
-  LaneState* const lane = lanes_.for_frame(size);
+  LaneState* lane = lanes_.for_frame(size);
   if (lane == nullptr) [[unlikely]] {
     return nullptr;
+  }
+  if (size > lane->longest_body()) [[unlikely]] {
+    lane = lanes_.primary();  // The frame was made to fit that one.
   }
   const bool plain = kind == wire::Kind::messages && size <= short_body &&
                      lane == lanes_.primary() && lane->trailer_size == 0 && !lane->congestion;
