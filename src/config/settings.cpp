@@ -197,7 +197,7 @@ constexpr auto rules = std::to_array<SettingRule>({
    [](Settings& s, Value v) { return assign(s.discovery.max_peers, parse_number(v, 1, 1U << 24U)); }},
   {{"max-sessions", "N", "65536", "The most sessions, over all workers"},
    [](Settings& s, Value v) { return assign(s.max_sessions, parse_number(v, 1, 1U << 24U)); }},
-  {{"max-message-size", "SIZE", "1G", "The largest message that this node takes"},
+  {{"max-message-size", "SIZE", "1G", "The largest message that this node takes, unless it is tagged and sent with a callback"},
    [](Settings& s, Value v) { return assign(s.session.max_message_size, size_between(v, small_message_size, max_message_size)); }},
   {{"credits", "N", "512", "The most credits, of 8 KiB each, that one session's peer is given"},
    [](Settings& s, Value v) { return assign(s.session.credits, parse_number(v, wire::base_credits, wire::max_credits)); }},

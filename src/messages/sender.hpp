@@ -59,9 +59,8 @@ class Sender : Immovable {
   [[nodiscard]] bool has_backlog() const { return queued_.front() != queued_.back(); }
   /// Whether `pump` has anything to do.
   [[nodiscard]] bool has_work() const { return !queued_.empty() || !offers_.idle(); }
-  [[nodiscard]] bool idle() const {
-    return !has_work() && sent_.empty() && called_.empty() && tags_.offers().empty();
-  }
+  /// Tagged offers that wait for their receives do not count.
+  [[nodiscard]] bool idle() const { return !has_work() && sent_.empty() && called_.empty(); }
   [[nodiscard]] bool has_calls() const;
   Offers& offers() { return offers_; }
   TagOutbox& tags() { return tags_; }

@@ -35,17 +35,19 @@ Result<Charge> TagOutbox::admit(const SendRequest& request) {
   if (Charge charge = fits ? try_charge(request.size) : Charge()) {
     return charge;
   }
-  if (has_room_for_permitted() && permits_.contains(tag)) {
+  const bool is_permitted = has_room_for_permitted() && permits_.contains(tag);
+  if (is_permitted) {
     if (Charge charge = is_charged ? try_charge_permitted(request.size) : Charge();
         charge || !is_charged) {
       permits_.erase(tag);
       return charge;
     }
-    permit_awaits_room_ = true;
+    permitted_bytes_ = std::min(request.size, permitted_bytes_.value_or(SIZE_MAX));
   }
   wanted_bytes_ = is_charged ? request.size : 0;
   bool is_news = !owes_writable_.exchange(true);
-  if (std::exchange(last_asked_, tag) != tag && to_ask_.size() < most_unsent_asks) {
+  if (!is_permitted && std::exchange(last_asked_, tag) != tag &&
+      to_ask_.size() < most_unsent_asks) {
     to_ask_.insert(tag);
     is_news = !has_unsent_.exchange(true) || is_news;
   }
@@ -57,6 +59,7 @@ Result<Charge> TagOutbox::admit(const SendRequest& request) {
 }
 
 /// Unexpected offers can reach twice the depth, since a full queue may follow the last admitted.
+/// A permit reserves no receive, so permitted offers may wait for ever too, and need a limit.
 bool TagOutbox::has_room_for_permitted() const {
   return count_.get() < std::size_t{3} * stream_.worker().settings().queue_depth;
 }
@@ -140,8 +143,8 @@ void TagOutbox::pump() {
 bool TagOutbox::take_writable() {
   const SessionSettings& settings = stream_.worker().settings();
   const std::lock_guard lock(mutex_);
-  if (permit_awaits_room_ && permitted_account_->used() == 0) {
-    permit_awaits_room_ = false;
+  if (permitted_bytes_ && try_charge_permitted(*permitted_bytes_)) {
+    permitted_bytes_.reset();
     has_news_ = true;
   }
   // Waiting for half the depth gives the application room for more than one message.

@@ -65,7 +65,7 @@ class TagOutbox : Immovable {
   std::mutex mutex_;  ///< for the rest
   std::shared_ptr<Account> account_;
   std::shared_ptr<Account> permitted_account_;
-  bool permit_awaits_room_ = false;
+  std::optional<std::size_t> permitted_bytes_;  ///< of the shortest copy that lacks only room
   std::size_t wanted_bytes_ = 0;
   std::set<Tag> to_ask_;
   std::optional<Tag> last_asked_;

@@ -207,14 +207,14 @@ bool Datapath::pump() {
   }
 }
 
-bool Datapath::unfinished() const {
+bool Datapath::is_busy() const {
   return !sender_.idle() || ops_.has_waiting() || has_transfers() || calls_.owes_replies() ||
          tag_inbox_.has_fetches_to_start() || dispatcher_.nacks().has_unsent() ||
          stream_.has_undelivered_messages();
 }
 
 bool Datapath::quiet() const {
-  return !unfinished() && receiver_.idle() && (!rma_ || rma_->idle()) && stream_.all_delivered() &&
+  return !is_busy() && receiver_.idle() && (!rma_ || rma_->idle()) && stream_.all_delivered() &&
          !stream_.monitor().has_fences_to_send() && !has_tag_frames();
 }
 

@@ -68,8 +68,15 @@ class Datapath : public StreamListener, OpRouter {
 
   /// Whether a put, get or atomic is under way.
   [[nodiscard]] bool has_transfers() const { return rma_ && rma_->flushes.must_wait(); }
+  /// Whether an operation of this side's has yet to end.
+  [[nodiscard]] bool has_operations() const {
+    return !sender_.idle() || has_offers() || ops_.has_waiting() || has_transfers();
+  }
   /// Whether anything that this side has accepted has yet to end.
-  [[nodiscard]] bool unfinished() const;
+  [[nodiscard]] bool unfinished() const { return is_busy() || has_offers(); }
+  /// Whether a tagged offer or a directed receive waits for the peer's application. That needs no
+  /// lane, but must end if the peer dies.
+  [[nodiscard]] bool awaits_match() const { return has_offers() || tag_inbox_.awaits_peer(); }
   /// Whether the session could do without lanes.
   [[nodiscard]] bool quiet() const;
   /// Fails every operation, and lets go of all that the peer has sent.
@@ -96,6 +103,8 @@ class Datapath : public StreamListener, OpRouter {
 
   bool on_answer(wire::Kind kind, Decoder& body);
   bool pump_rma();
+  [[nodiscard]] bool is_busy() const;
+  [[nodiscard]] bool has_offers() const { return !sender_.tags().offers().empty(); }
   [[nodiscard]] bool has_tag_frames() const {
     return tag_inbox_.has_unsent() || sender_.tags().has_unsent();
   }

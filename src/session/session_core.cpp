@@ -254,7 +254,7 @@ void SessionCore::set_awaits_peer(bool awaits) {
 void SessionCore::on_tick() {
   const SessionSettings& settings = host_->settings();
   if (stream_.lanes().empty() && !asked_for_lanes_) {
-    set_awaits_peer(tag_inbox_.awaits_peer());
+    set_awaits_peer(awaits_match());
     if (awaits_peer_) {
       schedule_tick();
     } else {
@@ -264,7 +264,7 @@ void SessionCore::on_tick() {
   }
   schedule_tick();
   set_awaits_peer(state_ == State::greeting || !quiet() || stream_.monitor().writes_may_land() ||
-                  (rma_ && rma_->exports.awaits_answer()) || tag_inbox_.awaits_peer());
+                  (rma_ && rma_->exports.awaits_answer()) || awaits_match());
   // The request may have been lost, or have crossed the connector's decision to park.
   if (asked_for_lanes_ && stream_.lanes().primary() == nullptr) {
     host_->control().reopen(SessionRef(*this));
@@ -296,7 +296,9 @@ void SessionCore::on_tick() {
 
 void SessionCore::close(Deadline deadline) {
   if (ops_.restrict_to(Admission::replies) != Admission::none) {
-    on_worker([deadline](SessionCore& self) { self.begin_close(deadline, Errc::closed); });
+    // Even the worker posts this, since what other threads have submitted may be in the mailbox.
+    host_->loop().mailbox().post(
+        [self = SessionRef(*this), deadline] { self->begin_close(deadline, Errc::closed); });
   }
 }
 
@@ -372,7 +374,7 @@ void SessionCore::say_goodbye(const Error& reason) {
   }
   stream_.flush();
   // Errors never wait, and only a fence ends an operation that has lent its buffer.
-  if (!said || (was_up_ && (!sender_.idle() || ops_.has_waiting() || has_transfers()))) {
+  if (!said || (was_up_ && has_operations())) {
     abort(reason);
     return;
   }
@@ -431,8 +433,7 @@ void SessionCore::on_lane_closed(LaneState& lane, const Error& cause) {
   lane.counters.protocol_errors.add(corrupt ? 1 : 0);
   const bool was_in_use =
       lane.state == LaneState::State::working || lane.state == LaneState::State::suspect;
-  if (state_ == State::lingering ||
-      (lane.durable() && was_in_use && !(lane.drain && lane.drain->told_peer))) {
+  if (state_ == State::lingering || (lane.durable() && was_in_use && !lane.has_offered_end())) {
     lane.state = LaneState::State::closing;
     abort(fail(corrupt ? Errc::protocol : Errc::peer_lost,
                "lost {}: {}; check that it is running, and connect again", info().peer,

@@ -24,7 +24,6 @@ constexpr Duration longest_probe_gap = 500ms;
 // of a worker that is not being polled, and on a shared queue pair that holds up its neighbours.
 constexpr unsigned most_unheard_probes = 4;
 constexpr unsigned then_one_probe_in = 64;
-constexpr std::size_t most_fences = 4096;
 
 /// The gap between probes grows with the silence, which may only be a worker that is not being
 /// polled.
@@ -128,76 +127,9 @@ void LaneMonitor::configure(LaneState& lane, LaneConfig config) {
   on_lanes_changed();
 }
 
-void LaneMonitor::begin_drain(LaneState& lane) {
-  if (!lane.drain) {
-    lane.drain = {.last_serial = lane.stats.take_serial()};
-    on_lanes_changed();
-  }
-}
-
 void LaneMonitor::on_lanes_changed() {
   unsettled_ = true;
   stream_.elect_primary();
-}
-
-void LaneMonitor::close(LaneState& lane, std::optional<Error> blame) {
-  if (lane.state == State::closing) {
-    return;
-  }
-  if (lane.usable()) {
-    lane.counters.failovers.add();
-  }
-  // Replay need not wait for the fence: a frame that still arrives is a duplicate.
-  stream_.ring().write_off(lane);
-  lane.close(std::move(blame));
-  if (!lane.drain || !lane.drain->told_peer) {
-    lane.driver->abort();  // Puts wait for the fence.
-  }
-  stream_.ack_now();
-  on_lanes_changed();
-}
-
-void LaneMonitor::on_closed(LaneState& lane, const Error& reason, bool abandoned_writes) {
-  const bool drained = lane.drain && lane.drain->told_peer;
-  // These come from what was asked of the lane, and say nothing about its rails. A peer's NIC also
-  // hangs up when a copy fails, which it cannot do over a dead link.
-  const Errc code = reason.code();
-  const bool excused =
-      lane.state != State::closing &&
-      (code == Errc::closed || code == Errc::bad_key || code == Errc::mapping_failed ||
-       (code == Errc::peer_lost && lane.port.needs_registration && lane.has_granted));
-  const bool blameless = excused || lane.drain || lane.state == State::unheard;
-  close(lane, blameless ? std::nullopt : std::optional(reason));
-  if (!drained) {
-    const bool blamed = lane.failure || (!excused && lane.config.attributes.failed);
-    to_ask_.push_back({lane.id, blamed ? 0U : 1U});
-  }
-  if (abandoned_writes) {
-    unfenced_.push_back(lane.id);
-  }
-}
-
-bool LaneMonitor::on_fence(const wire::Fence& fence) {
-  if (LaneState* const lane = stream_.lanes().find(fence.lane);
-      lane != nullptr && !lane->durable()) {
-    const Error blame =
-        fail(Errc::unreachable, "the peer gave up on {}; see its log", lane->info->peer_nid);
-    close(*lane, fence.excused != 0 ? std::nullopt : std::optional(blame));
-  }
-  to_confirm_.push_back(fence.lane);
-  return to_confirm_.size() <= most_fences;
-}
-
-void LaneMonitor::on_fenced(LaneId lane) { std::erase(unfenced_, lane); }
-
-void LaneMonitor::pump() {
-  std::erase_if(to_ask_, [this](const wire::Fence& fence) {
-    return stream_.send(wire::Kind::fence, bytes_of(fence));
-  });
-  std::erase_if(to_confirm_, [this](LaneId lane) {
-    return stream_.lanes().find(lane) == nullptr &&
-           stream_.send(wire::Kind::fenced, bytes_of(lane));
-  });
 }
 
 bool LaneMonitor::on_probe(LaneState& lane, Bytes body) {
@@ -474,7 +406,8 @@ Deadline LaneMonitor::watch_silence(LaneState& lane, Deadline now) {
       stream_.listener().on_lane_stalled(lane.id, silence);
     }
   } else if (is_cut || is_overdue) {
-    const bool proven = is_cut || silence >= longest_fabric_pause;
+    // A peer that has agreed to a drain closes the lane without answering.
+    const bool proven = !lane.has_offered_end() && (is_cut || silence >= longest_fabric_pause);
     close(lane, proven ? std::optional(silence_on(lane, silence)) : std::nullopt);
     return no_deadline;
   }
@@ -514,8 +447,7 @@ Deadline LaneMonitor::watch_tail(LaneState& lane, Deadline now) {
 /// Probes earn a rail its health back. During a drill they also repeat what a lost acknowledgement
 /// said, to a peer that does not expect its lane to lose any. In a drain they repeat the offer.
 Deadline LaneMonitor::watch_recovery(LaneState& lane, Deadline now) {
-  const bool wanted =
-      lane.config.recovering || lane.faulty || (lane.drain && lane.drain->told_peer);
+  const bool wanted = lane.config.recovering || lane.faulty || lane.has_offered_end();
   if (!wanted || lane.state != State::working || lane.stats.probing()) {
     return no_deadline;
   }
@@ -552,29 +484,6 @@ Deadline LaneMonitor::watch_for_lost_ack(Deadline now) {
   return next_reminder_;
 }
 
-void LaneMonitor::advance_drain(LaneState& lane) {
-  if (!lane.drain || lane.state == State::closing || !lane.stats.empty()) {
-    return;
-  }
-  // Neither side has a copy of what it sent on a durable lane, so a probe must follow that through.
-  // The count of frames received would not do: it may wait for a replay, which waits for a lane.
-  if (lane.durable() && wire::before(lane.arrived_serial, lane.drain->last_serial)) {
-    if (lane.state != State::unheard && !lane.stats.probing()) {
-      lane.stats.demand_answer();
-      probe(lane);
-      send_owed(lane);
-    }
-    return;
-  }
-  if (lane.drain->peer_is_done || lane.state == State::unheard) {
-    lane.drain->told_peer = true;
-    close(lane, {});
-  } else if (!std::exchange(lane.drain->told_peer, true)) {
-    probe(lane);
-    send_owed(lane);
-  }
-}
-
 void LaneMonitor::send_owed(LaneState& lane) {
   LaneState::ProbeState& probes = lane.probes;
   if (lane.state == State::closing) {
@@ -596,12 +505,11 @@ void LaneMonitor::send_owed(LaneState& lane) {
     return;
   }
   const bool reports = lane.state == State::working;
-  const wire::Probe probe{
-      .serial = lane.stats.serial(),
-      .suspect = reports ? to_report_ : 0,
-      .drained = static_cast<std::uint16_t>(lane.drain && lane.drain->told_peer),
-      .busy = static_cast<std::uint8_t>(lane.is_busy),
-      .bulk = static_cast<std::uint8_t>(has_bulk_)};
+  const wire::Probe probe{.serial = lane.stats.serial(),
+                          .suspect = reports ? to_report_ : 0,
+                          .drained = static_cast<std::uint16_t>(lane.has_offered_end()),
+                          .busy = static_cast<std::uint8_t>(lane.is_busy),
+                          .bulk = static_cast<std::uint8_t>(has_bulk_)};
   if (stream_.signal(lane, wire::Kind::probe, bytes_of(probe), in_full ? full_size_on(lane) : 0)) {
     probes.owes_probe = false;
     ++probes.unheard_probes;

@@ -61,6 +61,8 @@ struct LaneState final : pmd::LaneUser, pmd::TailUser {
   [[nodiscard]] std::size_t longest_unsplit_body() const {
     return congestion ? outlet->capabilities().packet_size - overhead() : longest_body();
   }
+  /// Whether the peer has been told that this side is done with the lane, and so may close it.
+  [[nodiscard]] bool has_offered_end() const { return drain && drain->told_peer; }
   [[nodiscard]] bool is_congested() const { return congestion && !congestion->is_open(); }
   void set_fault(const Fault& fault, PollLoop& loop);
   /// Whether the region can be used one-sided on this rail.

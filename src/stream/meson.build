@@ -1,6 +1,7 @@
 sources = files(
   'congestion.cpp',
   'faulty_lane.cpp',
+  'lane_ending.cpp',
   'lane_monitor.cpp',
   'lane_set.cpp',
   'lane_state.cpp',

@@ -326,6 +326,30 @@ TEST_P(Tags, AnExpectedTagGetsThroughAmongMoreRefusedOnesThanAreRemembered) {
   EXPECT_THAT(wait(post({expected}, payload.size())), Succeeds());
 }
 
+TEST_P(Tags, AnExpectedCopyWaitsQuietlyForTheOneBeforeIt) {
+  start_and_connect({{"send-budget", "1M"}});
+  const Data payload = pattern(2 * mib, 1);
+  // The probe lets this copy exceed the budget, and leaves it waiting.
+  must(server->worker.probe({1}, receives.emplace_back().handler()));
+  push(1, payload);
+  const Received& second = post({2}, payload.size());
+  unsigned tries = 0;
+  const auto try_second = [&] {
+    ++tries;
+    std::ignore = session.send_tagged(2, payload);
+  };
+  client->worker.on_session([&](const Session&, SessionEvent) { try_second(); });
+  try_second();
+  for (unsigned round_trip = 0; round_trip < 20; ++round_trip) {
+    settle();
+  }
+  EXPECT_LE(tries, 3);
+  EXPECT_FALSE(second.status);
+  EXPECT_THAT(wait(post({1}, payload.size())), Succeeds());
+  EXPECT_THAT(wait(second), Succeeds());
+  client->worker.on_session({});
+}
+
 TEST_P(Tags, ManyArePostedAndAsManyUnexpected) {
   start_and_connect();
   const Tag count = GetParam().driver == "shm" ? 100'000 : 2000;

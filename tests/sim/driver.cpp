@@ -366,7 +366,7 @@ std::size_t Port::poll(Deadline /*now*/) {
   return work;
 }
 
-const LaneState* Port::find(LaneId id) const {
+LaneState* Port::find(LaneId id) const {
   const auto found = std::ranges::find(lanes_, id, [](const auto& lane) { return lane->end_->id; });
   return found == lanes_.end() ? nullptr : (*found)->state_;
 }

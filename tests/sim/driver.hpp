@@ -87,7 +87,7 @@ class Port final : public pmd::Port {
   bool prepare_wait() override { return true; }
 
   /// Null unless the lane is attached.
-  [[nodiscard]] const LaneState* find(LaneId id) const;
+  [[nodiscard]] LaneState* find(LaneId id) const;
   void trace_lanes() const;
 
  private:

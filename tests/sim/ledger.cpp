@@ -224,6 +224,10 @@ void Ledger::check_error(const Operation& op, const Error& error) {
   } else if (code == Errc::closed || code == Errc::peer_lost || code == Errc::shut_down) {
     excused = world_.now() >= op.party->safe_until;
   }
+  // A flush has one error for all that failed before it.
+  if (op.kind == Kind::flush && error.detail().starts_with("an earlier operation failed")) {
+    report_unhandled(*op.party);
+  }
   world_.require(excused, "promise 2: {} failed without cause: {}", op, error.detail());
   world_.require(error.outcome() != Outcome::none, "promise 1: {} failed with no outcome", op);
   world_.require(!was_not_delivered(op) || !op.delivered,

@@ -96,8 +96,8 @@ void Rig::refuse_calls(Party& party) {
 void Rig::shut_down(Party& party, Duration time) {
   world_.trace("{} shuts session {} down", party.process->name(), party.number);
   party.safe_until = std::min(party.safe_until, world_.now() + time);
-  party.process->act(true, [&] {
-    Access::core(party.session)->begin_close(world_.now() + time, Errc::shut_down);
+  party.process->post([&party, deadline = world_.now() + time] {
+    Access::core(party.session)->begin_close(deadline, Errc::shut_down);
   });
 }
 
@@ -174,7 +174,7 @@ const char* Rig::unfinished() {
     return party.safe_until != no_deadline && !side_of(party).slow_path.is_gone(party.number);
   };
   const auto waits_unseen = [this](const Party& party) {
-    return workload.tags().is_directed_at(party) &&
+    return workload.tags().awaits_peer(party) &&
            !side_of(party).slow_path.awaits_peer(party.number);
   };
   if (ledger.first_open() != nullptr) {
@@ -187,7 +187,7 @@ const char* Rig::unfinished() {
     return "a session asked for a lane, and never said that it had one";
   }
   if (std::ranges::any_of(workload.parties, waits_unseen)) {
-    return "a receive waits for a peer that the keepalive takes for idle";
+    return "a receive or an offer waits for a peer that the keepalive takes for idle";
   }
   return workload.awaits_writable() ? "no `writable` followed \"try again\""
                                     : workload.tags().unfinished();

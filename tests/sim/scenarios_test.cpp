@@ -108,6 +108,18 @@ TEST(Scenario, AMessageFitsTheLaneWithTheSmallerMtu) {
   });
 }
 
+TEST(Scenario, AMessageFitsTheLaneThatAddsAChecksum) {
+  play({efa, efa}, {{Deed::send}}, [](Scene& scene) {
+    const Buffer message(pmd::standard_frame_size);
+    for (std::size_t count = 0; count < 512; ++count) {
+      const Bytes longest = Bytes(message).subspan(20 + count % 8);
+      scene.connector.process->act(
+          true, [&] { std::ignore = scene.connector.session.send(most_operations, longest); });
+      scene.wait(5us);
+    }
+  });
+}
+
 TEST(Scenario, AReplayInFragmentsKeepsItsPaceOnALossyLane) {
   play({tcp, dpdk}, {{Deed::put}, 400 * kib}, [](Scene& scene) {
     scene.connector.process->rails.at(1).loss_percent = scene.rail(1).loss_percent = 10;
@@ -140,6 +152,69 @@ TEST(Scenario, AnIdleConnectorLearnsThatTheAcceptorHasClosedItsLane) {
       scene.workload.act(scene.acceptor);
     });
   }
+}
+
+TEST(Scenario, TheConnectorLearnsThatALaneWasDrainedBeforeItsFirstFrame) {
+  play({o2ib}, {{Deed::send}}, [](Scene& scene) {
+    // The NIC still takes that frame, since the fence is slow.
+    scene.rail(0).longest_fence = 20ms;
+    const LaneId last_old = scene.sides[0].slow_path.lanes_and_failures().first;
+    scene.connector.process->pause(50ms);
+    scene.workload.act(scene.open_session(0));
+    scene.wait(49ms);
+    Process& acceptor = *scene.acceptor.process;
+    for (LaneId id = last_old + 1; acceptor.port->find(id) != nullptr; ++id) {
+      LaneState& lane = *acceptor.port->find(id);
+      acceptor.act(true,
+                   [&] { lane.stream.monitor().configure(lane, {LaneConfig::AdminState::drain}); });
+    }
+  });
+}
+
+TEST(Scenario, ADrainWhoseEndIsNotHeardBlamesNoRail) {
+  play({o2ib, o2ib}, {{Deed::send}}, [](Scene& scene) {
+    scene.rail(0).longest_fence = 500ms;
+    ++scene.connector.process->rails.at(0).removed;
+    scene.sides[0].slow_path.on_rails_changed();
+    scene.wait(3s);
+    EXPECT_EQ(scene.sides[0].slow_path.lanes_and_failures().second, 0);
+    EXPECT_EQ(scene.sides[1].slow_path.lanes_and_failures().second, 0);
+  });
+}
+
+TEST(Scenario, AnOfferThatWaitsNeedsTheKeepaliveButNoLane) {
+  play({tcp}, {{Deed::send}}, [](Scene& scene) {
+    std::optional<Status> sent;
+    scene.acceptor.process->act(true, [&] {
+      or_throw(scene.acceptor.session.send_tagged(
+          {.tag = 1, .payload = {}, .synchronous = true},
+          {.on_done = [&sent](const Status& status) { sent = status; }}));
+    });
+    scene.wait(10ms);
+    const unsigned lanes = scene.sides[0].slow_path.lanes_and_failures().first;
+    scene.sides[0].slow_path.evict(0);
+    scene.wait(3s);
+    EXPECT_EQ(scene.sides[0].slow_path.lanes_and_failures().first, lanes);
+    EXPECT_TRUE(scene.sides[1].slow_path.awaits_peer(0));
+
+    ReceiveHandler on_done = [](const Status&, const Envelope&) {};
+    Process& receiver = *scene.connector.process;
+    receiver.act(true, [&] { or_throw(receiver.host().receives().submit({.on_done = &on_done})); });
+    scene.run_until([&sent] { return sent.has_value(); });
+    EXPECT_TRUE(sent && *sent);
+  });
+}
+
+TEST(Scenario, TheWorkersCloseComesAfterWhatOtherThreadsHaveSent) {
+  play({tcp}, {.deeds = {Deed::send}, .other_thread_percent = 100}, [](Scene& scene) {
+    for (unsigned count = 0; count < 1000; ++count) {
+      scene.connector.process->post([] {});
+    }
+    scene.workload.act(scene.connector);
+    scene.close(scene.connector, 10s);
+    scene.await_calm();
+    EXPECT_TRUE(scene.ledger[0].delivered);
+  });
 }
 
 TEST(Scenario, APauseThatLosesNothingCostsNoHealthAndNoLane) {

@@ -15,6 +15,8 @@ bool is_end_of_session(Errc code) {
   return code == Errc::closed || code == Errc::peer_lost || code == Errc::shut_down;
 }
 
+TagOutbox& outbox_of(const Party& party) { return Access::core(party.session)->sender().tags(); }
+
 }  // namespace
 
 void TagWorkload::act(Party& party, bool by_worker) {
@@ -62,6 +64,7 @@ void TagWorkload::submit(Send& send, bool by_worker) {
   const auto sent = send.party->session.send_tagged(
       {send.tag, send.buffer, send.id, send.synchronous}, std::move(options));
   send.waits_for_room = sent.try_again();
+  send.was_refused = send.was_refused || send.waits_for_room;
   if (!sent) {
     world_.trace("tagged message {} is refused: {}", send.id, sent.error().detail());
     world_.count(Seen::refused_tags, sent.try_again() ? 1 : 0);
@@ -74,8 +77,7 @@ void TagWorkload::submit(Send& send, bool by_worker) {
                send.party->process->name(), send.id, send.party->number, send.tag,
                send.content.size());
   world_.require(!send.ended, "promise 1: tagged message {} ended inside its call", send.id);
-  world_.count(Seen::paused_tags,
-               Access::core(send.party->session)->sender().tags().is_paused() ? 1 : 0);
+  world_.count(Seen::paused_tags, outbox_of(*send.party).is_paused() ? 1 : 0);
   send.accepted = true;
   send.by_worker = by_worker;
   send.turn = ++turns_;
@@ -296,9 +298,25 @@ void TagWorkload::check_error(const Posting& posting, const Error& error) {
                  "promise 1: receive {} failed with the wrong outcome", posting.id);
 }
 
-bool TagWorkload::is_directed_at(const Party& party) const {
-  return std::ranges::any_of(
-      postings_, [&](const Posting& posting) { return !posting.ended && posting.from == &party; });
+bool TagWorkload::awaits_peer(const Party& party) const {
+  const auto is_directed = [&](const Posting& one) { return !one.ended && one.from == &party; };
+  return std::ranges::any_of(postings_, is_directed) ||
+         (party.session && !outbox_of(party).offers().empty());
+}
+
+/// Messages that were let through for a receive that did not take them may have used up the room.
+bool TagWorkload::is_past_limits(const Send& refused) const {
+  const Party& party = *refused.party;
+  const auto is_permitted_copy = [&](const Send& one) {
+    return one.party == &party && one.accepted && one.was_refused && one.is_long_copy() &&
+           one.taker == nullptr;
+  };
+  std::size_t offers = 0;
+  for ([[maybe_unused]] const Op& offer : outbox_of(party).offers()) {
+    ++offers;
+  }
+  return offers >= std::size_t{3} * party.process->host().settings().queue_depth ||
+         (refused.is_long_copy() && std::ranges::any_of(sends_, is_permitted_copy));
 }
 
 const char* TagWorkload::unfinished() const {
@@ -315,7 +333,7 @@ const char* TagWorkload::unfinished() const {
     }
     const auto expects = [&](const Posting& one) { return !one.ended && one.matches(send); };
     const bool is_gone = send.taker != nullptr || send.error || !is_safe(*send.party);
-    if ((send.accepted || send.waits_for_room) && !is_gone &&
+    if ((send.accepted || (send.waits_for_room && !is_past_limits(send))) && !is_gone &&
         std::ranges::any_of(postings_, expects)) {
       return "a tagged message never reached the receive that expects it";
     }

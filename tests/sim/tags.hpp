@@ -21,8 +21,8 @@ class TagWorkload : Immovable {
   void receive_the_rest();
   [[nodiscard]] std::size_t longest() const { return longest_; }
 
-  /// Whether a receive that names the party's session has yet to end.
-  [[nodiscard]] bool is_directed_at(const Party& party) const;
+  /// Whether an offer of the party's, or a receive that names its session, has yet to end.
+  [[nodiscard]] bool awaits_peer(const Party& party) const;
   /// Null if all that can be waited for has happened.
   [[nodiscard]] const char* unfinished() const;
   /// From now on, the workers may fail any receive.
@@ -35,6 +35,9 @@ class TagWorkload : Immovable {
 
   struct Send {
     [[nodiscard]] bool may_expire() const { return deadline != no_deadline || cancelled; }
+    [[nodiscard]] bool is_long_copy() const {
+      return !watched && content.size() > small_message_size;
+    }
     [[nodiscard]] bool precedes(const Send& later) const {
       return accepted && party == later.party && by_worker == later.by_worker && turn < later.turn;
     }
@@ -52,6 +55,7 @@ class TagWorkload : Immovable {
     OperationId handle{};
     bool accepted = false;
     bool waits_for_room = false;
+    bool was_refused = false;
     bool cancelled = false;
     bool ended = false;
     std::optional<Error> error{};
@@ -103,6 +107,7 @@ class TagWorkload : Immovable {
   void check_error(const Posting& posting, const Error& error);
   void check_order(const Posting& posting) const;
   [[nodiscard]] static bool is_safe(const Party& party);
+  [[nodiscard]] bool is_past_limits(const Send& refused) const;
 
   World& world_;
   Random& random_;
