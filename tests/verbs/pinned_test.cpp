@@ -48,9 +48,13 @@ TEST(Pinned, ThirtyTwoPortsWithSmallMessagesStayUnder64MiB) {
   const std::size_t without_ports = pinned_bytes();
   std::vector<Session> sessions;
   for (std::size_t index = 0; index < nodes.size(); ++index) {
-    for (const auto& rail : must(nodes[index].node.status()).rails) {
-      sessions.push_back(must(
-          nodes[index].worker.connect(nodes[index ^ 1U].node.address(), {.local_nid = rail.nid})));
+    const Node& peer = nodes[index ^ 1U].node;
+    const auto ours = must(nodes[index].node.status()).rails;
+    const auto theirs = must(peer.status()).rails;
+    // Where the model is slow, a session with a choice would take that for a cut, and probe it all.
+    for (std::size_t rail = 0; rail < ours.size(); ++rail) {
+      sessions.push_back(must(nodes[index].worker.connect(
+          peer.address(), {.local_nid = ours[rail].nid, .peer_nid = theirs.at(rail).nid})));
     }
   }
   ASSERT_EQ(sessions.size(), 32U);

@@ -83,6 +83,10 @@ TEST(Pages, CountAsOneIfTheyAreAllHuge) {
   if (modes.empty() || modes.ends_with("[never]")) {
     GTEST_SKIP() << "this kernel has no transparent huge pages";
   }
+  if (const char* const tree = std::getenv("RAILYARD_TEST_TREE");
+      tree != nullptr && std::string_view(tree) == "arm64") {
+    GTEST_SKIP() << "qemu-user passes no advice on huge pages to the kernel";
+  }
   const Endpoint own({.device = 0});
   const Space space(gib + 1);
   ASSERT_EQ(madvise(space.data(), gib, MADV_HUGEPAGE), 0);
