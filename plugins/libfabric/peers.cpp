@@ -16,8 +16,11 @@ Peers::Peers(const Worker& worker, const Address& name, Completions& completions
     return on_accept(session, as_text(greeting));
   });
   worker.on_session([this](const Session& session, SessionEvent event) {
-    if (event == SessionEvent::down && session.user_data() != nullptr) {
-      on_down(*static_cast<Peer*>(session.user_data()), session);
+    auto* const peer = static_cast<Peer*>(session.user_data());
+    if (peer != nullptr && event == SessionEvent::up) {
+      peer->prefers_copies = session.info().driver == "tcp";
+    } else if (peer != nullptr && event == SessionEvent::down) {
+      on_down(*peer, session);
     }
   });
 }

@@ -25,6 +25,10 @@ struct Peer {
   std::optional<Error> loss;
   /// A send has completed before the peer had it, and no error entry has cast doubt on that.
   bool has_unconfirmed = false;
+  /// An acknowledgement would cost TCP a packet of its own, which is dearer than a longer copy.
+  bool prefers_copies = false;
+  /// A copy has had to queue since a send was last confirmed.
+  bool is_behind = false;
   /// What its regions' keys stand for. An entry says "try again" while the peer is being asked.
   std::unordered_map<std::uint64_t, Result<Key>> keys;
 };

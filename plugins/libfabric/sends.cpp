@@ -3,6 +3,17 @@
 #include "info.hpp"
 
 namespace railyard::ofi {
+namespace {
+
+constexpr std::size_t longest_copy = std::size_t{32} * 1024;
+
+/// Long copies must not pile up behind a slow receiver.
+bool is_copied(const Send& send, const Peer& peer, bool on_host) {
+  return send.payload.size() <= inject_size ||
+         (send.payload.size() <= longest_copy && on_host && peer.prefers_copies && !peer.is_behind);
+}
+
+}  // namespace
 
 ssize_t start_send(const Send& send, const Worker& worker, Peers& peers, bool on_host) {
   const Operation operation = send.operation;
@@ -21,18 +32,23 @@ ssize_t start_send(const Send& send, const Worker& worker, Peers& peers, bool on
       .payload = send.payload,
       .data = operation.has(FI_REMOTE_CQ_DATA) ? send.data % has_data_bit | has_data_bit : 0,
       .synchronous = operation.has(FI_MATCH_COMPLETE)};
-  // A short payload is copied, so its send need not take a round trip unless it asks to.
+  // A send that is copied need not take a round trip unless it asks to.
   const bool ends_now =
-      send.payload.size() <= inject_size &&
+      is_copied(send, *peer, on_host) &&
       !operation.has(FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE);
   Options options{.on_host = on_host};
   if (!ends_now) {
     options.on_done = [&peers, peer, operation](const Status& status) {
+      peer->is_behind = false;
       peers.end(*peer, operation, status);
     };
   }
   const Result<OperationId> sent = peer->session().send_tagged(message, std::move(options));
   if (!sent) [[unlikely]] {
+    // The peer's `max-message-size` limits only copies.
+    if (sent.error().code() == Errc::too_large && std::exchange(peer->prefers_copies, false)) {
+      return start_send(send, worker, peers, on_host);
+    }
     return peers.refuse(*peer, operation, sent.error());
   }
   if (ends_now) {
@@ -40,6 +56,7 @@ ssize_t start_send(const Send& send, const Worker& worker, Peers& peers, bool on
     peers.end(*peer, operation, {});
     // It is queued, and an application that only sends has no reason to poll for the credits.
     if (*sent != OperationId::none) {
+      peer->is_behind = true;
       worker.poll();
     }
   }

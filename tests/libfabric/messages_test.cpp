@@ -19,7 +19,7 @@ ssize_t receive_with(std::uint64_t flags, fid_ep* endpoint, std::uint64_t tag, v
 }
 
 TEST_P(Messages, ArriveWholeWhetherOrNotTheyAreExpected) {
-  for (const std::size_t size : {0U, 1U, 8192U, 8193U, 65537U, (1U << 20U) + 3}) {
+  for (const std::size_t size : {0U, 1U, 8192U, 8193U, 32768U, 65537U, (1U << 20U) + 3}) {
     for (const bool is_expected : {true, false}) {
       std::string sent = pattern(size);
       std::string got(size, '?');
@@ -38,7 +38,7 @@ TEST_P(Messages, ArriveWholeWhetherOrNotTheyAreExpected) {
       EXPECT_EQ(near.done().op_context, &sent);
     }
   }
-  EXPECT_EQ(fi_cntr_read(near.counter.get()), 12);
+  EXPECT_EQ(fi_cntr_read(near.counter.get()), 14);
 }
 
 TEST_P(Messages, MatchByKindTagAndSource) {
@@ -163,6 +163,35 @@ TEST_P(Messages, CanCompleteOnlyOnceTheyAreMatched) {
   EXPECT_TRUE(near.has_no_entry());
   ok(receive_with(0, far, 1, nullptr));
   near.done();
+}
+
+TEST_P(Messages, AreNotCopiedPastWhatASlowReceiverTakes) {
+  constexpr std::size_t count = 300;
+  for (const char* const largest : {"1G", "8K"}) {
+    const Variable limit("RAILYARD_MAX_MESSAGE_SIZE", largest);
+    const Variable budget("RAILYARD_RECEIVE_BUDGET", "1M");
+    const Endpoint slow;
+    const fi_addr_t to_slow = near.insert(slow.name());
+    const std::string sent = pattern(30'000);
+    std::string got(sent.size(), '?');
+    const auto round_trip = [&] {
+      ok(fi_tinject(near, "", 0, to_slow, 2));
+      ok(receive_with(0, slow, 2, nullptr));
+      slow.done();
+    };
+    const std::uint64_t before = fi_cntr_read(near.counter.get());
+    for (std::size_t index = 0; index < count; ++index) {
+      round_trip();
+      ok(fi_tsend(near, sent.data(), sent.size(), nullptr, to_slow, 1, nullptr));
+    }
+    EXPECT_LT(fi_cntr_read(near.counter.get()) - before, count + count / 2);
+    for (std::size_t index = 0; index < count; ++index) {
+      ok(receive_with(0, slow, 1, nullptr, {got.data(), got.size()}));
+      slow.done();
+      near.done();
+    }
+    EXPECT_TRUE(got == sent);
+  }
 }
 
 TEST_P(Messages, KeepTheirOrderWhenBothSidesDialAtOnce) {
