@@ -63,8 +63,14 @@ ssize_t start_atomic(const AtomicRequest& request, Peers& peers) {
   const std::uint64_t fetches = request.result != nullptr ? FI_FETCH_ATOMIC : 0;
   std::optional<Atomic> atomic = atomic_for(
       request.type, request.op, request.compare != nullptr ? FI_COMPARE_ATOMIC : fetches);
-  if (!atomic || request.count != 1) {
-    return atomic ? -FI_EMSGSIZE : -FI_EOPNOTSUPP;
+  if (!atomic) {
+    warn(
+        "this atomic is not offered; ask fi_query_atomic first, or give Open MPI 5 "
+        "`--mca osc_rdma_acc_use_amo 0`");
+    return -FI_EOPNOTSUPP;
+  }
+  if (request.count != 1) {
+    return -FI_EMSGSIZE;
   }
   Peer* const peer = peers.reach(request.target.peer);
   if (peer == nullptr) {
