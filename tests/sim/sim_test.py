@@ -23,7 +23,7 @@ SYMPTOMS = {
     "withholding": "promise 2: .* succeeded",
     "permits": "liveness: a tagged message never reached",
     "tagged-in-turn": "promise 2: .* overtook",
-    "waking-for-a-receive": "liveness: a receive waits for a peer",
+    "waking-for-a-receive": "liveness: a receive or an offer waits for a peer",
     "atomic-order": "promise 7",
     "atomic-outcome": "promise 7",
     "forgetting-a-key": "promise",
