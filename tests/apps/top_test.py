@@ -78,6 +78,16 @@ class OnATerminal(ProgramTest):
         self.assert_given_back()
         self.assertEqual(top.wait(PATIENCE_S), 0)
 
+    def test_q_does_not_wait_for_an_answer(self) -> None:
+        top = self.top("-i", "50ms")
+        self.wait_until(lambda: self.read().count(b"RAIL") > 10, "it has drawn for a while")
+        self.node.process.send_signal(signal.SIGSTOP)
+        self.addCleanup(self.node.process.send_signal, signal.SIGCONT)
+        self.wait_for("not answer")
+        os.write(self.keys, b"q")
+        self.assert_given_back()
+        self.assertEqual(top.wait(PATIENCE_S), 0)
+
     def test_it_fits_the_window_and_scrolls(self) -> None:
         top = self.top("-i", "1h")
         self.assertEqual(len(self.wait_for("q quits$")), 24)
