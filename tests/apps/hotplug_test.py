@@ -45,6 +45,13 @@ class Mlx5(ModelTest):
         goal = copies() + 20
         client.wait_beside(lambda: copies() > goal, f"{self.device(index)} makes copies")
 
+    def wait_for_rails(self, client: Traffic, *indices: int) -> None:
+        """Copies do not show this, since the peer's device of that name may be making them."""
+        expected = [(self.device(index), False) for index in indices]
+        client.wait_until(
+            lambda status: states(status, self.driver) == expected, f"its rails are {expected}"
+        )
+
     def stats(self, host: int) -> Any:
         return json.loads(self.control(host, "--stats"))
 
@@ -76,7 +83,7 @@ class Mlx5(ModelTest):
             self.control(host, "--remove", self.device(1))
             self.control(host, "--add", self.device(1))
         self.wait_for_copies(client, 1)
-        self.assertEqual(states(client.status(), self.driver), [(self.device(1), False)])
+        self.wait_for_rails(client, 1)
         client.finish()
 
     def test_a_late_device_is_taken_up_and_a_removed_rail_is_not(self) -> None:
@@ -88,9 +95,9 @@ class Mlx5(ModelTest):
         client.tool("net", "del", self.device(0))
         for host in (0, 1):
             self.control(host, "--add", self.device(2))
+        self.wait_for_rails(client, 1, 2)
         self.wait_for_copies(client, 2)
-        expected = [(self.device(1), False), (self.device(2), False)]
-        self.assertEqual(states(client.status(), self.driver), expected)
+        self.wait_for_rails(client, 1, 2)  # The removed one has stayed away meanwhile.
         client.finish()
 
 

@@ -63,14 +63,15 @@ TEST(Discovery, TheDefaultRailsPreferSharedMemoryAndFollowTheRoute) {
   End near(Overrides{});
   End tcp_only(Overrides{{"net", "tcp0(::1)"}});
   End by_priority(Overrides{{"net", "shm(;priority=1),tcp0(::1)"}});
-  const auto rail_from = [&](const End& client) {
-    const Session session = must(client.worker.connect(server.node.address()));
-    must(session.flush_and_wait(after(patience)));
-    return session.info().peer_nid;
-  };
-  EXPECT_EQ(rail_from(near), "0@shm");
-  EXPECT_EQ(rail_from(tcp_only), "::1@tcp");
-  EXPECT_EQ(rail_from(by_priority), "::1@tcp");
+  for (const auto& [client, nid] : {std::pair(&near, "0@shm"), std::pair(&tcp_only, "::1@tcp"),
+                                    std::pair(&by_priority, "::1@tcp")}) {
+    const Session session = must(client->worker.connect(server.node.address()));
+    // A worse lane carries the messages until the best one has answered.
+    poll_until({client, &server}, [&session, expected = nid] {
+      must(session.flush_and_wait(after(patience)));
+      return session.info().peer_nid == expected;
+    });
+  }
 }
 
 TEST(Discovery, NoNetInCommonListsBothSides) {
