@@ -263,14 +263,11 @@ void SessionRecord::on_closed(LaneId id, const std::optional<Error>& reported) {
     }
     return;
   }
-  if (failure && failure->code() == Errc::peer_lost) {
+  // If the peer hung up, word of that came over the path. The next attempt shows whether it works.
+  const bool hung_up = failure && failure->code() == Errc::peer_lost;
+  if (hung_up) {
     peer_state_->peer()->note_closed_lane();
   }
-  // A lane that closes before it has answered must not be connected again without a pause.
-  const bool never_worked = connector_ && !lane.first_answer && lane.serves();
-  // If the peer hung up, word of that came over the path. The next attempt shows whether it works.
-  const bool hung_up = failure && failure->code() == Errc::peer_lost && lane.first_answer &&
-                       context_.loop.now() > *lane.first_answer + steady_time;
   if (need_ == Need::overdue && lanes_.empty()) {
     // If the lanes were only closed, the worker asks again, and the wait starts afresh.
     need_ = Need::none;
@@ -279,13 +276,26 @@ void SessionRecord::on_closed(LaneId id, const std::optional<Error>& reported) {
       end_for_want_of_lanes();
     }
   }
-  if ((failure && !hung_up) || never_worked) {
+  if ((failure && !hung_up) || is_cut_short_again(lane, hung_up)) {
     peer_state_->note_failure(pair, failure.value_or(Errc::peer_lost));
   }
   review();
 }
 
+/// Lanes that keep ending early must not be connected again without a pause. One alone may have
+/// been evicted, since its end can overtake the peer's signal.
+bool SessionRecord::is_cut_short_again(const Lane& lane, bool hung_up) {
+  const Deadline now = context_.loop.now();
+  const bool is_early = !lane.first_answer || (hung_up && now <= *lane.first_answer + steady_time);
+  if (!connector_ || !lane.serves() || !is_early) {
+    return false;
+  }
+  cut_short_at_ = std::min(cut_short_at_, now);
+  return lane.opened_at > cut_short_at_;
+}
+
 void SessionRecord::park() {
+  cut_short_at_ = no_deadline;
   // Without the discovery connection, the peer could not ask for a lane again.
   if (!ending() && !lanes_.empty() && !peer_state_->peer()->channel_silent()) {
     parked_ = true;

@@ -104,6 +104,7 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
   enum class Need : std::uint8_t { none, waiting, overdue };
 
   [[nodiscard]] LaneConfig config_for(RailPair rails) const;
+  bool is_cut_short_again(const Lane& lane, bool hung_up);
   void tell_of_stall();
   void send_config(LaneId id, const LaneConfig& config) const;
   void close_lane(LaneId id);
@@ -120,6 +121,7 @@ class SessionRecord : public std::enable_shared_from_this<SessionRecord>, Immova
   Need need_ = Need::none;
   Deadline need_began_{};
   Deadline told_of_stall_at_{};
+  Deadline cut_short_at_ = no_deadline;  ///< when a lane first ended early, since it last parked
   std::map<LaneId, Lane> lanes_;
   Usage usage_;
   RoomWait room_wait_;

@@ -1,6 +1,8 @@
 // More peers than a NIC has queue pairs. `on-model` gives each device four.
 
+#include <algorithm>
 #include <deque>
+#include <thread>
 
 #include "node/rig.hpp"
 #include "support/model.hpp"
@@ -86,6 +88,32 @@ TEST_P(FewQueuePairs, BusySessionsTakeTurnsAndLoseNothing) {
   }
   EXPECT_EQ(received, rounds * peer_count);
   EXPECT_LE(counter("mlx5_0", "qps"), queue_pairs);
+}
+
+TEST_P(FewQueuePairs, AnEvictionWithNoDrainCostsNoHealth) {
+  const auto lanes = [](const End* end) { return must(end->node.status()).lanes; };
+  bool is_evicting = false;
+  for (std::size_t index = 0; index < peer_count && !is_evicting; ++index) {
+    connect(peers[index]);
+    hub.worker.poll();
+    poll_until({&peers[index]}, [&] {
+      const auto held = lanes(&hub);
+      is_evicting = std::ranges::count(held, "closing", &NodeStatus::Lane::state) != 0;
+      return is_evicting || held.size() > index;
+    });
+    if (is_evicting) {
+      std::this_thread::sleep_for(300ms);  // The workers miss their time to drain the lane.
+    }
+    must(sessions.back().flush_and_wait(after(patience)));
+  }
+  EXPECT_TRUE(is_evicting);
+  poll_until(all, [&] {
+    std::size_t count = 0;
+    for (const End& peer : peers) {
+      count += lanes(&peer).size();
+    }
+    return count == lanes(&hub).size();
+  });
 }
 
 TEST_P(FewQueuePairs, AnEvictedSessionCanBeWokenByItsAcceptor) {

@@ -1,8 +1,13 @@
 // Two nodes on several loopback rails, while those are changed and made to fail.
 
+#include <fcntl.h>
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 
+#include "base/socket.hpp"
 #include "node/rig.hpp"
 #include "support/scratch.hpp"
 
@@ -15,6 +20,17 @@ using testing::HasSubstr;
 const std::string rail_0 = "127.0.0.1@tcp";
 const std::string rail_1 = "127.0.0.2@tcp1";
 const std::string two_rails = "tcp0(127.0.0.1),tcp1(127.0.0.2)";
+
+/// Ends this process's connections to `host`, as a firewall might.
+void reset_connections_to(std::string_view host) {
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    // The copy stays what it is if another thread closes the descriptor.
+    const Fd copy(::fcntl(std::stoi(entry.path().filename()), F_DUPFD_CLOEXEC, 0));
+    if (SocketAddress::remote_of(copy).host() == host) {
+      ::shutdown(copy.get(), SHUT_RDWR);
+    }
+  }
+}
 
 class Rails : public testing::Test {
  protected:
@@ -163,6 +179,25 @@ TEST_F(Rails, LossAndDelayOnTheOnlyRailLoseNothing) {
     exchange([&] { must(server->node.change_rails({Change::clear, "all"})); });
     EXPECT_EQ(server->counters().protocol_errors, 0);
   }
+}
+
+TEST_F(Rails, OneResetCostsNoHealthButRepeatedOnesDo) {
+  start(two_rails);
+  const auto lane_of = [](const End& end) {
+    const auto lanes = must(end.node.status()).lanes;
+    const auto found = std::ranges::find(lanes, rail_1, &NodeStatus::Lane::local_nid);
+    return found != lanes.end() ? *found : NodeStatus::Lane();
+  };
+  const auto health_after_a_reset = [&] {
+    until([&] { return lane_of(*client).state == "up" && lane_of(*server).state == "up"; });
+    const auto id = lane_of(*client).id;
+    reset_connections_to("127.0.0.2");
+    until([&] { return lane_of(*client).id != id; });
+    return path_of(*client, rail_1).health;
+  };
+  EXPECT_EQ(health_after_a_reset(), 1000);
+  until([&] { return health_after_a_reset() < 1000; });
+  exchange_until_it_carries(rail_1);
 }
 
 TEST_F(Rails, AFailedRailIsDownAtOnceAndThePeerLearns) {
