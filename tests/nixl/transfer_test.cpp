@@ -75,7 +75,7 @@ TEST_P(Transfers, MoveScatteredBlocksAndCanBePostedAgain) {
   Caches caches(GetParam());
   std::vector<Descriptor> local = {part_of(caches.local, 5, 0)};
   std::vector<Descriptor> remote = {part_of(caches.remote, 9, 0)};
-  std::string expected = caches.theirs;
+  std::string expected = caches.seen_by_far();
   for (std::size_t index = 0; index < 32; ++index) {
     const std::size_t there = (index * 7 + 3) % 64 * block;
     local.push_back(part_of(caches.local, index * block, block));
