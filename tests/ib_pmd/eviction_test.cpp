@@ -13,8 +13,9 @@ namespace {
 constexpr std::size_t queue_pairs = 4;
 constexpr std::size_t peer_count = 7;
 
+/// A long `timeout`, here and on the model, keeps a starved thread from passing for a dead link.
 Overrides on_device(std::size_t device, std::string_view settings) {
-  return {{"net", fmt::format("o2ib0(mlx5_{};{})", device, settings)},
+  return {{"net", fmt::format("o2ib0(mlx5_{};timeout=20;{})", device, settings)},
           {"credit-pool", "64"},
           {"send-credits", "64"},
           {"max-operations", "256"},

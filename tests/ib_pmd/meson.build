@@ -90,7 +90,10 @@ endforeach
 test(
   'mlx5_eviction',
   on_model,
-  args: ['system', '--device', 'mlx5:8', '--max-qp', '4', '--', mlx5_nodes_test, '--gtest_filter=*/FewQueuePairs.*'],
+  args: [
+    ['system', '--device', 'mlx5:8', '--max-qp', '4', '--timeout', '20000'],
+    ['--', mlx5_nodes_test, '--gtest_filter=*/FewQueuePairs.*'],
+  ],
   env: vnic_env,
   depends: vnic_model,
   timeout: 600,

@@ -210,7 +210,8 @@ class Managers(SubnetTest):
         self.await_agreement(daemon, HOSTS)
 
     def test_handover_and_failover(self) -> None:
-        daemon = self.cache(*QUICK_RETRIES)
+        # A subscription that a busy manager answers too late is tried again only at a renewal.
+        daemon = self.cache("--path-renewal", "200ms", *QUICK_RETRIES)
 
         def expect_it_to_follow(hosts: int) -> None:
             tables = self.port(daemon)["table_queries"]
