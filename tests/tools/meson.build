@@ -25,3 +25,12 @@ test(
   },
   protocol: 'tap',
 )
+test(
+  'stall',
+  python,
+  args: [harness, 'stall_test'],
+  env: {'PROGRAMS': meson.project_source_root() / 'tools', 'PYTHONPATH': meson.current_source_dir()},
+  protocol: 'tap',
+  suite: 'full',
+  timeout: 300,
+)
