@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <numeric>
@@ -163,6 +164,30 @@ TEST_P(Messages, CanCompleteOnlyOnceTheyAreMatched) {
   EXPECT_TRUE(near.has_no_entry());
   ok(receive_with(0, far, 1, nullptr));
   near.done();
+}
+
+TEST(MessagesOverTcp, OfUpTo32KiBCompleteOnceTheyAreCopied) {
+  const Variable net("RAILYARD_NET", "tcp0(lo)");
+  const Endpoint near;
+  const Endpoint far;
+  const fi_addr_t to_far = near.insert(far.name());
+  std::string sent = pattern(32768);
+  std::string got(sent.size(), '?');
+  // The first send opens the session, which tells the provider that it is on TCP.
+  ok(receive_with(0, far, 1, nullptr, {got.data(), got.size()}));
+  ok(fi_tsend(near, sent.data(), sent.size(), nullptr, to_far, 1, nullptr));
+  near.done();
+  far.done();
+
+  // A send that waited for its acknowledgement would complete after the empty one.
+  ok(fi_tsend(near, sent.data(), sent.size(), nullptr, to_far, 2, &sent));
+  ok(fi_tsend(near, "", 0, nullptr, to_far, 3, nullptr));
+  EXPECT_EQ(near.done().op_context, &sent);
+  std::ranges::fill(sent, '!');
+  std::ranges::fill(got, '?');
+  ok(receive_with(0, far, 2, nullptr, {got.data(), got.size()}));
+  far.done();
+  EXPECT_TRUE(got == pattern(got.size()));
 }
 
 TEST_P(Messages, AreNotCopiedPastWhatASlowReceiverTakes) {
